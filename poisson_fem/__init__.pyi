@@ -1,0 +1,2 @@
+from .errors import Error as Error
+from .problem.problem import Problem as Problem

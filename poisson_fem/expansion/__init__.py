@@ -1,0 +1,1 @@
+"""The operators of the weak expansion, and their coefficients for a given loss."""

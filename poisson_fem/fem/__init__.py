@@ -1,0 +1,1 @@
+"""High-order finite elements for Poisson equations weighted by exp(−U)."""

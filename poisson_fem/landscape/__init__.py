@@ -1,0 +1,1 @@
+"""The shape of a potential: its modes, its saddles and the extent of its mass."""

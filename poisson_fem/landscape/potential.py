@@ -1,0 +1,45 @@
+"""What the landscape and the finite elements know of a loss: a potential, seen in a frame."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+
+
+class Potential(Protocol):
+    """U = βF. Where it is undefined it is NaN, and where it overflows, infinite."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The coordinates' names, for messages."""
+
+    def __call__(self, points: Floats) -> Floats:
+        """U at points of shape (m, d)."""
+
+    def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """U, ∇U and ∇²U, of shapes (m,), (m, d) and (m, d, d)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Local coordinates y, with x = origin + axes @ y.
+
+    `axes` is orthogonal, so the Laplacian is the same in both. `widths` are the lengths over which U
+    changes by about one along each axis. They size cells and patches, and are no part of the map.
+    """
+
+    origin: Floats
+    axes: Floats
+    widths: Floats
+
+    @classmethod
+    def identity(cls, dimension: int) -> "Frame":
+        return cls(np.zeros(dimension), np.eye(dimension), np.ones(dimension))
+
+    def to_user(self, local: Floats) -> Floats:
+        return self.origin + local @ self.axes.T
+
+    def to_local(self, points: Floats) -> Floats:
+        return (points - self.origin) @ self.axes

@@ -1,0 +1,1 @@
+"""Formulas, functions and tables, turned into one validated problem."""

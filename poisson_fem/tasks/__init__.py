@@ -1,0 +1,1 @@
+"""Each task's options and result document, declared once for every front."""

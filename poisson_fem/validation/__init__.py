@@ -1,0 +1,1 @@
+"""Referees that are independent of the solver: the exact law and the chains."""

@@ -1,0 +1,1 @@
+"""Numba chains for stochastic-gradient Langevin dynamics, from SymPy expressions and arrays."""
