@@ -1,0 +1,85 @@
+"""Checks of users' arguments. Each returns the value in its plain form, or refuses and names the field."""
+
+import difflib
+import math
+import numbers
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import InputError, LimitError
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it: short, whatever its size."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge integer"
+    if isinstance(value, str):
+        return repr(value if len(value) <= 60 else value[:57] + "...")
+    return reprlib.repr(value)
+
+
+def _real(value: Any) -> float:
+    """NaN for whatever is not a real number."""
+    if isinstance(value, bool | np.bool_):
+        return math.nan
+    if isinstance(value, numbers.Real) or (getattr(value, "shape", None) == () and value.dtype.kind in "iuf"):
+        return float(value) if abs(value) < 1e308 else math.inf
+    return math.nan
+
+
+def positive(value: Any, field: str) -> float:
+    """A finite number above zero."""
+    number = _real(value)
+    if not 0 < number < math.inf:
+        raise InputError(f"{field} must be a finite number above zero, not {shown(value)}.", field)
+    return number
+
+
+def whole(value: Any, field: str, least: int, most: int | None = None) -> int:
+    """A whole number from `least` to `most`. 1e6 counts as one; True does not."""
+    if not _real(value).is_integer() or value < least:
+        raise InputError(f"{field} must be a whole number, at least {least}, not {shown(value)}.", field)
+    if most is not None and value > most:
+        raise LimitError(f"{field} is {shown(value)}, and the limit is {most:,}. Ask for less.", field)
+    return int(value)
+
+
+def hint(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or nothing if none is close."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(str(name)[:100].casefold(), folded, n=1, cutoff=0.65)
+    return f" Did you mean {shown(folded[close[0]])}?" if close else ""
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    """The first few names, for a message."""
+    names = [name[:40] for name in names]
+    return ", ".join(names[:most]) + (f", ... ({len(names):,} in all)" if len(names) > most else "")
+
+
+def points(raw: Any, dimension: int, field: str) -> Floats:
+    """Finite points as an (m, d) array. One point may be given flat, and so may many on a line."""
+    try:
+        array = np.asarray(raw)
+    except (ValueError, TypeError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{field} must be numbers, {dimension} for each point, not {shown(raw)}.", field)
+    if array.ndim < 2 and (dimension == 1 or array.size in (0, dimension)):
+        array = array.reshape(-1, dimension)
+    if array.ndim != 2 or array.shape[1] != dimension:
+        raise InputError(
+            f"{field} has shape {array.shape}, but must have shape (m, {dimension}): "
+            "one row for each point, and one column for each parameter.",
+            field,
+        )
+    if not np.isfinite(array).all():
+        row = np.flatnonzero(~np.isfinite(array).all(axis=1))[0]
+        raise InputError(f"{field} must be finite, but point {row + 1} is {array[row].tolist()}.", field)
+    return np.ascontiguousarray(array, dtype=float)

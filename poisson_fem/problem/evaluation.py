@@ -1,0 +1,156 @@
+"""Values, gradients and Hessians of a graph in plain NumPy, on points × rows.
+
+Gradients come from the reverse sweep of adjoints v̄ = ∂f/∂v. The Hessian is the sum over the nonlinear
+nodes v = φ(a_1, a_2) of v̄ Σ_ij φ_ij ∇a_i ∇a_jᵀ, so that a linear predictor costs one matrix product.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.problem.graph import Node, walk
+from poisson_fem.problem.rules import RULES
+
+Values = dict[Node, Any]
+Sparse = dict[int, Any]  # a gradient, by the index of the parameter
+
+_VALUES_IN_MEMORY = 2**23
+
+
+class Evaluator:
+    """f(x, z) for the rows z of `table`. Undefined values come out as NaN, without a warning."""
+
+    def __init__(self, root: Node, dimension: int, columns: Sequence[str], table: Floats) -> None:
+        self.root, self.dimension, self.table = root, dimension, table
+        self.nodes = walk(root)
+        self.places = {name: place for place, name in enumerate(columns)}
+        self.block = min(max(_VALUES_IN_MEMORY // (len(self.nodes) + dimension), 128), 2**14)
+
+    def row_losses(self, points: Floats) -> Floats:
+        losses = np.empty((len(points), len(self.table)))
+        with np.errstate(all="ignore"):
+            for some, rows, values in self._blocks(points):
+                losses[some, rows] = values[self.root]
+        return losses
+
+    def row_gradients(self, points: Floats) -> Floats:
+        gradients = np.zeros((len(points), len(self.table), self.dimension))
+        with np.errstate(all="ignore"):
+            for some, rows, values in self._blocks(points):
+                for index, slope in self._gradient(values).items():
+                    gradients[some, rows, index] = slope
+        return gradients
+
+    def mean_loss(self, points: Floats) -> Floats:
+        return self._mean(points, (), lambda values, out: np.add(out, _row_mean(values[self.root]), out=out))
+
+    def mean_gradient(self, points: Floats) -> Floats:
+        def fill(values: Values, out: Floats) -> None:
+            for index, slope in self._gradient(values).items():
+                out[:, index] = _row_mean(slope)
+
+        return self._mean(points, (self.dimension,), fill)
+
+    def mean_hessian(self, points: Floats) -> Floats:
+        return self._mean(points, (self.dimension,) * 2, self._fill_hessian)
+
+    def data_blocks(self) -> Iterator[tuple[slice, Values]]:
+        """The value of every node that holds no parameter, for a few rows at a time."""
+        for first in range(0, len(self.table), self.block):
+            rows = slice(first, min(first + self.block, len(self.table)))
+            columns = np.ascontiguousarray(self.table[rows].T)[:, None, :]
+            values: Values = {}
+            for node in self.nodes:
+                if node.op == "number":
+                    values[node] = np.float64(node.value)
+                elif node.op == "column":
+                    values[node] = columns[self.places[node.value]]
+                elif not node.has_parameter:
+                    values[node] = RULES[node.op].value(*[values[arg] for arg in node.args])
+            yield rows, values
+
+    def _blocks(self, points: Floats) -> Iterator[tuple[slice, slice, Values]]:
+        """Every node's value, for a few points and rows at a time. Shapes broadcast to (points, rows)."""
+        step = max(1, self.block // len(self.table))
+        for rows, values in self.data_blocks():
+            for start in range(0, len(points), step):
+                some = slice(start, start + step)
+                coordinates = np.ascontiguousarray(points[some].T)[:, :, None]
+                for node in self.nodes:
+                    if node.op == "parameter":
+                        values[node] = coordinates[node.value]
+                    elif node.has_parameter:
+                        values[node] = RULES[node.op].value(*[values[arg] for arg in node.args])
+                yield some, rows, values
+
+    def _mean(self, points: Floats, shape: tuple[int, ...], fill: Callable[[Values, Floats], Any]) -> Floats:
+        mean = np.zeros((len(points), *shape))
+        with np.errstate(all="ignore"):
+            for some, rows, values in self._blocks(points):
+                part = np.zeros_like(mean[some])
+                fill(values, part)
+                mean[some] += part * ((rows.stop - rows.start) / len(self.table))
+        return mean
+
+    def _adjoints(self, values: Values) -> Iterator[tuple[Node, Any]]:
+        adjoints: Values = {self.root: 1.0}
+        for node in reversed(self.nodes):
+            if node.has_parameter:
+                adjoint = adjoints.pop(node)
+                yield node, adjoint
+                for arg, slope in _slopes(node, values):
+                    share = adjoint if node.op == "add" else adjoint * slope
+                    adjoints[arg] = adjoints[arg] + share if arg in adjoints else share
+
+    def _gradient(self, values: Values) -> Sparse:
+        return {node.value: adjoint for node, adjoint in self._adjoints(values) if node.op == "parameter"}
+
+    def _fill_hessian(self, values: Values, out: Floats) -> None:
+        adjoints = dict(self._adjoints(values))
+        last_use = {arg: node for node in self.nodes for arg in node.args}
+        gradients: dict[Node, Sparse] = {}
+        for node in self.nodes:
+            if node.op == "parameter":
+                gradients[node] = {node.value: 1.0}
+            elif node.has_parameter:
+                for (i, j), second in RULES[node.op].second.items():
+                    a, b = node.args[i], node.args[j]
+                    if a.has_parameter and b.has_parameter:
+                        weight = adjoints[node] * second(*[values[arg] for arg in node.args], values[node])
+                        _add_outer(out, weight if i < j else weight / 2, gradients[a], gradients[b])
+                gradients[node] = _push_forward(node, values, gradients)
+                for arg in node.args:
+                    if last_use[arg] is node:
+                        gradients.pop(arg, None)
+        out += out.swapaxes(1, 2).copy()
+
+
+def _row_mean(value: Any) -> Any:
+    return value.mean(axis=1) if np.ndim(value) else value
+
+
+def _slopes(node: Node, values: Values) -> Iterator[tuple[Node, Any]]:
+    """The node's derivative by each argument that holds a parameter."""
+    for place, arg in enumerate(node.args):
+        if arg.has_parameter:
+            yield arg, RULES[node.op].first[place](*[values[each] for each in node.args], values[node])
+
+
+def _push_forward(node: Node, values: Values, gradients: dict[Node, Sparse]) -> Sparse:
+    total: Sparse = {}
+    for arg, slope in _slopes(node, values):
+        part = gradients[arg] if node.op == "add" else {i: slope * g for i, g in gradients[arg].items()}
+        total = total | part | {i: total[i] + part[i] for i in total.keys() & part.keys()}
+    return total
+
+
+def _add_outer(out: Floats, weight: Any, left: Sparse, right: Sparse) -> None:
+    """Add the mean over rows of weight·left·rightᵀ."""
+    shape = np.broadcast_shapes(
+        (len(out), 1), *{np.shape(g) for g in (weight, *left.values(), *right.values())}
+    )
+    a, b = (np.stack([np.broadcast_to(g, shape) for g in side.values()], axis=1) for side in (left, right))
+    a = a * np.broadcast_to(weight / shape[1], shape)[:, None, :]
+    out[:, np.array(list(left))[:, None], list(right)] += a @ b.swapaxes(1, 2)

@@ -1,0 +1,23 @@
+"""The largest problem that is accepted. Anything past these is refused before work is spent on it."""
+
+from poisson_fem.errors import LimitError
+
+FORMULA_LENGTH = 100_000  # characters
+NESTING = 64  # brackets, calls and powers inside one another
+DEPTH = 200  # operations applied one to the result of another; a sum or product of any length is one
+OPERATIONS = 200_000
+EXPONENT = 1000
+PARAMETERS = 5000
+STARTS = 10_000
+BATCH_SIZE = 10**8
+ROWS = 20_000_000
+COLUMNS = 20_000
+TABLE_VALUES = 200_000_000  # rows times used columns
+DATA_FILE_BYTES = 4 * 2**30
+PROBLEM_FILE_BYTES = 16 * 2**20
+
+
+def enforce(count: float, limit: int, what: str, remedy: str, field: str | None = None) -> None:
+    """Refuse `count` of `what` if that is more than `limit`."""
+    if count > limit:
+        raise LimitError(f"Too many {what}: {count:,}, and the limit is {limit:,}. {remedy}", field)

@@ -1,0 +1,53 @@
+"""A function φ(x) of the parameters, whose mean is wanted."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy
+
+from poisson_fem.arrays import Floats
+from poisson_fem.problem import arguments, documents, symbolic
+from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.graph import Node
+
+
+class Observable:
+    """Made by `Problem.observable`. Two are equal when they have one label and one expression."""
+
+    def __init__(self, label: str, root: Node, symbols: Sequence[sympy.Symbol]) -> None:
+        self.label, self.root, self.symbols = label, root, tuple(symbols)
+        self._evaluator = Evaluator(root, len(symbols), (), np.empty((1, 0)))
+
+    @cached_property
+    def expression(self) -> sympy.Expr:
+        return symbolic.expression(self.root, self.symbols, {})
+
+    def __call__(self, points: Any) -> Floats:
+        """φ at points of shape (m, d), as an array (m,)."""
+        return self._evaluator.row_losses(arguments.points(points, len(self.symbols), "points"))[:, 0]
+
+    def gradient(self, points: Any) -> Floats:
+        """∇φ, of shape (m, d)."""
+        return self._evaluator.row_gradients(arguments.points(points, len(self.symbols), "points"))[:, 0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Observable) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple:
+        return self.label, self.root, self.symbols
+
+    def __reduce__(self) -> tuple:
+        return _restore, (self.label, documents.encode(self.root), self.symbols)
+
+    def __repr__(self) -> str:
+        return f"Observable({self.label!r})"
+
+
+def _restore(label: str, entries: list, symbols: Sequence[sympy.Symbol]) -> Observable:
+    return Observable(label, documents.decode(entries, len(symbols), ()), symbols)

@@ -1,0 +1,277 @@
+"""The problem: SGLD on F(x) = mean over rows z of f(x, z), at inverse temperature β."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import sympy
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, InputError
+from poisson_fem.problem import algebra, arguments, documents, graph, rows, symbolic
+from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.problem.csv_files import read_table
+from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.kinks import refuse_kinks
+from poisson_fem.problem.model import Model, build_model, graph_of, label_of, parameter_names
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
+from poisson_fem.problem.settings import checked_settings
+from poisson_fem.problem.table import Columns, Table
+
+Spec = str | Callable[..., Any]
+
+_VERSION = 1
+
+
+class Problem:
+    """A loss, its data, and how SGLD draws its batches. It cannot be changed once made.
+
+    Give `loss` and `beta`, or `log_likelihood` and optionally `log_prior`, for which
+    f = −log_likelihood − log_prior/n and `beta` defaults to the number of rows n. Each is a formula, or
+    a NumPy-style function of the parameter vector x and one row z. `data` is the path of a CSV file,
+    a mapping of names to columns, or a data frame. Without `batch_size` the gradient is the full one.
+    """
+
+    parameters: tuple[str, ...]
+    dimension: int
+    symbols: tuple[sympy.Symbol, ...]
+    column_names: tuple[str, ...]
+    columns: tuple[sympy.Symbol, ...]
+    table: Floats
+    rows: int
+    loss: sympy.Expr
+    beta: float
+    beta_follows_rows: bool
+    batch_size: int | None
+    replace: bool
+    scheme: str
+    start: Floats
+    _model: Model
+    _evaluator: Evaluator
+    _signs: dict
+
+    def __init__(
+        self,
+        parameters: Sequence[str] | None = None,
+        loss: Spec | None = None,
+        *,
+        log_likelihood: Spec | None = None,
+        log_prior: Spec | None = None,
+        data: Any = None,
+        beta: float | None = None,
+        batch_size: int | None = None,
+        replace: bool = True,
+        scheme: str = "euler",
+        start: Any = None,
+        **unknown: Any,
+    ) -> None:
+        refuse_unknown(unknown)
+        if isinstance(data, str | os.PathLike):
+            data = read_table(data)
+        elif data is not None and not isinstance(data, Table):
+            data = Columns(data)
+        if data is None and batch_size is not None:
+            raise InputError("batch_size needs data to draw from. Give data, or leave it out.", "batch_size")
+        specs = {"loss": loss, "log_likelihood": log_likelihood, "log_prior": log_prior}
+        given = {key: spec for key, spec in specs.items() if spec is not None}
+        model = build_model(parameters, given, None if data is None else data.names)
+        self._bind(model, np.empty((1, 0)) if data is None else data.numbers(model.columns))
+        self._set(beta=beta, batch_size=batch_size, replace=replace, scheme=scheme, start=start)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike) -> Self:
+        """The problem in a TOML file. The path of its data is relative to that file."""
+        return cls(**read_keys(path))
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
+        """The problem with a problem file's keys, from a source that may not name files."""
+        if not isinstance(mapping, Mapping):
+            raise InputError(f"A problem is a mapping of keys to values, not {shown(mapping)}.", "problem")
+        refuse_unknown(mapping)
+        if not isinstance(mapping.get("data"), Mapping | Table | None):
+            raise InputError('data must be inline columns, such as {"y": [1, 2]}, and not a path.', "data")
+        return cls(**{key: value for key, value in mapping.items() if value is not None})
+
+    def _bind(self, model: Model, table: Floats) -> None:
+        field = next(iter(model.sources))
+        symbols = tuple(sympy.Symbol(name, real=True) for name in model.parameters)
+        # A Python function can tell a column from a parameter of the same name, and so must SymPy.
+        columns = {
+            name: sympy.Symbol(f"`{name}`" if name in model.parameters else name, real=True)
+            for name in model.columns
+        }
+        try:
+            root = algebra.substitute(model.root, graph.ROWS, algebra.number(len(table)))
+            loss = symbolic.expression(root, symbols, columns)
+        except Error as error:
+            raise type(error)(f"In {field}, with n = {len(table)}: {error}", field) from None
+        evaluator = Evaluator(root, len(symbols), model.columns, table)
+        vars(self).update(
+            parameters=model.parameters,
+            dimension=len(symbols),
+            symbols=symbols,
+            column_names=model.columns,
+            columns=tuple(columns.values()),
+            table=table,
+            rows=len(table),
+            loss=loss,
+            _model=model,
+            _evaluator=evaluator,
+            _signs=rows.checked_signs(evaluator),
+        )
+
+    def _set(self, **settings: Any) -> None:
+        if settings["beta"] is None and "loss" in self._model.sources:
+            raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
+        vars(self).update(checked_settings(self.dimension, self.rows, **settings))
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in SETTINGS} | (
+            {"beta": None} if self.beta_follows_rows else {}
+        )
+
+    def changed(self, **keys: Any) -> Self:
+        """The same loss and data with another beta, batch_size, replace, scheme or start."""
+        refuse_unknown(keys, SETTINGS)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._set(**self._settings | keys)
+        return other
+
+    def with_table(self, table: Any) -> Self:
+        """The same model on other rows: an array laid out like `table`, or named columns."""
+        other = object.__new__(type(self))
+        other._bind(self._model, rows.as_table(table, self.column_names))
+        other._set(**self._settings)
+        return other
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the batch gradient is random."""
+        if self.batch_size is None or (self.batch_size == self.rows and not self.replace):
+            return False
+        return self._rows_differ
+
+    @cached_property
+    def _rows_differ(self) -> bool:
+        return rows.gradients_differ(self._evaluator)
+
+    def require_smooth(self) -> None:
+        """Refuse a loss with a kink in the parameters."""
+        refuse_kinks(
+            self._evaluator.root, self.parameters, dict(self._signs), next(iter(self._model.sources))
+        )
+
+    def observable(self, spec: Spec | Observable) -> Observable:
+        """φ from a formula in the parameters, or from a NumPy-style function of x."""
+        if isinstance(spec, Observable):
+            if spec.symbols != self.symbols:
+                raise InputError(f"{spec} has other parameters. Give its formula instead.", "observable")
+            return spec
+        root = graph_of(spec, "observable", self.parameters, None)
+        root = algebra.substitute(root, graph.ROWS, algebra.number(self.rows))
+        return Observable(label_of(spec), root, self.symbols)
+
+    def points(self, raw: Any) -> Floats:
+        """Users' points as a finite array (m, d)."""
+        return arguments.points(raw, self.dimension, "points")
+
+    def _array(self, points: Floats) -> Floats:
+        # Iterations may wander to infinity, and want NaN back rather than a refusal.
+        is_plain = isinstance(points, np.ndarray) and points.shape[1:] == (self.dimension,)
+        return np.asarray(points, dtype=float) if is_plain else self.points(points)
+
+    def row_losses(self, points: Floats) -> Floats:
+        """f, of shape (m, rows)."""
+        return self._evaluator.row_losses(self._array(points))
+
+    def row_gradients(self, points: Floats) -> Floats:
+        """∇f, of shape (m, rows, d)."""
+        return self._evaluator.row_gradients(self._array(points))
+
+    def mean_loss(self, points: Floats) -> Floats:
+        """F, of shape (m,)."""
+        return self._evaluator.mean_loss(self._array(points))
+
+    def mean_gradient(self, points: Floats) -> Floats:
+        """∇F, of shape (m, d)."""
+        return self._evaluator.mean_gradient(self._array(points))
+
+    def mean_hessian(self, points: Floats) -> Floats:
+        """∇²F, of shape (m, d, d)."""
+        return self._evaluator.mean_hessian(self._array(points))
+
+    def to_document(self) -> dict[str, Any]:
+        """The whole problem, data included, in JSON's types. `from_document` restores it exactly."""
+        return self._document() | {"data": dict(zip(self.column_names, self.table.T.tolist(), strict=True))}
+
+    def _document(self) -> dict[str, Any]:
+        return {
+            "version": _VERSION,
+            "parameters": list(self.parameters),
+            "sources": dict(self._model.sources),
+            "nodes": documents.encode(self._model.root),
+            "columns": list(self.column_names),
+            "rows": self.rows,
+            "settings": self._settings | {"start": self.start.tolist()},
+        }
+
+    @classmethod
+    def from_document(cls, document: Any) -> Self:
+        """The problem that `to_document` stored. A damaged document is refused."""
+        match document:
+            case {
+                "version": version,
+                "parameters": parameters,
+                "sources": dict(sources),
+                "nodes": nodes,
+                "columns": list(columns),
+                "rows": count,
+                "settings": dict(settings),
+                "data": data,
+            } if (
+                version == _VERSION
+                and set(settings) == set(SETTINGS)
+                and ("loss" in sources or "log_likelihood" in sources)
+                and all(isinstance(text, str) for text in (*columns, *sources.values()))
+            ):
+                names = parameter_names(parameters)
+                root = documents.decode(nodes, len(names), set(columns))
+                problem = object.__new__(cls)
+                problem._bind(
+                    Model(names, tuple(columns), root, sources), rows.stored_table(data, columns, count)
+                )
+                problem._set(**settings)
+                return problem
+            case {"version": version} if version != _VERSION:
+                raise documents.damaged(f"it has format {shown(version)}, and this program reads {_VERSION}")
+        raise documents.damaged("a part of it is missing or has the wrong type")
+
+    def __reduce__(self) -> tuple:
+        return type(self).from_document, (self._document() | {"data": self.table},)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Problem cannot be changed. Use problem.changed({name}=...) for a new one.")
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The formulas as they were given (a Python function's name), by key."""
+        return dict(self._model.sources)
+
+    def __repr__(self) -> str:
+        lines = [f"parameters: {listed(self.parameters)}"]
+        lines += [
+            f"{key}: {text if len(text) <= 200 else text[:197] + '...'}" for key, text in self.sources.items()
+        ]
+        if self.table.shape != (1, 0):
+            lines.append(f"data: {self.rows:,} rows of {listed(self.column_names) or 'no used column'}")
+        lines.append(f"beta: {self.beta:g}{' (the number of rows)' if self.beta_follows_rows else ''}")
+        batches = f"batches of {self.batch_size}, {'with' if self.replace else 'without'} replacement"
+        lines.append(f"gradient: {'full' if self.batch_size is None else batches}")
+        lines.append(f"scheme: {self.scheme}")
+        return "\n  ".join(["Problem", *lines])

@@ -1,0 +1,46 @@
+"""How the chain runs on a loss: its temperature, batches, scheme and starting points."""
+
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import InputError
+from poisson_fem.problem import limits
+from poisson_fem.problem.arguments import hint, points, positive, shown, whole
+from sgld_kernels.schemes import SCHEMES
+
+
+def checked_settings(
+    dimension: int, rows: int, *, beta: Any, batch_size: Any, replace: Any, scheme: Any, start: Any
+) -> dict[str, Any]:
+    """The settings in their plain forms, by the names of `Problem`'s attributes."""
+    if not isinstance(replace, bool | np.bool_):
+        raise InputError(f"replace must be true or false, not {shown(replace)}.", "replace")
+    if not isinstance(scheme, str) or scheme not in SCHEMES:
+        raise InputError(
+            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), SCHEMES)} The schemes are {', '.join(SCHEMES)}.",
+            "scheme",
+        )
+    if batch_size is not None:
+        batch_size = whole(batch_size, "batch_size", 1, limits.BATCH_SIZE)
+        if not replace and batch_size > rows:
+            raise InputError(
+                f"batch_size is {batch_size}, but there are only {rows} rows to draw without replacement. "
+                "Use a smaller batch, or replace = true.",
+                "batch_size",
+            )
+        if scheme != "euler" and (replace or batch_size < rows):
+            raise InputError(
+                f"The {scheme} scheme needs the full gradient. Leave batch_size out, or use the euler scheme.",
+                "scheme",
+            )
+    starts = points([] if start is None else start, dimension, "start").copy()
+    limits.enforce(len(starts), limits.STARTS, "starting points", "One near each mode is enough.", "start")
+    return {
+        "beta": float(rows) if beta is None else positive(beta, "beta"),
+        "beta_follows_rows": beta is None,
+        "batch_size": batch_size,
+        "replace": bool(replace),
+        "scheme": scheme,
+        "start": starts,
+    }

@@ -1,0 +1,55 @@
+"""What can be proved about an expression's sign, whatever the parameters."""
+
+from enum import IntEnum
+
+from poisson_fem.problem.graph import Node, chain
+
+
+class Sign(IntEnum):
+    UNKNOWN = 0
+    NONNEGATIVE = 1
+    POSITIVE = 2
+
+
+def sign_of(least: float) -> Sign:
+    """The sign of values that are at least `least`."""
+    return Sign.POSITIVE if least > 0 else Sign.NONNEGATIVE if least == 0 else Sign.UNKNOWN
+
+
+def is_even(node: Node) -> bool:
+    return node.op == "number" and node.value % 2 == 0
+
+
+def absolute_of(node: Node) -> Node | None:
+    """t, if the node is max(t, −1·t)."""
+    if node.op == "max":
+        t, other = node.args
+        if other.op == "mul" and other.args[0].value == -1 and other.args[1] is t:
+            return t
+    return None
+
+
+def sign(node: Node, known: dict[Node, Sign] | None = None) -> Sign:
+    """`known` holds the signs that are settled already, and gains those found on the way."""
+    known = {} if known is None else known
+    if node not in known:
+        known[node] = _prove(node, known)
+    return known[node]
+
+
+def _prove(node: Node, known: dict[Node, Sign]) -> Sign:
+    match node.op:
+        case "number":
+            return sign_of(node.value)
+        case "rows" | "exp" | "cosh" | "sigmoid" | "softplus" | "erfc":
+            return Sign.POSITIVE
+        case "add" | "mul":
+            signs = [sign(operand, known) for operand in chain(node, node.op)]
+            return max(signs) if node.op == "add" and min(signs) else min(signs)
+        case "pow":
+            return max(sign(node.args[0], known), Sign(is_even(node.args[1])))
+        case "max":
+            return max(Sign(absolute_of(node) is not None), *(sign(arg, known) for arg in node.args))
+        case "log1p" | "expm1" | "sinh" | "tanh" | "atan" | "asinh" | "erf":
+            return sign(node.args[0], known)
+    return Sign.UNKNOWN

@@ -1,0 +1,109 @@
+"""Logarithms and quotients of exponentials, in forms that do not overflow.
+
+An expression is split as w·exp(e), where the weight w is of moderate size. Then
+
+    log(w·exp(e)) = log w + e,        w·exp(e) / (v·exp(g)) = (w/v)·exp(e − g).
+
+A sum Σ w_i·exp(e_i) has e = logaddexp(log w_i + e_i) if its weights are positive. If they may not be,
+e = logaddexp(e_i) and w = Σ w_i·exp(e_i − e). Either way the result is defined where the original was.
+"""
+
+from functools import reduce
+
+from poisson_fem.errors import InputError
+from poisson_fem.problem import algebra
+from poisson_fem.problem.algebra import HALF, MINUS_ONE, ONE, ZERO, add, call, multiply, negate, subtract
+from poisson_fem.problem.graph import Node, chain
+from poisson_fem.problem.signs import Sign, sign
+
+Split = tuple[Node, Node]
+
+
+def logaddexp(a: Node, b: Node) -> Node:
+    if ZERO in (a, b):
+        return call("softplus", add(a, b))
+    return call("logaddexp", a, b)
+
+
+def log_sigmoid(t: Node) -> Node:
+    return negate(call("softplus", negate(t)))
+
+
+def log(t: Node) -> Node:
+    weight, exponent = _split(t, {})
+    return add(_plain_log(weight), exponent)
+
+
+def divide(a: Node, b: Node) -> Node:
+    if b is ZERO:
+        raise InputError("This divides by zero. Correct the denominator.")
+    if a.op == b.op == "number":
+        return algebra.number(a.value / b.value)
+    (top, above), (bottom, below) = (a, ZERO), _split(b, {})
+    if below is not ZERO:
+        top, above = _split(a, {})
+    return multiply(multiply(top, algebra.power(bottom, MINUS_ONE)), _exp_of_difference(above, below))
+
+
+def power(base: Node, exponent: Node) -> Node:
+    if base.op == "add" and exponent.op == "number" and exponent.value < 0:
+        weight, inside = _split(base, {})
+        if weight is ONE:
+            return algebra.power(_exp_of_difference(ZERO, inside), negate(exponent))
+    return algebra.power(base, exponent)
+
+
+def _exp_of_difference(a: Node, b: Node) -> Node:
+    if b.op in ("softplus", "logaddexp"):
+        first, second = (*b.args, ZERO)[:2]
+        if a in (first, second):
+            return call("sigmoid", subtract(a, second if a is first else first))
+    return call("exp", subtract(a, b))
+
+
+def _plain_log(t: Node) -> Node:
+    if t.op == "add" and ONE in t.args:
+        return call("log1p", t.args[t.args[0] is ONE])
+    return call("log", t)
+
+
+def _split(node: Node, done: dict[Node, Split]) -> Split:
+    """(w, e) such that the node is w·exp(e). Without an exponential in it, that is (node, 0)."""
+    if node in done:
+        return done[node]
+    weight, exponent = node, ZERO
+    match node.op, node.args:
+        case "exp", (t,):
+            weight, exponent = ONE, t
+        case "sigmoid", (t,):
+            weight, exponent = ONE, log_sigmoid(t)
+        case "cosh", (t,):
+            weight, exponent = HALF, logaddexp(t, negate(t))
+        case "sinh", (t,):
+            weight, exponent = multiply(HALF, call("tanh", t)), logaddexp(t, negate(t))
+        case "expm1", (t,):
+            weight, exponent = call("tanh", multiply(HALF, t)), call("softplus", t)
+        case "pow", (base, order):
+            inner, inside = _split(base, done)
+            if inside is not ZERO:
+                weight, exponent = algebra.power(inner, order), multiply(order, inside)
+        case "mul" | "add", _:
+            parts = [_split(operand, done) for operand in chain(node, node.op)]
+            weights, exponents = zip(*parts, strict=True)
+            if any(part is not ZERO for part in exponents):
+                product = node.op == "mul"
+                weight, exponent = (
+                    (reduce(multiply, weights), reduce(add, exponents)) if product else _sum(parts)
+                )
+    done[node] = weight, exponent
+    return weight, exponent
+
+
+def _sum(parts: list[Split]) -> Split:
+    weights: dict[Node, Node] = {}
+    for weight, exponent in parts:
+        weights[exponent] = add(weights.get(exponent, ZERO), weight)
+    if all(sign(weight) is Sign.POSITIVE for weight in weights.values()):
+        return ONE, algebra.balanced(logaddexp, [add(_plain_log(w), e) for e, w in weights.items()])
+    total = algebra.balanced(logaddexp, list(weights))
+    return reduce(add, (multiply(w, _exp_of_difference(e, total)) for e, w in weights.items())), total
