@@ -1,0 +1,348 @@
+"""The one compiled kernel: an interpreter of straight-line programs, on 32 lanes at a time.
+
+Every instruction is   target = function(Σ weight · left · right, other).
+The lanes hold a tile of points × rows. A program is a list of sections: the first runs once, and the others
+once for each tile of points or, if they take means, once for each tile of points and rows.
+"""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from poisson_fem.arrays import Floats, Integers
+
+LANES = 32
+# Rows are added plainly in runs of this many, and the runs with compensation.
+_RUN = 32
+
+
+class Op(IntEnum):
+    SUM = 0
+    RECIPROCAL = 1
+    EXP = 2
+    LOG1P = 3
+    LOG = 4
+    MAX = 5
+    ONE_OR = 6  # 1 where the sum is not negative, else `other`
+    SQRT = 7
+    POWER = 8
+    STEP = 9
+    EXPM1 = 10
+    SIN = 11
+    COS = 12
+    TAN = 13
+    ATAN = 14
+    SINH = 15
+    COSH = 16
+    TANH = 17
+    ASINH = 18
+    ERF = 19
+    ERFC = 20
+    LGAMMA = 21  # Taylor coefficient number `other`
+
+
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):
+    """An LLVM vector. Numba would keep an array's running sums in memory, and these stay in registers."""
+
+
+_lanes = _Lanes("poisson_fem.lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def _load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=8, typ=_VECTOR)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def _store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
+
+    return types.void(array, types.intp, _lanes), emit
+
+
+@intrinsic
+def _spread(_: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.insert_element(_VECTOR(None), values[0], cgutils.int32_t(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+    return _lanes(types.float64), emit
+
+
+@intrinsic
+def _add_product(_: Any, total: Any, weight: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        product = builder.fmul(builder.fmul(values[1], values[2]), values[3], flags=["contract"])
+        return builder.fadd(values[0], product, flags=["contract"])
+
+    return _lanes(_lanes, _lanes, _lanes, _lanes), emit
+
+
+_inner = njit(error_model="numpy", fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
+_inlined = njit(error_model="numpy", fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_ATANH_SERIES = tuple(2 / k for k in range(23, 1, -2))
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+
+
+@_inlined
+def _exp(x: float) -> float:
+    """exp without a library call, so that the loop around it is vectorized."""
+    clipped = x if x > -760.0 else -760.0
+    clipped = clipped if clipped < 720.0 else 720.0
+    twos = np.floor(clipped * (1 / math.log(2)) + 0.5)
+    rest = (clipped - twos * _LN2_HIGH) - twos * _LN2_LOW
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    # Two factors, so that overflow and gradual underflow come about by themselves.
+    half = np.int32(twos) >> 1
+    series *= np.int64((half + 1023) << 52).view(np.float64)
+    series *= np.int64((np.int32(twos) - half + 1023) << 52).view(np.float64)
+    return series if x == x else x
+
+
+@_inlined
+def _log(x: float, lost: float) -> float:
+    """log(x + lost), where `lost` is below the last digit of x."""
+    is_tiny = x < 1e-300
+    bits = np.float64(x * 2.0**100 if is_tiny else x).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
+    rest = np.int64(bits - (exponent << 52)).view(np.float64) - 1.0
+    twos = np.int32(exponent) - (100.0 if is_tiny else 0.0)
+    ratio = rest / (2.0 + rest)
+    series = 0.0
+    for coefficient in _ATANH_SERIES:
+        series = (series + coefficient) * (ratio * ratio)
+    value = twos * _LN2_HIGH + (rest - (ratio * (rest - series) - (twos * _LN2_LOW + lost / x)))
+    value = value if x < np.inf else x
+    return value if x > 0.0 else (-np.inf if x == 0.0 else np.nan)
+
+
+@_inner
+def _lgamma_coefficient(x: float, k: float) -> float:
+    """The k-th Taylor coefficient of log Γ: ψ(x), then (−1)^k ζ(k, x)/k, by Euler–Maclaurin."""
+    if not x >= 0.0:
+        return np.nan
+    if k == 0.0:
+        return math.lgamma(x)
+    total = 0.0
+    while x < 12.0 + 2.0 * k:
+        total += x**-k
+        x += 1.0
+    power = x**-k
+    total += 0.5 * power + (-math.log(x) if k == 1.0 else x * power / (k - 1.0))
+    term, j = 0.5 * k * power / x, 2.0
+    for bernoulli in _BERNOULLI:
+        total += bernoulli * term
+        term *= (k + j - 1.0) * (k + j) / ((j + 1.0) * (j + 2.0) * x * x)
+        j += 2.0
+    return (-1.0) ** k * total / k
+
+
+@_inner
+def _library(op: int, x: float, other: float) -> float:
+    if op == Op.POWER:
+        return x**other
+    if op == Op.STEP:
+        return 1.0 if x > 0.0 else (0.0 if x < 0.0 else 0.5 + x)
+    if op == Op.EXPM1:
+        return math.expm1(x)
+    if op == Op.SIN:
+        return math.sin(x)
+    if op == Op.COS:
+        return math.cos(x)
+    if op == Op.TAN:
+        return math.tan(x)
+    if op == Op.ATAN:
+        return math.atan(x)
+    if op == Op.SINH:
+        return math.sinh(x)
+    if op == Op.COSH:
+        return math.cosh(x)
+    if op == Op.TANH:
+        return math.tanh(x)
+    if op == Op.ASINH:
+        return math.asinh(x)
+    if op == Op.ERF:
+        return math.erf(x)
+    if op == Op.ERFC:
+        return math.erfc(x)
+    return _lgamma_coefficient(x, other)
+
+
+@_inner
+def _apply(op: int, values: Floats, others: Floats, used: int) -> None:
+    if op == Op.RECIPROCAL:
+        for lane in range(len(values)):
+            values[lane] = 1.0 / values[lane]
+    elif op == Op.EXP:
+        for lane in range(len(values)):
+            values[lane] = _exp(values[lane])
+    elif op == Op.LOG1P:
+        for lane in range(len(values)):
+            rounded = 1.0 + values[lane]
+            values[lane] = _log(rounded, values[lane] - (rounded - 1.0))
+    elif op == Op.LOG:
+        for lane in range(len(values)):
+            values[lane] = _log(values[lane], 0.0)
+    elif op == Op.MAX:
+        for lane in range(len(values)):
+            x, other = values[lane], others[lane]
+            values[lane] = x if (x > other) | (x != x) else other
+    elif op == Op.ONE_OR:
+        for lane in range(len(values)):
+            other = others[lane]
+            values[lane] = 1.0 if values[lane] >= 0.0 else other
+    elif op == Op.SQRT:
+        for lane in range(len(values)):
+            values[lane] = np.sqrt(values[lane])
+    else:
+        for lane in range(used):
+            values[lane] = _library(op, values[lane], others[lane])
+
+
+@_inner
+def _execute(code: Integers, weights: Floats, factors: Integers, memory: Floats, used: int) -> None:
+    for line in range(len(code)):
+        op, target, other = code[line, 0], code[line, 1], code[line, 2]
+        total = _spread(0.0)
+        for term in range(np.uint64(code[line, 3]), np.uint64(code[line, 4])):
+            left, right = _load(memory, factors[term, 0]), _load(memory, factors[term, 1])
+            total = _add_product(total, _spread(weights[term]), left, right)
+        _store(memory, target, total)
+        if op != Op.SUM:
+            _apply(op, memory[target : target + LANES], memory[other : other + LANES], used)
+
+
+@_inner
+def _bank(runs: Floats, high: Floats, low: Floats, used: int) -> None:
+    """Add the first `used` lanes of each run to its sum high + low (Knuth's two-sum), and clear the runs."""
+    for at in range(len(runs)):
+        run = runs[at] if (at & (LANES - 1)) < used else 0.0
+        total = high[at] + run
+        part = total - high[at]
+        low[at] += (high[at] - (total - part)) + (run - part)
+        high[at] = total
+        runs[at] = 0.0
+
+
+@_inner
+def _fold(means: Floats, high: Floats, low: Floats, width: int, rows: int) -> None:
+    """Add up, pairwise, the lanes that belong to one point, and give each of them the mean."""
+    for start in range(0, len(means), LANES):
+        mean, large, small = means[start:], high[start:], low[start:]
+        for lane in range(LANES):
+            mean[lane] = large[lane] + (small[lane] if small[lane] == small[lane] else 0.0)
+        half = LANES // 2
+        while half >= width:
+            for lane in range(half):
+                mean[lane] += mean[lane + half]
+            half //= 2
+        for lane in range(LANES):
+            mean[lane] = mean[lane] / rows if lane < width else mean[lane & (width - 1)]
+
+
+@_inner
+def _average(
+    code: Integers,
+    weights: Floats,
+    factors: Integers,
+    memory: Floats,
+    table: Floats,
+    columns_at: int,
+    means: Floats,
+    shift: int,
+) -> None:
+    """Run `code` over all rows, for a tile of 2^shift points. It adds each row's share to `means`."""
+    size, rows, height = len(means), table.shape[1], LANES >> shift
+    high, low = memory[len(memory) - size :], memory[len(memory) - 2 * size :]
+    for at in range(size):
+        means[at] = high[at] = low[at] = 0.0
+    for tile, row in enumerate(range(0, rows, height)):
+        count = min(height, rows - row)
+        for column in range(len(table)):
+            at = columns_at + column * LANES
+            if height == 1:
+                _store(memory, at, _spread(table[column, row]))
+            elif count == LANES:
+                _store(memory, at, _load(table, column * rows + row))
+            else:
+                for lane in range(LANES):
+                    memory[at + lane] = table[column, row + min(lane >> shift, count - 1)]
+        if count < height or tile % _RUN == _RUN - 1:
+            _bank(means, high, low, LANES)
+        _execute(code, weights, factors, memory, count << shift)
+        if row + count == rows:
+            _bank(means, high, low, count << shift)
+    _fold(means, high, low, 1 << shift, rows)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def run(
+    code: Integers,
+    weights: Floats,
+    factors: Integers,
+    sections: Integers,
+    outputs: Integers,
+    scales: Floats,
+    memory: Floats,
+    constants: Floats,
+    table: Floats,
+    points: Floats,
+    results: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """Fill results[:, first:last]. Memory starts with 1, the constants, the coordinates and the columns."""
+    skip = -(memory.ctypes.data // 8) % 8
+    memory = memory[np.intp(skip) :]  # aligned to a cache line
+    _store(memory, 0, _spread(1.0))
+    for k in range(len(constants)):
+        _store(memory, (1 + k) * LANES, _spread(constants[k]))
+    points_at = (1 + len(constants)) * LANES
+    columns_at = points_at + points.shape[1] * LANES
+    _execute(code[: sections[0, 1]], weights, factors, memory, np.intp(LANES))
+
+    while first < last:
+        # The last few points leave lanes free, which go to the rows.
+        shift, left = 0, last - first
+        while 1 << shift < LANES and (2 << shift <= left or (1 << shift < left and table.shape[1] < LANES)):
+            shift += 1
+        count, mask = min(left, 1 << shift), (1 << shift) - 1
+        for axis in range(points.shape[1]):
+            lanes, tile = memory[points_at + axis * LANES :], points[first:]
+            for lane in range(LANES):
+                lanes[lane] = tile[np.uint64(min(lane & mask, count - 1)), axis]
+        for k in range(1, len(sections)):
+            part, means = code[sections[k, 0] : sections[k, 1]], memory[sections[k, 2] : sections[k, 3]]
+            if len(means):
+                _average(part, weights, factors, memory, table, columns_at, means, shift)
+            else:
+                _execute(part, weights, factors, memory, LANES if len(table) else count)
+        for k in range(len(outputs)):
+            result, source, scale = results[k, first:], memory[outputs[k] :], scales[k]
+            for lane in range(count):
+                result[lane] = scale * source[lane]
+        first += count

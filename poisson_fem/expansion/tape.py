@@ -1,0 +1,119 @@
+"""Straight-line arithmetic, recorded for the machine.
+
+Numbers are folded, zeros dropped and repeated work shared as the tape is written. Each node knows whether it
+varies with the point and with the row, so that it can be computed no more often than it changes.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from poisson_fem.expansion.machine import Op
+
+# A number times a node. Node 0 is 1.
+Value = tuple[float, int]
+# A number times two nodes.
+Term = tuple[float, int, int]
+ZERO: Value = (0.0, 0)
+ONE: Value = (1.0, 0)
+
+POINT, ROW = 1, 2
+
+
+class Node(NamedTuple):
+    """op(Σ terms, other), or the mean of Σ terms over the rows. An input has no terms."""
+
+    op: Op
+    terms: tuple[Term, ...]
+    other: int
+    is_mean: bool
+
+
+def scaled(number: float, value: Value) -> Value:
+    return (number * value[0], value[1])
+
+
+class Tape:
+    def __init__(self, constants: int, dimension: int, columns: int) -> None:
+        self.varies = [0] * (1 + constants) + [POINT] * dimension + [ROW] * columns
+        self.inputs = len(self.varies)
+        self.nodes = [Node(Op.SUM, (), 0, False)] * self.inputs
+        inputs = [(1.0, node) for node in range(1, self.inputs)]
+        self.constants = inputs[:constants]
+        self.coordinates = inputs[constants : constants + dimension]
+        self.columns = inputs[constants + dimension :]
+        self._known: dict[Node, int] = {}
+
+    def dot(self, products: Iterable[tuple[float, Value, Value]]) -> Value:
+        """Σ number · left · right."""
+        weights: dict[tuple[int, int], float] = {}
+        for number, (x, left), (y, right) in products:
+            pair = (left, right) if left > right else (right, left)
+            weights[pair] = weights.get(pair, 0.0) + number * x * y
+        return self._sum([(weight, *pair) for pair, weight in weights.items() if weight])
+
+    def add(self, *values: Value) -> Value:
+        return self.dot((1.0, value, ONE) for value in values)
+
+    def times(self, left: Value, right: Value) -> Value:
+        return self.dot([(1.0, left, right)])
+
+    def call(self, op: Op, argument: Value, other: Value = ONE) -> Value:
+        second = other[1] if other[0] == 1 else self._node(Op.SUM, ((*other, 0),))
+        return (1.0, self._node(op, ((*argument, 0),), second))
+
+    def mean(self, value: Value) -> Value:
+        """The mean over the rows."""
+        steady, varying = self._split(value)
+        return self.add(steady, self._mean(varying))
+
+    def deviation(self, value: Value) -> Value:
+        """A row's value less the mean. What all rows share, such as a prior, never enters."""
+        _, varying = self._split(value)
+        return self.add(varying, scaled(-1.0, self._mean(varying)))
+
+    def _mean(self, varying: Value) -> Value:
+        weight, node = varying
+        if not weight:
+            return ZERO
+        terms = self.nodes[node].terms if self._is_sum(node) else ((1.0, node, 0),)
+        return (weight, self._node(Op.SUM, terms, is_mean=True))
+
+    def _split(self, value: Value) -> tuple[Value, Value]:
+        """The summands that are the same on every row, and the rest."""
+        steady: list[Term] = []
+        varying: list[Term] = []
+        terms = [(*value, 0)]
+        # Only a sum that is the sole varying term is opened, so that no work is repeated.
+        while True:
+            varying = []
+            for term in terms:
+                (varying if (self.varies[term[1]] | self.varies[term[2]]) & ROW else steady).append(term)
+            if len(varying) != 1:
+                break
+            weight, node, right = varying[0]
+            if right or self.varies[node] != POINT | ROW or not self._is_sum(node):
+                break
+            if len(self.nodes[node].terms) == 1:
+                break
+            terms = [(weight * inner, *pair) for inner, *pair in self.nodes[node].terms]  # type: ignore[misc]
+        return self._sum(steady), self._sum(varying)
+
+    def _is_sum(self, node: int) -> bool:
+        return node >= self.inputs and self.nodes[node].op == Op.SUM
+
+    def _sum(self, terms: list[Term]) -> Value:
+        if len(terms) != 1:
+            return (1.0, self._node(Op.SUM, tuple(terms))) if terms else ZERO
+        weight, left, right = terms[0]
+        return (weight, self._node(Op.SUM, ((1.0, left, right),)) if right else left)
+
+    def _node(self, op: Op, terms: tuple[Term, ...], other: int = 0, is_mean: bool = False) -> int:
+        node = Node(op, terms, other, is_mean)
+        number = self._known.setdefault(node, len(self.nodes))
+        if number == len(self.nodes):
+            varies = self.varies[other]
+            for _, left, right in terms:
+                varies |= self.varies[left] | self.varies[right]
+            self.nodes.append(node)
+            self.varies.append(varies & ~ROW if is_mean else varies)
+        return number
