@@ -70,7 +70,9 @@ class Graph:
                 affine[symbol] = {jets.units[axis]: ONE}
 
         def at_point(line: Jet) -> Jet:
-            moves = [(1.0, line.get(unit, ZERO), y) for unit, y in zip(jets.units, tape.coordinates, strict=True)]
+            moves = [
+                (1.0, line.get(unit, ZERO), y) for unit, y in zip(jets.units, tape.coordinates, strict=True)
+            ]
             return jets.add([{**line, 0: tape.dot([(1.0, line.get(0, ZERO), ONE), *moves])}])
 
         def jet_of(node: sympy.Expr) -> Jet:
@@ -113,7 +115,9 @@ def mean_potential(jets: Jets, loss: Jet) -> Jet:
     return {key: tape.times(beta, tape.mean(value)) for key, value in loss.items()}
 
 
-def _children_first(roots: Sequence[sympy.Expr], is_known: Callable[[sympy.Expr], bool]) -> Iterator[sympy.Expr]:
+def _children_first(
+    roots: Sequence[sympy.Expr], is_known: Callable[[sympy.Expr], bool]
+) -> Iterator[sympy.Expr]:
     """Each node that is not known, once, after its arguments."""
     seen = set()
     pending = [(root, False) for root in roots]

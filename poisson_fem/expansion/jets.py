@@ -90,7 +90,9 @@ class Jets:
             value = series.whole_power(tape, tape.call(Op.RECIPROCAL, x), -int(p[0]))
         else:
             value = tape.call(Op.SQRT, x) if p[0] == 0.5 else tape.call(Op.POWER, x, p)
-        return self._compose((tape.times(value, c) for c in series.binomials(tape, p)), self._relative(base, x))
+        return self._compose(
+            (tape.times(value, c) for c in series.binomials(tape, p)), self._relative(base, x)
+        )
 
     def _column_power(self, x: Value, p: Value) -> series.Series:
         """x^p where p may be whole on some rows: there the series ends, even at x = 0."""
@@ -112,7 +114,9 @@ class Jets:
             value, bend = tape.call(Op.MAX, _value(a), _value(b)), islice((), 0)
             shares = tape.call(Op.STEP, gap), tape.call(Op.STEP, scaled(-1.0, gap))
         rest = self._compose(chain([value, ZERO], bend), _change(lead))
-        return self.dot([(1.0, {0: shares[0]}, _change(a)), (1.0, {0: shares[1]}, _change(b)), (1.0, rest, UNIT)])
+        return self.dot(
+            [(1.0, {0: shares[0]}, _change(a)), (1.0, {0: shares[1]}, _change(b)), (1.0, rest, UNIT)]
+        )
 
     def _relative(self, jet: Jet, value: Value) -> Jet:
         """δ/value, whose powers stay in range where those of 1/value would not."""

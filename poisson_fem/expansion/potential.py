@@ -37,4 +37,6 @@ class LossPotential:
 def _program(graph: Graph, degree: int, is_framed: bool) -> Program:
     jets, loss = graph.record(degree, is_framed)
     potential = mean_potential(jets, loss)
-    return Program(jets.tape, [jets.derivative(potential, alpha) for alpha in multi_indices(jets.dimension, degree)])
+    return Program(
+        jets.tape, [jets.derivative(potential, alpha) for alpha in multi_indices(jets.dimension, degree)]
+    )

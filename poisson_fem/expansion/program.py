@@ -131,7 +131,9 @@ class Program:
                 places[node], size = (free.pop(), size) if free else (size, size + 1)
             first = len(terms)
             summands = (*summands, (1.0, node, 0)) if is_mean else summands
-            terms += [(weight, places[left] * LANES, places[right] * LANES) for weight, left, right in summands]
+            terms += [
+                (weight, places[left] * LANES, places[right] * LANES) for weight, left, right in summands
+            ]
             code.append((op, places[node] * LANES, places[other] * LANES, first, len(terms)))
             free += [places[read] for read in self._reads[node] if last_reader.get(read) == node]
         return size
