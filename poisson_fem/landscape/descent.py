@@ -1,0 +1,93 @@
+"""Trust-region Newton descent from many points at once.
+
+Along each principal direction of ∇²U the step is −slope/|curvature|, cut to the point's own radius. Cutting
+each direction by itself lets stiff ones converge while soft ones still travel, whatever their ratio.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Flags, Floats
+from poisson_fem.landscape.potential import Potential
+from poisson_fem.landscape.samples import EPSILON, Samples, stiffness
+
+# No loss has its mass beyond these, so a descent that passes one is falling for good.
+FARTHEST = 1e40
+DEEPEST = -1e40
+
+
+class Descent(NamedTuple):
+    """Where each descent ended, whether it had come to rest, and whether undefined values stopped it."""
+
+    ends: Samples
+    settled: Flags
+    blocked: Flags
+
+
+def descend(
+    potential: Potential,
+    starts: Samples,
+    basis: Floats,
+    radius: Floats | float,
+    *,
+    tolerance: float,
+    steps: int,
+    growth: float = 4.0,
+) -> Descent:
+    """Lower U within the span of `basis`, (d, r) or (m, d, r), until less than `tolerance` is to be gained."""
+    count = len(starts)
+    best = starts.copy()
+    settled, blocked = np.zeros(count, bool), np.zeros(count, bool)
+    if basis.shape[-1] == 0:
+        return Descent(best, ~settled, blocked)
+    radii, boosts, refused = np.full(count, radius), np.ones(count), np.zeros(count, bool)
+    active = np.flatnonzero(best.values < np.inf)
+    for _ in range(steps):
+        here = best[active]
+        span = basis if basis.ndim == 2 else basis[active]
+        curvatures, slopes, directions = here.principal(span)
+        sizes, reach = stiffness(curvatures), radii[active]
+        newton = -slopes / sizes
+        moves = np.clip(newton * boosts[active, None], -reach[:, None], reach[:, None])
+        promised = -(slopes * moves).sum(axis=1)
+        resting = np.where(refused[active], promised, -(slopes * newton).sum(axis=1)) < tolerance
+        # A stationary point that curves down is left along that direction.
+        least = curvatures[:, 0]
+        ridge = resting & (least < -1e-4 * sizes[:, -1]) & (-least * reach**2 > tolerance)
+        if ridge.any():
+            moves[ridge, 0] = np.copysign(np.minimum(reach, sizes[:, 0] ** -0.5), newton[:, 0])[ridge]
+        settled[active] = resting & ~ridge
+        going = ~settled[active] & ~has_escaped(here)
+        if not going.any():
+            break
+        shifts = np.einsum("mdr,mr->md", directions, moves)[going]
+        active, here, lengths = active[going], here[going], np.abs(moves[going]).max(axis=1)
+        trial = Samples.of(potential, here.points + shifts)
+        ceiling = here.values + 4 * EPSILON * np.abs(here.values)
+        astray = (trial.values > ceiling) & (trial.values < np.inf)
+        if basis.shape[-1] > 1 and astray.any():
+            span = basis if basis.ndim == 2 else basis[active[astray]]
+            trial[astray] = _back_to_the_floor(potential, trial[astray], span, lengths[astray])
+        taken = (trial.values <= ceiling) & (trial.points != here.points).any(axis=1)
+        best[active[taken]] = trial[taken]
+        # Newton's step falls short on x⁴ or exp(x), where the slope is still steep at its end.
+        short = taken & ((trial.gradients * shifts).sum(axis=1) < -0.25 * promised[going])
+        shrunk = np.where(boosts[active] > 1, lengths, lengths / 4)
+        radii[active] = np.where(taken, np.maximum(reach[going], growth * lengths), shrunk)
+        boosts[active] = np.where(short, 2 * boosts[active], 1.0)
+        refused[active] = ~taken
+        blocked[active] = (trial.values == np.inf) | (blocked[active] & (lengths >= reach[going]))
+    return Descent(best, settled, blocked)
+
+
+def has_escaped(samples: Samples) -> Flags:
+    return (samples.values < DEEPEST) | (np.abs(samples.points).max(axis=1) > FARTHEST)
+
+
+def _back_to_the_floor(potential: Potential, strays: Samples, basis: Floats, lengths: Floats) -> Samples:
+    """A straight step leaves a curved valley: follow it with a Newton step across the valley alone."""
+    curvatures, slopes, directions = strays.principal(basis)
+    moves = np.clip(-slopes / stiffness(curvatures), -lengths[:, None], lengths[:, None])
+    moves[np.arange(len(moves)), np.abs(curvatures).argmin(axis=1)] = 0.0
+    return Samples.of(potential, strays.points + np.einsum("mdr,mr->md", directions, moves))

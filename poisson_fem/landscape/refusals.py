@@ -1,0 +1,78 @@
+"""The ways in which exp(−U) fails to be a density, each with its place and its remedy."""
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import LossError
+
+_CONFINE = "Add a prior, or a penalty such as a small multiple of the parameters' squares."
+_REPARAMETRIZE = (
+    "Reparametrize so that every real value is allowed: for a positive parameter such as sigma, use "
+    "log_sigma, write exp(log_sigma) in its place, and add the Jacobian, log_sigma, to the log prior; "
+    "for one between 0 and 1, use sigmoid."
+)
+
+
+def place(names: tuple[str, ...], point: Floats) -> str:
+    return ", ".join(f"{name} = {value + 0.0:.4g}" for name, value in zip(names, point, strict=True))
+
+
+def heading(names: tuple[str, ...], vector: Floats) -> str:
+    """Such as 'as x → −∞', or 'in the direction (a, b) = (1, -0.5)'."""
+    unit = vector / np.abs(vector).max()
+    moving = np.flatnonzero(np.abs(unit) > 1e-6)
+    if len(moving) == 1:
+        return f"as {names[moving[0]]} → {'+' if unit[moving[0]] > 0 else '−'}∞"
+    parts = ", ".join(f"{unit[index]:.3g}" for index in moving)
+    return f"in the direction ({', '.join(names[index] for index in moving)}) = ({parts})"
+
+
+def unbounded(names: tuple[str, ...], point: Floats, vector: Floats | None) -> LossError:
+    """U keeps falling: along `vector` to infinity, or without one, into a singularity at `point`."""
+    if vector is None:
+        return LossError(
+            f"The loss does not confine: it is unbounded below, or has no smooth minimum, near "
+            f"{place(names, point)}. Remove the singularity there: add a small constant inside a log, a root "
+            "or a denominator, or put a scale on its logarithm and give it a prior."
+        )
+    return LossError(
+        f"The loss does not confine: it is unbounded below {heading(names, vector)}, so exp(−βF) is not a "
+        "density. Check its sign (a loss is minus a log likelihood), or add a prior or a penalty that grows "
+        "faster than the loss falls."
+    )
+
+
+def flat(names: tuple[str, ...], vector: Floats) -> LossError:
+    return LossError(
+        f"The loss does not confine: it is flat {heading(names, vector)}, so the parameters are not "
+        "identified and exp(−βF) is not a density. Remove a parameter that is unused or redundant. "
+        f"Otherwise (as with separable classes): {_CONFINE.lower()}"
+    )
+
+
+def levels_off(names: tuple[str, ...], vector: Floats, level: float) -> LossError:
+    return LossError(
+        f"The loss does not confine: it levels off {heading(names, vector)}, where βF is flat at "
+        f"{level:.3g} above its minimum, so exp(−βF) is not a density. {_CONFINE}"
+    )
+
+
+def heavy_tail(names: tuple[str, ...], vector: Floats) -> LossError:
+    return LossError(
+        f"The loss does not confine: it grows so slowly {heading(names, vector)} that the tail of exp(−βF) is "
+        f"too heavy to integrate. {_CONFINE}"
+    )
+
+
+def undefined(names: tuple[str, ...], point: Floats) -> LossError:
+    return LossError(
+        f"The loss is undefined next to {place(names, point)}, where exp(−βF) still has mass: a log, a root "
+        f"or a power meets a negative number there, or a term overflows. {_REPARAMETRIZE}"
+    )
+
+
+def nowhere_defined(names: tuple[str, ...]) -> LossError:
+    return LossError(
+        f"The loss is undefined or infinite at every value of {', '.join(names)} that was tried. Check the "
+        f"formula and the data, or give a `start` where it is finite. {_REPARAMETRIZE}"
+    )

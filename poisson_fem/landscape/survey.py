@@ -1,0 +1,78 @@
+"""The landscape of a potential in up to three dimensions: its wells, how they merge, and how far they reach."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.landscape.extent import enclose
+from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.saddles import merges
+from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search import Search
+
+# Probes around one centre: for a potential that is cheap to evaluate.
+THOROUGH = 1200
+# How far `extent` follows a heavy tail, in widths.
+FARTHEST_TAIL = 1e60
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """A local minimum. Levels are values of U above the lowest mode.
+
+    Its well merges with a deeper one at `saddle_point`, at `saddle_level`. For the lowest mode, and where
+    no pass was found, those are None and infinity.
+    """
+
+    point: Floats
+    level: float
+    hessian: Floats
+    saddle_level: float
+    saddle_point: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """`modes` are lowest first. `minimum` is U at the lowest, and `frame` is centred there."""
+
+    minimum: float
+    modes: tuple[Mode, ...]
+    frame: Frame
+    _potential: Potential = field(repr=False)
+    _minima: Samples = field(repr=False)
+    _seen: Samples = field(repr=False)
+
+    def extent(self, level: float, frame: Frame | None = None) -> tuple[Floats, Floats]:
+        """Corners of a box around all of {U − minimum < level}, in local coordinates. It is tight to 2%."""
+        with np.errstate(all="ignore"):
+            ceiling = self.minimum + level
+            box = enclose(
+                self._potential, self._minima, self._seen, frame or self.frame, ceiling, FARTHEST_TAIL
+            )
+        return box.low, box.high
+
+
+def survey(potential: Potential, starts: Floats, effort: int = THOROUGH) -> Landscape:
+    """Search from `starts`, (k, d), and globally, with about twice `effort` probes.
+
+    Raises a LossError unless exp(−U) is integrable, and defined wherever it has mass.
+    """
+    with np.errstate(all="ignore"):
+        search = Search(potential, np.reshape(starts, (-1, len(potential.names))), effort)
+        minima = search.modes
+        passes = merges(potential, minima, search.frame)
+        # Points of one ring or one flat bottom are a single mode, as nothing stands between them.
+        real = passes.values - minima.values > np.where(search.are_isolated(), 0.0, 0.05)
+    minimum = float(minima.values[0])
+    modes = tuple(
+        Mode(
+            minima.points[row].copy(),
+            max(float(minima.values[row]) - minimum, 0.0),
+            minima.hessians[row].copy(),
+            float(passes.values[row]) - minimum,
+            passes.points[row].copy() if passes.values[row] < np.inf else None,
+        )
+        for row in np.flatnonzero(real)
+    )
+    return Landscape(minimum, modes, search.frame, potential, minima[real], search.seen + minima)
