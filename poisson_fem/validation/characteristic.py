@@ -1,0 +1,142 @@
+"""Characteristic functions of random moves, less one, so that small moves lose no digits.
+
+One row moves the chain by m_i. With φ(k) = mean_i exp(−ik·m_i), a batch of b rows has φ^b when drawn with
+replacement, and e_b(exp(−ik·m_i))/C(n, b) without. Newton's identities give the latter from φ(k), φ(2k), …
+
+The rows enter through their weights at a few Chebyshev nodes, so the cost of a row does not grow with the
+number of wavenumbers.
+"""
+
+import math
+
+import numba
+import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
+
+from poisson_fem.arrays import Floats
+
+_NEGLIGIBLE = 1e-17
+_BLOCK = 64
+
+
+def compose(first: Floats, second: Floats) -> Floats:
+    """(1 + first)(1 + second) − 1."""
+    result = first * second
+    result += first
+    result += second
+    return result
+
+
+def node_count(phase: float, weight: float = 1.0) -> int:
+    """How many Chebyshev nodes interpolate weight × exp(i phase t) on [−1, 1] to rounding."""
+    count = max(3, int(phase))
+    phase = max(phase, 1e-100)
+    target = math.log(_NEGLIGIBLE * min(phase, 1.0) / weight)
+    while count * math.log(phase / 2) - math.lgamma(count + 1) > target:
+        count += 1
+    return count
+
+
+def harmonics(moves: Floats, shares: Floats, wavenumbers: list[Floats], weights: Floats) -> list[Floats]:
+    """Σ_i shares_i exp(−i j k·moves_i) − 1 for j = 1, 2, …, the j-th to rounding over weights[j − 1].
+
+    `moves` has shape (points, rows, d), and each result (points, *wavenumbers).
+    """
+    count, rows, dimension = moves.shape
+    reach = np.array([max(np.abs(moves[..., axis]).max(), 1e-200) for axis in range(dimension)])
+    phases = reach * [np.abs(k).max() for k in wavenumbers]
+    sizes = [max(node_count(j * phase, w) for j, w in enumerate(weights, 1)) for phase in phases]
+    table = np.zeros((count, sizes[0], sizes[-1] if dimension == 2 else 1))
+    block = max(1, 2**18 // max(sizes))
+    for point in range(0, count, max(1, block // rows)):
+        some = slice(point, point + max(1, block // rows))
+        for row in range(0, rows, block):
+            part = moves[some, row : row + block] / reach
+            factors = [chebvander(part[..., axis], size - 1) for axis, size in enumerate(sizes)]
+            right = shares[row : row + block, None] * (factors[1] if dimension == 2 else 1.0)
+            table[some] += factors[0].transpose(0, 2, 1) @ right
+
+    results = []
+    for j in range(1, len(weights) + 1):
+        waves = [_expanded(j * k * r, size) for k, r, size in zip(wavenumbers, reach, sizes, strict=True)]
+        along_first = table[:, :, 0] @ waves[0]
+        if dimension == 1:
+            results.append(along_first)
+            continue
+        # Chebyshev's first polynomial is 1, which joins the terms in the second axis alone.
+        waves[0][0] += 1
+        partial = (table.reshape(-1, sizes[1]) @ waves[1]).reshape(count, sizes[0], -1)
+        results.append(waves[0].T @ partial + along_first[:, :, None])
+    return results
+
+
+def _expanded(phases: Floats, size: int) -> Floats:
+    """The Chebyshev coefficients of t ↦ exp(−i phase t) − 1, of shape (size, phases)."""
+    nodes = chebpts1(size)
+    coefficients = chebvander(nodes, size - 1).T @ np.expm1(-1j * np.outer(nodes, phases)) * (2 / size)
+    coefficients[0] /= 2
+    return coefficients
+
+
+def with_replacement(moves: Floats, size: int, wavenumbers: list[Floats]) -> Floats:
+    rows = moves.shape[1]
+    (single,) = harmonics(moves, np.full(rows, 1 / rows), wavenumbers, np.ones(1))
+    result = single
+    for digit in f"{size:b}"[1:]:
+        result = result * (result + 2)
+        if digit == "1":
+            result = compose(result, single)
+    return result
+
+
+def newton_coefficients(rows: int, size: int) -> Floats:
+    """c with ē_j = Σ_m c[j − 1, m − 1] φ(mk) ē_{j−m}, where ē_j = e_j/C(n, j). Each row sums to 1."""
+    j = np.arange(1, size + 1)
+    columns = [rows / (rows - j + 1)]
+    for m in range(1, size):
+        column = -columns[-1] * np.maximum(j - m, 0) / (rows - j + m + 1)
+        if np.abs(column).max() * m < _NEGLIGIBLE:
+            break
+        columns.append(column)
+    return np.stack(columns, axis=1)
+
+
+def without_replacement(moves: Floats, size: int, wavenumbers: list[Floats]) -> Floats:
+    """The rows' moves must sum to zero: then a large batch is the opposite of the rows left out."""
+    rows = moves.shape[1]
+    if 2 * size > rows:
+        moves, size = -moves, rows - size
+    coefficients = newton_coefficients(rows, size)
+    weights = np.abs(coefficients).max(axis=0)
+    powers = np.stack(harmonics(moves, np.full(rows, 1 / rows), wavenumbers, weights))
+    return _newton(powers.reshape(len(powers), -1), coefficients).reshape(powers.shape[1:])
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _newton(powers: Floats, coefficients: Floats) -> Floats:
+    """ē_b − 1 from the φ(mk) − 1, with real and imaginary parts apart so that the loops vectorize."""
+    terms, count = powers.shape
+    result = np.empty(count, np.complex128)
+    power = np.zeros((terms, 2, _BLOCK))
+    past = np.zeros((terms + 1, 2, _BLOCK))
+    total = np.zeros((2, _BLOCK))
+    for first in range(0, count, _BLOCK):
+        width = min(_BLOCK, count - first)
+        for m in range(terms):
+            for i in range(width):
+                power[m, 0, i], power[m, 1, i] = powers[m, first + i].real, powers[m, first + i].imag
+        past.fill(0.0)
+        for j in range(1, len(coefficients) + 1):
+            total.fill(0.0)
+            for m in range(min(j, terms)):
+                c, slot = coefficients[j - 1, m], (j - 1 - m) % (terms + 1)
+                for i in range(width):
+                    a, b, u, v = power[m, 0, i], power[m, 1, i], past[slot, 0, i], past[slot, 1, i]
+                    total[0, i] += c * (a + u + a * u - b * v)
+                    total[1, i] += c * (b + v + a * v + b * u)
+            slot = j % (terms + 1)
+            for i in range(width):
+                past[slot, 0, i], past[slot, 1, i] = total[0, i], total[1, i]
+        for i in range(width):
+            result[first + i] = complex(total[0, i], total[1, i])
+    return result

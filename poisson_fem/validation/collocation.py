@@ -1,0 +1,96 @@
+"""The chain on a lattice by Fourier collocation: the matrix P − I, and its null vector.
+
+Column j of P − I is the inverse transform of exp(−ik·x_j) (E exp(−ik·move) − 1).
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy import fft
+from scipy.linalg import lu_factor, lu_solve
+
+from poisson_fem.arrays import Floats
+from poisson_fem.progress import report
+from poisson_fem.validation.lattice import Lattice
+from poisson_fem.validation.step import Step
+from sgld_kernels.threads import map_threaded, thread_count
+
+MOST_POINTS = 7000
+_CHUNK = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Transition:
+    change: Floats
+    """P − I. Column j is what one step does to a unit mass at point j."""
+    line_change: Floats
+    """Its sums over each line along the stiffest axis, free of that axis's rounding."""
+    escape: Floats
+    """The chance that a step from each point jumps out of the box."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stationary:
+    lattice: Lattice
+    masses: Floats
+    escape_rate: float
+    rounding: float
+    """What rounding may have cost, in total variation."""
+
+
+def transition(step: Step, lattice: Lattice) -> Transition:
+    count, shape = len(lattice.points), lattice.shape
+    soft = int(np.argmax(step.frame.widths))
+    change, line_change, escape = np.empty((count, count)), np.empty((count, shape[soft])), np.empty(count)
+    inside = np.flatnonzero(lattice.inside)
+    shifts = [
+        np.exp(-2j * np.pi / n * (np.outer(np.arange(n), np.arange(len(k))) % n))
+        for n, k in zip(shape, lattice.wavenumbers, strict=True)
+    ]
+
+    def fill(some: slice) -> None:
+        with np.errstate(all="ignore"):
+            symbol, escape[some] = step.symbol(lattice.points[some], lattice)
+        symbol[escape[some] >= 1] = -1
+        phases = [shift[index] for shift, index in zip(shifts, lattice.indices[some].T, strict=True)]
+        symbol *= reduce(lambda a, b: a[:, :, None] * b[:, None, :], phases)
+        line = symbol if len(shape) == 1 else symbol.take(0, axis=2 - soft)
+        line_change[some] = fft.irfft(line, shape[soft])
+        change[some] = fft.irfftn(symbol, shape, overwrite_x=True).reshape(len(symbol), -1)[:, inside]
+
+    size = max(1, min(_CHUNK // lattice.inside.size, 4 * _CHUNK // step.problem.rows))
+    pieces = [slice(first, first + size) for first in range(0, count, size)]
+    group = 16 * thread_count()
+    for first in range(0, len(pieces), group):
+        report("exact law", first / len(pieces))
+        map_threaded(fill, pieces[first : first + group])
+    return Transition(change.T, line_change.T, escape)
+
+
+def stationary(step: Step, lattice: Lattice, guess: Floats) -> Stationary:
+    """The masses that a step leaves unchanged. What leaks out is put back where `guess` is largest."""
+    moved = transition(step, lattice)
+    matrix, peak = moved.change, int(np.argmax(guess))
+    leaks = -matrix.sum(axis=0)
+    if len(lattice.shape) == 2:
+        # Along a soft axis a step changes little, and the stiff axis's rounding would drown that. So one
+        # equation of each line gives way to the balance of the whole line.
+        lines = lattice.indices[:, np.argmax(step.frame.widths)]
+        order = np.argsort(-guess, kind="stable")
+        numbers, firsts = np.unique(lines[order], return_index=True)
+        matrix[order[firsts]] = moved.line_change[numbers]
+    matrix[peak] = 1
+    matrix /= (scales := np.maximum(matrix.max(axis=1), -matrix.min(axis=1)))[:, None]
+    factors = lu_factor(matrix, check_finite=False)
+    unit = np.zeros(len(matrix))
+    unit[peak] = 1 / scales[peak]
+    masses = lu_solve(factors, unit, check_finite=False)
+    masses += lu_solve(factors, unit - matrix @ masses, check_finite=False)
+
+    # Rounding is estimated by the response to errors of its size, with random signs.
+    sizes = np.finfo(float).eps * (np.abs(matrix, out=matrix) @ np.abs(masses))
+    signs = np.random.default_rng(0).standard_normal((len(matrix), 4))
+    rounding = 2 * np.abs(lu_solve(factors, sizes[:, None] * signs, check_finite=False)).sum(axis=0).max()
+    escape_rate = max(float(leaks @ masses), float(moved.escape @ masses), 0.0)
+    return Stationary(lattice, masses, escape_rate, float(rounding))

@@ -1,0 +1,57 @@
+"""Total variation, ½∫|p − q|, between two distributions.
+
+The integrand is shared out as |p − q| |p|/(|p| + |q|) + |p − q| |q|/(|p| + |q|). Each part is at most its
+own density, so that density's rule covers it, however the supports and the scales differ.
+"""
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.solution.distribution import Distribution
+
+_MOST_POINTS = 2**21
+_ROUNDING = 1e-14
+
+
+def total_variation(p: Distribution, q: Distribution) -> float:
+    """½∫|p − q|, to 1% of itself."""
+    for field, distribution in (("p", p), ("q", q)):
+        if not hasattr(distribution, "quadrature"):
+            raise InputError(
+                f"Total variation needs two densities or exact laws, not a {type(distribution).__name__}. "
+                "Pass solution.density(eta) or pf.exact_law(problem, eta).",
+                field,
+            )
+    if p.problem.dimension != q.problem.dimension:
+        raise InputError(
+            f"One distribution has {p.problem.dimension} parameters and the other {q.problem.dimension}. "
+            "Compare two of the same problem.",
+            field="q",
+        )
+    first = _share(p, q, 0.0)
+    return (first + _share(q, p, first)) / 2
+
+
+def _share(own: Distribution, other: Distribution, rest: float) -> float:
+    """∫ |own − other| |own|/(|own| + |other|), to a small part of itself and `rest`."""
+    dimension = own.problem.dimension
+    estimates: list[float] = []
+    # In one dimension points are cheap, and two coarse rules may agree by chance.
+    for refinement in range(3 if dimension == 1 else 0, 30):
+        points, volumes, values = own.quadrature(refinement)
+        # The lightest points cannot add more than their mass.
+        matters = volumes * np.abs(values) > (1e-4 * estimates[-1] / len(points) if estimates else 0)
+        values, others = values[matters], other(points[matters])
+        parts = np.abs(values - others) * np.abs(values) / (np.abs(values) + np.abs(others))
+        estimates.append(float(volumes[matters] @ parts))
+        changes = np.abs(np.diff(estimates[-3:])) / (estimates[-1] + rest + 100 * _ROUNDING)
+        if len(changes) == 2 and changes[1] < 3e-3 and changes[0] < 3e-2:
+            break
+        if len(points) * 2**dimension > _MOST_POINTS:
+            if len(changes) and changes[-1] > 0.03:
+                raise AccuracyError(
+                    "The two densities differ on a finer scale than can be integrated. "
+                    "Solve for them with a smaller tol."
+                )
+            break
+    return estimates[-1]

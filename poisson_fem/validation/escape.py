@@ -1,0 +1,144 @@
+"""How often an explicit chain overshoots so far that it diverges.
+
+Rates near 1e-9 are far too small to count, so they come from a weighted ensemble: at each step the
+walkers are resampled to the same number in each shell around the mode, and their weights keep the
+estimate unbiased. The Gaussian increments are drawn too wide, and weighted likewise.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.problem.problem import Problem
+from poisson_fem.validation.linearized import linearized_modes
+from sgld_kernels.schemes import SCHEMES
+
+_WALKERS = 512
+_STEPS = 40
+# A walker has escaped at this many times the law's extent.
+_FAR = 100.0
+_MOST_ROW_VISITS = 2**19
+
+
+def _directions(dimension: int) -> Floats:
+    directions = np.array([d for d in itertools.product((-1.0, 0.0, 1.0), repeat=dimension) if any(d)])
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def _extent(problem: Problem, eta: float) -> Floats:
+    """Half the sides of a box about the lowest mode that holds the law, in the landscape's frame."""
+    landscape, well = landscape_of(problem), linearized_modes(problem)[0]
+    turn = landscape.frame.axes.T @ well.axes
+    deviations = np.sqrt(np.diag(turn @ well.covariance(eta) @ turn.T))
+    return np.maximum(np.abs(landscape.extent(25.0)).max(axis=0), 7 * deviations)
+
+
+def safe_step(problem: Problem, limit: float) -> float:
+    """A step up to `limit` at which no escape need be looked for."""
+    frame, extent = landscape_of(problem).frame, _extent(problem, limit / 2)
+
+    def steepest(radii: list[float]) -> float:
+        """The largest of |∇F|/|x − mode| at these multiples of the extent."""
+        local = (np.multiply.outer(radii, _directions(problem.dimension)) * extent).reshape(-1, len(extent))
+        gradients = np.nan_to_num(problem.mean_gradient(frame.to_user(local)), nan=np.inf)
+        with np.errstate(over="ignore"):
+            return float((np.linalg.norm(gradients, axis=1) / np.linalg.norm(local, axis=1)).max())
+
+    if limit * steepest([_FAR / 3, _FAR]) <= 2.001:
+        return limit
+    return min(limit / 2, 1 / steepest([1.0, 1.5]))
+
+
+def concavity(problem: Problem) -> float:
+    """Minus the lowest curvature of F where ρ lies, or 0 if F is convex there."""
+    landscape = landscape_of(problem)
+    count = min(4096, max(64, _MOST_ROW_VISITS // problem.rows))
+    local = np.random.default_rng(0).uniform(*landscape.extent(25.0), (count, problem.dimension))
+    points = landscape.frame.to_user(local)
+    points = points[problem.beta * problem.mean_loss(points) < landscape.minimum + 25]
+    saddles = [mode.saddle_point for mode in landscape.modes if math.isfinite(mode.saddle_level)]
+    curvatures = np.linalg.eigvalsh(
+        problem.mean_hessian(np.vstack([points, landscape.frame.origin, *saddles]))
+    )
+    return float(max(0.0, -(curvatures[:, 0] + 1e-13 * curvatures[:, -1]).min()))
+
+
+def onset(problem: Problem, low: float, high: float, rate: float) -> float:
+    """The step between `low` and `high` at which the chance of escape reaches `rate`; `high` if none."""
+    top = 0.99 * high
+    if low >= top or escape_rate(problem, top) < rate:
+        return high
+    while top > 1.03 * low:
+        middle = max(math.sqrt(low * top), top / 4)
+        low, top = (middle, top) if escape_rate(problem, middle) < rate else (low, middle)
+    return top
+
+
+def escape_rate(problem: Problem, eta: float) -> float:
+    """The chance per step of diverging, to within a factor of about ten."""
+    frame, dimension = landscape_of(problem).frame, problem.dimension
+    generator, extent = np.random.default_rng(0), _extent(problem, eta)
+    count = min(_WALKERS, max(128, _MOST_ROW_VISITS // (8 * problem.rows)))
+
+    # Start from ρ, so that the far ends of slow valleys are in the ensemble at once.
+    landscape = landscape_of(problem)
+    local = generator.uniform(*landscape.extent(25.0), (8 * count, dimension))
+    points = np.vstack([frame.to_user(local), *(mode.point for mode in landscape.modes)])
+    weights = np.nan_to_num(np.exp(landscape.minimum - problem.beta * problem.mean_loss(points)))
+    weights /= weights.sum()
+    lost = []
+    with np.errstate(all="ignore"):
+        for _ in range(_STEPS):
+            radii = np.linalg.norm(frame.to_local(points) / extent, axis=1)
+            stays = (radii < _FAR) & (weights > 0)
+            lost.append(weights[~stays].sum())
+            if lost[-1] > 1e-3:
+                return float(lost[-1])
+            shells = np.where(radii < 1.5, 10 * radii, 15 + 2 * np.log(radii / 1.5))[stays].astype(int)
+            chosen, weights = _resample(shells, weights[stays], count, generator)
+            points = points[stays][chosen]
+            scales = np.where(generator.random((count, 1)) < 0.5, 1.0, 2.5)
+            noise = scales * generator.standard_normal((count, dimension))
+            ratio = np.exp((noise**2).sum(axis=1) * (1 - 2.5**-2) / 2) / 2.5**dimension
+            weights = weights * 2 / (1 + ratio)
+            points = _advance(problem, eta, points, math.sqrt(2 * eta / problem.beta) * noise, generator)
+    return float(np.mean(lost[_STEPS // 4 :]))
+
+
+def _resample(
+    shells: Floats, weights: Floats, count: int, generator: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """`count` walkers, shared equally by the occupied shells, with their new weights."""
+    order = np.argsort(shells, kind="stable")
+    chances = (weights / np.bincount(shells, weights)[shells])[order]
+    chances /= chances.sum()
+    places = np.searchsorted(np.cumsum(chances), (np.arange(count) + generator.random()) / count)
+    places = np.minimum(places, len(order) - 1)
+    weights = weights[order[places]] / chances[places]
+    return order[places], weights / weights.sum()
+
+
+def _advance(
+    problem: Problem, eta: float, points: Floats, noise: Floats, generator: np.random.Generator
+) -> Floats:
+    """One step of an explicit scheme."""
+
+    def gradient(at: Floats) -> Floats:
+        size, rows = problem.batch_size, problem.rows
+        if size is None or not problem.is_noisy:
+            return problem.mean_gradient(at)
+        if problem.replace:
+            batches = generator.integers(rows, size=(len(at), size))
+        else:
+            batches = generator.random((len(at), rows)).argpartition(size - 1, axis=1)[:, :size]
+        return np.take_along_axis(problem.row_gradients(at), batches[..., None], axis=1).mean(axis=1)
+
+    scheme = SCHEMES[problem.scheme]
+    slopes: list[Floats] = []
+    for row, share in zip(scheme.stages, scheme.noise, strict=True):
+        pull = sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
+        slopes.append(gradient(points + float(share) * noise - eta * pull))
+    return points + noise - eta * sum(float(w) * s for w, s in zip(scheme.weights, slopes, strict=True))

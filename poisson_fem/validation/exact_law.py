@@ -1,0 +1,129 @@
+"""The stationary law of the chain itself, in one or two dimensions, with no expansion in η."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.problem import Problem
+from poisson_fem.validation.collocation import Stationary
+from poisson_fem.validation.lattice import Interpolant
+from poisson_fem.validation.refinement import solve
+from poisson_fem.validation.stability import require_stable
+from poisson_fem.validation.step import Step
+
+_DEFAULT_GOAL = {1: 1e-12, 2: 3e-10}
+_DEFAULT_WORST = 1e-7
+_MOST_QUADRATURE_POINTS = 2**19
+
+
+class ExactLaw:
+    """A density that one step of the chain leaves unchanged.
+
+    `truncation_error` bounds its numerical error in total variation. `escape_rate` is the chance per step of
+    leaving the domain. Where ∇F grows faster than linearly, this is the law of the chains that have not left.
+    """
+
+    def __init__(self, step: Step, stationary: Stationary, error: float) -> None:
+        self.problem, self.eta = step.problem, step.eta
+        self.truncation_error = error
+        self.escape_rate = stationary.escape_rate
+        self.negative_mass = 0.0
+        self._step, self._stationary = step, stationary
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._step, self._stationary, self.truncation_error)
+
+    def __repr__(self) -> str:
+        return f"ExactLaw(eta={self.eta:g}, total-variation error {self.truncation_error:.1e})"
+
+    @cached_property
+    def _interpolant(self) -> Interpolant:
+        lattice = self._stationary.lattice
+        return Interpolant(lattice, self._stationary.masses / lattice.volume)
+
+    def __call__(self, points: Any) -> Floats:
+        """The density at points of shape (m, d); zero outside its domain."""
+        local = self._step.frame.to_local(self.problem.points(points))
+        values = np.maximum(self._interpolant(self._step.state(local)), 0)
+        values[values > 0] *= np.linalg.det(self._step.jacobian(local[values > 0]))
+        return values
+
+    def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
+        """Points, their volumes and the density there. Each refinement doubles the points per axis."""
+        lattice = self._stationary.lattice.refined(2**refinement)
+        values = self._interpolant(lattice.points) if refinement else self._stationary.masses / lattice.volume
+        local = self._step.position(lattice.points)
+        expansion = np.linalg.det(self._step.jacobian(local))
+        return self._step.frame.to_user(local), lattice.volume / expansion, np.maximum(values, 0) * expansion
+
+    def expect(self, observable: Any) -> float:
+        return self.mean_and_error(observable)[0]
+
+    def expect_error(self, observable: Any) -> float:
+        """A bound on the numerical error of `expect`."""
+        return self.mean_and_error(observable)[1]
+
+    def mean_and_error(self, spec: Any) -> tuple[float, float]:
+        observable = self.problem.observable(spec)
+        means: list[float] = []
+        for refinement in range(20):
+            points, volumes, density = self.quadrature(refinement)
+            values, masses = observable(points), volumes * density / (volumes @ density)
+            if not np.isfinite(values).all():
+                raise InputError(
+                    f"{observable.label} is not finite everywhere that the law has mass. "
+                    "Use an observable that is defined on the whole line or plane.",
+                    field="observable",
+                )
+            means.append(float(masses @ values))
+            deviations = np.abs(values - means[-1])
+            if not refinement:
+                rounding = 8 * np.finfo(float).eps * float(masses @ np.abs(values))
+                rim = self._stationary.lattice.rim
+                spread, tails = masses @ deviations, 4 * float(masses[rim] @ deviations[rim])
+                # Errors of the density lie in its bulk, but for those that `tails` counts.
+                bulk = deviations[masses > 1e-6 * masses.max()].max()
+                error = float(2 * self.truncation_error * bulk + tails + rounding)
+                continue
+            changes = np.abs(np.diff(means[-3:]))
+            if changes.max() <= error or len(points) * 2**self.problem.dimension > _MOST_QUADRATURE_POINTS:
+                break
+        if tails > 1e-4 * spread + rounding:
+            raise AccuracyError(
+                f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
+                "Use an observable that grows more slowly.",
+                field="observable",
+            )
+        return means[-1], error + 2 * float(changes.max())
+
+
+def require_low_dimension(problem: Problem) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(f"problem must be a pf.Problem, not {type(problem).__name__}.", field="problem")
+    if problem.dimension > 2:
+        raise LimitError(
+            f"The exact law is computed for one or two parameters, and this problem has {problem.dimension}. "
+            "Use pf.sample, which runs the chains themselves.",
+            field="parameters",
+        )
+
+
+def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLaw:
+    """The chain's stationary law at step `eta`, to within `tol` in total variation.
+
+    Without `tol` it aims at 1e-12 in one dimension and 3e-10 in two, and refuses to do worse than 1e-7.
+    """
+    require_low_dimension(problem)
+    eta = positive(eta, "eta")
+    if tol is None:
+        goal, worst = _DEFAULT_GOAL[problem.dimension], _DEFAULT_WORST
+    else:
+        goal = worst = min(positive(tol, "tol"), 1e-3)
+    require_stable(problem, eta)
+    step = Step(problem, eta, landscape_of(problem).frame)
+    return ExactLaw(step, *solve(step, goal, worst))

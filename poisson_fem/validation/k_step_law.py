@@ -1,0 +1,164 @@
+"""The exact law of the chain after k steps from a point, in one or two dimensions.
+
+The law starts as narrow as one increment, then spreads and travels. So it is carried by a sequence of
+lattices: each serves until mass reaches its rim or its top modes, and the next is cut to the law as it is then.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.problem.arguments import points, positive, shown, whole
+from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import listening, report
+from poisson_fem.validation.collocation import MOST_POINTS, Stationary, transition
+from poisson_fem.validation.exact_law import ExactLaw, require_low_dimension
+from poisson_fem.validation.lattice import Interpolant, Lattice
+from poisson_fem.validation.linearized import batch_variance_factor
+from poisson_fem.validation.stability import require_stable
+from poisson_fem.validation.step import Step
+
+# By dimension, for a rough run and a fine one. Their difference is the error.
+_TARGETS = {1: (1e-11, 1e-12), 2: (1e-8, 1e-9)}
+_MOST_STEPS = 10**9
+_MOST_LATTICES = {1: 2000, 2: 100}
+_MOST_BOX_POINTS = 2**19
+
+
+def exact_means_from(
+    problem: Problem, eta: float, start: Any, steps: Any, observable: Any
+) -> tuple[Floats, Floats]:
+    """E φ(X_k) given X_0 = `start`, for each k in `steps`, and bounds on their numerical errors."""
+    require_low_dimension(problem)
+    eta, phi = positive(eta, "eta"), problem.observable(observable)
+    origin = points([start], problem.dimension, "start")
+    if np.ndim(np.asarray(steps, object)) != 1:
+        raise InputError(f"steps must be a list of step counts, not {shown(steps)}.", field="steps")
+    counts = [whole(k, "steps", 0, _MOST_STEPS) for k in steps]
+    require_stable(problem, eta)
+    step = Step(problem, eta, landscape_of(problem).frame)
+    state, later = step.state(step.frame.to_local(origin)), sorted(set(counts) - {0})
+    found = {0: (float(phi(origin)[0]), 0.0)}
+    rough, fine = (_laws(step, state, later, target) for target in _TARGETS[problem.dimension])
+    for k, first, second in zip(later, rough, fine, strict=True):
+        mean, error = second.mean_and_error(phi)
+        found[k] = mean, error + abs(mean - first.expect(phi))
+    means, errors = np.array([found[k] for k in counts]).reshape(-1, 2).T
+    return means, errors
+
+
+def _laws(step: Step, state: Floats, counts: list[int], target: float) -> Iterator[ExactLaw]:
+    """The law after each of the increasing numbers of steps."""
+    lattice, masses = _first_step(step, state)
+    taken, lattices, margin, fineness = 1, 0, 0.2, 1.0
+    powers: Powers | None = None
+    for count in counts:
+        while taken < count:
+            if powers is None:
+                report("exact k-step law", taken / counts[-1])
+                lattices += 1
+                if lattices > _MOST_LATTICES[step.problem.dimension]:
+                    raise _refusal()
+                lattice, masses = _regridded(step, lattice, masses, target, margin, fineness)
+                with listening(None):
+                    powers, rim, since = Powers(transition(step, lattice).change), lattice.rim, taken
+            stride, after = powers.advance(masses, count - taken)
+            spilt = not abs(after[rim].sum()) + abs(masses.sum() - after.sum()) / stride < target
+            blurred = not lattice.top_modes(after).max() < target
+            if not (spilt or blurred):
+                masses, taken = after, taken + stride
+                continue
+            # A lattice that failed at once was too tight, and the next must allow for more.
+            margin = 1.5 * margin if spilt and taken == since else max(0.2, 0.8 * margin)
+            fineness = 1.25 * fineness if blurred else max(1.0, 0.95 * fineness)
+            powers = None
+        lost = abs(1 - masses.sum())
+        if lost > 1e-6:
+            raise _refusal()
+        yield ExactLaw(step, Stationary(lattice, masses, 0.0, 0.0), lost + target)
+
+
+class Powers:
+    """P^stride − I, for strides that double once that costs less than going on with the last."""
+
+    def __init__(self, change: Floats) -> None:
+        self.changes, self.uses = {1: change}, 0
+
+    def advance(self, masses: Floats, most: int) -> tuple[int, Floats]:
+        stride, worthwhile = max(self.changes), 4 + len(masses) // 30
+        if self.uses >= worthwhile and most >= 2 * worthwhile * stride:
+            # Every fourth power is kept, for the steps that are left over.
+            change = self.changes[stride] if stride.bit_length() % 4 == 1 else self.changes.pop(stride)
+            self.changes[2 * stride], self.uses = change @ change + 2 * change, worthwhile // 2
+        self.uses += 1
+        stride = max(stride for stride in self.changes if stride <= most)
+        return stride, masses + self.changes[stride] @ masses
+
+
+def _reach(step: Step, states: Floats) -> tuple[Floats, Floats]:
+    """The mean moves from these states, and how far from them a step may end along each axis."""
+    drift, rows = step.drift_and_rows(states)
+    size = step.problem.batch_size or 1
+    batch = size * math.sqrt(batch_variance_factor(step.problem)) * rows.std(axis=1)
+    largest = np.abs(rows).max(axis=1)
+    return drift, 8 * step.deviation + np.minimum(size * largest, 8 * batch + 4 * largest)
+
+
+def _first_step(step: Step, state: Floats) -> tuple[Lattice, Floats]:
+    (drift,), (reach,) = _reach(step, state)
+    spacing = np.full(len(reach), 0.38 * step.deviation)
+    if step.has_stages:
+        reach = reach + np.abs(drift)
+    while np.prod(2 * reach / spacing) <= _MOST_BOX_POINTS:
+        lattice = Lattice.covering(state[0] + drift - reach, state[0] + drift + reach, spacing)
+        (symbol,), (escape,) = step.symbol(state, lattice)
+        phases = [
+            np.exp(-1j * k * x) for k, x in zip(lattice.wavenumbers, state[0] - lattice.low, strict=True)
+        ]
+        masses = fft.irfftn((1 + symbol) * reduce(np.multiply.outer, phases), lattice.shape).ravel()
+        if escape > 1e-13:
+            reach = 1.5 * reach
+        elif lattice.top_modes(masses).max() > 1e-12:
+            spacing = spacing / 1.5
+        else:
+            return lattice, masses
+    raise _refusal()
+
+
+def _regridded(
+    step: Step, lattice: Lattice, masses: Floats, target: float, margin: float, fineness: float
+) -> tuple[Lattice, Floats]:
+    """The same law on a lattice with room around it: `margin` times its extent, and the next step's drift."""
+    from scipy.ndimage import distance_transform_edt
+
+    support = lattice.points[masses > 0.1 * target * masses.max()]
+    top = max(target / 100, 1.5 * lattice.top_modes(masses).max())
+    spacing = lattice.spacing_for(masses, top) / fineness
+    drift, _ = _reach(step, support[[np.argmax(masses[masses > 0.1 * target * masses.max()])]])
+    room = margin * np.ptp(support, axis=0) + 2 * np.maximum(spacing, lattice.spacing)
+    seeds = np.concatenate([support, support + drift / 2, support + drift])
+    low, high = seeds.min(axis=0) - room, seeds.max(axis=0) + room
+    if not np.prod((high - low) / spacing) <= _MOST_BOX_POINTS:
+        raise _refusal()
+    box = Lattice.covering(low, high, spacing)
+    is_empty = np.ones(box.shape, bool)
+    is_empty[tuple(np.rint((seeds - low) / spacing).astype(int).T)] = False
+    wider = box.restricted(distance_transform_edt(is_empty, sampling=spacing / room).ravel() <= 1)
+    if len(wider.points) > MOST_POINTS:
+        raise _refusal()
+    return wider, Interpolant(lattice, masses / lattice.volume)(wider.points) * wider.volume
+
+
+def _refusal() -> AccuracyError:
+    return AccuracyError(
+        "The exact k-step law cannot be followed from this start: it travels too far beside its width, diverges, "
+        "or has features too fine for its grid. Start nearer a mode, use a smaller step, or use pf.sample.",
+        field="start",
+    )

@@ -1,0 +1,178 @@
+"""Solve for the stationary law on better and better lattices, until two agree.
+
+Two signs say how good one lattice is: the mass near its edge, and its top Fourier modes. The error is
+estimated from the difference between two lattices, of which the second is both wider and finer.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.validation import collocation, elimination
+from poisson_fem.validation.characteristic import newton_coefficients
+from poisson_fem.validation.collocation import MOST_POINTS, Stationary
+from poisson_fem.validation.lattice import Interpolant
+from poisson_fem.validation.outline import Outline, Plan
+from poisson_fem.validation.step import Step
+
+_MOST_TRANSFORMED = 4e8
+_MOST_ROW_VISITS = 4e9
+_MOST_NEWTON = 30_000
+_FINEST_TARGET = 2e-15
+# Barriers, in units of βF, from which elimination is preferred and collocation is hopeless.
+_HIGH_BARRIER = {1: 5.0, 2: 10.0}
+_HOPELESS_BARRIER = 20.0
+_UNDERFLOWING_BARRIER = 600.0
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    plan: Plan
+    law: Stationary
+
+    @property
+    def outer_mass(self) -> float:
+        return self.plan.outer_mass(self.law.masses) + self.law.escape_rate
+
+    @property
+    def doubt(self) -> float:
+        return self.outer_mass + float(self.law.lattice.top_modes(self.law.masses).max())
+
+    def error(self, rougher: "Attempt") -> float:
+        lattice = self.law.lattice
+        density = Interpolant(rougher.law.lattice, rougher.law.masses / rougher.law.lattice.volume)
+        difference = np.abs(density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
+        # The difference is mostly the rougher one's error. Credit only the root of the gain in the signs.
+        gain = min(1.0, math.sqrt(self.doubt / rougher.doubt))
+        return float(2 * gain * difference + self.doubt + self.law.rounding)
+
+
+def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
+    """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
+    outline = Outline(step, negligible=min(worst / 10, 100 * goal))
+    frame, problem = step.frame, step.problem
+    # The loss is evaluated at points that are rounded in the user's coordinates.
+    blur = float(np.finfo(float).eps * (np.abs(frame.origin) @ np.abs(frame.axes) / outline.finest).max())
+    floor = outline.left_out + blur
+    if floor > worst:
+        raise AccuracyError(
+            f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}. "
+            "Shift the parameters so that the mode is near 0, or raise tol.",
+            field="tol",
+        )
+    goal = min(worst, max(goal, 10 * floor))
+
+    def collocate(plan: Plan) -> Stationary | None:
+        count = len(plan.levels)
+        visits = count * problem.rows * (10**problem.dimension if step.has_stages else 1)
+        if count > MOST_POINTS or count * plan.lattice.inside.size > _MOST_TRANSFORMED:
+            return None
+        if visits * (1 + min(_newton_terms(step), 40) / 10) > _MOST_ROW_VISITS:
+            raise LimitError(
+                f"The exact law would evaluate {problem.rows:,} rows at {visits // problem.rows:,} points, "
+                "which is past its limit. Use fewer rows, or pf.sample."
+            )
+        return collocation.stationary(step, plan.lattice, -plan.levels)
+
+    def eliminate(plan: Plan) -> Stationary | None:
+        return elimination.stationary(step, plan.lattice)
+
+    can_eliminate = not step.has_stages and elimination.batch_count(problem) <= elimination.MOST_BATCHES
+    methods = []
+    if outline.barrier < _HOPELESS_BARRIER:
+        methods.append((collocate, MOST_POINTS, math.inf))
+    if can_eliminate and outline.barrier < _UNDERFLOWING_BARRIER:
+        first = outline.barrier > _HIGH_BARRIER[problem.dimension]
+        methods.insert(
+            0 if first else 1, (eliminate, 10**6, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
+        )
+
+    best: tuple[Stationary, float] | None = None
+    for method, most_points, coarsest in methods:
+        found = _refine(outline, method, most_points, coarsest, goal - floor, worst)
+        if found is not None and (best is None or found[1] < best[1]):
+            best = found
+        if best is not None and best[1] + floor <= worst:
+            return best[0], best[1] + floor
+    raise _refusal(outline, None if best is None else best[1] + floor, worst)
+
+
+def _newton_terms(step: Step) -> int:
+    problem = step.problem
+    if problem.replace or not problem.is_noisy or problem.batch_size is None:
+        return 0
+    size = min(problem.batch_size, problem.rows - problem.batch_size)
+    terms = len(newton_coefficients(problem.rows, min(size, _MOST_NEWTON))[0])
+    if size * terms > _MOST_NEWTON * 100 ** (2 - problem.dimension):
+        raise LimitError(
+            f"Batches of {problem.batch_size:,} out of {problem.rows:,} rows without replacement are past the "
+            "exact law's limit. Use a smaller batch, replace=true, or pf.sample.",
+            field="batch_size",
+        )
+    return terms
+
+
+def _refine(
+    outline: Outline,
+    method: Callable[[Plan], Stationary | None],
+    most_points: float,
+    coarsest: float,
+    goal: float,
+    worst: float,
+) -> tuple[Stationary, float] | None:
+    """The best law that `method` reaches within its limits, with its error."""
+
+    def attempt(plan: Plan | None) -> Attempt | None:
+        law = None if plan is None else method(plan)
+        return None if plan is None or law is None else Attempt(plan, law)
+
+    target, last = max(goal, 10 * _FINEST_TARGET), None
+    while last is None:
+        last = attempt(outline.first_plan(target, 0.75 * most_points, coarsest))
+        if last is None and target >= worst:
+            return None
+        target = min(worst, 100 * target) if last is None else target
+
+    best = None
+    for _ in range(8):
+        if not math.isfinite(last.doubt):
+            break
+        target = max(target / 30, _FINEST_TARGET)
+        lattice = last.law.lattice
+        cut = max(last.plan.cut_for(last.outer_mass, target), last.plan.cut + 2)
+        spacing = np.minimum(lattice.spacing_for(last.law.masses, target), lattice.spacing / 1.07)
+        current = attempt(outline.plan(cut, spacing, lattice))
+        if current is None:
+            current = attempt(outline.plan(last.plan.cut + 1.5, lattice.spacing / 1.05, lattice))
+        if current is None:
+            break
+        error = current.error(last)
+        is_stuck = best is not None and not error < best[1] / 2
+        if best is None or error < best[1]:
+            best = current.law, error
+        if error <= goal or is_stuck or current.law.rounding > error / 4:
+            break
+        last, target = current, max(target, min(current.doubt, 30 * goal))
+    return best
+
+
+def _refusal(outline: Outline, reached: float | None, worst: float) -> AccuracyError:
+    if outline.barrier > 10:
+        return AccuracyError(
+            f"The wells are parted by a barrier of {outline.barrier:.3g} in βF, so rounding would decide their "
+            "weights in the exact law. Lower beta, or use pf.solve, whose series holds across barriers. With the "
+            f"Euler schemes and at most {elimination.MOST_BATCHES:,} different batches, a larger step also helps."
+        )
+    if reached is None:
+        return AccuracyError(
+            "The exact law needs a larger grid than its limit allows: the law's tails are heavy, or its finest "
+            "features are narrow beside its extent. Reparametrize so that it is rounder, or use pf.sample."
+        )
+    return AccuracyError(
+        f"The exact law reached a total-variation error of {reached:.1e}, and not {worst:.1e}. "
+        "Raise tol, use a smaller step, or use pf.sample.",
+        field="tol",
+    )

@@ -1,0 +1,171 @@
+"""One step of the chain, in a frame's local coordinates, as a random move of its state.
+
+With h = η/β, Euler's move −η∇F_ζ(x) + W has the characteristic function
+
+    exp(iη k·∇F(x) − h|k|²) × (that of the batch's deviation from the mean).
+
+An explicit scheme with more stages is integrated over W by quadrature. Implicit Euler is followed through
+its state Y = X + η∇F(X), which obeys the explicit recursion Y' = Y − η∇F(X(Y)) + W.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.problem import Problem
+from poisson_fem.validation import characteristic
+from poisson_fem.validation.lattice import Lattice
+from sgld_kernels.schemes import SCHEMES, Scheme
+
+_MOST_NODES = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    problem: Problem
+    eta: float
+    frame: Frame
+
+    @property
+    def scheme(self) -> Scheme:
+        return SCHEMES[self.problem.scheme]
+
+    @property
+    def deviation(self) -> float:
+        """Of W along each axis."""
+        return math.sqrt(2 * self.eta / self.problem.beta)
+
+    @property
+    def has_stages(self) -> bool:
+        return len(self.scheme.weights) > 1
+
+    def gradient(self, local: Floats) -> Floats:
+        return self.problem.mean_gradient(self.frame.to_user(local)) @ self.frame.axes
+
+    def state(self, local: Floats) -> Floats:
+        """The state of the chain at these positions."""
+        return local + self.eta * self.gradient(local) if self.scheme.is_implicit else local
+
+    def jacobian(self, local: Floats) -> Floats:
+        """∂state/∂position."""
+        identity = np.eye(local.shape[1])
+        if not self.scheme.is_implicit:
+            return np.broadcast_to(identity, (len(local), *identity.shape))
+        axes = self.frame.axes
+        return identity + self.eta * axes.T @ self.problem.mean_hessian(self.frame.to_user(local)) @ axes
+
+    def position(self, states: Floats) -> Floats:
+        """The inverse of `state`, by Newton's method with backtracking."""
+        if not self.scheme.is_implicit:
+            return states
+        local, widths = states.copy(), self.frame.widths
+        residual = self.state(local) - states
+        active = np.arange(len(states))
+        for _ in range(200):
+            jacobian = self.jacobian(local[active])
+            if not (np.linalg.eigvalsh(jacobian) > 0).all():
+                break
+            change = np.linalg.solve(jacobian, residual[active, :, None])[..., 0]
+            unsettled = np.abs(change / widths).max(axis=1) > 1e-7
+            before, pending = np.linalg.norm(residual[active], axis=1), np.ones(len(active), bool)
+            for halving in range(30):
+                which = active[pending]
+                trial = local[which] - change[pending] / 2**halving
+                after = self.state(trial) - states[which]
+                better = (np.linalg.norm(after, axis=1) < before[pending]) | ~unsettled[pending]
+                local[which[better]], residual[which[better]] = trial[better], after[better]
+                pending[pending] = ~better
+                if not pending.any():
+                    break
+            active = active[unsettled]
+            if not len(active):
+                return local
+        raise AccuracyError(
+            f"At η = {self.eta:g} the implicit step has no unique solution where the loss is concave. "
+            "Use a step below 1 over the loss's most negative curvature.",
+            field="eta",
+        )
+
+    def drift_and_rows(self, states: Floats) -> tuple[Floats, Floats]:
+        """The mean move of a one-stage scheme, and what each row adds to it when it is in the batch."""
+        if not self.problem.is_noisy or self.problem.batch_size is None:
+            return -self.eta * self.gradient(self.position(states)), np.zeros_like(states)[:, None]
+        gradients = self.problem.row_gradients(self.frame.to_user(states))
+        # Rows last: sums over them are then contiguous, and pairwise.
+        moves = -self.eta * self.frame.axes.T @ gradients.transpose(0, 2, 1)
+        drift = moves.mean(axis=2)
+        moves -= drift[..., None]
+        moves /= self.problem.batch_size
+        return drift, moves.transpose(0, 2, 1)
+
+    def symbol(self, states: Floats, lattice: Lattice) -> tuple[Floats, Floats]:
+        """E exp(−ik·move) − 1 at the lattice's wavenumbers, and the chance of a jump out of its box."""
+        wavenumbers = lattice.wavenumbers
+        if self.has_stages:
+            noise, shares = self._noise_rule(wavenumbers)
+            moves = self._staged_moves(states, noise)
+            lost = _outside(states, moves, lattice)
+            moves[lost] = 0
+            return characteristic.harmonics(moves, shares, wavenumbers, np.ones(1))[0], lost @ shares
+
+        drift, moves = self.drift_and_rows(states)
+        escape = _outside(states, drift[:, None], lattice)[:, 0].astype(float)
+        drift[escape > 0] = 0
+        factors = [
+            np.expm1(-1j * np.outer(drift[:, axis], k) - (self.deviation * k) ** 2 / 2)
+            for axis, k in enumerate(wavenumbers)
+        ]
+        symbol = reduce(lambda a, b: characteristic.compose(a[:, :, None], b[:, None, :]), factors)
+        if self.problem.is_noisy and (size := self.problem.batch_size):
+            lost = _outside(states + drift, moves, lattice)
+            escape = np.minimum(1, escape + size * lost.mean(axis=1))
+            moves[lost] = 0
+            batch = (
+                characteristic.with_replacement
+                if self.problem.replace
+                else characteristic.without_replacement
+            )
+            symbol = characteristic.compose(symbol, batch(moves, size, wavenumbers))
+        return symbol, escape
+
+    def _noise_rule(self, wavenumbers: list[Floats]) -> tuple[Floats, Floats]:
+        """Gauss–Hermite values of W and their weights, enough of them to integrate exp(−ik·W)."""
+        rules = []
+        for k in wavenumbers:
+            phase, count = self.deviation * np.abs(k).max(), 3
+            while 2 * count * math.log(phase) + math.lgamma(count + 1) - math.lgamma(2 * count + 1) > -36:
+                count += 1
+            rules.append(count + 3)
+        if max(rules) > 300 or math.prod(rules) > 8 * _MOST_NODES:
+            raise LimitError(
+                f"At η = {self.eta:g} one step of {self.problem.scheme} spans more of the law than its "
+                "quadrature can resolve. Use a smaller step, or pf.sample.",
+                field="eta",
+            )
+        nodes, weights = zip(*map(hermegauss, rules), strict=True)
+        noise = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(rules))
+        shares = reduce(np.multiply.outer, [w / w.sum() for w in weights]).ravel()
+        return self.deviation * noise[shares > 1e-18], shares[shares > 1e-18]
+
+    def _staged_moves(self, states: Floats, noise: Floats) -> Floats:
+        slopes: list[Floats] = []
+        for row, share in zip(self.scheme.stages, self.scheme.noise, strict=True):
+            stage = states[:, None] + float(share) * noise if share else states[:, None]
+            stage = stage - self.eta * sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
+            slopes.append(self.gradient(stage.reshape(-1, stage.shape[-1])).reshape(stage.shape))
+        return noise - self.eta * sum(float(w) * s for w, s in zip(self.scheme.weights, slopes, strict=True))
+
+
+def _outside(states: Floats, moves: Floats, lattice: Lattice) -> Floats:
+    """Which of the moves, of shape (points, moves, d), end beyond the lattice's box, or are undefined."""
+    within = np.ones(moves.shape[:2], bool)
+    for axis in range(states.shape[1]):
+        within &= moves[..., axis] >= lattice.low[axis] - states[:, axis, None]
+        within &= moves[..., axis] <= lattice.high[axis] - states[:, axis, None]
+    return ~within
