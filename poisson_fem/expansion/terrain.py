@@ -2,13 +2,23 @@
 
 from weakref import WeakKeyDictionary
 
-from poisson_fem.errors import LimitError
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, LimitError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
+from poisson_fem.problem import graph
+from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 
 MOST_PARAMETERS = 3
+# A longer table is searched on a sample of SAMPLE_ROWS rows first.
+MANY_ROWS = 40_000
+SAMPLE_ROWS = 4000
+# The centres of at most this many terms are probed, each for at most this many rows.
+MOST_CENTRES = 32
 
 _surveyed: WeakKeyDictionary[Problem, Landscape] = WeakKeyDictionary()
 
@@ -24,7 +34,47 @@ def landscape_of(problem: Problem) -> Landscape:
             )
         problem.require_smooth()
         report("Searching for modes")
-        effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
-        # A potential that held the problem itself would keep its own entry alive.
-        _surveyed[problem] = survey(LossPotential(problem.changed()), problem.start, effort)
+        _surveyed[problem] = _survey(problem)
     return _surveyed[problem]
+
+
+def _survey(problem: Problem) -> Landscape:
+    # A copy, since a potential that held the problem itself would keep its own entry alive.
+    potential = LossPotential(problem.changed())
+    if problem.rows > MANY_ROWS and len(wells := _wells_of_a_sample(problem)):
+        return survey(potential, np.vstack([wells, problem.start]), THOROUGH // 24)
+    effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
+    return survey(potential, problem.start, effort, _centres(problem))
+
+
+def _wells_of_a_sample(problem: Problem) -> Floats:
+    """Only starts for the search on all rows. A sample may be refused where the whole table is not."""
+    rows = np.random.default_rng(0).choice(problem.rows, SAMPLE_ROWS, replace=False)
+    try:
+        sample = problem.changed(beta=problem.beta, batch_size=None).with_table(problem.table[rows])
+        return np.array([mode.point for mode in _survey(sample).modes])
+    except Error:
+        return np.empty((0, problem.dimension))
+
+
+def _centres(problem: Problem) -> Floats:
+    """Where each quadratic inside a function is stationary, and each linear one vanishes.
+
+    A well such as −exp(−|x − c|²/ε) can be too narrow for any probe to meet, but the formula gives c.
+    """
+    dimension = problem.dimension
+    table = problem.table[:: -(-problem.rows // MOST_CENTRES)]
+    calls = [node for node in graph.walk(problem._evaluator.root) if node.op not in graph.CHAINED]
+    inner = dict.fromkeys(
+        arg for node in reversed(calls) for arg in node.args if arg.has_parameter and arg.args
+    )
+    corners, centres = np.eye(dimension + 1, dimension, -1), [np.empty((0, dimension))]
+    for node in list(inner)[:MOST_CENTRES]:
+        term = Evaluator(node, dimension, problem.column_names, table if node.has_column else table[:1])
+        gradients, values = term.row_gradients(corners), term.row_losses(corners[:1])[0]
+        usable = np.isfinite(gradients).all(axis=(0, 2)) & np.isfinite(values)
+        slopes, hessians = gradients[0, usable], (gradients[1:, usable] - gradients[0, usable]).swapaxes(0, 1)
+        stationary = -(np.linalg.pinv(hessians) @ slopes[:, :, None])[:, :, 0]
+        roots = -np.linalg.pinv(slopes[:, None])[:, :, 0] * values[usable, None]
+        centres.append(np.where(hessians.any(axis=(1, 2))[:, None], stationary, roots))
+    return np.unique(np.vstack(centres), axis=0)

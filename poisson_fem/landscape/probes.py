@@ -28,7 +28,8 @@ def shells(count: int, dimension: int, decades: tuple[float, float, float, float
     return radii[:, None] * directions
 
 
-def rays(count: int, dimension: int, decades: tuple[float, float, float, float]) -> Floats:
-    """About `count` points on the coordinate axes, where the wells of symmetric losses lie."""
-    lengths = shells(max(count // dimension, 2), 1, decades)
-    return (lengths[:, :, None] * np.eye(dimension)).reshape(-1, dimension)
+def burst(count: int, dimension: int, decades: tuple[float, float, float, float]) -> Floats:
+    """Shells, with a share of the points on the coordinate axes, where the wells of symmetric losses lie."""
+    lengths = shells(count // (6 * dimension) * (dimension > 1), 1, decades)
+    rays = (lengths[:, :, None] * np.eye(dimension)).reshape(-1, dimension)
+    return np.vstack([shells(count - len(rays), dimension, decades), rays])

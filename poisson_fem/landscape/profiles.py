@@ -1,7 +1,6 @@
 """Following the profile p(t) = min {U(x) : x lies t along an axis} outwards, until it passes a ceiling.
 
-Minimizing across the axis keeps to the floor of a curved valley, which a straight ray would leave. The
-profile also gives the marginal density, exp(−p)/sqrt(det ∇²U across), and so says if a tail is integrable.
+Minimizing across the axis keeps to the floor of a curved valley, which a straight ray would leave.
 """
 
 from dataclasses import dataclass
@@ -9,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.arrays import Floats, Integers
 from poisson_fem.landscape import refusals
-from poisson_fem.landscape.descent import descend
+from poisson_fem.landscape.descent import Descent, descend
 from poisson_fem.landscape.potential import Frame, Potential
-from poisson_fem.landscape.samples import EPSILON, Samples, stiffness, units, whiten
+from poisson_fem.landscape.samples import Samples, stiffness, units, whiten
+from poisson_fem.landscape.tails import HORIZON, is_unresolved, require_decay
 
 # A walk ends with a step of this share of its length, or of the smaller one if U is undefined there.
 SLACK = 0.02
 SLACK_AT_AN_EDGE = 1e-4
-# From this many widths on, a tail is taken to go on as it is.
-HORIZON = 1e12
+MOST_STEPS = 400
 
 
 @dataclass(frozen=True)
@@ -42,65 +41,66 @@ class Faces:
         return units(self.frame).T[others].swapaxes(1, 2)
 
 
+class Bounds(NamedTuple):
+    """U's minimum, the value and the distance in widths at which to stop, and if U must be defined so far."""
+
+    floor: float
+    ceiling: float
+    horizon: float = HORIZON
+    must_be_defined: bool = True
+
+
 class Walks(NamedTuple):
-    """The last point of each walk under the ceiling, and the step from it that was over, in widths."""
+    """Each walk's last point under the ceiling, the step from it that was not, and all points passed."""
 
     ends: Samples
     last_steps: Floats
+    passed: Samples
 
 
 def walk(
-    potential: Potential,
-    starts: Samples,
-    box: Faces,
-    faces: Integers,
-    floor: float,
-    ceiling: float,
-    horizon: float,
+    potential: Potential, starts: Samples, lengths: Floats, box: Faces, faces: Integers, bounds: Bounds
 ) -> Walks:
-    """From each start towards its face. `floor` is U's minimum. Refuses an undefined or an endless tail."""
-    here, count = starts.copy(), len(starts)
+    """From each start, already `lengths` widths from its well, towards its face. Refuses an endless tail."""
+    here, count, lengths = starts.copy(), len(starts), lengths + 0.1
     along, across = box.along(faces), box.across(faces)
-    travelled, limits, last_steps = np.zeros(count), np.full(count, np.inf), np.zeros(count)
-    trails: list[list[tuple[float, float, float]]] = [[] for _ in range(count)]
+    limits, last_steps = np.full(count, np.inf), np.zeros(count)
+    passed, walkers, marks = starts[:0], np.empty(0, int), np.empty(0)
     active = np.arange(count)
-    for _ in range(400):
-        inside, length = here[active], travelled[active] + 1
-        tangents = _tangents(inside, along[active], across[active])
-        slack = SLACK * np.minimum(length, np.maximum(length - 1, 0.1))
-        steps = _distance_to(ceiling, inside, tangents)
-        steps = np.minimum(np.maximum(steps - slack / 3, slack), np.minimum(limits[active], 24 + 7 * length))
-        trial = _floor_at(potential, inside, steps, tangents, along[active], across[active])
-        under, undefined = trial.values < ceiling, trial.values == np.inf
-
+    for _ in range(MOST_STEPS):
+        inside, length = here[active], lengths[active]
+        tangents, slack = _tangents(inside, along[active], across[active]), SLACK * length
+        steps = np.maximum(_distance_to(bounds.ceiling, inside, tangents) - slack / 3, slack)
+        steps = np.minimum(steps, np.minimum(limits[active], 24 + 15 * length))
+        trial, settled, _ = _floor_at(potential, inside, steps, tangents, along[active], across[active])
+        under, undefined = trial.values < bounds.ceiling, trial.values == np.inf
         for index in np.flatnonzero(undefined & (steps <= SLACK_AT_AN_EDGE * length)):
             raise refusals.undefined(potential.names, inside.points[index])
-        finished = ~under & ~undefined & (steps <= slack)
+        finished = ~under & (~undefined & (steps <= slack) if bounds.must_be_defined else True)
+
+        # After a step too far, Newton's method says how far back to try, unless the wall is steep.
+        back = (trial.values - bounds.ceiling) / np.abs((trial.gradients * along[active]).sum(axis=1))
+        shorter = np.maximum(np.where(back < steps / 3, steps - back - slack / 3, steps / 2.5), 0.9 * slack)
+        shorter = np.where(undefined, steps / 2.5, np.minimum(shorter, 0.9 * steps))
+        limits[active] = np.where(under, np.maximum(limits[active], 3 * steps), shorter)
         last_steps[active] = steps
         here[active[under]] = trial[under]
-        travelled[active[under]] += steps[under]
-        back = (trial.values - ceiling) / np.maximum((trial.gradients * along[active]).sum(axis=1), 1e-300)
-        shorter = np.where(
-            undefined | (back > steps / 3), steps / 2.5, np.minimum(steps - back - slack / 3, 0.9 * steps)
-        )
-        limits[active] = np.where(
-            under,
-            np.maximum(limits[active], 3 * steps),
-            np.where(undefined, shorter, np.maximum(shorter, 0.9 * slack)),
-        )
+        lengths[active[under]] += steps[under]
 
-        lost = under & ((travelled[active] > HORIZON) | _is_unresolved(trial))
-        for index in np.flatnonzero(under & (lost | (travelled[active] > 100))):
-            walker = active[index]
-            trails[walker].append(_marginal(trial[[index]], across[walker], travelled[walker]))
-            if lost[index]:
-                vector = trial.points[index] - starts.points[walker]
-                _require_decay(potential.names, np.array(trails[walker]), vector, floor)
-                finished[index] = travelled[walker] > horizon or travelled[walker] <= HORIZON
-        active = active[~finished]
+        marked = active[under & settled]
+        passed, walkers, marks = (
+            passed + here[marked],
+            np.append(walkers, marked),
+            np.append(marks, lengths[marked]),
+        )
+        unresolved = is_unresolved(trial)
+        for walker in active[under & settled & (unresolved | (lengths[active] > HORIZON))]:
+            own = walkers == walker
+            require_decay(potential.names, passed[own], marks[own], across[walker], bounds.floor)
+        active = active[~(finished | (under & unresolved) | (lengths[active] > bounds.horizon))]
         if len(active) == 0:
-            return Walks(here, last_steps)
-    raise refusals.heavy_tail(potential.names, here.points[active[0]] - starts.points[active[0]])
+            return Walks(here, last_steps, passed)
+    raise refusals.endless_valley(potential.names, here.points[active[0]])
 
 
 def _tangents(samples: Samples, along: Floats, across: Floats) -> Floats:
@@ -123,42 +123,14 @@ def _distance_to(ceiling: float, samples: Samples, tangents: Floats) -> Floats:
 
 def _floor_at(
     potential: Potential, samples: Samples, steps: Floats, tangents: Floats, along: Floats, across: Floats
-) -> Samples:
+) -> Descent:
     """The profile's minimizers `steps` further out, from the better of a straight and a tangent step."""
     count = len(samples)
     if across.shape[-1] == 0:
-        return Samples.of(potential, samples.points + steps[:, None] * along)
+        ends = Samples.of(potential, samples.points + steps[:, None] * along)
+        return Descent(ends, ends.values < np.inf, ends.values == np.inf)
     both = Samples.of(
         potential, np.vstack([samples.points + steps[:, None] * way for way in (tangents, along)])
     )
     better = both[np.arange(count) + count * (both.values[count:] < both.values[:count])]
-    return descend(potential, better, across, 2 * steps + 1, tolerance=0.02, steps=12).ends
-
-
-def _is_unresolved(samples: Samples) -> Flags:
-    """Whether the valley is as narrow as the spacing of floating-point numbers."""
-    spacing = EPSILON * np.abs(samples.points)
-    return np.einsum("mi,mij,mj->m", spacing, np.abs(samples.hessians), spacing) > 1e-6
-
-
-def _marginal(sample: Samples, across: Floats, distance: float) -> tuple[float, float, float]:
-    """log t, the profile, and the log of the valley's breadth."""
-    curvatures = np.abs(np.linalg.eigvalsh(across.T @ sample.hessians[0] @ across))
-    # A valley with a level floor is no broader than it is long.
-    breadth = -0.5 * np.log(np.maximum(curvatures, (1e3 * distance) ** -2)).sum()
-    return np.log(distance), sample.values[0], breadth
-
-
-def _require_decay(names: tuple[str, ...], trail: Floats, vector: Floats, floor: float) -> None:
-    """Refuse unless t times the marginal density fell over the last two decades of t."""
-    earlier = trail[max(np.searchsorted(trail[:, 0], trail[-1, 0] - np.log(100)) - 1, 0)]
-    span, rise, broadening = trail[-1] - earlier
-    level = trail[-1, 1] - floor
-    if span > 0 and rise < -0.01:
-        raise refusals.unbounded(names, vector, vector)
-    if level < 0.01:
-        raise refusals.flat(names, vector)
-    if span > 0 and rise < 0.01 * span:
-        raise refusals.levels_off(names, vector, level)
-    if span > 0 and rise - broadening < 1.02 * span:
-        raise refusals.heavy_tail(names, vector)
+    return descend(potential, better, across, 2 * steps + 1, tolerance=0.02, steps=12)

@@ -27,14 +27,15 @@ def heading(names: tuple[str, ...], vector: Floats) -> str:
     return f"in the direction ({', '.join(names[index] for index in moving)}) = ({parts})"
 
 
-def unbounded(names: tuple[str, ...], point: Floats, vector: Floats | None) -> LossError:
-    """U keeps falling: along `vector` to infinity, or without one, into a singularity at `point`."""
-    if vector is None:
-        return LossError(
-            f"The loss does not confine: it is unbounded below, or has no smooth minimum, near "
-            f"{place(names, point)}. Remove the singularity there: add a small constant inside a log, a root "
-            "or a denominator, or put a scale on its logarithm and give it a prior."
-        )
+def singular(names: tuple[str, ...], point: Floats) -> LossError:
+    return LossError(
+        f"The loss has no smooth minimum: near {place(names, point)} it is unbounded below, or has a kink. "
+        "Add a small constant inside the log, root or denominator that vanishes there, or put a scale "
+        "parameter on its logarithm and give it a prior."
+    )
+
+
+def unbounded(names: tuple[str, ...], vector: Floats) -> LossError:
     return LossError(
         f"The loss does not confine: it is unbounded below {heading(names, vector)}, so exp(−βF) is not a "
         "density. Check its sign (a loss is minus a log likelihood), or add a prior or a penalty that grows "
@@ -45,8 +46,8 @@ def unbounded(names: tuple[str, ...], point: Floats, vector: Floats | None) -> L
 def flat(names: tuple[str, ...], vector: Floats) -> LossError:
     return LossError(
         f"The loss does not confine: it is flat {heading(names, vector)}, so the parameters are not "
-        "identified and exp(−βF) is not a density. Remove a parameter that is unused or redundant. "
-        f"Otherwise (as with separable classes): {_CONFINE.lower()}"
+        "identified and exp(−βF) is not a density. Remove a parameter that is unused or redundant, or add "
+        "a prior or a penalty. A classifier needs one when its classes are separable."
     )
 
 
@@ -61,6 +62,20 @@ def heavy_tail(names: tuple[str, ...], vector: Floats) -> LossError:
     return LossError(
         f"The loss does not confine: it grows so slowly {heading(names, vector)} that the tail of exp(−βF) is "
         f"too heavy to integrate. {_CONFINE}"
+    )
+
+
+def recurring(names: tuple[str, ...], vector: Floats) -> LossError:
+    return LossError(
+        f"The loss does not confine: equally deep wells recur without end {heading(names, vector)}, so "
+        f"exp(−βF) is not a density. {_CONFINE}"
+    )
+
+
+def endless_valley(names: tuple[str, ...], point: Floats) -> LossError:
+    return LossError(
+        f"The loss has a valley whose end could not be found: it was followed as far as {place(names, point)}. "
+        f"Reparametrize so that the valley is straighter, or make it shorter. {_CONFINE}"
     )
 
 

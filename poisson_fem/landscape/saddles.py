@@ -40,12 +40,8 @@ def _neighbours(modes: Samples, frame: Frame) -> Integers:
     squares = distances(frame, modes.points, modes.points) ** 2
     # Among a few modes, the lowest path need not be a short one.
     margin = 0.7 if len(modes) <= 6 else 1.001
-    detours = np.stack(
-        [
-            (row + squares + np.diag(np.full(len(row), np.inf)))[:, np.arange(len(row)) != index].min(axis=1)
-            for index, row in enumerate(squares)
-        ]
-    )
+    others = squares + np.diag(np.full(len(modes), np.inf))
+    detours = np.stack([(row + others).min(axis=1) for row in others])
     return np.argwhere(np.triu(detours > margin * squares, 1))
 
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.landscape.extent import enclose
+from poisson_fem.landscape.modes import NO_MASS
 from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.profiles import Bounds
 from poisson_fem.landscape.saddles import merges
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search import Search
@@ -45,25 +47,29 @@ class Landscape:
 
     def extent(self, level: float, frame: Frame | None = None) -> tuple[Floats, Floats]:
         """Corners of a box around all of {U − minimum < level}, in local coordinates. It is tight to 2%."""
+        bounds = Bounds(self.minimum, self.minimum + level, FARTHEST_TAIL)
         with np.errstate(all="ignore"):
-            ceiling = self.minimum + level
-            box = enclose(
-                self._potential, self._minima, self._seen, frame or self.frame, ceiling, FARTHEST_TAIL
-            )
+            box = enclose(self._potential, self._minima, self._seen, frame or self.frame, bounds)
         return box.low, box.high
 
 
-def survey(potential: Potential, starts: Floats, effort: int = THOROUGH) -> Landscape:
-    """Search from `starts`, (k, d), and globally, with about twice `effort` probes.
+def survey(
+    potential: Potential, starts: Floats, effort: int = THOROUGH, hints: Floats | None = None
+) -> Landscape:
+    """Search from `starts`, (k, d), and globally, with about twice `effort` probes and any `hints`, (m, d).
 
     Raises a LossError unless exp(−U) is integrable, and defined wherever it has mass.
     """
+    starts = np.reshape(starts, (-1, len(potential.names)))
     with np.errstate(all="ignore"):
-        search = Search(potential, np.reshape(starts, (-1, len(potential.names))), effort)
-        minima = search.modes
-        passes = merges(potential, minima, search.frame)
+        search = Search(potential, starts, starts[:0] if hints is None else hints, effort)
+        found = search.minima
+        # Far above the mass, a point of rest that does not curve up is where rounding stopped a descent.
+        sound = found.isolated | (found.samples.values < found.floor + NO_MASS)
+        minima = found.samples[sound]
+        passes = merges(potential, minima, found.metric())
         # Points of one ring or one flat bottom are a single mode, as nothing stands between them.
-        real = passes.values - minima.values > np.where(search.are_isolated(), 0.0, 0.05)
+        real = passes.values - minima.values > np.where(found.isolated[sound], 0.0, 0.05)
     minimum = float(minima.values[0])
     modes = tuple(
         Mode(
@@ -75,4 +81,4 @@ def survey(potential: Potential, starts: Floats, effort: int = THOROUGH) -> Land
         )
         for row in np.flatnonzero(real)
     )
-    return Landscape(minimum, modes, search.frame, potential, minima[real], search.seen + minima)
+    return Landscape(minimum, modes, found.frame, potential, minima[real], search.seen + minima)
