@@ -23,7 +23,7 @@ class Evaluator:
     """f(x, z) for the rows z of `table`. Undefined values come out as NaN, without a warning."""
 
     def __init__(self, root: Node, dimension: int, columns: Sequence[str], table: Floats) -> None:
-        self.root, self.dimension, self.table = root, dimension, table
+        self.root, self.dimension, self.columns, self.table = root, dimension, columns, table
         self.nodes = walk(root)
         self.places = {name: place for place, name in enumerate(columns)}
         self.block = min(max(_VALUES_IN_MEMORY // (len(self.nodes) + dimension), 128), 2**14)

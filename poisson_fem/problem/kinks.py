@@ -1,35 +1,65 @@
-"""Kinks: places where the loss has no second derivative in the parameters, so that the μ_k do not exist."""
+"""Kinks: places where the loss has no second derivative in the parameters, so that the μ_k do not exist.
+
+They come from max, with which abs and min are written, and from a root of something that touches zero.
+"""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from poisson_fem.errors import LossError
 from poisson_fem.problem.arguments import listed
+from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.graph import Node, walk
 from poisson_fem.problem.signs import Sign, absolute_of, sign
 
+_STARTS = np.array([[0.37, 0.81, -0.59], [-1.93, 0.23, 2.71]])
 
-def refuse_kinks(root: Node, parameters: Sequence[str], signs: dict[Node, Sign], field: str) -> None:
+
+def refuse_kinks(loss: Evaluator, parameters: Sequence[str], signs: dict[Node, Sign], field: str) -> None:
     """`signs` are those of the subexpressions that hold only data."""
-    for node in walk(root):
-        if node.has_parameter and (found := _kink(node, signs)):
+    for node in loss.nodes:
+        if node.has_parameter and (found := _kink(node, loss, signs)):
             kind, remedy = found
             inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
             raise LossError(
-                f"The loss has a kink: {kind} that depends on {listed(parameters[i] for i in inside)}. "
-                f"The expansion needs a smooth loss. Write {remedy}, with a small width w. "
+                f"The loss has a kink in {listed(parameters[i] for i in inside)}, from {kind}. "
+                f"The expansion needs a smooth loss: write {remedy}, with a small width w. "
                 "Chains (sample) run on the loss as it is.",
                 field,
             )
 
 
-def _kink(node: Node, signs: dict[Node, Sign]) -> tuple[str, str] | None:
+def _kink(node: Node, loss: Evaluator, signs: dict[Node, Sign]) -> tuple[str, str] | None:
     if absolute_of(node):
-        return "an abs(t) or sqrt(t**2)", "the smooth sqrt(t**2 + w**2) or w*log(cosh(t/w))"
+        return "abs(t) or sqrt(t**2)", "sqrt(t**2 + w**2) or w*log(cosh(t/w))"
     if node.op == "max":
         return "a max, min or hinge", "max(t, 0) as w*softplus(t/w), and max(a, b) as w*logaddexp(a/w, b/w)"
     if node.op == "pow":
         base, exponent = node.args
-        is_root = exponent.op == "number" and not exponent.value.is_integer()
-        if is_root and sign(base, signs) is Sign.NONNEGATIVE:
-            return "a root of squares s (a norm), which can vanish, and", "the root of s + w**2"
+        if base.has_parameter and not (exponent.op == "number" and exponent.value.is_integer()):
+            proved = sign(base, signs)
+            if proved is Sign.NONNEGATIVE or (proved is Sign.UNKNOWN and _touches_zero(base, loss)):
+                return "a root of some s that can vanish, as in a norm", "the root of s + w**2"
     return None
+
+
+def _touches_zero(base: Node, loss: Evaluator) -> bool:
+    """Whether Newton's method finds a minimum of height zero, as x² − 2x + 1 has, for the first row."""
+    if loss.dimension > _STARTS.shape[1]:
+        return False
+    height = Evaluator(base, loss.dimension, loss.columns, loss.table[:1])
+    points = _STARTS[:, : loss.dimension]
+    initial = height.mean_loss(points)
+    for _ in range(12):
+        slopes, hessians = (
+            np.nan_to_num(height.mean_gradient(points)),
+            np.nan_to_num(height.mean_hessian(points)),
+        )
+        with np.errstate(all="ignore"):
+            steps = (np.linalg.pinv(hessians.clip(-1e100, 1e100)) @ slopes[:, :, None])[:, :, 0]
+            points = points - steps
+            settled = (np.abs(steps) <= 1e-9 * (1 + np.abs(points))).all(axis=1)
+        if settled.all():
+            break
+    return bool((settled & (np.abs(height.mean_loss(points)) < 1e-14 * initial)).any())

@@ -1,6 +1,7 @@
 """The loss apart from any particular rows: f = loss, or f = −log_likelihood − log_prior/n."""
 
 import numbers
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem import algebra, formula, graph, limits, tracing
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.graph import Node
+from poisson_fem.problem.writing import written
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Model:
 
 
 def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str] | None) -> Model:
-    """`given` has those of loss, log_likelihood and log_prior that were given. Without data, `columns` is None."""
+    """`given` holds the formulas or functions, by key. Without data, `columns` is None."""
     names = parameter_names(parameters)
     if ("loss" in given) == ("log_likelihood" in given):
         raise InputError("Give exactly one of loss and log_likelihood.", "loss")
@@ -36,7 +38,9 @@ def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str
     share = algebra.multiply(algebra.power(graph.ROWS, algebra.MINUS_ONE), algebra.negate(prior))
     root = parts["loss"] if "loss" in parts else algebra.add(algebra.negate(parts["log_likelihood"]), share)
     used = {node.value for node in graph.walk(root) if node.op == "column"}
-    sources = {key: label_of(spec) for key, spec in given.items()}
+    sources = {
+        key: written(parts[key], names) if callable(spec) else str(spec) for key, spec in given.items()
+    }
     return Model(names, tuple(name for name in dict.fromkeys(columns or ()) if name in used), root, sources)
 
 
@@ -46,12 +50,29 @@ def graph_of(spec: Any, field: str, parameters: Sequence[str], columns: Sequence
     if isinstance(spec, str):
         return formula.parse(spec, field, parameters, columns or ())
     if callable(spec):
-        return tracing.trace(spec, field, parameters, columns)
+        return tracing.trace(spec, field, parameters, None if field == "log_prior" else columns)
     raise InputError(f"{field} must be a formula in quotes or a Python function, not {shown(spec)}.", field)
 
 
-def label_of(spec: Any) -> str:
-    return getattr(spec, "__name__", type(spec).__name__) if callable(spec) else str(spec)
+def label_of(spec: Any, root: Node, parameters: Sequence[str]) -> str:
+    """A formula's text, a function's name, or for a lambda the formula that it computes."""
+    if not callable(spec):
+        return str(spec)
+    name = getattr(spec, "__name__", "")
+    return name if name.isidentifier() else written(root, parameters)
+
+
+def words_in(specs: Iterable[Any]) -> set[str]:
+    """Whatever might be a column's name in these formulas and functions."""
+    words: set[str] = set()
+    for spec in specs:
+        if isinstance(spec, str):
+            words.update(
+                word.strip("`") for word in re.findall(r"`[^`]+`|[\w.]+", spec[: limits.FORMULA_LENGTH])
+            )
+        elif code := getattr(spec, "__code__", None):
+            words.update(code.co_names, (text for text in code.co_consts if isinstance(text, str)))
+    return words
 
 
 def parameter_names(raw: Any) -> tuple[str, ...]:

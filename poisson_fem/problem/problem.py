@@ -15,7 +15,7 @@ from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.csv_files import read_table
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.kinks import refuse_kinks
-from poisson_fem.problem.model import Model, build_model, graph_of, label_of, parameter_names
+from poisson_fem.problem.model import Model, build_model, graph_of, label_of, parameter_names, words_in
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.settings import checked_settings
@@ -43,6 +43,7 @@ class Problem:
     table: Floats
     rows: int
     loss: sympy.Expr
+    root: graph.Node  # the same f as a graph
     beta: float
     beta_follows_rows: bool
     batch_size: int | None
@@ -77,6 +78,7 @@ class Problem:
             raise InputError("batch_size needs data to draw from. Give data, or leave it out.", "batch_size")
         specs = {"loss": loss, "log_likelihood": log_likelihood, "log_prior": log_prior}
         given = {key: spec for key, spec in specs.items() if spec is not None}
+        data = data and data.expecting(words_in(given.values()))
         model = build_model(parameters, given, None if data is None else data.names)
         self._bind(model, np.empty((1, 0)) if data is None else data.numbers(model.columns))
         self._set(beta=beta, batch_size=batch_size, replace=replace, scheme=scheme, start=start)
@@ -119,6 +121,7 @@ class Problem:
             table=table,
             rows=len(table),
             loss=loss,
+            root=root,
             _model=model,
             _evaluator=evaluator,
             _signs=rows.checked_signs(evaluator),
@@ -163,9 +166,7 @@ class Problem:
 
     def require_smooth(self) -> None:
         """Refuse a loss with a kink in the parameters."""
-        refuse_kinks(
-            self._evaluator.root, self.parameters, dict(self._signs), next(iter(self._model.sources))
-        )
+        refuse_kinks(self._evaluator, self.parameters, dict(self._signs), next(iter(self._model.sources)))
 
     def observable(self, spec: Spec | Observable) -> Observable:
         """φ from a formula in the parameters, or from a NumPy-style function of x."""
@@ -175,7 +176,7 @@ class Problem:
             return spec
         root = graph_of(spec, "observable", self.parameters, None)
         root = algebra.substitute(root, graph.ROWS, algebra.number(self.rows))
-        return Observable(label_of(spec), root, self.symbols)
+        return Observable(label_of(spec, root, self.parameters), root, self.symbols)
 
     def points(self, raw: Any) -> Floats:
         """Users' points as a finite array (m, d)."""
@@ -260,7 +261,7 @@ class Problem:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The formulas as they were given (a Python function's name), by key."""
+        """The formulas as they were given (for a Python function, what it computes), by key."""
         return dict(self._model.sources)
 
     def __repr__(self) -> str:

@@ -70,7 +70,8 @@ def _undefined(node: Node, row: int, values: dict[Node, float]) -> InputError:
 
 def gradients_differ(evaluator: Evaluator) -> bool:
     """Whether a column that varies reaches the gradient. One that only adds to the loss does not."""
-    additive, mixed = {evaluator.root}, set()
+    additive = {evaluator.root}
+    mixed: set[Node] = set()
     for node in reversed(evaluator.nodes):
         is_linear = node.op == "add" or (node.op == "mul" and node.args[0].op == "number")
         if node in mixed or (node in additive and node.has_parameter and not is_linear):

@@ -18,7 +18,8 @@ def checked_settings(
         raise InputError(f"replace must be true or false, not {shown(replace)}.", "replace")
     if not isinstance(scheme, str) or scheme not in SCHEMES:
         raise InputError(
-            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), SCHEMES)} The schemes are {', '.join(SCHEMES)}.",
+            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), SCHEMES)} "
+            f"The schemes are {', '.join(SCHEMES)}.",
             "scheme",
         )
     if batch_size is not None:
@@ -31,7 +32,7 @@ def checked_settings(
             )
         if scheme != "euler" and (replace or batch_size < rows):
             raise InputError(
-                f"The {scheme} scheme needs the full gradient. Leave batch_size out, or use the euler scheme.",
+                f"The {scheme} scheme needs the full gradient. Leave batch_size out, or use euler.",
                 "scheme",
             )
     starts = points([] if start is None else start, dimension, "start").copy()

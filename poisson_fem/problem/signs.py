@@ -1,5 +1,6 @@
 """What can be proved about an expression's sign, whatever the parameters."""
 
+from collections import Counter
 from enum import IntEnum
 
 from poisson_fem.problem.graph import Node, chain
@@ -43,9 +44,12 @@ def _prove(node: Node, known: dict[Node, Sign]) -> Sign:
             return sign_of(node.value)
         case "rows" | "exp" | "cosh" | "sigmoid" | "softplus" | "erfc":
             return Sign.POSITIVE
-        case "add" | "mul":
-            signs = [sign(operand, known) for operand in chain(node, node.op)]
-            return max(signs) if node.op == "add" and min(signs) else min(signs)
+        case "add":
+            signs = [sign(term, known) for term in chain(node, lambda part: part not in known)]
+            return max(signs) if min(signs) else Sign.UNKNOWN
+        case "mul":
+            factors = Counter(chain(node, lambda part: not known.get(part)))
+            return min(max(sign(factor, known), Sign(count % 2 == 0)) for factor, count in factors.items())
         case "pow":
             return max(sign(node.args[0], known), Sign(is_even(node.args[1])))
         case "max":

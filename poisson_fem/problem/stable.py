@@ -8,7 +8,8 @@ A sum Σ w_i·exp(e_i) has e = logaddexp(log w_i + e_i) if its weights are posit
 e = logaddexp(e_i) and w = Σ w_i·exp(e_i − e). Either way the result is defined where the original was.
 """
 
-from functools import reduce
+from functools import lru_cache, reduce
+from operator import attrgetter
 
 from poisson_fem.errors import InputError
 from poisson_fem.problem import algebra
@@ -39,9 +40,10 @@ def divide(a: Node, b: Node) -> Node:
         raise InputError("This divides by zero. Correct the denominator.")
     if a.op == b.op == "number":
         return algebra.number(a.value / b.value)
-    (top, above), (bottom, below) = (a, ZERO), _split(b, {})
-    if below is not ZERO:
-        top, above = _split(a, {})
+    bottom, below = _split_denominator(b)
+    if below is ZERO or (bottom.has_exponential and not a.has_exponential):
+        return multiply(a, algebra.power(b, MINUS_ONE))
+    top, above = _split(a, {})
     return multiply(multiply(top, algebra.power(bottom, MINUS_ONE)), _exp_of_difference(above, below))
 
 
@@ -51,6 +53,11 @@ def power(base: Node, exponent: Node) -> Node:
         if weight is ONE:
             return algebra.power(_exp_of_difference(ZERO, inside), negate(exponent))
     return algebra.power(base, exponent)
+
+
+@lru_cache(maxsize=4)  # a softmax divides every term by one long sum
+def _split_denominator(b: Node) -> Split:
+    return _split(b, {})
 
 
 def _exp_of_difference(a: Node, b: Node) -> Node:
@@ -69,6 +76,8 @@ def _plain_log(t: Node) -> Node:
 
 def _split(node: Node, done: dict[Node, Split]) -> Split:
     """(w, e) such that the node is w·exp(e). Without an exponential in it, that is (node, 0)."""
+    if not node.has_exponential:
+        return node, ZERO
     if node in done:
         return done[node]
     weight, exponent = node, ZERO
@@ -88,7 +97,7 @@ def _split(node: Node, done: dict[Node, Split]) -> Split:
             if inside is not ZERO:
                 weight, exponent = algebra.power(inner, order), multiply(order, inside)
         case "mul" | "add", _:
-            parts = [_split(operand, done) for operand in chain(node, node.op)]
+            parts = [_split(operand, done) for operand in chain(node, attrgetter("has_exponential"))]
             weights, exponents = zip(*parts, strict=True)
             if any(part is not ZERO for part in exponents):
                 product = node.op == "mul"

@@ -13,6 +13,7 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, listed, shown
 
 FEWER_ROWS = "Use a random subsample of the rows."
+_MISSING = {"", "na", "nan", "nat", "n/a", "#n/a", "<na>", "null", "none", "masked", "."}
 
 
 class Table(ABC):
@@ -25,15 +26,16 @@ class Table(ABC):
             places.setdefault(name, []).append(place)
         for name in names:
             if name not in places:
-                raise InputError(
-                    f"The data have no column {shown(name)}.{hint(name, places)} They have {listed(places)}.",
-                    "data",
-                )
+                raise no_column(name, self.names)
             if len(places[name]) > 1:
                 raise InputError(
                     f"The data have more than one column named {shown(name)}. Rename them.", "data"
                 )
         return self._numbers([places[name][0] for name in names])
+
+    def expecting(self, words: set[str]) -> "Table":
+        """The table, given that its columns' names are probably among `words`."""
+        return self
 
     @abstractmethod
     def _numbers(self, places: Sequence[int]) -> Floats: ...
@@ -46,21 +48,19 @@ def enforce_size(rows: int, columns: int) -> None:
     limits.enforce(rows * columns, limits.TABLE_VALUES, "values in the used columns", FEWER_ROWS, "data")
 
 
+def no_column(name: str, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"The data have no column {shown(name)}.{hint(name, names)} They have {listed(names)}.", "data"
+    )
+
+
+def is_missing(cell: object) -> bool:
+    return (cell if isinstance(cell, str) else shown(cell)).strip().lower() in _MISSING
+
+
 def bad_cell(where: str, name: str, cell: object) -> InputError:
     """The refusal of a value that is not a finite number."""
-    if str(cell).strip().lower() in (
-        "",
-        "na",
-        "nan",
-        "nat",
-        "n/a",
-        "#n/a",
-        "<na>",
-        "null",
-        "none",
-        "--",
-        ".",
-    ):
+    if is_missing(cell):
         problem = "has a missing value. Fill it in, or remove that row"
     else:
         problem = (

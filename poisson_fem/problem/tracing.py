@@ -1,7 +1,66 @@
-"""Python functions to graphs."""
+"""Python functions to graphs, by calling them on stand-ins for the parameters x and one row z."""
 
-from poisson_fem.errors import InputError
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import Error, InputError, LimitError
+from poisson_fem.problem import graph
+from poisson_fem.problem.graph import Node
+from poisson_fem.problem.traced import Row, Term, Terms, node_of, plain
 
 
-def trace(function, field, parameters, columns):
-    raise InputError(f"{field} must be a formula.", field)
+def trace(function: Callable, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:
+    """The graph of function(x, z), or of function(x) where there are no `columns`."""
+    with_row = columns is not None and _accepts(function, 2)
+    if not with_row and not _accepts(function, 1):
+        takes = "x, the vector of parameters" + (", and z, one row of the data" if columns else ", alone")
+        advice = " To use a row z, give data." if field in ("loss", "log_likelihood") and not columns else ""
+        raise InputError(f"The function for {field} must take {takes}.{advice}", field)
+
+    def run() -> Node:
+        x = np.fromiter((Term(graph.parameter(i)) for i in range(len(parameters))), dtype=object).view(Terms)
+        result = plain(function(x, Row(columns or ())) if with_row else function(x))
+        if result.size != 1:
+            raise InputError(f"It returns an array of shape {result.shape}. Return one number.")
+        return node_of(result.item())
+
+    try:
+        root = run()
+        if run() is not root:
+            raise InputError("It gives another result on each call. Draw random numbers beforehand, as data.")
+    except Exception as error:  # the user's code can raise anything
+        cause = error.__cause__ if isinstance(error.__cause__, Error) else error
+        where = f"The function for {field} cannot be used{_line(function, error)}."
+        if isinstance(cause, Error):
+            kind = LimitError if isinstance(cause, LimitError) else InputError
+            raise kind(f"{where} {cause}", field) from error
+        raise InputError(
+            f"{where} It raised {type(error).__name__}: {str(error).rstrip('.')}. It is called on symbols, "
+            f"with x of length {len(parameters)}. Use arithmetic, NumPy's functions and np.stack, "
+            "and write densities out in full.",
+            field,
+        ) from error
+    return root
+
+
+def _accepts(function: Callable, count: int) -> bool:
+    if isinstance(function, np.ufunc):
+        return function.nin == count
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # it has no signature, so the call will tell
+        pass
+    return True
+
+
+def _line(function: Any, error: Exception) -> str:
+    source = getattr(getattr(function, "__code__", None), "co_filename", None)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
