@@ -1,0 +1,175 @@
+"""Solve, estimate, then refine the mesh or enlarge the domain, until the tolerance is met or cannot be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+import numpy as np
+
+from poisson_fem import progress
+from poisson_fem.arrays import Flags, Floats
+from poisson_fem.errors import AccuracyError, MeshError
+from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.estimate import CHECK_DEGREES, Answer, Verdict
+from poisson_fem.fem.fronts import plan_fronts
+from poisson_fem.fem.grid import first_grid
+from poisson_fem.fem.measure import Measure
+from poisson_fem.fem.refinement import as_simplices, fitted, refined, sheets, uniformly_refined
+from poisson_fem.fem.region import Region, boundary_level
+from poisson_fem.fem.space import Space
+
+# A judge solves on the coarse and the fine measure, given the lowest level on the boundary.
+Judge = Callable[[Measure, Measure, float], Verdict[Answer]]
+
+_CUT_STEP = 10.0
+_MOST_ENLARGEMENTS = 4
+# Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
+_MANY_BOXES, _WASTE = 400, 5
+_PATIENCE = 5  # rounds in which the error must halve
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`memory` is in bytes, and `arrays` is how many numbers the judge holds for each quadrature point."""
+
+    tol: float
+    degree: int
+    memory: float
+    arrays: int = 30
+    uniform: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Answer]):
+    answer: Answer
+    errors: Floats
+    rounding: Floats
+    region: Region
+    boundary_level: float
+    history: list[tuple[int, float]]  # unknowns and the largest error, round by round
+
+
+def adapt(region: Region, judge: Judge[Answer], goal: Goal, mesh: Cells | None = None) -> Outcome[Answer]:
+    """Start from the user's `mesh`, which is never enlarged, or from an automatic grid."""
+    history: list[tuple[int, float]] = []
+    tails: list[float] = []
+    since = 0
+    cells = _first_cells(region, mesh)
+    while True:
+        spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
+        require_memory(spaces[1], goal, history)
+        progress.report(f"Solving with {spaces[0].size:,} unknowns")
+        level, nearest = boundary_level(cells, region.levels)
+        verdict = judge(*(Measure(space, region.levels(space.points)) for space in spaces), level)
+        # Where the boundary narrows a pass, the wells' weights suffer, however little mass is there.
+        truncation = verdict.truncation + 10 * np.exp(min(region.pass_level - level, 0.0)) * (
+            len(region.wells) > 1
+        )
+        errors = verdict.discretization + verdict.rounding + truncation
+        history.append((spaces[0].size, float(errors.max())))
+        if errors.max() <= goal.tol:
+            return Outcome(verdict.answer, errors, verdict.rounding, region, level, history)
+        # A tail says little while the solution is still far from resolved.
+        if truncation.max() > max(goal.tol / 2, min(verdict.discretization.max(), 1e-2) / 100):
+            name = verdict.names[int(np.argmax(truncation > min(goal.tol / 2, truncation.max() / 2)))]
+            tails.append(float(truncation.max()))
+            if mesh is not None and level < region.cut:
+                raise cut_off(name, tails[-1], goal.tol, region.levels.describe(nearest))
+            _require_settling(name, tails, goal.tol, level)
+            region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
+            cells, since = _first_cells(region, mesh), len(history)
+            continue
+        _require_progress(verdict, goal, history[since:])
+        cells = fitted(_improved(cells, verdict, goal, region), region)
+        del verdict
+
+
+def cut_off(name: str, share: float, tol: float, where: str) -> MeshError:
+    return MeshError(
+        f"The mesh cuts off about {min(share, 1):.1g} of {name}, more than tol = {tol:g} allows; the most near {where}. "
+        "Extend the mesh there, raise tol, or leave the mesh to the solver.",
+        field="mesh",
+    )
+
+
+def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -> None:
+    element, count = space.element, len(space.cells)
+    needed = 8.0 * count * (len(element.rule.weights) * goal.arrays + len(element.nodes) ** 2)
+    if goal.memory / 20 < needed < goal.memory:
+        # The factors of both degrees, and the fronts in flight.
+        needed += 16.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
+    if needed > goal.memory:
+        reached = (
+            f"The error reached {min(e for _, e in history):.1e}; going on" if history else "The first mesh"
+        )
+        raise AccuracyError(
+            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. {reached} needs "
+            f"{needed / 1e9:.2g} GB, for {count:,} cells. Raise tol or memory_limit, or lower the order.",
+            field="tol",
+        )
+
+
+def _first_cells(region: Region, mesh: Cells | None) -> Cells:
+    cells = first_grid(region) if mesh is None else fitted(mesh, region)
+    holders = cells.locate(region.wells)[0]
+    apart = (holders < 0) | (cells.pieces[holders] != cells.pieces[holders[0]])
+    if apart.any():
+        raise MeshError(
+            f"The mesh does not join the well at {region.levels.describe(region.wells[apart.argmax()])} to the "
+            "others through their saddle. Extend the mesh, or raise `cut`.",
+            field="mesh",
+        )
+    return cells.kept(cells.pieces == cells.pieces[holders[0]])
+
+
+def _require_settling(name: str, tails: list[float], tol: float, level: float) -> None:
+    """Refuse as soon as the tails' decay shows that the remaining enlargements will not do."""
+    left = _MOST_ENLARGEMENTS + 1 - len(tails)
+    if len(tails) > 1 and (left == 0 or tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
+        raise AccuracyError(
+            f"{name} does not settle in the tails: about {min(tails[-1], 1):.1g} of it still lies where βF is "
+            f"{level:.0f} above its minimum, against tol = {tol:g}. The tails are too heavy, or the curvature grows "
+            "too fast in them. Lower the order, or reparametrize (for a funnel, use the non-centred form).",
+            field="order",
+        )
+
+
+def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[int, float]]) -> None:
+    errors = [error for _, error in history]
+    is_rounded = verdict.rounding.max() > max(goal.tol, verdict.discretization.max() / 30)
+    is_stuck = len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE]) / 2
+    if is_rounded or (is_stuck and history[-1][0] > 3 * history[-_PATIENCE - 1][0]) or len(errors) > 60:
+        raise AccuracyError(
+            f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the error reached "
+            f"{min(errors):.1e} and stopped falling, most likely at the rounding errors of the loss and its derivatives. "
+            "Raise tol or lower the order; centring and scaling the data helps too.",
+            field="tol",
+        )
+
+
+def _improved(cells: Cells, verdict: Verdict[Answer], goal: Goal, region: Region) -> Cells:
+    if goal.uniform:
+        return uniformly_refined(cells)
+    blame = verdict.blame(
+        np.flatnonzero(verdict.discretization > min(goal.tol, verdict.discretization.max()) / 3).tolist()
+    )
+    # What may be left unrefined: most of the tolerance, or a share of an error that is still far from it.
+    spared = float(
+        np.clip(0.3 * goal.tol / verdict.discretization.max(), 0.3 if cells.dimension == 3 else 0.1, 0.5)
+    )
+    widths = region.levels.frame.widths
+    if cells.are_simplices:
+        return refined(cells, _largest(blame.sum(axis=1), spared)[:, None], widths)
+    layers = sheets(cells)
+    marked = _largest(np.bincount(layers.ravel(), blame.ravel()), spared)[layers]
+    is_wasteful = marked.any(axis=1).sum() > _WASTE * _largest(blame.sum(axis=1), spared).sum()
+    if cells.dimension == 2 and len(cells) > _MANY_BOXES and is_wasteful:
+        return as_simplices(cells)
+    return refined(cells, marked, widths)
+
+
+def _largest(errors: Floats, spared: float) -> Flags:
+    """The fewest items that hold all but the share `spared` of the errors (Dörfler's marking)."""
+    ascending = np.sort(errors)
+    # Mirror images differ by rounding, and should be refined together.
+    return errors >= 0.999 * ascending[np.searchsorted(np.cumsum(ascending), spared * errors.sum())]

@@ -1,0 +1,93 @@
+"""Errors in L¹(ρ), from the same solve at two degrees, and the cells to which they are due."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.fem.laplacian import Laplacian
+from poisson_fem.fem.measure import Measure
+from poisson_fem.fem.space import Field
+
+Answer = TypeVar("Answer")
+
+# The solve that checks another has a degree this much higher.
+CHECK_DEGREES = 2
+# The difference of the two is 0.8 to 1.3 times the error of the first.
+SAFETY = 2.0
+
+
+@dataclass(frozen=True)
+class Verdict(Generic[Answer]):
+    """Relative errors of each of the named quantities, by cause.
+
+    `blame(which)` spreads the discretization errors of those quantities over the cells' reference axes,
+    as an array (cells, d) in any units.
+    """
+
+    answer: Answer
+    names: Sequence[str]
+    discretization: Floats
+    truncation: Floats
+    rounding: Floats
+    blame: Callable[[Sequence[int]], Floats]
+
+    @property
+    def errors(self) -> Floats:
+        return self.discretization + self.truncation + self.rounding
+
+
+def axis_shares(difference: Field, measure: Measure) -> Floats:
+    """What is unresolved along an axis oscillates along it, so its slope there is the larger."""
+    slopes = (difference.reference_gradient() ** 2 * measure.stiffness).sum(axis=2).T + 1e-300
+    return slopes / slopes.sum(axis=1, keepdims=True)
+
+
+class Comparison:
+    """The same functions from a coarse and a fine solve. Quantity 0 is ρ's quadrature; the fields follow."""
+
+    def __init__(
+        self, coarse: Laplacian, fine: Laplacian, fields: Sequence[Field], checks: Sequence[Field]
+    ) -> None:
+        self._coarse, self._fine = coarse, fine
+        self._checks = checks
+        self._differences = [
+            check.plus(field.raised(fine.space), -1) for field, check in zip(fields, checks, strict=True)
+        ]
+        self._mass_errors = abs(coarse.measure.masses.sum(axis=1) - fine.measure.masses.sum(axis=1))
+
+    def verdict(
+        self, answer: Answer, names: Sequence[str], least_sizes: Floats, boundary_level: float, noise: float
+    ) -> Verdict[Answer]:
+        """Errors are relative to each field's norm, or to its least size. `noise` is that of the input."""
+        measure = self._fine.measure
+        outer = measure.outer_masses(boundary_level)
+        sizes = np.maximum(
+            [1.0, *(measure.mean(abs(check.values)) for check in self._checks)], [1.0, *least_sizes]
+        )
+        gaps = [self._mass_errors.sum(), *(measure.mean(abs(each.values)) for each in self._differences)]
+        tails = [outer.sum(), *(np.vdot(outer, abs(check.values)) for check in self._checks)]
+        discretization = SAFETY * np.array(gaps) / sizes
+        rounding = np.full(len(sizes), noise + self._coarse.rounding)
+        rounding[0] = noise
+
+        def blame(which: Sequence[int]) -> Floats:
+            parts = [self._blame_field(k - 1) if k else self._blame_quadrature() for k in which]
+            return np.sum(
+                [discretization[k] * part / (part.sum() or 1) for k, part in zip(which, parts, strict=True)],
+                axis=0,
+            )
+
+        return Verdict(answer, names, discretization, np.array(tails) / sizes, rounding, blame)
+
+    def _blame_field(self, index: int) -> Floats:
+        """∫ρ|e| = ∫ρ ∇z·∇e, where −Lz = sign e. So a barrier is blamed for the offset that it gives a well."""
+        difference, measure = self._differences[index], self._fine.measure
+        dual = self._fine.solve(source=np.sign(difference.values))
+        local = (measure.stiffness * abs(dual.gradient() * difference.gradient())).sum(axis=(0, 2))
+        return local[:, None] * axis_shares(difference, measure)
+
+    def _blame_quadrature(self) -> Floats:
+        return np.outer(self._mass_errors, np.ones(self._fine.space.cells.dimension))

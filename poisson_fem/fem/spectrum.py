@@ -1,0 +1,81 @@
+"""The smallest non-zero eigenvalue λ of ∫ρ ∇u·∇v = λ ∫ρ u v, by Lanczos on the inverse."""
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal, norm
+
+from poisson_fem.arrays import Floats
+from poisson_fem.fem.estimate import SAFETY, Verdict, axis_shares
+from poisson_fem.fem.laplacian import Laplacian
+from poisson_fem.fem.measure import Measure
+from poisson_fem.fem.space import Field
+
+_MOST_STEPS = 120
+
+
+def judge_gap(coarse: Measure, fine: Measure, boundary_level: float, *, tol: float) -> Verdict[float]:
+    laplacian, check = Laplacian(coarse), Laplacian(fine)
+    gap, mode, residual = _slowest_mode(laplacian, _generic_start(coarse), tol)
+    start = mode.raised(fine.space)
+    # A sliver of the generic start lets the fine space find a mode that the coarse one ranks wrongly.
+    finer_gap, finer_mode, finer_residual = _slowest_mode(
+        check, start.values + 1e-2 * _generic_start(fine), tol
+    )
+
+    def blame(_: object) -> Floats:
+        improved = check.solve(source=gap * start.values)
+        difference = improved.plus(start, -1)
+        energies = (fine.stiffness * difference.gradient() ** 2).sum(axis=(0, 2))
+        return energies[:, None] * axis_shares(difference, fine)
+
+    return Verdict(
+        finer_gap,
+        ["The slowest mode of L"],
+        np.array([SAFETY * abs(gap / finer_gap - 1)]),
+        np.array([np.vdot(fine.outer_masses(boundary_level), finer_mode.values**2)]),
+        np.array([residual + finer_residual + check.rounding]),
+        blame,
+    )
+
+
+def _generic_start(measure: Measure) -> Floats:
+    """A smooth function with no symmetry, of about unit size in every cell however little mass it has."""
+    points = measure.space.points
+    spread = np.sqrt(measure.masses.ravel() @ points**2)
+    slopes = np.sqrt([2.0, 3.0, 5.0])[: points.shape[1]] / spread
+    values = np.arcsinh(points @ slopes + 0.5 + 0.3 * np.sum((points / spread) ** 2, axis=1))
+    noise = np.random.default_rng(0).standard_normal(len(measure.cell_levels)) * np.exp(
+        measure.cell_levels / 2
+    )
+    return values.reshape(measure.masses.shape) + noise[:, None] / np.sqrt(len(noise))
+
+
+def _slowest_mode(laplacian: Laplacian, start: Floats, tol: float) -> tuple[float, Field, float]:
+    """The eigenvalue, its normalized eigenfunction, and a bound on the iteration's relative error."""
+    measure = laplacian.measure
+    masses = measure.masses.ravel()
+    vector = start.ravel() - measure.mean(start)
+    basis, images, diagonal, couplings = [vector / _norm(masses, vector)], [], [], []
+    for _ in range(_MOST_STEPS):
+        images.append(laplacian.solve(source=basis[-1].reshape(start.shape)))
+        vector = images[-1].values.ravel()
+        diagonal.append(masses @ (vector * basis[-1]))
+        for earlier in 2 * basis[::-1]:
+            vector = vector - (masses @ (vector * earlier)) * earlier
+        scale = max(diagonal)
+        values, vectors = eigh_tridiagonal(np.array(diagonal) / scale, np.array(couplings) / scale)
+        coupling = _norm(masses, vector)
+        residual = coupling * abs(vectors[-1, -1]) / (values[-1] * scale)
+        if residual < tol / 8:
+            break
+        couplings.append(coupling)
+        basis.append(vector / coupling)
+    gap = 1 / (values[-1] * scale)
+    mode = Field.from_vector(laplacian.space, np.zeros(laplacian.space.size))
+    for weight, image in zip(vectors[:, -1], images, strict=True):
+        mode = mode.plus(image, weight * gap)
+    return float(gap), mode, float(residual)
+
+
+def _norm(masses: Floats, vector: Floats) -> float:
+    # Through BLAS's scaled norm, as the squares can overflow behind a barrier.
+    return float(norm(np.sqrt(masses) * vector))

@@ -1,0 +1,121 @@
+"""Functions that were solved for on a domain, with the finer solve that checks them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from poisson_fem.arrays import Flags, Floats
+from poisson_fem.errors import InputError
+from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.element import EXTRA_POINTS
+from poisson_fem.fem.measure import FLOOR, Levels, Measure
+from poisson_fem.fem.region import Region
+from poisson_fem.fem.space import Field, fields_at, fields_in_cells
+from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.domain import interpolation_accuracy
+
+
+class Solved(NamedTuple):
+    measure: Measure
+    fields: list[Field]
+
+
+class Sampled(NamedTuple):
+    """Local points (cells, m, d), their volumes, ρ there, and the constant 1 followed by the fields."""
+
+    points: Floats
+    volumes: Floats
+    rho: Floats
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """The mesh is in the frame's local coordinates. `cut` and `boundary_level` count from `minimum`."""
+
+    problem: Problem
+    tol: float
+    frame: Frame
+    minimum: float
+    cut: float
+    boundary_level: float
+    main: Solved
+    check: Solved | None
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        tol: float,
+        region: Region,
+        boundary_level: float,
+        main: Solved,
+        check: Solved | None,
+    ) -> Self:
+        levels = region.levels
+        approximation = cls(
+            problem, tol, levels.frame, levels.minimum, region.cut, boundary_level, main, check
+        )
+        # The solve's potential already holds the data sums.
+        vars(approximation)["levels"] = levels
+        return approximation
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "levels"}
+
+    @cached_property
+    def levels(self) -> Levels:
+        potential = LossPotential(self.problem, self.frame, interpolation_accuracy(self.tol))
+        return Levels(potential, self.minimum, self.frame)
+
+    @property
+    def cells(self) -> Cells:
+        return self.main.measure.space.cells
+
+    def rho(self, levels: Floats) -> Floats:
+        return np.exp(-np.fmin(levels, np.inf)) / (self.check or self.main).measure.normalizer
+
+    def at(self, points: Floats, which: slice = slice(None)) -> tuple[Floats, Floats, Flags]:
+        """At users' points: ρ, 1 and the fields (all zero outside the mesh), and where those are resolved."""
+        local = self.frame.to_local(points)
+        cells, reference = self.cells.locate(local)
+        inside = cells >= 0
+        levels = np.full(len(points), np.inf)
+        levels[inside] = self.levels(local[inside], strict=False)
+        fields = self.main.fields[which]
+        values = np.zeros((1 + len(fields), len(points)))
+        values[0] = inside
+        values[1:, inside] = fields_at(fields, cells[inside], reference[inside])
+        # Where the floor outweighs ρ, the equation was not what decided the values.
+        ceilings = np.maximum(self.main.measure.levels.min(axis=1) - np.log(100 * FLOOR), self.cut)
+        return self.rho(levels), values, levels < ceilings[cells]
+
+    def field_at(self, index: int, points: Any, name: str, outside: float | None) -> Floats:
+        """One field at users' points. Points beyond the domain get the value `outside`, or a refusal."""
+        points = self.problem.points(points)
+        _, values, resolved = self.at(points, slice(index, index + 1))
+        if outside is None and not resolved.all():
+            raise InputError(
+                f"{name} is not known at {self.levels.describe(self.frame.to_local(points[resolved.argmin()]))}, "
+                f"beyond the domain, which ends where βF is about {min(self.cut, self.boundary_level):.0f} above its "
+                "minimum. Solve with a larger `cut` (or mesh), or pass `outside=np.nan` to skip such points.",
+                field="points",
+            )
+        return np.where(resolved, values[1], np.nan if outside is None else outside)
+
+    def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> Sampled:
+        """In the chosen cells, on the solve's own rule repeated `pieces` times along each axis."""
+        space = solved.measure.space
+        rule = space.element.composite_rule(space.degree + EXTRA_POINTS, pieces)
+        points = self.cells.mapped(rule.points, which)
+        levels = solved.measure.levels[which] if pieces == 1 else self.levels(points, strict=False)
+        values = np.ones((1 + len(solved.fields), *levels.shape))
+        if solved.fields:
+            values[1:] = fields_in_cells(solved.fields, rule.points, which)
+        return Sampled(
+            points, np.outer(self.cells.determinants[which], rule.weights), self.rho(levels), values
+        )

@@ -1,0 +1,82 @@
+"""The signed density π^N = ρ (1 + η μ_1 + … + η^N μ_N) at one step size, and how far it can be trusted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.solution import Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """`order` may be below the solution's. The series of a moment is taken to diverge at the step `radius`."""
+
+    solution: Solution
+    eta: float
+    order: int
+    radius: float = np.inf
+
+    @property
+    def problem(self) -> Problem:
+        return self.solution.problem
+
+    def __call__(self, points: Any) -> Floats:
+        """π^N at points (m, d). Beyond the domain, where ρ is far below `tol`, it is zero."""
+        rho, values, _ = self.solution.approximation.at(self.problem.points(points), slice(self.order))
+        return rho * (self._powers[: self.order + 1] @ values)
+
+    def expect(self, observable: Any) -> float:
+        """∫ φ dπ^N. It is within `expect_error` of the chain's stationary mean."""
+        return float((self.solution.coefficients(observable) * self._powers)[: self.order + 1].sum())
+
+    def expect_error(self, observable: Any) -> float:
+        """The terms left out, the size of the series' tail, and the solver's own error."""
+        values, errors, spread = self.solution.integrals(observable)
+        ratio = self.eta * max(self.solution.curvatures.max() / 2, 1 / self.radius)
+        if ratio >= 1 or self.solution.order == 0:
+            return np.inf
+        terms, last = abs(values * self._powers), self.solution.order
+        # The last term can vanish by luck, so every term is carried forward at the rate of a Gaussian's.
+        carried = terms[1:] * ratio ** np.arange(last)[::-1]
+        tail = max(carried.max(), spread * ratio ** (last + 1)) / (1 - ratio)
+        return float(
+            terms[self.order + 1 :].sum() + tail + (0.0 if errors is None else errors @ self._powers)
+        )
+
+    @property
+    def truncation_error(self) -> float:
+        """A bound on the total variation from the chain's stationary law: the terms left out, and the last one."""
+        left_out = (self.solution.norms * self._powers)[self.order + 1 :].sum()
+        last = self.solution.sizes[-1] * self._powers[-1] if self.solution.order else 2.0
+        return float((left_out + last) / 2 + self.discretization_error)
+
+    @property
+    def discretization_error(self) -> float:
+        """A bound on the total variation from the exact π^N."""
+        errors = self.solution.error_estimate
+        return (
+            0.0
+            if errors is None
+            else float((errors * self.solution.sizes * self._powers)[: self.order + 1].sum() / 2)
+        )
+
+    @cached_property
+    def negative_mass(self) -> float:
+        """∫ max(−π^N, 0), to about 1%. Being zero does not make π^N accurate."""
+        _, volumes, values = self.quadrature({1: 5, 2: 1, 3: 0}[self.problem.dimension])
+        return float(volumes @ np.maximum(-values, 0.0))
+
+    def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
+        """Points, their volumes and the density there. Each refinement doubles the points per axis."""
+        approximation = self.solution.approximation
+        points, volumes, rho, values = approximation.sampled(approximation.main, 2**refinement)
+        density = rho * np.tensordot(self._powers[: self.order + 1], values[: self.order + 1], 1)
+        return approximation.frame.to_user(points.reshape(volumes.size, -1)), volumes.ravel(), density.ravel()
+
+    @property
+    def _powers(self) -> Floats:
+        return self.eta ** np.arange(self.solution.order + 1)

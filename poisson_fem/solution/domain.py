@@ -1,0 +1,93 @@
+"""Where a problem is solved: the wells that matter, the level that holds them, and users' meshes."""
+
+from collections.abc import Sequence
+from math import log
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import InputError, LimitError
+from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.fem.adaptivity import cut_off
+from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.grid import first_grid
+from poisson_fem.fem.measure import Levels, Measure
+from poisson_fem.fem.mesh_files import read_mesh
+from poisson_fem.fem.region import Region, boundary_level
+from poisson_fem.fem.space import Space
+from poisson_fem.landscape.survey import Mode
+from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.settings import HIGHEST_CUT
+
+EPSILON = float(np.finfo(float).eps)
+
+
+def solvable(problem: Any) -> Problem:
+    """The problem, once its landscape has passed the survey."""
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"Expected a pf.Problem, not {shown(problem)}. Make one with pf.Problem.from_file.", "problem"
+        )
+    landscape_of(problem)
+    return problem
+
+
+def interpolation_accuracy(tol: float) -> float:
+    return tol * 1e-6
+
+
+def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
+    """−log of a well's share of ρ|μ_order|, by Laplace: a wide well holds more, and a narrow one has larger μ_k."""
+    own, other = (np.abs(np.linalg.eigvalsh(each.hessian)) + 1e-300 for each in (mode, lowest))
+    wider = np.log(other / own).sum() / 2
+    return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
+
+
+def region_around(problem: Problem, wells: Sequence[Mode], cut: float, tol: float, order: int = 0) -> Region:
+    """The region below `cut`, raised until it holds the passes between `wells`, of which the lowest is first."""
+    landscape = landscape_of(problem)
+    frame = landscape.frame
+    levels = Levels(LossPotential(problem, frame, interpolation_accuracy(tol)), landscape.minimum, frame)
+    points = frame.to_local(np.array([well.point for well in wells]))
+    passes = [0.0, *(well.saddle_level for well in wells[1:])]
+    if len(wells) > 1:
+        cut = max(cut, max(passes) + log(1 / tol) + 2 * order + 6)
+    if cut > HIGHEST_CUT:
+        raise LimitError(
+            f"The well at {levels.describe(points[np.argmax(passes)])} matters, but lies behind a barrier of over "
+            f"{HIGHEST_CUT - 50:.0f} in βF, which no chain will cross. Lower beta, or confine the loss to one well.",
+            field="beta",
+        )
+    return Region(levels, cut, points, np.array([well.level for well in wells]), max(passes))
+
+
+def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:
+    modes = landscape_of(problem).modes
+    return [modes[0], *(mode for mode in modes[1:] if mass_level(mode, modes[0], order) < cut)]
+
+
+def input_noise(levels: Levels) -> float:
+    """The relative error of ρ from rounding U and the points at which it is taken, and from interpolation."""
+    frame = levels.frame
+    distance = (abs(frame.origin) @ abs(frame.axes) / frame.widths).sum()
+    return float(
+        EPSILON * (100 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
+    )
+
+
+def users_cells(mesh: Any, region: Region, tol: float) -> Cells:
+    """A user's mesh in local coordinates. It is refused if it cuts off more than `tol` of ρ."""
+    levels = region.levels
+    read = read_mesh(mesh, len(levels.frame.origin))
+    cells = Cells(levels.frame.to_local(read.p.T), read.t.T)
+    level, nearest = boundary_level(cells, levels)
+    if level > log(1 / tol) + 10 + region.well_levels.max() and (cells.locate(region.wells)[0] >= 0).all():
+        return cells
+    whole = Space(first_grid(region), {1: 30, 2: 16, 3: 6}[cells.dimension])
+    outside = Measure(whole, levels(whole.points)).masses.ravel() * (cells.locate(whole.points)[0] < 0)
+    if outside.sum() > tol:
+        where = nearest if outside.sum() < 100 * np.exp(-level) else whole.points[outside.argmax()]
+        raise cut_off("ρ", outside.sum(), tol, levels.describe(where))
+    return cells

@@ -1,0 +1,139 @@
+"""∫ φ u dρ for u = 1 and for each solved function, with error bars.
+
+The main and the checking solve are compared cell by cell. That keeps the cancellation inside a cell, which
+makes these integrals far more accurate than u itself, and does not trust any cancellation between cells.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.fem.measure import Levels
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solution.approximation import Approximation, Solved
+from poisson_fem.solution.domain import EPSILON
+
+_SAFETY = 3.0
+_MOST_POINTS = 3_000_000
+
+
+class Integrals(NamedTuple):
+    values: Floats
+    errors: Floats | None
+    spread: float  # φ's mean absolute deviation under ρ
+
+
+def integrals(
+    approximation: Approximation, observable: Observable, sizes: Floats, noise: Floats
+) -> Integrals:
+    """`sizes` are the functions' natural sizes, and `noise` their relative rounding errors."""
+    main, check, tol = approximation.main, approximation.check, approximation.tol
+    phi = _Integrand(approximation, observable)
+    spread = main.measure.mean(abs(phi.on(main)))
+    parts = _by_cell(main, phi.on(main))
+    if check is None:
+        return Integrals(phi.uncentred(parts), None, spread)
+
+    magnitudes = np.array(
+        [np.ones_like(check.measure.masses), *(abs(field.values) for field in check.fields)]
+    )
+    tails = np.tensordot(
+        magnitudes, check.measure.outer_masses(approximation.boundary_level) * abs(phi.on(check))
+    )
+    rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
+    if (tails > 10 * tol * sizes * spread + rounding).any():
+        raise AccuracyError(
+            f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the domain, "
+            f"where βF is {approximation.boundary_level:.0f} above its minimum. If the integral exists, solve with "
+            f"cut={2 * approximation.cut:.0f}, or on a larger mesh.",
+            field="observable",
+        )
+
+    doubts = _SAFETY * abs(parts - _by_cell(check, phi.on(check)))
+    doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
+    wanted = tol * spread / 2 + rounding[0]
+    pieces = 1
+    while doubts[0].sum() > wanted:
+        pieces *= 2
+        which = np.flatnonzero(doubts[0] > wanted / (2 * doubts.shape[1]))
+        if len(which) * len(
+            check.measure.space.element.rule.weights
+        ) * pieces**approximation.cells.dimension > _MOST_POINTS or not len(which):
+            break
+        parts[:, which], finer = (phi.subdivided(solved, pieces, which) for solved in (main, check))
+        # Two rules can agree by luck at a kink, so a doubt falls no faster than the error of one does.
+        doubts[:, which] = np.maximum(_SAFETY * abs(parts[:, which] - finer), doubts[:, which] / 3)
+    if doubts[0].sum() > 200 * wanted:
+        raise AccuracyError(
+            f"{observable.label} is too rough to integrate: its mean is uncertain by {doubts[0].sum():.1e}. "
+            "Smooth it, or raise tol.",
+            field="observable",
+        )
+    return Integrals(phi.uncentred(parts), doubts.sum(axis=1) + tails + rounding, spread)
+
+
+def observed(observable: Observable, levels: Levels, local: Floats, masses: Floats) -> Floats:
+    """φ at local points, in the shape of their masses. It must be finite wherever they are not zero."""
+    local = local.reshape(masses.size, -1)
+    values = np.where(masses > 0, observable(levels.frame.to_user(local)).reshape(masses.shape), 0.0)
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"{observable.label} is undefined or infinite at {levels.describe(local[np.isfinite(values).argmin()])}, "
+            "inside the domain. Give an observable that is finite for all real values of the parameters.",
+            field="observable",
+        )
+    return values
+
+
+def _by_cell(solved: Solved, centred: Floats) -> Floats:
+    weighted = solved.measure.masses * centred
+    return np.array(
+        [weighted.sum(axis=1), *((weighted * field.values).sum(axis=1) for field in solved.fields)]
+    )
+
+
+class _Integrand:
+    """φ less its mean, which spares the integrals against functions of mean zero any cancellation."""
+
+    def __init__(self, approximation: Approximation, observable: Observable) -> None:
+        self._approximation, self._observable = approximation, observable
+        self._values: dict[int, Floats] = {}
+        self.centre = 0.0
+        main = approximation.main
+        values = self.on(main)
+        self.centre = main.measure.mean(values)
+        values -= self.centre
+
+    def uncentred(self, parts: Floats) -> Floats:
+        totals = parts.sum(axis=1)
+        totals[0] += self.centre
+        return totals
+
+    def on(self, solved: Solved) -> Floats:
+        space = solved.measure.space
+        if space.degree not in self._values:
+            self._values[space.degree] = self._weighed(space.points, solved.measure.masses)
+        return self._values[space.degree]
+
+    def subdivided(self, solved: Solved, pieces: int, which: Floats) -> Floats:
+        sampled = self._approximation.sampled(solved, pieces, which)
+        masses = sampled.volumes * sampled.rho
+        return (sampled.values * (masses * self._weighed(sampled.points, masses))).sum(axis=2)
+
+    def roughness(self, main: Solved, check: Solved) -> Floats:
+        """φ's mean distance from a polynomial in each cell where a higher degree hardly helps, as at a kink."""
+        measure, distances = check.measure, []
+        for element in (main.measure.space.element, measure.space.element):
+            nodes = measure.space.cells.mapped(element.nodes)
+            nodal = self._observable(self._approximation.frame.to_user(nodes.reshape(-1, element.dimension)))
+            nodal = np.nan_to_num(nodal - self.centre, posinf=0, neginf=0).reshape(nodes.shape[:2])
+            misfit = self.on(check) - nodal @ element.values(measure.space.element.rule.points).T
+            distances.append(
+                (measure.masses * abs(misfit)).sum(axis=1) / measure.masses.sum(axis=1).clip(1e-300)
+            )
+        return np.where(distances[1] > 0.25 * distances[0], distances[1], 0.0)
+
+    def _weighed(self, local: Floats, masses: Floats) -> Floats:
+        return observed(self._observable, self._approximation.levels, local, masses) - self.centre

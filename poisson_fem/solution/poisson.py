@@ -1,0 +1,113 @@
+"""The Poisson equation L u = φ − ρ(φ) for any observable, and what it says of time averages.
+
+The mean of φ over a time T = η·steps has the variance σ²/T, with σ² = −2 ∫ u (φ − ρ(φ)) dρ.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.fem.adaptivity import adapt
+from poisson_fem.fem.estimate import Comparison, Verdict
+from poisson_fem.fem.laplacian import Laplacian
+from poisson_fem.fem.measure import Measure
+from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution import domain, settings
+from poisson_fem.solution.approximation import Approximation, Solved
+from poisson_fem.solution.integrals import Integrals, integrals, observed
+
+
+@dataclass(frozen=True, eq=False)
+class PoissonSolution:
+    """u, with ∫ u dρ = 0. `error_estimate` bounds its relative error in L¹(ρ)."""
+
+    approximation: Approximation
+    observable: Observable
+    error_estimate: float
+    rounding: Floats
+
+    @property
+    def problem(self) -> Problem:
+        return self.approximation.problem
+
+    def __call__(self, points: Any, outside: float | None = None) -> Floats:
+        """u at points (m, d). Points beyond the domain are refused, or get the value `outside`."""
+        return self.approximation.field_at(0, points, "u", outside)
+
+    @property
+    def mean(self) -> float:
+        """ρ(φ)."""
+        return float(self._integrals.values[0])
+
+    @property
+    def asymptotic_variance(self) -> float:
+        """σ² of the diffusion, per unit of time. The chain's differs from it by O(η)."""
+        return float(-2 * self._integrals.values[1])
+
+    @property
+    def asymptotic_variance_error(self) -> float:
+        assert self._integrals.errors is not None
+        return float(2 * self._integrals.errors[1])
+
+    def chain_length(self, stderr: float, eta: float) -> int:
+        """The steps, summed over all chains and after burn-in, that give φ's mean this standard error."""
+        return ceil(self.asymptotic_variance / (positive(eta, "eta") * positive(stderr, "stderr") ** 2))
+
+    @cached_property
+    def _integrals(self) -> Integrals:
+        measure, (field,) = self.approximation.main
+        sizes = np.array([1.0, measure.mean(abs(field.values))])
+        return integrals(self.approximation, self.observable, sizes, self.rounding)
+
+
+def solve_poisson(
+    problem: Problem,
+    observable: Any,
+    *,
+    tol: float | None = None,
+    mesh: Any = None,
+    degree: int | None = None,
+    cut: float | None = None,
+    memory_limit: float = settings.MEMORY_LIMIT,
+) -> PoissonSolution:
+    """Solve L u = φ − ρ(φ) to the relative L¹(ρ) error `tol`. The options are those of `solve`."""
+    dimension = domain.solvable(problem).dimension
+    observable, tol = problem.observable(observable), settings.checked_tol(tol, dimension)
+    goal = settings.goal_for(dimension, 2, tol, degree, memory_limit)
+    cut = settings.checked_cut(cut, settings.usual_cut(dimension, 2, tol))
+    lowest, *others = landscape_of(problem).modes
+    # A well adds mass²/(rate of crossing) to σ², so a light one can matter if it is deep.
+    wells = [
+        mode
+        for mode in others
+        if 2 * domain.mass_level(mode, lowest) - mode.saddle_level < np.log(1 / tol) + 10
+    ]
+    region = domain.region_around(problem, [lowest, *wells], cut, tol)
+
+    def judge(coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
+        laplacians = [Laplacian(measure, accuracy=tol * 1e-5) for measure in (coarse, fine)]
+        sources = [observed(observable, region.levels, m.space.points, m.masses) for m in (coarse, fine)]
+        # Less one of its own values, a constant gives exactly zero.
+        centre = sources[0].flat[coarse.masses.argmax()]
+        main, check = (
+            [each.solve(source=problem.beta * (centre - phi))]
+            for each, phi in zip(laplacians, sources, strict=True)
+        )
+        return Comparison(laplacians[0], laplacians[1], main, check).verdict(
+            (Solved(coarse, main), Solved(fine, check)),
+            ["ρ", "u"],
+            np.array([1e-300]),
+            boundary_level,
+            domain.input_noise(region.levels),
+        )
+
+    outcome = adapt(region, judge, goal, None if mesh is None else domain.users_cells(mesh, region, tol))
+    approximation = Approximation.of(problem, tol, outcome.region, outcome.boundary_level, *outcome.answer)
+    return PoissonSolution(approximation, observable, float(outcome.errors[1]), outcome.rounding)

@@ -1,0 +1,132 @@
+"""The terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N) for one problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import InputError
+from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.space import Space
+from poisson_fem.problem.arguments import whole
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.approximation import Approximation
+from poisson_fem.solution.gap import spectral_gap
+from poisson_fem.solution.integrals import Integrals, integrals
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Made by `solve`. Arrays indexed by k run over k = 0..order, and μ_0 = 1.
+
+    `error_estimate[k]` bounds the L¹(ρ) error of μ_k relative to `sizes[k]`; it is None after a solve with
+    `adapt=False`. `curvatures` are the eigenvalues of ρ's mean of ∇²F. `history` has the unknowns and the
+    largest error of each round of refinement.
+    """
+
+    approximation: Approximation
+    curvatures: Floats
+    error_estimate: Floats | None
+    rounding: Floats
+    history: tuple[tuple[int, float], ...]
+
+    @property
+    def problem(self) -> Problem:
+        return self.approximation.problem
+
+    @property
+    def order(self) -> int:
+        return len(self.approximation.main.fields)
+
+    @property
+    def tol(self) -> float:
+        return self.approximation.tol
+
+    @property
+    def degree(self) -> int:
+        return self.approximation.main.measure.space.degree
+
+    @property
+    def unknowns(self) -> int:
+        return self.approximation.main.measure.space.size
+
+    @cached_property
+    def norms(self) -> Floats:
+        """‖μ_k‖ in L¹(ρ)."""
+        measure, fields = self.approximation.main
+        return np.array([1.0, *(measure.mean(abs(field.values)) for field in fields)])
+
+    @property
+    def sizes(self) -> Floats:
+        """max(‖μ_k‖, (λ/4)^k), to which `tol` is relative. λ is ρ's mean of ΔF/d."""
+        return np.maximum(self.norms, (self.curvatures.mean() / 4) ** np.arange(self.order + 1))
+
+    @property
+    def spectral_gap(self) -> float:
+        """The smallest non-zero eigenvalue of −L. It takes a solve of its own, on first use."""
+        return spectral_gap(self.problem)
+
+    @cached_property
+    def basis(self) -> Any:
+        """The space as a scikit-fem `Basis`, on the mesh in the user's coordinates."""
+        cells = self.approximation.cells
+        return Space(
+            Cells(self.approximation.frame.to_user(cells.vertices), cells.corners), self.degree
+        ).basis()
+
+    def vector(self, k: int) -> Floats:
+        """The coefficients of μ_k in `basis`."""
+        k = self.checked_term(k, "k")
+        return self.approximation.main.fields[k - 1].vector() if k else np.ones(self.unknowns)
+
+    def rho(self, points: Any) -> Floats:
+        """The Gibbs density at points (m, d)."""
+        approximation = self.approximation
+        local = approximation.frame.to_local(self.problem.points(points))
+        return approximation.rho(approximation.levels(local, strict=False))
+
+    def mu(self, k: int) -> Callable[..., Floats]:
+        """μ_k as a function of points (m, d). Points beyond the domain are refused, or get the value `outside`."""
+        k = self.checked_term(k, "k")
+
+        def mu(points: Any, outside: float | None = None) -> Floats:
+            if k == 0:
+                return np.ones(len(self.problem.points(points)))
+            return self.approximation.field_at(k - 1, points, f"μ_{k}", outside)
+
+        return mu
+
+    def coefficients(self, observable: Any) -> Floats:
+        """∫ φ μ_k dρ."""
+        return self.integrals(observable).values.copy()
+
+    def coefficient_errors(self, observable: Any) -> Floats:
+        """Absolute error bars of `coefficients`, for discretization, truncation and rounding."""
+        errors = self.integrals(observable).errors
+        if errors is None:
+            raise InputError(
+                "A solve with adapt=False has no error estimate. Solve with adapt=True.", "adapt"
+            )
+        return errors.copy()
+
+    def integrals(self, observable: Any) -> Integrals:
+        observable = self.problem.observable(observable)
+        if observable not in self._integrals:
+            self._integrals[observable] = integrals(self.approximation, observable, self.sizes, self.rounding)
+        return self._integrals[observable]
+
+    def checked_term(self, k: Any, field: str) -> int:
+        k = whole(k, field, 0)
+        if k > self.order:
+            raise InputError(
+                f"This solution has terms up to order {self.order}, not {k}. Solve with order={k}.", field
+            )
+        return k
+
+    @cached_property
+    def _integrals(self) -> dict[Observable, Integrals]:
+        return {}
