@@ -1,0 +1,151 @@
+"""Whether chains have forgotten their start, and the burn-in after which they will have.
+
+A start that is A standard deviations off, and relaxes in τ steps, biases the mean of the n steps after a
+burn-in of B by A·exp(−B/τ)·(τ/n)·(1 − exp(−n/τ)). That must be small beside the standard error of C
+chains, sqrt(min(1, 2τ/n)/C). So more chains need a longer burn-in, while a large R-hat from short chains
+that are already stationary does no harm. τ is the longest time that the curvatures or the chains show.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.landscape.refusals import place
+from poisson_fem.problem.problem import Problem
+from poisson_fem.validation.chain_statistics import MANY_CHAINS, Statistics, correlation_times
+from poisson_fem.validation.chain_wells import Well, nearest_well
+from poisson_fem.validation.linearized import amplification
+
+# The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
+AIM, ALLOWED = 0.1, 0.5
+_BATCH_TIMES = 10
+
+
+class Memory(NamedTuple):
+    """τ, what is slowest, and A."""
+
+    time: float
+    subject: str
+    offset: float = 1.0
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The tests for one run of `steps` kept steps. `labels` name the quantities."""
+
+    problem: Problem
+    eta: float
+    steps: int
+    wells: list[Well]
+    starts: Floats
+    labels: list[str]
+
+    def foreseen(self) -> Memory:
+        """From the wells' widths, before any step."""
+        slowest = Memory(1.0, self.labels[0])
+        for well in (well for well in self.wells if well.mass > 0.01):
+            frame = well.frame
+            curvatures = 1 / (self.problem.beta * frame.widths**2)
+            curvatures = np.where(np.abs(well.curvatures / curvatures - 1) < 0.1, well.curvatures, curvatures)
+            change = amplification(self.problem.scheme, -self.eta * curvatures)[0]
+            shrinkage = np.where(change > -1, -change, 2 + change)  # 1 − |R|, without cancelling
+            times = np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)
+            subject = self.labels[np.abs(frame.axes[:, times.argmax()]).argmax()]
+            slowest = max(slowest, Memory(float(times.max()), subject))
+        return slowest
+
+    def measured(self, seen: Statistics, first: Floats) -> Memory:
+        """From a stretch of the run, and the quantities' `first` values (quantities, chains)."""
+        d, spacing = self.problem.dimension, seen.steps / seen.segments
+        snapshots = seen.record.snapshots
+        times = np.fmax(correlation_times(snapshots, spacing), seen.integrated_times)
+        memories = [self.foreseen(), Memory(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
+        if len(self.wells) > 1:
+            inside = self._homes(seen)[:, None] == np.arange(1, len(self.wells))[:, None]
+            crossing = correlation_times(inside.astype(float), spacing).max()
+            memories.append(Memory(float(crossing), "the choice of well"))
+        away = (first - seen.mean[:, None]) / np.sqrt(seen.variance)[:, None]
+        offsets = np.abs(np.concatenate([away.mean(axis=1), np.sqrt((away[:d] ** 2).mean(axis=1)) - 1]))
+        return max(memories)._replace(offset=float(offsets[np.isfinite(offsets)].max(initial=0.1)))
+
+    def _homes(self, seen: Statistics) -> Floats:
+        return nearest_well(self.wells, seen.record.snapshots[:, : self.problem.dimension])
+
+    def burn_in(self, memory: Memory, elapsed: int, bias: float) -> float:
+        """The burn-in that brings the start's effect down to `bias` standard errors."""
+        time, n = memory.time, self.steps
+        # Until the chains have settled, how far they have come says little of how far they have to go.
+        offset = memory.offset if elapsed > 8 * time else max(memory.offset, 1.0)
+        effect = offset * -math.expm1(-n / time) * time / n
+        return time * max(math.log(effect / (bias * math.sqrt(min(1, 2 * time / n) / len(self.starts)))), 0)
+
+    def transient(self, kept: Statistics, memory: Memory, burn_in: int) -> str | None:
+        """Why the burn-in was too short, if it was."""
+        needed = self.burn_in(memory, burn_in + self.steps, AIM)
+        if burn_in < self.burn_in(memory, burn_in + self.steps, ALLOWED):
+            remedy = f"Use burn_in={_round_up(needed):.0f} or more, or a larger step."
+            if memory.time > burn_in + self.steps:
+                remedy += " Correlated or badly scaled parameters mix faster once centred and rescaled."
+            if len(self.wells) > 1:
+                remedy += " If the chains do not cross between the loss's wells, only a smaller beta helps."
+            return (
+                f"The chains have not mixed: {memory.subject} takes about {memory.time:.2g} steps or more to "
+                f"forget its start, and the burn-in was {burn_in:,}. {remedy}"
+            )
+        drifts = kept.drifts(self.problem.dimension)
+        if drifts.max() > 1:
+            return (
+                f"The chains have not mixed: {self.labels[drifts.argmax()]} still drifts after the burn-in, by "
+                f"more than its standard error allows. Use burn_in={_round_up(max(needed, 2 * (burn_in + self.steps))):.0f} "
+                "or more, or a larger step."
+            )
+        return None
+
+    def shortcoming(self, kept: Statistics, memory: Memory) -> str | None:
+        """Why the standard errors cannot be trusted, however long the burn-in."""
+        d = self.problem.dimension
+        if well := self._missed_well(kept):
+            return (
+                f"The chains have not mixed: none was seen in the well at "
+                f"{place(self.problem.parameters[:6], well.frame.origin[:6])}, which holds about {well.mass:.2g} "
+                "of the mass. Use more chains and steps, leave start out, or use a smaller beta."
+            )
+        if kept.chains < MANY_CHAINS:
+            least = _BATCH_TIMES * memory.time * max(kept.batches, 32 / kept.chains)
+            if self.steps < least:
+                return (
+                    f"The chains have not mixed: {memory.subject} takes about {memory.time:.2g} steps or more to "
+                    f"forget, which is too long for a standard error from {kept.chains} chain(s) of {self.steps:,} "
+                    f"steps. Use steps={_round_up(least):.0f} or more, or at least {MANY_CHAINS} chains."
+                )
+        shares = kept.chain_squares[:d].max(axis=1) / (kept.chains * kept.variance[:d])
+        if kept.chains >= 256 and shares.max() > 0.25:
+            return (
+                f"The chains have not mixed: one of them holds {shares.max():.0%} of the variance of "
+                f"{self.labels[shares.argmax()]}, so rare excursions decide the means. Use a smaller step, a "
+                "larger batch, or more steps."
+            )
+        return None
+
+    def _missed_well(self, kept: Statistics) -> Well | None:
+        """One that no snapshot is in, though it should hold many, or would move a mean from far away."""
+        if len(self.wells) == 1:
+            return None
+        d = self.problem.dimension
+        visits = np.bincount(self._homes(kept).ravel(), minlength=len(self.wells))
+        looks = kept.chains * (kept.segments if kept.chains < MANY_CHAINS else 1)
+        for well in (well for well, count in zip(self.wells, visits, strict=True) if not count):
+            distance = np.abs(well.frame.origin - kept.mean[:d])
+            pulls = (distance > 6 * np.sqrt(kept.variance[:d])) & (well.mass * distance > kept.stderr[:d])
+            if well.mass * looks > 10 or pulls.any():
+                return well
+        return None
+
+
+def _round_up(steps: float) -> float:
+    """To two digits."""
+    unit = 10.0 ** max(math.floor(math.log10(max(steps, 1))) - 1, 0)
+    return math.ceil(steps / unit) * unit

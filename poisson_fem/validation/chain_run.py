@@ -1,0 +1,84 @@
+"""What a run of chains found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from poisson_fem.arrays import Floats, Integers
+from poisson_fem.errors import InputError
+from poisson_fem.problem.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Counts of the kept positions in equal bins over one or two parameters.
+
+    The first axis of `counts` and `outside` is a group of chains. Groups are independent, so their scatter
+    measures the noise in any function of the counts.
+    """
+
+    edges: tuple[Floats, ...]
+    counts: Integers
+    outside: Integers
+
+    @classmethod
+    def within_rim(cls, edges: tuple[Floats, ...], counts: Integers) -> "Histogram":
+        """From counts whose first and last bins on each axis hold all that is outside."""
+        inside = counts[(slice(None), *[slice(1, -1)] * len(edges))]
+        axes = tuple(range(1, counts.ndim))
+        return cls(edges, inside, counts.sum(axis=axes) - inside.sum(axis=axes))
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum() + self.outside.sum())
+
+    @property
+    def probabilities(self) -> Floats:
+        """Each bin's share of all the positions, those outside included."""
+        return self.counts.sum(axis=0) / self.total
+
+    @property
+    def density(self) -> Floats:
+        density = self.probabilities
+        for edges in self.edges:
+            density = density * ((len(edges) - 1) / (edges[-1] - edges[0]))
+        return density
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Estimates by the observables' labels. Unless `mixed`, they may be off by more than `stderr`."""
+
+    problem: Problem = field(repr=False)
+    eta: float
+    chains: int
+    steps: int
+    burn_in: int
+    seed: int
+    mean: dict[str, float]
+    stderr: dict[str, float]
+    r_hat: dict[str, float]
+    ess: dict[str, float]
+    mixed: bool
+    mixing_note: str
+    """Empty if the chains have mixed, and otherwise the cause and the remedy."""
+    relaxation_steps: float
+    """The longest time to forget that was seen."""
+    chain_means: dict[str, Floats] = field(repr=False)
+    marginals: dict[str, Histogram] = field(repr=False)
+    """By parameter."""
+    joint: Histogram | None = field(repr=False)
+    """With two parameters."""
+    thin: int | None
+    draws: Floats | None = field(repr=False)
+    """(chains, steps // thin, d)."""
+
+    def to_arviz(self) -> Any:
+        """The draws as an `arviz.InferenceData`."""
+        if self.draws is None:
+            raise InputError("This run kept no draws. Sample again with thin=, such as thin=100.", "thin")
+        try:
+            import arviz
+        except ImportError:
+            raise InputError("ArviZ is not installed. Run: pip install 'poisson-fem[arviz]'") from None
+        posterior = {name: self.draws[:, :, i] for i, name in enumerate(self.problem.parameters)}
+        return arviz.from_dict(posterior=posterior, attrs={"eta": self.eta, "beta": self.problem.beta})

@@ -1,0 +1,282 @@
+"""Runs of SGLD itself: X' = X − η∇F_ζ(X) + sqrt(2η/β) ξ, or the problem's other scheme."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import InputError, LossError
+from poisson_fem.problem.arguments import positive, shown, whole
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import report
+from poisson_fem.validation import chain_failures as failures
+from poisson_fem.validation import chain_options as options
+from poisson_fem.validation.chain_mixing import AIM, ALLOWED, Memory, Mixing
+from poisson_fem.validation.chain_run import Histogram, Run
+from poisson_fem.validation.chain_statistics import Statistics, segment_lengths
+from poisson_fem.validation.chain_wells import starting_points, wells_of
+from sgld_kernels.ensemble import Diverged, Ensemble, Record, Tally
+
+# In the ensemble's units of work: the most for a default burn-in (some ten seconds of one core), and what
+# passes between two tallies of one parameter, so that histograms cost about 2% of a long run.
+BURN_IN_WORK = 4e11
+_TALLY_WORK = 4000
+_LEAST_TALLIES = 200_000
+_GROUPS = 16
+_LEAST_BURN_IN = 200
+
+
+def sample(
+    problem: Problem,
+    eta: float,
+    *,
+    chains: int = 4096,
+    steps: int = 10_000,
+    burn_in: int | None = None,
+    seed: int = 0,
+    observe: Any = None,
+    start: Any = None,
+    bins: int = 64,
+    ranges: Any = None,
+    thin: int | None = None,
+) -> Run:
+    """Run independent chains, and average over the `steps` that follow the burn-in.
+
+    `observe` holds formulas or functions: by default the parameters and, for up to eight, their squares.
+    Chains start in all the wells, or take the points of `start` in turn. The default burn-in grows until
+    the start is forgotten, or `mixed` is false. Histograms have `bins` bins on `ranges`, a (low, high) for
+    each parameter. With `thin`, every so many kept positions are stored as `draws`.
+    """
+    options.check_problem(problem)
+    eta, d = positive(eta, "eta"), problem.dimension
+    chains, steps = (
+        whole(chains, "chains", 1, options.MOST_CHAINS),
+        whole(steps, "steps", 1, options.MOST_STEPS),
+    )
+    burn_in = None if burn_in is None else whole(burn_in, "burn_in", 0, options.MOST_STEPS)
+    seed, bins = whole(seed, "seed", 0, options.MOST_SEED), whole(bins, "bins", 1, options.MOST_BINS)
+    ranges = None if ranges is None else options.given_ranges(problem, ranges)
+    given = np.empty((0, d)) if start is None else options.given_starts(problem, start)
+    if thin is not None:
+        if (thin := whole(thin, "thin", 1)) > steps:
+            raise InputError(f"thin is {thin:,}, so {steps:,} steps give no draw. Use a smaller one.", "thin")
+        options.check_memory(chains * (steps // thin) * d, "The draws", "Use a larger thin.", "thin")
+    observed = options.observables(problem, observe)
+    others = {label: each for label, each in observed.items() if not each.expression.is_Symbol}
+    options.check_memory(64 * chains * (d + len(others)), "The chains' sums", "Use fewer chains.", "chains")
+
+    try:
+        wells = wells_of(problem, given)
+    except LossError as error:
+        raise LossError(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
+    failures.refuse_unstable(problem, eta, wells)
+    starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
+    mixing = Mixing(problem, eta, steps, wells, starts, [*problem.parameters, *others])
+    sampler = _Sampler(mixing, _ensemble(problem, eta, starts, seed, list(others.values())))
+    with np.errstate(all="ignore"):
+        note = sampler.run(burn_in, bins, ranges, thin)
+
+    kept = sampler.kept
+    places = {
+        label: mixing.labels.index(label, d) if label in others else problem.symbols.index(each.expression)
+        for label, each in observed.items()
+    }
+
+    def labelled(values: Floats) -> dict[str, float]:
+        return {label: float(values[place]) for label, place in places.items()}
+
+    marginals, joint = _histograms(problem, sampler.tally, kept.record.counts)
+    return Run(
+        problem=problem,
+        eta=eta,
+        chains=chains,
+        steps=steps,
+        burn_in=sampler.ensemble.steps - steps,
+        seed=seed,
+        mean=labelled(kept.mean),
+        stderr=labelled(kept.stderr),
+        r_hat=labelled(kept.r_hat),
+        ess=labelled(kept.ess),
+        mixed=note is None,
+        mixing_note=note or "",
+        relaxation_steps=sampler.memory.time,
+        chain_means={label: kept.mean[place] + kept.chain_offsets[place] for label, place in places.items()},
+        marginals=marginals,
+        joint=joint,
+        thin=thin,
+        draws=kept.record.draws if thin else None,
+    )
+
+
+class _Sampler:
+    """The burn-in and the kept steps, which become more burn-in if they show that it was too short."""
+
+    kept: Statistics
+    tally: Tally
+
+    def __init__(self, mixing: Mixing, ensemble: Ensemble) -> None:
+        self.mixing, self.ensemble = mixing, ensemble
+        self.memory = mixing.foreseen()
+        self.first: Floats | None = None
+        self.path = mixing.starts.T[None]
+
+    def run(self, burn_in: int | None, bins: int, ranges: Floats | None, thin: int | None) -> str | None:
+        """Why the chains have not mixed, if they have not."""
+        mixing, ensemble, steps = self.mixing, self.ensemble, self.mixing.steps
+        work = ensemble.step_cost * max(ensemble.chains, 16)
+        limit = max(int(BURN_IN_WORK / work), 2 * steps, _LEAST_BURN_IN) if burn_in is None else 0
+        if burn_in is None:
+            is_hopeless = mixing.burn_in(self.memory, 0, ALLOWED) > limit
+            wanted = (
+                steps // 2 if is_hopeless else max(mixing.burn_in(self.memory, 0, AIM), 3 * self.memory.time)
+            )
+            burn_in = math.ceil(min(max(wanted, _LEAST_BURN_IN), limit))
+        if burn_in > 1:
+            self._advance("Burning in", [burn_in // 2])
+        length = burn_in - burn_in // 2
+        while True:
+            evidence = self._burn(length, limit)
+            done = ensemble.steps
+            self.tally = self._tally(bins, ranges)
+            lengths = segment_lengths(steps, ensemble.chains)
+            self.kept = kept = Statistics(self._advance("Sampling", lengths, thin, self.tally))
+            for label, spread in zip(mixing.labels, kept.variance, strict=True):
+                if not math.isfinite(spread):
+                    raise _undefined(label, mixing.eta)
+            self.memory = self._measured(kept)
+            if evidence > (self.memory.time, ""):
+                self.memory = evidence._replace(offset=self.memory.offset)
+            if (note := mixing.transient(kept, self.memory, done)) is None:
+                return mixing.shortcoming(kept, self.memory)
+            length = min(max(done, self._shortfall()), limit - ensemble.steps)
+            if length <= 0 or mixing.burn_in(self.memory, ensemble.steps, ALLOWED) > limit:
+                return note
+            del self.kept, kept  # their draws
+
+    def _burn(self, length: int, limit: int) -> Memory:
+        """Take `length` steps, and more up to `limit` while they seem too few. Gives what the last ones show."""
+        evidence = self.mixing.foreseen()
+        while length > 0:
+            record = self._advance("Burning in", segment_lengths(length, self.ensemble.chains))
+            if limit or length > self.mixing.steps:
+                self.memory = self._measured(Statistics(record))
+            # The kept steps know better, unless they are fewer.
+            evidence = self.memory if length > self.mixing.steps else self.mixing.foreseen()
+            done, short = self.ensemble.steps, self._shortfall()
+            if short <= 0 or self.mixing.burn_in(self.memory, done, ALLOWED) > limit:
+                break
+            length = min(max(short, done // 2), 3 * done, limit - done)
+        return evidence
+
+    def _shortfall(self) -> int:
+        done = self.ensemble.steps
+        return math.ceil(self.mixing.burn_in(self.memory, done, AIM)) - done
+
+    def _measured(self, seen: Statistics) -> Memory:
+        assert self.first is not None
+        return self.mixing.measured(seen, self.first)
+
+    def _advance(
+        self, stage: str, lengths: Any, thin: int | None = None, tally: Tally | None = None
+    ) -> Record:
+        problem, eta = self.mixing.problem, self.mixing.eta
+        record = _advanced(problem, eta, self.ensemble, stage, lengths, thin, tally)
+        self.first = record.snapshots[0] if self.first is None else self.first
+        self.path = record.snapshots[:, : problem.dimension]
+        failures.refuse_runaway(problem, eta, self.mixing.wells, self.mixing.starts, self.path)
+        return record
+
+    def _tally(self, bins: int, ranges: Floats | None) -> Tally:
+        chains, steps = self.ensemble.chains, self.mixing.steps
+        if ranges is None:
+            ranges = options.covering_ranges(self.mixing.wells, self.path[len(self.path) // 2 :])
+        every = _TALLY_WORK * self.ensemble.dimension // self.ensemble.step_cost
+        every = max(1, min(every, steps, steps * chains // _LEAST_TALLIES))
+        return Tally(ranges, bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
+
+
+def _ensemble(
+    problem: Problem, eta: float, starts: Floats, seed: int, observed: list[Observable]
+) -> Ensemble:
+    return Ensemble(
+        problem.loss,
+        problem.symbols,
+        starts,
+        eta=eta,
+        beta=problem.beta,
+        seed=seed,
+        observables=[each.expression for each in observed],
+        columns=problem.columns,
+        table=problem.table,
+        batch_size=problem.batch_size,
+        replace=problem.replace,
+        scheme=problem.scheme,
+    )
+
+
+def _advanced(problem: Problem, eta: float, ensemble: Ensemble, stage: str, *how: Any) -> Record:
+    try:
+        return ensemble.advance(*how, progress=lambda fraction: report(stage, fraction))  # type: ignore[misc]
+    except Diverged as lost:
+        raise failures.translated(problem, eta, lost) from None
+
+
+def _undefined(label: str, eta: float) -> InputError:
+    return InputError(
+        f"The observable {shown(label)} is undefined or overflows at points that the chains visit with "
+        f"η = {eta:g}. Observe one that is finite for all values of the parameters, or use a smaller step.",
+        "observe",
+    )
+
+
+def _histograms(
+    problem: Problem, tally: Tally, counts: Floats
+) -> tuple[dict[str, Histogram], Histogram | None]:
+    edges = tuple(np.linspace(*tally.ranges.T, tally.bins + 1, axis=1))
+    joint = None
+    if problem.dimension == 2:
+        joint = Histogram.within_rim(edges, counts)
+        counts = np.stack([counts.sum(axis=2), counts.sum(axis=1)], axis=1)
+    names = enumerate(problem.parameters)
+    return {name: Histogram.within_rim(edges[i : i + 1], counts[:, i]) for i, name in names}, joint
+
+
+def means_from(
+    problem: Problem,
+    eta: float,
+    start: Any,
+    steps: Sequence[int],
+    observable: Any,
+    chains: int = 4096,
+    seed: int = 0,
+) -> tuple[Floats, Floats]:
+    """E φ(X_k) from X_0 = `start`, and its standard error, for each k in `steps`."""
+    options.check_problem(problem)
+    eta, phi, point = (
+        positive(eta, "eta"),
+        problem.observable(observable),
+        options.given_starts(problem, start),
+    )
+    chains, seed = whole(chains, "chains", 2, options.MOST_CHAINS), whole(seed, "seed", 0, options.MOST_SEED)
+    if len(point) > 1:
+        raise InputError(f"start must be one point, not {len(point):,}.", "start")
+    wanted = [whole(k, "steps", 0, options.MOST_STEPS) for k in (steps if np.iterable(steps) else [steps])]
+    options.check_memory(
+        8 * chains * (problem.dimension + 1), "The chains' sums", "Use fewer chains.", "chains"
+    )
+    counts, places = np.unique([0, *wanted], return_inverse=True)
+    ensemble = _ensemble(problem, eta, np.repeat(point, chains, axis=0), seed, [phi])
+    means, errors, lengths = [phi(point)], [np.zeros(1)], np.diff(counts)
+    together = max(1, 2**20 // (chains * ensemble.quantities))
+    for first in range(0, len(lengths), together):
+        record = _advanced(problem, eta, ensemble, "Sampling", lengths[first : first + together])
+        with np.errstate(all="ignore"):
+            means.append(record.snapshots[1:, -1].mean(axis=1))
+            errors.append(record.snapshots[1:, -1].std(axis=1, ddof=1) / math.sqrt(chains))
+    mean, stderr = np.concatenate(means)[places[1:]], np.concatenate(errors)[places[1:]]
+    if not np.isfinite(mean + stderr).all():
+        raise _undefined(phi.label, eta)
+    return mean, stderr

@@ -1,0 +1,205 @@
+"""Independent chains that advance together, in slices of a fraction of a second, on all the threads."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+
+from sgld_kernels import kernel, streams
+from sgld_kernels.batches import Batching
+from sgld_kernels.graph import listing
+from sgld_kernels.kernel import NEVER, Arguments
+from sgld_kernels.lanes import native_width
+from sgld_kernels.program import Program
+from sgld_kernels.schemes import SCHEMES
+from sgld_kernels.threads import map_threaded, thread_count
+
+Array = NDArray[Any]
+
+# Work is counted in operations on one lane. A core does some 5e10 of them in a second.
+_SLICE_WORK = 1e10
+_THREAD_WORK = 2e7
+_NORMAL_COST, _INDEX_COST, _NEWTON_GRADIENTS = 34, 14, 20
+
+_program = lru_cache(maxsize=32)(Program)
+
+
+class Diverged(Exception):
+    """Step number `step` took a chain from `position` to NaN or infinity."""
+
+    def __init__(self, chain: int, step: int, position: Array) -> None:
+        super().__init__(f"Chain {chain} is not finite after step {step}, which began at {position}.")
+        self.chain, self.step, self.position = chain, step, position
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Count positions every so many steps. Chain i is in group i mod `groups`, which is a power of two."""
+
+    ranges: Array
+    bins: int
+    groups: int
+    every: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """The quantities (the parameters, then the observables) over the segments of one stretch of a run."""
+
+    lengths: Array  # (segments,)
+    means: Array  # (segments, quantities, chains)
+    variances: Array  # about those means
+    snapshots: Array  # (segments + 1, quantities, chains): the values at the segments' edges
+    draws: Array  # (chains, kept, d)
+    counts: Array  # (groups, d, bins + 2), or (groups, bins + 2, bins + 2) if d = 2; the rim is outside
+
+
+class Ensemble:
+    """Chains from `starts` (chains, d). A chain's path depends only on its start, the seed and its index."""
+
+    def __init__(
+        self,
+        loss: sympy.Expr,
+        symbols: Sequence[sympy.Symbol],
+        starts: Array,
+        *,
+        eta: float,
+        beta: float,
+        seed: int,
+        observables: Sequence[sympy.Expr] = (),
+        columns: Sequence[sympy.Symbol] = (),
+        table: Array | None = None,
+        batch_size: int | None = None,
+        replace: bool = True,
+        scheme: str = "euler",
+        width: int | None = None,
+    ) -> None:
+        tableau, d = SCHEMES[scheme], len(symbols)
+        program = _program(listing([loss, *observables], symbols, columns), d, tableau.is_implicit)
+        self._table = program.feature_table(np.empty((1, 0)) if table is None else table)
+        batching: Batching = "with replacement" if replace else "without replacement"
+        if batch_size is None or not program.features or (batch_size == len(self._table) and not replace):
+            batching, batch_size = "full", len(self._table)
+        self._batch_size, self._is_distinct = batch_size, batching == "without replacement"
+        self._eta, self._noise_scale = float(eta), math.sqrt(2 * eta / beta)
+        self.chains, self.dimension, self.quantities = len(starts), d, d + len(observables)
+        self.steps = 0
+
+        row_cost = program.row_cost + _INDEX_COST * (batching != "full") * (1 if replace else 6)
+        gradients = _NEWTON_GRADIENTS if tableau.is_implicit else len(tableau.weights)
+        self.step_cost = gradients * (program.step_cost + batch_size * row_cost) + _NORMAL_COST * d
+        self.width = width or _width(self.chains, d + len(program.features))
+        self._kernel = kernel.kernel_for(program, tableau, batching, self.width)
+        self._padded = -(-self.chains // self.width) * self.width
+        self._state = np.zeros((d + 1, self._padded))
+        self._state[:d] = np.pad(starts, ((0, self._padded - self.chains), (0, 0)), "edge").T
+        self._streams = streams.seeded(seed, self._padded)
+
+    @property
+    def positions(self) -> Array:
+        return self._state[:-1, : self.chains].T.copy()
+
+    def advance(
+        self,
+        lengths: Sequence[int] | Array,
+        thin: int | None = None,
+        tally: Tally | None = None,
+        progress: Callable[[float], None] = lambda fraction: None,
+    ) -> Record:
+        """Take one segment of steps for each of the positive `lengths`."""
+        edges = self.steps + np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+        first, last, blocks = self.steps, int(edges[-1]), self._padded // self.width
+        given = self._arguments(edges, thin or NEVER, tally or Tally(np.empty((0, 2)), 0, 1, NEVER))
+        block_work = self.step_cost * max(self.width, native_width())
+        threads = max(
+            1, min(thread_count(), blocks, int(block_work * blocks * (last - first) / _THREAD_WORK))
+        )
+        words = (len(self._table) // 64 + 1) * self.width * self._is_distinct
+        own = [(np.zeros_like(given.counts), np.zeros(words, np.int64)) for _ in range(threads)]
+        together = min(blocks, threads * math.ceil(_SLICE_WORK / block_work))
+        stride = math.ceil(threads * _SLICE_WORK / (block_work * together))
+        for now in range(first, last, stride):
+            until = min(now + stride, last)
+            before = self._state.copy(), self._streams.copy()
+            for low in range(0, blocks, together):
+                progress((now - first + (until - now) * low / blocks) / (last - first))
+                cuts = [low + min(together, blocks - low) * k // threads for k in range(threads + 1)]
+                pieces = [
+                    _call(given, cuts[k], cuts[k + 1], now, until, counts=counts, taken=taken)
+                    for k, (counts, taken) in enumerate(own)
+                ]
+                map_threaded(self._kernel, pieces)
+            if not np.isfinite(self._state[:, : self.chains]).all():
+                raise self._divergence(given._replace(taken=own[0][1]), *before, now, until)
+        self.steps = last
+        return self._record(given, sum((counts for counts, _ in own), given.counts))
+
+    def _arguments(self, edges: Array, thin: int, tally: Tally) -> Arguments:
+        d, side = self.dimension, tally.bins + 2
+        low, high = tally.ranges.T
+        return Arguments(
+            *(0,) * 5,
+            eta=self._eta,
+            noise_scale=self._noise_scale,
+            chains=self.chains,
+            padded=self._padded,
+            state=self._state,
+            streams=self._streams,
+            table=self._table,
+            rows=len(self._table),
+            batch_size=self._batch_size,
+            taken=None,
+            edges=edges,
+            sums=np.zeros((len(edges) - 1, len(kernel.PARTS), self.quantities, self._padded)),
+            thin=thin,
+            draws=np.empty(((edges[-1] - edges[0]) // thin, d, self._padded)),
+            tally_every=tally.every,
+            bins=tally.bins,
+            groups=tally.groups,
+            grid=np.stack([low, tally.bins / (high - low)], axis=1).ravel(),
+            counts=np.zeros((tally.groups, side if d == 2 else d, side), np.int64),
+        )
+
+    def _record(self, given: Arguments, counts: Array) -> Record:
+        first, means, variances, last = given.sums[..., : self.chains].swapaxes(0, 1)
+        lengths = np.diff(given.edges)
+        with np.errstate(all="ignore"):  # an observable may be undefined
+            means /= lengths[:, None, None]
+            variances /= lengths[:, None, None]
+            variances -= means * means
+            np.add(means, first, out=means, where=np.isfinite(first))
+        snapshots = np.concatenate([first[:1], last])
+        draws = given.draws[..., : self.chains].transpose(2, 0, 1)
+        return Record(lengths, means, np.maximum(variances, 0, out=variances), snapshots, draws, counts)
+
+    def _divergence(self, given: Arguments, state: Array, words: Array, now: int, until: int) -> Diverged:
+        """Replay the first lost chain's block from `state` at step `now`, and bisect for its last step."""
+        chain = int(np.argmin(np.isfinite(self._state).all(axis=0)))
+        block = chain // self.width
+        while until - now > 1:
+            middle = (now + until) // 2
+            trial = given._replace(state=state.copy(), streams=words.copy())
+            self._kernel(_call(trial, block, block + 1, now, middle))
+            if np.isfinite(trial.state[:, chain]).all():
+                state, words, now = trial.state, trial.streams, middle
+            else:
+                until = middle
+        return Diverged(chain, until, state[:-1, chain])
+
+
+def _call(given: Arguments, first_block: int, last_block: int, now: int, until: int, **own: Array) -> tuple:
+    segment = int(np.searchsorted(given.edges, now, "right")) - 1
+    times = {"now": now, "until": until, "segment": segment}
+    return tuple(given._replace(first_block=first_block, last_block=last_block, **times, **own))
+
+
+def _width(chains: int, values: int) -> int:
+    """Several registers' worth of lanes hide latency, until the `values` that they hold start to spill."""
+    if chains == 1:
+        return 1
+    return native_width() * (1 if chains < 64 or values > 12 else 4)

@@ -1,0 +1,166 @@
+"""The compiled loop: blocks of chains take steps, and sum their quantities over segments of the run.
+
+The quantities are the parameters and then the observables. Each is summed as its difference from its
+value at the segment's start, so a narrow mode far from zero loses no digits. All that a chain needs to
+go on is written back, and so results do not depend on how a run is cut into calls.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sgld_kernels.batches import Batches, Batching
+from sgld_kernels.lanes import Lanes, Memory, Variable, compiled
+from sgld_kernels.program import Program
+from sgld_kernels.schemes import Scheme
+from sgld_kernels.step import Step
+from sgld_kernels.streams import WORDS, Stream
+from sgld_kernels.vector import REAL, WORD, Vector
+
+FIRST, SUM, SQUARES, LAST = PARTS = range(4)
+NEVER = 2**62
+
+
+class Arguments(NamedTuple):
+    """Arrays and numbers to the caller; `Memory`s and `Vector`s while the kernel is being written."""
+
+    first_block: Any
+    last_block: Any
+    now: Any  # steps taken so far
+    until: Any
+    segment: Any  # the one that `now` lies in
+    eta: Any
+    noise_scale: Any
+    chains: Any
+    padded: Any  # the chains, rounded up to whole blocks
+    state: Any  # (d + 1, padded): the position, and a spare normal
+    streams: Any  # (4, padded)
+    table: Any  # (rows, features)
+    rows: Any
+    batch_size: Any
+    taken: Any
+    edges: Any  # (segments + 1,) step counts
+    sums: Any  # (segments, 4, quantities, padded)
+    thin: Any
+    draws: Any  # (kept, d, padded)
+    tally_every: Any
+    bins: Any
+    groups: Any
+    grid: Any  # (d, 2): the first edge, and bins per unit
+    counts: Any  # (groups, d, bins + 2), or (groups, bins + 2, bins + 2) if d = 2
+
+
+@lru_cache(maxsize=32)
+def kernel_for(program: Program, scheme: Scheme, batching: Batching, width: int) -> Callable[[tuple], None]:
+    def write(lanes: Lanes, values: list) -> None:
+        given = Arguments(*values)
+        for block in lanes.range(given.first_block, given.last_block):
+            _Block(lanes, program, given, block * width).write(scheme, batching)
+
+    return compiled(write, width)
+
+
+class _Block:
+    def __init__(self, lanes: Lanes, program: Program, given: Arguments, first_chain: Vector) -> None:
+        self.lanes, self.program, self.given, self.first_chain = lanes, program, given, first_chain
+        self.d = program.dimension
+        self.count = self.d + len(program.observables)
+        self.position = lanes.array(self.d)
+        self.sums = [lanes.array(self.count) for _ in (FIRST, SUM, SQUARES)]
+
+    def _own(self, memory: Memory, first_row: Any = 0) -> Memory:
+        """This block's part of an array whose last axis is the chain."""
+        return memory.view(
+            self.given.padded * first_row + self.first_chain, self.lanes.width, self.given.padded
+        )
+
+    def write(self, scheme: Scheme, batching: Batching) -> None:
+        lanes, given, d = self.lanes, self.given, self.d
+        state, normals = self._own(given.state), lanes.array(d + 1)
+        lanes.copy(state, self.position, d)
+        normals[d] = state[d]
+        stream = Stream(lanes, self._own(given.streams))
+        columns = len(self.program.features)
+        batches = Batches(
+            lanes, batching, stream, given.table, columns, given.rows, given.batch_size, given.taken
+        )
+        step = Step(
+            lanes, self.program, scheme, batches, given.eta, given.noise_scale, self.position, normals
+        )
+
+        now, segment = Variable(given.now), Variable(given.segment)
+        with lanes.repeating(lambda: now.value < given.until):
+            stored = [
+                self._own(given.sums, (segment.value * len(PARTS) + part) * self.count) for part in PARTS
+            ]
+            with lanes.when(now.value.equals(given.edges[segment.value])):
+                self._quantities(stored[FIRST].__setitem__)
+            for i in lanes.each(self.count):
+                self.sums[FIRST][i] = (abs(stored[FIRST][i]) < math.inf).choose(stored[FIRST][i], 0.0)
+                self.sums[SUM][i], self.sums[SQUARES][i] = stored[SUM][i], stored[SQUARES][i]
+            self._run(step, now, given.edges[segment.value + 1].at_most(given.until))
+            for part in (SUM, SQUARES):
+                lanes.copy(self.sums[part], stored[part], self.count)
+            self._quantities(stored[LAST].__setitem__)
+            segment.value += 1
+
+        lanes.copy(self.position, state, d)
+        state[d] = normals[d]
+        lanes.copy(stream.state, self._own(given.streams), WORDS)
+
+    def _run(self, step: Step, now: Variable, stop: Vector) -> None:
+        """Take steps up to `stop`, with a pause at each draw and each tally."""
+        lanes, given = self.lanes, self.given
+        origin = given.edges[0]
+        draw, tally = (
+            Variable(now.value + every - (now.value - origin) % every)
+            for every in (given.thin, given.tally_every)
+        )
+        with lanes.repeating(lambda: now.value < stop):
+            pause = stop.at_most(draw.value).at_most(tally.value)
+            for number in lanes.range(now.value, pause):
+                step.write(number)
+                self._quantities(self._accumulate)
+            now.value = pause
+            with lanes.when(pause.equals(draw.value)):
+                row = ((pause - origin) / given.thin - 1) * self.d
+                lanes.copy(self.position, self._own(given.draws, row), self.d)
+                draw.value += given.thin
+            with lanes.when(pause.equals(tally.value)):
+                self._tally()
+                tally.value += given.tally_every
+
+    def _quantities(self, take: Callable[[Any, Vector], None]) -> None:
+        for i in self.lanes.each(self.d):
+            take(i, self.position[i])
+        values = self.program.write(self.lanes, self.program.observables, {"parameter": self.position})
+        for i, value in enumerate(values, self.d):
+            take(i, value)
+
+    def _accumulate(self, i: Any, value: Vector) -> None:
+        change = value - self.sums[FIRST][i]
+        self.sums[SUM][i] += change
+        self.sums[SQUARES][i] += change * change
+
+    def _bin(self, i: Any) -> Vector:
+        """The bin on axis i, where 0 and bins + 1 take all that is outside, and NaN."""
+        given = self.given
+        place = (self.position[i] - given.grid[2 * i]) * given.grid[2 * i + 1] + 1
+        return (
+            (place > 0)
+            .choose(place, 0.0)
+            .at_most((given.bins + 1).convert("sitofp", REAL))
+            .convert("fptosi", WORD)
+        )
+
+    def _tally(self) -> None:
+        lanes, given = self.lanes, self.given
+        side = given.bins + 2
+        cells = lanes.array(1, WORD)
+        live = (given.chains - self.first_chain).at_most(lanes.width)
+        for i in lanes.each(1 if self.d == 2 else self.d):
+            cells[0] = self._bin(0) * side + self._bin(1) if self.d == 2 else self._bin(i) + side * i
+            for lane in lanes.range(0, live):
+                group = (self.first_chain + lane) & (given.groups - 1)
+                given.counts[group * side * (side if self.d == 2 else self.d) + cells.view(0)[lane]] += 1

@@ -1,0 +1,145 @@
+"""Memory, loops and compilation for code that runs one chain in each SIMD lane."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import binding
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from sgld_kernels.vector import REAL, WORD, Vector, shaped
+
+Place = Vector | int
+
+_UNROLLED = 4
+
+
+@cache
+def native_width() -> int:
+    """The doubles in one of this processor's vector registers."""
+    features = numba.config.CPU_FEATURES
+    features = binding.get_host_cpu_features().flatten() if features is None else features
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+class Memory:
+    """A flat array. Indexing reads or writes `width` neighbours, from the place `stride`·index."""
+
+    def __init__(self, builder: Any, pointer: Any, element: Any, width: int = 1, stride: Place = 1) -> None:
+        self.builder, self.pointer, self.element = builder, pointer, element
+        self.width, self.stride = width, stride
+
+    def view(self, first: Place, width: int = 1, stride: Place = 1) -> "Memory":
+        return Memory(self.builder, self.address(first), self.element, width, stride)
+
+    def address(self, index: Place) -> Any:
+        place = self.stride * index
+        return self.builder.gep(self.pointer, [place.value if isinstance(place, Vector) else WORD(place)])
+
+    def _typed(self, index: Place) -> Any:
+        return self.builder.bitcast(self.address(index), shaped(self.element, self.width).as_pointer())
+
+    def __getitem__(self, index: Place) -> Vector:
+        return Vector(self.builder, self.builder.load(self._typed(index), align=8 if self._is_wide else 1))
+
+    def __setitem__(self, index: Place, value: Any) -> None:
+        vector = Vector(self.builder, self.element(0)).matched(value)[1].spread(self.width)
+        self.builder.store(vector.value, self._typed(index), align=8 if self._is_wide else 1)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.element in (REAL, WORD)
+
+
+class Variable:
+    """A value that changes in a loop or a branch."""
+
+    def __init__(self, first: Vector) -> None:
+        self._builder = first.builder
+        self._slot = cgutils.alloca_once(first.builder, first.value.type)
+        self.value = first
+
+    @property
+    def value(self) -> Vector:
+        return Vector(self._builder, self._builder.load(self._slot))
+
+    @value.setter
+    def value(self, vector: Vector) -> None:
+        self._builder.store(vector.value, self._slot)
+
+
+class Lanes:
+    """The function being written. A `for` over one of its loops runs once, and writes the loop's body."""
+
+    def __init__(self, builder: Any, width: int) -> None:
+        self.builder, self.width = builder, width
+
+    def constant(self, number: float, element: Any = REAL) -> Vector:
+        return Vector(self.builder, element(number)).spread(self.width)
+
+    def word(self, number: Place) -> Vector:
+        """One word for all the lanes."""
+        return number if isinstance(number, Vector) else Vector(self.builder, WORD(number))
+
+    def array(self, count: int, element: Any = REAL) -> Memory:
+        """Room for `count` vectors on the stack, or in registers if every index is a Python number."""
+        slots = cgutils.alloca_once(self.builder, shaped(element, self.width), size=WORD(count))
+        pointer = self.builder.bitcast(slots, element.as_pointer())
+        return Memory(self.builder, pointer, element, self.width, self.width)
+
+    def range(self, start: Place, stop: Place) -> Iterator[Vector]:
+        with cgutils.for_range(self.builder, self.word(stop).value, self.word(start).value) as loop:
+            yield Vector(self.builder, loop.index)
+
+    def each(self, count: int) -> Iterator[Place]:
+        """A short loop written out, or a long one rolled up, so that code does not grow with the count."""
+        return iter(range(count)) if count <= _UNROLLED else self.range(0, count)
+
+    def copy(self, source: Memory, target: Memory, count: int) -> None:
+        for i in self.each(count):
+            target[i] = source[i]
+
+    def when(self, flag: Vector) -> Any:
+        return self.builder.if_then(flag.value)
+
+    @contextmanager
+    def repeating(self, condition: Callable[[], Vector]) -> Iterator[None]:
+        test, body, after = (self.builder.append_basic_block(name) for name in ("test", "body", "after"))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        self.builder.cbranch(condition().value, body, after)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+
+def compiled(write: Callable[[Lanes, list], None], width: int) -> Callable[[tuple], None]:
+    """A function of one tuple of numbers and C arrays, which `write` sees as `Vector`s and `Memory`s.
+
+    It compiles on its first call, and runs without the interpreter's lock.
+    """
+
+    @intrinsic
+    def body(typing: Any, kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            arguments: list[Vector | Memory] = []
+            for kind, value in zip(kinds, cgutils.unpack_tuple(builder, values[0]), strict=True):
+                if isinstance(kind, numba.types.Array):
+                    data = context.make_array(kind)(context, builder, value).data
+                    arguments.append(Memory(builder, data, context.get_data_type(kind.dtype)))
+                else:
+                    arguments.append(Vector(builder, value))
+            write(Lanes(builder, width), arguments)
+            return context.get_dummy_value()
+
+        return numba.types.none(kinds), generate
+
+    @numba.njit(nogil=True, no_cfunc_wrapper=True, _nrt=False)
+    def kernel(arguments: tuple) -> None:
+        body(arguments)
+
+    return kernel
