@@ -5,7 +5,7 @@ All is in a frame's local coordinates, and in the units U = βF and h = η/β.
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,18 @@ from poisson_fem.expansion.algebra import Field, Formula
 from poisson_fem.expansion.cumulants import batch_weights, cumulant_jets, partitions
 from poisson_fem.expansion.graph import Graph, frame_constants, graph_of, mean_potential
 from poisson_fem.expansion.indices import multi_indices, of_degree
+from poisson_fem.expansion.interpolation import Interpolated, Sums
+from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.program import Program
 from poisson_fem.expansion.tables import flux_tables, generator_tables, reach
 from poisson_fem.expansion.tape import ONE, Tape, Value
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
+
+Tables = Callable[[int, int, str, bool], list[list[Formula]]]
+
+# Later calls ask for nearly the same region.
+_SLACK = 0.05
 
 
 class Flux(NamedTuple):
@@ -28,39 +35,69 @@ class Flux(NamedTuple):
 
 
 class Coefficients:
+    """Sums over many rows are interpolated, to `accuracy` times each term's size if rounding allows."""
+
     def __init__(self, problem: Problem, order: int, frame: Frame, accuracy: float = 1e-12) -> None:
-        self._order, self._dimension = order, problem.dimension
-        graph, is_noisy = graph_of(problem), problem.is_noisy and order > 0
-        self._model = graph, order, problem.scheme, is_noisy
-        constants = frame_constants(problem.beta, frame)
-        if is_noisy:
-            weights = batch_weights(order + 1, problem.rows, problem.batch_size, problem.replace)
-            constants = np.append(
-                constants, weights * problem.beta ** np.array([*map(sum, partitions(order + 1))])
-            )
-        self._inputs = constants, graph.table(problem)
-        self.relative_error = 0.0
+        self._problem, self._order, self._frame, self._accuracy = problem, order, frame, accuracy
+        self._interpolated: dict[Tables, Interpolated] = {}
 
     def flux(self, points: Floats) -> Flux:
-        d, order = self._dimension, self._order
-        values = _program(*self._model, flux_tables)(*self._inputs, points)
-        sizes = [len(multi_indices(d, reach(term, order))) for term in range(1, order + 1)]
-        gradient, *terms = _cut(values.reshape(len(values) // d, d, len(points)), [1, *sizes])
-        return Flux(gradient[0], terms)
+        d, order, widths = self._problem.dimension, self._order, self._frame.widths
+        # B_α ∂^α μ along an axis changes the next μ by that, times the axis's width.
+        scales = [
+            np.outer(
+                np.prod(widths ** -np.array(multi_indices(d, reach(term, order)), float), axis=1), widths
+            )
+            for term in range(1, order + 1)
+        ]
+        gradient, *terms = self._evaluate(flux_tables, scales, points)
+        return Flux(gradient, terms)
 
     def generator(self, points: Floats) -> list[Floats]:
         """[l − 1][α, point]: the coefficient of ∂^α in L_l, for α in multi_indices(d, l + 1)."""
-        d, order = self._dimension, self._order
-        values = _program(*self._model, generator_tables)(*self._inputs, points)
-        return _cut(values[d:], [len(multi_indices(d, term + 1)) for term in range(1, order + 1)])
+        d, widths = self._problem.dimension, self._frame.widths
+        # Each counts beside what L itself does along the softest of its axes.
+        terms = [np.array(multi_indices(d, term + 1)) for term in range(1, self._order + 1)]
+        scales = [
+            np.max(widths**2 * (alphas > 0), axis=1) / np.prod(widths**alphas, axis=1) for alphas in terms
+        ]
+        return self._evaluate(generator_tables, scales, points)[1:]
 
+    @property
+    def relative_error(self) -> float:
+        """What interpolation has cost so far, over the size of the term that it cost most."""
+        return max((sums.relative_error for sums in self._interpolated.values()), default=0.0)
 
-def _cut(values: Floats, sizes: list[int]) -> list[Floats]:
-    return [values[stop - size : stop] for size, stop in zip(sizes, np.cumsum(sizes), strict=True)]
+    def _evaluate(self, tables: Tables, scales: list[Floats], points: Floats) -> list[Floats]:
+        """∇U and each table, in the shape of its scales and then the points."""
+        scales = [self._frame.widths, *scales]
+        if tables not in self._interpolated:
+            self._interpolated[tables] = self._sums(tables, scales)
+        parts = np.split(
+            self._interpolated[tables](points), np.cumsum([part.size for part in scales[:-1]], dtype=int)
+        )
+        return [part.reshape(*like.shape, len(points)) for part, like in zip(parts, scales, strict=True)]
+
+    def _sums(self, tables: Tables, scales: list[Floats]) -> Interpolated:
+        problem, order, frame = self._problem, self._order, self._frame
+        graph, constants = graph_of(problem), frame_constants(problem.beta, frame)
+        batch_size = problem.batch_size if order > 0 and problem.is_noisy else None
+        if batch_size:
+            weights = batch_weights(order + 1, problem.rows, batch_size, problem.replace)
+            sizes = np.array([sum(parts) for parts in partitions(order + 1)], float)
+            constants = np.append(constants, weights * problem.beta**sizes)
+        program = _program(graph, order, problem.scheme, bool(batch_size), tables)
+        sums = Sums(
+            partial(program, constants, graph.table(problem)),
+            program.work(problem.rows),
+            np.concatenate(scales, axis=None),
+            [part.size for part in scales],
+        )
+        return Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
 
 
 @lru_cache(maxsize=32)
-def _program(graph: Graph, order: int, scheme: str, is_noisy: bool, tables: Callable) -> Program:
+def _program(graph: Graph, order: int, scheme: str, is_noisy: bool, tables: Tables) -> Program:
     """∇U, and then the tables' entries."""
     weights = len(partitions(order + 1)) if is_noisy else 0
     jets, loss = graph.record(2 * order + 1, is_framed=True, extra=weights)
@@ -70,7 +107,7 @@ def _program(graph: Graph, order: int, scheme: str, is_noisy: bool, tables: Call
     if is_noisy:
         fields |= cumulant_jets(jets, loss, order, tape.constants[-weights:])
 
-    @lru_cache(maxsize=None)
+    @cache
     def value(field: Field) -> Value:
         return jets.derivative(fields[field.gamma], field.alpha)
 

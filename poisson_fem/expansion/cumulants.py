@@ -4,7 +4,7 @@ With m_j the j-th central moment along p, and M_j = m_j/j!, the part of degree k
 
     Σ_{|γ|=k} κ_γ p^γ/γ! = Σ_λ c_λ(n, b) Π_{j∈λ} M_j,
 
-over the partitions λ of k into parts of at least 2. The c_λ are exact fractions, so nothing cancels for any n, b.
+over the partitions λ of k into parts of at least 2. The c_λ are exact fractions, whatever n and b are.
 """
 
 from collections import defaultdict

@@ -103,7 +103,7 @@ class Jets:
             yield tape.times(binomial, tape.call(Op.POWER, x, lowered))
 
     def _larger(self, a: Jet, b: Jet, is_smooth: bool) -> Jet:
-        """logaddexp or max. Each argument's change enters by its share, so a negligible one costs no digits."""
+        """logaddexp or max. Each argument enters by its share, so a negligible one costs no digits."""
         tape = self.tape
         lead = self.dot([(1.0, a, UNIT), (-1.0, b, UNIT)])
         gap = _value(lead)

@@ -1,7 +1,7 @@
-"""The one compiled kernel: an interpreter of straight-line programs, on 32 lanes at a time.
+"""The compiled kernels, on 32 lanes at a time. They share a file, since Numba's cache watches only that.
 
-Every instruction is   target = function(Σ weight · left · right, other).
-The lanes hold a tile of points × rows. A program is a list of sections: the first runs once, and the others
+`run` interprets programs, whose every line is   target = function(Σ weight · left · right, other).
+Its lanes hold a tile of points × rows. A program is a list of sections: the first runs once, and the others
 once for each tile of points or, if they take means, once for each tile of points and rows.
 """
 
@@ -20,6 +20,8 @@ from poisson_fem.arrays import Floats, Integers
 LANES = 32
 # Rows are added plainly in runs of this many, and the runs with compensation.
 _RUN = 32
+# The lines (op, target, other, first term, last term), and the terms' weights and (left, right).
+Lines = tuple[Integers, Floats, Integers]
 
 
 class Op(IntEnum):
@@ -224,7 +226,8 @@ def _apply(op: int, values: Floats, others: Floats, used: int) -> None:
 
 
 @_inner
-def _execute(code: Integers, weights: Floats, factors: Integers, memory: Floats, used: int) -> None:
+def _execute(lines: Lines, memory: Floats, used: int) -> None:
+    code, weights, factors = lines
     for line in range(len(code)):
         op, target, other = code[line, 0], code[line, 1], code[line, 2]
         total = _spread(0.0)
@@ -265,16 +268,7 @@ def _fold(means: Floats, high: Floats, low: Floats, width: int, rows: int) -> No
 
 
 @_inner
-def _average(
-    code: Integers,
-    weights: Floats,
-    factors: Integers,
-    memory: Floats,
-    table: Floats,
-    columns_at: int,
-    means: Floats,
-    shift: int,
-) -> None:
+def _average(code: Lines, memory: Floats, table: Floats, columns_at: int, means: Floats, shift: int) -> None:
     """Run `code` over all rows, for a tile of 2^shift points. It adds each row's share to `means`."""
     size, rows, height = len(means), table.shape[1], LANES >> shift
     high, low = memory[len(memory) - size :], memory[len(memory) - 2 * size :]
@@ -292,11 +286,16 @@ def _average(
                 for lane in range(LANES):
                     memory[at + lane] = table[column, row + min(lane >> shift, count - 1)]
         if count < height or tile % _RUN == _RUN - 1:
-            _bank(means, high, low, LANES)
-        _execute(code, weights, factors, memory, count << shift)
+            _bank(means, high, low, np.intp(LANES))
+        _execute(code, memory, count << shift)
         if row + count == rows:
             _bank(means, high, low, count << shift)
     _fold(means, high, low, 1 << shift, rows)
+
+
+@_inlined
+def _aligned(memory: Floats) -> Floats:
+    return memory[np.intp(-(memory.ctypes.data // 8) % 8) :]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -316,14 +315,13 @@ def run(
     last: int,
 ) -> None:
     """Fill results[:, first:last]. Memory starts with 1, the constants, the coordinates and the columns."""
-    skip = -(memory.ctypes.data // 8) % 8
-    memory = memory[np.intp(skip) :]  # aligned to a cache line
+    memory = _aligned(memory)
     _store(memory, 0, _spread(1.0))
     for k in range(len(constants)):
         _store(memory, (1 + k) * LANES, _spread(constants[k]))
     points_at = (1 + len(constants)) * LANES
     columns_at = points_at + points.shape[1] * LANES
-    _execute(code[: sections[0, 1]], weights, factors, memory, np.intp(LANES))
+    _execute((code[: sections[0, 1]], weights, factors), memory, np.intp(LANES))
 
     while first < last:
         # The last few points leave lanes free, which go to the rows.
@@ -336,13 +334,56 @@ def run(
             for lane in range(LANES):
                 lanes[lane] = tile[np.uint64(min(lane & mask, count - 1)), axis]
         for k in range(1, len(sections)):
-            part, means = code[sections[k, 0] : sections[k, 1]], memory[sections[k, 2] : sections[k, 3]]
+            part = code[sections[k, 0] : sections[k, 1]], weights, factors
+            means = memory[sections[k, 2] : sections[k, 3]]
             if len(means):
-                _average(part, weights, factors, memory, table, columns_at, means, shift)
+                _average(part, memory, table, columns_at, means, shift)
             else:
-                _execute(part, weights, factors, memory, LANES if len(table) else count)
+                _execute(part, memory, np.intp(LANES) if len(table) else count)
         for k in range(len(outputs)):
             result, source, scale = results[k, first:], memory[outputs[k] :], scales[k]
             for lane in range(count):
                 result[lane] = scale * source[lane]
         first += count
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def sum_newton(
+    lines: Integers, weights: Floats, nodes: Floats, factors: Floats, points: Floats, results: Floats
+) -> None:
+    """results[q] = Σ_lines N[a] N[b] Σ_k weights[first + k, q] N_k(last axis), for an even number of q.
+
+    A line is (a, b, first, length). N lists N_0 = 1, N_{k+1} = N_k (t − nodes[k]) factors[k], last axis first.
+    """
+    dimension, size, outputs = points.shape[1], len(nodes), len(results)
+    totals_at = dimension * size * LANES
+    memory = _aligned(np.empty(totals_at + (outputs + 1) * LANES))
+    zero, one = _spread(0.0), _spread(1.0)
+    for start in range(0, len(points), LANES):
+        count = min(LANES, len(points) - start)
+        for axis in range(dimension):
+            at = axis * size * LANES
+            for lane in range(LANES):
+                memory[at + lane] = points[start + min(lane, count - 1), dimension - 1 - axis]
+            t, newton = _load(memory, at), one
+            for k in range(size):
+                _store(memory, at + k * LANES, newton)
+                distance = _add_product(t, _spread(-nodes[k]), one, one)
+                newton = _add_product(zero, _spread(factors[k]), distance, newton)
+        for q in range(outputs):
+            _store(memory, totals_at + q * LANES, zero)
+        for line in range(len(lines)):
+            a, b = _load(memory, lines[line, 0] * LANES), _load(memory, lines[line, 1] * LANES)
+            for q in range(0, outputs, 2):
+                even = odd = zero
+                for k in range(lines[line, 3]):
+                    newton, term = _load(memory, k * LANES), np.uint64(lines[line, 2] + k)
+                    even = _add_product(even, one, _spread(weights[term, np.uint64(q)]), newton)
+                    odd = _add_product(odd, one, _spread(weights[term, np.uint64(q + 1)]), newton)
+                at = totals_at + q * LANES
+                _store(memory, at, _add_product(_load(memory, at), a, b, even))
+                _store(memory, at + LANES, _add_product(_load(memory, at + LANES), a, b, odd))
+        for q in range(outputs):
+            result, total = results[q, start:], memory[totals_at + q * LANES :]
+            for lane in range(count):
+                result[lane] = total[lane]

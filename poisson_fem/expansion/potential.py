@@ -1,42 +1,89 @@
 """The potential U = βF of a problem, with its gradient and Hessian, in a frame's local coordinates."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from math import comb
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.graph import Graph, frame_constants, graph_of, mean_potential
 from poisson_fem.expansion.indices import multi_indices
+from poisson_fem.expansion.interpolation import Interpolated, Sums
 from poisson_fem.expansion.program import Program
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 
+_SENTINEL_ROWS = 4
+# The region that is asked for grows from call to call.
+_SLACK = 0.3
+
 
 class LossPotential:
-    """Without a frame the coordinates are the user's own."""
+    """Without a frame, the coordinates are the user's own and every sum is direct.
+
+    With one, sums over many rows are interpolated, to `accuracy` in U or as near as rounding allows.
+    """
 
     def __init__(self, problem: Problem, frame: Frame | None = None, accuracy: float = 1e-12) -> None:
         self.names = problem.parameters
-        self._graph, self._is_framed = graph_of(problem), frame is not None
-        self._inputs = frame_constants(problem.beta, frame), self._graph.table(problem)
-        d = problem.dimension
-        self._hessian = np.empty((d, d), int)
-        rows, columns = np.triu_indices(d)
-        self._hessian[rows, columns] = self._hessian[columns, rows] = 1 + d + np.arange(len(rows))
-        self.relative_error = 0.0
+        self._problem, self._frame, self._accuracy = problem, frame, accuracy
+        self._interpolated: list[Interpolated] = []
 
     def __call__(self, points: Floats) -> Floats:
-        return _program(self._graph, 0, self._is_framed)(*self._inputs, points)[0]
+        return self._values(points)[0]
 
     def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        values = _program(self._graph, 2, self._is_framed)(*self._inputs, points).T
+        values = self._derivatives(points).T
         return values[:, 0], values[:, 1 : 1 + len(self.names)], values[:, self._hessian]
+
+    @property
+    def relative_error(self) -> float:
+        """What interpolation has cost so far: the error in U, and so the relative error in ρ."""
+        return max((sums.relative_error for sums in self._interpolated), default=0.0)
+
+    @cached_property
+    def _values(self) -> Callable[[Floats], Floats]:
+        return self._sums(0)
+
+    @cached_property
+    def _derivatives(self) -> Callable[[Floats], Floats]:
+        return self._sums(2)
+
+    @cached_property
+    def _hessian(self) -> Floats:
+        """Where its entries are among the derivatives."""
+        d = len(self.names)
+        places, (rows, columns) = np.empty((d, d), int), np.triu_indices(d)
+        places[rows, columns] = places[columns, rows] = 1 + d + np.arange(len(rows))
+        return places
+
+    def _sums(self, degree: int) -> Callable[[Floats], Floats]:
+        problem, frame, d = self._problem, self._frame, len(self.names)
+        graph = graph_of(problem)
+        program = _program(graph, degree, frame is not None)
+        direct = partial(program, frame_constants(problem.beta, frame), graph.table(problem))
+        if frame is None:
+            return direct
+        scales = np.prod(frame.widths ** np.array(multi_indices(d, degree)), axis=1)
+        groups = [comb(d + k - 1, k) for k in range(degree + 1)]
+        sums = Sums(direct, program.work(problem.rows), scales, groups)
+        self._interpolated.append(
+            Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
+        )
+        return self._interpolated[-1]
+
+
+def sentinel(problem: Problem, frame: Frame) -> Callable[[Floats], Floats]:
+    """U as a few of the rows would have it."""
+    graph = graph_of(problem)
+    table = graph.table(problem)[:, :: 1 + problem.rows // _SENTINEL_ROWS].copy()
+    return partial(_program(graph, 0, True), frame_constants(problem.beta, frame), table)
 
 
 @lru_cache(maxsize=64)
 def _program(graph: Graph, degree: int, is_framed: bool) -> Program:
     jets, loss = graph.record(degree, is_framed)
     potential = mean_potential(jets, loss)
-    return Program(
-        jets.tape, [jets.derivative(potential, alpha) for alpha in multi_indices(jets.dimension, degree)]
-    )
+    alphas = multi_indices(jets.dimension, degree)
+    return Program(jets.tape, [jets.derivative(potential, alpha) for alpha in alphas])

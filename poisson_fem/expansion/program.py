@@ -24,7 +24,7 @@ class Program:
 
     def __init__(self, tape: Tape, outputs: Sequence[Value]) -> None:
         self._tape = tape
-        self._reads = {}
+        self._reads: dict[int, set[int]] = {}
         results = [node for _, node in outputs]
         sections = self._sections(results)
 
@@ -121,7 +121,7 @@ class Program:
         return sections
 
     def _emit(self, section: list[int], kept: dict[int, int], code: list, terms: list) -> int:
-        """Append a section's lines, and return the memory that it needs. Places are reused, to stay in cache."""
+        """Append a section's lines, and return the places that it needs. They are reused, to stay in cache."""
         last_reader = {read: node for node in section for read in self._reads[node] if read not in kept}
         places, size = dict(kept), len(kept)
         free: list[int] = []
