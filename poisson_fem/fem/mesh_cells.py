@@ -65,7 +65,7 @@ def whitened(points: Floats) -> tuple[Floats, Floats]:
     factor = np.linalg.qr(centred.T, mode="r").T / np.sqrt(points.shape[1])
     if factor.shape[1] < len(points) or (np.abs(factor.diagonal()) <= rounding).any():
         raise refusal("The mesh is degenerate: it is flat, and encloses nothing. Check its coordinates.")
-    inverse = np.linalg.inv(factor)
+    inverse = np.linalg.inv(factor * np.sign(factor.diagonal()))
     return inverse @ centred, np.abs(inverse) @ rounding
 
 

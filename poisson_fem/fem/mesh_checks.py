@@ -1,4 +1,4 @@
-"""That affine cells tile one connected domain: none is flat, none overlaps, and neighbours share whole facets.
+"""That affine cells tile one domain: none is flat, none overlaps, and neighbours share whole facets.
 
 Two cells that share a facet must lie on its two sides. A facet of one cell only must be on the boundary:
 a probe just outside it may be in no cell. Hanging nodes, cracks and overlaps all fail that test, and so do
@@ -63,7 +63,8 @@ def verify(points: Floats, local: Floats, cells: Integers) -> None:
     if flat.any():
         raise refusal(
             f"The mesh is degenerate: a cell {near(cells[:, flat.argmax()])} has no "
-            f"{('length', 'area', 'volume')[dimension - 1]} ({flat.sum()} in all). Remove such cells, or remesh."
+            f"{('length', 'area', 'volume')[dimension - 1]} ({flat.sum()} in all). "
+            "Remove such cells, or remesh."
         )
 
     facets = cells[shape.facets].reshape(len(shape.facets), -1)
@@ -89,8 +90,8 @@ def verify(points: Floats, local: Floats, cells: Integers) -> None:
         if inside.any():
             raise refusal(
                 f"The mesh is not conforming {near(facets[:, outer[probe[inside.argmax()]]])}: cells there "
-                "touch or overlap without sharing a whole side (a hanging node, a crack, or disconnected parts "
-                "laid together). Remesh in one piece; in Gmsh, join the parts with Coherence or BooleanFragments."
+                "touch or overlap without sharing a whole side (a hanging node, a crack, or disconnected "
+                "parts laid together). Remesh in one piece; in Gmsh, join the parts with BooleanFragments."
             )
 
     pieces, labels = components(first % count, second % count, count)

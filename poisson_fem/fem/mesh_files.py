@@ -76,9 +76,7 @@ def _used(points: Floats, blocks: Blocks) -> tuple[Floats, Blocks]:
         )
     points = points.compress(used, axis=1)
     if not (np.abs(points) < 1e100).all():
-        raise refusal(
-            "A node of the mesh has a coordinate that is not a finite number. Correct it, or remesh."
-        )
+        raise refusal("A node of the mesh has a coordinate that is not finite. Correct it, or remesh.")
     numbers = used.cumsum() - 1
     return points, {kind: numbers[cells] for kind, cells in blocks.items()}
 
@@ -87,12 +85,10 @@ def _in_dimension(points: Floats, blocks: Blocks, dimension: int) -> Floats:
     """The points without their trailing constant coordinates."""
     found = min(KINDS[next(iter(blocks))][0], len(points))
     if found != dimension:
-        advice = (
-            " Gmsh saves only physical groups: put the domain itself in one." if found < dimension else ""
-        )
+        advice = " In Gmsh, put the domain in a physical group." if found < dimension else ""
         raise refusal(
-            f"The mesh has dimension {found}, but the problem has {dimension} parameter{'s' * (dimension > 1)}. "
-            f"Give a mesh of dimension {dimension}.{advice}"
+            f"The mesh has dimension {found}, but the problem needs dimension {dimension}: "
+            f"one for each parameter. Give such a mesh.{advice}"
         )
     if KINDS[next(iter(blocks))][0] > found:
         raise refusal("The mesh is degenerate: its nodes have too few coordinates for its cells. Remesh.")
@@ -100,7 +96,7 @@ def _in_dimension(points: Floats, blocks: Blocks, dimension: int) -> Floats:
         spans = np.ptp(points, axis=1)
         if spans[dimension:].max() > 1e-9 * spans.max():
             raise refusal(
-                f"The mesh has cells of dimension {dimension}, but it bends or tilts into a higher dimension. "
+                f"The mesh has cells of dimension {dimension}, but it bends or tilts out of it. "
                 f"Lay it {'along the x axis' if dimension == 1 else 'in the plane z = 0'}."
             )
     return points[:dimension]

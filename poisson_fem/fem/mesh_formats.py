@@ -31,32 +31,39 @@ def read_file(path: str | os.PathLike) -> Any:
         raise refusal(f"Cannot read the mesh file {path}: {cause}. Check the path.") from None
     if content is None:
         raise refusal(f"The mesh file is past the limit of {MAX_FILE_BYTES >> 20} MB. Use a coarser mesh.")
-    printed = io.StringIO()
     try:
-        with contextlib.redirect_stderr(printed):
-            mesh = _parse(content, path)
+        with contextlib.redirect_stderr(io.StringIO()):
+            return _parse(content, path)
     except Exception as error:  # on a damaged file meshio can raise anything
         cause = str(error) if isinstance(error, MeshError) else "it is damaged, cut short or of a rare kind"
         raise refusal(f"Cannot read the mesh file {Path(path).name}: {cause}. {_SAVE_AGAIN}") from error
-    if "cannot handle" in printed.getvalue():  # meshio has left those cells out
-        raise _unsupported("of a type that cannot be read")
-    return mesh
 
 
 def _parse(content: bytes, path: str | os.PathLike) -> Any:
     import meshio
 
     if content.startswith(b"# vtk DataFile"):
-        return meshio.vtk.read(path)
+        return _complete(meshio.vtk.read(path), re.findall(rb"\nCELL_TYPES\s+(\d+)", content))
     if b"<VTKFile" in content[:4096]:
-        return meshio.vtu.read(os.fspath(path))
-    if b"$MeshFormat" not in content:
+        return _complete(meshio.vtu.read(os.fspath(path)), re.findall(rb'NumberOfCells="\s*(\d+)', content))
+    if b"$MeshFormat" not in content[:4096]:
         raise refusal("it is not a Gmsh, VTK or VTU file")
     # meshio fails on partly tagged meshes and on its own node data, and neither is needed.
     with tempfile.TemporaryDirectory() as folder:
         bare = Path(folder, "bare.msh")
         bare.write_bytes(b"".join(_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")))
         return meshio.gmsh.read(bare)
+
+
+def _complete(mesh: Any, declared: list[bytes]) -> Any:
+    """meshio leaves out the cells that it does not know, and those past the end of a cut file."""
+    found, expected = sum(map(len, mesh.cells)), sum(map(int, declared))
+    if found < expected:
+        raise refusal(
+            f"only {found} of its {expected} cells can be read. It is cut short, is in several pieces, "
+            "or has cells such as strips or voxels, which must be converted to triangles or tetrahedra"
+        )
+    return mesh
 
 
 def _section(content: bytes, name: str) -> bytes:
@@ -79,7 +86,9 @@ def meshio_cells(mesh: Any) -> tuple[Floats, Blocks]:
                 kind = {3: "triangle", 4: "quad"}.get(block.data.shape[1], kind)
             kind = _LAGRANGE.get(kind, kind)
             if kind not in KINDS:
-                raise _unsupported(f"of type {block.type}")
+                raise refusal(
+                    f"The mesh has cells of type {block.type}. Convert them to triangles or tetrahedra."
+                )
             corners = KINDS[kind][1]
             if block.data.ndim != 2 or block.data.shape[1] < corners or block.data.dtype.kind not in "iu":
                 raise refusal(
@@ -88,9 +97,3 @@ def meshio_cells(mesh: Any) -> tuple[Floats, Blocks]:
             parts.setdefault(kind, []).append(block.data[:, :corners].T.astype(np.int64))
     points = np.atleast_2d(np.asarray(mesh.points, dtype=float).T)
     return points, {kind: np.hstack(cells) for kind, cells in parts.items()}
-
-
-def _unsupported(which: str) -> MeshError:
-    return refusal(
-        f"The mesh has cells {which}. Convert them to lines, triangles, quadrilaterals, tetrahedra or hexahedra."
-    )
