@@ -1,0 +1,52 @@
+"""What there is to say of a result, apart from how it is shown. Every string is plain text, never markup."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the rows. The others are aligned as numbers."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Note:
+    """A warning stands above the tables, and any other note below them."""
+
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`draw` fills a Matplotlib figure or subfigure, and runs only when the picture is wanted."""
+
+    title: str
+    draw: Callable[[Any], object]
+    caption: str = ""
+    size: tuple[float, float] = (9.0, 3.4)  # inches
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    facts: Sequence[tuple[str, str]] = ()
+    tables: Sequence[Table] = ()
+    notes: Sequence[Note] = ()
+    plots: Sequence[Plot] = ()
+
+    def __add__(self, other: "Report") -> "Report":
+        """This report followed by the parts of another, without repeating a fact."""
+        return Report(
+            self.title,
+            list(dict.fromkeys([*self.facts, *other.facts])),
+            [*self.tables, *other.tables],
+            [*self.notes, *other.notes],
+            [*self.plots, *other.plots],
+        )

@@ -1,0 +1,55 @@
+"""Numbers, symbols and problems, as tables and plots write them."""
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from poisson_fem.problem.problem import Problem
+
+_MISSING = "–"
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return _MISSING
+    return f"{value + 0.0:.{digits}g}".replace("inf", "∞")
+
+
+def measured(value: float, error: float | None) -> str:
+    """value ± error, with the value's digits down to the error's second, and ten at most."""
+    if error is None or math.isnan(error):
+        return number(value, 6)
+    if math.isinf(error) or not math.isfinite(value):
+        return f"{number(value)} ± {number(error, 2)}"
+    if not (value and error):
+        return f"{number(value, 10)} ± {number(error, 2)}"
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
+    shown = number(value, min(digits, 10)) if digits > 0 else "0"
+    # The bar is that of the number as printed.
+    return f"{shown} ± {number(max(error, abs(float(shown) - value)), 2)}"
+
+
+def mu(k: int) -> str:
+    """μ₂."""
+    return "μ" + str(k).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+
+
+def raised(symbol: str, power: int) -> str:
+    """π², η³."""
+    return symbol + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
+def clipped(text: str, most: int = 60) -> str:
+    """Users' text on one line of bounded length."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
+    facts = [("parameters", clipped(", ".join(problem.parameters), 200))]
+    facts += [(key, clipped(source, 400)) for key, source in problem.sources.items()]
+    if problem.table.shape != (1, 0):
+        facts.append(("data", f"{problem.rows:,} rows"))
+    batches = f"batches of {problem.batch_size}, {'with' if problem.replace else 'without'} replacement"
+    gradient = "full gradient" if problem.batch_size is None else batches
+    return [*facts, ("chain", f"β = {problem.beta:g}, {gradient}, {problem.scheme} steps")]
