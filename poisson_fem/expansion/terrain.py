@@ -29,7 +29,7 @@ def landscape_of(problem: Problem) -> Landscape:
         if problem.dimension > MOST_PARAMETERS:
             raise LimitError(
                 f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
-                f"{problem.dimension}. Fix some of them, or run chains with pf.sample, which takes many more.",
+                f"{problem.dimension}. Fix some of them, or run chains with pf.sample, which takes more.",
                 field="parameters",
             )
         problem.require_smooth()

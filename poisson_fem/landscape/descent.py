@@ -35,7 +35,7 @@ def descend(
     steps: int,
     growth: float = 4.0,
 ) -> Descent:
-    """Lower U within the span of `basis`, (d, r) or (m, d, r), until less than `tolerance` is to be gained."""
+    """Lower U in the span of `basis`, (d, r) or (m, d, r), until less than `tolerance` is left to gain."""
     count = len(starts)
     best = starts.copy()
     settled, blocked = np.zeros(count, bool), np.zeros(count, bool)

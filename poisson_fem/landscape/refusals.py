@@ -60,8 +60,8 @@ def levels_off(names: tuple[str, ...], vector: Floats, level: float) -> LossErro
 
 def heavy_tail(names: tuple[str, ...], vector: Floats) -> LossError:
     return LossError(
-        f"The loss does not confine: it grows so slowly {heading(names, vector)} that the tail of exp(−βF) is "
-        f"too heavy to integrate. {_CONFINE}"
+        f"The loss does not confine: it grows so slowly {heading(names, vector)} that the tail of "
+        f"exp(−βF) is too heavy to integrate. {_CONFINE}"
     )
 
 
@@ -74,7 +74,7 @@ def recurring(names: tuple[str, ...], vector: Floats) -> LossError:
 
 def endless_valley(names: tuple[str, ...], point: Floats) -> LossError:
     return LossError(
-        f"The loss has a valley whose end could not be found: it was followed as far as {place(names, point)}. "
+        f"The loss has a valley whose end was not found. It was followed as far as {place(names, point)}. "
         f"Reparametrize so that the valley is straighter, or make it shorter. {_CONFINE}"
     )
 

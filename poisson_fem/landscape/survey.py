@@ -1,4 +1,4 @@
-"""The landscape of a potential in up to three dimensions: its wells, how they merge, and how far they reach."""
+"""The landscape of a potential in up to three dimensions: its wells, their merging and their reach."""
 
 from dataclasses import dataclass, field
 
