@@ -127,7 +127,8 @@ def _horner(tape: Tape, products: list[tuple[float, list[Value]]]) -> Value:
     short, rests = [], defaultdict(list)
     for weight, factors in products:
         if len(factors) <= 2:
-            short.append((weight, *[*factors, ONE, ONE][:2]))
+            left, right, *_ = *factors, ONE, ONE
+            short.append((weight, left, right))
         else:
             rests[factors[0]].append((weight, factors[1:]))
     return tape.dot(short + [(1.0, first, _horner(tape, rest)) for first, rest in rests.items()])

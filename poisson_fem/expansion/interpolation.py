@@ -26,6 +26,7 @@ _LEAST_WORK_OF_POINT = 1e4
 _LEAST_WORK_OF_FIT = 1e8
 # How far rounding at a patch's largest value may exceed that at its smallest.
 _DYNAMIC_RANGE = 32
+_PLATEAU = 16
 _SENTINEL_MARGIN = 16
 
 
@@ -142,6 +143,7 @@ class Interpolated:
         amplification = 2.0 ** (len(self._widths) + 1)
         values = np.empty((len(gauge.values), 0))
         is_significant = np.empty(0, bool)
+        negligible, newest = self._accuracy * gauge.size / 4, np.full_like(gauge.size, np.inf)
 
         while len(indices := patch.missing(is_significant)):
             terms = len(patch.indices) + len(indices)
@@ -158,8 +160,12 @@ class Interpolated:
             if not np.all(worst <= np.maximum(self._accuracy * self._size(values), _DYNAMIC_RANGE * best)):
                 return _Failure.TOO_ROUGH
             patch.extend(indices, new)
-            negligible = np.maximum(self._accuracy * gauge.size / 4, worst)
-            is_significant = (self._norms(patch.surpluses.T) > negligible[:, None]).any(axis=0)
+            surpluses = self._norms(patch.surpluses.T)
+            # Surpluses that stop falling just above the estimate of rounding are rounding too.
+            before, newest = newest, surpluses[:, -len(indices) :].max(axis=1)
+            plateau = np.where((before / 2 < newest) & (newest < _PLATEAU * worst), 2 * newest, 0)
+            negligible = np.max([negligible, worst, plateau], axis=0)
+            is_significant = (surpluses > negligible[:, None]).any(axis=0)
 
         self._credit -= _CHECKS
         sample = points[np.random.default_rng(0).choice(len(points), _SAMPLE)]

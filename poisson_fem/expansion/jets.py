@@ -68,7 +68,7 @@ class Jets:
             change = self._relative(arguments[0], tape.add(ONE, x))
             return self._compose(series.logarithm(tape.call(Op.LOG1P, x)), change)
         if function in (functions.logaddexp, functions.maximum):
-            return self._larger(*arguments, is_smooth=function is functions.logaddexp)
+            return self._larger(arguments[0], arguments[1], is_smooth=function is functions.logaddexp)
         return self._compose(series.SERIES[function](tape, x), _change(arguments[0]))
 
     def power(self, base: Jet, exponent: Jet) -> Jet:

@@ -137,7 +137,7 @@ def _log(x: float, lost: float) -> float:
     series = 0.0
     for coefficient in _ATANH_SERIES:
         series = (series + coefficient) * (ratio * ratio)
-    value = twos * _LN2_HIGH + (rest - (ratio * (rest - series) - (twos * _LN2_LOW + lost / x)))
+    value: float = twos * _LN2_HIGH + (rest - (ratio * (rest - series) - (twos * _LN2_LOW + lost / x)))
     value = value if x < np.inf else x
     return value if x > 0.0 else (-np.inf if x == 0.0 else np.nan)
 
@@ -353,7 +353,7 @@ def sum_newton(
 ) -> None:
     """results[q] = Σ_lines N[a] N[b] Σ_k weights[first + k, q] N_k(last axis), for an even number of q.
 
-    A line is (a, b, first, length). N lists N_0 = 1, N_{k+1} = N_k (t − nodes[k]) factors[k], last axis first.
+    A line is (a, b, first, length). N has N_0 = 1, N_{k+1} = N_k (t − nodes[k]) factors[k], axes reversed.
     """
     dimension, size, outputs = points.shape[1], len(nodes), len(results)
     totals_at = dimension * size * LANES

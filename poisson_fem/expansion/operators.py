@@ -14,7 +14,7 @@ from typing import NamedTuple
 import flint
 
 from poisson_fem.expansion.algebra import Algebra, Polynomial
-from poisson_fem.expansion.indices import index_factorial, multi_indices, parent, shifted
+from poisson_fem.expansion.indices import Index, index_factorial, multi_indices, parent, shifted
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
 
 Series = list[Polynomial]
@@ -103,7 +103,7 @@ def _logarithm(algebra: Algebra, steps: list[Polynomial]) -> list[Polynomial]:
     """Solve A_j = Σ_m [h^j] (hL + h²L_1 + …)^m/m! for L_{j−1}, which is its term m = 1."""
     origin = (0,) * algebra.dimension
     generators: list[Polynomial] = []
-    powers = {}
+    powers: dict[tuple[int, int], dict[Index, Polynomial]] = {}  # [h^j] of the m-th power, over m!
     for j in range(1, len(steps)):
         for m in range(2, j + 1):
             parts = [algebra.compose(generators[k - 1], powers[m - 1, j - k]) for k in range(1, j - m + 2)]

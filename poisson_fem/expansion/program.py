@@ -65,7 +65,7 @@ class Program:
 
     def __call__(self, constants: Floats, table: Floats, points: Floats) -> Floats:
         """Shape (outputs, m), from points of shape (m, d) and a table of shape (columns, rows)."""
-        points = np.require(points, float, "CW")
+        points = np.require(points, float, ["C", "W"])
         count = len(points)
         results = np.empty((self.outputs, count))
         # The pieces do not depend on the number of threads, so neither does the rounding.
@@ -121,7 +121,7 @@ class Program:
         return sections
 
     def _emit(self, section: list[int], kept: dict[int, int], code: list, terms: list) -> int:
-        """Append a section's lines, and return the places that it needs. They are reused, to stay in cache."""
+        """Append a section's lines, and count the places that it needs. They are reused, to stay in cache."""
         last_reader = {read: node for node in section for read in self._reads[node] if read not in kept}
         places, size = dict(kept), len(kept)
         free: list[int] = []

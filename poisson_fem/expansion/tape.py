@@ -81,11 +81,10 @@ class Tape:
     def _split(self, value: Value) -> tuple[Value, Value]:
         """The summands that are the same on every row, and the rest."""
         steady: list[Term] = []
-        varying: list[Term] = []
         terms = [(*value, 0)]
         # Only a sum that is the sole varying term is opened, so that no work is repeated.
         while True:
-            varying = []
+            varying: list[Term] = []
             for term in terms:
                 (varying if (self.varies[term[1]] | self.varies[term[2]]) & ROW else steady).append(term)
             if len(varying) != 1:
@@ -95,7 +94,7 @@ class Tape:
                 break
             if len(self.nodes[node].terms) == 1:
                 break
-            terms = [(weight * inner, *pair) for inner, *pair in self.nodes[node].terms]  # type: ignore[misc]
+            terms = [(weight * inner, a, b) for inner, a, b in self.nodes[node].terms]
         return self._sum(steady), self._sum(varying)
 
     def _is_sum(self, node: int) -> bool:

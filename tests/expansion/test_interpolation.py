@@ -1,5 +1,6 @@
 """Interpolated sums, against the direct ones that a few points at a time get."""
 
+import numba
 import numpy as np
 import pytest
 
@@ -123,3 +124,13 @@ def test_points_on_a_line_or_all_alike():
     counted.check(np.ones((1000, 2)))
     counted.check(scattered(3000, 2, np.array([3, 0])))
     assert counted.points < 500
+
+
+def test_threads_change_no_digit(monkeypatch):
+    problem, frame = logistic(2, 1000)
+    points = scattered(3001, 2, 5 * frame.widths)
+    results = []
+    for threads in (1, 3):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        results.append(Coefficients(problem, 2, frame, 1e-9).flux(points).terms[1])
+    np.testing.assert_array_equal(*results)
