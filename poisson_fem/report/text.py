@@ -53,3 +53,8 @@ def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
     batches = f"batches of {problem.batch_size}, {'with' if problem.replace else 'without'} replacement"
     gradient = "full gradient" if problem.batch_size is None else batches
     return [*facts, ("chain", f"β = {problem.beta:g}, {gradient}, {problem.scheme} steps")]
+
+
+def first_moments(problem: "Problem") -> list[str]:
+    """The formulas that are shown when no others are asked for."""
+    return [form.format(name) for name in problem.parameters for form in ("{}", "{}**2")]

@@ -1,4 +1,4 @@
-"""What the options of all tasks share. A field's description is its help, on the command line and over HTTP."""
+"""What the options of all tasks share. A field's description is its help, in every front."""
 
 import difflib
 from collections.abc import Mapping

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from poisson_fem.errors import Error
 from poisson_fem.report.description import Report
+from poisson_fem.report.text import first_moments
 from poisson_fem.tasks.options import Options
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def strict_json(value: Any) -> Any:
 
 def observed(problem: "Problem", formulas: list[str]) -> list[str]:
     """The formulas without repeats, checked before any work; if none, each parameter and its square."""
-    formulas = formulas or [form.format(name) for name in problem.parameters for form in ("{}", "{}**2")]
+    formulas = formulas or first_moments(problem)
     for formula in formulas:
         try:
             problem.observable(formula)

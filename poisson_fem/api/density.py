@@ -1,0 +1,21 @@
+"""π^N as users hold it."""
+
+from poisson_fem.api.marginals import WithMarginals
+from poisson_fem.api.shown import Shown
+from poisson_fem.report import density as report
+from poisson_fem.report.description import Report
+from poisson_fem.report.text import first_moments
+from poisson_fem.solution import density
+from poisson_fem.studies.quantiles import in_range
+
+
+class Density(Shown, WithMarginals, density.Density):
+    """π^N = ρ (1 + η μ_1 + … + η^N μ_N). Call it at points (m, d) for its values, which may be negative."""
+
+    @property
+    def in_range(self) -> bool:
+        """Whether it can be trusted as a density. Its moments reach further, as `expect_error` tells."""
+        return in_range(self)
+
+    def describe(self) -> Report:
+        return report.describe(self, first_moments(self.problem))

@@ -1,0 +1,21 @@
+"""The chain's exact law as users hold it."""
+
+from poisson_fem.api.marginals import WithMarginals
+from poisson_fem.api.shown import Shown, returning
+from poisson_fem.report.density import describe_law
+from poisson_fem.report.description import Report
+from poisson_fem.report.text import first_moments
+from poisson_fem.validation import exact_law as laws
+from poisson_fem.validation.distances import total_variation
+
+__all__ = ["ExactLaw", "exact_law", "total_variation"]
+
+
+class ExactLaw(Shown, WithMarginals, laws.ExactLaw):
+    """The density that one step of the chain leaves unchanged. It answers the same calls as π^N."""
+
+    def describe(self) -> Report:
+        return describe_law(self, first_moments(self.problem))
+
+
+exact_law = returning(ExactLaw, laws.exact_law)

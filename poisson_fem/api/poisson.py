@@ -1,0 +1,22 @@
+"""The solution of a Poisson equation as users hold it."""
+
+from poisson_fem.api.shown import Shown, returning
+from poisson_fem.report.description import Report
+from poisson_fem.report.solution import describe_poisson
+from poisson_fem.solution import poisson
+from poisson_fem.validation.stability import require_stable
+
+
+class PoissonSolution(Shown, poisson.PoissonSolution):
+    """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values."""
+
+    def chain_length(self, stderr: float, eta: float) -> int:
+        """The steps, summed over all chains and after burn-in, that give φ's mean this standard error."""
+        require_stable(self.problem, eta)
+        return super().chain_length(stderr, eta)
+
+    def describe(self) -> Report:
+        return describe_poisson(self)
+
+
+solve_poisson = returning(PoissonSolution, poisson.solve_poisson)

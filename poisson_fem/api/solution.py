@@ -1,0 +1,48 @@
+"""A solution as users hold it."""
+
+import os
+from typing import TYPE_CHECKING
+
+from poisson_fem.api.shown import Shown, returning
+from poisson_fem.problem.arguments import positive
+from poisson_fem.report import solution as report
+from poisson_fem.report.description import Report
+from poisson_fem.solution import solution, storage
+from poisson_fem.solution import solve as solver
+
+if TYPE_CHECKING:
+    from poisson_fem.api.density import Density
+
+
+class Solution(Shown, solution.Solution):
+    """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order."""
+
+    def density(self, eta: float, order: int | None = None) -> "Density":
+        """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused."""
+        from poisson_fem.api.density import Density
+        from poisson_fem.validation.stability import require_stable, stability_limit
+
+        eta = positive(eta, "eta")
+        order = self.order if order is None else self.checked_term(order, "order")
+        require_stable(self.problem, eta)
+        return Density(self, eta, order, stability_limit(self.problem).eta)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Keep the whole solution, with its problem and data, for `load`."""
+        storage.save(self, path)
+
+    def export(self, path: str | os.PathLike, eta: float | None = None) -> None:
+        """Write ρ, each μ_k and, given `eta`, π^N to a file for ParaView, such as "fields.vtu"."""
+        from poisson_fem.solution.export import export
+        from poisson_fem.validation.stability import require_stable
+
+        if eta is not None:
+            require_stable(self.problem, eta)
+        export(self, path, eta)
+
+    def describe(self) -> Report:
+        return report.describe(self)
+
+
+solve = returning(Solution, solver.solve)
+load = returning(Solution, storage.load)

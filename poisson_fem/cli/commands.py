@@ -1,0 +1,109 @@
+"""The command of a task: read the problem, check where the results will go, run, and print."""
+
+import inspect
+import json
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from poisson_fem.cli.flags import flag, flag_for, value_for
+from poisson_fem.cli.outputs import check_outputs, write_outputs
+from poisson_fem.cli.progress import shown_progress
+from poisson_fem.errors import InputError
+from poisson_fem.tasks.task import Context, Outcome, Task
+
+_PROBLEM = inspect.Parameter(
+    "problem",
+    inspect.Parameter.KEYWORD_ONLY,
+    annotation=Annotated[Path, typer.Argument(help="The problem file, in TOML.")],
+)
+_OVERRIDES = [
+    flag("beta", float, "The inverse temperature, in place of the file's.", metavar="NUMBER"),
+    flag("batch_size", int, "The rows in a batch, in place of the file's.", metavar="INTEGER"),
+    flag("full_gradient", bool, "Use all the rows at every step, whatever the file says.", "--full-gradient"),
+    flag("replace", bool, "Draw batches with or without replacement.", "--replace/--no-replace"),
+    flag("scheme", str, "The scheme, in place of the file's.", metavar="euler|implicit-euler|heun"),
+    flag("data", Path, "A CSV file, in place of the file's data.", metavar="FILE"),
+]
+_RESULTS = [
+    flag("as_json", bool, "Print one JSON document in place of the tables.", "--json"),
+    flag("report", Path, "Write a self-contained page with plots.", metavar="FILE.html"),
+]
+_SOLUTION = [
+    flag("out", Path, "Write ρ, each μ_k and, with --eta, π^N for ParaView.", metavar="FILE.vtu"),
+    flag("save", Path, "Keep the whole solution, for poisson_fem.load.", metavar="FILE"),
+]
+_CLUSTER = [
+    flag("scheduler", str, "Run the solves on the Dask cluster at this address.", metavar="ADDRESS"),
+    flag("checkpoint", Path, "Keep finished solves in this folder, and resume from it.", metavar="DIR"),
+]
+
+
+def command_for(task: Task) -> Callable[..., None]:
+    fields = task.options.model_fields
+    shared = _OVERRIDES + _RESULTS + _SOLUTION * task.gives_solution + _CLUSTER * task.distributes
+
+    def command(problem: Path, **flags: Any) -> None:
+        flags = {name: value for name, value in flags.items() if value not in (None, [])}
+        own = {name: value_for(flags.pop(name), field) for name, field in fields.items() if name in flags}
+        _execute(task, problem, own, flags)
+
+    vars(command)["__signature__"] = inspect.Signature(
+        [
+            _PROBLEM,
+            *(flag_for(*item) for item in fields.items()),
+            *(each for each in shared if each.name not in fields),
+        ]
+    )
+    return command
+
+
+def _problem_keys(path: Path, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The file's keys, and those that the flags replace."""
+    from poisson_fem.problem.problem_files import read_keys
+
+    overrides = {each.name: flags[each.name] for each in _OVERRIDES if each.name in flags}
+    if overrides.pop("full_gradient", False) and overrides.setdefault("batch_size", None) is not None:
+        raise InputError("--full-gradient and --batch-size contradict each other. Give one.", "batch_size")
+    return read_keys(path), overrides
+
+
+def _execute(task: Task, problem_file: Path, own: dict[str, Any], flags: dict[str, Any]) -> None:
+    options = task.options.checked(own)
+    keys, overrides = _problem_keys(problem_file, flags)
+    outputs = {name: flags[name] for name in ("report", "out", "save") if name in flags}
+    inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]
+    check_outputs(outputs, [path for path in inputs if isinstance(path, Path)])
+
+    from poisson_fem.problem.problem import Problem
+
+    with shown_progress(), ExitStack() as stack:
+        problem, executor = Problem(**keys | overrides), None
+        if "scheduler" in flags:
+            from poisson_fem.studies.executors import connect
+
+            executor = stack.enter_context(connect(flags["scheduler"]))
+        outcome = task.run(problem, options, Context(executor, flags.get("checkpoint")))
+    try:
+        with shown_progress():
+            write_outputs(outputs, outcome)
+    finally:
+        # A full disk must not cost the result too.
+        _print(outcome, flags.get("as_json", False))
+    raise typer.Exit(0 if outcome.passed else 1)
+
+
+def _print(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(outcome.document, indent=2, allow_nan=False), flush=True)
+        for note in outcome.document.get("notes") or ():
+            typer.echo(f"Note: {note}", err=True)
+        return
+    from rich.console import Console
+
+    from poisson_fem.report.terminal import show
+
+    show(outcome.report(), Console())

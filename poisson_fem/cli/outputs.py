@@ -1,0 +1,58 @@
+"""The files that a command writes. Their paths are checked before the work, and each appears whole."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from poisson_fem import progress
+from poisson_fem.errors import InputError
+from poisson_fem.tasks.task import Outcome
+
+
+def _identity(path: Path) -> object:
+    """The same for every name of one file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
+    taken = {_identity(path): f"the input {path}" for path in inputs}
+    for name, given in outputs.items():
+        path = Path(os.path.realpath(os.path.expanduser(given)))
+        if (identity := _identity(path)) in taken:
+            raise InputError(
+                f"--{name} {given} would overwrite {taken[identity]}. Choose another name.", name
+            )
+        taken[identity] = f"the file of --{name}"
+        try:
+            if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+                raise OSError("it is a folder, a device or a read-only file")
+            tempfile.TemporaryFile(dir=path.parent).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write --{name} {given}: {error.strerror or error}. "
+                "Name a file in a folder that exists and is writable.",
+                name,
+            ) from None
+    if "out" in outputs:
+        from poisson_fem.solution.export import format_of
+
+        format_of(outputs["out"], "out")
+
+
+def write_outputs(outputs: dict[str, Path], outcome: Outcome) -> None:
+    if outcome.solution and "save" in outputs:
+        outcome.solution.save(outputs["save"])
+    if outcome.solution and "out" in outputs:
+        progress.report("Exporting the fields")
+        outcome.solution.export(outputs["out"], outcome.eta)
+    if "report" in outputs:
+        from poisson_fem.report.pages import page
+        from poisson_fem.solution.files import replacing
+
+        html = page(outcome.report())
+        with replacing(outputs["report"], "report") as draft:
+            draft.write_text(html, encoding="utf-8", errors="replace")

@@ -1,0 +1,97 @@
+"""The chain's stationary law at one step size, as the series or the exact law has it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError
+from poisson_fem.report.description import Note, Plot, Report, Table
+from poisson_fem.report.marginals import curve_of, marginals_plot
+from poisson_fem.report.text import clipped, measured, number, problem_facts, raised
+from poisson_fem.solution.density import Density
+from poisson_fem.studies.quantiles import IN_RANGE, SourcedMarginal
+from poisson_fem.validation.exact_law import ExactLaw
+
+
+def describe(density: Density, observables: Sequence[str]) -> Report:
+    name, error = raised("π", density.order), density.truncation_error
+    facts = [
+        ("step", f"η = {density.eta:g}"),
+        ("stability limit", f"η = {number(density.radius)}"),
+        ("truncation error", f"{number(error, 2)} in total variation"),
+        ("negative mass", number(density.negative_mass, 2)),
+    ]
+    rows = []
+    for formula in observables:
+        try:
+            unbiased, mean = density.solution.coefficients(formula)[0], density.expect(formula)
+        except AccuracyError:
+            rows.append([clipped(formula), *[number(None)] * 3])
+            continue
+        bar = density.expect_error(formula)
+        rows.append(
+            [clipped(formula), number(unbiased, 6), measured(mean, bar), measured(mean - unbiased, bar)]
+        )
+    caption = "The bars bound the distance from the chain's stationary mean."
+    warning = (
+        f"At η = {density.eta:g}, {name} is not to be trusted as a density: its truncation error is "
+        f"{number(error, 2)}, and its range ends at {IN_RANGE:g}. Moments hold within their own bars, and "
+        "quantiles come from another source."
+    )
+    curves = [curve_of(replace(density, order=order)) for order in sorted({0, density.order})]
+    return Report(
+        f"The density {name}",
+        [*problem_facts(density.problem), *facts],
+        [Table(f"Moments at η = {density.eta:g}", ["φ", "under ρ", f"under {name}", "bias"], rows, caption)],
+        [Note(warning, warning=True)] if error > IN_RANGE else [],
+        [marginals_plot(f"{name} at η = {density.eta:g}", curves)],
+    )
+
+
+def intervals_table(intervals: Mapping[str, Mapping[str, Any]]) -> Table:
+    """From the entries of a solve's document."""
+    return Table(
+        "Central 95% intervals of the chain's stationary law",
+        ["parameter", "2.5%", "97.5%", "source"],
+        [
+            [name, *map(measured, each["ends"], each["errors"]), each["source"]]
+            for name, each in intervals.items()
+        ],
+    )
+
+
+def describe_law(law: ExactLaw, observables: Sequence[str]) -> Report:
+    rows = []
+    for formula in observables:
+        try:
+            rows.append([clipped(formula), measured(*law.mean_and_error(formula))])
+        except AccuracyError:
+            rows.append([clipped(formula), number(None)])
+    facts = [
+        ("step", f"η = {law.eta:g}"),
+        ("error", f"{number(law.truncation_error, 2)} in total variation"),
+        ("escapes per step", number(law.escape_rate, 2)),
+    ]
+    return Report(
+        "The chain's exact stationary law",
+        [*problem_facts(law.problem), *facts],
+        [Table("Moments", ["φ", "mean"], rows)],
+        plots=[marginals_plot(f"The exact law at η = {law.eta:g}", [curve_of(law)])],
+    )
+
+
+def describe_marginal(marginal: SourcedMarginal) -> Report:
+    def draw(figure: Any) -> None:
+        spots = marginal.law.quantile(np.linspace(2e-4, 1 - 2e-4, 300))
+        x = np.union1d(spots, np.linspace(spots[0], spots[-1], 400))
+        axes = figure.subplots()
+        axes.plot(x, marginal(x))
+        axes.set(xlabel=marginal.name, ylabel="density", ylim=0, title=f"from the {marginal.source}, {error}")
+
+    error = f"probabilities within {number(marginal.error, 2)}"
+    title = f"The marginal of {marginal.name}"
+    return Report(
+        title, [("source", marginal.source), ("error", error)], plots=[Plot(title, draw, size=(6.5, 3.4))]
+    )
