@@ -12,7 +12,8 @@ from poisson_fem.landscape.potential import Frame, Potential
 
 # A cell that lies higher is weighted as if it lay here, which keeps its matrix from underflow.
 HIGHEST_LEVEL = 640.0
-# The stiffness weight is ρ plus this share of the cell's largest ρ, or the matrix would be singular.
+# The stiffness weight is at least this share of the cell's largest ρ, or the matrix would be singular.
+# Adding it to ρ instead would bias every barrier by the same amount at all degrees, unseen.
 FLOOR = 1e-14
 
 
@@ -67,7 +68,7 @@ class Measure:
 
     @cached_property
     def stiffness(self) -> Floats:
-        return self.masses + self._floors
+        return np.maximum(self.masses, self._floors)
 
     def mean(self, values: Floats) -> float:
         return float(np.vdot(self.masses, values))

@@ -58,9 +58,9 @@ def _slowest_mode(laplacian: Laplacian, start: Floats, tol: float) -> tuple[floa
     for _ in range(_MOST_STEPS):
         images.append(laplacian.solve(source=basis[-1].reshape(start.shape)))
         vector = images[-1].values.ravel()
-        diagonal.append(masses @ (vector * basis[-1]))
+        diagonal.append((masses * vector) @ basis[-1])
         for earlier in 2 * basis[::-1]:
-            vector = vector - (masses @ (vector * earlier)) * earlier
+            vector = vector - ((masses * vector) @ earlier) * earlier
         scale = max(diagonal)
         values, vectors = eigh_tridiagonal(np.array(diagonal) / scale, np.array(couplings) / scale)
         coupling = _norm(masses, vector)

@@ -73,7 +73,7 @@ def input_noise(levels: Levels) -> float:
     frame = levels.frame
     distance = (abs(frame.origin) @ abs(frame.axes) / frame.widths).sum()
     return float(
-        EPSILON * (100 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
+        EPSILON * (1000 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
     )
 
 
