@@ -8,15 +8,19 @@ number of wavenumbers.
 """
 
 import math
+from functools import lru_cache
 
 import numba
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts1, chebvander
+from numpy.polynomial.chebyshev import chebpts1
+from scipy import fft
 
 from poisson_fem.arrays import Floats
+from poisson_fem.errors import LimitError
 
 _NEGLIGIBLE = 1e-17
 _BLOCK = 64
+_MOST_NODES = 1500
 
 
 def compose(first: Floats, second: Floats) -> Floats:
@@ -44,36 +48,59 @@ def harmonics(moves: Floats, shares: Floats, wavenumbers: list[Floats], weights:
     """
     count, rows, dimension = moves.shape
     reach = np.array([max(np.abs(moves[..., axis]).max(), 1e-200) for axis in range(dimension)])
+    # Rounded up, so that neighbouring points share their expansions.
+    reach = 2 ** (np.ceil(4 * np.log2(reach)) / 4)
     phases = reach * [np.abs(k).max() for k in wavenumbers]
     sizes = [max(node_count(j * phase, w) for j, w in enumerate(weights, 1)) for phase in phases]
+    if max(sizes) > _MOST_NODES or (math.prod(sizes) > 10_000 and rows * math.prod(sizes) > 10**8):
+        raise LimitError(
+            "Single rows move the chain too far, beside the law's width, for the exact law. "
+            "Use a larger batch, a smaller step, or pf.sample.",
+            field="batch_size",
+        )
     table = np.zeros((count, sizes[0], sizes[-1] if dimension == 2 else 1))
-    block = max(1, 2**18 // max(sizes))
+    block = max(1, 2**16 // max(sizes))
     for point in range(0, count, max(1, block // rows)):
         some = slice(point, point + max(1, block // rows))
         for row in range(0, rows, block):
-            part = moves[some, row : row + block] / reach
-            factors = [chebvander(part[..., axis], size - 1) for axis, size in enumerate(sizes)]
-            right = shares[row : row + block, None] * (factors[1] if dimension == 2 else 1.0)
-            table[some] += factors[0].transpose(0, 2, 1) @ right
+            part = moves[some, row : row + block]
+            left = _chebyshev(part[..., 0] / reach[0], np.ones(part.shape[1]), sizes[0])
+            right = _chebyshev(part[..., -1] / reach[-1], shares[row : row + block], table.shape[2])
+            table[some] += left @ right.transpose(0, 2, 1)
 
     results = []
     for j in range(1, len(weights) + 1):
-        waves = [_expanded(j * k * r, size) for k, r, size in zip(wavenumbers, reach, sizes, strict=True)]
+        waves = [
+            _expanded(tuple(j * k * r), size) for k, r, size in zip(wavenumbers, reach, sizes, strict=True)
+        ]
         along_first = table[:, :, 0] @ waves[0]
         if dimension == 1:
             results.append(along_first)
             continue
-        # Chebyshev's first polynomial is 1, which joins the terms in the second axis alone.
-        waves[0][0] += 1
         partial = (table.reshape(-1, sizes[1]) @ waves[1]).reshape(count, sizes[0], -1)
-        results.append(waves[0].T @ partial + along_first[:, :, None])
+        # With a and b the two axes' waves less one, the terms are ab, b and a.
+        results.append(waves[0].T @ partial + partial[:, :1] + along_first[:, :, None])
     return results
 
 
-def _expanded(phases: Floats, size: int) -> Floats:
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _chebyshev(places: Floats, scales: Floats, size: int) -> Floats:
+    """scales × T_n(places) for n below `size`, of shape (points, size, rows)."""
+    values = np.empty((len(places), size, len(scales)))
+    for point in range(len(places)):
+        t, table = places[point], values[point]
+        for n in range(size):
+            for i in range(len(t) if n < 2 else 0):
+                table[n, i] = scales[i] * (t[i] if n else 1.0)
+            for i in range(len(t) if n >= 2 else 0):
+                table[n, i] = 2 * t[i] * table[n - 1, i] - table[n - 2, i]
+    return values
+
+
+@lru_cache(maxsize=4)
+def _expanded(phases: tuple[float, ...], size: int) -> Floats:
     """The Chebyshev coefficients of t ↦ exp(−i phase t) − 1, of shape (size, phases)."""
-    nodes = chebpts1(size)
-    coefficients = chebvander(nodes, size - 1).T @ np.expm1(-1j * np.outer(nodes, phases)) * (2 / size)
+    coefficients = fft.dct(np.expm1(-1j * np.outer(chebpts1(size)[::-1], phases)), axis=0) / size
     coefficients[0] /= 2
     return coefficients
 

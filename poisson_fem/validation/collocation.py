@@ -40,7 +40,7 @@ class Stationary:
 
 
 def transition(step: Step, lattice: Lattice) -> Transition:
-    count, shape = len(lattice.points), lattice.shape
+    count, shape, step = len(lattice.points), lattice.shape, step.on(lattice)
     soft = int(np.argmax(step.frame.widths))
     change, line_change, escape = np.empty((count, count)), np.empty((count, shape[soft])), np.empty(count)
     inside = np.flatnonzero(lattice.inside)
@@ -59,7 +59,8 @@ def transition(step: Step, lattice: Lattice) -> Transition:
         line_change[some] = fft.irfft(line, shape[soft])
         change[some] = fft.irfftn(symbol, shape, overwrite_x=True).reshape(len(symbol), -1)[:, inside]
 
-    size = max(1, min(_CHUNK // lattice.inside.size, 4 * _CHUNK // step.problem.rows))
+    rows = 1 if step.has_stages else step.problem.rows
+    size = max(1, min(_CHUNK // lattice.inside.size, 4 * _CHUNK // rows))
     pieces = [slice(first, first + size) for first in range(0, count, size)]
     group = 16 * thread_count()
     for first in range(0, len(pieces), group):

@@ -19,10 +19,11 @@ from poisson_fem.validation.lattice import Lattice
 from poisson_fem.validation.step import Step
 
 MOST_BATCHES = 5000
-_MOST_ENTRIES = 6e7
-_MOST_OPERATIONS = 2e10
-# In standard deviations of the increment.
-_REACH = 8.5
+_MOST_ENTRIES = 8e7
+_MOST_OPERATIONS = 3e10
+_ROWS_IN_CACHE = 16
+# Smaller chances would only fill the elimination with slow subnormal numbers.
+_UNDERFLOW = 1e-150
 
 
 def batch_count(problem: Problem) -> float:
@@ -47,41 +48,49 @@ def _batches(problem: Problem) -> tuple[Integers, Floats]:
     return counts.astype(float), chances / chances.sum()
 
 
-def stationary(step: Step, lattice: Lattice) -> Stationary | None:
-    """The chain's stationary masses, or None if that is too much work. Mass that would leave stays put."""
+def stationary(step: Step, lattice: Lattice, cut: float, effort: float) -> Stationary | None:
+    """The chain's stationary masses, or None if they take more than `effort` times the limit of work.
+
+    Increments less likely than exp(−cut) are left out, and mass that would leave the lattice stays put.
+    """
     counts, chances = _batches(step.problem)
     count, dimension = lattice.points.shape
-    if count * len(chances) * (2 * _REACH) ** dimension * 4 > _MOST_OPERATIONS / 10:
+    if count * len(chances) > effort * _MOST_ENTRIES / 8:
         return None
     moves = np.zeros((count, len(chances), 2))
     size = max(1, 2**18 // step.problem.rows)
     for first in range(0, count, size):
         drift, rows = step.drift_and_rows(lattice.points[first : first + size])
         moves[first : first + size, :, :dimension] = (drift[:, None] + counts @ rows) / lattice.spacing
+    moves = np.clip(np.nan_to_num(moves, nan=np.inf), -1e6, 1e6)
     deviations = np.full(2, 1e-3)
     deviations[:dimension] = step.deviation / lattice.spacing
 
-    numbers = np.full(lattice.shape, -1)
-    numbers[lattice.inside] = np.arange(count)
-    numbers = numbers.reshape(len(numbers), -1)
-    indices = np.argwhere(numbers >= 0)
+    # Points are numbered across the short side of the box first, which keeps the band narrow.
+    inside = lattice.inside.reshape(len(lattice.inside), -1)
+    axes = [1, 0] if inside.shape[1] > inside.shape[0] else [0, 1]
+    numbers = np.full(inside.transpose(axes).shape, -1)
+    numbers[inside.transpose(axes)] = np.arange(count)
+    order, indices = numbers.transpose(axes)[inside], np.argwhere(numbers >= 0)
+    moves = np.ascontiguousarray(moves[np.argsort(order)][..., axes])
+
     # A barrier is climbed by steps that reverse the drift, so the kernel reaches as far on both sides.
-    moves = np.clip(np.nan_to_num(moves, nan=np.inf), -1e6, 1e6)
-    reach = np.minimum(np.abs(moves).max(axis=1) + _REACH * deviations, numbers.shape).astype(int)
+    reach = np.abs(moves).max(axis=1) + math.sqrt(2 * max(cut, 36)) * deviations[axes]
+    reach = np.minimum(reach, numbers.shape).astype(int)
     starts = np.searchsorted(indices[:, 0], indices[:, 0] - reach[:, 0])
     ends = np.searchsorted(indices[:, 0], indices[:, 0] + reach[:, 0], side="right")
-    width = int(max((np.arange(count) - starts).max(), (ends - np.arange(count)).max()))
-    if count * 2 * width > _MOST_ENTRIES or count * width**2 > _MOST_OPERATIONS:
+    widths = np.maximum(np.arange(count) - starts, ends - np.arange(count))
+    width = int(widths.max())
+    work = (widths**2.0).sum() + len(chances) * (2.0 * reach + [1, 1]).prod(axis=1).sum() * 40 / dimension**2
+    if count * 2 * width > effort * _MOST_ENTRIES or work > effort * _MOST_OPERATIONS:
         return None
     report("exact law")
-    band = _kernel(numbers, indices, reach, moves, chances, deviations, width)
-    kept = band.sum(axis=1) / np.prod(deviations[:dimension] * math.sqrt(2 * math.pi))
+    band = _kernel(numbers, indices, reach, moves, chances, deviations[axes], width)
+    leaks = 1 - band.sum(axis=1) / np.prod(deviations[:dimension] * math.sqrt(2 * math.pi))
     masses = _eliminate(band)
     masses /= masses.sum()
     rounding = 8 * np.finfo(float).eps * math.sqrt(count * width)
-    return Stationary(
-        lattice, masses, max(0.0, float(masses @ np.where(kept < 1 - 1e-9, 1 - kept, 0))), rounding
-    )
+    return Stationary(lattice, masses[order], float(masses @ np.where(leaks > 1e-9, leaks, 0)), rounding)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -108,8 +117,7 @@ def _kernel(
                     -0.5 * ((a - row - moves[i, batch, 0]) / deviations[0]) ** 2
                 )
                 for b in range(left, right):
-                    # Smaller chances would only fill the elimination with slow subnormal numbers.
-                    if numbers[a, b] >= 0 and along * across[b] > 1e-100:
+                    if numbers[a, b] >= 0 and along * across[b] > _UNDERFLOW:
                         band[i, width + numbers[a, b] - i] += along * across[b]
     return band
 
@@ -118,17 +126,23 @@ def _kernel(
 def _eliminate(band: Floats) -> Floats:
     """Remove the states from the last to the first, then put them back with their masses."""
     count, width = len(band), band.shape[1] // 2
-    exits = np.zeros(count)
-    for k in range(count - 1, 0, -1):
-        span = min(k, width)
-        onward = band[k, width - span : width].copy()
-        exits[k] = max(onward.sum(), 1e-100)
-        for i in range(k - span, k):
-            share = band[i, width + k - i] / exits[k]
-            if share > 1e-100:
-                target = band[i, width + k - span - i : width + k - i]
-                for j in range(span):
-                    target[j] += share * onward[j]
+    exits, spans = np.zeros(count), np.zeros(count, np.int64)
+    # A few rows at a time take all their updates, so that they stay in the cache.
+    for last in range(count, 0, -_ROWS_IN_CACHE):
+        first = max(0, last - _ROWS_IN_CACHE)
+        for k in range(min(count, last + width) - 1, max(first, 1) - 1, -1):
+            if k < last:
+                spans[k] = min(k, width)
+                while spans[k] > 1 and band[k, width - spans[k]] == 0:
+                    spans[k] -= 1
+                exits[k] = max(band[k, :width].sum(), _UNDERFLOW)
+            onward = band[k, width - spans[k] : width]
+            for i in range(max(first, k - width), min(k, last)):
+                share = band[i, width + k - i] / exits[k]
+                if share > _UNDERFLOW:
+                    target = band[i, width + k - spans[k] - i : width + k - i]
+                    for j in range(len(onward)):
+                        target[j] += share * onward[j]
     masses = np.zeros(count)
     masses[0] = 1.0
     for k in range(1, count):

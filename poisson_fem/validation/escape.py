@@ -7,6 +7,7 @@ estimate unbiased. The Gaussian increments are drawn too wide, and weighted like
 
 import itertools
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +22,9 @@ _STEPS = 40
 # A walker has escaped at this many times the law's extent.
 _FAR = 100.0
 _MOST_ROW_VISITS = 2**19
+_LEVEL = 25.0
+
+_boxes: WeakKeyDictionary[Problem, tuple[Floats, Floats]] = WeakKeyDictionary()
 
 
 def _directions(dimension: int) -> Floats:
@@ -28,12 +32,18 @@ def _directions(dimension: int) -> Floats:
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
+def _box(problem: Problem) -> tuple[Floats, Floats]:
+    if problem not in _boxes:
+        _boxes[problem] = landscape_of(problem).extent(_LEVEL)
+    return _boxes[problem]
+
+
 def _extent(problem: Problem, eta: float) -> Floats:
-    """Half the sides of a box about the lowest mode that holds the law, in the landscape's frame."""
+    """Half the sides of a box that holds the law, in the landscape's frame."""
     landscape, well = landscape_of(problem), linearized_modes(problem)[0]
     turn = landscape.frame.axes.T @ well.axes
     deviations = np.sqrt(np.diag(turn @ well.covariance(eta) @ turn.T))
-    return np.maximum(np.abs(landscape.extent(25.0)).max(axis=0), 7 * deviations)
+    return np.maximum(np.ptp(_box(problem), axis=0) / 2, 7 * deviations)
 
 
 def safe_step(problem: Problem, limit: float) -> float:
@@ -49,16 +59,16 @@ def safe_step(problem: Problem, limit: float) -> float:
 
     if limit * steepest([_FAR / 3, _FAR]) <= 2.001:
         return limit
-    return min(limit / 2, 1 / steepest([1.0, 1.5]))
+    return min(limit / 2, 1 / steepest([1.0, 2.0]))
 
 
 def concavity(problem: Problem) -> float:
     """Minus the lowest curvature of F where ρ lies, or 0 if F is convex there."""
     landscape = landscape_of(problem)
     count = min(4096, max(64, _MOST_ROW_VISITS // problem.rows))
-    local = np.random.default_rng(0).uniform(*landscape.extent(25.0), (count, problem.dimension))
+    local = np.random.default_rng(0).uniform(*_box(problem), (count, problem.dimension))
     points = landscape.frame.to_user(local)
-    points = points[problem.beta * problem.mean_loss(points) < landscape.minimum + 25]
+    points = points[problem.beta * problem.mean_loss(points) < landscape.minimum + _LEVEL]
     saddles = [mode.saddle_point for mode in landscape.modes if math.isfinite(mode.saddle_level)]
     curvatures = np.linalg.eigvalsh(
         problem.mean_hessian(np.vstack([points, landscape.frame.origin, *saddles]))
@@ -85,19 +95,21 @@ def escape_rate(problem: Problem, eta: float) -> float:
 
     # Start from ρ, so that the far ends of slow valleys are in the ensemble at once.
     landscape = landscape_of(problem)
-    local = generator.uniform(*landscape.extent(25.0), (8 * count, dimension))
+    local = generator.uniform(*_box(problem), (8 * count, dimension))
     points = np.vstack([frame.to_user(local), *(mode.point for mode in landscape.modes)])
     weights = np.nan_to_num(np.exp(landscape.minimum - problem.beta * problem.mean_loss(points)))
     weights /= weights.sum()
-    lost = []
+    lost, middle = [], weights @ frame.to_local(points)
     with np.errstate(all="ignore"):
         for _ in range(_STEPS):
-            radii = np.linalg.norm(frame.to_local(points) / extent, axis=1)
+            # Walkers are sorted by where they are heading, which tells an overshoot one step sooner.
+            ahead = _advance(problem, eta, points, np.zeros(dimension), None)
+            radii = np.linalg.norm((frame.to_local(ahead) - middle) / extent, axis=1)
             stays = (radii < _FAR) & (weights > 0)
             lost.append(weights[~stays].sum())
             if lost[-1] > 1e-3:
                 return float(lost[-1])
-            shells = np.where(radii < 1.5, 10 * radii, 15 + 2 * np.log(radii / 1.5))[stays].astype(int)
+            shells = np.where(radii < 1.5, 20 * radii, 30 + 2 * np.log(radii / 1.5))[stays].astype(int)
             chosen, weights = _resample(shells, weights[stays], count, generator)
             points = points[stays][chosen]
             scales = np.where(generator.random((count, 1)) < 0.5, 1.0, 2.5)
@@ -122,13 +134,13 @@ def _resample(
 
 
 def _advance(
-    problem: Problem, eta: float, points: Floats, noise: Floats, generator: np.random.Generator
+    problem: Problem, eta: float, points: Floats, noise: Floats, generator: np.random.Generator | None
 ) -> Floats:
-    """One step of an explicit scheme."""
+    """One step of an explicit scheme. Without a generator it takes the full gradient."""
 
     def gradient(at: Floats) -> Floats:
         size, rows = problem.batch_size, problem.rows
-        if size is None or not problem.is_noisy:
+        if generator is None or size is None or not problem.is_noisy:
             return problem.mean_gradient(at)
         if problem.replace:
             batches = generator.integers(rows, size=(len(at), size))

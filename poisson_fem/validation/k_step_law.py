@@ -26,7 +26,7 @@ from poisson_fem.validation.stability import require_stable
 from poisson_fem.validation.step import Step
 
 # By dimension, for a rough run and a fine one. Their difference is the error.
-_TARGETS = {1: (1e-11, 1e-12), 2: (1e-8, 1e-9)}
+_TARGETS = {1: (1e-11, 1e-12), 2: (1e-7, 1e-8)}
 _MOST_STEPS = 10**9
 _MOST_LATTICES = {1: 2000, 2: 100}
 _MOST_BOX_POINTS = 2**19
@@ -70,14 +70,16 @@ def _laws(step: Step, state: Floats, counts: list[int], target: float) -> Iterat
                 with listening(None):
                     powers, rim, since = Powers(transition(step, lattice).change), lattice.rim, taken
             stride, after = powers.advance(masses, count - taken)
-            spilt = not abs(after[rim].sum()) + abs(masses.sum() - after.sum()) / stride < target
+            spilt = not abs(after[rim].sum()) + abs(masses.sum() - after.sum()) / stride < target / 10
             blurred = not lattice.top_modes(after).max() < target
             if not (spilt or blurred):
                 masses, taken = after, taken + stride
                 continue
             # A lattice that failed at once was too tight, and the next must allow for more.
             margin = 1.5 * margin if spilt and taken == since else max(0.2, 0.8 * margin)
-            fineness = 1.25 * fineness if blurred else max(1.0, 0.95 * fineness)
+            fineness = (
+                1.15 * fineness if blurred and (taken == since or not spilt) else max(1.0, 0.9 * fineness)
+            )
             powers = None
         lost = abs(1 - masses.sum())
         if lost > 1e-6:
@@ -139,9 +141,8 @@ def _regridded(
     from scipy.ndimage import distance_transform_edt
 
     support = lattice.points[masses > 0.1 * target * masses.max()]
-    top = max(target / 100, 1.5 * lattice.top_modes(masses).max())
-    spacing = lattice.spacing_for(masses, top) / fineness
-    drift, _ = _reach(step, support[[np.argmax(masses[masses > 0.1 * target * masses.max()])]])
+    spacing = lattice.spacing_for(masses, target) / (1.05 * fineness)
+    drift, _ = _reach(step, lattice.points[[np.argmax(masses)]])
     room = margin * np.ptp(support, axis=0) + 2 * np.maximum(spacing, lattice.spacing)
     seeds = np.concatenate([support, support + drift / 2, support + drift])
     low, high = seeds.min(axis=0) - room, seeds.max(axis=0) + room

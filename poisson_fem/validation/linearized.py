@@ -14,9 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LossError, StabilityError
+from poisson_fem.errors import StabilityError
 from poisson_fem.expansion.terrain import landscape_of
-from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.schemes import SCHEMES
 
@@ -79,16 +78,3 @@ def linearized_modes(problem: Problem) -> list[Linearized]:
     landscape = landscape_of(problem)
     flattest = 0.1 / landscape.frame.widths.max() ** 2
     return [Linearized.at(problem, mode.point, mode.hessian, flattest) for mode in landscape.modes]
-
-
-def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:
-    """The mean and covariance of the chain linearized at the lowest mode."""
-    eta = positive(eta, "eta")
-    mode = landscape_of(problem).modes[0]
-    linear = Linearized.at(problem, mode.point, mode.hessian)
-    if linear.curvatures[0] <= 0:
-        raise LossError(
-            "The loss has no curvature along one direction at its lowest mode, so the Lyapunov estimate "
-            "does not exist. Use pf.exact_law or pf.sample."
-        )
-    return mode.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T

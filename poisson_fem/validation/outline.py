@@ -10,8 +10,9 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.validation.collocation import Stationary
 from poisson_fem.validation.lattice import Lattice
-from poisson_fem.validation.linearized import linearized_modes
+from poisson_fem.validation.linearized import Linearized, linearized_modes
 from poisson_fem.validation.step import Step
 
 _MOST_BOX_POINTS = 2**21
@@ -40,6 +41,19 @@ class Plan:
         return self.cut * min(2.0, 1.02 * math.log(target) / math.log(min(outer_mass, 0.5)))
 
 
+def _extrapolated_levels(law: Stationary, box: Lattice) -> Floats:
+    """−log of a law, from its peak, continued linearly from where it sinks into its noise. Zero before that."""
+    from scipy.ndimage import distance_transform_edt, map_coordinates
+
+    noise = max(-10 * law.masses.min(), 1e-9 * law.masses.max())
+    places = (box.points - law.lattice.low) / law.lattice.spacing
+    is_known = map_coordinates(law.lattice.on_box(law.masses), places.T, order=1).reshape(box.shape) > noise
+    if noise > 1e-4 * law.masses.max():
+        return np.zeros(len(places))
+    distances = distance_transform_edt(~is_known).ravel() / distance_transform_edt(is_known).max()
+    return np.where(distances > 0, math.log(law.masses.max() / noise) * (1 + distances), 0.0)
+
+
 class Outline:
     """Wells that hold less than `negligible` of the mass are left out."""
 
@@ -48,7 +62,7 @@ class Outline:
         problem, frame = step.problem, step.frame
         landscape, linear = landscape_of(problem), linearized_modes(problem)
         self.minimum = landscape.minimum
-        hottest = float(np.linalg.eigvalsh(linear[0].widening(step.eta))[-1])
+        lowest = np.linalg.eigvalsh(linear[0].widening(step.eta))
 
         kept, self.left_out, barrier, highest = [linear[0]], 0.0, 0.0, 0.0
         for mode, well in zip(landscape.modes[1:], linear[1:], strict=True):
@@ -56,17 +70,24 @@ class Outline:
             if math.isinf(saddle):
                 path = np.linspace(mode.point, landscape.modes[0].point, 257)
                 saddle = float(np.nan_to_num(self._potential(path), nan=np.inf).max())
-            # Noise may speed the climb out of the lowest well, and not the way back.
-            depth = mode.level - (min(saddle, 1e300) * (1 - 1 / hottest) if problem.is_noisy else 0)
-            depth -= np.log(linear[0].curvatures / well.curvatures).sum() / 2
-            if not problem.is_noisy:
-                depth /= max(hottest, 1.0)
+            depth = mode.level - np.log(linear[0].curvatures / well.curvatures).sum() / 2
+            # The step changes how fast the pass is climbed: to first order in the noise, and else to second.
+            if problem.is_noisy:
+                summit = Linearized.at(
+                    problem, mode.point if mode.saddle_point is None else mode.saddle_point, mode.hessian
+                )
+                hottest = max(lowest[-1], 1 + step.eta * problem.beta * np.trace(summit.noise) / 2)
+                depth -= min(saddle, 1e300) * (1 - 1 / hottest)
+            else:
+                depth -= min(saddle, 1e300) * min(1.0, (step.eta * linear[0].curvatures[-1] / 2) ** 2)
             if (mass := 10 * math.exp(-max(depth, 0))) < negligible:
                 self.left_out += mass
             else:
                 kept.append(well)
                 barrier, highest = max(barrier, saddle - mode.level), max(highest, saddle)
 
+        # A light well may be too steep for the step. It holds no mass then, and needs no room.
+        kept = [well for well in kept if step.scheme.is_implicit or step.eta * well.curvatures[-1] < 2]
         widenings = [well.widening(step.eta) for well in kept]
         spreads = np.concatenate([np.linalg.eigvalsh(widening) for widening in widenings])
         self.temperature = float(spreads.max())
@@ -100,8 +121,13 @@ class Outline:
         points = self.step.frame.to_user(self.step.position(states) @ self.shrink.T)
         return self._potential(points) / self.temperature
 
-    def plan(self, cut: float, spacing: Floats, near: Lattice | None = None) -> Plan | None:
-        """The lattice on the kept wells, or None if their box is too large. `near` suggests the box."""
+    def plan(
+        self, cut: float, spacing: Floats, near: Lattice | None = None, rough: Stationary | None = None
+    ) -> Plan | None:
+        """The lattice on the kept wells, or None if their box is too large.
+
+        `near` suggests the box, and a `rough` law may show that the outline is too wide.
+        """
         from scipy.ndimage import label
 
         if near is None:
@@ -112,6 +138,9 @@ class Outline:
         while np.prod((high - low) / spacing) <= _MOST_BOX_POINTS:
             box = Lattice.covering(low, high, spacing)
             levels = self.levels(box.points)
+            # One temperature for all directions is far too hot for some of them.
+            if rough is not None and self.temperature > 1.5 and self.barrier < 5:
+                levels = np.maximum(levels, _extrapolated_levels(rough, box))
             parts = label((levels < cut).reshape(box.shape), np.ones((3,) * len(low)))[0]
             wells = parts[tuple(np.rint((self.centres - low) / spacing).astype(int).T)]
             keep = np.isin(parts.ravel(), wells[wells > 0])

@@ -5,8 +5,9 @@ estimated from the difference between two lattices, of which the second is both 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _FINEST_TARGET = 2e-15
 # Barriers, in units of βF, from which elimination is preferred and collocation is hopeless.
 _HIGH_BARRIER = {1: 5.0, 2: 10.0}
 _HOPELESS_BARRIER = 20.0
-_UNDERFLOWING_BARRIER = 600.0
+_UNDERFLOWING_BARRIER = 250.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +38,37 @@ class Attempt:
     def outer_mass(self) -> float:
         return self.plan.outer_mass(self.law.masses) + self.law.escape_rate
 
+    @cached_property
+    def top_mode(self) -> float:
+        return float(self.law.lattice.top_modes(self.law.masses).max())
+
     @property
     def doubt(self) -> float:
-        return self.outer_mass + float(self.law.lattice.top_modes(self.law.masses).max())
+        return self.outer_mass + self.top_mode
 
-    def error(self, rougher: "Attempt") -> float:
+    def error(self, rougher: "Attempt", trust_signs: bool) -> float:
         lattice = self.law.lattice
         density = Interpolant(rougher.law.lattice, rougher.law.masses / rougher.law.lattice.volume)
         difference = np.abs(density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
-        # The difference is mostly the rougher one's error. Credit only the root of the gain in the signs.
-        gain = min(1.0, math.sqrt(self.doubt / rougher.doubt))
-        return float(2 * gain * difference + self.doubt + self.law.rounding)
+        # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
+        explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
+        gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
+        return float(2 * (difference - explained * (1 - gain)) + self.doubt + self.law.rounding)
+
+    def successors(self, outline: Outline, target: float, finer: float) -> Iterator[Plan | None]:
+        """Plans at least `finer` times finer than this one: for `target`, and then for less and less."""
+        plan, lattice = self.plan, self.plan.lattice
+        # Unresolved modes ring across the whole lattice, and say nothing of its edge.
+        cut = plan.cut_for(self.outer_mass, target) if self.outer_mass > self.top_mode else plan.cut
+        ratios = np.maximum(lattice.spacing / lattice.spacing_for(self.law.masses, target), finer)
+        for share in (1.0, 0.6, 0.3):
+            wider = plan.cut + max(share * (cut - plan.cut), 2)
+            yield outline.plan(wider, lattice.spacing / np.maximum(ratios**share, 1.05), lattice, self.law)
 
 
 def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
-    outline = Outline(step, negligible=min(worst / 10, 100 * goal))
+    outline = Outline(step, negligible=min(worst / 10, 10 * goal))
     frame, problem = step.frame, step.problem
     # The loss is evaluated at points that are rounded in the user's coordinates.
     blur = float(np.finfo(float).eps * (np.abs(frame.origin) @ np.abs(frame.axes) / outline.finest).max())
@@ -65,10 +81,13 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
         )
     goal = min(worst, max(goal, 10 * floor))
 
-    def collocate(plan: Plan) -> Stationary | None:
+    def collocate(plan: Plan, effort: float) -> Stationary | None:
         count = len(plan.levels)
-        visits = count * problem.rows * (10**problem.dimension if step.has_stages else 1)
-        if count > MOST_POINTS or count * plan.lattice.inside.size > _MOST_TRANSFORMED:
+        visits = count * problem.rows * (3 if step.has_stages else 1)
+        if (
+            count**2 > effort * MOST_POINTS**2
+            or count * plan.lattice.inside.size > effort * _MOST_TRANSFORMED
+        ):
             return None
         if visits * (1 + min(_newton_terms(step), 40) / 10) > _MOST_ROW_VISITS:
             raise LimitError(
@@ -77,8 +96,8 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
             )
         return collocation.stationary(step, plan.lattice, -plan.levels)
 
-    def eliminate(plan: Plan) -> Stationary | None:
-        return elimination.stationary(step, plan.lattice)
+    def eliminate(plan: Plan, effort: float) -> Stationary | None:
+        return elimination.stationary(step, plan.lattice, plan.cut, effort)
 
     can_eliminate = not step.has_stages and elimination.batch_count(problem) <= elimination.MOST_BATCHES
     methods = []
@@ -87,7 +106,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     if can_eliminate and outline.barrier < _UNDERFLOWING_BARRIER:
         first = outline.barrier > _HIGH_BARRIER[problem.dimension]
         methods.insert(
-            0 if first else 1, (eliminate, 10**6, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
+            0 if first else 1, (eliminate, 250_000, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
         )
 
     best: tuple[Stationary, float] | None = None
@@ -117,7 +136,7 @@ def _newton_terms(step: Step) -> int:
 
 def _refine(
     outline: Outline,
-    method: Callable[[Plan], Stationary | None],
+    method: Callable[[Plan, float], Stationary | None],
     most_points: float,
     coarsest: float,
     goal: float,
@@ -125,36 +144,38 @@ def _refine(
 ) -> tuple[Stationary, float] | None:
     """The best law that `method` reaches within its limits, with its error."""
 
-    def attempt(plan: Plan | None) -> Attempt | None:
-        law = None if plan is None else method(plan)
+    def attempt(plan: Plan | None, effort: float = 1.0) -> Attempt | None:
+        law = None if plan is None else method(plan, effort)
         return None if plan is None or law is None else Attempt(plan, law)
 
     target, last = max(goal, 10 * _FINEST_TARGET), None
     while last is None:
-        last = attempt(outline.first_plan(target, 0.75 * most_points, coarsest))
+        # Leave room for a better lattice to check the first.
+        last = attempt(outline.first_plan(target, most_points, coarsest), effort=0.55)
         if last is None and target >= worst:
             return None
         target = min(worst, 100 * target) if last is None else target
 
-    best = None
-    for _ in range(8):
+    best, finer = None, 1.07
+    for _ in range(12):
         if not math.isfinite(last.doubt):
             break
         target = max(target / 30, _FINEST_TARGET)
-        lattice = last.law.lattice
-        cut = max(last.plan.cut_for(last.outer_mass, target), last.plan.cut + 2)
-        spacing = np.minimum(lattice.spacing_for(last.law.masses, target), lattice.spacing / 1.07)
-        current = attempt(outline.plan(cut, spacing, lattice))
-        if current is None:
-            current = attempt(outline.plan(last.plan.cut + 1.5, lattice.spacing / 1.05, lattice))
+        current = next(filter(None, map(attempt, last.successors(outline, target, finer))), None)
         if current is None:
             break
-        error = current.error(last)
-        is_stuck = best is not None and not error < best[1] / 2
+        # On a high pass the density is too small to show in either sign.
+        error = current.error(last, trust_signs=outline.barrier < _HOPELESS_BARRIER)
+        is_cheap = len(current.plan.levels) < most_points / 5
+        is_stuck = best is not None and not error < best[1] / 2 and (best[1] <= worst or not is_cheap)
         if best is None or error < best[1]:
             best = current.law, error
-        if error <= goal or is_stuck or current.law.rounding > error / 4:
+        is_enough = error <= (
+            goal if len(current.plan.levels) < 0.45 * most_points else min(20 * goal, worst)
+        )
+        if is_enough or is_stuck or current.law.rounding > error / 4:
             break
+        finer = 1.5 ** (1 / outline.step.problem.dimension**2) if error > 100 * current.doubt else 1.07
         last, target = current, max(target, min(current.doubt, 30 * goal))
     return best
 
@@ -173,6 +194,7 @@ def _refusal(outline: Outline, reached: float | None, worst: float) -> AccuracyE
         )
     return AccuracyError(
         f"The exact law reached a total-variation error of {reached:.1e}, and not {worst:.1e}. "
+        "Rare long jumps, heavy tails or a step near the stability limit spread it too far. "
         "Raise tol, use a smaller step, or use pf.sample.",
         field="tol",
     )

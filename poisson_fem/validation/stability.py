@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from poisson_fem.errors import StabilityError
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import LossError, StabilityError
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.problem import Problem
@@ -139,3 +140,16 @@ def _mean_square_limit(well: Linearized) -> float:
     spread = np.cov(deviations.T, bias=True).reshape((size,) * 4).transpose(0, 2, 1, 3).reshape(size**2, -1)
     products = np.diag(np.outer(curvatures, curvatures).ravel()) + batch_variance_factor(problem) * spread
     return float(1 / eigvalsh(products, np.diag(np.add.outer(curvatures, curvatures).ravel()))[-1])
+
+
+def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:
+    """The mean and covariance of the chain linearized at the lowest mode."""
+    eta = positive(eta, "eta")
+    mode = landscape_of(problem).modes[0]
+    linear = Linearized.at(problem, mode.point, mode.hessian)
+    if linear.curvatures[0] <= 0:
+        raise LossError(
+            "The loss has no curvature along one direction at its lowest mode, so the Lyapunov estimate "
+            "does not exist. Use pf.exact_law or pf.sample."
+        )
+    return mode.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T

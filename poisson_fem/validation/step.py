@@ -9,8 +9,8 @@ its state Y = X + η∇F(X), which obeys the explicit recursion Y' = Y − η∇
 """
 
 import math
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -21,9 +21,11 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation import characteristic
 from poisson_fem.validation.lattice import Lattice
+from poisson_fem.validation.tabulated import Field, tabulated
 from sgld_kernels.schemes import SCHEMES, Scheme
 
-_MOST_NODES = 4000
+_MOST_NODES = 10_000
+_MANY_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Step:
     problem: Problem
     eta: float
     frame: Frame
+    shortcut: Field | None = None
+    """A quicker way to the mean gradient."""
 
     @property
     def scheme(self) -> Scheme:
@@ -45,7 +49,16 @@ class Step:
     def has_stages(self) -> bool:
         return len(self.scheme.weights) > 1
 
+    def on(self, lattice: Lattice) -> "Step":
+        """The same step, made ready for the many stages that start from a lattice's points."""
+        if not self.has_stages or self.problem.rows < _MANY_ROWS:
+            return self
+        reach = 9 * self.deviation + self.eta * np.abs(self.gradient(lattice.points[lattice.rim])).max(axis=0)
+        return replace(self, shortcut=tabulated(self.gradient, lattice.low - reach, lattice.high + reach))
+
     def gradient(self, local: Floats) -> Floats:
+        if self.shortcut is not None:
+            return self.shortcut(local)
         return self.problem.mean_gradient(self.frame.to_user(local)) @ self.frame.axes
 
     def state(self, local: Floats) -> Floats:
@@ -135,21 +148,17 @@ class Step:
         return symbol, escape
 
     def _noise_rule(self, wavenumbers: list[Floats]) -> tuple[Floats, Floats]:
-        """Gauss–Hermite values of W and their weights, enough of them to integrate exp(−ik·W)."""
-        rules = []
-        for k in wavenumbers:
-            phase, count = self.deviation * np.abs(k).max(), 3
-            while 2 * count * math.log(phase) + math.lgamma(count + 1) - math.lgamma(2 * count + 1) > -36:
-                count += 1
-            rules.append(count + 3)
-        if max(rules) > 300 or math.prod(rules) > 8 * _MOST_NODES:
+        """Values of W and their weights, enough of them to integrate exp(−ik·W)."""
+        nodes, weights = zip(
+            *[_normal_rule(self.deviation * np.abs(k).max()) for k in wavenumbers], strict=True
+        )
+        if math.prod(map(len, nodes)) > _MOST_NODES:
             raise LimitError(
                 f"At η = {self.eta:g} one step of {self.problem.scheme} spans more of the law than its "
                 "quadrature can resolve. Use a smaller step, or pf.sample.",
                 field="eta",
             )
-        nodes, weights = zip(*map(hermegauss, rules), strict=True)
-        noise = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(rules))
+        noise = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
         shares = reduce(np.multiply.outer, [w / w.sum() for w in weights]).ravel()
         return self.deviation * noise[shares > 1e-18], shares[shares > 1e-18]
 
@@ -160,6 +169,18 @@ class Step:
             stage = stage - self.eta * sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
             slopes.append(self.gradient(stage.reshape(-1, stage.shape[-1])).reshape(stage.shape))
         return noise - self.eta * sum(float(w) * s for w, s in zip(self.scheme.weights, slopes, strict=True))
+
+
+@lru_cache(maxsize=16)
+def _normal_rule(phase: float) -> tuple[Floats, Floats]:
+    """A rule for E exp(i phase ξ) times a smooth function: Gauss–Hermite's, or at a high phase the trapezoid."""
+    if phase > 5:
+        nodes = np.linspace(-8.6, 8.6, int(2.75 * (phase + 11)))
+        return nodes, np.exp(-(nodes**2) / 2)
+    count = 3
+    while 2 * count * math.log(phase) + math.lgamma(count + 1) - math.lgamma(2 * count + 1) > -36:
+        count += 1
+    return hermegauss(count + 3)
 
 
 def _outside(states: Floats, moves: Floats, lattice: Lattice) -> Floats:
