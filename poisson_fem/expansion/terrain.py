@@ -64,7 +64,7 @@ def _centres(problem: Problem) -> Floats:
     """
     dimension = problem.dimension
     table = problem.table[:: -(-problem.rows // MOST_CENTRES)]
-    calls = [node for node in graph.walk(problem._evaluator.root) if node.op not in graph.CHAINED]
+    calls = [node for node in graph.walk(problem.root) if node.op not in graph.CHAINED]
     inner = dict.fromkeys(
         arg for node in reversed(calls) for arg in node.args if arg.has_parameter and arg.args
     )

@@ -12,6 +12,7 @@ from poisson_fem.landscape.samples import Samples
 
 # The outermost modes from which each face is tried.
 MODES_PER_FACE = 4
+OUTLIERS_PER_FACE = 3
 
 
 class Box(NamedTuple):
@@ -26,22 +27,26 @@ def enclose(potential: Potential, modes: Samples, seen: Samples, frame: Frame, b
     """`modes` are lowest first, and `seen` is any other points."""
     dimension, box = modes.dimension, Faces(frame)
     modes = modes[:1] + modes[1:][modes.values[1:] < bounds.ceiling]
-    seen, wells = seen[seen.values < bounds.ceiling], box.positions(modes.points)
+    inside, wells = seen[seen.values < bounds.ceiling], box.positions(modes.points)
     outermost = np.argsort(-wells, axis=0, kind="stable")[:MODES_PER_FACE]
-    starts, faces = modes[outermost.ravel()], np.tile(np.arange(2 * dimension), len(outermost))
+    # The lowest mode always walks too: a tail is judged over a long trail.
+    chosen = np.zeros(wells.shape, bool)
+    chosen[0] = chosen[outermost, np.arange(2 * dimension)] = True
+    rows, faces = np.nonzero(chosen)
+    starts = modes[rows]
     reach, tips = np.full(2 * dimension, -np.inf), modes[:0]
-    for _ in range(12):
+    for _ in range(40):
         own = np.arange(len(faces)), faces
         lengths = np.abs(box.positions(starts.points)[own] - wells[:, faces]).min(axis=0)
         walks = walk(potential, starts, lengths, box, faces, bounds)
         np.maximum.at(reach, faces, box.positions(walks.ends.points)[own] + walks.last_steps)
         tips += walks.ends
-        known = seen + tips
+        known = inside + tips
         positions = box.positions(known.points)
         faces = np.flatnonzero((positions.max(axis=0) > reach) & (reach < bounds.horizon))
         starts = known[positions.argmax(axis=0)[faces]]
         if len(faces) == 0 and dimension > 1:
-            starts, faces = _leaks(potential, walks.ends, box, reach, bounds)
+            starts, faces = _leaks(potential, walks.ends, seen, box, reach, bounds)
         if len(faces) == 0:
             break
     reach = np.maximum(reach, positions.max(axis=0))
@@ -49,15 +54,31 @@ def enclose(potential: Potential, modes: Samples, seen: Samples, frame: Frame, b
 
 
 def _leaks(
-    potential: Potential, tips: Samples, box: Faces, reach: Floats, bounds: Bounds
+    potential: Potential, tips: Samples, seen: Samples, box: Faces, reach: Floats, bounds: Bounds
 ) -> tuple[Samples, Integers]:
-    """Points of the faces that are still under the ceiling: a valley may fork, and a walk takes one arm."""
+    """Points on or beyond the faces that are under the ceiling.
+
+    A walk takes one arm of a valley that forks, and stops where one doubles back. So descents within each
+    face start again from the shadows of the other faces' tips, and of the lowest points seen beyond it.
+    """
     gaps = reach - box.positions(tips.points)
     breadths = np.tile(reach.reshape(2, -1).sum(axis=0), 2)
-    rows, faces = np.nonzero(
-        (gaps > 0.02 * breadths) & (gaps < 0.45 * breadths) & (breadths < bounds.horizon)
+    rows, faces = np.nonzero((gaps > 0.02 * breadths) & (gaps < 0.45 * breadths))
+    points = [tips.points[rows] + gaps[rows, faces, None] * box.along(faces)]
+    gaps = reach - box.positions(seen.points)
+    heights = np.where(gaps < -0.05 * breadths, seen.values[:, None], np.inf)
+    rows = np.argpartition(heights, OUTLIERS_PER_FACE, axis=0)[:OUTLIERS_PER_FACE].ravel()
+    sides = np.arange(len(rows)) % len(reach)
+    rows, sides = (each[heights[rows, sides] < np.inf] for each in (rows, sides))
+    points += [seen.points[rows], seen.points[rows] + gaps[rows, sides, None] * box.along(sides)]
+    faces = np.concatenate([faces, sides, sides])
+    near = breadths[faces] < bounds.horizon
+    shadows, faces = Samples.of(potential, np.vstack(points)[near]), faces[near]
+    ends = descend(potential, shadows, box.across(faces), breadths[faces] / 8, tolerance=0.02, steps=8).ends
+    # One start is enough for each face: the farthest.
+    outward = np.where(
+        ends.values < bounds.ceiling - 0.1, box.positions(ends.points)[np.arange(len(faces)), faces], -np.inf
     )
-    shadows = Samples.of(potential, tips.points[rows] + gaps[rows, faces, None] * box.along(faces))
-    ends = descend(potential, shadows, box.across(faces), gaps[rows, faces], tolerance=0.02, steps=8).ends
-    under = ends.values < bounds.ceiling - 0.1
-    return ends[under], faces[under]
+    order = np.argsort(-outward, kind="stable")[: np.isfinite(outward).sum()]
+    faces, first = np.unique(faces[order], return_index=True)
+    return ends[order[first]], faces

@@ -7,13 +7,14 @@ from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import Descent, descend, has_escaped
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples, distances, units, whiten
+from poisson_fem.landscape.tails import is_unresolved
 from poisson_fem.landscape.widths import frame_at
 
 MOST_MODES = 256
 # Above this level exp(−U) is nothing, and U may be undefined.
 NO_MASS = 200.0
 # How many points, by dimension, stand for a continuum of minima such as a ring.
-CONTINUUM = {1: 2, 2: 12, 3: 32}
+CONTINUUM = {1: 2, 2: 20, 3: 32}
 
 
 class Minima:
@@ -32,12 +33,18 @@ class Minima:
     def admit(self, descent: Descent) -> None:
         self._refuse_failures(descent)
         found = descent.ends[descent.settled & ~descent.blocked & ~has_escaped(descent.ends)]
+        # Where a valley is narrower than rounding, every step of it looks like a well.
+        found = found[~is_unresolved(found) | (found.values < self.floor + NO_MASS / 2)]
         if len(found) and found.values.min() < self.floor - 1e-7:
             self.samples = self._rebase(found.lowest(1)) + self.samples
         minima = _distinct(self.samples + found, self.frame)
-        curvatures = minima.principal(units(self.frame))[0]
-        stiffest = np.abs(curvatures[:, -1])
-        isolated = curvatures[:, 0] > np.maximum(1e-4 * np.minimum(stiffest, 1.0), 1e-13 * stiffest)
+        curvatures, slopes, _ = minima.principal(units(self.frame))
+        stiffest = np.abs(curvatures[:, -1:])
+        level = curvatures <= np.maximum(1e-4 * np.minimum(stiffest, 1.0), 1e-13 * stiffest)
+        # Far down a heavy tail the slope is too gentle for a descent to see, but it adds up on the way back.
+        gaps = distances(self.frame, minima.points, minima.points[:1])
+        real = ~(level & (np.abs(slopes) * gaps > 0.1)).any(axis=1)
+        minima, isolated = minima[real], ~level[real, 0]
         kept = np.flatnonzero(isolated | self._spread_out(minima, ~isolated))[:MOST_MODES]
         self.samples, self.isolated = minima[kept], isolated[kept]
         self._refuse_recurrence()
@@ -87,9 +94,14 @@ class Minima:
             if blocked[lowest] and not escaped:
                 raise refusals.undefined(names, point)
             # A fall to infinity is gentle over the distance come. A fall into a singularity is not.
-            if abs(ends.gradients[lowest] @ point) < 1e4 * abs(ends.values[lowest]) and point @ point > 1:
+            if (
+                abs(ends.gradients[lowest] @ point) > 1e4 * (1 + abs(ends.values[lowest]))
+                or point @ point < 1e-20
+            ):
+                raise refusals.singular(names, point)
+            if escaped or ends.values[lowest] < -1e15:
                 raise refusals.unbounded(names, point)
-            raise refusals.singular(names, point)
+            raise refusals.no_minimum(names, point)
         floor = min(ends.values[lowest], self.floor)
         for row in np.flatnonzero(blocked & settled & (ends.values < floor + NO_MASS)):
             raise refusals.undefined(names, ends.points[row])

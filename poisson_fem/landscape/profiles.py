@@ -94,7 +94,7 @@ def walk(
             np.append(marks, lengths[marked]),
         )
         unresolved = is_unresolved(trial)
-        for walker in active[under & settled & (unresolved | (lengths[active] > HORIZON))]:
+        for walker in active[under & (unresolved | (lengths[active] > HORIZON))]:
             own = walkers == walker
             require_decay(potential.names, passed[own], marks[own], across[walker], bounds.floor)
         active = active[~(finished | (under & unresolved) | (lengths[active] > bounds.horizon))]

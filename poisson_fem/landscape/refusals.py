@@ -43,6 +43,13 @@ def unbounded(names: tuple[str, ...], vector: Floats) -> LossError:
     )
 
 
+def no_minimum(names: tuple[str, ...], point: Floats) -> LossError:
+    return LossError(
+        f"The loss was still falling at {place(names, point)} when the search for a minimum ended. If it "
+        f"has one, give a `start` near it. If not, it does not confine. {_CONFINE}"
+    )
+
+
 def flat(names: tuple[str, ...], vector: Floats) -> LossError:
     return LossError(
         f"The loss does not confine: it is flat {heading(names, vector)}, so the parameters are not "

@@ -12,7 +12,9 @@ from poisson_fem.landscape.descent import descend
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples, distances, stiffness, units, whiten
 
-BISECTIONS = 4
+# How far a midpoint may slide at each bisection, as a share of its segment. Segments must shrink, or the
+# path would jump over a ridge that it crosses at a slant.
+SLIDES = (0.8, 0.4, 0.25, 0.2)
 
 
 def merges(potential: Potential, modes: Samples, frame: Frame) -> Samples:
@@ -48,8 +50,8 @@ def _neighbours(modes: Samples, frame: Frame) -> Integers:
 def _passes(potential: Potential, first: Samples, second: Samples, frame: Frame) -> Samples:
     count, dimension = len(first), first.dimension
     paths = np.stack([first.table, second.table], axis=1)
-    for _ in range(BISECTIONS):
-        paths = _bisect(potential, paths, frame)
+    for slide in SLIDES:
+        paths = _bisect(potential, paths, frame, slide)
     # The top of each path with a node to either side, halved until it is nearly level.
     windows, active = _summits(paths), np.arange(count)
     for _ in range(30):
@@ -57,7 +59,7 @@ def _passes(potential: Potential, first: Samples, second: Samples, frame: Frame)
         active = active[(heights[:, 1] < np.inf) & (heights[:, 1] - heights.min(axis=1) > 0.5)]
         if len(active) == 0:
             break
-        windows[active] = _summits(_bisect(potential, windows[active], frame))
+        windows[active] = _summits(_bisect(potential, windows[active], frame, SLIDES[-1]))
     tops = Samples(windows[np.arange(count), windows[:, :, 0].argmax(axis=1)], dimension)
     ends = [whiten(frame, windows[:, side, 1 : 1 + dimension]) for side in (0, 2)]
     return _polish(potential, tops, np.linalg.norm(ends[1] - ends[0], axis=1), frame)
@@ -68,7 +70,7 @@ def _summits(paths: Floats) -> Floats:
     return paths[np.arange(len(paths))[:, None], tops[:, None] + np.arange(-1, 2)]
 
 
-def _bisect(potential: Potential, paths: Floats, frame: Frame) -> Floats:
+def _bisect(potential: Potential, paths: Floats, frame: Frame, slide: float) -> Floats:
     """`paths` holds rows of `Samples`, (paths, nodes, row). Put a new node between each two."""
     dimension, (count, nodes, size) = len(frame.widths), paths.shape
     points = paths[:, :, 1 : 1 + dimension]
@@ -76,8 +78,12 @@ def _bisect(potential: Potential, paths: Floats, frame: Frame) -> Floats:
     if dimension > 1:
         chords = np.diff(whiten(frame, points), axis=1).reshape(-1, dimension)
         across = units(frame) @ np.linalg.qr(chords[:, :, None], mode="complete").Q[:, :, 1:]
-        radii = np.linalg.norm(chords, axis=1) / 5
-        middles = descend(potential, middles, across, radii, tolerance=1e-3, steps=6, growth=1.0).ends
+        limits = slide * np.linalg.norm(chords, axis=1)
+        straight = middles.points
+        middles = descend(potential, middles, across, limits / 3, tolerance=1e-3, steps=6, growth=1.0).ends
+        excess = np.linalg.norm(whiten(frame, middles.points) - whiten(frame, straight), axis=1) / limits
+        held = straight + (middles.points - straight) / np.maximum(excess, 1.0)[:, None]
+        middles[excess > 1] = Samples.of(potential, held[excess > 1])
     finer = np.empty((count, 2 * nodes - 1, size))
     finer[:, ::2], finer[:, 1::2] = paths, middles.table.reshape(count, nodes - 1, size)
     return finer

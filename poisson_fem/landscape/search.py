@@ -9,15 +9,14 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.landscape import probes, refusals
-from poisson_fem.landscape.descent import Descent, descend
 from poisson_fem.landscape.edges import require_defined
 from poisson_fem.landscape.extent import enclose
 from poisson_fem.landscape.modes import MOST_MODES, NO_MASS, Minima
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.profiles import Bounds, Faces, walk
 from poisson_fem.landscape.samples import Samples, distances, stiffness, units
+from poisson_fem.landscape.settling import settle
 
-SETTLED = 1e-11
 # Valleys are followed up to this level, to see that they do not level off or fall again.
 OUTLOOK = 1e9
 # log₁₀ of the probes' radii: in the user's units around the origin, and in widths around a mode.
@@ -50,7 +49,7 @@ class Search:
         if len(seeds) == 0:
             raise refusals.nowhere_defined(self.potential.names)
         sizes = np.abs(seeds.points).max(axis=1)
-        self.minima.admit(self._descend(seeds, np.where(sizes > 0, sizes / 2, 1.0), steps=40))
+        self._descend(seeds, np.where(sizes > 0, sizes / 2, 1.0), steps=40)
 
     def _look_around_modes(self) -> None:
         """The lowest mode gets the full effort. So does a lower one found on the way, and a few get less."""
@@ -105,9 +104,9 @@ class Search:
     def _probe(self, points: Floats) -> None:
         self._keep(Samples.of(self.potential, points))
 
-    def _keep(self, samples: Samples) -> None:
+    def _keep(self, samples: Samples, untried: bool = True) -> None:
         self.seen += samples
-        self.untried = np.concatenate([self.untried, samples.values < np.inf])
+        self.untried = np.concatenate([self.untried, (samples.values < np.inf) & untried])
 
     def _explain(self) -> None:
         """Descend from the probes that the known modes do not account for, until that finds no more."""
@@ -124,7 +123,7 @@ class Search:
             if len(order) == 0:
                 return
             self.untried[rows[order]] = False
-            minima.admit(self._descend(self.seen[rows[order]], gaps[order] / 4, steps=12))
+            self._descend(self.seen[rows[order]], gaps[order] / 4, steps=12)
             if minima.isolated.sum() <= wells and minima.floor > floor - 1e-6:
                 return
 
@@ -143,29 +142,8 @@ class Search:
         close &= (gain < 0.35 * levels) | (gain > 0.7 * levels)
         return ((outward <= 0) | (levels < -1e-6) | close) & (gaps > 1e-3), gaps
 
-    def _descend(self, seeds: Samples, radii: Floats, steps: int) -> Descent:
-        """All go a short way. Those that may yet matter go on, and the lowest of all goes to the end."""
-        basis = units(self.minima.frame)
-        ends, settled, blocked = descend(self.potential, seeds, basis, radii, tolerance=SETTLED, steps=steps)
-
-        def go_on(rows: Floats, steps: int) -> None:
-            if len(rows):
-                later = descend(
-                    self.potential, ends[rows], basis, radii[rows] / 4, tolerance=SETTLED, steps=steps
-                )
-                ends[rows], settled[rows], blocked[rows] = later
-
-        curvatures, slopes, _ = ends.principal(basis)
-        levels = ends.values - min(ends.values.min(), self.minima.floor)
-        nearly_there = (slopes**2 / stiffness(curvatures)).sum(axis=1) < 1e-2 * levels
-        rows = np.flatnonzero(~settled & ((levels < NO_MASS) | nearly_there))
-        go_on(rows[np.argsort(levels[rows], kind="stable")][: max(8, len(seeds) // 4)], 30)
-        for _ in range(3):
-            lowest = ends.values.argmin(keepdims=True)
-            go_on(lowest[~settled[lowest] & (ends.values[lowest] <= self.minima.floor)], 150)
-        # Beside a huge curvature a slope is lost in rounding, except along a coordinate.
-        diagonals = np.abs(np.diagonal(ends.hessians, axis1=1, axis2=2))
-        sloping = (ends.gradients**2 > 0.01 * diagonals + 1e-20 / self.minima.frame.widths.max() ** 2).any(
-            axis=1
-        )
-        return Descent(ends, settled & (blocked | ~sloping), blocked)
+    def _descend(self, seeds: Samples, radii: Floats, steps: int) -> None:
+        descent = settle(self.potential, seeds, self.minima.frame, radii, self.minima.floor, steps)
+        self.minima.admit(descent)
+        # Those that are still on their way lie on the floors of valleys, where few probes land.
+        self._keep(descent.ends[~descent.settled], untried=False)

@@ -24,11 +24,11 @@ def require_decay(
     names: tuple[str, ...], trail: Samples, lengths: Floats, across: Floats, floor: float
 ) -> None:
     """Judge by the last two decades of `trail`: points on the valley's floor, `lengths` widths out."""
+    if len(trail) == 0 or lengths[-1] < 3 * lengths[0]:
+        return
     rows = [max(int(np.searchsorted(lengths, lengths[-1] / 100)) - 1, 0), len(lengths) - 1]
     ends, lengths = trail[rows], lengths[rows]
     span, rise, level = np.log(lengths[1] / lengths[0]), np.diff(ends.values)[0], ends.values[1] - floor
-    if span < 1:
-        return
     # A valley with a level floor is taken to be not much broader than it is long.
     curvatures = np.maximum(np.abs(ends.principal(across)[0]), (1e3 * lengths[:, None]) ** -2.0)
     broadening = -0.5 * np.diff(np.log(curvatures).sum(axis=1))[0]
