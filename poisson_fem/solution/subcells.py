@@ -1,4 +1,7 @@
-"""A mesh cut into small linear cells, on which a viewer can show a field of high degree."""
+"""A mesh with every edge cut into equal pieces: for a viewer to show a field on, or to solve on again.
+
+A simplex gives pieces of at most three shapes, however many they are.
+"""
 
 from itertools import permutations
 from typing import NamedTuple
@@ -6,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.cells import Cells, box_corners
 from poisson_fem.fem.mesh_cells import BINARY_ORDER, SIMPLICES
 from poisson_fem.fem.quadrature import product_grid
+from poisson_fem.fem.refinement import uniformly_refined
 from poisson_fem.fem.space import Space
+
+_MOST_PIECES = 24  # in one step, since the lattice is numbered through an element of that degree
 
 
 class Subcells(NamedTuple):
@@ -22,29 +28,44 @@ class Subcells(NamedTuple):
 
 
 def subcells(cells: Cells, pieces: int, axes: Floats) -> Subcells:
-    """`pieces` along each edge, with shared points merged, and positively oriented once turned by `axes`."""
+    """As VTK wants them: with shared points merged, and positively oriented once turned by `axes`."""
     dimension = cells.dimension
-    lattice, pattern = (_simplex_pattern if cells.are_simplices else _box_pattern)(dimension, pieces)
+    steps = BINARY_ORDER[: 2**dimension, None] >> np.arange(dimension) & 1
+    reference, sources, corners = _cut(cells, pieces, steps)
+    mirror = [1, 0, 2, 3] if cells.are_simplices else [1, 0, 3, 2, 5, 4, 7, 6]
+    is_mirrored = np.linalg.slogdet(axes @ cells.jacobians).sign < 0
+    corners[is_mirrored] = corners[is_mirrored][:, :, mirror[: corners.shape[2]]]
+    kind = SIMPLICES[dimension] if cells.are_simplices else ("line", "quad", "hexahedron")[dimension - 1]
+    return Subcells(reference, sources, kind, corners.reshape(-1, corners.shape[2]))
+
+
+def subdivided(cells: Cells, pieces: int) -> Cells:
+    """As the elements want them."""
+    if pieces == 1:
+        return cells
+    if pieces > _MOST_PIECES and pieces % 2 == 0:
+        return uniformly_refined(subdivided(cells, pieces // 2))
+    reference, sources, corners = _cut(cells, pieces, box_corners(cells.dimension))
+    corners = corners.reshape(-1, corners.shape[2])
+    vertices = cells.mapped(reference).reshape(-1, cells.dimension)[sources]
+    return Cells(vertices, np.sort(corners) if cells.are_simplices else corners)
+
+
+def _cut(cells: Cells, pieces: int, steps: Integers) -> tuple[Floats, Integers, Integers]:
+    """The reference points, their sources, and the corners by cell. A box's are in the order of `steps`."""
+    dimension = cells.dimension
+    if cells.are_simplices:
+        lattice, pattern = _simplex_pattern(dimension, pieces)
+    else:
+        lattice = product_grid([np.arange(pieces + 1)] * dimension)
+        pattern = product_grid([np.arange(pieces)] * dimension)[:, None] + steps
     places = np.empty((pieces + 1,) * dimension, int)
     places[*lattice.T] = np.arange(len(lattice))
-    local = places[*np.moveaxis(pattern, 2, 0)]
-    # A space of this degree has one unknown for each distinct point of the lattice.
+    # A space of this degree has one unknown for each distinct point, and lists them in the lattice's order.
     numbers = Space(cells, pieces).dofs
     sources = np.empty(numbers.max() + 1, int)
     sources[numbers.ravel()] = np.arange(numbers.size)
-    mirror = [1, 0, 2, 3] if cells.are_simplices else [1, 0, 3, 2, 5, 4, 7, 6]
-    corners = numbers[:, local]
-    is_mirrored = np.linalg.slogdet(axes @ cells.jacobians).sign < 0
-    corners[is_mirrored] = corners[is_mirrored][:, :, mirror[: local.shape[1]]]
-    kind = SIMPLICES[dimension] if cells.are_simplices else ("line", "quad", "hexahedron")[dimension - 1]
-    return Subcells(lattice / pieces, sources, kind, corners.reshape(-1, local.shape[1]))
-
-
-def _box_pattern(dimension: int, pieces: int) -> tuple[Integers, Integers]:
-    """The lattice in the element's order, and the lattice points at each sub-cell's corners in VTK's."""
-    steps = BINARY_ORDER[: 2**dimension, None] >> np.arange(dimension) & 1
-    origins = product_grid([np.arange(pieces)] * dimension)
-    return product_grid([np.arange(pieces + 1)] * dimension), origins[:, None] + steps
+    return lattice / pieces, sources, numbers[:, places[*np.moveaxis(pattern, 2, 0)]]
 
 
 def _simplex_pattern(dimension: int, pieces: int) -> tuple[Integers, Integers]:

@@ -1,0 +1,141 @@
+"""The mesh study: the error of each μ_k against cell size, against degree, and against truncation level."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, InputError
+from poisson_fem.problem.arguments import shown, whole
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution import domain, settings
+from poisson_fem.studies.checkpoint import Place, keeping
+from poisson_fem.studies.executors import checked_executor
+from poisson_fem.studies.mesh_errors import NORMS
+from poisson_fem.studies.mesh_orders import Sweep, predicted_order
+from poisson_fem.studies.mesh_plan import Plan
+from poisson_fem.studies.mesh_sweeps import Sweeper
+
+
+@dataclass(frozen=True, eq=False)
+class MeshStudy:
+    """Tables by norm ("L1", "L2", "H1") hold one entry for each k = 0..order, and NaN or "" for k = 0.
+
+    Errors are relative to `scales`. `exact[k]` is the label of the answer that was given for μ_k, or None
+    where the reference is a solve of `reference_degree`. `doubted` lists the given answers that a fine
+    solve contradicts. `by_size.values` are relative to the first mesh's cells.
+    """
+
+    problem: Problem
+    order: int
+    degree: int
+    cell_type: str
+    exact: tuple[str | None, ...]
+    doubted: tuple[int, ...]
+    reference_degree: int
+    boundary_level: float
+    scales: dict[str, Floats]
+    by_size: Sweep
+    by_degree: Sweep
+    by_level: Sweep
+
+    @property
+    def rates(self) -> dict[str, Floats]:
+        """The fitted orders in the cell size: NaN where fewer than three errors are above their floor."""
+        return self._table(lambda norm, k: self.by_size.fit(norm, k).slope)
+
+    @property
+    def predicted(self) -> dict[str, Floats]:
+        return self._table(lambda norm, k: predicted_order(norm, k, self.degree, self.problem.scheme))
+
+    @property
+    def verdicts(self) -> dict[str, list[str]]:
+        return {
+            norm: ["", *(self.by_size.verdict(norm, k, orders[k]) for k in range(1, self.order + 1))]
+            for norm, orders in self.predicted.items()
+        }
+
+    @property
+    def degree_gains(self) -> dict[str, Floats]:
+        """The factor by which one more degree divides the error."""
+        sizes = np.exp(-self.by_degree.values)
+        return self._table(lambda norm, k: np.exp(self.by_degree.fit(norm, k, sizes).slope))
+
+    @property
+    def level_rates(self) -> dict[str, Floats]:
+        """c in error ∝ exp(−c·level). With light tails it rises towards 1 in L¹, and ½ in L² and H¹."""
+        return self._table(lambda norm, k: self.by_level.fit(norm, k, np.exp(-self.by_level.values)).slope)
+
+    def _table(self, entry: Callable[[str, int], float]) -> dict[str, Floats]:
+        return {norm: np.array([np.nan, *(entry(norm, k + 1) for k in range(self.order))]) for norm in NORMS}
+
+
+def mesh_study(
+    problem: Problem,
+    order: int = 2,
+    degree: int = 3,
+    *,
+    mesh: Any = None,
+    exact: Any = None,
+    meshes: int | None = None,
+    tol: float | None = None,
+    cut: float | None = None,
+    memory_limit: float = settings.MEMORY_LIMIT,
+    executor: Executor | None = None,
+    checkpoint: Place = None,
+) -> MeshStudy:
+    """Observed orders of μ_1..μ_order at one `degree`, as each edge is cut into 1, 2, 3, 4, … pieces.
+
+    `mesh` is a file or a scikit-fem mesh; the default is the solver's own. `exact` maps k to a formula or a
+    NumPy-style function for μ_k, up to its constant, or lists them from μ_1 on. The other terms are held
+    against a solve of high degree. The cutting goes on until the orders are plain, unless `meshes` says how
+    many to use. `tol` and `cut` set the domain, as they do for `solve`.
+    """
+    checked_executor(executor)
+    dimension = domain.solvable(problem).dimension
+    order = settings.checked_order(whole(order, "order", 1), dimension)
+    answers = _checked_exact(exact, problem, order)
+    plan = Plan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)
+    with keeping(checkpoint) as store:
+        sweeper = Sweeper(plan, answers, executor, store or False)
+        return MeshStudy(
+            problem,
+            order,
+            plan.degree,
+            plan.cell_type,
+            (None, *(answer.label if answer else None for answer in answers)),
+            sweeper.doubted,
+            plan.reference.degree,
+            plan.boundary_level,
+            {norm: np.append(np.nan, row) for norm, row in zip(NORMS, sweeper.scales, strict=True)},
+            sweeper.by_size(),
+            sweeper.by_degree(),
+            sweeper.by_level(),
+        )
+
+
+def _checked_exact(exact: Any, problem: Problem, order: int) -> tuple[Observable | None, ...]:
+    if not isinstance(exact, Mapping):
+        exact = dict(enumerate(exact if isinstance(exact, list | tuple) else [exact], 1))
+    answers: list[Observable | None] = [None] * order
+    for key, spec in exact.items():
+        if str(key) not in map(str, range(1, order + 1)):
+            raise InputError(
+                f"exact has an entry for k = {shown(key)}, but the study has μ_1 to μ_{order}. "
+                "Number them from 1, or raise the order.",
+                "exact",
+            )
+        try:
+            answers[int(key) - 1] = None if spec is None else problem.observable(_as_formula(spec))
+        except Error as error:
+            raise type(error)(f"In the exact μ_{key}: {error}", "exact") from None
+    return tuple(answers)
+
+
+def _as_formula(spec: Any) -> Any:
+    """A term that vanishes is naturally given as the number 0."""
+    return str(spec) if type(spec) in (int, float) else spec
