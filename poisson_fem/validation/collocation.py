@@ -92,6 +92,6 @@ def stationary(step: Step, lattice: Lattice, guess: Floats) -> Stationary:
     # Rounding is estimated by the response to errors of its size, with random signs.
     sizes = np.finfo(float).eps * (np.abs(matrix, out=matrix) @ np.abs(masses))
     signs = np.random.default_rng(0).standard_normal((len(matrix), 4))
-    rounding = 2 * np.abs(lu_solve(factors, sizes[:, None] * signs, check_finite=False)).sum(axis=0).max()
+    rounding = 6 * np.abs(lu_solve(factors, sizes[:, None] * signs, check_finite=False)).sum(axis=0).max()
     escape_rate = max(float(leaks @ masses), float(moved.escape @ masses), 0.0)
     return Stationary(lattice, masses, escape_rate, float(rounding))

@@ -16,7 +16,7 @@ from poisson_fem.validation.refinement import solve
 from poisson_fem.validation.stability import require_stable
 from poisson_fem.validation.step import Step
 
-_DEFAULT_GOAL = {1: 1e-12, 2: 5e-10}
+_DEFAULT_GOAL = {1: 2e-12, 2: 1e-9}
 _DEFAULT_WORST = 1e-6
 _MOST_QUADRATURE_POINTS = 2**19
 
@@ -116,7 +116,7 @@ def require_low_dimension(problem: Problem) -> None:
 def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLaw:
     """The chain's stationary law at step `eta`, to within `tol` in total variation.
 
-    Without `tol` it aims at 1e-12 in one dimension and 5e-10 in two, and refuses to do worse than 1e-6.
+    Without `tol` it aims at 2e-12 in one dimension and 1e-9 in two, and refuses to do worse than 1e-6.
     """
     require_low_dimension(problem)
     eta = positive(eta, "eta")

@@ -1,7 +1,7 @@
 """The exact law of the chain after k steps from a point, in one or two dimensions.
 
 The law starts as narrow as one increment, then spreads and travels. So it is carried by a sequence of
-lattices: each serves until mass reaches its rim or its top modes, and the next is cut to the law as it is then.
+lattices: each serves until mass reaches its rim or its top modes, and the next is cut to the law by then.
 """
 
 import math
@@ -159,7 +159,8 @@ def _regridded(
 
 def _refusal() -> AccuracyError:
     return AccuracyError(
-        "The exact k-step law cannot be followed from this start: it travels too far beside its width, diverges, "
-        "or has features too fine for its grid. Start nearer a mode, use a smaller step, or use pf.sample.",
+        "The exact k-step law cannot be followed from this start: it travels too far beside its width, "
+        "diverges, or has features too fine for its grid. Start nearer a mode, use a smaller step, "
+        "or use pf.sample.",
         field="start",
     )

@@ -19,7 +19,7 @@ from poisson_fem.validation.distances import total_variation
 from poisson_fem.validation.panels import Panels, resolve
 
 # By dimension: first panels per axis, halvings, the tolerance of a panel, and that of the total mass.
-_EFFORT = {1: (16, 20, 1e-12, 1e-8), 2: (4, 8, 1e-7, 3e-6), 3: (2, 4, 1e-4, 1e-4)}
+_EFFORT = {1: (16, 20, 1e-12, 1e-8), 2: (4, 8, 3e-8, 1e-6), 3: (2, 4, 1e-5, 1e-5)}
 _BLOCK = 2**17
 
 
@@ -109,8 +109,8 @@ class Marginal:
                 panels = Panels(panels.owners, panels.centres, panels.radii, panels.coefficients / mass)
                 return cls(name, float(mean[order[0]]), float(root[0, 0]), panels)
         raise AccuracyError(
-            f"The marginal of {name} could not be integrated: its mass came to {mass:.6g}. The density is too "
-            "rough or too thin a ridge. Solve with a smaller tol, or take the marginal from pf.sample."
+            f"The marginal of {name} could not be integrated: its mass came to {mass:.6g}. The density is "
+            "too rough or too thin a ridge. Solve with a smaller tol, or take the marginal from pf.sample."
         )
 
     @cached_property
@@ -177,8 +177,8 @@ class Stretched:
             )
         except np.linalg.LinAlgError:
             raise AccuracyError(
-                "The covariance to stretch to is not positive definite, as happens when η is past the range of "
-                "the series. Use a smaller step, or pf.sample.",
+                "The covariance to stretch to is not positive definite, as happens when η is past the "
+                "range of the series. Use a smaller step, or pf.sample.",
                 field="eta",
             ) from None
         # The symmetric root of LLᵀ is U S Uᵀ, where L = U S Vᵀ. The factors are applied one at a time.

@@ -42,7 +42,7 @@ class Plan:
 
 
 def _extrapolated_levels(law: Stationary, box: Lattice) -> Floats:
-    """−log of a law, from its peak, continued linearly from where it sinks into its noise. Zero before that."""
+    """−log of a law, from its peak, continued linearly from where it sinks into noise; zero before that."""
     from scipy.ndimage import distance_transform_edt, map_coordinates
 
     noise = max(-10 * law.masses.min(), 1e-9 * law.masses.max())

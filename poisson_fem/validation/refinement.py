@@ -23,6 +23,8 @@ _MOST_TRANSFORMED = 4e8
 _MOST_ROW_VISITS = 4e9
 _MOST_NEWTON = 30_000
 _FINEST_TARGET = 2e-15
+# True errors reached three times the signs on rippled double wells.
+_SAFETY = 6.0
 # Barriers, in units of βF, from which elimination is preferred and collocation is hopeless.
 _HIGH_BARRIER = {1: 5.0, 2: 10.0}
 _HOPELESS_BARRIER = 20.0
@@ -53,7 +55,7 @@ class Attempt:
         # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
         explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
         gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
-        return float(2 * (difference - explained * (1 - gain)) + self.doubt + self.law.rounding)
+        return float(2 * (difference - explained * (1 - gain)) + _SAFETY * self.doubt + self.law.rounding)
 
     def successors(self, outline: Outline, target: float, finer: float) -> Iterator[Plan | None]:
         """Plans at least `finer` times finer than this one: for `target`, and then for less and less."""
@@ -72,6 +74,9 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     frame, problem = step.frame, step.problem
     # The loss is evaluated at points that are rounded in the user's coordinates.
     blur = float(np.finfo(float).eps * (np.abs(frame.origin) @ np.abs(frame.axes) / outline.finest).max())
+    if step.has_stages:
+        # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
+        blur += float(np.finfo(float).eps * outline.extents.max() / step.deviation / 4)
     floor = outline.left_out + blur
     if floor > worst:
         raise AccuracyError(
@@ -127,8 +132,8 @@ def _newton_terms(step: Step) -> int:
     terms = len(newton_coefficients(problem.rows, min(size, _MOST_NEWTON))[0])
     if size * terms > _MOST_NEWTON * 100 ** (2 - problem.dimension):
         raise LimitError(
-            f"Batches of {problem.batch_size:,} out of {problem.rows:,} rows without replacement are past the "
-            "exact law's limit. Use a smaller batch, replace=true, or pf.sample.",
+            f"Batches of {problem.batch_size:,} out of {problem.rows:,} rows without replacement are past "
+            "the exact law's limit. Use a smaller batch, replace=true, or pf.sample.",
             field="batch_size",
         )
     return terms
@@ -148,13 +153,13 @@ def _refine(
         law = None if plan is None else method(plan, effort)
         return None if plan is None or law is None else Attempt(plan, law)
 
-    target, last = max(goal, 10 * _FINEST_TARGET), None
+    target, last = max(goal / 3, 10 * _FINEST_TARGET), None
     while last is None:
         # Leave room for a better lattice to check the first.
         last = attempt(outline.first_plan(target, most_points, coarsest), effort=0.55)
-        if last is None and target >= worst:
+        if last is None and target >= worst / 3:
             return None
-        target = min(worst, 100 * target) if last is None else target
+        target = min(worst / 3, 30 * target) if last is None else target
 
     best, finer = None, 1.07
     for _ in range(12):
@@ -164,9 +169,9 @@ def _refine(
         current = next(filter(None, map(attempt, last.successors(outline, target, finer))), None)
         if current is None:
             break
-        # On a high pass the density is too small to show in either sign.
-        error = current.error(last, trust_signs=outline.barrier < _HOPELESS_BARRIER)
-        is_cheap = len(current.plan.levels) < most_points / 5
+        # Cheap lattices can afford to agree outright. On a high pass the density shows in neither sign.
+        is_cheap = len(current.plan.levels) < most_points / 8
+        error = current.error(last, trust_signs=not is_cheap and outline.barrier < _HOPELESS_BARRIER)
         is_stuck = best is not None and not error < best[1] / 2 and (best[1] <= worst or not is_cheap)
         if best is None or error < best[1]:
             best = current.law, error
@@ -176,21 +181,23 @@ def _refine(
         if is_enough or is_stuck or current.law.rounding > error / 4:
             break
         finer = 1.5 ** (1 / outline.step.problem.dimension**2) if error > 100 * current.doubt else 1.07
-        last, target = current, max(target, min(current.doubt, 30 * goal))
+        last, target = current, max(target, min(current.doubt, goal))
     return best
 
 
 def _refusal(outline: Outline, reached: float | None, worst: float) -> AccuracyError:
     if outline.barrier > 10:
         return AccuracyError(
-            f"The wells are parted by a barrier of {outline.barrier:.3g} in βF, so rounding would decide their "
-            "weights in the exact law. Lower beta, or use pf.solve, whose series holds across barriers. With the "
-            f"Euler schemes and at most {elimination.MOST_BATCHES:,} different batches, a larger step also helps."
+            f"The wells are parted by a barrier of {outline.barrier:.3g} in βF, so rounding would decide "
+            "their weights in the exact law. Lower beta, or use pf.solve, whose series holds across "
+            f"barriers. With the Euler schemes, a barrier under {_UNDERFLOWING_BARRIER:g} and at most "
+            f"{elimination.MOST_BATCHES:,} different batches, a larger step also helps."
         )
     if reached is None:
         return AccuracyError(
-            "The exact law needs a larger grid than its limit allows: the law's tails are heavy, or its finest "
-            "features are narrow beside its extent. Reparametrize so that it is rounder, or use pf.sample."
+            "The exact law needs a larger grid than its limit allows: the law's tails are heavy, or its "
+            "finest features are narrow beside its extent. Reparametrize so that it is rounder, raise tol, "
+            "or use pf.sample."
         )
     return AccuracyError(
         f"The exact law reached a total-variation error of {reached:.1e}, and not {worst:.1e}. "

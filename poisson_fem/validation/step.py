@@ -173,7 +173,7 @@ class Step:
 
 @lru_cache(maxsize=16)
 def _normal_rule(phase: float) -> tuple[Floats, Floats]:
-    """A rule for E exp(i phase ξ) times a smooth function: Gauss–Hermite's, or at a high phase the trapezoid."""
+    """A rule for E g(ξ) exp(i phase ξ), g smooth: Gauss–Hermite's, or at a high phase the trapezoid."""
     if phase > 5:
         nodes = np.linspace(-8.6, 8.6, int(2.75 * (phase + 11)))
         return nodes, np.exp(-(nodes**2) / 2)
