@@ -14,7 +14,7 @@ class Density(Shown, WithMarginals, density.Density):
 
     @property
     def in_range(self) -> bool:
-        """Whether it can be trusted as a density. Its moments reach further, as `expect_error` tells."""
+        """Whether it is close enough to give quantiles. Its moments reach further: see `expect_error`."""
         return in_range(self)
 
     def describe(self) -> Report:

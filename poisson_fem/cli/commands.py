@@ -46,10 +46,10 @@ def command_for(task: Task) -> Callable[..., None]:
     fields = task.options.model_fields
     shared = _OVERRIDES + _RESULTS + _SOLUTION * task.gives_solution + _CLUSTER * task.distributes
 
-    def command(problem: Path, **flags: Any) -> None:
+    def command(**flags: Any) -> None:
         flags = {name: value for name, value in flags.items() if value not in (None, [])}
         own = {name: value_for(flags.pop(name), field) for name, field in fields.items() if name in flags}
-        _execute(task, problem, own, flags)
+        _execute(task, flags["problem"], own, flags)
 
     vars(command)["__signature__"] = inspect.Signature(
         [
@@ -74,7 +74,7 @@ def _problem_keys(path: Path, flags: dict[str, Any]) -> tuple[dict[str, Any], di
 def _execute(task: Task, problem_file: Path, own: dict[str, Any], flags: dict[str, Any]) -> None:
     options = task.options.checked(own)
     keys, overrides = _problem_keys(problem_file, flags)
-    outputs = {name: flags[name] for name in ("report", "out", "save") if name in flags}
+    outputs: dict[str, Path] = {name: flags[name] for name in ("report", "out", "save") if name in flags}
     inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]
     check_outputs(outputs, [path for path in inputs if isinstance(path, Path)])
 

@@ -19,7 +19,7 @@ def _identity(path: Path) -> object:
 
 
 def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
-    taken = {_identity(path): f"the input {path}" for path in inputs}
+    taken = {_identity(Path(os.path.expanduser(path))): f"the input {path}" for path in inputs}
     for name, given in outputs.items():
         path = Path(os.path.realpath(os.path.expanduser(given)))
         if (identity := _identity(path)) in taken:

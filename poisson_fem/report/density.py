@@ -8,10 +8,10 @@ import numpy as np
 
 from poisson_fem.errors import AccuracyError
 from poisson_fem.report.description import Note, Plot, Report, Table
-from poisson_fem.report.marginals import curve_of, marginals_plot
+from poisson_fem.report.marginals import FAITHFUL, curve_of, marginals_plot
 from poisson_fem.report.text import clipped, measured, number, problem_facts, raised
 from poisson_fem.solution.density import Density
-from poisson_fem.studies.quantiles import IN_RANGE, SourcedMarginal
+from poisson_fem.studies.quantiles import SourcedMarginal
 from poisson_fem.validation.exact_law import ExactLaw
 
 
@@ -37,7 +37,7 @@ def describe(density: Density, observables: Sequence[str]) -> Report:
     caption = "The bars bound the distance from the chain's stationary mean."
     warning = (
         f"At η = {density.eta:g}, {name} is not to be trusted as a density: its truncation error is "
-        f"{number(error, 2)}, and its range ends at {IN_RANGE:g}. Moments hold within their own bars, and "
+        f"{number(error, 2)}. Moments hold within their own bars, and "
         "quantiles come from another source."
     )
     curves = [curve_of(replace(density, order=order)) for order in sorted({0, density.order})]
@@ -45,7 +45,7 @@ def describe(density: Density, observables: Sequence[str]) -> Report:
         f"The density {name}",
         [*problem_facts(density.problem), *facts],
         [Table(f"Moments at η = {density.eta:g}", ["φ", "under ρ", f"under {name}", "bias"], rows, caption)],
-        [Note(warning, warning=True)] if error > IN_RANGE else [],
+        [Note(warning, warning=True)] if error > FAITHFUL else [],
         [marginals_plot(f"{name} at η = {density.eta:g}", curves)],
     )
 

@@ -13,7 +13,8 @@ from poisson_fem.report.text import mu
 from poisson_fem.solution.approximation import Approximation
 from poisson_fem.solution.solution import Solution
 
-_SHOWN = 0.999
+_SHOWN = 0.999  # of the mass on a line
+_MAPPED = 0.99
 _PIXELS = 161
 _RIDGE = 0.98  # the correlation past which a picture is sheared
 
@@ -30,7 +31,7 @@ def functions_plot(title: str, approximation: Approximation, names: Sequence[str
     rows = 3 if dimension == 3 else -(-count // columns)
     caption = {
         1: "Over the range that holds 99.9% of ρ, whose shape is shaded.",
-        2: "Over the region that holds 99.9% of ρ. The contours enclose 50% and 90% of it.",
+        2: "Over the region that holds 99% of ρ. The contours enclose 50% and 90% of it.",
         3: "Slices through the highest point of ρ. The contours enclose 50% and 90% of each slice's mass.",
     }[dimension]
     draw = partial(_curves if dimension == 1 else _maps, approximation, ["ρ", *names], (rows, columns))
@@ -69,6 +70,12 @@ def _curves(approximation: Approximation, names: list[str], shape: tuple[int, in
             axes.set_ylim(0, rho.max() / 0.95)
         else:
             axes.axhline(0, color="0.5", linewidth=0.6, zorder=1)
+            bottom, top = _weighted_quantile(curve, masses, [0.01, 0.99])
+            margin = max(0.3 * (top - bottom), 1e-12)
+            axes.set_ylim(
+                max(bottom - margin, curve[kept].min() - margin / 6),
+                min(top + margin, curve[kept].max() + margin / 6),
+            )
 
 
 class _Plane:
@@ -83,11 +90,11 @@ class _Plane:
         is_ridge = abs(precision[i, j]) > _RIDGE * np.sqrt(precision[i, i] * precision[j, j])
         self.slope = -precision[i, j] / precision[j, j] * scales[j] / scales[i] if is_ridge else 0.0
         coordinates = points[:, i], points[:, j] - self.slope * points[:, i]
-        ends = np.array([_weighted_quantile(each, masses, [2e-5, 1 - 2e-5]) for each in coordinates])
+        ends = np.array([_weighted_quantile(each, masses, [2e-4, 1 - 2e-4]) for each in coordinates])
         self.box = ends + 0.04 * np.diff(ends) * [-1, 1]
 
     def grid(self, pixels: int) -> tuple[Floats, Floats, Floats]:
-        across, up = np.meshgrid(*(np.linspace(*ends, pixels) for ends in self.box))
+        across, up = np.meshgrid(*(np.linspace(low, high, pixels) for low, high in self.box))
         points = np.tile(self.peak, (across.size, 1))
         points[:, self.pair] = np.column_stack([across.ravel(), (up + self.slope * across).ravel()])
         return across, up, points
@@ -97,7 +104,7 @@ class _Plane:
         for _ in range(3):
             across, up, points = self.grid(41)
             rho = approximation.at(points, slice(0))[0].reshape(across.shape)
-            seen = rho >= 3e-4 * rho.max()
+            seen = rho >= 3e-3 * rho.max()
             ends = np.array([[each[seen].min(), each[seen].max()] for each in (across, up)])
             self.box = ends + np.diff(self.box) / 40 * [-1, 1]
 
@@ -109,8 +116,8 @@ class _Plane:
 
 def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int], figure: Any) -> None:
     problem = approximation.problem
-    points, masses, rho, _ = _cloud(approximation, 1)
-    peak = points[rho.argmax()]
+    points, masses, *_ = _cloud(approximation, 1)
+    peak = approximation.frame.origin
     pairs = list(combinations(range(problem.dimension), 2))
     panels = iter(_panels(figure, shape, len(pairs) * len(names)))
     for pair in pairs:
@@ -119,16 +126,15 @@ def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int]
             plane.zoom(approximation)
         across, up, places = plane.grid(_PIXELS if problem.dimension == 2 else _PIXELS // 2)
         rho, values, _ = approximation.at(places)
-        edge, *contours = _weighted_quantile(rho, rho, [1 - _SHOWN, 0.1, 0.5])
-        fixed = [f" at {name} = {peak[k]:.4g}" for k, name in enumerate(problem.parameters) if k not in pair]
+        edge, *contours = _weighted_quantile(rho, rho, [1 - _MAPPED, 0.1, 0.5])
+        fixed = [f" at {name} = {peak[k]:.5g}" for k, name in enumerate(problem.parameters) if k not in pair]
         for name, field in zip(names, [rho, *values[1:]], strict=True):
-            reach = max(_weighted_quantile(abs(field), rho, 0.98), 1e-12)
+            reach = max(float(_weighted_quantile(abs(field), rho, 0.975)), 1e-12)
             colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
             axes = next(panels)
             image = axes.imshow(
-                np.ma.masked_where(rho < edge, field).reshape(across.shape),
-                extent=plane.box.ravel()
-                + np.repeat(np.diff(plane.box), 2) / (2 * len(up) - 2) * ([-1, 1] * 2),
+                field.reshape(across.shape),
+                extent=(plane.box + np.diff(plane.box) / (2 * len(up) - 2) * [-1, 1]).ravel(),
                 origin="lower",
                 aspect="auto",
                 interpolation="bilinear",
@@ -137,6 +143,9 @@ def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int]
             axes.contour(
                 across, up, rho.reshape(up.shape), np.unique(contours), colors="0.25", linewidths=0.6
             )
+            depth = np.log(rho.clip(1e-6 * edge) / edge).reshape(up.shape)
+            axes.contourf(across, up, depth, [-20, 0], colors="white")
             axes.set(title=name + "".join(fixed), **plane.labels(problem.parameters))
+            axes.set(xlim=plane.box[0], ylim=plane.box[1])
             axes.locator_params(nbins=4)
             figure.colorbar(image, ax=axes, extend="neither" if field is rho else "both", pad=0.02)

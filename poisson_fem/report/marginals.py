@@ -12,12 +12,12 @@ from poisson_fem.report.description import Plot
 from poisson_fem.report.text import number, raised
 from poisson_fem.solution.density import Density
 from poisson_fem.solution.distribution import Distribution
-from poisson_fem.studies.quantiles import in_range
 from poisson_fem.validation.marginals import Marginal
 
 if TYPE_CHECKING:
     from poisson_fem.validation.chain_run import Run
 
+FAITHFUL = 0.01  # the error in total variation that begins to show in a picture
 _MOST_PANELS = 12
 
 
@@ -37,7 +37,7 @@ def curve_of(distribution: Distribution) -> Curve:
     if distribution.order == 0:
         return Curve("ρ", distribution)
     label = f"{raised('π', distribution.order)}, truncation error {number(distribution.truncation_error, 2)}"
-    trusted = in_range(distribution)
+    trusted = distribution.truncation_error <= FAITHFUL
     return Curve(label if trusted else f"{label}: not to be trusted", distribution, trusted)
 
 
@@ -98,8 +98,8 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], run: "Run | None") -> 
         except AccuracyError:
             axes.plot([], [], " ", label=f"{curve.label} (too rough to draw)")
     setting = [index for index in marginals if curves[index].trusted] or list(marginals)
-    spots = [marginals[index].quantile(np.linspace(2e-4, 1 - 2e-4, 300)) for index in setting]
-    if not len(spots := np.concatenate([ends, *spots])):
+    quantiles = [marginals[index].quantile(np.linspace(2e-4, 1 - 2e-4, 300)) for index in setting]
+    if not len(spots := np.concatenate([ends, *quantiles])):
         return
     x = np.union1d(spots, np.linspace(spots.min(), spots.max(), 400))
     lowest, tallest = 0.0, 0.0

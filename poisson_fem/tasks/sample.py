@@ -43,7 +43,7 @@ def _work(problem: "Problem", options: SampleOptions, _: Context) -> Outcome:
     from poisson_fem.api.chains import sample
 
     observe = observed(problem, options.observe) if options.observe else None
-    run = sample(problem, **options.model_dump() | {"observe": observe})
+    run = sample(problem, observe=observe, **options.model_dump(exclude={"observe"}))
     document = {key: getattr(run, key) for key in _KEYS} | {
         "histograms": {
             name: {"edges": each.edges[0], "density": each.density} for name, each in run.marginals.items()

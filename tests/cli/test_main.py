@@ -1,0 +1,66 @@
+import io
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from poisson_fem import progress
+from poisson_fem.cli.progress import shown_progress
+from poisson_fem.tasks.registry import NAMES, all_tasks
+from tests.cli.running import EXAMPLES, run
+
+HEAVY = {"numpy", "scipy", "sympy", "numba", "skfem", "matplotlib", "pandas"}
+
+
+def test_help_imports_no_numerics():
+    script = (
+        "import sys; from poisson_fem.cli.main import run\n"
+        "assert run(['--help']) == run(['solve', '--help']) == 0\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "typer" in done.stderr.split()
+    assert not HEAVY & set(done.stderr.split())
+
+
+@pytest.mark.parametrize("task", all_tasks(), ids=lambda task: task.name)
+def test_every_option_is_a_flag(task):
+    words = run(task.name, "--help").out.split()
+    assert task.name in NAMES
+    assert {f"--{name.replace('_', '-')}" for name in task.options.model_fields} <= set(words)
+    assert ("--scheduler" in words) == task.distributes
+
+
+def test_version_and_a_missing_file():
+    assert run("--version").out.startswith("poisson-fem 0.")
+    ran = run("solve", "missing.toml")
+    assert ran.code == 2 and "missing.toml" in ran.err
+
+
+def test_ctrl_c_stops_a_long_run_without_a_traceback():
+    command = ["sample", EXAMPLES / "double_well.toml", "--eta", "0.05", "--steps", "1e10"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "poisson_fem", *command],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            rest = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130 and "Traceback" not in rest
+
+
+def test_a_terminal_gets_a_bar(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with shown_progress():
+        progress.report("searching")
+        progress.report("solving [/b]", 0.5)
+    assert "Solving [/b]" in terminal.getvalue() and "50%" in terminal.getvalue()

@@ -1,0 +1,63 @@
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.colors import to_hex
+
+from poisson_fem.report import figures, pages, terminal
+from poisson_fem.report.description import Note, Plot, Report, Table
+from poisson_fem.report.text import measured
+
+MARKUP = r"[/bold] <script>&amp; {{7*7}} :smile: $\nosuch{$"
+
+
+def draw(figure):
+    axes = figure.subplots()
+    axes.semilogy([1, 2], [1, 1000], "C1", label=MARKUP)
+    axes.set(title=MARKUP, xlabel=MARKUP, ylabel=MARKUP)
+    axes.set_xticks([1], [MARKUP])
+    axes.legend()
+
+
+REPORT = Report(
+    MARKUP,
+    [(MARKUP, MARKUP)],
+    [Table(MARKUP, [MARKUP], [[MARKUP]], MARKUP)],
+    [Note(MARKUP), Note(MARKUP + "\x1b[2J", warning=True)],
+    [Plot(MARKUP, draw, MARKUP)],
+)
+
+
+def test_users_text_stays_text_in_a_terminal():
+    text = terminal.plain_text(REPORT)
+    assert text.count(MARKUP) == 9 and "\x1b" not in text
+
+
+def test_a_wide_table_keeps_its_numbers_whole():
+    numbers = [f"{k}.123456789e-10" for k in range(12)]
+    assert (
+        terminal.plain_text(Report("", tables=[Table("", "abcdefghijkl", [numbers])])).split()[-12:]
+        == numbers
+    )
+
+
+@pytest.mark.parametrize("render", [pages.page, pages.fragment])
+def test_users_text_stays_text_in_html(render):
+    html = render(REPORT)
+    assert "<script" not in html and "&lt;script&gt;&amp;amp; {{7*7}}" in html
+
+
+def test_only_the_axes_numbers_are_mathtext():
+    figure = figures.figure_of(REPORT.plots * 2)
+    figure.savefig(io.BytesIO(), format="png", dpi=30)
+    axes = figure.axes[0]
+    assert all(label.get_parse_math() for label in axes.get_yticklabels())
+    assert not axes.title.get_parse_math()
+    assert to_hex(axes.lines[0].get_color()) == "#d55e00"
+
+
+@given(st.floats(-1e12, 1e12), st.floats(1e-30, 1e12))
+def test_a_printed_bar_covers_the_value_to_its_two_digits(value, error):
+    shown, bar = map(float, measured(value, error).split(" ± "))
+    assert max(abs(shown - value), error) <= 1.05 * bar

@@ -1,0 +1,59 @@
+import json
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from poisson_fem.errors import InputError
+from poisson_fem.tasks.registry import all_tasks, task_named
+from poisson_fem.tasks.solve import SolveOptions
+from poisson_fem.tasks.task import strict_json
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"order": "2"}, {"order": True}, {"tol": math.nan}, {"observe": "x"}, {"ordre": 2}, {"mesh": "m.msh"}],
+)
+def test_a_bad_option_is_refused_by_name(options):
+    with pytest.raises(InputError) as refusal:
+        SolveOptions.checked(options)
+    assert [refusal.value.field] == list(options)
+
+
+def test_a_file_is_a_path_or_inline_content():
+    assert SolveOptions.files() == ["mesh", "baseline"]
+    options = SolveOptions.checked({"mesh": Path("m.msh"), "baseline": {"coefficients": {}}})
+    assert (options.mesh, options.baseline) == (Path("m.msh"), {"coefficients": {}})
+
+
+@pytest.mark.parametrize("task", all_tasks(), ids=lambda task: task.name)
+def test_every_option_has_help_and_no_path_is_unmarked(task):
+    for name, field in task.options.model_fields.items():
+        assert field.description
+        assert ("Path" in str(field.annotation)) == (name in task.options.files())
+
+
+@given(st.dictionaries(st.sampled_from(list(SolveOptions.model_fields)), JSON, max_size=2))
+def test_json_is_taken_or_refused_and_never_names_a_file(options):
+    with suppress(InputError):
+        assert not any(isinstance(value, Path) for _, value in SolveOptions.checked(options))
+
+
+def test_documents_are_strict_json():
+    document = strict_json({1: np.array([[1.0, np.inf]]), "b": (np.float64("nan"), np.True_, np.int64(2))})
+    assert json.dumps(document, allow_nan=False) == '{"1": [[1.0, null]], "b": [null, true, 2]}'
+
+
+def test_an_unknown_task_is_refused():
+    with pytest.raises(InputError, match="mesh-study"):
+        task_named("registry")
