@@ -1,16 +1,18 @@
 """The rows of one step's batch, a different one in each lane."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sgld_kernels.lanes import Lanes, Memory, native_width
+from sgld_kernels.lanes import Lanes, Memory, Place, native_width
 from sgld_kernels.streams import Stream
 from sgld_kernels.vector import WORD, Vector, joined, shuffle
 
-Batching = Literal["full", "with replacement", "without replacement"]
+Batching = Literal["full", "one row", "with replacement", "without replacement"]
 
 _PIECE = 4  # columns in one load
+SPARE_COLUMNS = 1  # a load may reach so far past the table's end
+_FEW_ROWS = 2**14  # 32 random bits draw among so many with chances that are equal to 4 in a million
 
 
 @dataclass
@@ -26,62 +28,85 @@ class Batches:
     size: Vector
     taken: Memory
 
-    def __iter__(self) -> Iterator[list[Vector]]:
-        """The loop over the batch, which gives each row's columns."""
-        lanes = self.lanes
-        if self.batching == "full":
-            for row in lanes.range(0, self.rows):
-                yield [self.table[row * self.columns + j].spread(lanes.width) for j in range(self.columns)]
-        elif self.batching == "with replacement":
-            for _ in lanes.range(0, self.size):
-                yield self._fetch(self._scalars(self.stream.index(self.rows) * self.columns))
-        else:
-            for chosen in self._distinct():
-                yield self._fetch([row * self.columns for row in chosen])
+    @property
+    def is_direct(self) -> bool:
+        """Whether all the lanes read one row, so that fetching it is plain loads."""
+        return self.batching == "full" or self.lanes.width == 1
 
-    def _distinct(self) -> Iterator[list[Vector]]:
+    def chunks(self, most: int) -> Iterator[tuple[Vector, Callable[[Vector, int], list[Vector]]]]:
+        """The loop over the batch, an even `most` rows at a time: their count, and a reader of their columns.
+
+        A single chain may read its k-th group of `across` rows at once. The last row fills a short group.
+        """
+        lanes = self.lanes
+        drawn = lanes.array(most, WORD)
+
+        def fetch(k: Vector, across: int) -> list[Vector]:
+            places = [k] if across == 1 else [(k * across + j).at_most(count - 1) for j in range(across)]
+            if self.batching == "full":
+                rows = [first + place for place in places]
+            else:
+                rows = [drawn.view(place)[lane] for place in places for lane in range(lanes.width)]
+            return self._fetch([row * self.columns for row in rows])
+
+        replay = Stream(lanes, self.stream.state)
+        for chunk in lanes.range(0, (self.size + (most - 1)) / most):
+            first = chunk * most
+            count = (self.size - first).at_most(most)
+            if self.batching == "without replacement":
+                self._draw_distinct(drawn, self.rows - self.size + first, count)
+            elif self.batching != "full":
+                self._draw(drawn, count)
+            yield count, fetch
+        if self.batching == "without replacement":
+            self._wipe(replay)
+
+    def one_row(self) -> list[Vector]:
+        starts = self.stream.index(self.rows) * self.columns
+        return self._fetch([starts.lane(lane) for lane in range(starts.width)])
+
+    def _draw(self, drawn: Memory, count: Vector) -> None:
+        lanes, is_few = self.lanes, self.rows <= _FEW_ROWS
+        for pair in lanes.range(0, is_few.choose((count + 1) >> 1, 0)):
+            drawn[2 * pair], drawn[2 * pair + 1] = self.stream.two_indices(self.rows)
+        for k in lanes.range(0, is_few.choose(0, count)):
+            drawn[k] = self.stream.index(self.rows)
+
+    def _draw_distinct(self, drawn: Memory, first: Vector, count: Vector) -> None:
         """Floyd's subset: for each of the last b rows, a row up to it, or itself if that one is taken."""
         lanes, taken = self.lanes, self.taken
-        replay = Stream(lanes, self.stream.state)
-        for last in lanes.range(self.rows - self.size, self.rows):
-            chosen = []
-            for lane, drawn in enumerate(self._scalars(self.stream.index(last + 1))):
-                is_taken = (taken[self._word(drawn, lane)] >> (drawn & 63)) & 1
-                row = is_taken.equals(0).choose(drawn, last)
+        for k in lanes.range(0, count):
+            drawn[k] = self.stream.index(first + k + 1)
+        for k in lanes.range(0, count):
+            scalars = drawn.view(k)
+            for lane in lanes.range(0, lanes.width):
+                is_taken = (taken[self._word(scalars[lane], lane)] >> (scalars[lane] & 63)) & 1
+                scalars[lane] = row = is_taken.equals(0).choose(scalars[lane], first + k)
                 taken[self._word(row, lane)] |= 1 << (row & 63)
-                chosen.append(row)
-            yield chosen
-        # Wipe the bits at a cost of order b: all of them if they are few, else by drawing the rows again.
-        words = (self.rows + 63) >> 6
+
+    def _wipe(self, replay: Stream) -> None:
+        """Clear the bits at a cost of order b: all of them if they are few, else by drawing the rows again."""
+        lanes, taken, words = self.lanes, self.taken, (self.rows + 63) >> 6
         is_sparse = words > self.size * 8
         for word in lanes.range(is_sparse.choose((self.rows - self.size) >> 6, 0), words):
             taken.view(0, lanes.width, lanes.width)[word] = 0
         with lanes.when(is_sparse):
             for last in lanes.range(self.rows - self.size, self.rows):
-                for lane, drawn in enumerate(self._scalars(replay.index(last + 1))):
-                    taken[self._word(drawn, lane)] = 0
+                rows = replay.index(last + 1)
+                for lane in range(lanes.width):
+                    taken[self._word(rows.lane(lane), lane)] = 0
 
-    def _word(self, row: Vector, lane: int) -> Vector:
+    def _word(self, row: Vector, lane: Place) -> Vector:
         return (row >> 6) * self.lanes.width + lane
-
-    def _scalars(self, words: Vector) -> list[Vector]:
-        """The lanes one by one. Passing through memory costs less than extracting them."""
-        if words.width == 1:
-            return [words]
-        spill = self.lanes.array(1, WORD)
-        spill[0] = words
-        scalars = spill.view(0)
-        load = self.lanes.builder.load_atomic  # which the optimizer leaves in memory
-        return [Vector(words.builder, load(scalars.address(i), "monotonic", 8)) for i in range(words.width)]
 
     def _fetch(self, starts: list[Vector]) -> list[Vector]:
         """Load a few neighbouring columns for each lane and transpose them, which beats a gather."""
         columns: list[Vector] = []
-        while left := self.columns - len(columns):
-            count = 1 if len(starts) == 1 else min(_PIECE, native_width(), 1 << (left.bit_length() - 1))
+        while (left := self.columns - len(columns)) > 0:
+            count = 1 if len(starts) == 1 else min(native_width(), _PIECE if left > 2 else left)
             pieces = [self.table.view(start + len(columns), count)[0] for start in starts]
             columns += _transposed(pieces) if count > 1 else [joined(pieces)]
-        return columns
+        return columns[: self.columns]
 
 
 def _concatenated(pieces: list[Vector]) -> Vector:

@@ -34,9 +34,12 @@ def slope(graph: Graph, place: int, which: int) -> int:
             return other
         case "step" | "is_zero":
             return graph.zero
-        case "max" | "logaddexp":
-            gap = scale(1 - 2 * which, graph.subtract(*args))
-            return make("step" if op == "max" else "sigmoid", gap)
+        case "max":
+            return make("step", graph.subtract(t, other))
+        case "logaddexp":
+            return make("complement" if which else "sigmoid", graph.subtract(*args))  # they share one exp
+        case "complement":
+            return scale(-1, make("bell", t))
         case "pow" if which == 1:
             return multiply(place, make("log", graph.add(other, make("is_zero", other))))
         case "pow":

@@ -31,7 +31,7 @@ def fit(function: Callable[[Any, Any], Any], low: float, high: float, terms: int
     return tuple(map(float, coefficients))
 
 
-def polynomial(t: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(t: Vector, coefficients: Sequence[Vector | float]) -> Vector:
     total = t * coefficients[0] + coefficients[1]
     for coefficient in coefficients[2:]:
         total = total * t + coefficient
@@ -46,30 +46,34 @@ def _exp_remainder(mp: Any, r: Any) -> Any:
     return (mp.expm1(r) - r) / r**2
 
 
-def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """x = k·log 2 + r, as the word with k + 1023 in its low bits, r, and (exp(r) − 1)/r."""
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """x = k·log 2 + r, as the word with k + 1023 in its low bits, and exp(r) − 1."""
     shifted = x * (1 / math.log(2)) + (_ROUNDER + 1023)
     k = shifted - (_ROUNDER + 1023)
     r = x.rounded - k * _LOG_2[0] - k * _LOG_2[1]
-    return shifted.bits, r, polynomial(r, (*fit(_exp_remainder, -0.3466, 0.3466, 10), 1.0))
+    # Terms are paired, which halves the chain of operations that wait for one another.
+    coefficients, square = fit(_exp_remainder, -0.3466, 0.3466, 10), r * r
+    pairs = [r * odd + even for odd, even in zip(coefficients[::2], coefficients[1::2], strict=True)]
+    return shifted.bits, polynomial(square, [*pairs, r])
 
 
 def exp(x: Vector) -> Vector:
-    biased, r, ratio = _exp_parts(x.at_least(-746).at_most(710))
+    biased, excess = _exp_parts(x.at_least(-746).at_most(710))
     half = (biased + 1023) >> 1  # two factors reach the subnormal numbers and infinity
-    return ((r * ratio + 1) * (half << 52).real * ((biased + 1023 - half) << 52).real).rounded
+    first = (half << 52).real
+    return ((first + excess * first) * ((biased + 1023 - half) << 52).real).rounded
 
 
 def decay(x: Vector) -> Vector:
     """exp(−|x|), with zero in place of subnormal numbers."""
-    biased, r, ratio = _exp_parts(-abs(x).at_most(709))
-    return (r * ratio + 1) * (biased << 52).real
+    biased, excess = _exp_parts((-abs(x)).at_least(-709))
+    return (biased << 52).real + excess * (biased << 52).real
 
 
 def expm1(x: Vector) -> Vector:
-    biased, r, ratio = _exp_parts(x.at_least(-40).at_most(710))
+    biased, excess = _exp_parts(x.at_least(-40).at_most(710))
     half = ((biased - 1) << 52).real
-    return (x > 709.79).choose(math.inf, ((half - 0.5) + half * (r * ratio)) * 2)
+    return (x > 709.79).choose(math.inf, ((half - 0.5) + half * excess) * 2)
 
 
 def _log_remainder(mp: Any, square: Any) -> Any:
@@ -120,11 +124,11 @@ def power(x: Vector, y: Vector | float) -> Vector:
     return (x < 0).choose(is_whole.choose(is_even.choose(size, -size), math.nan), size)
 
 
-def sine_ratio(mp: Any, square: Any) -> Any:
+def _sine_ratio(mp: Any, square: Any) -> Any:
     return mp.sinc(mp.sqrt(square))
 
 
-def cosine_of_root(mp: Any, square: Any) -> Any:
+def _cosine_of_root(mp: Any, square: Any) -> Any:
     return mp.cos(mp.sqrt(square))
 
 
@@ -134,7 +138,7 @@ def _wave(x: Vector, quarters: int, name: str) -> Vector:
     k, quadrant, r = shifted - _ROUNDER, shifted.bits + quarters, x.rounded
     for part in _HALF_PI:
         r = r - k * part
-    sine, cosine = (polynomial(r * r, fit(each, 0, 0.617, 8)) for each in (sine_ratio, cosine_of_root))
+    sine, cosine = (polynomial(r * r, fit(each, 0, 0.617, 8)) for each in (_sine_ratio, _cosine_of_root))
     size = (quadrant & 1).equals(0).choose(r * sine, cosine)
     result = Variable((size.bits ^ ((quadrant & 2) << 62)).real)
     is_large = abs(x) > _REDUCIBLE

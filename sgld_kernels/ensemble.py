@@ -83,6 +83,7 @@ class Ensemble:
         program = _program(listing([loss, *observables], symbols, columns), d, tableau.is_implicit)
         self._table = program.feature_table(np.empty((1, 0)) if table is None else table)
         batching: Batching = "with replacement" if replace else "without replacement"
+        batching = "one row" if batch_size == 1 else batching
         if batch_size is None or not program.features or (batch_size == len(self._table) and not replace):
             batching, batch_size = "full", len(self._table)
         self._batch_size, self._is_distinct = batch_size, batching == "without replacement"

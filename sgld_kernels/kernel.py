@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sgld_kernels.batches import Batches, Batching
+from sgld_kernels.evaluation import evaluated
 from sgld_kernels.lanes import Lanes, Memory, Variable, compiled
 from sgld_kernels.program import Program
 from sgld_kernels.schemes import Scheme
@@ -134,7 +135,7 @@ class _Block:
     def _quantities(self, take: Callable[[Any, Vector], None]) -> None:
         for i in self.lanes.each(self.d):
             take(i, self.position[i])
-        values = self.program.write(self.lanes, self.program.observables, {"parameter": self.position})
+        values = evaluated(self.lanes, self.program, self.program.observables, {"parameter": self.position})
         for i, value in enumerate(values, self.d):
             take(i, value)
 

@@ -17,6 +17,12 @@ def sigmoid(t: Vector) -> Vector:
     return (t < 0).choose(small, 1.0) / (1 + small)
 
 
+def complement(t: Vector) -> Vector:
+    """sigmoid(−t)."""
+    small = decay(t)
+    return (t < 0).choose(1.0, small) / (1 + small)
+
+
 def bell(t: Vector) -> Vector:
     """sigmoid(t)·sigmoid(−t)."""
     small = decay(t)
@@ -147,6 +153,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "max": maximum,
     "pow": elementary.power,
     # The rest arise as slopes.
+    "complement": complement,
     "bell": bell,
     "hypot": hypot,
     "digamma": digamma,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from sgld_kernels.batches import Batches
+from sgld_kernels.evaluation import evaluated
 from sgld_kernels.implicit import solve_stage
 from sgld_kernels.lanes import Lanes, Memory
 from sgld_kernels.program import Program
@@ -65,7 +66,7 @@ class Step:
             result[i] = total
 
     def _store(self, roots: list[int], result: Memory, **leaves: Memory) -> None:
-        for i, value in enumerate(self.program.write(self.lanes, roots, leaves, self.batches)):
+        for i, value in enumerate(evaluated(self.lanes, self.program, roots, leaves, self.batches)):
             result[i] = value
 
     def _gradient(self, point: Memory, result: Memory) -> None:

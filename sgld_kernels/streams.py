@@ -1,16 +1,16 @@
 """Random numbers: one xoshiro256++ stream for each chain, Box–Muller normals, and Lemire's index draw."""
 
-import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sgld_kernels.elementary import ONE_BITS, cosine_of_root, fit, polynomial, scaled_log, sine_ratio
+from sgld_kernels.elementary import ONE_BITS, SIGN, fit, polynomial, scaled_log
 from sgld_kernels.lanes import Lanes, Memory
 from sgld_kernels.vector import WORD, Vector
 
 WORDS = 4
-_LOW = 2**32 - 1
+_LOW, _FRACTION = 2**32 - 1, 2**52 - 1
 
 
 def seeded(seed: int, chains: int) -> NDArray[np.uint64]:
@@ -40,19 +40,21 @@ class Stream:
         word, count = self.word(), (count & _LOW)
         return ((word >> 32) * count + (((word & _LOW) * count) >> 32)) >> 32
 
+    def two_indices(self, count: Vector) -> tuple[Vector, Vector]:
+        """The same from each half of one word, which is uniform to count/2^32."""
+        word, count = self.word(), (count & _LOW)
+        return ((word & _LOW) * count) >> 32, ((word >> 32) * count) >> 32
+
     def normals(self) -> tuple[Vector, Vector]:
-        """Two independent standard normals, to about 1e-13: a signed radius, and an angle within ±π/2."""
+        """Two independent standard normals, to about 1e-13: ±radius·(cos 2θ, sin 2θ) with |θ| < π/4."""
         first, second = self.word(), self.word()
-        uniform = ((first >> 12) | ONE_BITS).real - (1 - 2.0**-53)
-        radius = (scaled_log(uniform, -2.0, 6).call("sqrt").bits ^ (second << 63)).real
-        turn = ((second >> 12) | ONE_BITS).real - 1.5
-        square = turn * turn
-        return (
-            radius * polynomial(square, _in_half_turns(fit(cosine_of_root, 0, 2.4675, 8), 1.0)),
-            radius * turn * polynomial(square, _in_half_turns(fit(sine_ratio, 0, 2.4675, 7), math.pi)),
-        )
+        uniform = ((first & _FRACTION) | ONE_BITS).real - (1 - 2.0**-53)
+        diameter = (scaled_log(uniform, -8.0, 6).call("sqrt").bits ^ (second & SIGN)).real
+        turn = ((second & _FRACTION) | ONE_BITS).real - 1.5
+        sine = turn * polynomial(turn * turn, fit(_sine_ratio, 0, 0.25, 6))
+        cosine_squared = 1 - sine * sine
+        return diameter * (cosine_squared - 0.5), diameter * sine * cosine_squared.call("sqrt")
 
 
-def _in_half_turns(coefficients: tuple[float, ...], factor: float) -> list[float]:
-    """factor·p((πt)²) as a polynomial in t²."""
-    return [factor * c * math.pi ** (2 * k) for k, c in enumerate(reversed(coefficients))][::-1]
+def _sine_ratio(mp: Any, square: Any) -> Any:
+    return mp.sinpi(mp.sqrt(square) / 2) / mp.sqrt(square)

@@ -8,6 +8,7 @@ that are already stationary does no harm. τ is the longest time that the curvat
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Mixing:
     starts: Floats
     labels: list[str]
 
+    @cached_property
     def foreseen(self) -> Memory:
         """From the wells' widths, before any step."""
         slowest = Memory(1.0, self.labels[0])
@@ -62,7 +64,7 @@ class Mixing:
         d, spacing = self.problem.dimension, seen.steps / seen.segments
         snapshots = seen.record.snapshots
         times = np.fmax(correlation_times(snapshots, spacing), seen.integrated_times)
-        memories = [self.foreseen(), Memory(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
+        memories = [self.foreseen, Memory(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
         if len(self.wells) > 1:
             inside = self._homes(seen)[:, None] == np.arange(1, len(self.wells))[:, None]
             crossing = correlation_times(inside.astype(float), spacing).max()

@@ -23,6 +23,7 @@ from sgld_kernels.ensemble import Diverged, Ensemble, Record, Tally
 # In the ensemble's units of work: the most for a default burn-in (some ten seconds of one core), and what
 # passes between two tallies of one parameter, so that histograms cost about 2% of a long run.
 BURN_IN_WORK = 4e11
+_TRIFLING_WORK = 2e8  # about what a test of mixing costs
 _TALLY_WORK = 4000
 _LEAST_TALLIES = 200_000
 _GROUPS = 16
@@ -119,7 +120,7 @@ class _Sampler:
 
     def __init__(self, mixing: Mixing, ensemble: Ensemble) -> None:
         self.mixing, self.ensemble = mixing, ensemble
-        self.memory = mixing.foreseen()
+        self.memory = mixing.foreseen
         self.first: Floats | None = None
         self.path = mixing.starts.T[None]
 
@@ -129,11 +130,12 @@ class _Sampler:
         work = ensemble.step_cost * max(ensemble.chains, 16)
         limit = max(int(BURN_IN_WORK / work), 2 * steps, _LEAST_BURN_IN) if burn_in is None else 0
         if burn_in is None:
-            is_hopeless = mixing.burn_in(self.memory, 0, ALLOWED) > limit
-            wanted = (
-                steps // 2 if is_hopeless else max(mixing.burn_in(self.memory, 0, AIM), 3 * self.memory.time)
+            wanted = max(mixing.burn_in(self.memory, 0, AIM), 3 * self.memory.time)
+            if mixing.burn_in(self.memory, 0, ALLOWED) > limit:
+                wanted = steps // 2  # the rest of the limit would be wasted
+            burn_in = math.ceil(
+                min(max(wanted, _LEAST_BURN_IN, min(steps // 10, _TRIFLING_WORK / work)), limit)
             )
-            burn_in = math.ceil(min(max(wanted, _LEAST_BURN_IN), limit))
         if burn_in > 1:
             self._advance("Burning in", [burn_in // 2])
         length = burn_in - burn_in // 2
@@ -158,13 +160,13 @@ class _Sampler:
 
     def _burn(self, length: int, limit: int) -> Memory:
         """Take `length` steps, and more up to `limit` while they seem too few. Gives what the last ones show."""
-        evidence = self.mixing.foreseen()
+        evidence = self.mixing.foreseen
         while length > 0:
             record = self._advance("Burning in", segment_lengths(length, self.ensemble.chains))
             if limit or length > self.mixing.steps:
                 self.memory = self._measured(Statistics(record))
             # The kept steps know better, unless they are fewer.
-            evidence = self.memory if length > self.mixing.steps else self.mixing.foreseen()
+            evidence = self.memory if length > self.mixing.steps else self.mixing.foreseen
             done, short = self.ensemble.steps, self._shortfall()
             if short <= 0 or self.mixing.burn_in(self.memory, done, ALLOWED) > limit:
                 break
@@ -235,7 +237,7 @@ def _undefined(label: str, eta: float) -> InputError:
 def _histograms(
     problem: Problem, tally: Tally, counts: Floats
 ) -> tuple[dict[str, Histogram], Histogram | None]:
-    edges = tuple(np.linspace(*tally.ranges.T, tally.bins + 1, axis=1))
+    edges = tuple(np.linspace(low, high, tally.bins + 1) for low, high in tally.ranges)
     joint = None
     if problem.dimension == 2:
         joint = Histogram.within_rim(edges, counts)

@@ -1,0 +1,169 @@
+"""Paths, random streams and batches, read back from chains whose steps reveal them."""
+
+import math
+
+import numba
+import numpy as np
+import pytest
+import sympy
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, special, stats
+
+from sgld_kernels import ensemble, streams
+from sgld_kernels.ensemble import Diverged, Ensemble, Tally
+from sgld_kernels.functions import softplus
+
+x, y, u, v, w = sympy.symbols("x y u v w")
+COLD = 1e300  # a β at which the noise vanishes
+
+
+def increments(loss, symbols, chains, steps, **keys):
+    run = Ensemble(loss, symbols, np.zeros((chains, len(symbols))), eta=1, **{"seed": 0, "width": 8} | keys)
+    return np.diff(run.advance([steps], thin=1).draws, axis=1, prepend=0)
+
+
+def test_normals_are_box_muller_on_xoshiro():
+    def words(a, b, c, d):
+        """xoshiro256++, as Blackman and Vigna define it."""
+        while True:
+            total = (a + d) % 2**64
+            yield (((total << 23) | (total >> 41)) + a) % 2**64
+            shifted = (b << 17) % 2**64
+            c, d = c ^ a, d ^ b
+            b, a, c, d = b ^ c, a ^ d, c ^ shifted, ((d << 45) | (d >> 19)) % 2**64
+
+    assert next(words(1, 2, 3, 4)) == 41943041
+    stream, expected = words(*map(int, streams.seeded(0, 3)[:, 2])), []
+    for _ in range(200):
+        first, second = next(stream), next(stream)
+        radius = (-1) ** (second >> 63) * math.sqrt(-2 * math.log((first % 2**52 + 0.5) / 2**52))
+        angle = math.pi * (second % 2**52 / 2**52 - 0.5)
+        expected += [radius * math.cos(angle), radius * math.sin(angle)]
+    np.testing.assert_allclose(increments(sympy.S.Zero, [x], 3, 400, beta=2)[2, :, 0], expected, atol=1e-12)
+
+
+def test_normals_are_standard_and_independent():
+    normals = increments(sympy.S.Zero, [x], 1000, 1000, beta=2)[..., 0]
+    assert stats.chisquare(np.histogram(special.ndtr(normals), 500, (0, 1))[0]).pvalue > 1e-3
+    assert (
+        stats.binomtest(int((np.abs(normals) > 3.5).sum()), normals.size, 2 * special.ndtr(-3.5)).pvalue
+        > 1e-3
+    )
+    for values in (normals, (normals**2 - 1) / math.sqrt(2)):
+        for products in (values[1:] * values[:-1], values[:, 1:] * values[:, :-1]):
+            assert abs(products.mean()) < 4e-3
+
+
+def batch_sums(columns, size, replace, chains=200, steps=100):
+    keys = {"columns": [u, v, w], "table": np.stack(columns, axis=1), "batch_size": size, "replace": replace}
+    loss = x * u + y * v + sympy.Symbol("z") * w
+    found = increments(loss, [x, y, sympy.Symbol("z")], chains, steps, beta=COLD, **keys)
+    return np.rint(-size * found).reshape(-1, 3)
+
+
+@pytest.mark.parametrize("replace", [True, False])
+@pytest.mark.parametrize("rows", [7, 5000, 100_003])
+def test_pairs_of_rows_are_uniform(rows, replace):
+    index = np.arange(rows, dtype=float)
+    total, squares, _ = batch_sums([index, index**2, index], 2, replace).T
+    gap = np.sqrt(2 * squares - total**2)
+    low, high = (total - gap) / 2, (total + gap) / 2
+    assert (low == np.rint(low)).all() and low.min() >= 0 and high.max() < rows
+    assert replace or (low < high).all()
+    sizes = np.bincount((index * 7 // rows).astype(int))
+    chances = np.triu(2 * np.outer(sizes, sizes), 1) + np.diag(sizes * (sizes - (not replace)))
+    counts = np.bincount((low * 7 // rows * 7 + high * 7 // rows).astype(int), minlength=49)
+    possible = chances.ravel() > 0
+    assert (
+        stats.chisquare(counts[possible], chances.ravel()[possible] * len(low) / chances.sum()).pvalue > 1e-4
+    )
+
+
+@given(st.integers(3, 90), st.data())
+def test_a_batch_without_replacement_repeats_no_row(rows, data):
+    size = data.draw(st.integers(2, rows - 1))
+    masks = [np.where(np.arange(rows) // 30 == k, 2.0 ** (np.arange(rows) % 30), 0) for k in range(3)]
+    sums = batch_sums(masks, size, False, chains=9, steps=5).astype(np.int64)
+    assert (np.bitwise_count(sums).sum(axis=1) == size).all()
+
+
+@pytest.mark.parametrize(("rows", "size"), [(20_000, 15_000), (300_000, 200)])
+def test_large_batches_have_the_hypergeometric_variance(rows, size):
+    marked = (np.arange(rows) >= rows // 2).astype(float)
+    counts = batch_sums([marked] * 3, size, False, chains=40, steps=50)[:, 0]
+    law = stats.hypergeom(rows, rows // 2, size)
+    assert abs(counts.mean() - law.mean()) < 4 * law.std() / math.sqrt(len(counts))
+    assert counts.var() == pytest.approx(law.var(), rel=4 * math.sqrt(2 / len(counts)))
+
+
+def regression(chains, **keys):
+    table = np.random.default_rng(0).standard_normal((37, 3))
+    loss = softplus(w * (x * u + y * v)) + (x * x + y * y) / 2
+    keys = {"eta": 0.1, "beta": 5, "seed": 3, "columns": [u, v, w], "table": table} | keys
+    return Ensemble(loss, [x, y], np.ones((chains, 2)), observables=[x * y], **keys)
+
+
+@pytest.mark.parametrize("keys", [{"batch_size": 11}, {"batch_size": 21, "replace": False}, {}])
+def test_a_path_does_not_depend_on_the_lane_width(keys):
+    single = regression(1, **keys).advance([30], thin=1).draws
+    narrow, wide = (regression(n, width=k, **keys).advance([30], thin=1).draws for n, k in ((5, 2), (40, 16)))
+    assert (single == narrow[:1]).all() and (narrow == wide[:5]).all()
+
+
+def test_a_record_does_not_depend_on_threads_or_slices(monkeypatch):
+    def record():
+        tally = Tally(np.array([[-1.0, 1.0], [-0.5, 2.0]]), 5, 4, 3)
+        return regression(70, batch_size=11, width=16).advance([20, 1, 33], 2, tally)
+
+    whole = record()
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+    monkeypatch.setattr(ensemble, "_THREAD_WORK", 1)
+    for work in (1e3, 1e5):
+        monkeypatch.setattr(ensemble, "_SLICE_WORK", work)
+        for name, value in vars(record()).items():
+            np.testing.assert_array_equal(value, getattr(whole, name))
+
+
+def test_sums_and_counts_are_those_of_the_draws():
+    tally = Tally(np.array([[-1.0, 1.0], [-0.5, 2.0]]), 5, 4, 3)
+    record = regression(70, batch_size=11, width=16).advance([20, 34], 1, tally)
+    products = record.draws.prod(axis=2)
+    np.testing.assert_allclose(record.means[1, 2], products[:, 20:].mean(axis=1), atol=1e-14)
+    np.testing.assert_allclose(record.variances[0, 1], record.draws[:, :20, 1].var(axis=1), atol=1e-14)
+    np.testing.assert_array_equal(record.snapshots[1, 2], products[:, 19])
+    group = record.draws[1::4, 2::3].reshape(-1, 2)
+    np.testing.assert_array_equal(record.counts[1, 1:-1, 1:-1], np.histogram2d(*group.T, 5, tally.ranges)[0])
+    assert record.counts.sum() == 70 * 18
+
+
+@pytest.mark.parametrize("eta", [0.1, 300.0])
+def test_the_implicit_step_solves_its_equation(eta):
+    """At the large step, undamped Newton would cycle. The reference is MINPACK's root."""
+    table = 3 * np.random.default_rng(0).standard_normal((5, 2))
+    starts = 5 * np.random.default_rng(1).standard_normal((11, 2))
+
+    def moved(loss, chains):
+        keys = {"eta": eta, "beta": 50, "seed": 0, "columns": [u, v], "table": table, "width": 8}
+        run = Ensemble(loss, [x, y], starts[:chains], scheme="implicit-euler", **keys)
+        return run.advance([1], thin=1).draws[:, 0]
+
+    def residual(point, target):
+        return point + eta * np.tanh(table @ point) @ table / 5 - target
+
+    loss = sympy.log(sympy.cosh(x * u + y * v))
+    ends, targets = moved(loss, 11), moved(sympy.S.Zero, 11)
+    for end, target in zip(ends, targets, strict=True):
+        np.testing.assert_allclose(end, optimize.root(residual, end, target, tol=1e-15).x, rtol=0, atol=1e-13)
+    assert (moved(loss, 2) == ends[:2]).all()
+
+
+def test_divergence_gives_the_last_finite_point():
+    starts = np.array([[0.0], [2.0], [0.0]])
+    with pytest.raises(Diverged) as lost:
+        Ensemble(x**4 / 4, [x], starts, eta=1, beta=COLD, seed=0).advance([100])
+    position, steps = 2.0, 1
+    while abs(position) < 1e103:
+        position, steps = position - position**3, steps + 1
+    assert (lost.value.chain, lost.value.step) == (1, steps)
+    assert lost.value.position[0] == pytest.approx(position)

@@ -1,0 +1,77 @@
+"""The burn-in is long enough, or the run says that it has not mixed."""
+
+import numpy as np
+import pytest
+
+from poisson_fem.problem.problem import Problem
+from poisson_fem.validation.chains import sample
+
+BOWL = Problem(["x"], "x**2/2", beta=1)
+DEEP = Problem(["x"], "(x**2 - 1)**2/4 + x/200", beta=120)
+VALLEY = Problem(["a", "b"], "(a - b)**2/2 + (a + b)**2/2e4", beta=1)
+
+
+@pytest.mark.parametrize(("chains", "steps"), [(1, 100_000), (64, 1000), (20_000, 10)])
+def test_the_default_burn_in_forgets_a_distant_start(chains, steps):
+    run = sample(BOWL, 0.02, chains=chains, steps=steps, start=[1e6])
+    assert run.mixed
+    assert abs(run.mean["x**2"] - 1 / 0.99) < 4 * run.stderr["x**2"] < 0.2
+    assert run.relaxation_steps == pytest.approx(50, rel=0.6)
+
+
+def test_the_default_burn_in_outlasts_a_long_straight_descent():
+    problem = Problem(["x"], "sqrt(1 + x**2)", beta=1e4)
+    run = sample(problem, 0.1, chains=64, steps=500, start=[2000], observe="x")
+    assert run.mixed and run.burn_in > 20_000
+    assert abs(run.mean["x"]) < 4 * run.stderr["x"] < 2e-3
+
+
+def test_a_bias_that_r_hat_hides():
+    run = sample(BOWL, 0.1, chains=20_000, steps=2000, start=[5], burn_in=10)
+    assert run.r_hat["x"] < 1.01 and run.mean["x"] > 4 * run.stderr["x"]
+    assert not run.mixed and run.burn_in == 10 and "burn_in=" in run.mixing_note
+
+
+def test_short_stationary_chains_have_mixed_despite_r_hat():
+    run = sample(BOWL, 0.02, chains=4096, steps=40, burn_in=500)
+    assert run.r_hat["x"] > 1.5 and run.mixed
+
+
+def test_a_slow_direction_is_waited_for_or_reported():
+    run = sample(VALLEY, 0.5, chains=512, steps=100, start=[0, 0], observe="(a + b)**2")
+    assert run.mixed and abs(run.mean["(a + b)**2"] - 1e4) < 4 * run.stderr["(a + b)**2"]
+    hopeless = sample(VALLEY, 1e-7, chains=512, steps=1000, observe="(a + b)**2")
+    assert not hopeless.mixed and hopeless.burn_in < 10_000
+
+
+@pytest.mark.parametrize("chains", [1, 4, 32, 1024])
+@pytest.mark.parametrize("start", [None, [-1]])
+def test_wells_that_are_never_crossed(chains, start):
+    run = sample(DEEP, 0.05, chains=chains, start=start, burn_in=2000, observe="x")
+    assert not run.mixed and "well" in run.mixing_note
+
+
+def test_the_default_burn_in_gives_up_on_deep_wells():
+    assert not sample(DEEP, 0.05, observe="x").mixed
+
+
+@pytest.mark.parametrize("penalty", ["abs(b) + c**2 + d**2", "b**2 + c**2 + d**2"])
+def test_deep_wells_in_four_dimensions(penalty):
+    problem = Problem(["a", "b", "c", "d"], f"(a**2 - 1)**2/4 + {penalty}", beta=120)
+    run = sample(problem, 0.001, chains=32, steps=20_000, burn_in=20_000, observe="a")
+    assert not run.mixed and np.ptp(run.chain_means["a"]) > 1.9
+
+
+def test_a_well_without_mass_does_not_count():
+    assert sample(Problem(["x"], "(x**2 - 1)**2/4 + x/8", beta=120), 0.05, chains=256, observe="x").mixed
+
+
+def test_one_short_chain_cannot_vouch_for_its_error():
+    run = sample(BOWL, 0.01, chains=1, steps=2000)
+    assert not run.mixed and "steps=" in run.mixing_note
+
+
+def test_kidiq_is_too_slow(shared):
+    problem = Problem.from_file(shared / "reference/kidiq_linear.toml")
+    run = sample(problem, 0.005, chains=256, steps=2000, observe="a")
+    assert not run.mixed and run.relaxation_steps > 1e6
