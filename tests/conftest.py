@@ -1,9 +1,11 @@
 import os
+import tempfile
 from pathlib import Path
 
 # Test processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ["POISSON_FEM_CACHE"] = tempfile.mkdtemp(prefix="poisson-fem-tests-")
 
 import pytest
 from hypothesis import settings

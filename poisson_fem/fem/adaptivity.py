@@ -1,7 +1,7 @@
 """Solve, estimate, then refine the mesh or enlarge the domain, until the tolerance is met or cannot be."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 import numpy as np
@@ -25,6 +25,7 @@ _CUT_STEP = 10.0
 _MOST_ENLARGEMENTS = 4
 # Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
 _MANY_BOXES, _WASTE = 400, 5
+_LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
 _PATIENCE = 5  # rounds in which the error must halve
 
 
@@ -37,6 +38,7 @@ class Goal:
     memory: float
     arrays: int = 30
     uniform: bool = False
+    is_degree_free: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ def adapt(region: Region, judge: Judge[Answer], goal: Goal, mesh: Cells | None =
     since = 0
     cells = _first_cells(region, mesh)
     while True:
+        goal = _affordable(cells, goal, history)
         spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
-        require_memory(spaces[1], goal, history)
         progress.report(f"Solving with {spaces[0].size:,} unknowns")
         level, nearest = boundary_level(cells, region.levels)
         verdict = judge(*(Measure(space, region.levels(space.points)) for space in spaces), level)
@@ -92,12 +94,28 @@ def cut_off(name: str, share: float, tol: float, where: str) -> MeshError:
     )
 
 
+def _memory_needed(space: Space, goal: Goal) -> float:
+    element = space.element
+    skeleton = len(element.nodes) - element.interior_dofs
+    needed = 8.0 * len(space.cells) * (len(element.rule.weights) * goal.arrays + skeleton**2)
+    if goal.memory / 30 < needed < goal.memory:
+        # The factor, and half as much again for the fronts in flight.
+        needed += 12.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
+    return needed
+
+
+def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> Goal:
+    """The goal, at a lower degree if the first mesh has so many cells that it hardly needs a high one."""
+    while goal.is_degree_free and not history and goal.degree > 4:
+        if _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal) < goal.memory / 3:
+            return goal
+        goal = replace(goal, degree=goal.degree - 1)
+    require_memory(Space(cells, goal.degree + CHECK_DEGREES), goal, history)
+    return goal
+
+
 def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -> None:
-    element, count = space.element, len(space.cells)
-    needed = 8.0 * count * (len(element.rule.weights) * goal.arrays + len(element.nodes) ** 2)
-    if goal.memory / 20 < needed < goal.memory:
-        # The factors of both degrees, and the fronts in flight.
-        needed += 16.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
+    needed, count = _memory_needed(space, goal), len(space.cells)
     if needed > goal.memory:
         reached = (
             f"The error reached {min(e for _, e in history):.1e}; going on" if history else "The first mesh"
@@ -125,7 +143,9 @@ def _first_cells(region: Region, mesh: Cells | None) -> Cells:
 def _require_settling(name: str, tails: list[float], tol: float, level: float) -> None:
     """Refuse as soon as the tails' decay shows that the remaining enlargements will not do."""
     left = _MOST_ENLARGEMENTS + 1 - len(tails)
-    if len(tails) > 1 and (left == 0 or tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
+    # Where ρ itself has settled, a term that lies mostly at the boundary has not even reached its peak.
+    is_growing = name != "ρ" and tails[-1] > 0.3
+    if is_growing or left == 0 or (len(tails) > 1 and tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
         raise AccuracyError(
             f"{name} does not settle in the tails: about {min(tails[-1], 1):.1g} of it still lies where βF is "
             f"{level:.0f} above its minimum, against tol = {tol:g}. The tails are too heavy, or the curvature grows "
@@ -155,7 +175,7 @@ def _improved(cells: Cells, verdict: Verdict[Answer], goal: Goal, region: Region
     )
     # What may be left unrefined: most of the tolerance, or a share of an error that is still far from it.
     spared = float(
-        np.clip(0.3 * goal.tol / verdict.discretization.max(), 0.3 if cells.dimension == 3 else 0.1, 0.5)
+        np.clip(0.3 * goal.tol / verdict.discretization.max(), _LEAST_SPARED[cells.dimension], 0.5)
     )
     widths = region.levels.frame.widths
     if cells.are_simplices:

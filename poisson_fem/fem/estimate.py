@@ -49,19 +49,19 @@ class Comparison:
     """The same functions from a coarse and a fine solve. Quantity 0 is ρ's quadrature; the fields follow."""
 
     def __init__(
-        self, coarse: Laplacian, fine: Laplacian, fields: Sequence[Field], checks: Sequence[Field]
+        self, coarse: Measure, fine: Laplacian, fields: Sequence[Field], checks: Sequence[Field]
     ) -> None:
-        self._coarse, self._fine = coarse, fine
+        self._fine = fine
         self._checks = checks
         self._differences = [
             check.plus(field.raised(fine.space), -1) for field, check in zip(fields, checks, strict=True)
         ]
-        self._mass_errors = abs(coarse.measure.masses.sum(axis=1) - fine.measure.masses.sum(axis=1))
+        self._mass_errors = abs(coarse.masses.sum(axis=1) - fine.measure.masses.sum(axis=1))
 
     def verdict(
         self, answer: Answer, names: Sequence[str], least_sizes: Floats, boundary_level: float, noise: float
     ) -> Verdict[Answer]:
-        """Errors are relative to each field's norm, or to its least size. `noise` is that of the input."""
+        """Errors are relative to each field's norm, or to its least size. `noise` is the relative rounding error."""
         measure = self._fine.measure
         outer = measure.outer_masses(boundary_level)
         sizes = np.maximum(
@@ -70,8 +70,7 @@ class Comparison:
         gaps = [self._mass_errors.sum(), *(measure.mean(abs(each.values)) for each in self._differences)]
         tails = [outer.sum(), *(np.vdot(outer, abs(check.values)) for check in self._checks)]
         discretization = SAFETY * np.array(gaps) / sizes
-        rounding = np.full(len(sizes), noise + self._coarse.rounding)
-        rounding[0] = noise
+        rounding = np.full(len(sizes), noise)
 
         def blame(which: Sequence[int]) -> Floats:
             parts = [self._blame_field(k - 1) if k else self._blame_quadrature() for k in which]

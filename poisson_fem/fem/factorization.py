@@ -12,7 +12,7 @@ from poisson_fem.fem import cholesky
 from poisson_fem.fem.fronts import plan_fronts
 from poisson_fem.fem.space import Space
 
-_THINNEST = 1e3  # the aspect ratio of cells up to which Cholesky is tried
+_THINNEST = 2e4  # the aspect ratio of cells up to which Cholesky is tried
 _CHUNK_ENTRIES = 60_000  # of the cells' matrices that are formed at once, so that they stay in cache
 _STEEP = 1e-9  # cells whose weights span more than this are shifted,
 _SHIFT = 2e-14  # by this share of their diagonal, which iterative refinement takes out again
@@ -83,6 +83,6 @@ class Factorization:
             if size:
                 # Householder QR keeps the light rows accurate only if the heavy ones come first.
                 root = root[np.argsort(-abs(root).max(axis=1))]
-                root = np.triu(lapack.dgeqrf(root, lwork=64 * size)[0][:size])
+                root = np.triu(lapack.dgeqrt(min(32, *root.shape), root)[0][:size])
             self._factor[fronts.panels[node] : fronts.panels[node + 1]] = root[:pivots].ravel()
             remainders[node] = root[pivots:size, pivots:]

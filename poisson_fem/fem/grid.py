@@ -14,26 +14,38 @@ from poisson_fem.fem.region import SAMPLE_DEGREE, Region
 _MOST_GRID_CELLS = 4_000_000
 _MOST_CELLS = {1: 20_000, 2: 60_000, 3: 12_000}
 _MOST_HALVINGS = 60
+_FEW_CELLS = {1: 20_000, 2: 400, 3: 600}
 
 
 def first_grid(region: Region) -> Cells:
-    grid = _Grid(region)
-    for _ in range(_MOST_HALVINGS):
-        grid.flood()
-        if not grid.halve_steep_slabs():
-            return grid.cells()
+    """On the Hessian's axes. A curved valley may run far better along the user's, or along its own."""
+    dimension = region.wells.shape[1]
+    choices = [np.eye(dimension)]
+    for most_cells in (_FEW_CELLS[dimension], _MOST_CELLS[dimension] // 8, _MOST_CELLS[dimension]):
+        finished = []
+        for axes in choices:
+            grid = _Grid(region, axes, most_cells)
+            if grid.settle():
+                finished.append(grid.cells())
+                most_cells = len(finished[-1])
+            elif len(choices) == 1:
+                others = (region.levels.frame.axes.T, grid.principal_axes())
+                choices += [other for other in others if abs(other).max(axis=0).min() < 1 - 1e-9]
+        if finished:
+            return min(finished, key=len)
     raise grid.failure()
 
 
 class _Grid:
-    """Per grid cell: the lowest level (NaN until sampled), the steep axes, and whether the flood is there."""
+    """Per grid cell: the lowest level (NaN until sampled), and the axes along which it is too steep."""
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
-        self.dimension = region.wells.shape[1]
-        widths = region.levels.frame.widths
+    def __init__(self, region: Region, axes: Floats, most_cells: int) -> None:
+        self.region, self.axes, self.most_cells = region, axes, most_cells
+        self.dimension = len(axes)
+        self.wells = region.wells @ axes
+        widths = 1 / np.linalg.norm(axes / region.levels.frame.widths[:, None], axis=0)
         self.lines = [
-            _first_line(wells, 3 * width) for wells, width in zip(region.wells.T, widths, strict=True)
+            _first_line(wells, 3 * width) for wells, width in zip(self.wells.T, widths, strict=True)
         ]
         shape = tuple(len(line) - 1 for line in self.lines)
         self.lowest = np.full(shape, np.nan)
@@ -46,18 +58,35 @@ class _Grid:
     def reached(self) -> Flags:
         return self.lowest < self.region.cut
 
-    def flood(self) -> None:
+    def settle(self) -> bool:
+        """Flood and halve in turn. False if that takes too many cells."""
+        for _ in range(_MOST_HALVINGS):
+            if not self._flood():
+                return False
+            if not self._halve_steep_slabs():
+                return True
+        return False
+
+    def principal_axes(self) -> Floats:
+        indices = np.argwhere(self.reached)
+        centres = self._position(indices) @ self.axes.T
+        return np.linalg.eigh(np.atleast_2d(np.cov(centres.T, bias=True)))[1]
+
+    def _flood(self) -> bool:
         """Sample every neighbour of a reached cell, until none is left."""
         self._sample(self._well_indices())
+        front = self.reached
         while True:
-            self._extend()
-            indices = np.argwhere(self.reached)
-            if len(indices) > _MOST_CELLS[self.dimension] or self.lowest.size > _MOST_GRID_CELLS:
-                raise self.failure()
-            if not self._sample((indices[:, None] + self.neighbours).reshape(-1, self.dimension)):
-                return
+            front = np.pad(front, self._extend())
+            if self.reached.sum() > self.most_cells or self.lowest.size > _MOST_GRID_CELLS:
+                return False
+            before = self.reached
+            self._sample((np.argwhere(front)[:, None] + self.neighbours).reshape(-1, self.dimension))
+            front = self.reached & ~before
+            if not front.any():
+                return True
 
-    def halve_steep_slabs(self) -> bool:
+    def _halve_steep_slabs(self) -> bool:
         if not self.steep.any():
             return False
         indices = np.argwhere(self.steep)
@@ -79,9 +108,8 @@ class _Grid:
         corners = np.argwhere(self.reached)[:, None] + box_corners(self.dimension)
         shape = [len(line) for line in self.lines]
         used, numbers = np.unique(np.ravel_multi_index(tuple(corners.T), shape).T, return_inverse=True)
-        return Cells(
-            self._position(np.column_stack(np.unravel_index(used, shape))), numbers.reshape(corners.shape[:2])
-        )
+        vertices = self._position(np.column_stack(np.unravel_index(used, shape)))
+        return Cells(vertices @ self.axes.T, numbers.reshape(corners.shape[:2]))
 
     def failure(self) -> Exception:
         if self.undefined_at is not None:
@@ -96,18 +124,18 @@ class _Grid:
         return np.column_stack([line[index] for line, index in zip(self.lines, indices.T, strict=True)])
 
     def _well_indices(self) -> Integers:
-        pairs = zip(self.lines, self.region.wells.T, strict=True)
+        pairs = zip(self.lines, self.wells.T, strict=True)
         return np.column_stack([np.searchsorted(line, wells, side="right") - 1 for line, wells in pairs])
 
-    def _sample(self, indices: Integers) -> bool:
+    def _sample(self, indices: Integers) -> None:
         shape = self.lowest.shape
         flat = np.ravel_multi_index(tuple(indices.T), shape)
         flat = np.unique(flat[np.isnan(self.lowest.flat[flat])])
         if not len(flat):
-            return False
+            return
         indices = np.column_stack(np.unravel_index(flat, shape))
         low, high = self._position(indices), self._position(indices + 1)
-        points = low[:, None] + self.reference * (high - low)[:, None]
+        points = (low[:, None] + self.reference * (high - low)[:, None]) @ self.axes.T
         samples = self.region.levels(points, strict=False)
         wells = np.ravel_multi_index(tuple(self._well_indices().T), shape)
         lowest = self.region.lowest_levels(
@@ -119,23 +147,24 @@ class _Grid:
         undefined = np.isnan(samples) & (lowest < self.region.cut)[:, None]
         if undefined.any():
             self.undefined_at = points[undefined][0]
-        return True
 
-    def _extend(self) -> None:
+    def _extend(self) -> list[tuple[int, int]]:
         """Keep a layer of cells beyond the flood. Where U is still flat, the next layer is twice as wide."""
+        padding = []
         for axis, line in enumerate(self.lines):
             slabs = np.fmin.reduce(np.moveaxis(self.lowest, axis, 0).reshape(len(line) - 1, -1), axis=1)
-            padding = [(0, 0)] * self.dimension
-            padding[axis] = (int(slabs[0] < self.region.cut), int(slabs[-1] < self.region.cut))
-            if padding[axis] == (0, 0):
-                continue
-            before = line[0] - (line[1] - line[0]) * (2 if slabs[0] - slabs[1] < 4 and len(slabs) > 3 else 1)
-            after = line[-1] + (line[-1] - line[-2]) * (
-                2 if slabs[-1] - slabs[-2] < 4 and len(slabs) > 3 else 1
-            )
-            self.lines[axis] = np.concatenate([[before] * padding[axis][0], line, [after] * padding[axis][1]])
+            new = []
+            for end, inner in ((0, 1), (-1, -2)):
+                growth = 2 if len(slabs) > 3 and slabs[end] - slabs[inner] < 4 else 1
+                new.append(
+                    [line[end] + growth * (line[end] - line[inner])] * int(slabs[end] < self.region.cut)
+                )
+            self.lines[axis] = np.concatenate([new[0], line, new[1]])
+            padding.append((len(new[0]), len(new[1])))
+        if np.any(padding):
             self.lowest = np.pad(self.lowest, padding, constant_values=np.nan)
             self.steep = np.pad(self.steep, [*padding, (0, 0)])
+        return padding
 
 
 def _first_line(wells: Floats, step: float) -> Floats:

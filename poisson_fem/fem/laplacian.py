@@ -14,12 +14,13 @@ from poisson_fem.fem.space import Field
 from poisson_fem.fem.wells import pins_and_indicators
 
 _MOST_CORRECTIONS = 6
+_HARMLESS = 1e-9
 
 
 class Laplacian:
     """Solutions are corrected until they change by under `accuracy`, and `rounding` is the worst last change.
 
-    With no `accuracy` they are corrected only where more than a few digits are at stake.
+    With no `accuracy` they are corrected only for as long as more than a few digits are seen to be at stake.
     """
 
     def __init__(self, measure: Measure, shift: float = 0.0, accuracy: float | None = None) -> None:
@@ -31,6 +32,7 @@ class Laplacian:
             self._indicators.append(Field.from_vector(self.space, np.ones(self.space.size)))
         mass = shift * measure.masses if shift else None
         self._factorization = Factorization(self.space, pins, measure.stiffness, mass)
+        self._must_correct = bool(accuracy or self._indicators or self._factorization.is_delicate)
         # Each indicator, less its projection on the pinned space, is orthogonal to that space in energy.
         self._projections = [
             self._factorization.solve(self._load(*self._applied(one))) for one in self._indicators
@@ -52,7 +54,7 @@ class Laplacian:
             source = masses * (source if self.shift else source - self.measure.mean(source))
         flux = None if flux is None else masses * flux
         solution = self._solve_once(flux, source)
-        if self.accuracy or self._indicators or self._factorization.is_delicate:
+        if self._must_correct:
             solution = self._corrected(solution, flux, source)
         return solution if self.shift else self.measure.centred(solution)
 
@@ -68,7 +70,9 @@ class Laplacian:
             correction = self._solve_once(_less(flux, own_flux), _less(source, own_source))
             solution = solution.plus(correction)
             previous, change = change, self._size(correction) / size
-            if change < (self.accuracy or 1e-12) or change > previous / 2:
+            if previous == np.inf and change < _HARMLESS and not self.accuracy:
+                self._must_correct = False
+            if change < (self.accuracy or _HARMLESS) or change > previous / 2:
                 break
         self.rounding = max(self.rounding, change)
         return solution

@@ -51,7 +51,7 @@ def refined(cells: Cells, marked: Flags, widths: Floats) -> Cells:
     mesh = Cells(cells.vertices / widths, cells.corners).mesh
     # scikit-fem's bisection of tetrahedra reseeds NumPy's global generator, which is the user's.
     state = np.random.get_state()  # noqa: NPY002
-    mesh = mesh.refined(1 if marked.all() else np.flatnonzero(marked))
+    mesh = mesh.refined(np.flatnonzero(marked))
     np.random.set_state(state)  # noqa: NPY002
     return Cells(mesh.p.T * widths, np.sort(mesh.t.T, axis=1))
 

@@ -4,44 +4,63 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.measure import Levels
 
 # The degree of the element at whose nodes U is sampled, by dimension.
 SAMPLE_DEGREE = {1: 8, 2: 4, 3: 3}
 
+_GENTLE_CHANGE = 15.0  # of U along one axis of a gentle cell
+_WIDEST_BEND = 30.0  # a second difference of the samples at which a valley's floor may lie 4 below them
+
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """`wells` are the modes that it must join, lowest first, and `pass_level` is the saddle that joins them all."""
+    """`wells` are the modes that it must join, lowest first, and `pass_level` is the level that does so.
+
+    Cells that reach below `gentle_level` must be gentle: there the weight matters however small it is.
+    Higher cells may be the steeper the less mass they hold.
+    """
 
     levels: Levels
     cut: float
     wells: Floats
     well_levels: Floats
     pass_level: float
+    gentle_level: float
 
     def enlarged(self, rise: float) -> "Region":
-        return replace(self, cut=self.cut + rise)
+        gentle_level = self.gentle_level + rise * (self.gentle_level >= self.cut)
+        return replace(self, cut=self.cut + rise, gentle_level=gentle_level)
 
     def too_steep(self, samples: Floats, lowest: Floats) -> Flags:
-        """Along which axes U changes too much for one cell. `samples` is (cells, one axis per direction).
-
-        Quadrature must resolve exp(−U), and in a barrier the floor under the weight must not take over.
-        """
+        """Along which axes a cell must be halved. `samples` is (cells, one axis for each direction)."""
         undefined = np.isnan(samples)
-        capped = np.where(undefined, np.inf, samples).clip(max=self.cut + 6)
-        axes = range(1, samples.ndim)
-        flat = (len(samples), -1)
-        changes = np.column_stack([np.ptp(capped, axis=axis).reshape(flat).max(axis=1) for axis in axes])
-        edges = np.column_stack([np.diff(undefined, axis=axis).reshape(flat).any(axis=1) for axis in axes])
-        allowed = np.minimum(7 + 1.5 * lowest.clip(min=0), 15)
-        # A well that the samples miss is narrower than the cell.
-        missed = capped.reshape(flat).min(axis=1) > np.minimum(lowest + 2, self.cut)
-        return ((changes > allowed[:, None]) | edges | missed[:, None]) & (lowest < self.cut)[:, None]
+        samples = np.where(undefined, np.inf, samples).clip(max=1e100)
+        capped = samples.clip(max=max(self.cut + 6, self.gentle_level + _GENTLE_CHANGE + 1))
+        allowed = 9 + 1.5 * lowest.clip(min=0)
+        allowed[lowest < self.gentle_level] = allowed[lowest < self.gentle_level].clip(max=_GENTLE_CHANGE)
 
-    def lowest_levels(self, samples: Floats, well_cells: Floats) -> Floats:
+        def along(axis: int) -> Flags:
+            flags = np.ptp(capped, axis=axis).reshape(len(samples), -1) > allowed[:, None]
+            flags = np.hstack([flags, np.diff(undefined, axis=axis).reshape(len(samples), -1)])
+            if samples.ndim > 2:
+                # The flood can follow a valley only while the samples see its floor.
+                lines = np.moveaxis(samples, axis, -1)
+                back, ahead = lines[..., :-2] - lines[..., 1:-1], lines[..., 2:] - lines[..., 1:-1]
+                dips = (
+                    (back > 0) & (ahead > 0) & (back + ahead > _WIDEST_BEND) & (lines[..., 1:-1] < self.cut)
+                )
+                flags = np.hstack([flags, dips.reshape(len(samples), -1)])
+            return flags.any(axis=1)
+
+        steep = np.column_stack([along(axis) for axis in range(1, samples.ndim)])
+        # A well that the samples miss is narrower than the cell.
+        missed = samples.reshape(len(samples), -1).min(axis=1) > np.minimum(lowest + 2, self.cut)
+        return (steep | missed[:, None]) & (lowest < self.cut)[:, None]
+
+    def lowest_levels(self, samples: Floats, well_cells: Integers) -> Floats:
         """The lowest level in each cell, counting the wells in it. `well_cells` is −1 for a well in none."""
         lowest = np.fmin.reduce(samples.reshape(len(samples), -1), axis=1, initial=np.inf)
         np.minimum.at(lowest, well_cells[well_cells >= 0], self.well_levels[well_cells >= 0])
@@ -50,7 +69,7 @@ class Region:
 
 def boundary_level(cells: Cells, levels: Levels) -> tuple[float, Floats]:
     """The lowest level on the mesh's boundary, and where it is."""
-    element = cells.element(6)
+    element = cells.element(10 if cells.dimension == 2 else 5)
     owners, sides = cells.boundary
     reference = element.nodes[element.facet_nodes[sides]]
     points = cells.origins[owners, None] + reference @ cells.jacobians[owners].transpose(0, 2, 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.expansion.terrain import landscape_of
@@ -45,7 +46,15 @@ def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
     return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
 
 
-def region_around(problem: Problem, wells: Sequence[Mode], cut: float, tol: float, order: int = 0) -> Region:
+def region_around(
+    problem: Problem,
+    wells: Sequence[Mode],
+    cut: float,
+    tol: float,
+    order: int = 0,
+    *,
+    is_gentle: bool = False,
+) -> Region:
     """The region below `cut`, raised until it holds the passes between `wells`, of which the lowest is first."""
     landscape = landscape_of(problem)
     frame = landscape.frame
@@ -60,12 +69,27 @@ def region_around(problem: Problem, wells: Sequence[Mode], cut: float, tol: floa
             f"{HIGHEST_CUT - 50:.0f} in βF, which no chain will cross. Lower beta, or confine the loss to one well.",
             field="beta",
         )
-    return Region(levels, cut, points, np.array([well.level for well in wells]), max(passes))
+    gentle_level = cut if is_gentle or problem.dimension == 1 else max(passes) + 4 * (len(wells) > 1)
+    return Region(levels, cut, points, np.array([well.level for well in wells]), max(passes), gentle_level)
 
 
 def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:
     modes = landscape_of(problem).modes
     return [modes[0], *(mode for mode in modes[1:] if mass_level(mode, modes[0], order) < cut)]
+
+
+def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Floats]:
+    """The modes outside a mesh, and generous estimates of their shares of each ρ|μ_k|: (order + 1, modes)."""
+    landscape = landscape_of(problem)
+    points = np.array([mode.point for mode in landscape.modes])
+    missed = np.flatnonzero(cells.locate(landscape.frame.to_local(points))[0] < 0)
+    shares = np.zeros((order + 1, len(missed)))
+    for column, mode in enumerate(landscape.modes[row] for row in missed):
+        for k in range(order + 1):
+            shares[k, column] = 10 * np.exp(
+                k * np.log1p(mode.level) - mass_level(mode, landscape.modes[0], k)
+            )
+    return points[missed], shares
 
 
 def input_noise(levels: Levels) -> float:

@@ -14,10 +14,11 @@ from poisson_fem.fem.measure import Measure
 from poisson_fem.fem.spectrum import judge_gap
 from poisson_fem.landscape.survey import Mode
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution import domain, settings
+from poisson_fem.solution import domain
 
 GAP_TOL = {1: 1e-7, 2: 5e-5, 3: 5e-3}
 _DEGREE = {1: 10, 2: 6, 3: 3}
+_MEMORY = 2e9
 _UNDERFLOW = 800.0  # a barrier whose rate of crossing rounds to zero
 
 _gaps: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
@@ -35,7 +36,7 @@ def relaxation_rate(problem: Problem) -> float:
 
     Unlike the spectral gap it always exists, and it is what sets a burn-in.
     """
-    region = domain.region_around(problem, domain.wells_with_mass(problem, 14.0), 14.0, 1e-2)
+    region = domain.region_around(problem, domain.wells_with_mass(problem, 14.0), 14.0, 1e-2, is_gentle=True)
 
     def judge(coarse: Measure, fine: Measure, _: float) -> Verdict[float]:
         return judge_gap(coarse, fine, np.inf, tol=1e-2)
@@ -44,11 +45,11 @@ def relaxation_rate(problem: Problem) -> float:
 
 
 def _goal(problem: Problem, tol: float) -> Goal:
-    return Goal(tol, _DEGREE[problem.dimension], 1e9 * settings.MEMORY_LIMIT, arrays=100)
+    return Goal(tol, _DEGREE[problem.dimension], _MEMORY, arrays=100)
 
 
 def _gap_of_potential(problem: Problem) -> float:
-    lowest, *others = landscape_of(problem).modes
+    others = landscape_of(problem).modes[1:]
     if any(_UNDERFLOW < mode.saddle_level - mode.level < np.inf for mode in others):
         return 0.0
     wells = domain.wells_with_mass(problem, 20.0)
@@ -66,7 +67,7 @@ def _escape_rate(mode: Mode) -> float:
 
 def _gap_on(problem: Problem, wells: list[Mode]) -> float:
     tol = GAP_TOL[problem.dimension]
-    region = domain.region_around(problem, wells, log(1 / tol) + 10, tol)
+    region = domain.region_around(problem, wells, log(1 / tol) + 10, tol, is_gentle=True)
     try:
         return adapt(region, partial(judge_gap, tol=tol), _goal(problem, tol)).answer
     except AccuracyError as error:

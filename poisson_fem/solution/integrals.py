@@ -13,7 +13,7 @@ from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.fem.measure import Levels
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solution.approximation import Approximation, Solved
-from poisson_fem.solution.domain import EPSILON
+from poisson_fem.solution.domain import EPSILON, missed_wells
 
 _SAFETY = 3.0
 _MOST_POINTS = 3_000_000
@@ -42,6 +42,9 @@ def integrals(
     tails = np.tensordot(
         magnitudes, check.measure.outer_masses(approximation.boundary_level) * abs(phi.on(check))
     )
+    wells, shares = missed_wells(approximation.problem, approximation.cells, len(main.fields))
+    if len(wells):
+        tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
     if (tails > 10 * tol * sizes * spread + rounding).any():
         raise AccuracyError(

@@ -100,12 +100,12 @@ def solve_poisson(
             [each.solve(source=problem.beta * (centre - phi))]
             for each, phi in zip(laplacians, sources, strict=True)
         )
-        return Comparison(laplacians[0], laplacians[1], main, check).verdict(
+        return Comparison(coarse, laplacians[1], main, check).verdict(
             (Solved(coarse, main), Solved(fine, check)),
             ["ρ", "u"],
             np.array([1e-300]),
             boundary_level,
-            domain.input_noise(region.levels),
+            domain.input_noise(region.levels) + laplacians[0].rounding,
         )
 
     outcome = adapt(region, judge, goal, None if mesh is None else domain.users_cells(mesh, region, tol))

@@ -42,7 +42,8 @@ def goal_for(
     *,
     uniform: bool = False,
 ) -> Goal:
-    if degree is None:
+    is_degree_free = degree is None
+    if is_degree_free:
         digits = max(log10(DEFAULT_TOL[dimension] / tol), 0.0)
         usual, most = {1: (12 + order // 2, 18), 2: (8 + 2 * (order > 2), 14), 3: (4 + (order > 1), 8)}[
             dimension
@@ -51,12 +52,12 @@ def goal_for(
     degree = whole(degree, "degree", 1, MOST_DEGREE[dimension])
     # The flux tables, the derivatives of the earlier μ_k, and the solver's own arrays.
     arrays = 2 * (dimension + 1) * comb(order + dimension, dimension + 1) + 6 * order + 12 * dimension
-    return Goal(tol, degree, 1e9 * positive(memory_limit, "memory_limit"), arrays, uniform)
+    return Goal(tol, degree, 1e9 * positive(memory_limit, "memory_limit"), arrays, uniform, is_degree_free)
 
 
 def usual_cut(dimension: int, order: int, tol: float) -> float:
     """Enough for light tails, where μ_k grows like a power of U. A wide margin is cheap in low dimensions."""
-    return log(1 / tol) + {1: 40 + 5 * order, 2: 12 + 5 * order, 3: 6 + 4 * order}[dimension]
+    return log(1 / tol) + {1: 40 + 5 * order, 2: 10 + 5 * order, 3: 5 + 4 * order}[dimension]
 
 
 def checked_cut(cut: Any, least: float) -> float:

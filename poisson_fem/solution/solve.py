@@ -1,5 +1,6 @@
 """From a problem to its μ_1..μ_N."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
 from poisson_fem.solution.approximation import Approximation, Solved
-from poisson_fem.solution.hierarchy import solve_hierarchy
+from poisson_fem.solution.hierarchy import Hierarchy, solve_hierarchy
 from poisson_fem.solution.solution import Solution
 
 
@@ -50,6 +51,9 @@ def solve(
     goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")
     region = default_region(problem, order, tol, cut)
     cells = None if mesh is None else domain.users_cells(mesh, region, tol)
+    if cells is not None and len(region.wells) > 1:
+        # The user may leave a well out. What that costs is counted with the truncation error.
+        region = default_region(problem, order, tol, cut, cells)
     if not adapt:
         space = Space(cells or first_grid(region), goal.degree)
         adaptivity.require_memory(space, goal, [])
@@ -57,10 +61,20 @@ def solve(
     return Solver(problem, order, tol, region).adaptively(goal, cells)
 
 
-def default_region(problem: Problem, order: int, tol: float, cut: float | None = None) -> Region:
+def default_region(
+    problem: Problem, order: int, tol: float, cut: float | None = None, within: Cells | None = None
+) -> Region:
     usual = settings.usual_cut(problem.dimension, order, tol)
     # A well is worth a mesh only if it holds more than the tails that the usual cut leaves out.
     wells = domain.wells_with_mass(problem, min(usual, np.log(1 / tol) + 20 + 4 * order), order)
+    if within is not None:
+        holders = within.locate(
+            landscape_of(problem).frame.to_local(np.array([well.point for well in wells]))
+        )[0]
+        wells = [
+            wells[0],
+            *(well for well, holder in zip(wells[1:], holders[1:], strict=True) if holder >= 0),
+        ]
     return domain.region_around(problem, wells, settings.checked_cut(cut, usual), tol, order)
 
 
@@ -93,15 +107,19 @@ class Solver:
         return Solution(approximation, curvatures, outcome.errors, outcome.rounding, tuple(outcome.history))
 
     def _judge(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
-        levels = self._region.levels
-        laplacians = [Laplacian(measure, accuracy=self._tol * 1e-5) for measure in (coarse, fine)]
-        main, check = (
-            solve_hierarchy(each, self._coefficients, levels, self._problem.beta) for each in laplacians
-        )
-        return Comparison(laplacians[0], laplacians[1], main.fields, check.fields).verdict(
+        main, rounding = self._solved(coarse)[1:]
+        laplacian, check, _ = self._solved(fine)
+        verdict = Comparison(coarse, laplacian, main.fields, check.fields).verdict(
             (Solved(coarse, main.fields), Solved(fine, check.fields), check.curvatures),
             ["ρ", *(f"μ_{k}" for k in range(1, self._order + 1))],
             (check.curvatures.mean() / 4) ** np.arange(1, self._order + 1),
             boundary_level,
-            domain.input_noise(levels) + self._coefficients.relative_error,
+            domain.input_noise(self._region.levels) + self._coefficients.relative_error + rounding,
         )
+        missed = domain.missed_wells(self._problem, fine.space.cells, self._order)[1].sum(axis=1)
+        return replace(verdict, truncation=verdict.truncation + missed)
+
+    def _solved(self, measure: Measure) -> tuple[Laplacian, Hierarchy, float]:
+        laplacian = Laplacian(measure, accuracy=self._tol * 1e-5)
+        hierarchy = solve_hierarchy(laplacian, self._coefficients, self._region.levels, self._problem.beta)
+        return laplacian, hierarchy, laplacian.rounding
