@@ -71,9 +71,5 @@ def run() -> list[dict]:
 
 
 if __name__ == "__main__":
-    for row in run():
-        print(
-            "{work:36}{against:13}{ours_seconds:8.3f} s{peer_seconds:8.3f} s{ratio:7.2f}×, target {target}".format(
-                **row
-            )
-        )
+    line = "{work:36}{against:13}{ours_seconds:8.3f} s{peer_seconds:8.3f} s{ratio:7.2f}×, target {target}"
+    print(*(line.format(**row) for row in run()), sep="\n")

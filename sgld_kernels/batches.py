@@ -34,7 +34,7 @@ class Batches:
         return self.batching == "full" or self.lanes.width == 1
 
     def chunks(self, most: int) -> Iterator[tuple[Vector, Callable[[Vector, int], list[Vector]]]]:
-        """The loop over the batch, an even `most` rows at a time: their count, and a reader of their columns.
+        """The loop over the batch, an even `most` rows at a time: their count, and their reader.
 
         A single chain may read its k-th group of `across` rows at once. The last row fills a short group.
         """

@@ -117,7 +117,7 @@ def power(x: Vector, y: Vector | float) -> Vector:
         if y == int(y) and abs(y) <= 1024:
             return whole_power(x, int(y))
         if 2 * y == int(2 * y) and abs(y) <= 8:
-            return whole_power(x.call("sqrt"), int(2 * y))
+            return whole_power((x + 0.0).call("sqrt"), int(2 * y))  # the sum turns −0 into 0
     x, y = x.matched(y)
     size = (y.equals(0) | abs(x).equals(1)).choose(1.0, exp(y * log(abs(x))))
     is_whole, is_even = (part.call("floor").equals(part) for part in (y, y * 0.5))

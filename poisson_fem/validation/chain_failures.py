@@ -6,9 +6,9 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, LossError, StabilityError
-from poisson_fem.landscape.refusals import place, undefined
+from poisson_fem.landscape.refusals import undefined
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation.chain_wells import Well
+from poisson_fem.validation.chain_wells import Well, place_of
 from poisson_fem.validation.linearized import amplification, batch_variance_factor
 from sgld_kernels.ensemble import Diverged
 from sgld_kernels.schemes import SCHEMES
@@ -51,7 +51,7 @@ def refuse_unstable(problem: Problem, eta: float, wells: list[Well]) -> None:
             limit = 2 * curvature / (curvature**2 + variance)
             raise StabilityError(
                 f"η = {eta:g} is past the stability limit: the chains diverge from the mode at "
-                f"{place(problem.parameters[:6], well.frame.origin[:6])}, where the curvature is "
+                f"{place_of(problem, well.frame.origin)}, where the curvature is "
                 f"{curvature:.4g}{' and varies between batches' if variance else ''}. "
                 f"{_remedy(problem)}: η must stay well below {limit:.4g}.",
                 "eta",
@@ -75,7 +75,7 @@ def refuse_runaway(problem: Problem, eta: float, wells: list[Well], starts: Floa
 def translated(problem: Problem, eta: float, lost: Diverged) -> Error:
     """Why a chain became NaN or infinite, judged from the last point at which it was finite."""
     point = lost.position[None]
-    where = f"step {lost.step:,}, from {place(problem.parameters[:6], lost.position[:6])}"
+    where = f"step {lost.step:,}, from {place_of(problem, lost.position)}"
     loss, slope = problem.mean_loss(point)[0], problem.mean_gradient(point)
     is_huge = np.abs(point).max() > 1e15 or np.isinf(loss)
     if lost.step == 1 and not np.isfinite(slope).all():

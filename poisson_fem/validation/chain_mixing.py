@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.landscape.refusals import place
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chain_statistics import MANY_CHAINS, Statistics, correlation_times
-from poisson_fem.validation.chain_wells import Well, nearest_well
+from poisson_fem.validation.chain_wells import Well, nearest_well, place_of
 from poisson_fem.validation.linearized import amplification
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
@@ -31,6 +30,9 @@ class Memory(NamedTuple):
     time: float
     subject: str
     offset: float = 1.0
+
+    def __str__(self) -> str:
+        return f"{self.subject} takes about {self.time:.2g} steps or more to forget its start"
 
 
 @dataclass(frozen=True)
@@ -93,16 +95,13 @@ class Mixing:
                 remedy += " Correlated or badly scaled parameters mix faster once centred and rescaled."
             if len(self.wells) > 1:
                 remedy += " If the chains do not cross between the loss's wells, only a smaller beta helps."
-            return (
-                f"The chains have not mixed: {memory.subject} takes about {memory.time:.2g} steps or more to "
-                f"forget its start, and the burn-in was {burn_in:,}. {remedy}"
-            )
+            return f"{memory}, and the burn-in was {burn_in:,}. {remedy}"
         drifts = kept.drifts(self.problem.dimension)
         if drifts.max() > 1:
+            longer = _round_up(max(needed, 2 * (burn_in + self.steps)))
             return (
-                f"The chains have not mixed: {self.labels[drifts.argmax()]} still drifts after the burn-in, by "
-                f"more than its standard error allows. Use burn_in={_round_up(max(needed, 2 * (burn_in + self.steps))):.0f} "
-                "or more, or a larger step."
+                f"{self.labels[drifts.argmax()]} still drifts after the burn-in, by more than its standard "
+                f"error allows. Use burn_in={longer:.0f} or more, or a larger step."
             )
         return None
 
@@ -111,22 +110,21 @@ class Mixing:
         d = self.problem.dimension
         if well := self._missed_well(kept):
             return (
-                f"The chains have not mixed: none was seen in the well at "
-                f"{place(self.problem.parameters[:6], well.frame.origin[:6])}, which holds about {well.mass:.2g} "
-                "of the mass. Use more chains and steps, leave start out, or use a smaller beta."
+                f"none was seen in the well at {place_of(self.problem, well.frame.origin)}, which holds "
+                f"about {well.mass:.2g} of the mass. Use more chains and steps, leave start out, or use a "
+                "smaller beta."
             )
         if kept.chains < MANY_CHAINS:
             least = _BATCH_TIMES * memory.time * max(kept.batches, 32 / kept.chains)
             if self.steps < least:
                 return (
-                    f"The chains have not mixed: {memory.subject} takes about {memory.time:.2g} steps or more to "
-                    f"forget, which is too long for a standard error from {kept.chains} chain(s) of {self.steps:,} "
+                    f"{memory}, which is too long for a standard error from {kept.chains} × {self.steps:,} "
                     f"steps. Use steps={_round_up(least):.0f} or more, or at least {MANY_CHAINS} chains."
                 )
         shares = kept.chain_squares[:d].max(axis=1) / (kept.chains * kept.variance[:d])
         if kept.chains >= 256 and shares.max() > 0.25:
             return (
-                f"The chains have not mixed: one of them holds {shares.max():.0%} of the variance of "
+                f"one of them holds {shares.max():.0%} of the variance of "
                 f"{self.labels[shares.argmax()]}, so rare excursions decide the means. Use a smaller step, a "
                 "larger batch, or more steps."
             )

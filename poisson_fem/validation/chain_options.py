@@ -38,7 +38,8 @@ def check_problem(problem: Any) -> None:
 def check_memory(numbers: int, what: str, remedy: str, field: str) -> None:
     if 8 * numbers > MOST_BYTES:
         raise LimitError(
-            f"{what} would take {8 * numbers / 2**30:.3g} GiB, and the limit is {MOST_BYTES / 2**30:g}. {remedy}",
+            f"{what} would take {8 * numbers / 2**30:.3g} GiB, "
+            f"and the limit is {MOST_BYTES / 2**30:g} GiB. {remedy}",
             field,
         )
 
@@ -79,9 +80,11 @@ def given_ranges(problem: Problem, ranges: Any) -> Floats:
 
 def covering_ranges(wells: list[Well], path: Floats) -> Floats:
     """A little more than the positions (times, d, chains) and the heavy wells' bulk."""
-    low, high = path.min(axis=(0, 2)), path.max(axis=(0, 2))
+    middle, reach = path.mean(axis=(0, 2)), 4 * path.std(axis=(0, 2))
+    low = np.minimum(path.min(axis=(0, 2)), middle - reach * (len(wells) == 1))
+    high = np.maximum(path.max(axis=(0, 2)), middle + reach * (len(wells) == 1))
     for well in (well for well in wells if well.mass > 1e-3):
-        reach = 3 * np.linalg.norm(well.frame.axes * well.frame.widths, axis=1)
+        reach = 3.5 * np.linalg.norm(well.frame.axes * well.frame.widths, axis=1)
         low, high = np.minimum(low, well.frame.origin - reach), np.maximum(high, well.frame.origin + reach)
-    margin = 0.15 * (high - low) + 64 * np.spacing(np.abs(high))
+    margin = 0.1 * (high - low) + 1024 * np.spacing(np.abs(high))
     return np.stack([low - margin, high + margin], axis=1)

@@ -84,7 +84,7 @@ class Statistics:
         return np.minimum(self.chains / np.maximum(self.ess, 1e-300), 1) * self.steps / 2
 
     def drifts(self, dimension: int) -> Floats:
-        """The change from early to late, of each mean and each parameter's variance, over what chance allows."""
+        """The change from early to late in each mean and parameter's variance, over what chance allows."""
         worst = np.zeros_like(self.mean)
         if self.segments < 4:
             return worst

@@ -71,6 +71,7 @@ def wells_of(problem: Problem, hints: Floats) -> list[Well]:
             minima = _minima(potential, hints)
             minima = minima[minima.values < minima.values[0] + _HIGHEST_LEVEL][:_MOST_WELLS]
             frames = [frame_at(potential, minima[[k]]) for k in range(len(minima))]
+            _require_rise(potential, frames[0], minima.values[0])
             weights = np.array([np.log(frame.widths).sum() for frame in frames]) - minima.values
             masses = np.exp(weights - weights.max())
             _found[problem] = [
@@ -122,6 +123,18 @@ def _descended(potential: PlainPotential, hints: Floats) -> Samples:
     return ends[distinct]
 
 
+def _require_rise(potential: PlainPotential, frame: Frame, floor: float) -> None:
+    """Far out along each axis, and along the line from zero, where separable classes lead."""
+    outward = frame.origin * (frame.widths.max() / np.linalg.norm(frame.origin))  # NaN at zero
+    rays = np.vstack([(frame.axes * frame.widths).T, outward])
+    rays = np.vstack([rays, -rays])
+    rises = potential(frame.origin + 1e8 * rays) - floor
+    if (low := np.flatnonzero(rises < 10)).size:
+        if rises[low[0]] < -1:
+            raise refusals.unbounded(potential.names, rays[low[0]])
+        raise refusals.levels_off(potential.names, rays[low[0]], max(rises[low[0]], 0))
+
+
 def _pool(potential: PlainPotential, frame: Frame, floor: float) -> Floats:
     """Draws of the Laplace approximation, pulled in where the well is steeper than that, or undefined."""
     d = len(frame.origin)
@@ -136,6 +149,11 @@ def _pool(potential: PlainPotential, frame: Frame, floor: float) -> Floats:
             break
         points[high] = frame.origin + 0.7 * (points[high] - frame.origin)
     return points
+
+
+def place_of(problem: Problem, point: Floats) -> str:
+    """A point's first few coordinates, for a message."""
+    return refusals.place(problem.parameters[:6], point[:6]) + ", ..." * (len(point) > 6)
 
 
 def starting_points(wells: list[Well], chains: int) -> Floats:

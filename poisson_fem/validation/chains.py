@@ -76,7 +76,7 @@ def sample(
     failures.refuse_unstable(problem, eta, wells)
     starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
     mixing = Mixing(problem, eta, steps, wells, starts, [*problem.parameters, *others])
-    sampler = _Sampler(mixing, _ensemble(problem, eta, starts, seed, list(others.values())))
+    sampler = _Sampler(mixing, ensemble_for(problem, eta, starts, seed, list(others.values())))
     with np.errstate(all="ignore"):
         note = sampler.run(burn_in, bins, ranges, thin)
 
@@ -102,7 +102,7 @@ def sample(
         r_hat=labelled(kept.r_hat),
         ess=labelled(kept.ess),
         mixed=note is None,
-        mixing_note=note or "",
+        mixing_note=f"The chains have not mixed: {note}" if note else "",
         relaxation_steps=sampler.memory.time,
         chain_means={label: kept.mean[place] + kept.chain_offsets[place] for label, place in places.items()},
         marginals=marginals,
@@ -159,7 +159,7 @@ class _Sampler:
             del self.kept, kept  # their draws
 
     def _burn(self, length: int, limit: int) -> Memory:
-        """Take `length` steps, and more up to `limit` while they seem too few. Gives what the last ones show."""
+        """Take `length` steps, and more up to `limit` while they seem too few. Gives what they show."""
         evidence = self.mixing.foreseen
         while length > 0:
             record = self._advance("Burning in", segment_lengths(length, self.ensemble.chains))
@@ -200,7 +200,7 @@ class _Sampler:
         return Tally(ranges, bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
 
 
-def _ensemble(
+def ensemble_for(
     problem: Problem, eta: float, starts: Floats, seed: int, observed: list[Observable]
 ) -> Ensemble:
     return Ensemble(
@@ -270,7 +270,7 @@ def means_from(
         8 * chains * (problem.dimension + 1), "The chains' sums", "Use fewer chains.", "chains"
     )
     counts, places = np.unique([0, *wanted], return_inverse=True)
-    ensemble = _ensemble(problem, eta, np.repeat(point, chains, axis=0), seed, [phi])
+    ensemble = ensemble_for(problem, eta, np.repeat(point, chains, axis=0), seed, [phi])
     means, errors, lengths = [phi(point)], [np.zeros(1)], np.diff(counts)
     together = max(1, 2**20 // (chains * ensemble.quantities))
     for first in range(0, len(lengths), together):

@@ -22,9 +22,8 @@ def on_right(function):
     return lambda t: np.where(t < 0, np.nan, function(np.abs(t)))
 
 
-UNARY = {
-    name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh"]
-}
+IN_NUMPY = "exp expm1 log log1p sin cos tan atan sinh cosh tanh asinh"
+UNARY = {name: getattr(np, name) for name in IN_NUMPY.split()}
 UNARY |= {
     "erf": special.erf,
     "erfc": special.erfc,
