@@ -1,0 +1,43 @@
+"""The step-size study, as users get it."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from poisson_fem.api.shown import Shown, returning
+from poisson_fem.api.solution import Solution
+from poisson_fem.report.description import Report
+from poisson_fem.report.step_size import describe
+from poisson_fem.report.step_size_plots import summary_plots
+from poisson_fem.studies import step_size
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class StepSizeStudy(Shown, step_size.StepSizeStudy):
+    def describe(self) -> Report:
+        return describe(self)
+
+    @cached_property
+    def solution(self) -> Solution:
+        return Solution.of(self.solves(*self.series.request))
+
+    def plot(self, path: str | os.PathLike | None = None) -> "Figure":
+        """The chains' histogram, their bias and the rates in one row, saved to `path` or left open in pyplot.
+
+        `to_html` has all of the study's pictures.
+        """
+        return _Summary(self).plot(path)
+
+
+@dataclass
+class _Summary(Shown):
+    study: StepSizeStudy
+
+    def describe(self) -> Report:
+        return Report("", plots=summary_plots(self.study))
+
+
+step_size_study = returning(StepSizeStudy, step_size.step_size_study)
