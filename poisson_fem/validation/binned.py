@@ -50,7 +50,7 @@ def binned_total_variation(
     totals = counts.sum(axis=1, keepdims=True)
     shares = counts.sum(axis=0) / totals.sum()
     floor = math.inf
-    if (groups := np.count_nonzero(totals)) > 1:
+    if (groups := int(np.count_nonzero(totals))) > 1:
         errors = np.sqrt(((counts - totals * shares) ** 2).sum(axis=0) * groups / (groups - 1)) / totals.sum()
         floor = float(errors.sum() / math.sqrt(2 * math.pi))
     if len(histogram.edges) == len(parameters) == 1:
@@ -69,7 +69,7 @@ def _joint_masses(distribution: Distribution, edges: tuple[Floats, ...], tol: fl
     sides = np.array([axis[1] - axis[0] for axis in edges])
     # The distribution's own rule finds the bins that hold mass, however thin it is beside them.
     points, volumes, values = distribution.quadrature(1)
-    found = np.histogram2d(*points.T, bins=edges, weights=volumes * np.abs(values))[0].ravel()
+    found = np.histogramdd(points, edges, weights=volumes * np.abs(values))[0].ravel()
     masses, unsettled, size = np.zeros(len(corners)), np.ones(len(corners), bool), 2
     while unsettled.any():
         if unsettled.sum() * size**2 > _MOST_POINTS:

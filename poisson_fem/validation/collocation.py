@@ -37,6 +37,8 @@ class Stationary:
     escape_rate: float
     rounding: float
     """What rounding may have cost, in total variation."""
+    leakage: float = 0.0
+    """How far the mass that leaks out has shifted the rest, in total variation."""
 
 
 def transition(step: Step, lattice: Lattice) -> Transition:
@@ -70,10 +72,10 @@ def transition(step: Step, lattice: Lattice) -> Transition:
 
 
 def stationary(step: Step, lattice: Lattice, guess: Floats) -> Stationary:
-    """The masses that a step leaves unchanged. What leaks out is put back where `guess` is largest."""
+    """The masses that a step keeps. `guess` guesses their logarithms, and leaks return to its peak."""
     moved = transition(step, lattice)
     matrix, peak = moved.change, int(np.argmax(guess))
-    leaks = -matrix.sum(axis=0)
+    leaks, edge = -matrix.sum(axis=0), lattice.rim * np.exp(guess - guess.max())
     if len(lattice.shape) == 2:
         # Along a soft axis a step changes little, and the stiff axis's rounding would drown that. So one
         # equation of each line gives way to the balance of the whole line.
@@ -93,5 +95,13 @@ def stationary(step: Step, lattice: Lattice, guess: Floats) -> Stationary:
     sizes = np.finfo(float).eps * (np.abs(matrix, out=matrix) @ np.abs(masses))
     signs = np.random.default_rng(0).standard_normal((len(matrix), 4))
     rounding = 6 * np.abs(lu_solve(factors, sizes[:, None] * signs, check_finite=False)).sum(axis=0).max()
-    escape_rate = max(float(leaks @ masses), float(moved.escape @ masses), 0.0)
-    return Stationary(lattice, masses, escape_rate, float(rounding))
+    escape_rate = max(abs(float(leaks @ masses)), float(moved.escape @ masses))
+
+    # A small leak still moves mass between wells that seldom exchange it. Return it at the rim, to see.
+    returned = escape_rate * edge / edge.sum()
+    if len(lattice.shape) == 2:
+        line_leak = abs(moved.line_change[numbers].sum(axis=0) @ masses)
+        returned[order[firsts]] = line_leak * np.bincount(lines, edge)[numbers] / edge.sum()
+    returned[peak] = 0
+    leakage = np.abs(lu_solve(factors, returned / scales, check_finite=False)).sum() / 2
+    return Stationary(lattice, masses, escape_rate, float(rounding), float(leakage))

@@ -69,7 +69,11 @@ def concavity(problem: Problem) -> float:
     local = np.random.default_rng(0).uniform(*_box(problem), (count, problem.dimension))
     points = landscape.frame.to_user(local)
     points = points[problem.beta * problem.mean_loss(points) < landscape.minimum + _LEVEL]
-    saddles = [mode.saddle_point for mode in landscape.modes if math.isfinite(mode.saddle_level)]
+    saddles = [
+        mode.saddle_point
+        for mode in landscape.modes
+        if mode.saddle_point is not None and mode.saddle_level < _LEVEL
+    ]
     curvatures = np.linalg.eigvalsh(
         problem.mean_hessian(np.vstack([points, landscape.frame.origin, *saddles]))
     )

@@ -90,10 +90,10 @@ class Lattice:
 
     def spacing_for(self, masses: Floats, target: float) -> Floats:
         """The spacing at which the top modes of `masses` should fall to `target`."""
-        ratios = []
+        ratios: list[float] = []
         for spectrum, top in zip(self.spectra(masses), self.top_modes(masses), strict=True):
             if top <= target:
-                ratios.append((np.argmax(spectrum <= target) + 0.5) / (0.95 * (len(spectrum) - 1)))
+                ratios.append((int(np.argmax(spectrum <= target)) + 0.5) / (0.95 * (len(spectrum) - 1)))
             else:
                 ratios.append(min(2.0, 1.03 * (np.log(target) / np.log(min(top, 0.5))) ** 0.85))
         return self.spacing / ratios

@@ -38,7 +38,7 @@ class Attempt:
 
     @property
     def outer_mass(self) -> float:
-        return self.plan.outer_mass(self.law.masses) + self.law.escape_rate
+        return self.plan.outer_mass(self.law.masses) + max(self.law.escape_rate, self.law.leakage)
 
     @cached_property
     def top_mode(self) -> float:
