@@ -9,6 +9,7 @@ import numpy as np
 from poisson_fem.errors import AccuracyError
 from poisson_fem.report.description import Note, Plot, Report, Table
 from poisson_fem.report.marginals import FAITHFUL, curve_of, marginals_plot
+from poisson_fem.report.solution import estimate_notes
 from poisson_fem.report.text import clipped, measured, number, problem_facts, raised
 from poisson_fem.solution.density import Density
 from poisson_fem.studies.quantiles import SourcedMarginal
@@ -23,18 +24,8 @@ def describe(density: Density, observables: Sequence[str]) -> Report:
         ("truncation error", f"{number(error, 2)} in total variation"),
         ("negative mass", number(density.negative_mass, 2)),
     ]
-    rows = []
-    for formula in observables:
-        try:
-            unbiased, mean = density.solution.coefficients(formula)[0], density.expect(formula)
-        except AccuracyError:
-            rows.append([clipped(formula), *[number(None)] * 3])
-            continue
-        bar = density.expect_error(formula)
-        rows.append(
-            [clipped(formula), number(unbiased, 6), measured(mean, bar), measured(mean - unbiased, bar)]
-        )
-    caption = "The bars bound the distance from the chain's stationary mean."
+    rows = [[clipped(formula), *_moment(density, formula)] for formula in observables]
+    caption = "The last two bars bound the distance from the chain's own stationary mean."
     warning = (
         f"At η = {density.eta:g}, {name} is not to be trusted as a density: its truncation error is "
         f"{number(error, 2)}. Moments hold within their own bars, and "
@@ -45,9 +36,19 @@ def describe(density: Density, observables: Sequence[str]) -> Report:
         f"The density {name}",
         [*problem_facts(density.problem), *facts],
         [Table(f"Moments at η = {density.eta:g}", ["φ", "under ρ", f"under {name}", "bias"], rows, caption)],
-        [Note(warning, warning=True)] if error > FAITHFUL else [],
+        estimate_notes(density.solution) + [Note(warning, warning=True)] * (error > FAITHFUL),
         [marginals_plot(f"{name} at η = {density.eta:g}", curves)],
     )
+
+
+def _moment(density: Density, formula: str) -> list[str]:
+    try:
+        values, errors, _ = density.solution.integrals(formula)
+    except AccuracyError:
+        return [number(None)] * 3
+    mean, bar = density.expect(formula), density.expect_error(formula)
+    unbiased = measured(values[0], None if errors is None else errors[0])
+    return [unbiased, measured(mean, bar), measured(mean - values[0], bar)]
 
 
 def intervals_table(intervals: Mapping[str, Mapping[str, Any]]) -> Table:

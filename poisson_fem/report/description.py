@@ -42,11 +42,11 @@ class Report:
     plots: Sequence[Plot] = ()
 
     def __add__(self, other: "Report") -> "Report":
-        """This report followed by the parts of another, without repeating a fact."""
+        """This report followed by the parts of another, without repeating a fact or a note."""
         return Report(
             self.title,
             list(dict.fromkeys([*self.facts, *other.facts])),
             [*self.tables, *other.tables],
-            [*self.notes, *other.notes],
+            list(dict.fromkeys([*self.notes, *other.notes])),
             [*self.plots, *other.plots],
         )

@@ -78,7 +78,7 @@ def _draw(
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="outside lower center",
-        ncols=4 if shape[1] > 1 else 2,
+        ncols=3 if len(curves) + bool(run) == 3 or shape[1] > 1 else 2,
     )
 
 

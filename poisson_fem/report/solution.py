@@ -15,6 +15,10 @@ _NO_ESTIMATE = (
 )
 
 
+def estimate_notes(solution: Solution) -> list[Note]:
+    return [Note(_NO_ESTIMATE, warning=True)] if solution.error_estimate is None else []
+
+
 def describe(solution: Solution) -> Report:
     errors = solution.error_estimate
     space = f"{solution.unknowns:,} unknowns at degree {solution.degree}"
@@ -33,7 +37,7 @@ def describe(solution: Solution) -> Report:
             ("solve", space + ("" if errors is None else f", tol {solution.tol:g}")),
         ],
         [terms],
-        [Note(_NO_ESTIMATE, warning=True)] if errors is None else [],
+        estimate_notes(solution),
         [fields_plot(solution)],
     )
 
