@@ -85,7 +85,7 @@ class Batches:
                 taken[self._word(row, lane)] |= 1 << (row & 63)
 
     def _wipe(self, replay: Stream) -> None:
-        """Clear the bits at a cost of order b: all of them if they are few, else by drawing the rows again."""
+        """Clear the bits at a cost of order b: all if they are few, else by drawing the rows again."""
         lanes, taken, words = self.lanes, self.taken, (self.rows + 63) >> 6
         is_sparse = words > self.size * 8
         for word in lanes.range(is_sparse.choose((self.rows - self.size) >> 6, 0), words):

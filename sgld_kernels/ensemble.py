@@ -94,7 +94,7 @@ class Ensemble:
         row_cost = program.row_cost + _INDEX_COST * (batching != "full") * (1 if replace else 6)
         gradients = _NEWTON_GRADIENTS if tableau.is_implicit else len(tableau.weights)
         self.step_cost = gradients * (program.step_cost + batch_size * row_cost) + _NORMAL_COST * d
-        self.width = width or _width(self.chains, d + len(program.features))
+        self.width = width or _width(self.chains, program, batching)
         self._kernel = kernel.kernel_for(program, tableau, batching, self.width)
         self._padded = -(-self.chains // self.width) * self.width
         self._state = np.zeros((d + 1, self._padded))
@@ -199,8 +199,13 @@ def _call(given: Arguments, first_block: int, last_block: int, now: int, until: 
     return tuple(given._replace(first_block=first_block, last_block=last_block, **times, **own))
 
 
-def _width(chains: int, values: int) -> int:
-    """Several registers' worth of lanes hide latency, until the `values` that they hold start to spill."""
+def _width(chains: int, program: Program, batching: Batching) -> int:
+    """Several registers' worth of lanes hide latency, until their values spill or their code grows long."""
+    values = program.dimension + len(program.features)
     if chains == 1:
         return 1
-    return native_width() * (1 if chains < 64 or values > 12 else 4)
+    if chains < 64 or values > 12 or program.row_cost + program.step_cost > 400:
+        return native_width()
+    if batching == "without replacement":
+        return native_width()
+    return native_width() * (2 if values > 4 or batching == "with replacement" else 4)

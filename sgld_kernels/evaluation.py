@@ -11,8 +11,9 @@ from sgld_kernels.batches import Batches
 from sgld_kernels.lanes import Lanes, Memory, Variable, native_width
 from sgld_kernels.program import ARITHMETIC, Program
 from sgld_kernels.special import FUNCTIONS
-from sgld_kernels.vector import REAL, Vector
+from sgld_kernels.vector import REAL, Vector, out_of_line
 
+_LONG_CODE = 1000  # operations, past which a copy of each function at each use takes too long to compile
 _CHUNK_VALUES = 3000  # doubles handed from loop to loop, which should stay in the first cache
 
 
@@ -33,6 +34,7 @@ def evaluated(
 class _Evaluation:
     def __init__(self, lanes: Lanes, program: Program, leaves: Mapping[str, Memory]) -> None:
         self.lanes, self.graph, self.features, self.leaves = lanes, program.graph, program.features, leaves
+        self.is_long = program.row_cost + program.step_cost > _LONG_CODE
         self.values: dict[int, Vector] = {}
 
     def compute(self, places: Iterable[int]) -> None:
@@ -53,6 +55,8 @@ class _Evaluation:
             return -given[1] if self.graph.constant(args[0]) == -1 else given[0] * given[1]
         if op == "pow" and (exponent := self.graph.constant(args[1])) is not None:
             return FUNCTIONS[op](given[0], exponent)
+        if self.is_long and op not in ARITHMETIC:
+            return out_of_line(op, FUNCTIONS[op], *given)
         return FUNCTIONS[op](*given)
 
     def _take(self, columns: list[Vector]) -> None:

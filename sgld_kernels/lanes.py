@@ -26,7 +26,7 @@ def native_width() -> int:
 
 
 class Memory:
-    """A flat array. Indexing reads or writes `width` neighbours, from the place `stride`·index."""
+    """Doubles or words. Indexing reads or writes `width` neighbours, from the place `stride`·index."""
 
     def __init__(self, builder: Any, pointer: Any, element: Any, width: int = 1, stride: Place = 1) -> None:
         self.builder, self.pointer, self.element = builder, pointer, element
@@ -43,15 +43,11 @@ class Memory:
         return self.builder.bitcast(self.address(index), shaped(self.element, self.width).as_pointer())
 
     def __getitem__(self, index: Place) -> Vector:
-        return Vector(self.builder, self.builder.load(self._typed(index), align=8 if self._is_wide else 1))
+        return Vector(self.builder, self.builder.load(self._typed(index), align=8))
 
     def __setitem__(self, index: Place, value: Any) -> None:
         vector = Vector(self.builder, self.element(0)).matched(value)[1].spread(self.width)
-        self.builder.store(vector.value, self._typed(index), align=8 if self._is_wide else 1)
-
-    @property
-    def _is_wide(self) -> bool:
-        return self.element in (REAL, WORD)
+        self.builder.store(vector.value, self._typed(index), align=8)
 
 
 class Variable:

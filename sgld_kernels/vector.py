@@ -165,3 +165,16 @@ def joined(scalars: list[Vector]) -> Vector:
     for lane, scalar in enumerate(scalars):
         value = builder.insert_element(value, scalar.value, INDEX(lane))
     return Vector(builder, value)
+
+
+def out_of_line(name: str, function: Callable[..., Vector], *arguments: Vector) -> Vector:
+    """function(*arguments) by a call to one copy of its code."""
+    first, *_ = matched = arguments[0].matched(*arguments[1:])
+    module, name = first.builder.module, f"across_lanes.{name}.{first.width}"
+    if name not in module.globals:
+        copy = ir.Function(module, ir.FunctionType(first.value.type, [first.value.type] * len(matched)), name)
+        copy.linkage = "internal"
+        copy.attributes.add("noinline")
+        builder = ir.IRBuilder(copy.append_basic_block())
+        builder.ret(function(*(Vector(builder, argument) for argument in copy.args)).value)
+    return Vector(first.builder, first.builder.call(module.globals[name], [each.value for each in matched]))

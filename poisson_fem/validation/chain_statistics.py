@@ -113,9 +113,10 @@ def correlation_times(snapshots: Floats, spacing: float) -> Floats:
     squares = values * values
     powers = squares.sum(axis=2)
     times = np.zeros(snapshots.shape[1])
+    ceiling = 1 - 0.1 / snapshots.shape[2]  # if no chain has moved, that is all that can be said
     for lag in (2**k for k in range((len(snapshots) - 1).bit_length())):
         product, scatter = (np.einsum("sqc,sqc->q", each[lag:], each[:-lag]) for each in (values, squares))
         size = _ratio(np.abs(product), np.sqrt(powers[lag:].sum(axis=0) * powers[:-lag].sum(axis=0)), 0.0)
-        time = -lag * spacing / np.log(np.clip(size, 1e-9, 1 - 1e-9))
+        time = -lag * spacing / np.log(np.clip(size, 1e-9, ceiling))
         times = np.maximum(times, time * (product**2 > _SIGNIFICANT**2 * scatter))
     return times

@@ -73,7 +73,8 @@ def sample(
         wells = wells_of(problem, given)
     except LossError as error:
         raise LossError(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
-    failures.refuse_unstable(problem, eta, wells)
+    with np.errstate(all="ignore"):
+        failures.refuse_unstable(problem, eta, wells)
     starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
     mixing = Mixing(problem, eta, steps, wells, starts, [*problem.parameters, *others])
     sampler = _Sampler(mixing, ensemble_for(problem, eta, starts, seed, list(others.values())))
@@ -149,7 +150,8 @@ class _Sampler:
                 if not math.isfinite(spread):
                     raise _undefined(label, mixing.eta)
             self.memory = self._measured(kept)
-            if evidence > (self.memory.time, ""):
+            # Past their own length, the kept steps only extrapolate.
+            if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
                 self.memory = evidence._replace(offset=self.memory.offset)
             if (note := mixing.transient(kept, self.memory, done)) is None:
                 return mixing.shortcoming(kept, self.memory)
@@ -158,15 +160,15 @@ class _Sampler:
                 return note
             del self.kept, kept  # their draws
 
-    def _burn(self, length: int, limit: int) -> Memory:
+    def _burn(self, length: int, limit: int) -> Memory | None:
         """Take `length` steps, and more up to `limit` while they seem too few. Gives what they show."""
-        evidence = self.mixing.foreseen
+        evidence = None
         while length > 0:
             record = self._advance("Burning in", segment_lengths(length, self.ensemble.chains))
             if limit or length > self.mixing.steps:
                 self.memory = self._measured(Statistics(record))
             # The kept steps know better, unless they are fewer.
-            evidence = self.memory if length > self.mixing.steps else self.mixing.foreseen
+            evidence = self.memory if length > self.mixing.steps else None
             done, short = self.ensemble.steps, self._shortfall()
             if short <= 0 or self.mixing.burn_in(self.memory, done, ALLOWED) > limit:
                 break

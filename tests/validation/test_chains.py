@@ -154,6 +154,15 @@ def test_chains_without_a_law_are_refused(keys, eta, kind, words):
     assert f"η = {eta:g}" in str(refusal.value)
 
 
+def test_the_mean_square_limit_of_a_regression():
+    """With rows ±2e_i in four dimensions, one step multiplies a mean square by 3/4 + (1 − 4η)²/4."""
+    data = {f"z{i}": 2 * row for i, row in enumerate(np.eye(4))} | {"y": np.ones(4)}
+    problem = Problem(list("abcd"), "(y - a*z0 - b*z1 - c*z2 - d*z3)**2/2", data=data, beta=1, batch_size=1)
+    with pytest.raises(StabilityError, match=r"limit of 0\.5,"):
+        sample(problem, 0.501, chains=32)
+    assert_agrees(sample(problem, 0.25, chains=32, observe="(a - 0.5)**2"), "(a - 0.5)**2", 2, 0.03)
+
+
 def test_an_undefined_observable_is_refused():
     with pytest.raises(InputError, match="log"):
         sample(BOWL, 0.1, chains=32, steps=100, observe="log(x)")
