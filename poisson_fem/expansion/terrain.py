@@ -1,5 +1,6 @@
 """The landscape of a problem's potential U = βF, surveyed once."""
 
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -44,7 +45,7 @@ def _survey(problem: Problem) -> Landscape:
     if problem.rows > MANY_ROWS and len(wells := _wells_of_a_sample(problem)):
         return survey(potential, np.vstack([wells, problem.start]), THOROUGH // 24)
     effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
-    return survey(potential, problem.start, effort, _centres(problem))
+    return survey(potential, problem.start, effort, partial(_centres, problem))
 
 
 def _wells_of_a_sample(problem: Problem) -> Floats:
@@ -57,8 +58,8 @@ def _wells_of_a_sample(problem: Problem) -> Floats:
         return np.empty((0, problem.dimension))
 
 
-def _centres(problem: Problem) -> Floats:
-    """Where each quadratic inside a function is stationary, and each linear one vanishes.
+def _centres(problem: Problem, point: Floats) -> Floats:
+    """Where each quadratic inside a function is stationary, and each linear one vanishes, nearest `point`.
 
     A well such as −exp(−|x − c|²/ε) can be too narrow for any probe to meet, but the formula gives c.
     """
@@ -68,7 +69,7 @@ def _centres(problem: Problem) -> Floats:
     inner = dict.fromkeys(
         arg for node in reversed(calls) for arg in node.args if arg.has_parameter and arg.args
     )
-    corners, centres = np.eye(dimension + 1, dimension, -1), [np.empty((0, dimension))]
+    corners, centres = point + np.eye(dimension + 1, dimension, -1), [np.empty((0, dimension))]
     for node in list(inner)[:MOST_CENTRES]:
         term = Evaluator(node, dimension, problem.column_names, table if node.has_column else table[:1])
         gradients, values = term.row_gradients(corners), term.row_losses(corners[:1])[0]
@@ -77,4 +78,4 @@ def _centres(problem: Problem) -> Floats:
         stationary = -(np.linalg.pinv(hessians) @ slopes[:, :, None])[:, :, 0]
         roots = -np.linalg.pinv(slopes[:, None])[:, :, 0] * values[usable, None]
         centres.append(np.where(hessians.any(axis=(1, 2))[:, None], stationary, roots))
-    return np.unique(np.vstack(centres), axis=0)
+    return point + np.unique(np.vstack(centres), axis=0)

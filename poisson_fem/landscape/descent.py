@@ -14,7 +14,7 @@ from poisson_fem.landscape.samples import EPSILON, Samples, stiffness
 
 # No loss has its mass beyond these, so a descent that passes one is falling for good.
 FARTHEST = 1e40
-DEEPEST = -1e40
+DEEPEST = -1e17
 
 
 class Descent(NamedTuple):

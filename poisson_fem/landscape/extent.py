@@ -6,6 +6,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.landscape.descent import descend
+from poisson_fem.landscape.noise import is_noise
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.profiles import Bounds, Faces, walk
 from poisson_fem.landscape.samples import Samples
@@ -41,6 +42,8 @@ def enclose(potential: Potential, modes: Samples, seen: Samples, frame: Frame, b
         walks = walk(potential, starts, lengths, box, faces, bounds)
         np.maximum.at(reach, faces, box.positions(walks.ends.points)[own] + walks.last_steps)
         tips += walks.ends
+        strays = np.flatnonzero((box.positions(inside.points) > reach).any(axis=1))
+        inside = inside[np.delete(np.arange(len(inside)), strays[is_noise(potential, inside[strays])])]
         known = inside + tips
         positions = box.positions(known.points)
         faces = np.flatnonzero((positions.max(axis=0) > reach) & (reach < bounds.horizon))
@@ -75,10 +78,10 @@ def _leaks(
     near = breadths[faces] < bounds.horizon
     shadows, faces = Samples.of(potential, np.vstack(points)[near]), faces[near]
     ends = descend(potential, shadows, box.across(faces), breadths[faces] / 8, tolerance=0.02, steps=8).ends
+    under = np.flatnonzero(ends.values < bounds.ceiling - 0.1)
+    under = under[~is_noise(potential, ends[under])]
     # One start is enough for each face: the farthest.
-    outward = np.where(
-        ends.values < bounds.ceiling - 0.1, box.positions(ends.points)[np.arange(len(faces)), faces], -np.inf
-    )
-    order = np.argsort(-outward, kind="stable")[: np.isfinite(outward).sum()]
+    outward = box.positions(ends.points)[under, faces[under]]
+    order = under[np.argsort(-outward, kind="stable")]
     faces, first = np.unique(faces[order], return_index=True)
     return ends[order[first]], faces

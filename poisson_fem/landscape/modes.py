@@ -43,7 +43,7 @@ class Minima:
         level = curvatures <= np.maximum(1e-4 * np.minimum(stiffest, 1.0), 1e-13 * stiffest)
         # Far down a heavy tail the slope is too gentle for a descent to see, but it adds up on the way back.
         gaps = distances(self.frame, minima.points, minima.points[:1])
-        real = ~(level & (np.abs(slopes) * gaps > 0.1)).any(axis=1)
+        real = np.flatnonzero(~(level & (np.abs(slopes) * gaps > 0.1)).any(axis=1))
         minima, isolated = minima[real], ~level[real, 0]
         kept = np.flatnonzero(isolated | self._spread_out(minima, ~isolated))[:MOST_MODES]
         self.samples, self.isolated = minima[kept], isolated[kept]
@@ -89,19 +89,18 @@ class Minima:
         """A descent that ends lowest of all must end at a minimum, and none with mass at an edge."""
         ends, settled, blocked = descent
         names, lowest = self.potential.names, int(ends.values.argmin())
-        point, escaped = ends.points[lowest], has_escaped(ends)[lowest]
-        if ends.values[lowest] <= self.floor and (escaped or not settled[lowest]):
+        point, depth, escaped = ends.points[lowest], ends.values[lowest], has_escaped(ends)[lowest]
+        unresolved = is_unresolved(ends)[lowest]
+        if depth <= self.floor and (escaped or unresolved or not settled[lowest]):
             if blocked[lowest] and not escaped:
                 raise refusals.undefined(names, point)
             # A fall to infinity is gentle over the distance come. A fall into a singularity is not.
-            if (
-                abs(ends.gradients[lowest] @ point) > 1e4 * (1 + abs(ends.values[lowest]))
-                or point @ point < 1e-20
-            ):
+            steep = abs(ends.gradients[lowest] @ point) > 1e4 * (1 + abs(depth))
+            if point @ point < 1e-20 or (steep and point @ point < 1e18):
                 raise refusals.singular(names, point)
-            if escaped or ends.values[lowest] < -1e15:
+            if escaped or depth < -1e6:
                 raise refusals.unbounded(names, point)
-            raise refusals.no_minimum(names, point)
+            raise (refusals.rounded_away if unresolved else refusals.no_minimum)(names, point)
         floor = min(ends.values[lowest], self.floor)
         for row in np.flatnonzero(blocked & settled & (ends.values < floor + NO_MASS)):
             raise refusals.undefined(names, ends.points[row])

@@ -11,6 +11,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import Descent, descend
+from poisson_fem.landscape.noise import is_noise
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples, stiffness, units, whiten
 from poisson_fem.landscape.tails import HORIZON, is_unresolved, require_decay
@@ -77,6 +78,10 @@ def walk(
         for index in np.flatnonzero(undefined & (steps <= SLACK_AT_AN_EDGE * length)):
             raise refusals.undefined(potential.names, inside.points[index])
         finished = ~under & (~undefined & (steps <= slack) if bounds.must_be_defined else True)
+        # A profile that stops rising may have run into rounding. That ends the walk too.
+        noisy = under & ((trial.values <= inside.values) | ~settled)
+        noisy[noisy] = is_noise(potential, trial[noisy], thorough=True)
+        under &= ~noisy
 
         # After a step too far, Newton's method says how far back to try, unless the wall is steep.
         back = (trial.values - bounds.ceiling) / np.abs((trial.gradients * along[active]).sum(axis=1))
@@ -93,11 +98,11 @@ def walk(
             np.append(walkers, marked),
             np.append(marks, lengths[marked]),
         )
-        unresolved = is_unresolved(trial)
-        for walker in active[under & (unresolved | (lengths[active] > HORIZON))]:
+        unresolved = noisy | (under & is_unresolved(trial))
+        for walker in active[unresolved | (under & (lengths[active] > HORIZON))]:
             own = walkers == walker
-            require_decay(potential.names, passed[own], marks[own], across[walker], bounds.floor)
-        active = active[~(finished | (under & unresolved) | (lengths[active] > bounds.horizon))]
+            require_decay(potential, passed[own], marks[own], across[walker], bounds.floor)
+        active = active[~(finished | unresolved | (lengths[active] > bounds.horizon))]
         if len(active) == 0:
             return Walks(here, last_steps, passed)
     raise refusals.endless_valley(potential.names, here.points[active[0]])

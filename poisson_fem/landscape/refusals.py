@@ -93,6 +93,14 @@ def undefined(names: tuple[str, ...], point: Floats) -> LossError:
     )
 
 
+def rounded_away(names: tuple[str, ...], point: Floats) -> LossError:
+    return LossError(
+        f"The loss has no minimum that stands out from rounding error, downhill of {place(names, point)}: "
+        "it does not confine, or large terms cancel there. Add a prior, give a `start` near the mode, "
+        "centre the data, or rewrite those terms."
+    )
+
+
 def nowhere_defined(names: tuple[str, ...]) -> LossError:
     return LossError(
         f"The loss is undefined or infinite at every value of {', '.join(names)} that was tried. Check the "

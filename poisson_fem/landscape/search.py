@@ -5,13 +5,17 @@ holds the mass, and down the valleys that leave it. A probe is explained if U th
 known mode. Descents start from the others, so a convex potential costs little more than its probes.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.landscape import probes, refusals
+from poisson_fem.landscape.descent import Descent
 from poisson_fem.landscape.edges import require_defined
 from poisson_fem.landscape.extent import enclose
 from poisson_fem.landscape.modes import MOST_MODES, NO_MASS, Minima
+from poisson_fem.landscape.noise import is_noise
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.profiles import Bounds, Faces, walk
 from poisson_fem.landscape.samples import Samples, distances, stiffness, units
@@ -19,32 +23,45 @@ from poisson_fem.landscape.settling import settle
 
 # Valleys are followed up to this level, to see that they do not level off or fall again.
 OUTLOOK = 1e9
+# Stands for a value that is noise: too high to matter, yet not undefined.
+NOISE = 1e200
 # log₁₀ of the probes' radii: in the user's units around the origin, and in widths around a mode.
 AROUND_ORIGIN = (-8.0, -2.0, 4.0, 12.0)
 AROUND_MODE = (-0.5, 0.0, 3.5, 12.0)
+
+# Given a point, others that the form of the loss suggests for wells.
+Hints = Callable[[Floats], Floats]
 
 
 class Search:
     """Holds the `minima`, and all the other points that were `seen`."""
 
-    def __init__(self, potential: Potential, starts: Floats, hints: Floats, effort: int) -> None:
-        """Every start is descended from, and every hint is probed. `effort` probes go around one centre."""
+    def __init__(self, potential: Potential, starts: Floats, hints: Hints | None, effort: int) -> None:
+        """Every start is descended from. `effort` probes go around one centre."""
         self.potential, self.effort, self.dimension = potential, effort, len(potential.names)
+        self.hints = hints or (lambda point: starts[:0])
         self.minima = Minima(potential)
         self.seen, self.untried = self.minima.samples, np.zeros(0, bool)
-        self._begin(starts, hints)
+        self._begin(starts)
         self._look_around_modes()
         self._fill_the_box()
         minima = self.minima
         require_defined(potential, minima.samples + self.seen, minima.frame, minima.floor + NO_MASS)
 
-    def _begin(self, starts: Floats, hints: Floats) -> None:
+    def _begin(self, starts: Floats) -> None:
         around = [
             start + probes.burst(self.effort // 8, self.dimension, AROUND_ORIGIN) for start in starts[:4]
         ]
         around.append(probes.burst(self.effort // 2, self.dimension, AROUND_ORIGIN))
-        self._probe(np.vstack([starts, np.zeros(self.dimension), hints, *around]))
-        seeds = self.seen[: len(starts)] + self.seen[len(starts) :].lowest(3)
+        origin = np.zeros(self.dimension)
+        self._probe(np.vstack([starts, origin, self.hints(origin), *around]))
+        given = self.seen[: len(starts)].copy()
+        order = np.argsort(self.seen.values, kind="stable")
+        for rows in np.split(order, [3, 32]):
+            lowest = self._sound(rows)[:3]
+            if len(lowest):
+                break
+        seeds = given + self.seen[lowest]
         seeds = seeds[seeds.values < np.inf]
         if len(seeds) == 0:
             raise refusals.nowhere_defined(self.potential.names)
@@ -61,7 +78,8 @@ class Search:
                 far = distances(frame, points, centres).min(axis=1, initial=np.inf) > 10
                 for index in np.flatnonzero(far & worthy)[:1]:
                     burst = probes.burst(self.effort // (4 if index else 1), self.dimension, AROUND_MODE)
-                    self._probe(points[index] + burst @ units(frame).T)
+                    hints = points[:0] if index else self.hints(points[0])
+                    self._probe(np.vstack([points[index] + burst @ units(frame).T, hints]))
                     centres = np.vstack([centres, points[index]])
             if len(centres) == before:
                 return
@@ -108,13 +126,20 @@ class Search:
         self.seen += samples
         self.untried = np.concatenate([self.untried, (samples.values < np.inf) & untried])
 
+    def _sound(self, rows: Integers) -> Integers:
+        """Those of `rows` whose values are not noise. The others are put out of reach."""
+        noisy = is_noise(self.potential, self.seen[rows])
+        self.seen.values[rows[noisy]], self.untried[rows[noisy]] = NOISE, False
+        return rows[~noisy]
+
     def _explain(self) -> None:
         """Descend from the probes that the known modes do not account for, until that finds no more."""
         minima = self.minima
         for _ in range(8):
             rows, wells, floor = np.flatnonzero(self.untried), int(minima.isolated.sum()), minima.floor
             doubtful, gaps = self._doubtful(self.seen[rows])
-            order = np.flatnonzero(doubtful)[np.argsort(self.seen.values[rows[doubtful]], kind="stable")]
+            order = np.searchsorted(rows, self._sound(rows[doubtful]))
+            order = order[np.argsort(self.seen.values[rows[order]], kind="stable")]
             quota = max(self.effort // 16, 12, 2 * wells)
             if len(order) > quota:
                 # The lowest, and an even share of the rest: a far well is first met high on its wall.
@@ -144,6 +169,11 @@ class Search:
 
     def _descend(self, seeds: Samples, radii: Floats, steps: int) -> None:
         descent = settle(self.potential, seeds, self.minima.frame, radii, self.minima.floor, steps)
-        self.minima.admit(descent)
+        sound = ~is_noise(self.potential, descent.ends)
+        descent = Descent(descent.ends[sound], descent.settled[sound], descent.blocked[sound])
+        if sound.any():
+            self.minima.admit(descent)
+        if seeds.values.min() < self.minima.floor - 1:
+            raise refusals.rounded_away(self.potential.names, seeds.lowest(1).points[0])
         # Those that are still on their way lie on the floors of valleys, where few probes land.
         self._keep(descent.ends[~descent.settled], untried=False)

@@ -17,30 +17,35 @@ def settle(
 ) -> Descent:
     """All go `steps` steps. Those that may yet matter go on, and one below `floor` goes to the end."""
     basis = units(frame)
-    ends, settled, blocked = descend(potential, seeds, basis, radii, tolerance=SETTLED, steps=steps)
+    descent = descend(potential, seeds, basis, radii, tolerance=SETTLED, steps=steps)
+    ends, settled, blocked = descent
 
-    def go_on(rows: Integers, steps: int) -> None:
-        later = descend(potential, ends[rows], basis, radii[rows] / 4, tolerance=SETTLED, steps=steps)
+    def go_on(rows: Integers, basis: Floats, radii: Floats | float, steps: int) -> None:
+        later = descend(potential, ends[rows], basis, radii, tolerance=SETTLED, steps=steps)
         ends[rows], settled[rows], blocked[rows] = later
 
     curvatures, slopes, _ = ends.principal(basis)
     levels = ends.values - min(ends.values.min(), floor)
     nearly_there = (slopes**2 / stiffness(curvatures)).sum(axis=1) < 1e-2 * levels
     rows = np.flatnonzero(~settled & ((levels < NO_MASS) | nearly_there))
+    rows = rows[np.argsort(levels[rows], kind="stable")][: max(8, len(seeds) // 4)]
     if len(rows):
-        go_on(rows[np.argsort(levels[rows], kind="stable")][: max(8, len(seeds) // 4)], 30)
-    for _ in range(16):
-        lowest = ends.values.argmin(keepdims=True)
+        go_on(rows, basis, radii[rows] / 4, 30)
+    for attempt in range(16):
+        # Beside a huge curvature a slope is lost in rounding, except along a coordinate.
+        diagonals = np.abs(np.diagonal(ends.hessians, axis1=1, axis2=2)) + 1e-18 / frame.widths.max() ** 2
+        settled &= blocked | (ends.gradients**2 <= 0.01 * diagonals).all(axis=1)
+        lowest = np.array([ends.values.argmin()])
         before = ends[lowest]
         if settled[lowest] or before.values > floor or has_escaped(before):
             break
-        go_on(lowest, 50)
+        if attempt % 2:
+            go_on(lowest, np.diag(diagonals[lowest[0]] ** -0.5), 1.0, 50)
+        else:
+            go_on(lowest, basis, radii[lowest] / 4, 50)
         if not settled[lowest]:
             ends[lowest] = _leap(potential, before, ends[lowest], basis)
-    # Beside a huge curvature a slope is lost in rounding, except along a coordinate.
-    diagonals = np.abs(np.diagonal(ends.hessians, axis1=1, axis2=2))
-    sloping = (ends.gradients**2 > 0.01 * diagonals + 1e-20 / frame.widths.max() ** 2).any(axis=1)
-    return Descent(ends, settled & (blocked | ~sloping), blocked)
+    return descent
 
 
 def _leap(potential: Potential, before: Samples, after: Samples, basis: Floats) -> Samples:

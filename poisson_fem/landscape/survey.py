@@ -11,7 +11,7 @@ from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.profiles import Bounds
 from poisson_fem.landscape.saddles import merges
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.search import Search
+from poisson_fem.landscape.search import Hints, Search
 
 # Probes around one centre: for a potential that is cheap to evaluate.
 THOROUGH = 1200
@@ -54,15 +54,15 @@ class Landscape:
 
 
 def survey(
-    potential: Potential, starts: Floats, effort: int = THOROUGH, hints: Floats | None = None
+    potential: Potential, starts: Floats, effort: int = THOROUGH, hints: Hints | None = None
 ) -> Landscape:
-    """Search from `starts`, (k, d), and globally, with about twice `effort` probes and any `hints`, (m, d).
+    """Search from `starts`, (k, d), and globally, with about twice `effort` probes and any `hints`.
 
     Raises a LossError unless exp(−U) is integrable, and defined wherever it has mass.
     """
     starts = np.reshape(starts, (-1, len(potential.names)))
     with np.errstate(all="ignore"):
-        search = Search(potential, starts, starts[:0] if hints is None else hints, effort)
+        search = Search(potential, starts, hints, effort)
         found = search.minima
         # Far above the mass, a point of rest that does not curve up is where rounding stopped a descent.
         sound = found.isolated | (found.samples.values < found.floor + NO_MASS)

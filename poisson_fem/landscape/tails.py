@@ -8,6 +8,8 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.landscape import refusals
+from poisson_fem.landscape.noise import is_noise
+from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import EPSILON, Samples
 
 # From this many widths on, a tail is taken to go on as it is.
@@ -21,9 +23,11 @@ def is_unresolved(samples: Samples) -> Flags:
 
 
 def require_decay(
-    names: tuple[str, ...], trail: Samples, lengths: Floats, across: Floats, floor: float
+    potential: Potential, trail: Samples, lengths: Floats, across: Floats, floor: float
 ) -> None:
     """Judge by the last two decades of `trail`: points on the valley's floor, `lengths` widths out."""
+    sound = ~is_noise(potential, trail, thorough=True)
+    trail, lengths = trail[sound], lengths[sound]
     if len(trail) == 0 or lengths[-1] < 3 * lengths[0]:
         return
     rows = [max(int(np.searchsorted(lengths, lengths[-1] / 100)) - 1, 0), len(lengths) - 1]
@@ -32,7 +36,7 @@ def require_decay(
     # A valley with a level floor is taken to be not much broader than it is long.
     curvatures = np.maximum(np.abs(ends.principal(across)[0]), (1e3 * lengths[:, None]) ** -2.0)
     broadening = -0.5 * np.diff(np.log(curvatures).sum(axis=1))[0]
-    vector = np.diff(ends.points, axis=0)[0]
+    names, vector = potential.names, np.diff(ends.points, axis=0)[0]
     if level < -1:
         raise refusals.unbounded(names, vector)
     if level < 0.01:

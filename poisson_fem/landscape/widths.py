@@ -9,6 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import FARTHEST
+from poisson_fem.landscape.noise import is_noise
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
 
@@ -44,6 +45,10 @@ def frame_at(potential: Potential, mode: Samples) -> Frame:
         widths = np.where(found, widths, np.minimum(np.where(poor, np.sqrt(below * above), guess), longest))
     if (curvatures * widths**2 > SHARPEST).any():
         raise refusals.singular(potential.names, origin)
+    if widths.max() > 1e5 * widths.min():
+        # Along a flat direction, rounding alone may add up to a rise.
+        noisy = is_noise(potential, Samples.of(potential, origin + (axes * widths).T), thorough=True)
+        endless, rises = endless | noisy, np.where(noisy, 0.0, rises)
     for axis in np.flatnonzero(endless):
         if rises[axis] < 0.05:
             raise refusals.flat(potential.names, axes[:, axis])

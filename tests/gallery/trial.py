@@ -43,7 +43,7 @@ def bars(index, known=None):
         Bar(
             f"{loss.name}: μ_{k}",
             solution.error_estimate[k] * sizes[k],
-            known.weights @ abs(solution.mu(k)(known.points, outside=0.0) - known.mu[k]),
+            known.weights @ abs(solution.approximation.at(known.points)[1][k] - known.mu[k]),
             known.mu_accuracy[k],
             sizes[k],
         )

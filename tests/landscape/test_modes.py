@@ -158,3 +158,31 @@ def test_a_regression_with_unknown_noise_has_the_mode_of_least_squares(shared):
     score, _, iq = np.loadtxt(path, delimiter=",", skiprows=1).T
     fit, (squares,), _, _ = np.linalg.lstsq(np.column_stack([np.ones_like(iq), iq]), score)
     assert mode.point == pytest.approx([*fit, np.log(squares / len(iq)) / 2], rel=1e-8)
+
+
+def test_a_mixture_far_from_the_origin_uses_both_its_components():
+    """With one component on all the data, the other is free to sit at the prior's centre: a false bottom."""
+    rows = np.random.default_rng(0).normal([998, 1004], 1, (150, 2)).ravel()
+    likelihood = "logaddexp(-(z - a)**2/2, -(z - b)**2/2)"
+    problem = Problem(["a", "b"], log_likelihood=likelihood, log_prior="-(a**2 + b**2)/2e8", data={"z": rows})
+    first, second, *_ = landscape_of(problem).modes
+    assert np.sort([first.point, second.point]) == pytest.approx(np.array([[998, 1004]] * 2), abs=0.3)
+
+
+def test_terms_that_cancel_to_noise_far_away_make_no_wells():
+    """A negative binomial in the log of its size r, where lgamma(k + r) − lgamma(r) fails for large r."""
+    counts = np.random.default_rng(0).negative_binomial(3, 0.4, 200)
+    likelihood = "lgamma(k + exp(s)) - lgamma(exp(s)) + exp(s)*s + k*a - (exp(s) + k)*logaddexp(s, a)"
+    landscape = landscape_of(
+        Problem(["a", "s"], log_likelihood=likelihood, log_prior="-s**2/8", data={"k": counts})
+    )
+    assert landscape.frame.origin[0] == pytest.approx(np.log(counts.mean()))
+    assert len(landscape.modes) == 1
+    assert np.abs(landscape.extent(30)).max() < 5
+
+
+def test_parameters_on_scales_1e12_apart():
+    loss = "(x/1e6 - 1)**2 + (y*1e6 + x/1e6)**2 + (z - y*1e6)**2"
+    assert landscape_of(Problem(["x", "y", "z"], loss, beta=1)).frame.origin == pytest.approx(
+        [1e6, -1e-6, -1], rel=1e-5
+    )
