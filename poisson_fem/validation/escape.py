@@ -14,7 +14,8 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation.linearized import linearized_modes
+from poisson_fem.validation.linearized import batch_variance_factor, linearized_modes
+from poisson_fem.validation.tabulated import Field
 from sgld_kernels.schemes import SCHEMES
 
 _WALKERS = 512
@@ -22,6 +23,8 @@ _STEPS = 40
 # A walker has escaped at this many times the law's extent.
 _FAR = 100.0
 _MOST_ROW_VISITS = 2**19
+_MOST_ROWS = 512
+_LARGEST_BATCH = 64
 _LEVEL = 25.0
 
 _boxes: WeakKeyDictionary[Problem, tuple[Floats, Floats]] = WeakKeyDictionary()
@@ -95,11 +98,13 @@ def escape_rate(problem: Problem, eta: float) -> float:
     """The chance per step of diverging, to within a factor of about ten."""
     frame, dimension = landscape_of(problem).frame, problem.dimension
     generator, extent = np.random.default_rng(0), _extent(problem, eta)
-    count = min(_WALKERS, max(128, _MOST_ROW_VISITS // (8 * problem.rows)))
+    mean_gradient, batch_gradient = _gradients(problem, generator)
+    count = min(_WALKERS, max(192, _MOST_ROW_VISITS // (8 * problem.rows)))
 
     # Start from ρ, so that the far ends of slow valleys are in the ensemble at once.
     landscape = landscape_of(problem)
-    local = generator.uniform(*_box(problem), (8 * count, dimension))
+    proposals = min(8 * count, max(64, 8 * _MOST_ROW_VISITS // problem.rows))
+    local = generator.uniform(*_box(problem), (proposals, dimension))
     points = np.vstack([frame.to_user(local), *(mode.point for mode in landscape.modes)])
     weights = np.nan_to_num(np.exp(landscape.minimum - problem.beta * problem.mean_loss(points)))
     weights /= weights.sum()
@@ -107,7 +112,7 @@ def escape_rate(problem: Problem, eta: float) -> float:
     with np.errstate(all="ignore"):
         for _ in range(_STEPS):
             # Walkers are sorted by where they are heading, which tells an overshoot one step sooner.
-            ahead = _advance(problem, eta, points, np.zeros(dimension), None)
+            ahead = _advance(problem, eta, points, np.zeros(dimension), mean_gradient)
             radii = np.linalg.norm((frame.to_local(ahead) - middle) / extent, axis=1)
             stays = (radii < _FAR) & (weights > 0)
             lost.append(weights[~stays].sum())
@@ -120,7 +125,7 @@ def escape_rate(problem: Problem, eta: float) -> float:
             noise = scales * generator.standard_normal((count, dimension))
             ratio = np.exp((noise**2).sum(axis=1) * (1 - 2.5**-2) / 2) / 2.5**dimension
             weights = weights * 2 / (1 + ratio)
-            points = _advance(problem, eta, points, math.sqrt(2 * eta / problem.beta) * noise, generator)
+            points = _advance(problem, eta, points, math.sqrt(2 * eta / problem.beta) * noise, batch_gradient)
     return float(np.mean(lost[_STEPS // 4 :]))
 
 
@@ -137,21 +142,37 @@ def _resample(
     return order[places], weights / weights.sum()
 
 
-def _advance(
-    problem: Problem, eta: float, points: Floats, noise: Floats, generator: np.random.Generator | None
-) -> Floats:
-    """One step of an explicit scheme. Without a generator it takes the full gradient."""
+def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[Field, Field]:
+    """The mean gradient and a random batch's.
 
-    def gradient(at: Floats) -> Floats:
-        size, rows = problem.batch_size, problem.rows
-        if generator is None or size is None or not problem.is_noisy:
-            return problem.mean_gradient(at)
-        if problem.replace:
-            batches = generator.integers(rows, size=(len(at), size))
-        else:
-            batches = generator.random((len(at), rows)).argpartition(size - 1, axis=1)[:, :size]
-        return np.take_along_axis(problem.row_gradients(at), batches[..., None], axis=1).mean(axis=1)
+    A sample stands in for a long table, corrected to the table's gradient and Hessian at the mode.
+    """
+    sample, origin = problem, landscape_of(problem).frame.origin[None]
+    if problem.rows > _MOST_ROWS:
+        rows = problem.table[generator.choice(problem.rows, _MOST_ROWS, replace=False)]
+        sample = problem.changed(batch_size=None).with_table(rows)
+    offset = problem.mean_gradient(origin) - sample.mean_gradient(origin)
+    bend = (problem.mean_hessian(origin) - sample.mean_hessian(origin))[0]
 
+    def mean(points: Floats) -> Floats:
+        return sample.mean_gradient(points) + offset + (points - origin) @ bend
+
+    def batch(points: Floats) -> Floats:
+        # A small batch drawn with replacement, with its deviation scaled to the true batch's variance.
+        size = min(problem.batch_size or 1, _LARGEST_BATCH)
+        gradients = sample.row_gradients(points)
+        chosen = np.take_along_axis(
+            gradients, generator.integers(sample.rows, size=(len(points), size, 1)), axis=1
+        )
+        centre = gradients.mean(axis=1)
+        deviation = (chosen.mean(axis=1) - centre) * math.sqrt(size * batch_variance_factor(problem))
+        return centre + offset + (points - origin) @ bend + deviation
+
+    return mean, batch if problem.is_noisy else mean
+
+
+def _advance(problem: Problem, eta: float, points: Floats, noise: Floats, gradient: Field) -> Floats:
+    """One step of an explicit scheme."""
     scheme = SCHEMES[problem.scheme]
     slopes: list[Floats] = []
     for row, share in zip(scheme.stages, scheme.noise, strict=True):

@@ -158,13 +158,15 @@ class Outline:
         """A plan that resolves the outline itself to `target`."""
         cut = self.highest_saddle + 2 - math.log(target)
         spacing = np.minimum(0.9 * np.pi * self.finest / math.sqrt(-2 * math.log(target)), coarsest)
+        # A large βF is rounded, and no lattice resolves that noise. The solve itself needs only gradients.
+        resolvable = max(target, np.finfo(float).eps * abs(self.minimum) / self.temperature)
         plan = self.plan(cut, spacing)
         while plan is not None and len(plan.levels) <= most_points:
             masses = np.exp(-plan.levels)
             masses /= masses.sum()
             outer, top = plan.outer_mass(masses), plan.lattice.top_modes(masses).max()
-            if max(outer, top) <= 10 * target:
+            if outer <= 10 * target and top <= 10 * resolvable:
                 return plan
-            spacing = np.minimum(plan.lattice.spacing_for(masses, target), plan.lattice.spacing)
+            spacing = np.minimum(plan.lattice.spacing_for(masses, resolvable), plan.lattice.spacing)
             plan = self.plan(plan.cut_for(outer, target), spacing, plan.lattice)
         return None
