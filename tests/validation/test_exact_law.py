@@ -207,3 +207,8 @@ def test_survives_pickling():
 def test_refusals(call, kind, words):
     with pytest.raises(kind, match=words):
         call()
+
+
+def test_rounding_in_a_large_potential_does_not_reach_the_law():
+    law = exact_law(problem_of("(x - 1)**2/2 + y**2 + 1000", 1e8, "xy"), 0.01)
+    assert law.expect("1e8*y**2") == pytest.approx(2 / (2 * (2 - 0.02)), rel=1e-8)

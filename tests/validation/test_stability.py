@@ -75,3 +75,11 @@ def test_lyapunov_estimate_matches_scipy():
     np.testing.assert_allclose(
         covariance, solve_discrete_lyapunov(np.eye(2) - 0.2 * hessian, 0.4 / 3 * np.eye(2) + 0.04 * noise)
     )
+
+
+def test_a_sample_of_a_long_table_finds_the_same_escape_limit():
+    def limit(rows):
+        return stability_limit(problem_of("(x**2 - 1)**2/4 + z*x", 4, data={"z": np.linspace(-1, 1.2, rows)}))
+
+    assert limit(2000).kind == "escape"
+    assert limit(2000).eta == pytest.approx(limit(2).eta, rel=0.15)
