@@ -101,10 +101,6 @@ class Ensemble:
         self._state[:d] = np.pad(starts, ((0, self._padded - self.chains), (0, 0)), "edge").T
         self._streams = streams.seeded(seed, self._padded)
 
-    @property
-    def positions(self) -> Array:
-        return self._state[:-1, : self.chains].T.copy()
-
     def advance(
         self,
         lengths: Sequence[int] | Array,

@@ -24,7 +24,7 @@ from sgld_kernels.ensemble import Diverged, Ensemble, Record, Tally
 # passes between two tallies of one parameter, so that histograms cost about 2% of a long run.
 BURN_IN_WORK = 4e11
 _TRIFLING_WORK = 2e8  # about what a test of mixing costs
-_TALLY_WORK = 4000
+_TALLY_WORK = 6000
 _LEAST_TALLIES = 200_000
 _GROUPS = 16
 _LEAST_BURN_IN = 200
@@ -197,8 +197,9 @@ class _Sampler:
         chains, steps = self.ensemble.chains, self.mixing.steps
         if ranges is None:
             ranges = options.covering_ranges(self.mixing.wells, self.path[len(self.path) // 2 :])
-        every = _TALLY_WORK * self.ensemble.dimension // self.ensemble.step_cost
-        every = max(1, min(every, steps, steps * chains // _LEAST_TALLIES))
+        # A tally also stalls the processor, which few chains cannot share among them.
+        every = _TALLY_WORK * self.ensemble.dimension * (1 + 8 // chains) // self.ensemble.step_cost
+        every = max(1, min(every, steps, steps * max(chains, 16) // _LEAST_TALLIES))
         return Tally(ranges, bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
 
 
