@@ -19,7 +19,7 @@ from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.subcells import subcells
 
 FORMATS = {".vtu": "vtu", ".vtk": "vtk42", ".msh": "gmsh22"}
-MOST_SUBCELLS = 300_000  # unless the mesh itself has more cells
+SUBCELLS = 300_000  # the most that are aimed at, unless the mesh itself has more cells
 
 _MOST_PIECES = {1: 64, 2: 24, 3: 12}
 _VISIBLE = 0.01  # the share of a field's range at which an error would show
@@ -73,9 +73,8 @@ def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:
     highest = min(_level_holding(solution, solution.tol / 100), approximation.cut)
     is_low = main.measure.levels.min(axis=1) < highest + 1
     cells = approximation.cells.kept(is_low)
-    pieces = int(
-        np.clip((MOST_SUBCELLS / len(cells)) ** (1 / cells.dimension), 1, _MOST_PIECES[cells.dimension])
-    )
+    visible = len(cells) * max((main.measure.levels[is_low] < highest).mean(), 1 / 3)
+    pieces = int(np.clip((SUBCELLS / visible) ** (1 / cells.dimension), 1, _MOST_PIECES[cells.dimension]))
     reference, sources, kind, corners = subcells(cells, pieces, frame.axes)
     local = cells.mapped(reference).reshape(-1, cells.dimension)[sources]
     levels = np.fmin(approximation.levels(local, strict=False), np.inf)
@@ -88,6 +87,8 @@ def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:
     terms = terms_of(main)
     if check is not None:
         doubtful = _lowest_doubtful_level(levels, terms, terms_of(check), solution.sizes[1:])
+        # The natural boundary condition bends both solves alike, in a layer along the boundary.
+        doubtful = min(doubtful, approximation.boundary_level - 5)
         highest = min(highest, max(doubtful, _level_holding(solution, solution.tol / 2)))
     corners = corners[(levels < highest)[corners].all(axis=1)]
     if not len(corners):

@@ -16,7 +16,7 @@ from poisson_fem.solution import domain, settings
 from poisson_fem.studies.checkpoint import Place, keeping
 from poisson_fem.studies.executors import checked_executor
 from poisson_fem.studies.mesh_errors import NORMS
-from poisson_fem.studies.mesh_orders import Sweep, predicted_order
+from poisson_fem.studies.mesh_orders import Sweep, predicted_orders
 from poisson_fem.studies.mesh_plan import Plan
 from poisson_fem.studies.mesh_sweeps import Sweeper
 
@@ -50,7 +50,7 @@ class MeshStudy:
 
     @property
     def predicted(self) -> dict[str, Floats]:
-        return self._table(lambda norm, k: predicted_order(norm, k, self.degree, self.problem.scheme))
+        return predicted_orders(self.problem, self.order, self.degree)
 
     @property
     def verdicts(self) -> dict[str, list[str]]:

@@ -1,10 +1,12 @@
 """The order in the cell size h that μ_k should reach at degree p, and the order that it is seen to reach.
 
-The flux J_k holds derivatives of order r = k − 1 of the discrete μ_1, taken cell by cell. Their error is
-O(h^(p+1−r)), and passes straight into ∇μ_k. Only its mean over a cell reaches μ_k itself, and on a uniformly
-cut mesh that mean cancels to leading order when p + 1 − r is odd. So
+The flux J_k holds derivatives of the earlier, discrete μ, taken cell by cell. Those of order r are off by
+O(h^(p+1−r)), which passes straight into ∇μ_k. Only their mean error over a cell reaches μ_k itself, and on a
+uniformly cut mesh that cancels to leading order when p + 1 − r is odd. So the orders are
 
-    H¹: min(p, p + 1 − r)        L¹ and L²: p + 1 for r ≤ 1, else p + 1 − r rounded up to an even number.
+    H¹: p + 1 − r        L¹ and L²: p + 1 if r = 1, and else p + 1 − r rounded up to an even number,
+
+where r_k = max(1, m_l + r_{k−l} − 1 over l < k), and m_l is the highest derivative in the table B_l.
 """
 
 from dataclasses import dataclass
@@ -12,6 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
+from poisson_fem.expansion.indices import multi_indices
+from poisson_fem.expansion.tables import flux_tables
+from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.rates import RateFit, fit_rate
 
 MARGIN = 5.0  # by which an error must stand above its floor to be fitted
@@ -21,13 +26,28 @@ _DRIFT = 0.05  # between the slopes of successive pairs of them, in the asymptot
 _EXACT = 1e-8
 
 
-def predicted_order(norm: str, k: int, degree: int, scheme: str = "euler") -> int:
-    # Heun's μ_1 is zero, so its first inexact term is μ_2.
-    derivatives = k - (2 if scheme == "heun" else 1)
-    if derivatives <= 1:
-        return degree + (norm != "H1")
-    order = max(degree + 1 - derivatives, 0)
-    return order if norm == "H1" else order + order % 2
+def predicted_orders(problem: Problem, order: int, degree: int) -> dict[str, Floats]:
+    """By norm, for k = 0..order, with NaN at 0."""
+    derivatives = _derivatives(problem, order)
+    in_slope = np.maximum(degree + 1 - derivatives, 0)
+    in_value = np.where(derivatives == 1, degree + 1, in_slope + in_slope % 2)
+    orders = {"L1": in_value, "L2": in_value, "H1": in_slope}
+    return {norm: np.append(np.nan, each) for norm, each in orders.items()}
+
+
+def _derivatives(problem: Problem, order: int) -> Floats:
+    """r_1..r_order. A table that is empty, as Heun's first is, gives a μ_k that is zero and has no error."""
+    dimension = problem.dimension
+    alphas = multi_indices(dimension, order)
+    highest = [
+        max((sum(alphas[place // dimension]) for place, entry in enumerate(table) if entry), default=-np.inf)
+        for table in flux_tables(dimension, order, problem.scheme, problem.is_noisy)
+    ]
+    found: list[float] = []
+    for k, own in enumerate(highest):
+        inherited = [highest[k - 1 - j] + earlier - 1 for j, earlier in enumerate(found)]
+        found.append(max([min(own + 1, 1), *inherited]))
+    return np.maximum(found, 1)
 
 
 @dataclass(frozen=True, eq=False)

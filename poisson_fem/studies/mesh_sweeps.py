@@ -22,7 +22,7 @@ from poisson_fem.studies.mesh_errors import (
     errors_within,
     reference_on,
 )
-from poisson_fem.studies.mesh_orders import Sweep, predicted_order
+from poisson_fem.studies.mesh_orders import Sweep, predicted_orders
 from poisson_fem.studies.mesh_plan import Plan
 
 _TINY = 1e-9
@@ -56,10 +56,11 @@ class Sweeper:
         plan = self._plan
         trials, waiting = list(plan.required), plan.optional()
         found = self._measured("Cutting the cells", trials)
+        predicted = predicted_orders(plan.solution.problem, plan.solution.order, plan.degree)
         while True:
             sweep = self._sweep([1 / trial.pieces for trial in trials], trials, found)
             is_final = all(
-                sweep.is_final(norm, k, predicted_order(norm, k, plan.degree, plan.solution.problem.scheme))
+                sweep.is_final(norm, k, predicted[norm][k])
                 for norm in NORMS
                 for k in range(1, plan.solution.order + 1)
             )
