@@ -1,0 +1,25 @@
+"""Debiasing as users hold it."""
+
+from poisson_fem.api.shown import Shown, returning
+from poisson_fem.report import debias as report
+from poisson_fem.report.description import Report
+from poisson_fem.studies import debias as study
+from poisson_fem.studies import debias_cost
+
+
+class Debiased(Shown, study.Debiased):
+    """`mean` ± `stderr`, which is `raw_mean` less `bias`. `total_error` counts the bias's own error too."""
+
+    def describe(self) -> Report:
+        return report.describe([self])
+
+
+class DebiasingCost(Shown, debias_cost.DebiasingCost):
+    """`etas`, `steps` and `gradient_evaluations`, by the order of debiasing and the error."""
+
+    def describe(self) -> Report:
+        return report.describe_cost(self)
+
+
+debias = returning(Debiased, study.debias)
+debiasing_cost = returning(DebiasingCost, debias_cost.debiasing_cost)

@@ -1,0 +1,133 @@
+"""The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import LossError, StabilityError
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.solution import Solution
+from poisson_fem.studies.advice_gauge import Gauge, Goals, goals_of
+from poisson_fem.studies.advice_length import gradients_per_step
+from poisson_fem.studies.advice_referees import Referees, checked_effort
+from poisson_fem.studies.advice_search import confirmed_crossing, first_crossing
+from poisson_fem.studies.advice_step import Bias, biases_of
+from poisson_fem.studies.conventions import LibraryStep, library_steps
+from poisson_fem.validation.linearized import linearized_modes
+from poisson_fem.validation.stability import StabilityLimit, lyapunov_estimate, stability_limit
+
+STABILITY, SEARCH = "stability", "the end of the search"
+
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    """`eta` is within `eta_error` of the first step at which a bias reaches its tolerance.
+
+    `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is "exact law"
+    or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all give each quantity a standard
+    error of a fifth of its tolerance. `lyapunov_eta` is the step that the linearized chain suggests.
+    """
+
+    problem: Problem
+    goals: Goals
+    eta: float
+    eta_error: float
+    limited_by: str
+    confirmed_by: str
+    confirmed_at: float
+    stability_limit: StabilityLimit
+    libraries: dict[str, LibraryStep]
+    burn_in: int
+    steps: int
+    gradient_evaluations: int
+    lyapunov_eta: float | None
+    biases: dict[str, Bias]
+    solution: Solution = field(repr=False)
+
+
+def advise(
+    problem: Problem,
+    sd_tolerance: float | None = None,
+    *,
+    bias_tolerance: Any = None,
+    observe: Any = None,
+    seed: int = 0,
+    effort: float = 1.0,
+) -> Advice:
+    """The largest η up to which every bias is within its tolerance, confirmed by the exact law or by chains.
+
+    `sd_tolerance` is relative, on each parameter's standard deviation: 0.05 unless a `bias_tolerance` is given.
+    That is absolute: a number for all of `observe` (by default the parameters), or a dict by formula.
+    `effort` multiplies the work that chains may do.
+    """
+    goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
+    gauge = Gauge.solved(problem, goals)
+    referees = Referees(gauge, seed, effort)
+    (reading, witness, _), error, is_reached = confirmed_crossing(referees)
+    eta, limit = reading.eta, stability_limit(problem)
+    if is_reached:
+        limited_by = gauge.labels[gauge.shares(reading.biases).argmax()]
+    else:
+        limited_by, error = STABILITY if math.isfinite(limit.eta) else SEARCH, limit.eta - eta
+    burn_in, steps = (
+        referees.lengths.burn_in(eta),
+        referees.lengths.steps(eta, reading.biases[gauge.sds].max()),
+    )
+    return Advice(
+        problem=problem,
+        goals=goals,
+        eta=eta,
+        eta_error=error,
+        limited_by=limited_by,
+        confirmed_by=witness.sources[0],
+        confirmed_at=witness.eta,
+        stability_limit=limit,
+        libraries=library_steps(problem, eta),
+        burn_in=burn_in,
+        steps=steps,
+        gradient_evaluations=(burn_in + steps) * gradients_per_step(problem),
+        lyapunov_eta=_lyapunov_step(gauge),
+        biases=biases_of(gauge, reading),
+        solution=gauge.solution,
+    )
+
+
+class Shortcut:
+    """The excess of the chain linearized at the lowest mode, against the Laplace approximation there."""
+
+    def __init__(self, gauge: Gauge) -> None:
+        self._gauge, self._mode = gauge, linearized_modes(gauge.problem)[0]
+        # As η → 0 the chain's covariance is Laplace's.
+        self._laplace = self._moments(1e-14 / self._mode.curvatures[-1])
+
+    def __call__(self, eta: float) -> float:
+        try:
+            moments = self._moments(eta)
+        except StabilityError:
+            return math.inf
+        biases, sds = moments - self._laplace, self._gauge.sds
+        biases[sds] /= self._laplace[sds]
+        return float(self._gauge.shares(biases).max())
+
+    def _moments(self, eta: float) -> np.ndarray:
+        mean, covariance = lyapunov_estimate(self._gauge.problem, eta)
+        variances, axes = np.linalg.eigh(covariance)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(12)
+        places = np.indices([len(nodes)] * len(mean)).reshape(len(mean), -1).T
+        points = mean + nodes[places] @ (axes * np.sqrt(abs(variances)) @ axes.T)
+        masses = (weights / weights.sum())[places].prod(axis=1)
+        others = [masses @ phi(points) for phi in self._gauge.goals.observables.values()]
+        return np.array([*mean, *np.sqrt(np.diag(covariance)), *others])
+
+
+def _lyapunov_step(gauge: Gauge) -> float | None:
+    """None if the mode is flat, or the linearized chain never reaches the tolerance."""
+    ceiling = 1e3 / linearized_modes(gauge.problem)[0].curvatures[0]
+    try:
+        shortcut = Shortcut(gauge)
+    except LossError:
+        return None
+    eta = first_crossing(shortcut, ceiling)
+    return eta if eta < ceiling and shortcut(eta) > 0.99 else None

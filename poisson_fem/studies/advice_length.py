@@ -1,0 +1,89 @@
+"""How long a chain must run.
+
+A start is forgotten like exp(−k/τ), with τ = 1/(η·gap) steps, or longer where steps overshoot a mode. A mean
+over k steps has the variance σ²/(kη), with σ² from the Poisson equation. That holds for the diffusion, so it
+is scaled by how much wider the chain's law is than ρ.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.gap import relaxation_rate
+from poisson_fem.solution.poisson import solve_poisson
+from poisson_fem.studies.advice_gauge import Gauge
+from poisson_fem.validation.linearized import amplification, linearized_modes
+from sgld_kernels.schemes import SCHEMES
+
+PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
+START = 3.0  # how far off a chain may start, in standard deviations
+POISSON_TOL = 0.03
+
+
+def gradients_per_step(problem: Problem) -> int:
+    """Of single rows. An implicit step needs that many for each Newton iteration."""
+    return (problem.batch_size or problem.rows) * len(SCHEMES[problem.scheme].weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Forgetting:
+    """The diffusion's slowest `rate`, and the `curvatures` at the lowest mode."""
+
+    rate: float
+    curvatures: Floats
+    scheme: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Forgetting":
+        rate = relaxation_rate(problem)
+        if not rate > 1e-200:
+            raise AccuracyError(
+                "No chain crosses between the wells of this loss. Use a smaller beta.", "beta"
+            )
+        return cls(rate, linearized_modes(problem)[0].curvatures, problem.scheme)
+
+    def time(self, eta: float) -> float:
+        """τ, in steps."""
+        change = amplification(self.scheme, -eta * self.curvatures[-1:])[0][0]
+        stiffest = -change if change > -1 else 2 + change  # 1 − |R|, without cancelling
+        return float(max(1 / (eta * self.rate), 1 / stiffest if stiffest > 0 else 0, 1))
+
+    @staticmethod
+    def folds(remainder: Any) -> Any:
+        """The multiples of τ after which the start's effect is `remainder` standard deviations."""
+        return np.maximum(np.log(START / remainder), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Lengths:
+    """`duration` is the diffusion's time at which the worst standard error equals its tolerance.
+
+    `finest` is the smallest tolerance, in standard deviations.
+    """
+
+    forgetting: Forgetting
+    duration: float
+    finest: float
+
+    @classmethod
+    def of(cls, gauge: Gauge) -> "Lengths":
+        forgetting, tolerances = Forgetting.of(gauge.problem), gauge.tolerances.copy()
+        tolerances[gauge.sds] *= 2  # a variance is off by twice as much
+        duration, finest = 0.0, 1.0
+        for phi, tolerance in zip(gauge.observables, tolerances, strict=True):
+            if math.isfinite(tolerance) and (spread := gauge.solution.integrals(phi).spread) > 0:
+                variance = solve_poisson(gauge.problem, phi, tol=POISSON_TOL).asymptotic_variance
+                duration, finest = max(duration, variance / tolerance**2), min(finest, tolerance / spread)
+        return cls(forgetting, duration, finest)
+
+    def burn_in(self, eta: float) -> int:
+        return math.ceil(self.forgetting.time(eta) * Forgetting.folds(PRECISION * self.finest))
+
+    def steps(self, eta: float, widening: float = 0.0, precision: float = PRECISION) -> int:
+        """After burn-in, over all chains. `widening` is the largest relative bias of a standard deviation."""
+        return max(math.ceil(self.duration * (1 + max(widening, 0)) ** 4 / (eta * precision**2)), 1)

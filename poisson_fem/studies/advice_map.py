@@ -1,0 +1,152 @@
+"""Bias and cost over batch sizes and steps. One solve for each batch size gives the series at every step."""
+
+import math
+from collections.abc import Collection
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, InputError, LimitError
+from poisson_fem.problem.arguments import positive, shown
+from poisson_fem.problem.problem import Problem
+from poisson_fem.studies.advice_gauge import Gauge, Goals, goals_of
+from poisson_fem.studies.advice_length import Lengths, gradients_per_step
+from poisson_fem.studies.advice_search import first_crossing
+from poisson_fem.studies.advice_step import IN_RANGE
+from poisson_fem.studies.checkpoint import Place
+from poisson_fem.studies.executors import run_all
+from poisson_fem.validation.stability import stability_limit
+
+MOST_BATCH_SIZES, MOST_ETAS = 32, 200
+_ORDER = {1: 4, 2: 3, 3: 2}
+
+
+@dataclass(frozen=True, eq=False)
+class BiasMap:
+    """Arrays have a row for each of `batch_sizes` (None is the full gradient) and a column for each of `etas`.
+
+    `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run that
+    is as precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and in the series' range.
+    Up to `safe_etas` the series and its error are within tolerance, and `safe_costs` are the costs there.
+    """
+
+    problem: Problem
+    goals: Goals
+    batch_sizes: list[int | None]
+    etas: Floats
+    excess: Floats
+    excess_errors: Floats
+    cost: Floats
+    stability_limits: Floats
+    safe_etas: Floats
+    safe_costs: Floats
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.isfinite(self.excess)
+
+    @property
+    def stable(self) -> np.ndarray:
+        return self.etas < self.stability_limits[:, None]
+
+    @property
+    def cheapest_batch_size(self) -> int | None:
+        return self.batch_sizes[int(self.safe_costs.argmin())]
+
+
+class _Row(NamedTuple):
+    excess: Floats
+    errors: Floats
+    cost: Floats
+    limit: float
+    safe_eta: float
+    safe_cost: float
+
+
+def bias_map(
+    problem: Problem,
+    sd_tolerance: float | None = None,
+    *,
+    bias_tolerance: Any = None,
+    observe: Any = None,
+    batch_sizes: Any = None,
+    etas: Any = None,
+    executor: Executor | None = None,
+    checkpoint: Place = None,
+) -> BiasMap:
+    """The series' bias, and a run's cost, for each batch size and step. The tolerances are those of `advise`."""
+    goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
+    sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
+    if etas is not None:
+        etas = np.unique([positive(eta, "etas") for eta in entries(etas, "etas", MOST_ETAS)])
+    gauge = Gauge.solved(problem, goals, 1)
+    etas = _usual_etas(gauge, sizes) if etas is None else etas
+    work = partial(_row, problem, goals, Lengths.of(gauge), etas)
+    rows = run_all(work, sizes, executor, checkpoint, stage="Mapping the bias")
+    return BiasMap(problem, goals, sizes, etas, *map(np.array, zip(*rows, strict=True)))
+
+
+def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> _Row:
+    problem = problem.changed(batch_size=size)
+    gauge = Gauge.solved(problem, goals, _ORDER[problem.dimension])
+
+    def cell(eta: float) -> tuple[float, float, float]:
+        if eta <= gauge.ceiling:
+            reading = gauge.series(eta)
+            excess, error = gauge.excess(reading)
+            if error <= IN_RANGE * max(excess, 1):
+                return excess, error, cost(eta)
+        return math.nan, math.nan, math.nan
+
+    def cost(eta: float) -> float:
+        steps = lengths.burn_in(eta) + lengths.steps(eta, gauge.series(eta).biases[gauge.sds].max())
+        return float(steps * gradients_per_step(problem))
+
+    safe = first_crossing(lambda eta: sum(gauge.excess(gauge.series(eta))), gauge.ceiling / 2)
+    excess, errors, costs = np.array([cell(eta) for eta in etas]).T
+    return _Row(excess, errors, costs, stability_limit(problem).eta, safe, cost(safe) if safe else math.inf)
+
+
+def entries(given: Any, field: str, most: int) -> list:
+    if isinstance(given, str) or not isinstance(given, Collection) or getattr(given, "ndim", 1) != 1 or not len(given):
+        raise InputError(f"{field} must be a list of numbers, not {shown(given)}.", field)
+    if len(given) > most:
+        raise LimitError(f"{field} has {len(given):,} entries, and the limit is {most}. Give fewer.", field)
+    return list(given)
+
+
+def _given_sizes(problem: Problem, given: Any) -> list[int | None]:
+    sizes = set()
+    for size in entries(given, "batch_sizes", MOST_BATCH_SIZES):
+        try:
+            sizes.add(problem.changed(batch_size=size).batch_size)
+        except Error as error:
+            error.field = "batch_sizes"
+            raise
+    return sorted(sizes, key=lambda size: size or math.inf)
+
+
+def _usual_sizes(problem: Problem) -> list[int | None]:
+    if problem.scheme != "euler":
+        return [None]
+    ratio = 2 ** max(math.ceil(math.log2(problem.rows) / 6), 1)
+    sizes = [ratio**k for k in range(6) if ratio**k < problem.rows]
+    return _given_sizes(problem, [*sizes, problem.batch_size, None])
+
+
+def _usual_etas(gauge: Gauge, sizes: list[int | None]) -> Floats:
+    """1, 2 and 5 times powers of ten: from well within tolerance for the smallest batch, to the stability limit."""
+    problem = gauge.problem
+    smallest = Gauge.solved(problem.changed(batch_size=sizes[0]), gauge.goals, 1)
+    low = first_crossing(lambda eta: smallest.excess(smallest.series(eta))[0], smallest.ceiling / 10) / 5
+    high = 1.1 * min(
+        stability_limit(problem.changed(batch_size=sizes[-1])).eta, 10 / gauge.solution.curvatures.max()
+    )
+    low = max(min(low, high / 100), 1e-12 * high)
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    etas = np.array([float(f"{digit}e{decade}") for decade in decades for digit in (1, 2, 5)])
+    return etas[(etas >= low) & (etas <= 2 * high)]

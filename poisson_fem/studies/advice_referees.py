@@ -1,0 +1,153 @@
+"""Biases that do not rest on the series alone: from the exact law, or else from chains that have mixed."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.problem.arguments import positive, whole
+from poisson_fem.studies.advice_gauge import Gauge, Reading
+from poisson_fem.studies.advice_length import Lengths
+from poisson_fem.studies.quantiles import LAW
+from poisson_fem.validation.chain_options import MOST_SEED
+from poisson_fem.validation.chain_run import Run
+from poisson_fem.validation.chains import ensemble_for, sample
+from poisson_fem.validation.exact_law import ExactLaw, exact_law
+
+CHAINS = "chains"
+STANDARD_ERRORS = 4.0  # in the error of a figure from chains
+MOST_EFFORT = 1e4
+_WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
+# Errors as shares of the tolerance, or of a bias that is larger: the aim, and the worst that confirms anything.
+_AIM, _WORST = 0.04, 0.3
+_SHARP_SERIES = 0.05
+_LEAST_CHAINS, _MOST_CHAINS, _LEAST_TIMES = 32, 1024, 20
+_DRAWS = 2**20
+
+
+class Evidence(NamedTuple):
+    """The best `reading` at a step, and the `witness` for it, whose own step is larger if it had to be."""
+
+    reading: Reading
+    witness: Reading
+    source: ExactLaw | Run
+
+
+def checked_effort(effort: Any) -> float:
+    if (effort := positive(effort, "effort")) > MOST_EFFORT:
+        raise LimitError(f"effort is {effort:g}, and the limit is {MOST_EFFORT:g}. Ask for less.", "effort")
+    return effort
+
+
+class Referees:
+    def __init__(self, gauge: Gauge, seed: int, effort: float) -> None:
+        self.gauge, self.problem = gauge, gauge.problem
+        self._effort, self._seeds = effort, np.random.default_rng(whole(seed, "seed", 0, MOST_SEED))
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        return Lengths.of(self.gauge)
+
+    def __call__(self, eta: float) -> Evidence:
+        try:
+            return self.law(eta)
+        except (AccuracyError, LimitError) as refusal:
+            why = f" The exact law is no help: {refusal}" if self.problem.dimension < 3 else ""
+        try:
+            return self._chains_for(eta)
+        except (AccuracyError, LimitError) as refusal:
+            raise AccuracyError(
+                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why}", refusal.field
+            ) from None
+
+    def law(self, eta: float) -> Evidence:
+        gauge, found = self.gauge, None
+        for tol in (1e-6, 1e-4), (1e-9, 1e-8), (1e-12, 1e-11):
+            try:
+                law = self._law_within(eta, *tol)
+                means, errors = np.array([law.mean_and_error(each) for each in gauge.observables]).T
+            except (AccuracyError, LimitError):
+                if found is None:
+                    raise
+                break
+            witness = gauge.reading(eta, means, errors, LAW)
+            found = Evidence(witness.sharpened_by(gauge.series(eta)), witness, law)
+            if self._doubt(witness) < 3e-3:
+                break
+        assert found is not None
+        if self._doubt(found.witness) > _WORST:
+            raise AccuracyError("Its error is not small beside the tolerance. Use a larger tolerance.")
+        return found
+
+    def _law_within(self, eta: float, aim: float, worst: float) -> ExactLaw:
+        with suppress(AccuracyError):
+            return exact_law(self.problem, eta, aim)
+        return exact_law(self.problem, eta, worst)
+
+    def _doubt(self, reading: Reading) -> float:
+        excess, error = self.gauge.excess(reading)
+        return error / max(excess, 1)
+
+    def _chains_for(self, eta: float) -> Evidence:
+        """Chains at a larger step see more bias and mix sooner, and so can vouch for a series that is sharp."""
+        series, step = self.gauge.series(eta), eta
+        if self._doubt(series) < _SHARP_SERIES:
+            while self._steps(step, _WORST / 2) > self._affordable:
+                if 1.5 * step > self.gauge.ceiling or self._doubt(self.gauge.series(1.5 * step)) > _WORST / 2:
+                    break
+                step *= 1.5
+        found = self.chains(step, _WORST / 3 if self._doubt(series) < _AIM else _AIM)
+        if step == eta:
+            return found
+        if not found.witness.agrees_with(self.gauge.series(step)):
+            raise AccuracyError(
+                f"Chains at η = {step:.3g} contradict the series. Use a larger effort, or a larger tolerance."
+            )
+        return found._replace(reading=series)
+
+    def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
+        time = self.lengths.forgetting.time(eta)
+        if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:
+            effort = 1.1 * self._effort * least / self._affordable
+            remedy = f"effort={effort:.2g}, " if effort <= MOST_EFFORT else ""
+            raise AccuracyError(
+                f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all. Use "
+                f"{remedy}a larger tolerance, rescaled parameters, or a smaller beta if there are deep wells.",
+                "effort",
+            )
+        total = min(self._steps(eta, aim), self._affordable)
+        count = _LEAST_CHAINS * int(np.clip(total / (60 * time), _LEAST_CHAINS, _MOST_CHAINS) / _LEAST_CHAINS)
+        steps = math.ceil(total / count)
+        run = sample(
+            self.problem,
+            eta,
+            chains=count,
+            steps=steps,
+            seed=int(self._seeds.integers(2**63)),
+            observe=self.gauge.observables,
+            thin=max(count * steps // _DRAWS, 1) if keep_draws else None,
+        )
+        if not run.mixed:
+            raise AccuracyError(f"{run.mixing_note} Here, a larger effort gives longer runs.", "effort")
+        means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
+        witness = self.gauge.reading(eta, means, STANDARD_ERRORS * stderrs, CHAINS)
+        if self._doubt(witness) > 1.5 * _WORST:
+            raise AccuracyError("The chains' means are too noisy. Use a larger effort.", "effort")
+        return Evidence(witness.sharpened_by(self.gauge.series(eta)), witness, run)
+
+    def _steps(self, eta: float, doubt: float) -> float:
+        series = self.gauge.series(eta)
+        excess, error = self.gauge.excess(series)
+        widening = float((series.biases - series.errors)[self.gauge.sds].max())
+        precision = doubt * max(excess - error, 1) / STANDARD_ERRORS
+        shortest = _LEAST_CHAINS * _LEAST_TIMES * self.lengths.forgetting.time(eta)
+        return max(self.lengths.steps(eta, widening, precision), shortest, 1e6)
+
+    @cached_property
+    def _affordable(self) -> float:
+        starts = np.zeros((_LEAST_CHAINS, self.problem.dimension))
+        others = [each for each in self.gauge.observables if not each.expression.is_Symbol]
+        return self._effort * _WORK / ensemble_for(self.problem, 1.0, starts, 0, others).step_cost

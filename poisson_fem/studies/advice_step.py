@@ -1,0 +1,137 @@
+"""What a given step does to each parameter's mean, standard deviation and central 95% interval."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.settings import MOST_ORDER
+from poisson_fem.studies.advice_gauge import Gauge, Reading, goals_of, series_at
+from poisson_fem.studies.advice_referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
+from poisson_fem.studies.conventions import OURS, LibraryStep, eta_from, library_steps
+from poisson_fem.studies.quantiles import Quantiles, Sources
+from poisson_fem.validation.chain_run import Run
+from poisson_fem.validation.exact_law import ExactLaw
+from poisson_fem.validation.stability import StabilityLimit, require_stable, stability_limit
+
+ENDS = {"2.5%": 0.025, "97.5%": 0.975}
+IN_RANGE = 0.1  # the series' error, as a share of the worst bias or of its tolerance
+_GROUPS = 32
+
+
+@dataclass(frozen=True)
+class Bias:
+    """The chain's stationary value is `unbiased` + `bias`, and `bias` is right within `error`.
+
+    `relative` is the bias in standard deviations of the parameter under ρ, and NaN for an observable.
+    """
+
+    unbiased: float
+    bias: float
+    error: float
+    relative: float
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class StepBias:
+    """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and each observable's label."""
+
+    problem: Problem
+    eta: float
+    stability_limit: StabilityLimit
+    libraries: dict[str, LibraryStep]
+    biases: dict[str, Bias]
+
+
+def biases_of(gauge: Gauge, reading: Reading) -> dict[str, Bias]:
+    deviations, units = gauge.unbiased[gauge.sds], np.ones(len(gauge.labels))
+    units[gauge.sds] = deviations
+    scales = np.concatenate([deviations, deviations, [math.nan] * len(gauge.goals.observables)])
+    biases = reading.biases * units
+    rows = np.column_stack([gauge.unbiased, biases, reading.errors * units, biases / scales]).tolist()
+    return {
+        label: Bias(unbiased, bias, error, relative, source)
+        for label, (unbiased, bias, error, relative), source in zip(
+            gauge.labels, rows, reading.sources, strict=True
+        )
+    }
+
+
+def step_bias(
+    problem: Problem,
+    step: float,
+    units: str = OURS,
+    *,
+    temperature: float | None = None,
+    observe: Any = None,
+    seed: int = 0,
+    effort: float = 1.0,
+) -> StepBias:
+    """The bias that this step gives to means, standard deviations and 95% intervals, and to `observe`.
+
+    `units` is "eta", "blackjax", "sgmcmcjax", "welling-teh" or "posteriors", and `temperature` is that library's.
+    """
+    eta, effort = eta_from(problem, step, units, temperature), checked_effort(effort)
+    goals = goals_of(problem, None, None, observe)
+    gauge = Gauge.solved(problem, goals)
+    require_stable(problem, eta)
+    referees, found = Referees(gauge, seed, effort), None
+    with suppress(AccuracyError, LimitError):
+        found = referees.law(eta)
+    if found is None and problem.dimension < 3:
+        gauge = referees.gauge = Gauge.solved(problem, goals, MOST_ORDER[problem.dimension] * 4 // 5)
+    reading = found.reading if found else gauge.series(eta)
+    excess, error = gauge.excess(reading)
+    if found is None and error > IN_RANGE * max(excess, 1):
+        found = _chains(referees, eta)
+        reading = found.reading
+
+    biases = biases_of(gauge, reading)
+    table: dict[str, Bias] = {}
+    source = found.source if found else None
+    unbiased = Sources(series_at(gauge.solution, 0.0, 0))
+    biased = Sources(source if isinstance(source, ExactLaw) else series_at(gauge.solution, eta))
+    for index, name in enumerate(problem.parameters):
+        ends = None
+        if not isinstance(source, Run):
+            with suppress(AccuracyError):
+                ends = biased.quantile(name, list(ENDS.values()))
+        if ends is None:
+            source = source if isinstance(source, Run) else _chains(referees, eta).source
+            ends = _sampled_ends(source, index)
+        table |= {f"{kind} of {name}": biases[f"{kind} of {name}"] for kind in ("mean", "sd")}
+        table |= _end_biases(name, unbiased.quantile(name, list(ENDS.values())), ends, table[f"sd of {name}"])
+    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), table | biases)
+
+
+def _chains(referees: Referees, eta: float) -> Evidence:
+    try:
+        return referees.chains(eta, keep_draws=True)
+    except AccuracyError as refusal:
+        raise AccuracyError(
+            f"At η = {eta:.3g} neither the series nor the exact law gives the whole table, so it takes chains. "
+            f"{refusal}",
+            refusal.field,
+        ) from None
+
+
+def _sampled_ends(run: Any, index: int) -> Quantiles:
+    """Groups of chains are independent, so their scatter gives the error."""
+    draws, levels = run.draws[:, :, index], list(ENDS.values())
+    scatter = np.quantile(draws.reshape(_GROUPS, -1), levels, axis=1).std(axis=1, ddof=1)
+    return Quantiles(np.quantile(draws, levels), CHAINS, STANDARD_ERRORS * scatter / math.sqrt(_GROUPS))
+
+
+def _end_biases(name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias) -> dict[str, Bias]:
+    shifts, errors = (ends - unbiased).tolist(), (ends.error + unbiased.error).tolist()
+    return {
+        f"{end} of {name}": Bias(
+            float(unbiased[i]), shifts[i], errors[i], shifts[i] / deviation.unbiased, ends.source
+        )
+        for i, end in enumerate(ENDS)
+    }
