@@ -16,7 +16,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chain_statistics import MANY_CHAINS, Statistics, correlation_times
-from poisson_fem.validation.chain_wells import Well, nearest_well, place_of
+from poisson_fem.validation.chain_wells import Well, is_stranded, nearest_well, place_of
 from poisson_fem.validation.linearized import amplification
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
@@ -132,9 +132,11 @@ class Mixing:
 
     def _missed_well(self, kept: Statistics) -> Well | None:
         """One that no snapshot is in, though it should hold many, or would move a mean from far away."""
+        d = self.problem.dimension
+        if is_stranded(self.problem, self.wells[0], kept.record.snapshots[:, :d]):
+            return self.wells[0]
         if len(self.wells) == 1:
             return None
-        d = self.problem.dimension
         visits = np.bincount(self._homes(kept).ravel(), minlength=len(self.wells))
         looks = kept.chains * (kept.segments if kept.chains < MANY_CHAINS else 1)
         for well in (well for well, count in zip(self.wells, visits, strict=True) if not count):

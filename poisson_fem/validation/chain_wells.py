@@ -108,8 +108,7 @@ def _descended(potential: PlainPotential, hints: Floats) -> Samples:
         starts = Samples.of(potential, np.vstack([hints[:pairs], np.abs(cloud), np.full(d, 0.5)]))
     if not (starts.values < np.inf).any():
         raise refusals.nowhere_defined(potential.names)
-    radii = 1 + np.abs(starts.points).max(axis=1)
-    ends = descend(potential, starts, np.eye(d), radii, tolerance=1e-4, steps=200).ends
+    ends = _ends(potential, starts, 1 + np.abs(starts.points).max(axis=1))
     ends = ends[np.argsort(ends.values)[: np.count_nonzero(ends.values < np.inf)]]
     if has_escaped(ends)[0]:
         raise refusals.unbounded(potential.names, ends.points[0])
@@ -121,6 +120,24 @@ def _descended(potential: PlainPotential, hints: Floats) -> Samples:
         if not is_below.all(axis=0).any():
             distinct.append(int(k))
     return ends[distinct]
+
+
+def _ends(potential: PlainPotential, starts: Samples, radii: Floats | float) -> Samples:
+    return descend(potential, starts, np.eye(starts.dimension), radii, tolerance=1e-4, steps=200).ends
+
+
+def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
+    """Whether positions (times, d, chains) are too far from a well for its mass, and do not drain into it.
+
+    Such chains are held in a well too high to be listed.
+    """
+    frame, potential = well.frame, PlainPotential(problem)
+    local = frame.axes.T @ (path[..., :256] - frame.origin[:, None])
+    spread = local.std(axis=(0, 2))
+    if not (well.mass * local.mean(axis=(0, 2)) ** 2 > 4 * spread**2).any():
+        return False
+    ends = _ends(potential, Samples.of(potential, path[-1, :, :4].T), float(spread.max()))
+    return bool((np.abs(frame.to_local(ends.points)) > 3 * frame.widths).any())
 
 
 def _require_rise(potential: PlainPotential, frame: Frame, floor: float) -> None:

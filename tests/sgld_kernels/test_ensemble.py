@@ -167,3 +167,17 @@ def test_divergence_gives_the_last_finite_point():
         position, steps = position - position**3, steps + 1
     assert (lost.value.chain, lost.value.step) == (1, steps)
     assert lost.value.position[0] == pytest.approx(position)
+
+
+@pytest.mark.parametrize("chains", [1, 8])
+def test_a_long_loss_on_data_takes_the_plain_gradient_step(chains):
+    """Its functions are compiled out of line, and the logarithm holds only data."""
+    table, k = np.random.default_rng(0).uniform(1, 2, (75, 2)), np.arange(1, 51)[:, None]
+    loss = sum(sympy.cos(j * x * sympy.log(u)) for j in range(1, 51)) + softplus(x * v) * sympy.exp(x)
+    run = Ensemble(
+        loss, [x], np.full((chains, 1), 0.3), eta=1, beta=COLD, seed=0, columns=[u, v], table=table
+    )
+    rates, margins = k * np.log(table[:, 0]), 0.3 * table[:, 1]
+    slopes = math.exp(0.3) * (np.logaddexp(0, margins) + table[:, 1] * special.expit(margins))
+    slopes -= (rates * np.sin(0.3 * rates)).sum(axis=0)
+    np.testing.assert_allclose(run.advance([1], thin=1).draws, 0.3 - slopes.mean(), rtol=1e-12)

@@ -62,6 +62,23 @@ def test_deep_wells_in_four_dimensions(penalty):
     assert not run.mixed and np.ptp(run.chain_means["a"]) > 1.9
 
 
+@pytest.mark.parametrize("chains", [1, 64])
+@pytest.mark.parametrize("beta", [200, 20_000])
+def test_chains_stranded_in_a_well_without_mass(beta, chains):
+    problem = Problem(["x"], "(x**2 - 1)**2/4 + x/8", beta=beta)
+    run = sample(problem, 0.05, chains=chains, start=[1], observe="x")
+    assert not run.mixed and "well at x = -1.05" in run.mixing_note
+
+
+def test_a_mode_outside_the_bulk_is_no_missed_well():
+    """Given the others, y is about their squared norm: far from its modal value of zero."""
+    names = [f"x{i}" for i in range(20)]
+    norm = " + ".join(f"{name}**2" for name in names)
+    problem = Problem(["y", *names], f"({norm})/2 + (y - ({norm})/4)**2/2", beta=1)
+    run = sample(problem, 0.02, chains=64, observe="y")
+    assert run.mixed and run.mean["y"] > 4
+
+
 def test_a_well_without_mass_does_not_count():
     assert sample(Problem(["x"], "(x**2 - 1)**2/4 + x/8", beta=120), 0.05, chains=256, observe="x").mixed
 
