@@ -89,7 +89,7 @@ def _landscape(check: Check, figure: Any) -> None:
         frame = Frame.identity(problem.dimension)
     shown = check.levels < LEVEL
     passes = (check.levels[1:] + check.barriers)[shown[1:]]
-    top = max(1.3 * passes[passes < np.inf].max(initial=0), check.levels[shown].max() + 8)
+    top = 4 * math.ceil(max(1.3 * passes[passes < np.inf].max(initial=0), check.levels[shown].max() + 7) / 4)
     low, high = landscape.extent(top, frame)
     potential = LossPotential(problem, landscape.frame, 1e-3)
 

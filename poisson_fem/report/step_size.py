@@ -130,7 +130,16 @@ def _findings(study: StepSizeStudy) -> Sequence[str]:
         largest = np.nanmax(abs(z))
         return f"{'match' if largest < AGREES else 'reject'} {name} (largest |z| {largest:.1f})"
 
-    findings = [finding(series_name(order), run.z[order]) for order in dict.fromkeys([study.order, 0])]
+    findings = [finding("ρ", run.z[0]) if run.rejects_rho else "cannot tell their law from ρ"]
     if run.exact_z is not None and run.matches_exact_law is not None:
         findings.insert(0, finding("the exact law", run.exact_z))
-    return [f"At η = {run.eta:g} the chains {', '.join(findings)}."]
+    text = f"At η = {run.eta:g} the chains {' and '.join(findings)}."
+    if run.rejects_rho and study.order:
+        clearest = abs(run.z[0]).argmax()
+        whole, left = abs(run.z[[0, -1], clearest])
+        label = clipped(list(study.test_functions)[clearest])
+        text += (
+            f" Of the bias in {label}, {series_name(study.order)} leaves "
+            f"{left / whole:.1%} unexplained ({left:.1f} standard errors)."
+        )
+    return [text]

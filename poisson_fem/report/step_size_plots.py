@@ -134,14 +134,14 @@ def _test_functions(study: StepSizeStudy, figure: Any) -> None:
 
 
 def _errors(axes: Any, etas: Floats, rates: Sequence[Rate]) -> None:
-    from matplotlib.ticker import LogLocator, NullFormatter
+    from matplotlib.ticker import FixedLocator, LogLocator, NullFormatter
 
     seen = np.isfinite(rates[0].errors)
     floors = np.maximum(rates[0].floors, 1e-300)
     lowest = min([floors[seen].min(initial=1.0)] + [r.errors[r.used].min(initial=1.0) for r in rates]) / 10
     for order, rate in enumerate(rates):
-        colour, errors = _colour(order), np.maximum(rate.errors, 1.5 * lowest)
-        slope = f"{rate.slope:.2f}" if rate.fit.is_resolved else "unresolved"
+        colour, errors = _colour(order), np.maximum(rate.errors, 1e-300)
+        slope = f"{rate.slope:.2f}" if rate.fit.is_resolved else "–"
         axes.plot(
             etas[rate.used],
             errors[rate.used],
@@ -160,11 +160,14 @@ def _errors(axes: Any, etas: Floats, rates: Sequence[Rate]) -> None:
             )
     axes.fill_between(etas[seen], lowest, floors[seen], color="0.92", linewidth=0, zorder=0, label="floor")
     axes.set(xscale="log", yscale="log", xlabel="step size η")
-    low, high = np.log10([lowest, axes.get_ylim()[1]])
+    low, high = np.log10([lowest, 2 * np.nanmax([floors, *(rate.errors for rate in rates)], initial=lowest)])
     legend_rows = -(-(len(rates) + 1) // 3)
     axes.set_ylim(lowest, 10 ** (high + 0.07 * legend_rows * (high - low)))
-    is_short = etas.max() < 20 * etas.min()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_short else (1,)))
+    span = etas[seen].max(initial=0) / etas[seen].min(initial=np.inf)
+    ticks = (
+        FixedLocator(list(etas), nbins=4) if span < 6 else LogLocator(subs=(1, 2, 5) if span < 50 else (1,))
+    )
+    axes.xaxis.set_major_locator(ticks)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.legend(

@@ -14,7 +14,7 @@ from poisson_fem import progress
 from poisson_fem.errors import Error, InputError
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.studies.checkpoint import Place, keeping
-from poisson_fem.studies.job_keys import job_key, package_version
+from poisson_fem.studies.job_keys import job_keys, package_version
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,15 +42,16 @@ def run_all(
     outside = copy_context()
 
     with keeping(checkpoint) as store:
-        keys = [job_key(function, item) if store else None for item in items]
+        keys = job_keys(function, items) if store else []
         for index, key in enumerate(keys):
             if store and key and (found := store.find(key)):
                 results[index] = found[0]
 
-        def pulse(*_: Any) -> None:
+        def pulse(_: str = "", part: float | None = None) -> None:
             if store:
                 store.write_if_due()
-            outside.run(progress.report, stage, len(results) / max(len(items), 1))
+            # A job's own stages each start again from zero, so they are shown only if it is the only one.
+            outside.run(progress.report, stage, len(results) / len(items) if len(items) > 1 else part)
 
         def finished(index: int, result: Result) -> None:
             results[index] = result

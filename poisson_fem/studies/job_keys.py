@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -27,12 +28,15 @@ class _Opaque(Exception):
     """Something whose effect on the result cannot be told from its value, such as a user's function."""
 
 
-def job_key(function: Callable[..., Any], item: Any) -> str | None:
-    """None if the job holds something opaque: its result must then never be reused."""
-    try:
-        return _digest([_code(), _call(function), item])
-    except _Opaque:
-        return None
+def job_keys(function: Callable[..., Any], items: Sequence[Any]) -> list[str | None]:
+    """None for a job that holds something opaque: its result must never be reused."""
+    keys: list[str | None] = [None] * len(items)
+    with suppress(_Opaque):
+        common = _digest([_code(), _call(function)])
+        for place, item in enumerate(items):
+            with suppress(_Opaque):
+                keys[place] = _digest([common, item])
+    return keys
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError, StabilityError
+from poisson_fem.errors import AccuracyError, InputError, LimitError, StabilityError
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -111,13 +111,15 @@ def step_size_study(
             f"chains must be True or False, not {shown(chains)}. effort sets their length.", "chains"
         )
     effort, seed = positive(effort, "effort"), whole(seed, "seed", 0, 2**64)
-    whole(np.ceil(effort), "effort", 1, int(MOST_EFFORT))
+    if effort > MOST_EFFORT:
+        raise LimitError(f"effort is {effort:g}, and the limit is {MOST_EFFORT:g}. Ask for less.", "effort")
     checked_executor(executor)
     dimension = domain.solvable(problem).dimension
     order = settings.checked_order(order, dimension)
     tol = None if tol is None else settings.checked_tol(tol, dimension)
     observed = {} if observe is None else chain_options.observables(problem, observe)
-    whole(len(observed), "observe", 0, MOST_OBSERVABLES)
+    if len(observed) > MOST_OBSERVABLES:
+        raise LimitError(f"A study takes at most {MOST_OBSERVABLES} test functions. Give fewer.", "observe")
     given = None if etas is None else _checked_steps(problem, etas)
     if dimension > 2 and not chains:
         raise InputError("With three parameters the chains are the only referee. Leave them on.", "chains")
@@ -142,9 +144,10 @@ def step_size_study(
 
 
 def _checked_steps(problem: Problem, etas: Any) -> list[float]:
-    if isinstance(etas, str) or not np.iterable(etas) or not hasattr(etas, "__len__") or not len(etas):
+    if not (isinstance(etas, list | tuple) or getattr(etas, "ndim", 0) == 1):
         raise InputError(f"etas must be a list of step sizes, not {shown(etas)}.", "etas")
-    whole(len(etas), "etas", 1, MOST_STEP_SIZES)
+    if not 0 < len(etas) <= MOST_STEP_SIZES:
+        raise InputError(f"Give from 1 to {MOST_STEP_SIZES} step sizes in etas, not {len(etas):,}.", "etas")
     steps = sorted({positive(eta, "etas") for eta in etas}, reverse=True)
     try:
         require_stable(problem, steps[0])

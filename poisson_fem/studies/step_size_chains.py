@@ -154,7 +154,7 @@ def _bins(solves: Solves, series: Series, eta: float) -> Bins:
     marginals = [_marginals(Density(solution, eta, int(order))) for order in orders]
     ends = np.array([marginal.quantile([1e-4, 1 - 1e-4]) for marginal in marginals[0]])
     ends += 0.08 * np.diff(ends) * [-1, 1]
-    edges = np.linspace(*ends.T, _BINS + 1, axis=1)
+    edges = np.linspace(ends[:, 0], ends[:, 1], _BINS + 1, axis=1)
     masses = np.diff([_masses(each, edges) for each in marginals], axis=0, prepend=0)
     return Bins(edges, masses / eta ** orders[:, None, None])
 

@@ -24,7 +24,7 @@ from poisson_fem.validation.stability import stability_limit
 
 # By dimension: the further terms of the first solve, and its highest order; the referee's own error.
 _LOOK_AHEAD = {1: (2, MOST_ORDER[1]), 2: (1, 4), 3: (1, 2)}
-_REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 1e-4}
+_REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}
 _HEADROOM = 50.0
 _MEMORY = 1.0  # GB, for the solves that the study can do without
 
@@ -107,10 +107,12 @@ def expand(
     further, highest = _LOOK_AHEAD[dimension]
     request: Request = order, tol, None
     solution = scout = solves(*request)
+    observed = observed or default_observables(solution)
+    means = {label: _means(solution, phi) for label, phi in observed.items()}
     if (ahead := min(max(order + further, 2), highest)) > order:
         with suppress(AccuracyError, LimitError):
             scout = solve(solves.problem, ahead, memory_limit=_MEMORY)
-    observed = observed or default_observables(scout)
+            means = {label: _means(scout, phi) for label, phi in observed.items()}
     radius, limit = _radius(scout), float(stability_limit(solves.problem))
     etas = steps * min(radius, 1.6 * limit) if unit else steps
 
@@ -147,7 +149,7 @@ def expand(
         request=request,
         tol=solution.tol,
         norms=joined(_norms(solution), _norms(scout)),
-        means={label: joined(_means(solution, phi), _means(scout, phi)) for label, phi in observed.items()},
+        means={label: joined(_means(solution, phi), means[label]) for label, phi in observed.items()},
         spreads={label: float(solution.integrals(phi).spread) for label, phi in observed.items()},
         radius=radius,
         curvature=float(scout.curvatures.max()),
