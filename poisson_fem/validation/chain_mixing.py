@@ -22,6 +22,7 @@ from poisson_fem.validation.linearized import amplification
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
 AIM, ALLOWED = 0.1, 0.5
 _BATCH_TIMES = 10
+_ENOUGH_STAYS = 12
 
 
 class Memory(NamedTuple):
@@ -110,7 +111,7 @@ class Mixing:
         d = self.problem.dimension
         if well := self._missed_well(kept):
             return (
-                f"none was seen in the well at {place_of(self.problem, well.frame.origin)}, which holds "
+                f"too few visit the well at {place_of(self.problem, well.frame.origin)}, which holds "
                 f"about {well.mass:.2g} of the mass. Use more chains and steps, leave start out, or use a "
                 "smaller beta."
             )
@@ -131,18 +132,18 @@ class Mixing:
         return None
 
     def _missed_well(self, kept: Statistics) -> Well | None:
-        """One that no snapshot is in, though it should hold many, or would move a mean from far away."""
+        """One with so few visits that its share is a guess, and short enough of it to move a mean."""
         d = self.problem.dimension
         if is_stranded(self.problem, self.wells[0], kept.record.snapshots[:, :d]):
             return self.wells[0]
         if len(self.wells) == 1:
             return None
-        visits = np.bincount(self._homes(kept).ravel(), minlength=len(self.wells))
-        looks = kept.chains * (kept.segments if kept.chains < MANY_CHAINS else 1)
-        for well in (well for well, count in zip(self.wells, visits, strict=True) if not count):
-            distance = np.abs(well.frame.origin - kept.mean[:d])
-            pulls = (distance > 6 * np.sqrt(kept.variance[:d])) & (well.mass * distance > kept.stderr[:d])
-            if well.mass * looks > 10 or pulls.any():
+        homes = self._homes(kept)
+        for k, well in enumerate(self.wells):
+            inside = homes == k
+            stays = np.count_nonzero(inside[0]) + np.count_nonzero(inside[1:] > inside[:-1])
+            pull = (well.mass - inside.mean()) * np.abs(well.frame.origin - kept.mean[:d])
+            if stays < _ENOUGH_STAYS and (pull > kept.stderr[:d]).any():
                 return well
         return None
 

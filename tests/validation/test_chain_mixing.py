@@ -5,6 +5,7 @@ import pytest
 
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chains import sample
+from poisson_fem.validation.exact_law import exact_law
 
 BOWL = Problem(["x"], "x**2/2", beta=1)
 DEEP = Problem(["x"], "(x**2 - 1)**2/4 + x/200", beta=120)
@@ -68,6 +69,15 @@ def test_chains_stranded_in_a_well_without_mass(beta, chains):
     problem = Problem(["x"], "(x**2 - 1)**2/4 + x/8", beta=beta)
     run = sample(problem, 0.05, chains=chains, start=[1], observe="x")
     assert not run.mixed and "well at x = -1.05" in run.mixing_note
+
+
+@pytest.mark.parametrize(("chains", "steps"), [(1, 200_000), (4, 20_000), (16, 2000)])
+def test_a_rarely_visited_well_is_right_or_reported(chains, steps):
+    problem = Problem(["x"], "(x**2 - 1)**2/4 + x/10", beta=16)
+    expected = exact_law(problem, 0.05).expect("x")
+    for seed in range(16):
+        run = sample(problem, 0.05, chains=chains, steps=steps, seed=seed, observe="x")
+        assert not run.mixed or abs(run.mean["x"] - expected) < 4 * run.stderr["x"]
 
 
 def test_a_mode_outside_the_bulk_is_no_missed_well():
