@@ -13,8 +13,8 @@ from poisson_fem.studies.advice_map import BiasMap
 def describe(chart: BiasMap) -> Report:
     names, (scale, measure) = _names(chart), excess_axis(chart.goals)
 
-    def cells(values: Any, digits: int) -> list[list[str]]:
-        texts = np.vectorize(lambda value: number(value, digits), otypes=[object])(values)
+    def cells(values: Any) -> list[list[str]]:
+        texts = np.vectorize(lambda value: number(float(f"{value:.2g}"), 6), otypes=[object])(values)
         texts = np.where(chart.trusted, texts, np.where(chart.stable, "?", "×"))
         return [[f"{eta:g}", *column] for eta, column in zip(chart.etas, texts.T, strict=True)]
 
@@ -25,13 +25,11 @@ def describe(chart: BiasMap) -> Report:
             "Within tolerance, by batch size",
             ["batch", "η up to", "gradients", "stability limit"],
             [[name, number(eta, 3), count(cost), number(limit, 3)] for name, eta, cost, limit in best],
-            "From the series and its error. The gradients, of single rows, buy standard errors of a fifth of the "
-            "tolerance.",
+            "From the series and its error. The gradients, of single rows, buy standard errors of a fifth "
+            "of the tolerance.",
         ),
-        Table(
-            f"Worst {measure}, by step and batch size", ["η", *names], cells(scale * chart.excess, 2), marks
-        ),
-        Table("Gradient evaluations, by step and batch size", ["η", *names], cells(chart.cost, 2)),
+        Table(f"Worst {measure}, by step and batch size", ["η", *names], cells(scale * chart.excess), marks),
+        Table("Gradient evaluations, by step and batch size", ["η", *names], cells(chart.cost)),
     ]
     facts = [("tolerance", tolerance_text(chart.goals)), ("cheapest batch", names[chart.safe_costs.argmin()])]
     caption = "Dots mark the largest step within tolerance. Hatched cells are outside the series' range."

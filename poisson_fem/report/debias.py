@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.report.advice import count
-from poisson_fem.report.description import Plot, Report, Table
+from poisson_fem.report.description import Note, Plot, Report, Table
 from poisson_fem.report.text import clipped, measured, number, problem_facts
 from poisson_fem.studies.debias import Debiased
 from poisson_fem.studies.debias_cost import DebiasingCost
@@ -26,7 +26,10 @@ def describe(results: Sequence[Debiased]) -> Report:
         for each in results
     ]
     columns = ["φ", "raw mean", "bias", "debiased", "total error", "ESS"]
-    caption = "A mean's ± is its standard error, and the bias's is a bound. The total is twice the one plus the other."
+    caption = "A mean's ± is its standard error, and the bias's is a bound. The total has two of the former."
+    warning = (
+        "The bias's error exceeds the standard error, so go by the total. A higher order would lessen it."
+    )
     solution, shown = results[0].solution, results[:6]
 
     def draw(figure: Any) -> None:
@@ -47,7 +50,8 @@ def describe(results: Sequence[Debiased]) -> Report:
         "Debiased means",
         [*problem_facts(solution.problem), ("step", f"η = {results[0].eta:g}")],
         [Table(f"Means less their bias to order {solution.order}", columns, rows, caption)],
-        plots=[plot],
+        [Note(warning, warning=True)] if any(each.bias_error > each.stderr for each in results) else [],
+        [plot],
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError, StabilityError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.solution import Solution
@@ -25,9 +26,9 @@ STABILITY, SEARCH = "stability", "the end of the search"
 class Advice:
     """`eta` is within `eta_error` of the first step at which a bias reaches its tolerance.
 
-    `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is "exact law"
-    or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all give each quantity a standard
-    error of a fifth of its tolerance. `lyapunov_eta` is the step that the linearized chain suggests.
+    `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is
+    "exact law" or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all give each quantity a
+    standard error of a fifth of its tolerance. `lyapunov_eta` is the step that the linearized chain suggests.
     """
 
     problem: Problem
@@ -58,9 +59,9 @@ def advise(
 ) -> Advice:
     """The largest η up to which every bias is within its tolerance, confirmed by the exact law or by chains.
 
-    `sd_tolerance` is relative, on each parameter's standard deviation: 0.05 unless a `bias_tolerance` is given.
-    That is absolute: a number for all of `observe` (by default the parameters), or a dict by formula.
-    `effort` multiplies the work that chains may do.
+    `sd_tolerance` is relative, on each parameter's standard deviation: 0.05 unless there is a
+    `bias_tolerance`. That is absolute: a number for all of `observe` (by default the parameters), or a dict
+    by formula. `effort` multiplies the work that chains may do.
     """
     goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
     gauge = Gauge.solved(problem, goals)
@@ -111,7 +112,7 @@ class Shortcut:
         biases[sds] /= self._laplace[sds]
         return float(self._gauge.shares(biases).max())
 
-    def _moments(self, eta: float) -> np.ndarray:
+    def _moments(self, eta: float) -> Floats:
         mean, covariance = lyapunov_estimate(self._gauge.problem, eta)
         variances, axes = np.linalg.eigh(covariance)
         nodes, weights = np.polynomial.hermite_e.hermegauss(12)

@@ -99,7 +99,7 @@ def series_at(solution: Solution, eta: float, order: int | None = None) -> Densi
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """Each quantity's bias at one step, with a bound on its error. Those of standard deviations are relative."""
+    """Each quantity's bias at one step, and a bound on its error. For standard deviations, relative ones."""
 
     eta: float
     biases: Floats
@@ -141,14 +141,18 @@ class Gauge:
 
     @classmethod
     def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> "Gauge":
-        """To this order if it can be had, and so finely that ρ's own error is slight beside the tolerances."""
+        """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
         while True:
             try:
                 gauge = cls(solve(problem, order), goals)
                 break
-            except (AccuracyError, LimitError):
-                if (order := order - 1) < 1:
-                    raise
+            except (AccuracyError, LimitError) as refusal:
+                if order == 1 or refusal.field == "observable":
+                    raise type(refusal)(
+                        "Advice needs lighter tails or smoother functions here: reparametrize, strengthen "
+                        f"the prior, or change the observable. pf.solve says: {refusal}"
+                    ) from None
+                order = (order + 1) // 2
         with suppress(AccuracyError, LimitError):
             for _ in range(2):
                 if gauge.excess(gauge.reading(0.0, gauge._base, 0 * gauge._base, SERIES))[1] > 3e-3:
@@ -170,7 +174,9 @@ class Gauge:
 
     def series(self, eta: float) -> Reading:
         density = series_at(self.solution, eta)
-        means, errors = np.array([(density.expect(phi), density.expect_error(phi)) for phi in self.observables]).T
+        means, errors = np.array(
+            [(density.expect(phi), density.expect_error(phi)) for phi in self.observables]
+        ).T
         return self.reading(eta, means, errors, SERIES)
 
     def shares(self, amounts: Floats) -> Floats:
@@ -186,5 +192,7 @@ class Gauge:
     @cached_property
     def ceiling(self) -> float:
         """The largest step worth trying: short of the stability limit, or far past every relaxation time."""
-        limit = stability_limit(self.problem).eta
-        return 0.95 * limit if math.isfinite(limit) else 100 / float(self.solution.curvatures.min())
+        limit = stability_limit(self.problem)
+        if math.isinf(limit.eta):
+            return 100 / float(self.solution.curvatures.min())
+        return (0.9 if limit.kind == "escape" else 0.95) * limit.eta  # escapes set in gradually

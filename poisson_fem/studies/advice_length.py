@@ -74,7 +74,7 @@ class Lengths:
     def of(cls, gauge: Gauge) -> "Lengths":
         forgetting, tolerances = Forgetting.of(gauge.problem), gauge.tolerances.copy()
         tolerances[gauge.sds] *= 2  # a variance is off by twice as much
-        duration, finest = 0.0, 1.0
+        duration, finest = 0.0, min(gauge.goals.sd_tolerance, 1.0)
         for phi, tolerance in zip(gauge.observables, tolerances, strict=True):
             if math.isfinite(tolerance) and (spread := gauge.solution.integrals(phi).spread) > 0:
                 variance = solve_poisson(gauge.problem, phi, tol=POISSON_TOL).asymptotic_variance

@@ -22,16 +22,16 @@ from poisson_fem.studies.executors import run_all
 from poisson_fem.validation.stability import stability_limit
 
 MOST_BATCH_SIZES, MOST_ETAS = 32, 200
-_ORDER = {1: 4, 2: 3, 3: 2}
+_ORDER = {1: 6, 2: 3, 3: 2}
 
 
 @dataclass(frozen=True, eq=False)
 class BiasMap:
-    """Arrays have a row for each of `batch_sizes` (None is the full gradient) and a column for each of `etas`.
+    """Arrays have a row for each of `batch_sizes` (None is the full gradient), and a column for each step.
 
-    `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run that
-    is as precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and in the series' range.
-    Up to `safe_etas` the series and its error are within tolerance, and `safe_costs` are the costs there.
+    `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run as
+    precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and in the series' range. Up
+    to `safe_etas` the series and its error are within tolerance, and `safe_costs` are the costs there.
     """
 
     problem: Problem
@@ -78,7 +78,7 @@ def bias_map(
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> BiasMap:
-    """The series' bias, and a run's cost, for each batch size and step. The tolerances are those of `advise`."""
+    """The series' bias and a run's cost, by batch size and step. The tolerances are those of `advise`."""
     goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
     sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
     if etas is not None:
@@ -112,7 +112,12 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
 
 
 def entries(given: Any, field: str, most: int) -> list:
-    if isinstance(given, str) or not isinstance(given, Collection) or getattr(given, "ndim", 1) != 1 or not len(given):
+    if (
+        isinstance(given, str)
+        or not isinstance(given, Collection)
+        or getattr(given, "ndim", 1) != 1
+        or not len(given)
+    ):
         raise InputError(f"{field} must be a list of numbers, not {shown(given)}.", field)
     if len(given) > most:
         raise LimitError(f"{field} has {len(given):,} entries, and the limit is {most}. Give fewer.", field)
@@ -139,7 +144,7 @@ def _usual_sizes(problem: Problem) -> list[int | None]:
 
 
 def _usual_etas(gauge: Gauge, sizes: list[int | None]) -> Floats:
-    """1, 2 and 5 times powers of ten: from well within tolerance for the smallest batch, to the stability limit."""
+    """1, 2 and 5 times powers of ten: from the smallest batch's safe step to the stability limit."""
     problem = gauge.problem
     smallest = Gauge.solved(problem.changed(batch_size=sizes[0]), gauge.goals, 1)
     low = first_crossing(lambda eta: smallest.excess(smallest.series(eta))[0], smallest.ceiling / 10) / 5

@@ -1,7 +1,6 @@
 """Biases that do not rest on the series alone: from the exact law, or else from chains that have mixed."""
 
 import math
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,8 +20,9 @@ CHAINS = "chains"
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MOST_EFFORT = 1e4
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
-# Errors as shares of the tolerance, or of a bias that is larger: the aim, and the worst that confirms anything.
+# Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
 _AIM, _WORST = 0.04, 0.3
+_LAW_TOLS = (1e-4, 1e-6, 1e-9, 1e-12)
 _SHARP_SERIES = 0.05
 _LEAST_CHAINS, _MOST_CHAINS, _LEAST_TIMES = 32, 1024, 20
 _DRAWS = 2**20
@@ -53,46 +53,48 @@ class Referees:
 
     def __call__(self, eta: float) -> Evidence:
         try:
-            return self.law(eta)
+            return self.law(eta, clear=0.9)
         except (AccuracyError, LimitError) as refusal:
             why = f" The exact law is no help: {refusal}" if self.problem.dimension < 3 else ""
         try:
             return self._chains_for(eta)
         except (AccuracyError, LimitError) as refusal:
             raise AccuracyError(
-                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why}", refusal.field
+                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why} "
+                "For the series' word alone, use pf.bias_map (--map).",
+                refusal.field,
             ) from None
 
-    def law(self, eta: float) -> Evidence:
-        gauge, found = self.gauge, None
-        for tol in (1e-6, 1e-4), (1e-9, 1e-8), (1e-12, 1e-11):
+    def law(self, eta: float, clear: float = 0.0) -> Evidence:
+        """Refined until its error is slight, or the excess is surely below `clear`."""
+        gauge = self.gauge
+        found: list[Evidence] = []
+        # A rough law saves time in two dimensions, but is too rough for quantiles.
+        for tol in _LAW_TOLS[0 if clear and self.problem.dimension == 2 else 1 :]:
+            law = None
             try:
-                law = self._law_within(eta, *tol)
+                law = exact_law(self.problem, eta, tol)
                 means, errors = np.array([law.mean_and_error(each) for each in gauge.observables]).T
             except (AccuracyError, LimitError):
-                if found is None:
-                    raise
-                break
+                if law is not None and tol > _LAW_TOLS[-1]:
+                    continue  # a finer law reaches further into the tails
+                if found:
+                    break
+                raise
             witness = gauge.reading(eta, means, errors, LAW)
-            found = Evidence(witness.sharpened_by(gauge.series(eta)), witness, law)
-            if self._doubt(witness) < 3e-3:
+            found.append(Evidence(witness.sharpened_by(gauge.series(eta)), witness, law))
+            if self._doubt(witness) < 3e-3 or sum(gauge.excess(witness)) < clear:
                 break
-        assert found is not None
-        if self._doubt(found.witness) > _WORST:
+        if self._doubt(found[-1].witness) > _WORST:
             raise AccuracyError("Its error is not small beside the tolerance. Use a larger tolerance.")
-        return found
-
-    def _law_within(self, eta: float, aim: float, worst: float) -> ExactLaw:
-        with suppress(AccuracyError):
-            return exact_law(self.problem, eta, aim)
-        return exact_law(self.problem, eta, worst)
+        return found[-1]
 
     def _doubt(self, reading: Reading) -> float:
         excess, error = self.gauge.excess(reading)
         return error / max(excess, 1)
 
     def _chains_for(self, eta: float) -> Evidence:
-        """Chains at a larger step see more bias and mix sooner, and so can vouch for a series that is sharp."""
+        """Chains at a larger step see more bias and mix sooner, and so can vouch for a sharp series."""
         series, step = self.gauge.series(eta), eta
         if self._doubt(series) < _SHARP_SERIES:
             while self._steps(step, _WORST / 2) > self._affordable:
@@ -114,8 +116,8 @@ class Referees:
             effort = 1.1 * self._effort * least / self._affordable
             remedy = f"effort={effort:.2g}, " if effort <= MOST_EFFORT else ""
             raise AccuracyError(
-                f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all. Use "
-                f"{remedy}a larger tolerance, rescaled parameters, or a smaller beta if there are deep wells.",
+                f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all. "
+                f"Use {remedy}a larger tolerance, rescaled parameters, or for deep wells a smaller beta.",
                 "effort",
             )
         total = min(self._steps(eta, aim), self._affordable)

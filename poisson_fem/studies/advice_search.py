@@ -20,7 +20,7 @@ _MOST_TRIALS = 60
 
 
 def first_crossing(excess: Callable[[float], float], ceiling: float) -> float:
-    """For an `excess` that is cheap. It is `ceiling` if there is none, and zero if no step is small enough."""
+    """Of a cheap `excess`. It is `ceiling` if there is none, and zero if no step is small enough."""
     low = ceiling
     while not (excess(low) < 0.05 and excess(low / 3) < 0.05) and low > 1e-18 * ceiling:
         low /= 10
@@ -43,7 +43,7 @@ class Trial(NamedTuple):
 
 
 class Crossing(NamedTuple):
-    """If not `is_reached`, the step is the largest that could be confirmed, and all below it are in tolerance."""
+    """Unless it `is_reached`, the step is the largest that could be confirmed, and has no `error`."""
 
     evidence: Evidence
     error: float
@@ -70,6 +70,7 @@ def confirmed_crossing(referees: Referees) -> Crossing:
     last = trial(min(guess, _STRIDE * cleared, gauge.ceiling / 2))
     for _ in range(3):
         if not last.evidence.witness.agrees_with(gauge.series(last.evidence.witness.eta)):
+            trials.clear()
             last = trial(last.eta / 3)
 
     for _ in range(_MOST_TRIALS):
@@ -80,9 +81,11 @@ def confirmed_crossing(referees: Referees) -> Crossing:
         if 1 - _WINDOW <= last.excess <= 1 or gap <= last.error / 2:
             return Crossing(last.evidence, 1.5 * last.eta * (gap + last.error) / slope, True)
         if below == gauge.ceiling:
-            return Crossing(last.evidence, 0.0, False)
+            return Crossing(last.evidence, math.nan, False)
         stride = math.log((1 - _WINDOW / 2) / max(last.excess, 1e-300)) / slope
-        eta = min(last.eta * math.exp(np.clip(stride, -2, math.log(_STRIDE))), gauge.ceiling)
+        eta = last.eta * math.exp(np.clip(stride, -2, math.log(_STRIDE)))
+        if eta > gauge.ceiling / 1.1 and math.log(gauge.ceiling / last.eta) < stride:
+            eta = gauge.ceiling
         if not below < eta < above:
             eta = math.sqrt(below * above) if below else above / 2
         try:
@@ -91,7 +94,7 @@ def confirmed_crossing(referees: Referees) -> Crossing:
             # Close to the limit, tails grow too heavy for either referee.
             if math.isfinite(above) or below < gauge.ceiling / 2:
                 raise
-            return Crossing(last.evidence, gauge.ceiling - last.eta, False)
+            return Crossing(last.evidence, math.nan, False)
     raise AccuracyError(
         "The bias is too noisy near the tolerance to place the step. Use a larger effort.", "effort"
     )

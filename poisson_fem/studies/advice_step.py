@@ -15,11 +15,12 @@ from poisson_fem.studies.advice_referees import CHAINS, STANDARD_ERRORS, Evidenc
 from poisson_fem.studies.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.quantiles import Quantiles, Sources
 from poisson_fem.validation.chain_run import Run
-from poisson_fem.validation.exact_law import ExactLaw
 from poisson_fem.validation.stability import StabilityLimit, require_stable, stability_limit
 
 ENDS = {"2.5%": 0.025, "97.5%": 0.975}
 IN_RANGE = 0.1  # the series' error, as a share of the worst bias or of its tolerance
+_LEVELS = list(ENDS.values())
+_ROUGH = 0.1  # a quantile's error, in standard deviations
 _GROUPS = 32
 
 
@@ -39,7 +40,7 @@ class Bias:
 
 @dataclass(frozen=True, eq=False)
 class StepBias:
-    """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and each observable's label."""
+    """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`."""
 
     problem: Problem
     eta: float
@@ -74,7 +75,8 @@ def step_bias(
 ) -> StepBias:
     """The bias that this step gives to means, standard deviations and 95% intervals, and to `observe`.
 
-    `units` is "eta", "blackjax", "sgmcmcjax", "welling-teh" or "posteriors", and `temperature` is that library's.
+    `units` is "eta", "blackjax", "sgmcmcjax", "welling-teh" or "posteriors", and `temperature` is the
+    one given to that library.
     """
     eta, effort = eta_from(problem, step, units, temperature), checked_effort(effort)
     goals = goals_of(problem, None, None, observe)
@@ -92,21 +94,33 @@ def step_bias(
         reading = found.reading
 
     biases = biases_of(gauge, reading)
-    table: dict[str, Bias] = {}
-    source = found.source if found else None
     unbiased = Sources(series_at(gauge.solution, 0.0, 0))
-    biased = Sources(source if isinstance(source, ExactLaw) else series_at(gauge.solution, eta))
-    for index, name in enumerate(problem.parameters):
-        ends = None
-        if not isinstance(source, Run):
-            with suppress(AccuracyError):
-                ends = biased.quantile(name, list(ENDS.values()))
-        if ends is None:
-            source = source if isinstance(source, Run) else _chains(referees, eta).source
-            ends = _sampled_ends(source, index)
+    table: dict[str, Bias] = {}
+    for name, ends in zip(problem.parameters, _ends(referees, eta, found), strict=True):
         table |= {f"{kind} of {name}": biases[f"{kind} of {name}"] for kind in ("mean", "sd")}
-        table |= _end_biases(name, unbiased.quantile(name, list(ENDS.values())), ends, table[f"sd of {name}"])
+        table |= _end_biases(name, unbiased.quantile(name, _LEVELS), ends, table[f"sd of {name}"])
     return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), table | biases)
+
+
+def _ends(referees: Referees, eta: float, found: Evidence | None) -> list[Quantiles]:
+    """Each parameter's interval. Chains are run for them if no other source has them, or only roughly."""
+    gauge, source, ends = referees.gauge, found.source if found else None, []
+    if not isinstance(source, Run):
+        sources = Sources(source or series_at(gauge.solution, eta))
+        with suppress(AccuracyError):
+            ends = [sources.quantile(name, _LEVELS) for name in gauge.problem.parameters]
+        if (
+            ends
+            and (np.array([each.error.max() for each in ends]) < _ROUGH * gauge.unbiased[gauge.sds]).all()
+        ):
+            return ends
+        try:
+            source = _chains(referees, eta).source
+        except AccuracyError:
+            if ends:
+                return ends
+            raise
+    return [_sampled_ends(source, index) for index in range(gauge.problem.dimension)]
 
 
 def _chains(referees: Referees, eta: float) -> Evidence:
@@ -114,17 +128,17 @@ def _chains(referees: Referees, eta: float) -> Evidence:
         return referees.chains(eta, keep_draws=True)
     except AccuracyError as refusal:
         raise AccuracyError(
-            f"At η = {eta:.3g} neither the series nor the exact law gives the whole table, so it takes chains. "
-            f"{refusal}",
+            f"At η = {eta:.3g} neither the series nor the exact law gives the whole table, so it takes "
+            f"chains. {refusal}",
             refusal.field,
         ) from None
 
 
 def _sampled_ends(run: Any, index: int) -> Quantiles:
     """Groups of chains are independent, so their scatter gives the error."""
-    draws, levels = run.draws[:, :, index], list(ENDS.values())
-    scatter = np.quantile(draws.reshape(_GROUPS, -1), levels, axis=1).std(axis=1, ddof=1)
-    return Quantiles(np.quantile(draws, levels), CHAINS, STANDARD_ERRORS * scatter / math.sqrt(_GROUPS))
+    draws = run.draws[:, :, index]
+    scatter = np.quantile(draws.reshape(_GROUPS, -1), _LEVELS, axis=1).std(axis=1, ddof=1)
+    return Quantiles(np.quantile(draws, _LEVELS), CHAINS, STANDARD_ERRORS * scatter / math.sqrt(_GROUPS))
 
 
 def _end_biases(name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias) -> dict[str, Bias]:

@@ -36,7 +36,7 @@ CONVENTIONS = {
 
 @dataclass(frozen=True)
 class LibraryStep:
-    """Set `keyword` to `step`, for the log density −`scale`·F. `temperature` is None if it has no such option."""
+    """Set `keyword` to `step`, for the log density −`scale`·F. Not every library has a `temperature`."""
 
     library: str
     keyword: str
@@ -46,7 +46,7 @@ class LibraryStep:
 
 
 def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
-    """The settings with which each library runs this chain. They have none for a scheme other than Euler's."""
+    """The settings with which each library runs this chain. There are none unless its scheme is Euler's."""
     check_problem(problem)
     eta, steps = positive(eta, "eta"), {}
     for units, each in CONVENTIONS.items():
@@ -86,8 +86,8 @@ def _scale(problem: Problem, convention: _Convention, temperature: Any) -> float
     if temperature is None:
         if not is_posterior and not math.isclose(usual, 1):
             raise InputError(
-                f"A {convention.library} step depends on how its log density is scaled. Give temperature=1 if "
-                f"that is −β·F, or temperature={usual:.6g} if it is −{problem.beta * usual:g}·F.",
+                f"A {convention.library} step depends on how its log density is scaled. Give temperature=1 "
+                f"if that is −β·F, or temperature={usual:.6g} if it is −{problem.beta * usual:g}·F.",
                 "temperature",
             )
         return problem.beta * usual

@@ -5,24 +5,26 @@ After k steps the mean square error is b_N(η)² + σ²/(kη), where b_N = O(η^
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError
+from poisson_fem.errors import AccuracyError, InputError, LimitError
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain
+from poisson_fem.solution.density import Density
 from poisson_fem.solution.poisson import solve_poisson
 from poisson_fem.solution.settings import MOST_ORDER
+from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
-from poisson_fem.studies.advice_gauge import series_at, standardized
+from poisson_fem.studies.advice_gauge import standardized
 from poisson_fem.studies.advice_length import POISSON_TOL, Forgetting, gradients_per_step
 from poisson_fem.studies.advice_map import entries
-from poisson_fem.studies.debias import in_range
 from poisson_fem.validation.stability import stability_limit
 
 MOST_ERRORS = 100
@@ -53,9 +55,9 @@ class DebiasingCost:
 def debiasing_cost(
     problem: Problem, observable: Any, order: int | None = None, errors: Any = None
 ) -> DebiasingCost:
-    """The best step and the chain length for each of the `errors`, without debiasing and with it up to `order`.
+    """The best step and the chain length for each of the `errors`, debiased to each order from 0 to `order`.
 
-    By default the order is 2 (1 in three dimensions), and the errors are 1e-1 to 1e-5 of φ's standard deviation.
+    By default the order is 2 (1 in 3-D), and the errors are 1e-1 to 1e-5 of φ's standard deviation.
     """
     d = domain.solvable(problem).dimension
     phi = problem.observable(observable)
@@ -64,8 +66,7 @@ def debiasing_cost(
         errors = np.unique([positive(each, "errors") for each in entries(errors, "errors", MOST_ERRORS)])[
             ::-1
         ]
-    # The next term is the bias that is left, and one more, where it is cheap, shows that it is all.
-    solution = solve(problem, max(order + 1, min(order + 2, {1: 8, 2: 4, 3: 2}[d])))
+    solution = _solved_beyond(problem, order)
     _, deviation, first, second = standardized(solution, phi)
     if not deviation:
         raise InputError(f"{phi.label} is constant. Give an observable that varies.", "observable")
@@ -76,13 +77,10 @@ def debiasing_cost(
         Forgetting.of(problem),
     )
 
-    top = min(stability_limit(problem).eta, 2 / solution.curvatures.max()) / 2
+    top = min(stability_limit(problem).eta, 2 / solution.curvatures.max()) / 3
     grid = top * 10 ** -np.arange(0, 14, 1 / _PER_DECADE)
-    series = [each for eta in grid if in_range(each := series_at(solution, eta), phi)]
-    grid = np.array([each.eta for each in series])
-    left = np.array(
-        [[series_at(solution, eta, n).expect_error(phi) for eta in grid] for n in range(order + 1)]
-    )
+    series = [Density(solution, eta, solution.order) for eta in grid]
+    left = np.array([[Density(solution, eta, n).expect_error(phi) for eta in grid] for n in range(order + 1)])
     # The chain's σ² is above the diffusion's by about as much as its variance of φ is above ρ's.
     variances = variance * np.maximum([each.expect(second) - each.expect(first) ** 2 for each in series], 1)
     times = np.array([forgetting.time(eta) for eta in grid])
@@ -97,3 +95,11 @@ def debiasing_cost(
         np.isfinite(least), [grid[best], np.take_along_axis(left, best, 1), np.ceil(least)], np.nan
     )
     return DebiasingCost(problem, phi, variance, errors, *found)
+
+
+def _solved_beyond(problem: Problem, order: int) -> Solution:
+    """The next term is the bias that is left. More, where they are cheap, tighten the bound on it."""
+    if (cheap := {1: 6, 2: 4, 3: 2}[problem.dimension]) > order + 1:
+        with suppress(AccuracyError, LimitError):
+            return solve(problem, cheap)
+    return solve(problem, order + 1)

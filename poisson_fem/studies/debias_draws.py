@@ -22,7 +22,7 @@ _MANY_CHAINS = 64
 
 
 def as_chains(problem: Problem, draws: Any) -> Floats:
-    draws = draws.posterior if hasattr(draws, "posterior") else draws
+    draws = draws.posterior if isinstance(draws, Mapping) and hasattr(draws, "posterior") else draws
     if isinstance(draws, Mapping):
         chains = _by_name(problem, draws)
     elif isinstance(draws, Table) or hasattr(draws, "columns"):
@@ -41,7 +41,8 @@ def as_chains(problem: Problem, draws: Any) -> Floats:
     if not np.isfinite(chains).all():
         chain, draw, index = np.argwhere(~np.isfinite(chains))[0]
         raise InputError(
-            f"Draw {draw + 1:,} of chain {chain + 1:,} has {problem.parameters[index]} = {chains[chain, draw, index]}. "
+            f"Draw {draw + 1:,} of chain {chain + 1:,} has "
+            f"{problem.parameters[index]} = {chains[chain, draw, index]}. "
             "If the chain diverged, sample again with a smaller step.",
             "draws",
         )
@@ -65,7 +66,7 @@ def _require_names(problem: Problem, names: Any) -> None:
     for name in problem.parameters:
         if name not in names:
             raise InputError(
-                f"The draws have no {shown(name)}.{hint(name, names)} They have {listed(names) or 'nothing'}. "
+                f"The draws have no {shown(name)}.{hint(name, names)} They have {listed(names) or 'none'}. "
                 "Name them after the problem's parameters, or give an array.",
                 "draws",
             )
@@ -77,7 +78,7 @@ def _by_name(problem: Problem, draws: Mapping) -> Floats:
     if len({each.shape for each in arrays}) > 1 or arrays[0].ndim > 2:
         shapes = ", ".join(str(each.shape) for each in arrays)
         raise InputError(
-            f"The parameters' draws have the shapes {shapes}. Give all as (draws,), or all as (chains, draws).",
+            f"The draws have the shapes {shapes}. Give all as (draws,), or all as (chains, draws).",
             "draws",
         )
     if arrays[0].ndim == 1 and any(name in draws for name in _CHAIN_COLUMNS):

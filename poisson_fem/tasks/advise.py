@@ -1,4 +1,4 @@
-"""The task `advise`: the largest step within a tolerance, the bias of a given one, and a map over batch sizes."""
+"""The task `advise`: the largest step within a tolerance, the bias of a given one, and a map of both."""
 
 from dataclasses import asdict
 from functools import reduce

@@ -39,11 +39,12 @@ _COST_KEYS = ("errors", "etas", "steps", "gradient_evaluations")
 
 
 def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
-    from poisson_fem.api.debias import debias, debiasing_cost
+    from poisson_fem.api.debias import debiasing_cost
     from poisson_fem.problem.csv_files import read_table
     from poisson_fem.report.debias import describe
     from poisson_fem.solution.solve import solve
     from poisson_fem.studies.conventions import eta_from
+    from poisson_fem.studies.debias import debias_all
     from poisson_fem.studies.debias_draws import as_chains
 
     eta = eta_from(problem, options.step, options.units, options.temperature)
@@ -56,7 +57,7 @@ def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
         error.field = "draws"
         raise
     solution = solve(problem, options.order, tol=options.tol)
-    results = [debias(solution, chains, formula, eta) for formula in formulas]
+    results = debias_all(solution, chains, formulas, eta)
     costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
     document: dict[str, Any] = {"eta": eta, "order": options.order}
     document |= {key: {each.observable.label: getattr(each, key) for each in results} for key in _KEYS}

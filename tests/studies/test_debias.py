@@ -1,0 +1,147 @@
+"""SGLD on x²/2 is the autoregression X' = (1 − η)X + sqrt(2η)ξ, for which everything has a closed form."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+import poisson_fem as pf
+from poisson_fem.api.debias import debias, debiasing_cost
+from poisson_fem.studies.debias_draws import average
+from tests.cli.running import EXAMPLES
+
+GAUSSIAN = pf.Problem(["x"], "x**2/2", beta=1)
+WELL = pf.Problem.from_file(EXAMPLES / "double_well_minibatch.toml")
+
+
+def draws_at(eta, chains, length, seed=0):
+    noise = np.sqrt(2 * eta) * np.random.default_rng(seed).standard_normal((chains, length))
+    noise[:, 0] /= np.sqrt(1 - (1 - eta) ** 2)
+    return lfilter([1], [1, eta - 1], noise)
+
+
+@pytest.fixture(scope="module")
+def solution():
+    return pf.solve(GAUSSIAN, order=3)
+
+
+def test_the_bias_and_its_error(solution):
+    result = debias(solution, draws_at(0.2, 4, 100_000), "x**2", eta=0.2)
+    assert result.bias == pytest.approx(0.1 + 0.1**2 + 0.1**3, rel=1e-6)
+    assert 2 / 1.8 - 1 - result.bias <= result.bias_error < 2e-3
+    assert abs(result.mean - 1) < 3 * result.stderr < (result.raw_mean - 1) / 5
+    assert result.stderr == pytest.approx(2 / 1.8 * np.sqrt(2 * 1.64 / 0.36 / 400_000), rel=0.05)
+
+
+@pytest.mark.parametrize(("chains", "length"), [(1, 4000), (4, 1000), (30, 100), (400, 3)])
+def test_standard_errors_cover(chains, length):
+    found = [average(draws_at(0.05, chains, length, seed)) for seed in range(300)]
+    assert np.std([each.mean / each.stderr for each in found]) == pytest.approx(1, abs=0.13)
+
+
+def test_interleaved_chains_do_not_pass_for_independent_draws():
+    draws = draws_at(0.05, 8, 5000)
+    assert average(draws.T.reshape(1, -1)).stderr == pytest.approx(np.sqrt(2 / 0.05 / draws.size), rel=0.35)
+
+
+@settings(max_examples=20)
+@given(eta=st.floats(0.05, 0.5), chains=st.integers(1, 70), seed=st.integers(0, 1000))
+def test_honest_draws_are_taken(solution, eta, chains, seed):
+    result = debias(solution, draws_at(eta, chains, 10_000 // chains, seed), "x**2", eta)
+    assert abs(result.mean - 1) < 4 * result.stderr + result.bias_error
+
+
+def test_every_form_of_draws(solution):
+    import xarray
+
+    draws = draws_at(0.2, 3, 2000)
+    frame = pd.DataFrame({"note": "a", "chain": np.tile([0, 1, 2], 2000), "x": draws.T.ravel()})
+    dataset = xarray.Dataset({"x": (("draw", "chain"), draws.T)})
+    forms = [draws[..., None], draws.tolist(), {"x": draws}, frame, frame.set_index("chain"), dataset]
+    single = [
+        draws[0],
+        draws[0][:, None],
+        {"x": draws[0]},
+        pd.DataFrame({"x": draws[0]}),
+        pd.Series(draws[0]),
+    ]
+    for plain, others in ((draws, forms), (draws[:1], single)):
+        expected = debias(solution, plain, "x**2", 0.2)
+        for form in others:
+            result = debias(solution, form, "x**2", 0.2)
+            assert (result.mean, result.stderr) == pytest.approx((expected.mean, expected.stderr), rel=1e-10)
+
+
+def test_our_own_runs():
+    solution = pf.solve(WELL, order=3)
+    x = np.linspace(-4, 4, 801)
+    rho = np.exp(-WELL.beta * WELL.mean_loss(x))
+    run = pf.sample(WELL, 0.1, chains=256, steps=100_000, thin=40, observe="x**2")
+    for draws, formula, values in ((run, "x ^ 2", x**2), (run, "x**4", x**4), (run.to_arviz(), "x**2", x**2)):
+        result, exact = debias(solution, draws, formula), values @ rho / rho.sum()
+        assert abs(result.mean - exact) < 4 * result.stderr + result.bias_error < abs(result.bias) / 2
+    assert debias(solution, run, "x**2").raw_mean == run.mean["x**2"]
+    with pytest.raises(pf.InputError, match=r"have η = 0\.1"):
+        debias(solution, run, "x**2", eta=0.05)
+    with pytest.raises(pf.InputError, match="differ in their batch_size"):
+        debias(pf.solve(WELL.changed(batch_size=3)), run, "x**2")
+    with pytest.raises(pf.InputError, match="kept no draws"):
+        debias(solution, pf.sample(WELL, 0.1, steps=100, observe="x**2"), "x**4")
+    with pytest.raises(pf.AccuracyError, match="not mixed"):
+        debias(solution, pf.sample(WELL, 0.001, steps=10, burn_in=0, start=[3], observe="x**2"), "x**2")
+
+
+DRAWS = draws_at(0.2, 1, 40_000)[0]
+
+
+@pytest.mark.parametrize(
+    ("draws", "eta", "words"),
+    [
+        (DRAWS, None, "Give eta"),
+        (DRAWS, 0.002, "not from this problem"),
+        (draws_at(0.2, 1, 40_000)[0] + 0.2, 0.2, "not from this problem"),
+        (np.append(DRAWS, np.nan), 0.2, "Draw 40,001 of chain 1"),
+        (np.append(DRAWS, 1e200), 0.2, "huge"),
+        (DRAWS[:100], 0.2, "independent ones"),
+        (DRAWS[:1], 0.2, "independent ones"),
+        (np.zeros(1000), 0.2, "independent ones"),
+        (np.zeros((2, 100, 3)), 0.2, "shape"),
+        ([], 0.2, "array of numbers"),
+        ("draws.csv", 0.2, "array of numbers"),
+        ({"X": DRAWS}, 0.2, "Did you mean 'X'"),
+        ({"x": DRAWS[:3], "chain": [0, 0, 1]}, 0.2, "one length"),
+        (draws_at(1.6, 1, 40_000), 1.6, "outside the range"),
+        (DRAWS, 2.5, "stability limit"),
+    ],
+)
+def test_refusals(solution, draws, eta, words):
+    with pytest.raises(pf.Error, match=words):
+        debias(solution, draws, "x**2", eta)
+
+
+def test_a_solution_must_have_a_bias_and_error_bars():
+    for solution in (GAUSSIAN, pf.solve(GAUSSIAN, 0), pf.solve(GAUSSIAN, 2, adapt=False)):
+        with pytest.raises(pf.InputError):
+            debias(solution, DRAWS, "x**2", 0.2)
+
+
+def test_the_cost_on_a_gaussian():
+    """b_N = (η/2)^(N+1) and σ² = 2, and the best step leaves a bias of ε/sqrt(2N + 3)."""
+    errors = np.array([1e-5, 1e-7])
+    cost = debiasing_cost(GAUSSIAN, "x**2", order=2, errors=errors)
+    for n in range(3):
+        etas = 2 * (errors / np.sqrt(2 * n + 3)) ** (1 / (n + 1))
+        assert cost.etas[n] == pytest.approx(etas, rel=0.04)
+        assert cost.steps[n] == pytest.approx(2 / (etas * errors**2 * (1 - 1 / (2 * n + 3))), rel=0.05)
+
+
+def test_the_cost_against_the_exact_law():
+    cost, solution = debiasing_cost(WELL, "x**2", errors=[1e-3, 1e-5, 1e-6]), pf.solve(WELL, 2)
+    for n in range(3):
+        for eta, bound, error in zip(cost.etas[n], cost.biases[n], cost.errors, strict=True):
+            left = abs(pf.exact_law(WELL, eta).expect("x**2") - solution.density(eta, n).expect("x**2"))
+            assert bound / 3 < left <= bound < error
+        assert np.log10(cost.etas[n, 1] / cost.etas[n, 2]) == pytest.approx(1 / (n + 1), abs=0.04)
+    assert (cost.gradient_evaluations == 2 * cost.steps).all()
