@@ -26,7 +26,7 @@ _VISIBLE = 0.01  # the share of a field's range at which an error would show
 
 
 def export(solution: Solution, path: Any, eta: float | None = None) -> None:
-    """Write `rho`, `mu_1`.. and `level`, and given η also `pi_N`, `eta` and `truncation_error`."""
+    """Write `rho`, `mu_k`, `rho_mu_k` and `level`, and given η also `pi_N`, `eta` and `truncation_error`."""
     import meshio
 
     file_format = format_of(path)
@@ -35,6 +35,8 @@ def export(solution: Solution, path: Any, eta: float | None = None) -> None:
         points, kind, corners, levels, terms = _sampled(solution)
         rho = solution.approximation.rho(levels)
         fields = {"rho": rho, **{f"mu_{k}": term for k, term in enumerate(terms, 1)}, "level": levels}
+        # μ_k is largest at the edge, and these show where it moves mass.
+        fields |= {f"rho_mu_{k}": rho * term for k, term in enumerate(terms, 1)}
         if density is not None:
             fields |= _density_fields(density, rho, terms)
         # Gmsh wants every cell in an entity and a group.

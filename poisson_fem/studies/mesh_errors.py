@@ -50,11 +50,16 @@ class Reference(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Norms of the errors, of the true μ_k, and of its part near the boundary."""
+    """Norms of the errors and of the true μ_k.
+
+    `outer_norms` are those of its part near the boundary, and `lifted_norms` those under the weight that the
+    solver adds to ρ in a steep cell.
+    """
 
     errors: Floats
     norms: Floats
     outer_norms: Floats
+    lifted_norms: Floats
     cells: int
     unknowns: int
 
@@ -93,20 +98,15 @@ def errors_on(setting: Setting, reference: Reference | None, trial: Trial) -> Me
     approximation = setting.solved(setting.cells(trial.pieces), trial.degree)
     measure, fields = approximation.main
     jets = list(_transferred(setting.fields(reference), measure.space)) if reference else []
-    outer = measure.outer_masses(setting.boundary_level)
+    weights = measure.masses, measure.outer_masses(setting.boundary_level), measure.stiffness - measure.masses
     norms = []
     for index, (field, exact) in enumerate(zip(fields, setting.exact, strict=True)):
         values, gradient = _exact_jet(exact, approximation) if exact else jets[index]
         values = values - measure.mean(values)
-        norms.append(
-            [
-                _norms(measure.masses, field.values - values, field.gradient() - gradient),
-                _norms(measure.masses, values, gradient),
-                _norms(outer, values, gradient),
-            ]
-        )
-    errors, whole, outside = np.moveaxis(np.array(norms), 0, 2)
-    return Measured(errors, whole, outside, len(measure.space.cells), measure.space.size)
+        errors = _norms(measure.masses, field.values - values, field.gradient() - gradient)
+        norms.append([errors, *(_norms(each, values, gradient) for each in weights)])
+    found = np.moveaxis(np.array(norms), 0, 2)
+    return Measured(found[0], found[1], found[2], found[3], len(measure.space.cells), measure.space.size)
 
 
 def errors_within(setting: Setting, reference: Reference, keep: Flags) -> Floats:

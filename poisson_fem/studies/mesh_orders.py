@@ -69,8 +69,8 @@ class Sweep:
 
     def fit(self, norm: str, k: int, sizes: Floats | None = None) -> RateFit:
         """The slope of the last few errors before the floor, against `sizes` or else `values`."""
-        usable = np.logical_and.accumulate(self.above_floor(norm)[:, k])
-        usable[: max(usable.sum() - _FITTED, 0)] = False
+        usable = self.above_floor(norm)[:, k]
+        usable &= usable[::-1].cumsum()[::-1] <= _FITTED
         errors = np.where(usable, self.errors[norm][:, k], np.nan)
         return fit_rate(self.values if sizes is None else sizes, errors, least=_FITTED)
 
@@ -78,7 +78,8 @@ class Sweep:
         """One of "as expected", "faster", "slower", "pre-asymptotic", "exact" and "unresolved"."""
         fit = self.fit(norm, k)
         if not fit.is_resolved:
-            return "exact" if (self.errors[norm][:, k] < _EXACT).all() else "unresolved"
+            is_exact = self.errors[norm][:, k].min() < _EXACT and not self.above_floor(norm)[:, k].any()
+            return "exact" if is_exact else "unresolved"
         verdict = fit.verdict(predicted)
         return "pre-asymptotic" if verdict != "as expected" and self._drift(fit) > _DRIFT else verdict
 
@@ -86,7 +87,7 @@ class Sweep:
         """Whether a finer mesh has nothing to add: the floor is reached, or the order is plain."""
         fit = self.fit(norm, k)
         is_plain = abs(fit.slope - predicted) < 0.1 and self._drift(fit) < 2 * _DRIFT
-        return is_plain or not self.above_floor(norm)[:, k].all()
+        return is_plain or not self.above_floor(norm)[-1, k]
 
     @staticmethod
     def _drift(fit: RateFit) -> float:

@@ -1,6 +1,7 @@
 """Which spaces a mesh study solves on. Each must fit in memory, and the optional ones in a budget."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -12,6 +13,7 @@ from poisson_fem.fem.adaptivity import require_memory
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.estimate import CHECK_DEGREES
 from poisson_fem.fem.grid import first_grid
+from poisson_fem.fem.refinement import fitted
 from poisson_fem.fem.region import boundary_level
 from poisson_fem.fem.space import Space
 from poisson_fem.problem.arguments import whole
@@ -43,13 +45,18 @@ class Plan:
         count = None if meshes is None else whole(meshes, "meshes", _LEAST_MESHES, len(_PIECES))
         self._goal = settings.goal_for(dimension, order, tol, self.degree, options["memory_limit"])
         self.solution = solve(problem, order, **options)
-        self.region = default_region(problem, order, tol, self.solution.approximation.cut)
+        solved = self.solution.approximation
+        self.region = default_region(problem, order, tol, solved.cut, solved.cells)
         if mesh is not None:
-            cells = domain.users_cells(mesh, self.region, tol)
+            cells = domain.users_cells(mesh, problem, self.region, tol)
             keep = self._below(cells, self.region.cut)
             self.cells = cells if keep is None else cells.kept(keep)
+        elif dimension < 3:
+            # L² and H¹ see much further into the tails than the L¹ norm to which the mesh was adapted.
+            self.cells = fitted(solved.cells, replace(self.region, gentle_level=self.region.cut))
         else:
-            self.cells = self.solution.approximation.cells if dimension < 3 else first_grid(self.region)
+            # The adapted mesh would leave no room for cutting.
+            self.cells = first_grid(self.region)
         self.cell_type = _CELL_TYPES.get((dimension, self.cells.corners.shape[1]), "hexahedra")
         self.boundary_level = boundary_level(self.cells, self.region.levels)[0]
         ladder = _PIECES if dimension < 3 else range(1, len(_PIECES) + 1)
@@ -70,9 +77,7 @@ class Plan:
         trials = [Trial(pieces, self.degree) for pieces in self._further]
         budget = _FINEST_POINTS[self.cells.dimension]
         if self.cell_type == "hexahedra":
-            budget //= (
-                2  # they have six times the unknowns of tetrahedra for each point, and factoring counts
-            )
+            budget = budget * 2 // 5  # they have six times the unknowns of tetrahedra for each point
         return takewhile(lambda trial: self._points(trial) <= budget and self._fits(trial), trials)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.fem.measure import FLOOR
 from poisson_fem.fem.space import Space
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solution.domain import EPSILON, input_noise
@@ -25,7 +26,7 @@ from poisson_fem.studies.mesh_errors import (
 from poisson_fem.studies.mesh_orders import Sweep, predicted_orders
 from poisson_fem.studies.mesh_plan import Plan
 
-_TINY = 1e-9
+_TINY = 1e-6
 
 
 class Sweeper:
@@ -102,9 +103,13 @@ class Sweeper:
     def _sweep(self, values: Sequence[float], trials: Sequence[Trial], found: Sequence[Measured]) -> Sweep:
         errors = np.array([each.errors / self.scales for each in found])
         floors = np.array([self._floor + self._rounding(trial) for trial in trials])
-        # A tiny error that has stopped falling shows a floor that the estimates missed.
-        is_stalled = (errors[1:] < _TINY) & (errors[1:] > 0.9 * errors[:-1])
-        floors = np.maximum(floors, np.where(is_stalled, errors[1:], 0).max(axis=0, initial=0))
+        # The added weight is tiny, but can meet huge values in a corner, which overstate its effect.
+        lifted = np.array([each.lifted_norms for each in found]) / self.scales
+        floors += lifted.max(axis=1, keepdims=True).clip(max=np.sqrt(FLOOR))
+        # Tiny errors that have stopped falling show a floor that the estimates missed.
+        for start in range(len(errors) - 1):
+            least, most = errors[start:].min(axis=0), errors[start:].max(axis=0)
+            floors = np.maximum(floors, np.where((most < _TINY) & (least > 0.8 * errors[start]), most, 0))
         return Sweep(
             np.array(values),
             np.array([each.cells for each in found]),

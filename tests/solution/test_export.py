@@ -35,18 +35,19 @@ def volumes_of(mesh, dimension):
 def test_every_cell_type_shows_the_gaussian(kind, tmp_path):
     """μ_1 = |H y|²/4 − tr H/4, with y = x − centre."""
     dimension = DIMENSIONS[kind]
-    start = centred_mesh(kind, *{1: (12, 14), 2: (10, 14), 3: (5, 10)}[dimension])
+    start = centred_mesh(kind, *{1: (12, 14), 2: (10, 14), 3: (7, 10)}[dimension])
     solution = solve(gaussian(dimension), 1, mesh=start, degree=4, adapt=False)
     export(solution, tmp_path / "fields.vtk")
     mesh = meshio.read(tmp_path / "fields.vtk")
     hessian, y = HESSIAN[:dimension, :dimension], mesh.points[:, :dimension] - CENTRE[:dimension]
     levels = ((y @ hessian) * y).sum(axis=1) / 2
     rho = np.exp(-levels) * np.sqrt(np.linalg.det(hessian / (2 * np.pi)))
-    assert list(mesh.point_data) == ["rho", "mu_1", "level"]
+    assert list(mesh.point_data) == ["rho", "mu_1", "level", "rho_mu_1"]
     np.testing.assert_allclose(mesh.point_data["level"], levels, atol=1e-9)
     np.testing.assert_allclose(mesh.point_data["rho"], rho, rtol=1e-3)
     first = (((y @ hessian) ** 2).sum(axis=1) - np.trace(hessian)) / 4
     np.testing.assert_allclose(mesh.point_data["mu_1"], first, atol=1e-3)
+    np.testing.assert_allclose(mesh.point_data["rho_mu_1"], rho * first, atol=1e-4)
 
     corners, volumes = mesh.cells[0].data, volumes_of(mesh, dimension)
     assert volumes.min() > 0

@@ -36,6 +36,9 @@ def test_orders_in_the_plane_from_a_gmsh_file():
     study = pf.mesh_study(problem, mesh=MESHES / "disc.msh")
     assert study.cell_type == "triangles"
     assert_full_orders(study, 2e-4)
+    # From degree 6 on μ_1 is in the space, and what is left on these steep cells is a floor.
+    for norm in study.rates:
+        assert study.by_degree.above_floor(norm)[:, 1].tolist() == (study.by_degree.values < 6).tolist()
 
 
 def test_orders_in_space():
