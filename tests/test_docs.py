@@ -1,0 +1,109 @@
+"""The manual as a reader follows it: its code runs, page by page, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from markdown_it import MarkdownIt
+from matplotlib import pyplot
+
+from tests.cli import running
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ONLY_SHOWN = {"text", "toml", "json", "sh"}
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def tokens_of(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def run_command(line):
+    """One line of a console block: `$ poisson-fem ARGUMENTS`, which may end with `> FILE`."""
+    prompt, program, *arguments = shlex.split(line, comments=True)
+    assert (prompt, program) == ("$", "poisson-fem"), f"Cannot run: {line}"
+    target = None
+    if arguments[-2:-1] == [">"]:
+        *arguments, _, target = arguments
+    ran = running.run(*arguments)
+    assert ran.code == 0, f"{line}\n{ran.err}"
+    if target:
+        Path(target).write_text(ran.out, encoding="utf-8")
+
+
+def follow(page):
+    namespace = {"__name__": "__main__"}
+    for block in tokens_of(page):
+        if block.type != "fence":
+            continue
+        if block.info == "python":
+            # The blank lines make a traceback point at the page's own line.
+            exec(compile("\n" * (block.map[0] + 1) + block.content, page, "exec"), namespace)
+        elif block.info == "console":
+            for line in block.content.replace("\\\n", "").splitlines():
+                run_command(line)
+        else:
+            assert block.info in ONLY_SHOWN, f"{page.name}:{block.map[0] + 1} has the language {block.info!r}"
+
+
+def anchors_of(page):
+    """GitHub's names for the headings."""
+    tokens = tokens_of(page)
+    titles = (tokens[i + 1].content for i, token in enumerate(tokens) if token.type == "heading_open")
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def broken_links(page):
+    parts = (part for token in tokens_of(page) for part in token.children or ())
+    for link in filter(None, (part.attrGet("href") or part.attrGet("src") for part in parts)):
+        scheme, _, path, _, anchor = map(unquote, urlsplit(link))
+        target = page.parent / path if path else page
+        if not scheme and (not target.exists() or (anchor and anchor not in anchors_of(target))):
+            yield link
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    for folder in ("examples", "meshes"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path
+    pyplot.close("all")
+
+
+@every_page
+def test_the_code_runs(page, scratch):
+    follow(page)
+
+
+@every_page
+def test_the_links_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "complaint"),
+    [
+        ("python", "assert 1 > 2, 'untrue'", "untrue"),
+        ("console", "$ poisson-fem solve missing.toml", "missing.toml"),
+        ("console", "$ ls examples", "Cannot run"),
+        ("console", "some output", "Cannot run"),
+        ("py", "print(1)", "has the language 'py'"),
+    ],
+)
+def test_a_block_that_fails_or_cannot_be_run_fails_its_page(scratch, language, code, complaint):
+    page = scratch / "page.md"
+    page.write_text(f"```{language}\n{code}\n```\n")
+    with pytest.raises(AssertionError, match=complaint):
+        follow(page)
+
+
+def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `tol`, again\n[a](#the-tol-again) [b](page.md#other) ![c](gone.png)")
+    assert list(broken_links(page)) == ["page.md#other", "gone.png"]
