@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from poisson_fem.errors import InputError
 from poisson_fem.tasks.task import Task
 
-NAMES = ("solve", "sample", "study", "mesh-study", "advise", "debias", "generalize", "check")
+NAMES = ("solve", "sample", "study", "mesh-study", "advise", "debias", "transient", "generalize", "check")
 
 
 def _module(name: str) -> str:

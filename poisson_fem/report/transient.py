@@ -1,0 +1,105 @@
+"""The transient's table, and its picture: the mean against the steps, its corrections, and its decay."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import Error
+from poisson_fem.report.description import Note, Plot, Report, Table
+from poisson_fem.report.text import clipped, measured, mu, number, problem_facts, raised
+from poisson_fem.studies.transient import MOST_STEPS, Transient, transient
+
+_MOST_ROWS = 40
+_RELAXATIONS = 8.0  # that the picture spans at least
+
+
+def _term(m: int) -> str:
+    return {0: "", 1: "η"}.get(m, raised("η", m)) + mu(m).replace("μ", "v")
+
+
+def describe(result: Transient) -> Report:
+    label, problem = clipped(result.observable.label), result.problem
+    start = ", ".join(f"{name} = {x:.6g}" for name, x in zip(problem.parameters, result.start, strict=True))
+    facts = [
+        ("start", start),
+        ("stationary limit", measured(result.limit, result.limit_error)),
+        (
+            "decay rate",
+            f"{number(result.decay_rate)}, against the spectral gap {number(result.spectral_gap)}",
+        ),
+    ]
+    mean, error, solver_error = result.mean, result.error, result.solver_error
+    shown = np.unique(np.linspace(0, len(result.steps) - 1, _MOST_ROWS).round().astype(int))
+    rows = [
+        [
+            f"{result.steps[j]:,}",
+            measured(mean[j], error[j]),
+            *(number(result.eta**m * term, 6 if m == 0 else 3) for m, term in enumerate(result.terms[:, j])),
+            number(solver_error[j], 2),
+        ]
+        for j in shown
+    ]
+    columns = ["steps", "mean", *map(_term, range(result.order + 1)), "solver"]
+    caption = "The bar covers the terms left out and the solver's error, which is also shown alone."
+    notes = [Note(f"The table shows {len(shown)} of {len(mean):,} step counts.")] * (len(shown) < len(mean))
+    return Report(
+        f"Transient of {label} at η = {result.eta:g}, to order {result.order}",
+        [*problem_facts(problem), *facts],
+        [Table(f"E[{label}] after k steps", columns, rows, caption)],
+        notes,
+        [Plot("From the start to the stationary law", partial(_draw, result), size=(10.5, 3.3))],
+    )
+
+
+def _curve(result: Transient) -> Transient:
+    """The same prediction at many steps, or only at those asked for if that is refused."""
+    slowest = np.nan_to_num(
+        _RELAXATIONS / (result.eta * np.fmax(np.nanmax([result.decay_rate, result.spectral_gap, 0]), 1e-30))
+    )
+    last = min(max(slowest if np.isfinite(result.spectral_gap) else 0, result.steps.max(), 10), MOST_STEPS)
+    steps = np.unique(
+        np.concatenate([np.geomspace(1, last, 80), np.linspace(1, min(last, slowest), 40)])
+        .round()
+        .clip(1, MOST_STEPS)
+    )
+    with suppress(Error):
+        return transient(
+            result.problem, result.observable, result.start, result.eta, steps, result.order, tol=result.tol
+        )
+    return result
+
+
+def _draw(result: Transient, figure: Any) -> None:
+    curve, label = _curve(result), clipped(result.observable.label, 24)
+    order = np.argsort(curve.steps)
+    steps, mean, error = curve.steps[order], curve.mean[order], curve.error[order]
+    means, *corrections, decay = figure.subplots(1, 2 + (result.order > 0))
+
+    means.axhline(result.limit, color="0.6", linewidth=0.8, label="stationary limit")
+    means.fill_between(steps, mean - error, mean + error, color="C0", alpha=0.2, linewidth=0)
+    means.plot(steps, curve.terms[0, order], "--", color="0.3", label="diffusion")
+    means.plot(steps, mean, color="C0", label=f"order {result.order}")
+    asked = result.steps > 0
+    means.plot(result.steps[asked], result.mean[asked], "o", color="C0", markersize=4)
+    means.set(xscale="log", xlabel="steps k", ylabel=f"E[{label}]", title="The mean")
+    means.legend()
+
+    for panel in corrections:
+        for m in range(1, result.order + 1):
+            panel.plot(steps, result.eta**m * curve.terms[m, order], color=f"C{m % 8}", label=_term(m))
+        panel.axhline(0, color="0.6", linewidth=0.8)
+        panel.set(xscale="log", xlabel="steps k", title="Its corrections")
+        panel.legend()
+
+    distances = abs(mean - result.limit)
+    clear = distances > 10 * curve.solver_error[order] + result.tol * distances.max()
+    times, distances = result.eta * steps[clear], distances[clear]
+    if len(times):
+        decay.semilogy(times, distances, color="C0", label="|mean − limit|")
+        if np.isfinite(result.spectral_gap):
+            line = 2 * distances.max() * np.exp(-np.minimum(result.spectral_gap * times, 100))
+            decay.semilogy(times, line, ":", color="0.3", label=f"spectral gap {result.spectral_gap:.3g}")
+        decay.legend()
+    decay.set(xlabel="time t = kη", title="Its decay")

@@ -1,0 +1,170 @@
+"""One size n of a generalization study: its draws and solves, and the estimates that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error
+from poisson_fem.studies.generalization_controls import all_losses, controlled_means, reference_of
+from poisson_fem.studies.generalization_jobs import (
+    ChainJob,
+    DataSet,
+    Measured,
+    Setting,
+    chain_gap,
+    measure,
+    naming,
+    thinning,
+)
+from poisson_fem.studies.generalization_population import Draws, Population, at_size, in_order
+
+# run(function, items, stage=...) is `run_all` on the study's executor and checkpoint.
+Run = Callable[..., list[Any]]
+
+_PAIRS = 6  # of neighbouring data sets
+_CHAIN_SETS = 10
+_MOST_REPLACED = 64
+
+
+class Series(NamedTuple):
+    """A mean under π^N for N = 0..order. `stderr` includes `solver_error`, and not `truncation_error`."""
+
+    mean: Floats
+    stderr: Floats
+    solver_error: Floats
+    truncation_error: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class SizeResult:
+    """`plain_stderr` is the gap's without control variates. The chains' entries are NaN if none ran or mixed."""
+
+    size: int
+    beta: float
+    datasets: int
+    solves: int
+    gap: Series
+    suboptimality: Series
+    plain_stderr: float
+    stability: float
+    chain_mean: float
+    chain_stderr: float
+    mixing_note: str
+
+
+def study_size(
+    population: Population,
+    size: int,
+    *,
+    eta: float,
+    order: int,
+    tol: float,
+    datasets: int,
+    has_chains: bool,
+    rng: np.random.Generator,
+    run: Run,
+) -> SizeResult:
+    draws = population.draws(rng, size, datasets)
+    # The first term measures the truncation of ρ itself.
+    solved = max(order, 1)
+    try:
+        model = population.problem.with_table(draws.tables[0])
+    except Error as error:
+        raise type(error)(f"With {size:,} rows: {error}", "sizes") from None
+    with naming(f"The population, with the prior and β of {size:,} rows,"):
+        everyone = at_size(population.problem, population.table, size)
+        (reference,) = run(
+            partial(reference_of, eta, solved), [everyone], stage=f"Solving the population, n = {size}"
+        )
+    setting = Setting(model, eta, solved, tol, reference)
+    jobs, pairs = _with_neighbours(setting, draws, population.probes(rng))
+    results: list[Measured] = run(partial(measure, setting), jobs, stage=f"Solving data sets, n = {size}")
+
+    def drawn(name: str) -> Floats:
+        return np.array([getattr(results[table], name)[test] for table, test in draws.which])
+
+    sums = np.tril(np.tile(eta ** np.arange(solved + 1), (solved + 1, 1)))
+    errors = np.mean([results[table].errors for table in draws.which[:, 0]], axis=0) @ sums.T
+    ratio = eta * np.mean([results[table].curvature for table in draws.which[:, 0]]) / 2
+    gaps, variates = drawn("gaps") @ sums.T, drawn("controls")
+    gap = _series(gaps, variates, errors[0], ratio, order)
+    if population.sampler is not None:
+        # The minimizer of a sample is worse than F's own by about the excess of a data set of that many rows.
+        errors[1] += abs(gap.mean[0]) * size / len(population.table)
+    suboptimality = _series(drawn("excesses") @ sums.T, variates, errors[1], ratio, order)
+    changes = [abs((results[one].probes - results[other].probes) @ sums[order]).max() for one, other in pairs]
+    shift, noise, note = (
+        _chains(setting, draws, gaps[:, order], rng, run) if has_chains else (np.nan, np.nan, "")
+    )
+    return SizeResult(
+        size=size,
+        beta=model.beta,
+        datasets=datasets,
+        solves=len(jobs),
+        gap=gap,
+        suboptimality=suboptimality,
+        plain_stderr=float(gaps[:, order].std(ddof=1) / np.sqrt(datasets)),
+        stability=float(max(changes)),
+        chain_mean=float(gap.mean[-1] + shift),
+        chain_stderr=float(np.hypot(gap.stderr[-1], noise)),
+        mixing_note=note,
+    )
+
+
+def _series(values: Floats, variates: Floats, solver_errors: Floats, ratio: float, order: int) -> Series:
+    """Terms fall like (ηa/2)^k at a curvature a. A gap is their derivative in the data, which adds a factor k."""
+    means, errors = controlled_means(values, variates)
+    terms, last = abs(np.diff(means, prepend=0.0)), len(means) - 1
+    carried = max(*terms[1:] * ratio ** np.arange(last)[::-1], (last + 1) * terms[0] * ratio ** (last + 1))
+    tail = carried / (1 - ratio) ** 2 if ratio < 1 else np.inf
+    left_out = terms.sum() - np.cumsum(terms) + tail
+    return Series(
+        *(each[: order + 1] for each in (means, np.hypot(errors, solver_errors), solver_errors, left_out))
+    )
+
+
+def _with_neighbours(setting: Setting, draws: Draws, probes: Floats) -> tuple[list[DataSet], list[list[int]]]:
+    """The jobs, and pairs of them that differ in one row: replaced by the probe whose loss is least like its own."""
+    reference = setting.reference
+
+    def embedded(rows: Floats) -> Floats:
+        losses = all_losses(setting.model, rows, reference.points)
+        return reference.centred(losses) * np.sqrt(reference.weights[0])
+
+    jobs = [DataSet(table, tests, None) for table, tests in zip(draws.tables, draws.tests, strict=True)]
+    places = {table.tobytes(): place for place, table in enumerate(draws.tables)}
+    others, pairs = embedded(probes), []
+    for place, table in enumerate(draws.tables[:_PAIRS]):
+        candidates = np.unique(np.linspace(0, len(table) - 1, _MOST_REPLACED).astype(int))
+        own = embedded(table[candidates])
+        distances = (own**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * own @ others.T
+        row, probe = np.unravel_index(distances.argmax(), distances.shape)
+        neighbour = in_order(np.vstack([np.delete(table, candidates[row], axis=0), probes[probe]]))
+        pairs.append([place, places.setdefault(neighbour.tobytes(), len(jobs))])
+        if pairs[-1][1] == len(jobs):
+            jobs.append(DataSet(neighbour, None, None))
+    for place in np.unique(pairs):
+        jobs[place] = jobs[place]._replace(probes=probes)
+    return jobs, pairs
+
+
+def _chains(
+    setting: Setting, draws: Draws, gaps: Floats, rng: np.random.Generator, run: Run
+) -> tuple[float, float, str]:
+    """The chains' gap less that of π^N, which serves as their control variate, over the first few draws."""
+    jobs = []
+    for table, test in draws.which[:_CHAIN_SETS]:
+        tests = draws.tests[table]
+        rows, picks = np.unique(tests.picks[test], return_inverse=True)
+        tests = tests._replace(rows=tests.rows[rows], picks=picks[None])
+        jobs.append(ChainJob(draws.tables[table], tests, int(rng.integers(2**62)), thinning(setting)))
+    stage = f"Running chains, n = {setting.model.rows}"
+    means, errors, notes = zip(*run(partial(chain_gap, setting), jobs, stage=stage), strict=True)
+    if any(notes):
+        return np.nan, np.nan, next(filter(None, notes))
+    shifts = np.array(means) - gaps[: len(jobs)]
+    return shifts.mean(), np.sqrt(max(shifts.var(ddof=1), np.mean(np.square(errors))) / len(jobs)), ""

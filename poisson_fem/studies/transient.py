@@ -1,0 +1,180 @@
+"""E φ(X_k) from a start x at every k, as Σ_{m ≤ N} η^m v_m(kη, x), with its limit and its rate of decay."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats, Integers
+from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.problem.arguments import points, positive
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solution import domain, settings
+from poisson_fem.solution.density import Density
+from poisson_fem.solution.gap import spectral_gap
+from poisson_fem.solution.solve import solve
+from poisson_fem.solution.transient import curvature_at_modes, start_level, transient_terms
+from poisson_fem.studies.counts import counts
+from poisson_fem.validation.stability import require_stable
+
+MOST_STEPS = 10**18
+MOST_COUNTS = 10_000
+_RESOLVED = 100.0  # how far above its error a fall of v_0 must stand to give a rate
+
+
+@dataclass(frozen=True, eq=False)
+class Transient:
+    """Arrays have one entry for each of `steps`. `terms[m]` is v_m(kη, start), within `term_errors[m]`.
+
+    `limit` is π^N(φ). `decay_rate` is that of v_0 at late times t = kη: the `spectral_gap`, or more if φ or
+    the start does not excite the slowest mode. Either is NaN where it cannot be resolved.
+    """
+
+    problem: Problem = field(repr=False)
+    observable: Observable
+    start: Floats
+    eta: float
+    tol: float
+    steps: Integers
+    terms: Floats
+    term_errors: Floats
+    truncation_error: Floats
+    limit: float
+    limit_error: float
+    decay_rate: float
+    spectral_gap: float
+
+    @property
+    def order(self) -> int:
+        return len(self.terms) - 1
+
+    @property
+    def times(self) -> Floats:
+        return self.eta * self.steps
+
+    @property
+    def mean_by_order(self) -> Floats:
+        """[N, j]: the series up to v_N."""
+        return np.cumsum(self._powers[:, None] * self.terms, axis=0)
+
+    @property
+    def mean(self) -> Floats:
+        return self.mean_by_order[-1]
+
+    @property
+    def solver_error(self) -> Floats:
+        """How far `mean` may be from the exact sum of its terms."""
+        return self._powers @ self.term_errors
+
+    @property
+    def error(self) -> Floats:
+        """How far `mean` may be from the chain's E φ(X_k)."""
+        return self.solver_error + self.truncation_error
+
+    @property
+    def _powers(self) -> Floats:
+        return self.eta ** np.arange(self.order + 1)
+
+
+def transient(
+    problem: Problem,
+    observable: Any,
+    start: Any,
+    eta: float,
+    steps: Any,
+    order: int = 2,
+    *,
+    tol: float | None = None,
+    memory_limit: float = settings.MEMORY_LIMIT,
+) -> Transient:
+    """Predict the mean of `observable` after each number of `steps` of size `eta` from the point `start`.
+
+    The error is O(η^(order + 1)). `tol` bounds the relative error of each term at the start.
+    """
+    d = domain.solvable(problem).dimension
+    phi, eta = problem.observable(observable), positive(eta, "eta")
+    order, tol = settings.checked_order(order, d), settings.checked_tol(tol, d)
+    origin = _checked_start(problem, phi, start)
+    steps = np.array(counts(steps, "steps", 0, MOST_STEPS, MOST_COUNTS), np.int64)
+    memory_limit = positive(memory_limit, "memory_limit")
+    require_stable(problem, eta)
+    ratio = _convergence_ratio(problem, origin, eta)
+
+    # Further terms measure the truncation. One alone would pass through zero at some time.
+    spare = min(max(order + 1, 2), settings.MOST_ORDER[d]) - order
+    distinct, places = np.unique(np.append(0, steps), return_inverse=True)
+    values, errors = np.zeros((2, order + spare + 1, len(distinct)))
+    values[0, 0], truncation = phi(origin[None])[0], np.zeros(len(distinct))
+    if len(distinct) > 1:
+        values[:, 1:], errors[:, 1:], spread = transient_terms(
+            problem, phi, origin, eta * distinct[1:], order, tol, spare=spare, memory_limit=memory_limit
+        )
+        sizes = (abs(values) + errors)[:, 1:] * eta ** np.arange(len(values))[:, None]
+        truncation[1:] = _left_out(sizes, spread, order, ratio)
+    stationary = Density(solve(problem, max(order, 1), tol=tol, memory_limit=memory_limit), eta, order)
+    gap = rate = np.nan
+    with suppress(AccuracyError):
+        gap = spectral_gap(problem)
+        rate = _decay_rate(problem, phi, origin, gap, tol)
+    return Transient(
+        problem=problem,
+        observable=phi,
+        start=origin,
+        eta=eta,
+        tol=tol,
+        steps=steps,
+        terms=values[: order + 1, places[1:]],
+        term_errors=errors[: order + 1, places[1:]],
+        truncation_error=truncation[places[1:]],
+        limit=stationary.expect(phi),
+        limit_error=stationary.expect_error(phi),
+        decay_rate=rate,
+        spectral_gap=gap,
+    )
+
+
+def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
+    origin = points(start, problem.dimension, "start")
+    if len(origin) != 1:
+        raise InputError(f"start must be one point, not {len(origin):,}.", "start")
+    start_level(problem, origin[0])
+    if not np.isfinite(phi(origin)[0]):
+        raise InputError(f"{phi.label} is not finite at start. Give an observable that is.", "observable")
+    return origin[0].copy()
+
+
+def _convergence_ratio(problem: Problem, start: Floats, eta: float) -> float:
+    """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
+    at_start = float(abs(np.linalg.eigvalsh(problem.mean_hessian(start[None]))).max())
+    curvature, place = max((curvature_at_modes(problem), "a mode"), (at_start, "the start"))
+    if eta * curvature >= 1:
+        raise AccuracyError(
+            f"The transient's series diverges at η = {eta:g}: the curvature at {place} is {curvature:.3g}, so one "
+            f"step overshoots. Use a step well below {1 / curvature:.3g}, or run chains with pf.sample.",
+            field="eta",
+        )
+    return eta * curvature
+
+
+def _left_out(sizes: Floats, spread: float, order: int, ratio: float) -> Floats:
+    """The terms past `order`, and the tail. A term can vanish by luck, so all are carried forward at `ratio`."""
+    last = len(sizes) - 1
+    carried = sizes[1:] * ratio ** np.arange(last)[::-1, None]
+    tail = np.maximum(carried.max(axis=0), spread * ratio ** (last + 1)) / (1 - ratio) ** 2
+    return sizes[order + 1 :].sum(axis=0) + tail
+
+
+def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, tol: float) -> float:
+    """From the last three successive falls of v_0 that are resolved, if they shrink alike."""
+    if not gap > 1e-100:
+        return np.nan
+    interval = 0.5 / gap
+    (values,), (errors,), _ = transient_terms(problem, phi, start, interval * np.arange(1, 41), 0, tol)
+    falls = np.diff(values)
+    falls[abs(falls) <= _RESOLVED * (errors[1:] + errors[:-1])] = np.nan
+    with np.errstate(invalid="ignore"):
+        rates = np.log(falls[:-1] / falls[1:]) / interval
+    steady = rates[1:][(abs(np.diff(rates)) < 0.02 * rates[1:]) & (rates[1:] > 0.9 * gap)]
+    return float(steady[-1]) if len(steady) else np.nan
