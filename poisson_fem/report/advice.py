@@ -146,6 +146,8 @@ def _draw_crossing(figure: Any, advice: Advice) -> None:
     axes.axhline(scale, color="C7", linewidth=0.8, label="tolerance")
     label = f"η = {number(advice.eta, 3)}, confirmed by {advice.confirmed_by}"
     axes.plot(advice.eta, scale * found.max(), "o", color="black", label=label)
+    if len(others := advice.trials[abs(advice.trials[:, 0] / advice.eta - 1) > 0.02]):
+        axes.plot(others[:, 0], scale * others[:, 1], ".", color="black", label="other steps confirmed")
     if advice.lyapunov_eta is not None:
         axes.plot(shortcut, scale, "D", color="C7", fillstyle="none", markersize=9, label="Lyapunov estimate")
     if advice.stability_limit.eta < 12 * advice.eta:

@@ -32,7 +32,7 @@ def describe(chart: BiasMap) -> Report:
         Table("Gradient evaluations, by step and batch size", ["η", *names], cells(chart.cost)),
     ]
     facts = [("tolerance", tolerance_text(chart.goals)), ("cheapest batch", names[chart.safe_costs.argmin()])]
-    caption = "Dots mark the largest step within tolerance. Hatched cells are outside the series' range."
+    caption = "Up to the dots, the series and its error together are within tolerance."
     return Report(
         "Bias over batch size and step",
         [*problem_facts(chart.problem), *facts],

@@ -45,6 +45,8 @@ class Advice:
     gradient_evaluations: int
     lyapunov_eta: float | None
     biases: dict[str, Bias]
+    trials: Floats
+    """For each step that was confirmed: η, the worst bias as a multiple of its tolerance, and its error."""
     solution: Solution = field(repr=False)
 
 
@@ -66,7 +68,7 @@ def advise(
     goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
     gauge = Gauge.solved(problem, goals)
     referees = Referees(gauge, seed, effort)
-    (reading, witness, _), error, is_reached = confirmed_crossing(referees)
+    (reading, witness, _), error, is_reached, trials = confirmed_crossing(referees)
     eta, limit = reading.eta, stability_limit(problem)
     if is_reached:
         limited_by = gauge.labels[gauge.shares(reading.biases).argmax()]
@@ -91,6 +93,7 @@ def advise(
         gradient_evaluations=(burn_in + steps) * gradients_per_step(problem),
         lyapunov_eta=_lyapunov_step(gauge),
         biases=biases_of(gauge, reading),
+        trials=np.array([each[:3] for each in trials]),
         solution=gauge.solution,
     )
 

@@ -22,6 +22,7 @@ MOST_EFFORT = 1e4
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 # Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
 _AIM, _WORST = 0.04, 0.3
+_SLIGHT = 5e-4
 _LAW_TOLS = (1e-4, 1e-6, 1e-9, 1e-12)
 _SHARP_SERIES = 0.05
 _LEAST_CHAINS, _MOST_CHAINS, _LEAST_TIMES = 32, 1024, 20
@@ -83,7 +84,7 @@ class Referees:
                 raise
             witness = gauge.reading(eta, means, errors, LAW)
             found.append(Evidence(witness.sharpened_by(gauge.series(eta)), witness, law))
-            if self._doubt(witness) < 3e-3 or sum(gauge.excess(witness)) < clear:
+            if self._doubt(witness) < _SLIGHT or sum(gauge.excess(witness)) < clear:
                 break
         if self._doubt(found[-1].witness) > _WORST:
             raise AccuracyError("Its error is not small beside the tolerance. Use a larger tolerance.")

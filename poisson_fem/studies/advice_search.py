@@ -15,7 +15,8 @@ from poisson_fem.progress import report
 from poisson_fem.studies.advice_referees import Evidence, Referees
 
 _STRIDE = 1.4
-_WINDOW = 4e-4  # below 1, within which an excess is taken as the crossing
+_WINDOW = 2e-4  # either side of the aim, within which an excess is taken as the crossing
+_MARGIN = 4e-3  # the most that the aim gives up to be surely within tolerance
 _MOST_TRIALS = 60
 
 
@@ -41,6 +42,14 @@ class Trial(NamedTuple):
     error: float
     evidence: Evidence
 
+    @property
+    def aim(self) -> float:
+        return 1 - _WINDOW - min(self.error, _MARGIN)
+
+    @property
+    def is_crossing(self) -> bool:
+        return abs(self.excess - self.aim) <= max(_WINDOW, (self.error - _MARGIN) / 2)
+
 
 class Crossing(NamedTuple):
     """Unless it `is_reached`, the step is the largest that could be confirmed, and has no `error`."""
@@ -48,6 +57,7 @@ class Crossing(NamedTuple):
     evidence: Evidence
     error: float
     is_reached: bool
+    trials: list[Trial]
 
 
 def confirmed_crossing(referees: Referees) -> Crossing:
@@ -65,7 +75,7 @@ def confirmed_crossing(referees: Referees) -> Crossing:
     cleared = first_crossing(lambda eta: sum(series(eta)), gauge.ceiling)
     if not cleared:
         raise AccuracyError("The tolerance is below the error of ρ's own moments. Use a larger one.")
-    guess = first_crossing(lambda eta: series(eta)[0] + _WINDOW / 2, gauge.ceiling)
+    guess = first_crossing(lambda eta: series(eta)[0] + 1.5 * _WINDOW, gauge.ceiling)
     # Near the stability limit the series can understate its error, so it clears no step there.
     last = trial(min(guess, _STRIDE * cleared, gauge.ceiling / 2))
     for _ in range(3):
@@ -75,14 +85,15 @@ def confirmed_crossing(referees: Referees) -> Crossing:
 
     for _ in range(_MOST_TRIALS):
         slope = _slope(last, trials, series)
-        above = min((each.eta for each in trials if each.excess > 1), default=math.inf)
-        below = max((each.eta for each in trials if each.excess <= 1 and each.eta < above), default=0.0)
-        gap = abs(last.excess - 1)
-        if 1 - _WINDOW <= last.excess <= 1 or gap <= last.error / 2:
-            return Crossing(last.evidence, 1.5 * last.eta * (gap + last.error) / slope, True)
+        above = min((each.eta for each in trials if each.excess > each.aim), default=math.inf)
+        below = max((each.eta for each in trials if each.eta < above), default=0.0)
+        if last.is_crossing:
+            return Crossing(
+                last.evidence, 1.5 * last.eta * (abs(last.excess - 1) + last.error) / slope, True, trials
+            )
         if below == gauge.ceiling:
-            return Crossing(last.evidence, math.nan, False)
-        stride = math.log((1 - _WINDOW / 2) / max(last.excess, 1e-300)) / slope
+            return Crossing(last.evidence, math.nan, False, trials)
+        stride = math.log(last.aim / max(last.excess, 1e-300)) / slope
         eta = last.eta * math.exp(np.clip(stride, -2, math.log(_STRIDE)))
         if eta > gauge.ceiling / 1.1 and math.log(gauge.ceiling / last.eta) < stride:
             eta = gauge.ceiling
@@ -94,7 +105,7 @@ def confirmed_crossing(referees: Referees) -> Crossing:
             # Close to the limit, tails grow too heavy for either referee.
             if math.isfinite(above) or below < gauge.ceiling / 2:
                 raise
-            return Crossing(last.evidence, math.nan, False)
+            return Crossing(last.evidence, math.nan, False, trials)
     raise AccuracyError(
         "The bias is too noisy near the tolerance to place the step. Use a larger effort.", "effort"
     )
