@@ -14,9 +14,12 @@ from tests.cli import running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FOLDER_GUIDES = [ROOT / "examples/README.md", ROOT / "meshes/README.md"]
 ONLY_SHOWN = {"text", "toml", "json", "sh"}
 
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def tokens_of(page):
@@ -76,12 +79,12 @@ def scratch(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-@every_page
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_code_runs(page, scratch):
     follow(page)
 
 
-@every_page
+@pytest.mark.parametrize("page", PAGES + FOLDER_GUIDES, ids=name_of)
 def test_the_links_resolve(page):
     assert list(broken_links(page)) == []
 
