@@ -21,6 +21,10 @@ class LossError(Error):
     """The loss is outside the theory: not confining, not smooth, or not defined everywhere."""
 
 
+class UnconfinedError(LossError):
+    """The loss was not found to rise in every direction, so exp(−βF) is no density and no chain settles."""
+
+
 class MeshError(Error):
     """A mesh cannot be read, or cannot carry the solution."""
 

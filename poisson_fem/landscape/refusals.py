@@ -3,7 +3,7 @@
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LossError
+from poisson_fem.errors import LossError, UnconfinedError
 
 _CONFINE = "Add a prior, or a penalty such as a small multiple of the parameters' squares."
 _REPARAMETRIZE = (
@@ -35,45 +35,45 @@ def singular(names: tuple[str, ...], point: Floats) -> LossError:
     )
 
 
-def unbounded(names: tuple[str, ...], vector: Floats) -> LossError:
-    return LossError(
+def unbounded(names: tuple[str, ...], vector: Floats) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss does not confine: it is unbounded below {heading(names, vector)}, so exp(−βF) is not a "
         "density. Check its sign (a loss is minus a log likelihood), or add a prior or a penalty that grows "
         "faster than the loss falls."
     )
 
 
-def no_minimum(names: tuple[str, ...], point: Floats) -> LossError:
-    return LossError(
+def no_minimum(names: tuple[str, ...], point: Floats) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss was still falling at {place(names, point)} when the search for a minimum ended. If it "
         f"has one, give a `start` near it. If not, it does not confine. {_CONFINE}"
     )
 
 
-def flat(names: tuple[str, ...], vector: Floats) -> LossError:
-    return LossError(
+def flat(names: tuple[str, ...], vector: Floats) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss does not confine: it is flat {heading(names, vector)}, so the parameters are not "
         "identified and exp(−βF) is not a density. Remove a parameter that is unused or redundant, or add "
         "a prior or a penalty. A classifier needs one when its classes are separable."
     )
 
 
-def levels_off(names: tuple[str, ...], vector: Floats, level: float) -> LossError:
-    return LossError(
+def levels_off(names: tuple[str, ...], vector: Floats, level: float) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss does not confine: it levels off {heading(names, vector)}, where βF is flat at "
         f"{level:.3g} above its minimum, so exp(−βF) is not a density. {_CONFINE}"
     )
 
 
-def heavy_tail(names: tuple[str, ...], vector: Floats) -> LossError:
-    return LossError(
+def heavy_tail(names: tuple[str, ...], vector: Floats) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss does not confine: it grows so slowly {heading(names, vector)} that the tail of "
         f"exp(−βF) is too heavy to integrate. {_CONFINE}"
     )
 
 
-def recurring(names: tuple[str, ...], vector: Floats) -> LossError:
-    return LossError(
+def recurring(names: tuple[str, ...], vector: Floats) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss does not confine: equally deep wells recur without end {heading(names, vector)}, so "
         f"exp(−βF) is not a density. {_CONFINE}"
     )
@@ -93,8 +93,8 @@ def undefined(names: tuple[str, ...], point: Floats) -> LossError:
     )
 
 
-def rounded_away(names: tuple[str, ...], point: Floats) -> LossError:
-    return LossError(
+def rounded_away(names: tuple[str, ...], point: Floats) -> UnconfinedError:
+    return UnconfinedError(
         f"The loss has no minimum that stands out from rounding error, downhill of {place(names, point)}: "
         "it does not confine, or large terms cancel there. Add a prior, give a `start` near the mode, "
         "centre the data, or rewrite those terms."

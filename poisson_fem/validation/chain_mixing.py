@@ -23,6 +23,9 @@ from poisson_fem.validation.linearized import amplification
 AIM, ALLOWED = 0.1, 0.5
 _BATCH_TIMES = 10
 _ENOUGH_STAYS = 12
+# What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
+# heavy tail no number of draws is enough by itself: with 25,000, one mean of exp(x²/3) in 30 is 4 errors off.
+_LEAST_DRAWS, _VARIANCE_ERROR = 200, 0.14
 
 
 class Memory(NamedTuple):
@@ -38,7 +41,10 @@ class Memory(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixing:
-    """The tests for one run of `steps` kept steps. `labels` name the quantities."""
+    """The tests for one run of `steps` kept steps. `labels` name the quantities.
+
+    `estimated` holds the places of those whose means are reported, constants aside.
+    """
 
     problem: Problem
     eta: float
@@ -46,6 +52,7 @@ class Mixing:
     wells: list[Well]
     starts: Floats
     labels: list[str]
+    estimated: list[int]
 
     @cached_property
     def foreseen(self) -> Memory:
@@ -129,7 +136,29 @@ class Mixing:
                 f"{self.labels[shares.argmax()]}, so rare excursions decide the means. Use a smaller step, a "
                 "larger batch, or more steps."
             )
-        return None
+        return self._too_few_draws(kept, memory)
+
+    def _too_few_draws(self, kept: Statistics, memory: Memory) -> str | None:
+        """A run that has missed a tail finds too small a mean and too small an error, both at once."""
+        draws, errors = kept.ess, kept.variance_error
+        if unseen := [place for place in self.estimated if kept.variance[place] == 0]:
+            return (
+                f"{self.labels[unseen[0]]} had one value at every step, so its error is unknown. Use more "
+                "chains and steps, or leave it out of observe."
+            )
+        lack = np.maximum(_LEAST_DRAWS / np.maximum(draws, 1), (errors / _VARIANCE_ERROR) ** 2)
+        place = max(self.estimated, key=lack.__getitem__, default=None)
+        if place is None or lack[place] <= 1:
+            return None
+        steps = _round_up(2 * lack[place] * max(self.steps, 2 * memory.time))
+        note = f"{self.labels[place]} has about {draws[place]:,.0f} effective draws, which is too few "
+        remedy = f"Use steps={steps:.0f} or more, or {_round_up(2 * lack[place]):.0f} times the chains."
+        if draws[place] < _LEAST_DRAWS:
+            return f"{note}for a standard error. {remedy}"
+        return (
+            f"{note}for its heavy tail: its variance is known only to {errors[place]:.0%}. {remedy} If that "
+            "does not help, the variance may be infinite: observe a function that grows more slowly."
+        )
 
     def _missed_well(self, kept: Statistics) -> Well | None:
         """One with so few visits that its share is a guess, and short enough of it to move a mean."""

@@ -58,9 +58,18 @@ class Statistics:
 
     @cached_property
     def stderr(self) -> Floats:
+        return self._error(self.offsets, self.chain_offsets)
+
+    @property
+    def variance_error(self) -> Floats:
+        """The variance's standard error, relative to it. It is near 1 if one excursion made the variance."""
+        unit = np.where(self.variance > 0, self.variance, 1.0)[:, None]  # fourth powers could overflow
+        return self._error(self.squares, self.chain_squares, unit)
+
+    def _error(self, by_segment: Floats, by_chain: Floats, unit: Floats | float = 1.0) -> Floats:
         """From the chains' means; with few chains, from batch means too, whichever is larger."""
-        samples = [self.chain_offsets[None]] if self.chains > 1 else []
-        samples += [self._merged(self.offsets, self.batches)] if self.batches > 1 else []
+        samples = [by_chain[None] / unit] if self.chains > 1 else []
+        samples += [self._merged(by_segment, self.batches) / unit] if self.batches > 1 else []
         errors = [each.var(axis=(0, 2), ddof=1) / (len(each) * self.chains) for each in samples]
         return np.sqrt(np.max(errors, axis=0)) if errors else np.full_like(self.mean, np.inf)
 

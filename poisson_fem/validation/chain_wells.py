@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import Error
+from poisson_fem.errors import Error, UnconfinedError
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import descend, has_escaped
@@ -90,10 +90,10 @@ def wells_of(problem: Problem, hints: Floats) -> list[Well]:
 def _minima(potential: PlainPotential, hints: Floats) -> Samples:
     try:
         return Samples.of(potential, np.array([mode.point for mode in landscape_of(potential.problem).modes]))
-    except Error as error:
-        # Chains take kinks, many parameters, and a loss that is undefined where they do not go.
-        if "does not confine" in str(error):
-            raise
+    except UnconfinedError:
+        raise
+    except Error:
+        pass  # chains take kinks, many parameters, and a loss that is undefined where they do not go
     return _descended(potential, hints)
 
 

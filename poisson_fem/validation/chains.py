@@ -28,6 +28,7 @@ _TALLY_WORK = 6000
 _LEAST_TALLIES = 200_000
 _GROUPS = 16
 _LEAST_BURN_IN = 200
+_OVERFLOW_STEPS = 16  # an overshoot that squares at each step passes 1e308 in ten
 
 
 def sample(
@@ -72,20 +73,25 @@ def sample(
     try:
         wells = wells_of(problem, given)
     except LossError as error:
-        raise LossError(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
+        raise type(error)(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
     with np.errstate(all="ignore"):
         failures.refuse_unstable(problem, eta, wells)
     starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
-    mixing = Mixing(problem, eta, steps, wells, starts, [*problem.parameters, *others])
+    labels = [*problem.parameters, *others]
+    places = {
+        label: labels.index(label, d) if label in others else problem.symbols.index(each.expression)
+        for label, each in observed.items()
+    }
+    estimated = [places[label] for label, each in observed.items() if not each.expression.is_Number]
+    mixing = Mixing(problem, eta, steps, wells, starts, labels, estimated)
     sampler = _Sampler(mixing, ensemble_for(problem, eta, starts, seed, list(others.values())))
     with np.errstate(all="ignore"):
         note = sampler.run(burn_in, bins, ranges, thin)
+        if note:
+            # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
+            _advanced(problem, eta, sampler.ensemble, "Sampling", [_OVERFLOW_STEPS])
 
     kept = sampler.kept
-    places = {
-        label: mixing.labels.index(label, d) if label in others else problem.symbols.index(each.expression)
-        for label, each in observed.items()
-    }
 
     def labelled(values: Floats) -> dict[str, float]:
         return {label: float(values[place]) for label, place in places.items()}
@@ -96,7 +102,7 @@ def sample(
         eta=eta,
         chains=chains,
         steps=steps,
-        burn_in=sampler.ensemble.steps - steps,
+        burn_in=sampler.burn_in,
         seed=seed,
         mean=labelled(kept.mean),
         stderr=labelled(kept.stderr),
@@ -116,6 +122,7 @@ def sample(
 class _Sampler:
     """The burn-in and the kept steps, which become more burn-in if they show that it was too short."""
 
+    burn_in: int
     kept: Statistics
     tally: Tally
 
@@ -142,7 +149,7 @@ class _Sampler:
         length = burn_in - burn_in // 2
         while True:
             evidence = self._burn(length, limit)
-            done = ensemble.steps
+            self.burn_in = done = ensemble.steps
             self.tally = self._tally(bins, ranges)
             lengths = segment_lengths(steps, ensemble.chains)
             self.kept = kept = Statistics(self._advance("Sampling", lengths, thin, self.tally))

@@ -1,5 +1,7 @@
 """The burn-in is long enough, or the run says that it has not mixed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -39,7 +41,7 @@ def test_short_stationary_chains_have_mixed_despite_r_hat():
 
 
 def test_a_slow_direction_is_waited_for_or_reported():
-    run = sample(VALLEY, 0.5, chains=512, steps=100, start=[0, 0], observe="(a + b)**2")
+    run = sample(VALLEY, 0.5, chains=2048, steps=100, start=[0, 0], observe="(a + b)**2")
     assert run.mixed and abs(run.mean["(a + b)**2"] - 1e4) < 4 * run.stderr["(a + b)**2"]
     hopeless = sample(VALLEY, 1e-7, chains=512, steps=1000, observe="(a + b)**2")
     assert not hopeless.mixed and hopeless.burn_in < 10_000
@@ -96,6 +98,47 @@ def test_a_well_without_mass_does_not_count():
 def test_one_short_chain_cannot_vouch_for_its_error():
     run = sample(BOWL, 0.01, chains=1, steps=2000)
     assert not run.mixed and "steps=" in run.mixing_note
+
+
+@pytest.mark.parametrize(
+    ("label", "expected", "steps"),
+    [
+        ("x**4", 3 / 0.81, 20),
+        ("exp(2*x)", np.exp(2 / 0.9), 50),
+        ("exp(x**2/3)", (1 - 2 / 2.7) ** -0.5, 1000),  # its variance is infinite
+    ],
+)
+def test_a_heavy_tail_is_right_or_reported(label, expected, steps):
+    """The chain's law is N(0, 1/0.9). Some of these runs are wrong, and each of those must say so."""
+    runs = [sample(BOWL, 0.2, chains=16, steps=steps, seed=seed, observe=label) for seed in range(100)]
+    wrong = [run for run in runs if abs(run.mean[label] - expected) > 4 * run.stderr[label]]
+    assert wrong and not any(run.mixed for run in wrong)
+
+
+@pytest.mark.parametrize(("label", "expected"), [("x", 0), ("x**4", 3 / 0.81)])
+def test_too_few_draws_are_cured_by_the_steps_that_the_note_asks_for(label, expected):
+    run = sample(BOWL, 0.2, chains=32, steps=10, observe=label)
+    assert not run.mixed and "effective draws" in run.mixing_note
+    for _ in range(3):
+        if asked := re.search(r"steps=(\d+)", run.mixing_note):
+            run = sample(BOWL, 0.2, chains=32, steps=int(asked[1]), observe=label)
+    assert run.mixed and abs(run.mean[label] - expected) < 4 * run.stderr[label]
+
+
+def test_an_event_that_never_happened_has_no_error_bar_but_a_constant_does():
+    run = sample(BOWL, 0.2, chains=32, steps=1000, observe="max(x - 6, 0)")
+    assert not run.mixed and "one value" in run.mixing_note
+    assert sample(BOWL, 0.2, chains=32, steps=1000, observe="2").mixed
+
+
+@pytest.mark.parametrize(("beta", "eta", "chains"), [(100, 0.2, 256), (1e4, 0.05, 16), (1e4, 0.05, 1)])
+def test_a_ring_with_a_high_tip_is_gone_round_or_reported(beta, eta, chains):
+    """By symmetry the means are zero. A turn takes some β/η steps."""
+    ring = Problem(["x", "y"], "(sqrt(x**2 + y**2) - 1)**2/2", beta=beta)
+    run = sample(ring, eta, chains=chains, burn_in=None if beta == 100 else 20_000, thin=1000)
+    assert np.abs(np.linalg.norm(run.draws, axis=2) - 1).max() < 6 / np.sqrt(beta)
+    assert run.mixed == (beta == 100)
+    assert not run.mixed or all(abs(run.mean[name]) < 4 * run.stderr[name] < 0.1 for name in "xy")
 
 
 def test_kidiq_is_too_slow(shared):
