@@ -73,12 +73,24 @@ def describe(study: GeneralizationStudy) -> Report:
     )
 
 
+def _plain_ticks(panel: Any) -> None:
+    from matplotlib import ticker
+
+    if panel.get_yscale() == "log":
+        low, high = panel.get_ylim()
+        panel.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
 def _draw(study: GeneralizationStudy, figure: Any) -> None:
     rate, scaled, others = figure.subplots(1, 3)
     order = np.argsort(study.sizes)
     sizes, law = study.sizes[order], _law(study.order)
 
-    rate.errorbar(sizes, abs(study.mean[order]), 2 * study.stderr[order], fmt="o", color="C0", label=law)
+    rate.errorbar(
+        sizes, abs(study.mean[order]), 2 * study.stderr[order], fmt="o", markersize=4, color="C0", label=law
+    )
     if study.fit.is_resolved:
         rate.plot(sizes, study.fit(sizes), color="C0", linewidth=1, label=f"fitted slope {study.rate:.2f}")
     rate.plot(sizes, study.constant / sizes, ":", color="0.3", label=f"{study.constant:.3g}/n")
@@ -109,6 +121,8 @@ def _draw(study: GeneralizationStudy, figure: Any) -> None:
             label="chains",
         )
     scaled.set(title="n × gap")
+    low, high = scaled.get_ylim()
+    scaled.set_ylim(low, high + 0.3 * (high - low))  # room for the legend
 
     others.plot(sizes, study.stability[order], "o-", color="C2", markersize=4, label="replace-one stability")
     others.plot(sizes, study.suboptimality[order], "s-", color="C3", markersize=4, label=f"{law}(F) − min F")
@@ -120,4 +134,5 @@ def _draw(study: GeneralizationStudy, figure: Any) -> None:
         panel.set(xscale="log", xlabel="rows n")
         panel.set_xticks(ticks, [f"{n:,}" for n in ticks])
         panel.set_xticks([], minor=True)
-        panel.legend()
+        _plain_ticks(panel)
+        panel.legend(ncols=3 if panel is scaled else 1, columnspacing=0.8)

@@ -31,7 +31,7 @@ def describe(result: Transient) -> Report:
         ),
     ]
     mean, error, solver_error = result.mean, result.error, result.solver_error
-    shown = np.unique(np.linspace(0, len(result.steps) - 1, _MOST_ROWS).round().astype(int))
+    shown = np.unique(np.linspace(0, len(result.steps) - 1, _MOST_ROWS).round().astype(int)).tolist()
     rows = [
         [
             f"{result.steps[j]:,}",
@@ -55,15 +55,10 @@ def describe(result: Transient) -> Report:
 
 def _curve(result: Transient) -> Transient:
     """The same prediction at many steps, or only at those asked for if that is refused."""
-    slowest = np.nan_to_num(
-        _RELAXATIONS / (result.eta * np.fmax(np.nanmax([result.decay_rate, result.spectral_gap, 0]), 1e-30))
-    )
-    last = min(max(slowest if np.isfinite(result.spectral_gap) else 0, result.steps.max(), 10), MOST_STEPS)
-    steps = np.unique(
-        np.concatenate([np.geomspace(1, last, 80), np.linspace(1, min(last, slowest), 40)])
-        .round()
-        .clip(1, MOST_STEPS)
-    )
+    last = max(int(result.steps.max()), 10)
+    settled = _RELAXATIONS / (result.eta * result.spectral_gap) if result.spectral_gap > 0 else last
+    grids = np.geomspace(1, max(last, settled), 80), np.linspace(1, settled, 40)
+    steps = np.unique(np.concatenate(grids).round().clip(1, MOST_STEPS))
     with suppress(Error):
         return transient(
             result.problem, result.observable, result.start, result.eta, steps, result.order, tol=result.tol

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError, LimitError
+from poisson_fem.errors import AccuracyError, InputError, LimitError
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.fem.adaptivity import adapt
@@ -26,7 +26,10 @@ from poisson_fem.solution import domain, settings
 from poisson_fem.solution.transient_system import System, Window
 
 HIGHEST_START = 450.0  # in βF above its minimum
-_WIDEST_WINDOW = 100.0  # the ratio of times that one factorization serves
+_NARROWEST_WINDOW, _WIDEST_WINDOW = 3.0, 100.0  # the ratio of times that one factorization serves
+# σ times a window's middle time, in the order of trial. The first is the quickest, but over a time too
+# short for the mesh it carries errors from the wells up into the tail, magnified by the ratio of the weights.
+_SHIFTS = (6.0, 0.6, 0.04, 0.002)
 _ROUGH = 0.03  # the tolerance of a term that only measures the series' truncation
 _ROUNDING = 1e-12  # of the time integration
 
@@ -71,7 +74,7 @@ def transient_terms(
     spare: int = 0,
     memory_limit: float = settings.MEMORY_LIMIT,
 ) -> Terms:
-    """v_0..v_order to the relative error `tol`, and `spare` further terms roughly, at increasing times t > 0."""
+    """v_0..v_order to the relative error `tol`, and `spare` more roughly, at increasing times t > 0."""
     d, last, level = problem.dimension, order + spare, start_level(problem, start)
     region = _region(problem, level, last, tol)
     goal = settings.goal_for(d, last, tol, None, memory_limit)
@@ -131,7 +134,7 @@ class _Judge:
             return self.slack * np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
 
         parts, blames = [], np.zeros((len(self.slack), len(fine.masses), len(self.start)))
-        for first, second in _windows(main, check, self.times, lambda each: self.tol / 30 * sizes(each)):
+        for first, second in _windows(main, check, self.times, lambda each: self.tol / 40 * sizes(each)):
             apart, tails, blame = _along_the_way(check, first, second, boundary_level)
             first.values[:, 0] += main.centre - check.centre
             blames += blame
@@ -157,15 +160,20 @@ def _windows(
     main: System, check: System, times: Floats, allowed: Callable[[Floats], Floats]
 ) -> Iterator[tuple[Window, Window]]:
     """Both solves, over as few spans of time as the integration allows."""
-    span = times[-1] / times[0]
+    span, middle = times[-1] / times[0], np.sqrt(times[0]) * np.sqrt(times[-1])
     if span <= _WIDEST_WINDOW:
-        report("Integrating in time")
-        pair = main.window(times, allowed), check.window(times, allowed)
-        least = np.minimum(abs(pair[0].values), abs(pair[1].values))
-        if span < 2 or all((each.errors <= 5 * allowed(least)).all() for each in pair):
-            yield pair
-            return
-        del pair
+        for shift in _SHIFTS:
+            report("Integrating in time")
+            first = main.window(times, shift / middle, allowed)
+            if first.has_converged and (second := check.window(times, shift / middle, allowed)).has_converged:
+                yield first, second
+                return
+        if span < _NARROWEST_WINDOW:
+            raise AccuracyError(
+                "The integration in time does not reach tol, most likely for rounding errors in the "
+                "loss's high derivatives. Raise tol, lower the order, or start nearer a mode.",
+                field="tol",
+            )
     split = np.searchsorted(times, times[0] * min(np.sqrt(span), _WIDEST_WINDOW), side="right")
     yield from _windows(main, check, times[:split], allowed)
     yield from _windows(main, check, times[split:], allowed)
@@ -174,7 +182,7 @@ def _windows(
 def _along_the_way(
     system: System, first: Window, second: Window, boundary_level: float
 ) -> tuple[Floats, Floats, Floats]:
-    """For each term, as the diffusion meets them: the two degrees' difference, the boundary, and the blame."""
+    """For each term, as the diffusion meets them: the degrees' difference, the boundary, and the blame."""
     laplacian = second.laplacian
     measure, visits = laplacian.measure, system.visits(laplacian)
     shares = measure.masses * abs(visits.values)

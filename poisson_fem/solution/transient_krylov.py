@@ -82,7 +82,7 @@ class Krylov:
             return np.array([self._coordinates(t, count) for t in times]) @ self._basis[:count, self._wanted]
 
     def _coordinates(self, time: float, count: int) -> Floats:
-        """By steps of an L-stable Padé approximant, which never inverts H and damps its spurious eigenvalues."""
+        """By steps of an L-stable Padé approximant, which damps H's spurious eigenvalues near zero."""
         matrix = self._hessenberg[:count, :count]
         poles, residues = _pade()
         scaled = self._shift * time / _SUBSTEPS * (matrix - np.eye(count))

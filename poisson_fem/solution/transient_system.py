@@ -21,7 +21,6 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.solution.integrals import observed
 from poisson_fem.solution.transient_krylov import Krylov
 
-_SHIFT = 8.0  # σ, times the geometric middle of the times that it serves
 _FADING = 0.01  # of each term's weight in the Krylov method, lest the later terms' noise steer it
 
 
@@ -33,6 +32,7 @@ class Window(NamedTuple):
 
     values: Floats
     errors: Floats
+    has_converged: bool
     smoothed: list[Field]
     laplacian: Laplacian
 
@@ -74,9 +74,9 @@ class System:
             np.outer(_FADING ** np.arange(self._terms), weights / weights.sum()), np.zeros(self._terms)
         )
 
-    def window(self, times: Floats, allowed: Callable[[Floats], Floats]) -> Window:
-        """For increasing times, of which the last is not too many times the first."""
-        laplacian = Laplacian(self._measure, shift=_SHIFT / np.sqrt(times[0] * times[-1]))
+    def window(self, times: Floats, shift: float, allowed: Callable[[Floats], Floats]) -> Window:
+        """For increasing times that are not too far from 1/`shift`. `allowed` maps values to errors."""
+        laplacian = Laplacian(self._measure, shift=shift)
 
         def resolvent(state: Floats) -> Floats:
             fields = self._resolved(laplacian, state)
@@ -87,7 +87,9 @@ class System:
         krylov = Krylov(resolvent, laplacian.shift, self._initial, self._weights, slice(-self._terms, None))
         values, errors = krylov.converged(times, allowed)
         smoothed = self._resolved(laplacian, (self._initial + krylov.whole(times[-1])) / 2)
-        return Window(values, errors, smoothed, laplacian)
+        # Times between those that were watched may do a little worse.
+        has_converged = bool((errors <= 8 * allowed(values)).all())
+        return Window(values, errors, has_converged, smoothed, laplacian)
 
     def visits(self, laplacian: Laplacian) -> Field:
         """The density, against ρ, of the diffusion from the start at an exponential time of mean 1/σ."""

@@ -1,4 +1,4 @@
-"""The expected generalization gap E[π^N_z(F) − π^N_z(F_z)] over data sets z of each size n, and its 1/n rate."""
+"""The expected generalization gap E[π^N_z(F) − π^N_z(F_z)] over data sets z of n rows, and its rate."""
 
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -33,7 +33,7 @@ _PLANNING_ROWS = 1000
 
 
 class Plan(NamedTuple):
-    """With `size` rows, `steps` steps of size `eta` from near F's minimizer give an expected gap within `epsilon`."""
+    """On `size` rows, `steps` steps of `eta` from near F's minimizer give a mean gap within `epsilon`."""
 
     epsilon: float
     size: int
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GeneralizationStudy:
-    """Arrays have one entry for each of `sizes`. `plan` is None if it was refused, for the cause in `notes`."""
+    """Arrays have one entry for each of `sizes`. If `plan` was refused it is None, and `notes` say why."""
 
     problem: Problem = field(repr=False)
     eta: float
@@ -98,7 +98,7 @@ class GeneralizationStudy:
 
     @property
     def stability(self) -> Floats:
-        """The largest |π^N_z(f(·, y)) − π^N_z'(f(·, y))| that was met, for z and z' that differ in one row."""
+        """The largest |π^N_z(f(·, y)) − π^N_z'(f(·, y))| met, for z and z' that differ in one row."""
         return self._each("stability")
 
     @property
@@ -131,7 +131,7 @@ class GeneralizationStudy:
         return float((self.sizes * (terms + 2 * self.stderr)).max())
 
     def reach(self, epsilon: float) -> Plan:
-        """The (n, η, k) for a gap within `epsilon`: half for π^N, and a quarter each for truncation and transient."""
+        """The (n, η, k) for a gap within `epsilon`: half for π^N, a quarter each for η and for k."""
         epsilon, least = positive(epsilon, "epsilon"), int(self.sizes.min())
         truncation = float((self.sizes * self.truncation_error).max())
         if not np.isfinite(truncation):
@@ -169,7 +169,7 @@ def generalization_study(
 ) -> GeneralizationStudy:
     """Estimate the gap of π^order at the step `eta`, over `datasets` data sets of each size.
 
-    Rows are drawn independently from the problem's table, or by `sampler(rng, n)`, which returns named columns.
+    Rows are drawn independently from the problem's table, or by `sampler(rng, n)`, as named columns.
     A given β stays fixed, and a defaulted one follows n. The default `eta` is 0.05 over the population's
     curvature. The `plan` reaches the gap `epsilon`, by default a tenth of the smallest that was measured.
     """
@@ -228,7 +228,7 @@ def _usual_target(study: GeneralizationStudy) -> float:
 
 def _variance_of_losses(everyone: Problem) -> float:
     """E Var_ρ(f(·, z) − F). β times it is the limit of n × gap."""
-    reference = reference_of(0.0, 0, everyone)
+    reference = reference_of(0, everyone)
     blocks = np.array_split(everyone.table, ceil(everyone.rows / _PLANNING_ROWS))
     squares = [
         (reference.centred(all_losses(everyone, rows, reference.points)) ** 2 @ reference.weights[0]).sum()

@@ -1,9 +1,11 @@
 """Control variates for the gap π_z(F − F_z), whose mean is of order 1/n and whose noise is of order n^(−1/2).
 
-With D = F_z − F and the population's own ρ, tilting by exp(−βD) gives π_z(−D) ≈ −ρ(D) + β Var_ρ(D). The first
-term has mean zero, and the second has the mean (β/n) E Var_ρ(f(·, z) − F). That holds for any fixed weights in
-place of ρ, so neither the solver's error nor its quadrature can bias the estimate. What is left is of third
-order in D, and so nearly symmetric, which keeps its standard error honest.
+With D = F_z − F and the population's own ρ and π^N, tilting by exp(−βD) gives
+
+    π^N_z(−D) ≈ −π^N(D) + β Var_ρ(D),    E π^N(D) = 0,    E Var_ρ(D) = E Var_ρ(f(·, z) − F)/n.
+
+The means hold for any fixed weights, so neither the solver's error nor its quadrature can bias the estimate.
+What is left is of third order in D, and so nearly symmetric, which keeps its standard error honest.
 """
 
 from collections.abc import Iterator
@@ -20,15 +22,16 @@ from poisson_fem.solution.approximation import Solved
 from poisson_fem.solution.solve import solve
 from poisson_fem.studies.generalization_population import Tests
 
-_MOST_POINTS = 4000
-_LEFT_OUT = 1e-7  # of ρ, by the points that are kept
+_MOST_POINTS = 20_000
+_LEFT_OUT = 1e-6  # of ρ, by the points that are kept
 _BLOCK = 2_000_000  # losses held at once
 _FOLDS = 20
-_DRAWS_PER_CONTROL = 12
+# A fit must win by the factor 1 + _MANY_DRAWS/draws, with its slopes' variance counted _DISTRUST times.
+_MANY_DRAWS, _DISTRUST = 100, 9
 
 
 class Reference(NamedTuple):
-    """The population at one size: weights for its ρ and π^N − ρ at some points, F there, and F's minimizer."""
+    """The population at one size: weights for each ρ μ_k at some points, F there, and F's minimizer."""
 
     points: Floats
     weights: Floats
@@ -47,17 +50,13 @@ def term_masses(solved: Solved) -> Floats:
     return np.array([masses, *(masses * field.values.ravel() for field in solved.fields)])
 
 
-def reference_of(eta: float, order: int, population: Problem) -> Reference:
+def reference_of(order: int, population: Problem) -> Reference:
     approximation = solve(population, order).approximation
     measure, terms = approximation.main.measure, term_masses(approximation.main)
     heaviest = np.argsort(-terms[0], kind="stable")
-    kept = heaviest[
-        : min(
-            1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT),
-            _MOST_POINTS * 4 ** (population.dimension > 2),
-        )
-    ]
-    weights = np.array([terms[0, kept], eta ** np.arange(1, order + 1) @ terms[1:, kept]])
+    enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)
+    kept = heaviest[: min(enough, _MOST_POINTS)]
+    weights = terms[:, kept]
     return Reference(
         approximation.frame.to_user(measure.space.points[kept]),
         weights / weights[0].sum(),
@@ -69,7 +68,7 @@ def reference_of(eta: float, order: int, population: Problem) -> Reference:
 def losses_at(
     problem: Problem, rows: Floats, points: Floats, held: int = 0
 ) -> Iterator[tuple[slice, Floats]]:
-    """The problem's f on other rows, as (rows, points), for as many points at a time as suit max(rows, held)."""
+    """The problem's f on other rows, as (rows, points), in blocks that `held` rows would fit in too."""
     evaluator = Evaluator(problem.root, problem.dimension, problem.column_names, rows)
     step = _BLOCK // max(len(rows), held) + 1
     for first in range(0, len(points), step):
@@ -89,34 +88,42 @@ def averaging(tests: Tests) -> csr_array:
 
 
 def controls(reference: Reference, member: Problem, tests: Tests) -> Floats:
-    """For each test set, four numbers of mean zero: both orders in D under ρ, and then under π^N − ρ."""
-    means, weights = averaging(tests), reference.weights.T
+    """For each test set, numbers of mean zero: β Var_ρ(D) less its mean, and then −∫ D μ_k dρ for each k."""
+    means, rho = averaging(tests), reference.weights[0]
     own, rows = member.mean_loss(reference.points)[None], all_losses(member, tests.rows, reference.points)
-    first = (own @ weights) - means @ (rows @ weights)
+    first = means @ (rows @ reference.weights.T) - own @ reference.weights.T
     own, rows = reference.centred(own), reference.centred(rows)
     tested = means @ rows
-    variances = means @ (rows**2 @ weights) - tested**2 @ weights
+    variances = means @ (rows**2 @ rho) - tested**2 @ rho
     if not tests.is_whole:
         variances /= 1 - tests.shares[0]
     # One factor is F_z less the reference, and not less the test rows, whose noise would add to the mean.
-    second = member.beta * (((own - tested) * own) @ weights - variances / member.rows)
-    return np.stack([first, second], axis=2).reshape(len(first), -1)
+    second = member.beta * (((own - tested) * own) @ rho - variances / member.rows)
+    return np.column_stack([second, first])
 
 
-def controlled_means(values: Floats, variates: Floats) -> tuple[Floats, Floats]:
-    """The means of the columns of `values` (draws, quantities), and their standard errors.
+def controlled_mean(values: Floats, variates: Floats, slope: float) -> tuple[float, float]:
+    """The mean of `values` and its standard error, given `variates` (draws, m) with this `slope` in theory.
 
-    Each draw is adjusted with coefficients that were fitted to other draws, so the means are unbiased.
+    Fitted slopes are used only where they do far better, as when wells trade weight: the error of a fit to
+    few draws is hard to know. Each draw gets the fit to the others, which keeps the mean unbiased.
     """
-    count = len(values)
-    spreads = variates.std(axis=0)
-    # The leading controls are the size of the gap. If they miss their mean, rare rows have not been met.
-    missed = np.maximum(abs(variates.mean(axis=0)) - 4 * spreads / np.sqrt(count), 0.0)[:2].sum()
-    usable = np.flatnonzero(spreads > 1e-9 * abs(variates).max())[: max(count // _DRAWS_PER_CONTROL, 1)]
-    scaled = variates[:, usable] / spreads[usable]
-    folds, adjusted = np.arange(count) % _FOLDS, np.empty_like(values)
-    for fold in range(min(count, _FOLDS)):
-        inputs, outputs = scaled[folds != fold], values[folds != fold]
-        slopes = np.linalg.lstsq(inputs - inputs.mean(axis=0), outputs - outputs.mean(axis=0), rcond=1e-6)[0]
-        adjusted[folds == fold] = values[folds == fold] - scaled[folds == fold] @ slopes
-    return adjusted.mean(axis=0), np.hypot(adjusted.std(axis=0, ddof=1) / np.sqrt(count), missed)
+    count, spreads = len(values), variates.std(axis=0)
+    # Variates that miss their known mean show that rare rows have not been met.
+    missed = np.maximum(abs(variates.mean(axis=0)) - 4 * spreads / np.sqrt(count), 0.0).sum()
+    plain = values - slope * variates.sum(axis=1)
+    mean, error = plain.mean(), plain.std(ddof=1) / np.sqrt(count)
+
+    usable = spreads > 1e-9 * abs(variates).max()
+    scaled, folds = variates[:, usable] / spreads[usable], np.arange(count) % _FOLDS
+    fits = np.array([_slopes(scaled[folds != f], values[folds != f]) for f in range(min(count, _FOLDS))])
+    adjusted = values - (scaled * fits[folds]).sum(axis=1)
+    jackknife = (len(fits) - 1) * fits.var(axis=0).sum()
+    fitted_error = np.sqrt((adjusted.var(ddof=1) + _DISTRUST * jackknife) / count)
+    if fitted_error * (1 + _MANY_DRAWS / count) < error:
+        mean, error = adjusted.mean(), fitted_error
+    return float(mean), float(np.hypot(error, missed))
+
+
+def _slopes(inputs: Floats, outputs: Floats) -> Floats:
+    return np.linalg.lstsq(inputs - inputs.mean(axis=0), outputs - outputs.mean(), rcond=1e-6)[0]

@@ -46,7 +46,7 @@ class DataSet(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """The last axis is k. `gaps` and `excesses`, of F over its value at the minimizer, have a row for each test set.
+    """The last axis is k. `gaps` and `excesses`, of F over its minimum, have a row for each test set.
 
     `errors` are the solver's, in a gap and in an excess. `probes` holds ∫ f(·, row) μ_k dρ_z for each probe.
     """
@@ -108,7 +108,7 @@ def measure(setting: Setting, data: DataSet) -> Measured:
 def _integrals(
     approximation: Approximation, solved: Solved, rows: Floats, means: csr_array
 ) -> tuple[Floats, Floats, Floats]:
-    """Against each ρ μ_k: the `means` of f over `rows` less F_z, then F_z, then what the boundary may cut off."""
+    """Against each ρ μ_k: the `means` of f over `rows` less F_z, then F_z, then the boundary's share."""
     member, measure, masses = approximation.problem, solved.measure, term_masses(solved)
     kept = masses[0] > 0
     masses, points = masses[:, kept], approximation.frame.to_user(measure.space.points[kept])
@@ -118,8 +118,8 @@ def _integrals(
     for part, losses in losses_at(member, rows, points, means.shape[0]):
         if not np.isfinite(losses).all():
             raise LossError(
-                "The loss of another row is undefined or infinite where this data set's ρ has mass, so F has "
-                "no mean. Write the loss so that it is finite for every row, at all values of the parameters.",
+                "The loss of another row is not finite where this data set's ρ has mass, so F has "
+                "no mean. Write the loss so that it is finite for every row, at all parameters.",
                 field="loss",
             )
         above = means @ (losses - lowest - heights[part])
@@ -127,7 +127,7 @@ def _integrals(
         sizes[part] = abs(above).mean(axis=0)
     if outer[0] @ sizes > 0.01 * (masses[0] @ (sizes + heights)):
         raise AccuracyError(
-            "F grows so much faster than this data set's F_z that its mean lies at the edge of the domain, and "
+            "F grows so much faster than this F_z that its mean lies at the edge of the domain, and "
             "may not exist. Use a loss with lighter growth.",
             field="loss",
         )
@@ -137,7 +137,7 @@ def _integrals(
 
 
 def chain_gap(setting: Setting, job: ChainJob) -> tuple[float, float, str]:
-    """The chains' mean of F − F_z over the first test set, its standard error, and why they have not mixed."""
+    """The chains' mean of F − F_z on the first test set, its standard error, and any fault in mixing."""
     member = setting.model.with_table(job.rows)
     with naming(f"A run of chains on {len(job.rows):,} rows from the population"):
         run = sample(

@@ -1,7 +1,7 @@
 """Where data sets come from: a table's rows, drawn independently, or a user's sampler.
 
-F is the population's mean of the f that a data set of n rows has, with that n in its prior. A short table gives
-F exactly. Otherwise each data set gets fresh test rows, whose noise is then part of the scatter between sets.
+F is the population's mean of the f that a data set of n rows has, with that n in its prior. A short table
+gives F exactly. Otherwise each data set gets fresh test rows, whose noise is part of the sets' scatter.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Tests(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """The distinct data sets with their tests, and for each draw the index of its data set and of its test set."""
+    """The distinct data sets with their tests, and for each draw the indices of its data and test sets."""
 
     tables: list[Floats]
     tests: list[Tests]
@@ -89,7 +89,9 @@ class Population:
 
     def draws(self, rng: np.random.Generator, size: int, count: int) -> Draws:
         places: dict[bytes, int] = {}
-        tables, held_out, which = [], list[list[Floats]](), np.zeros((count, 2), int)
+        tables: list[Floats] = []
+        held_out: list[list[Floats]] = []
+        which = np.zeros((count, 2), int)
         for draw in range(count):
             table = in_order(self.rows(rng, size))
             which[draw, 0] = place = places.setdefault(table.tobytes(), len(places))
@@ -135,8 +137,8 @@ def _sampled(problem: Problem, sampler: Sampler, rng: np.random.Generator, count
         columns = sampler(rng, count)
     except Exception as error:
         raise InputError(
-            f"sampler(rng, {count}) raised {type(error).__name__}: {error}. It must take a NumPy Generator and a "
-            "number of rows, and return named columns.",
+            f"sampler(rng, {count}) raised {type(error).__name__}: {error}. It must take a NumPy "
+            "Generator and a number of rows, and return named columns.",
             "sampler",
         ) from error
     try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error
-from poisson_fem.studies.generalization_controls import all_losses, controlled_means, reference_of
+from poisson_fem.studies.generalization_controls import all_losses, controlled_mean, reference_of
 from poisson_fem.studies.generalization_jobs import (
     ChainJob,
     DataSet,
@@ -41,7 +41,7 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SizeResult:
-    """`plain_stderr` is the gap's without control variates. The chains' entries are NaN if none ran or mixed."""
+    """`plain_stderr` is without control variates. The chains' entries are NaN unless they ran and mixed."""
 
     size: int
     beta: float
@@ -78,7 +78,7 @@ def study_size(
     with naming(f"The population, with the prior and β of {size:,} rows,"):
         everyone = at_size(population.problem, population.table, size)
         (reference,) = run(
-            partial(reference_of, eta, solved), [everyone], stage=f"Solving the population, n = {size}"
+            partial(reference_of, solved), [everyone], stage=f"Solving the population, n = {size}"
         )
     setting = Setting(model, eta, solved, tol, reference)
     jobs, pairs = _with_neighbours(setting, draws, population.probes(rng))
@@ -90,12 +90,13 @@ def study_size(
     sums = np.tril(np.tile(eta ** np.arange(solved + 1), (solved + 1, 1)))
     errors = np.mean([results[table].errors for table in draws.which[:, 0]], axis=0) @ sums.T
     ratio = eta * np.mean([results[table].curvature for table in draws.which[:, 0]]) / 2
-    gaps, variates = drawn("gaps") @ sums.T, drawn("controls")
-    gap = _series(gaps, variates, errors[0], ratio, order)
+    gaps, controls = drawn("gaps") @ sums.T, drawn("controls")
+    variates = [np.column_stack([controls[:, 0], controls[:, 1:] @ powers]) for powers in sums]
+    gap = _series(gaps, variates, 1.0, errors[0], ratio, order)
     if population.sampler is not None:
         # The minimizer of a sample is worse than F's own by about the excess of a data set of that many rows.
         errors[1] += abs(gap.mean[0]) * size / len(population.table)
-    suboptimality = _series(drawn("excesses") @ sums.T, variates, errors[1], ratio, order)
+    suboptimality = _series(drawn("excesses") @ sums.T, variates, 0.0, errors[1], ratio, order)
     changes = [abs((results[one].probes - results[other].probes) @ sums[order]).max() for one, other in pairs]
     shift, noise, note = (
         _chains(setting, draws, gaps[:, order], rng, run) if has_chains else (np.nan, np.nan, "")
@@ -115,9 +116,13 @@ def study_size(
     )
 
 
-def _series(values: Floats, variates: Floats, solver_errors: Floats, ratio: float, order: int) -> Series:
-    """Terms fall like (ηa/2)^k at a curvature a. A gap is their derivative in the data, which adds a factor k."""
-    means, errors = controlled_means(values, variates)
+def _series(
+    values: Floats, variates: list[Floats], slope: float, solver_errors: Floats, ratio: float, order: int
+) -> Series:
+    """Terms fall like (ηa/2)^k at a curvature a. A gap is their slope in the data, which adds a factor k."""
+    means, errors = np.transpose(
+        [controlled_mean(*pair, slope) for pair in zip(values.T, variates, strict=True)]
+    )
     terms, last = abs(np.diff(means, prepend=0.0)), len(means) - 1
     carried = max(*terms[1:] * ratio ** np.arange(last)[::-1], (last + 1) * terms[0] * ratio ** (last + 1))
     tail = carried / (1 - ratio) ** 2 if ratio < 1 else np.inf
@@ -128,7 +133,7 @@ def _series(values: Floats, variates: Floats, solver_errors: Floats, ratio: floa
 
 
 def _with_neighbours(setting: Setting, draws: Draws, probes: Floats) -> tuple[list[DataSet], list[list[int]]]:
-    """The jobs, and pairs of them that differ in one row: replaced by the probe whose loss is least like its own."""
+    """The jobs, and pairs of them that differ in one row, replaced by the probe that is least like it."""
     reference = setting.reference
 
     def embedded(rows: Floats) -> Floats:

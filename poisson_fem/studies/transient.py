@@ -14,10 +14,11 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
 from poisson_fem.solution.density import Density
 from poisson_fem.solution.gap import spectral_gap
+from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.solution.transient import curvature_at_modes, start_level, transient_terms
 from poisson_fem.studies.counts import counts
-from poisson_fem.validation.stability import require_stable
+from poisson_fem.validation.stability import require_stable, stability_limit
 
 MOST_STEPS = 10**18
 MOST_COUNTS = 10_000
@@ -98,9 +99,9 @@ def transient(
     order, tol = settings.checked_order(order, d), settings.checked_tol(tol, d)
     origin = _checked_start(problem, phi, start)
     steps = np.array(counts(steps, "steps", 0, MOST_STEPS, MOST_COUNTS), np.int64)
-    memory_limit = positive(memory_limit, "memory_limit")
     require_stable(problem, eta)
-    ratio = _convergence_ratio(problem, origin, eta)
+    solution = solve(problem, max(order, 1), tol=tol, memory_limit=memory_limit)
+    ratios = _ratios(solution, origin, eta)
 
     # Further terms measure the truncation. One alone would pass through zero at some time.
     spare = min(max(order + 1, 2), settings.MOST_ORDER[d]) - order
@@ -112,8 +113,8 @@ def transient(
             problem, phi, origin, eta * distinct[1:], order, tol, spare=spare, memory_limit=memory_limit
         )
         sizes = (abs(values) + errors)[:, 1:] * eta ** np.arange(len(values))[:, None]
-        truncation[1:] = _left_out(sizes, spread, order, ratio)
-    stationary = Density(solve(problem, max(order, 1), tol=tol, memory_limit=memory_limit), eta, order)
+        truncation[1:] = _left_out(sizes, spread, order, ratios)
+    stationary = Density(solution, eta, order, stability_limit(problem).eta)
     gap = rate = np.nan
     with suppress(AccuracyError):
         gap = spectral_gap(problem)
@@ -145,25 +146,34 @@ def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
     return origin[0].copy()
 
 
-def _convergence_ratio(problem: Problem, start: Floats, eta: float) -> float:
+def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, float, float]:
     """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
-    at_start = float(abs(np.linalg.eigvalsh(problem.mean_hessian(start[None]))).max())
-    curvature, place = max((curvature_at_modes(problem), "a mode"), (at_start, "the start"))
-    if eta * curvature >= 1:
+    problem = solution.problem
+    curvatures = {
+        "at the start": float(abs(np.linalg.eigvalsh(problem.mean_hessian(start[None]))).max()),
+        "at a mode": curvature_at_modes(problem),
+        "where ρ has mass": max(solution.curvatures.max(), solution.tail_curvature) / 2,
+    }
+    place = max(curvatures, key=curvatures.__getitem__)
+    if eta * curvatures[place] >= 1:
         raise AccuracyError(
-            f"The transient's series diverges at η = {eta:g}: the curvature at {place} is {curvature:.3g}, so one "
-            f"step overshoots. Use a step well below {1 / curvature:.3g}, or run chains with pf.sample.",
+            f"The transient's series diverges at η = {eta:g}, since the curvature {place} makes one step "
+            f"overshoot. Use a step well below {1 / curvatures[place]:.3g}, or run chains with pf.sample.",
             field="eta",
         )
-    return eta * curvature
+    at_start, at_modes, stationary = (eta * each for each in curvatures.values())
+    return at_start, at_modes, stationary
 
 
-def _left_out(sizes: Floats, spread: float, order: int, ratio: float) -> Floats:
-    """The terms past `order`, and the tail. A term can vanish by luck, so all are carried forward at `ratio`."""
-    last = len(sizes) - 1
-    carried = sizes[1:] * ratio ** np.arange(last)[::-1, None]
-    tail = np.maximum(carried.max(axis=0), spread * ratio ** (last + 1)) / (1 - ratio) ** 2
-    return sizes[order + 1 :].sum(axis=0) + tail
+def _left_out(sizes: Floats, spread: float, order: int, ratios: tuple[float, float, float]) -> Floats:
+    """The terms past `order` and the tail, from how terms compare at the start, at the modes and under ρ.
+
+    A term can vanish by luck, and so can all of them: so each is carried forward, and φ's spread.
+    """
+    last, (at_start, at_modes, stationary) = len(sizes) - 1, ratios
+    carried = sizes[1:] * max(at_start / 2, at_modes / 2, stationary) ** np.arange(last)[::-1, None]
+    tail = np.maximum(carried.max(axis=0), spread * max(at_modes, stationary) ** (last + 1))
+    return sizes[order + 1 :].sum(axis=0) + tail / (1 - max(ratios))
 
 
 def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, tol: float) -> float:
@@ -176,5 +186,5 @@ def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, to
     falls[abs(falls) <= _RESOLVED * (errors[1:] + errors[:-1])] = np.nan
     with np.errstate(invalid="ignore"):
         rates = np.log(falls[:-1] / falls[1:]) / interval
-    steady = rates[1:][(abs(np.diff(rates)) < 0.02 * rates[1:]) & (rates[1:] > 0.9 * gap)]
+    steady = rates[1:][(abs(np.diff(rates)) < 0.005 * rates[1:]) & (rates[1:] > 0.9 * gap)]
     return float(steady[-1]) if len(steady) else np.nan
