@@ -27,6 +27,7 @@ class Batches:
     rows: Vector
     size: Vector
     taken: Memory
+    turn: Place = 0  # the step's place in its stretch
 
     @property
     def is_direct(self) -> bool:
@@ -61,9 +62,16 @@ class Batches:
         if self.batching == "without replacement":
             self._wipe(replay)
 
+    def draw_ahead(self, steps: Vector, most: int) -> None:
+        """Batches of one row are drawn for a stretch of steps, so that no step waits for its row."""
+        if self.batching == "one row":
+            self._ahead = self.lanes.array(most, WORD)
+            for k in self.lanes.range(0, steps):
+                self._ahead[k] = self.stream.index(self.rows) * self.columns
+
     def one_row(self) -> list[Vector]:
-        starts = self.stream.index(self.rows) * self.columns
-        return self._fetch([starts.lane(lane) for lane in range(starts.width)])
+        starts = self._ahead.view(self.turn)
+        return self._fetch([starts[lane] for lane in range(self.lanes.width)])
 
     def _draw(self, drawn: Memory, count: Vector) -> None:
         lanes, is_few = self.lanes, self.rows <= _FEW_ROWS

@@ -51,10 +51,11 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     shifted = x * (1 / math.log(2)) + (_ROUNDER + 1023)
     k = shifted - (_ROUNDER + 1023)
     r = x.rounded - k * _LOG_2[0] - k * _LOG_2[1]
-    # Terms are paired, which halves the chain of operations that wait for one another.
+    # Terms are paired, and paired again, which shortens the chain of operations that wait for one another.
     coefficients, square = fit(_exp_remainder, -0.3466, 0.3466, 10), r * r
     pairs = [r * odd + even for odd, even in zip(coefficients[::2], coefficients[1::2], strict=True)]
-    return shifted.bits, polynomial(square, [*pairs, r])
+    fours = [square * odd + even for odd, even in zip(pairs[::2], [*pairs[1::2], r], strict=True)]
+    return shifted.bits, polynomial(square * square, fours)
 
 
 def exp(x: Vector) -> Vector:

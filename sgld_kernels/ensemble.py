@@ -58,6 +58,13 @@ class Record:
     draws: Array  # (chains, kept, d)
     counts: Array  # (groups, d, bins + 2), or (groups, bins + 2, bins + 2) if d = 2; the rim is outside
 
+    def of_first(self, chains: int) -> "Record":
+        """The counts stay those of all the chains."""
+        means, variances, snapshots = (
+            each[..., :chains] for each in (self.means, self.variances, self.snapshots)
+        )
+        return Record(self.lengths, means, variances, snapshots, self.draws[:chains], self.counts)
+
 
 class Ensemble:
     """Chains from `starts` (chains, d). A chain's path depends only on its start, the seed and its index."""
@@ -97,8 +104,8 @@ class Ensemble:
         self.width = width or _width(self.chains, program, batching)
         self._kernel = kernel.kernel_for(program, tableau, batching, self.width)
         self._padded = -(-self.chains // self.width) * self.width
-        self._state = np.zeros((d + 1, self._padded))
-        self._state[:d] = np.pad(starts, ((0, self._padded - self.chains), (0, 0)), "edge").T
+        self._state = np.empty((d, self._padded))
+        self._state[:, : self.chains], self._state[:, self.chains :] = starts.T, starts[-1:].T
         self._streams = streams.seeded(seed, self._padded)
 
     def advance(
@@ -152,7 +159,7 @@ class Ensemble:
             batch_size=self._batch_size,
             taken=None,
             edges=edges,
-            sums=np.zeros((len(edges) - 1, len(kernel.PARTS), self.quantities, self._padded)),
+            sums=np.zeros((len(edges), len(kernel.PARTS), self.quantities, self._padded)),
             thin=thin,
             draws=np.empty(((edges[-1] - edges[0]) // thin, d, self._padded)),
             tally_every=tally.every,
@@ -163,14 +170,14 @@ class Ensemble:
         )
 
     def _record(self, given: Arguments, counts: Array) -> Record:
-        first, means, variances, last = given.sums[..., : self.chains].swapaxes(0, 1)
+        snapshots = given.sums[:, kernel.FIRST, :, : self.chains]
+        first, means, variances = given.sums[:-1, ..., : self.chains].swapaxes(0, 1)
         lengths = np.diff(given.edges)
         with np.errstate(all="ignore"):  # an observable may be undefined
-            means /= lengths[:, None, None]
-            variances /= lengths[:, None, None]
+            given.sums[:-1, kernel.SUM :] *= 1 / lengths[:, None, None, None]
             variances -= means * means
-            np.add(means, first, out=means, where=np.isfinite(first))
-        snapshots = np.concatenate([first[:1], last])
+            is_finite = np.isfinite(first)
+            means += first if is_finite.all() else np.where(is_finite, first, 0)
         draws = given.draws[..., : self.chains].transpose(2, 0, 1)
         return Record(lengths, means, np.maximum(variances, 0, out=variances), snapshots, draws, counts)
 
@@ -186,7 +193,7 @@ class Ensemble:
                 state, words, now = trial.state, trial.streams, middle
             else:
                 until = middle
-        return Diverged(chain, until, state[:-1, chain])
+        return Diverged(chain, until, state[:, chain])
 
 
 def _call(given: Arguments, first_block: int, last_block: int, now: int, until: int, **own: Array) -> tuple:

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 from sgld_kernels.batches import Batches, Batching
 from sgld_kernels.evaluation import evaluated
 from sgld_kernels.lanes import Lanes, Memory, Variable, compiled
+from sgld_kernels.normals import Normals
 from sgld_kernels.program import Program
 from sgld_kernels.schemes import Scheme
 from sgld_kernels.step import Step
 from sgld_kernels.streams import WORDS, Stream
 from sgld_kernels.vector import REAL, WORD, Vector
 
-FIRST, SUM, SQUARES, LAST = PARTS = range(4)
+FIRST, SUM, SQUARES = PARTS = range(3)
 NEVER = 2**62
 
 
@@ -35,14 +36,14 @@ class Arguments(NamedTuple):
     noise_scale: Any
     chains: Any
     padded: Any  # the chains, rounded up to whole blocks
-    state: Any  # (d + 1, padded): the position, and a spare normal
-    streams: Any  # (4, padded)
+    state: Any  # (d, padded)
+    streams: Any  # (2·4, padded)
     table: Any  # (rows, features)
     rows: Any
     batch_size: Any
     taken: Any
     edges: Any  # (segments + 1,) step counts
-    sums: Any  # (segments, 4, quantities, padded)
+    sums: Any  # (segments + 1, 3, quantities, padded): the last has only its first values
     thin: Any
     draws: Any  # (kept, d, padded)
     tally_every: Any
@@ -68,7 +69,7 @@ class _Block:
         self.d = program.dimension
         self.count = self.d + len(program.observables)
         self.position = lanes.array(self.d)
-        self.sums = [lanes.array(self.count) for _ in (FIRST, SUM, SQUARES)]
+        self.sums = [lanes.array(self.count) for _ in PARTS]
 
     def _own(self, memory: Memory, first_row: Any = 0) -> Memory:
         """This block's part of an array whose last axis is the chain."""
@@ -78,13 +79,14 @@ class _Block:
 
     def write(self, scheme: Scheme, batching: Batching) -> None:
         lanes, given, d = self.lanes, self.given, self.d
-        state, normals = self._own(given.state), lanes.array(d + 1)
+        state, seeds = self._own(given.state), [self._own(given.streams, first) for first in (0, WORDS)]
         lanes.copy(state, self.position, d)
-        normals[d] = state[d]
-        stream = Stream(lanes, self._own(given.streams))
+        noise, rows = (Stream(lanes, each) for each in seeds)
         columns = len(self.program.features)
+        is_serial = lanes.width == 1 and d <= 2 and (batching == "one row" or not columns)
+        normals = Normals(lanes, noise, d, is_serial and self.program.calls_functions)
         batches = Batches(
-            lanes, batching, stream, given.table, columns, given.rows, given.batch_size, given.taken
+            lanes, batching, rows, given.table, columns, given.rows, given.batch_size, given.taken
         )
         step = Step(
             lanes, self.program, scheme, batches, given.eta, given.noise_scale, self.position, normals
@@ -92,10 +94,11 @@ class _Block:
 
         now, segment = Variable(given.now), Variable(given.segment)
         with lanes.repeating(lambda: now.value < given.until):
-            stored = [
-                self._own(given.sums, (segment.value * len(PARTS) + part) * self.count) for part in PARTS
-            ]
-            with lanes.when(now.value.equals(given.edges[segment.value])):
+            *stored, following = (
+                self._own(given.sums, (segment.value * len(PARTS) + part) * self.count)
+                for part in range(len(PARTS) + 1)
+            )
+            with lanes.when(now.value.equals(given.edges[0])):
                 self._quantities(stored[FIRST].__setitem__)
             for i in lanes.each(self.count):
                 self.sums[FIRST][i] = (abs(stored[FIRST][i]) < math.inf).choose(stored[FIRST][i], 0.0)
@@ -103,12 +106,12 @@ class _Block:
             self._run(step, now, given.edges[segment.value + 1].at_most(given.until))
             for part in (SUM, SQUARES):
                 lanes.copy(self.sums[part], stored[part], self.count)
-            self._quantities(stored[LAST].__setitem__)
+            self._quantities(following.__setitem__)
             segment.value += 1
 
         lanes.copy(self.position, state, d)
-        state[d] = normals[d]
-        lanes.copy(stream.state, self._own(given.streams), WORDS)
+        for stream, seed in zip((noise, rows), seeds, strict=True):
+            lanes.copy(stream.state, seed, WORDS)
 
     def _run(self, step: Step, now: Variable, stop: Vector) -> None:
         """Take steps up to `stop`, with a pause at each draw and each tally."""
@@ -119,18 +122,20 @@ class _Block:
             for every in (given.thin, given.tally_every)
         )
         with lanes.repeating(lambda: now.value < stop):
-            pause = stop.at_most(draw.value).at_most(tally.value)
-            for number in lanes.range(now.value, pause):
-                step.write(number)
-                self._quantities(self._accumulate)
-            now.value = pause
-            with lanes.when(pause.equals(draw.value)):
-                row = ((pause - origin) / given.thin - 1) * self.d
-                lanes.copy(self.position, self._own(given.draws, row), self.d)
-                draw.value += given.thin
-            with lanes.when(pause.equals(tally.value)):
-                self._tally()
-                tally.value += given.tally_every
+            end = step.begin_stretch(now.value, stop)
+            with lanes.repeating(lambda: now.value < end):
+                pause = end.at_most(draw.value).at_most(tally.value)
+                for number in lanes.range(now.value, pause):
+                    step.write(number)
+                    self._quantities(self._accumulate)
+                now.value = pause
+                with lanes.when(pause.equals(draw.value)):
+                    row = ((pause - origin) / given.thin - 1) * self.d
+                    lanes.copy(self.position, self._own(given.draws, row), self.d)
+                    draw.value += given.thin
+                with lanes.when(pause.equals(tally.value)):
+                    self._tally()
+                    tally.value += given.tally_every
 
     def _quantities(self, take: Callable[[Any, Vector], None]) -> None:
         for i in self.lanes.each(self.d):

@@ -11,6 +11,7 @@ from sgld_kernels.graph import Graph, Listing
 
 ARITHMETIC = ("add", "mul", "pow", "mean", "step", "is_zero", "max")
 _FUNCTION_COST = 24  # in additions
+_FEW_PARAMETERS = 4  # with more, a step has work enough to fill its waits
 _NUMPY = {"add": np.add, "mul": np.multiply, "pow": np.power, "log": np.log, "exp": np.exp, "max": np.maximum}
 
 
@@ -37,6 +38,28 @@ class Program:
         self.features = sorted(place for place in read & fixed if graph.by_row[place])
         self.row_cost = self._cost(self.gradient, True) + 4 * len(self.features)
         self.step_cost = self._cost(self.gradient + self.observables, False)
+        self.calls_functions = any(
+            graph.nodes[p].args and graph.nodes[p].op not in ARITHMETIC for p in needed
+        )
+        self.gradient_parts = self._parted() if dimension <= _FEW_PARAMETERS else []
+
+    def _parted(self) -> list[tuple[int, int, int]]:
+        """Each slope as rest + factor·latest, where `latest` ends its longest chain of operations."""
+        graph, depths = self.graph, [0] * len(self.graph.nodes)
+        for place, (op, args, _) in enumerate(graph.nodes):
+            if args and graph.moves[place]:
+                depths[place] = max(depths[arg] for arg in args) + (1 if op in ARITHMETIC else _FUNCTION_COST)
+            depths[place] += op == "parameter"
+        parts = []
+        for latest in self.gradient:
+            rest, factor = graph.zero, graph.one
+            while graph.nodes[latest].op in ("add", "mul") and graph.constant(factor) is not None:
+                op, args, _ = graph.nodes[latest]
+                other, latest = sorted(args, key=depths.__getitem__)
+                share = graph.multiply(factor, other)
+                rest, factor = (graph.add(rest, share), factor) if op == "add" else (rest, share)
+            parts.append((rest, factor, latest))
+        return parts
 
     def _cost(self, roots: list[int], by_row: bool) -> int:
         nodes = [

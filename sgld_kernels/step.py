@@ -10,15 +10,14 @@ from sgld_kernels.batches import Batches
 from sgld_kernels.evaluation import evaluated
 from sgld_kernels.implicit import solve_stage
 from sgld_kernels.lanes import Lanes, Memory
+from sgld_kernels.normals import Normals
 from sgld_kernels.program import Program
-from sgld_kernels.schemes import Row, Scheme
+from sgld_kernels.schemes import SCHEMES, Row, Scheme
 from sgld_kernels.vector import Vector
 
 
 @dataclass
 class Step:
-    """Normals come in pairs, so in an odd dimension `normals` keeps a spare one after its first d."""
-
     lanes: Lanes
     program: Program
     scheme: Scheme
@@ -26,11 +25,34 @@ class Step:
     eta: Vector
     noise_scale: Vector
     position: Memory
-    normals: Memory
+    normals: Normals
+
+    def begin_stretch(self, now: Vector, stop: Vector) -> Vector:
+        """Draw the random numbers for some steps from `now` on. Gives the stretch's end, at most `stop`."""
+        most = self.normals.steps
+        self._first, end = now, stop.at_most(now + most - now % most)
+        self.batches.draw_ahead(end - now, most)
+        self.normals.make(now, end)
+        return end
 
     def write(self, number: Vector) -> None:
         """The step that follows `number` earlier ones."""
-        self._draw(number)
+        self.batches.turn = number - self._first
+        if self.scheme == SCHEMES["euler"] and self.program.gradient_parts:
+            self._short_euler(number)
+        else:
+            self._by_stages(number)
+
+    def _short_euler(self, number: Vector) -> None:
+        """X' = (X + W − η·rest) − (η·factor)·latest, so that one operation waits for the latest part."""
+        roots = [root for parts in self.program.gradient_parts for root in parts]
+        values = evaluated(self.lanes, self.program, roots, {"parameter": self.position}, self.batches)
+        for i in range(self.program.dimension):
+            rest, factor, latest = values[3 * i : 3 * i + 3]
+            early = -self.eta * rest + self.noise_scale * self.normals.of(number, i)
+            self.position[i] = self.position[i] + early + -self.eta * factor * latest
+
+    def _by_stages(self, number: Vector) -> None:
         slopes: list[Memory] = []
         for i, (row, noise) in enumerate(zip(self.scheme.stages, self.scheme.noise, strict=True)):
             if any(row[i + 1 :]):
@@ -38,28 +60,21 @@ class Step:
             stage, slope = self.position, self.lanes.array(self.program.dimension)
             if noise or any(row):
                 stage = self.lanes.array(self.program.dimension)
-                self._combine(row[:i], slopes, noise, stage)
+                self._combine(number, row[:i], slopes, noise, stage)
             if row[i]:
                 self._implicit_slope(self.eta * float(row[i]), stage, slope)
             else:
                 self._gradient(stage, slope)
             slopes.append(slope)
-        self._combine(self.scheme.weights, slopes, 1, self.position)
+        self._combine(number, self.scheme.weights, slopes, 1, self.position)
 
-    def _draw(self, number: Vector) -> None:
-        lanes, normals, d = self.lanes, self.normals, self.program.dimension
-        for pair in lanes.each(d // 2):
-            normals[2 * pair], normals[2 * pair + 1] = self.batches.stream.normals()
-        if d % 2:
-            normals[d - 1] = normals[d]
-            with lanes.when((number & 1).equals(0)):
-                normals[d - 1], normals[d] = self.batches.stream.normals()
-
-    def _combine(self, weights: Row, slopes: list[Memory], noise: Fraction | int, result: Memory) -> None:
+    def _combine(
+        self, number: Vector, weights: Row, slopes: list[Memory], noise: Fraction | int, result: Memory
+    ) -> None:
         for i in self.lanes.each(self.program.dimension):
             total = self.position[i]
             if noise:
-                total += self.noise_scale * float(noise) * self.normals[i]
+                total += self.noise_scale * float(noise) * self.normals.of(number, i)
             for weight, slope in zip(weights, slopes, strict=True):
                 if weight:
                     total += self.eta * -float(weight) * slope[i]

@@ -1,21 +1,19 @@
-"""Random numbers: one xoshiro256++ stream for each chain, Box–Muller normals, and Lemire's index draw."""
-
-from typing import Any
+"""Random words from xoshiro256++, and Lemire's index draw. A chain has one stream for noise, one for rows."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sgld_kernels.elementary import ONE_BITS, SIGN, fit, polynomial, scaled_log
 from sgld_kernels.lanes import Lanes, Memory
 from sgld_kernels.vector import WORD, Vector
 
 WORDS = 4
-_LOW, _FRACTION = 2**32 - 1, 2**52 - 1
+_LOW = 2**32 - 1
 
 
 def seeded(seed: int, chains: int) -> NDArray[np.uint64]:
-    """States of shape (4, chains). A chain's depends only on the seed and its index."""
-    return np.random.PCG64DXSM(seed).random_raw((chains, WORDS)).T.copy()
+    """States of shape (2·4, chains). A chain's depends only on the seed and its index."""
+    noise = np.random.PCG64DXSM(seed)
+    return np.hstack([each.random_raw((chains, WORDS)) for each in (noise, noise.jumped())]).T.copy()
 
 
 def _rotated(word: Vector, places: int) -> Vector:
@@ -44,17 +42,3 @@ class Stream:
         """The same from each half of one word, which is uniform to count/2^32."""
         word, count = self.word(), (count & _LOW)
         return ((word & _LOW) * count) >> 32, ((word >> 32) * count) >> 32
-
-    def normals(self) -> tuple[Vector, Vector]:
-        """Two independent standard normals, to about 1e-13: ±radius·(cos 2θ, sin 2θ) with |θ| < π/4."""
-        first, second = self.word(), self.word()
-        uniform = ((first & _FRACTION) | ONE_BITS).real - (1 - 2.0**-53)
-        diameter = (scaled_log(uniform, -8.0, 6).call("sqrt").bits ^ (second & SIGN)).real
-        turn = ((second & _FRACTION) | ONE_BITS).real - 1.5
-        sine = turn * polynomial(turn * turn, fit(_sine_ratio, 0, 0.25, 6))
-        cosine_squared = 1 - sine * sine
-        return diameter * (cosine_squared - 0.5), diameter * sine * cosine_squared.call("sqrt")
-
-
-def _sine_ratio(mp: Any, square: Any) -> Any:
-    return mp.sinpi(mp.sqrt(square) / 2) / mp.sqrt(square)

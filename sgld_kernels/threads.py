@@ -23,5 +23,7 @@ def map_threaded(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> li
     threads = min(thread_count(), len(pieces))
     if threads <= 1:
         return [work(piece) for piece in pieces]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, pieces))
+    own = int(len(pieces) == threads)  # with one piece each, the caller takes one and saves a thread's start
+    with ThreadPoolExecutor(threads - own) as pool:
+        others = pool.map(work, pieces[own:])
+        return [*map(work, pieces[:own]), *others]

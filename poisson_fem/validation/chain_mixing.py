@@ -7,13 +7,14 @@ that are already stationary does no harm. τ is the longest time that the curvat
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, Integers
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chain_statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.validation.chain_wells import Well, is_stranded, nearest_well, place_of
@@ -53,6 +54,7 @@ class Mixing:
     starts: Floats
     labels: list[str]
     estimated: list[int]
+    _known_homes: WeakKeyDictionary[Statistics, Integers] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
     def foreseen(self) -> Memory:
@@ -79,12 +81,16 @@ class Mixing:
             inside = self._homes(seen)[:, None] == np.arange(1, len(self.wells))[:, None]
             crossing = correlation_times(inside.astype(float), spacing).max()
             memories.append(Memory(float(crossing), "the choice of well"))
-        away = (first - seen.mean[:, None]) / np.sqrt(seen.variance)[:, None]
+        away = (first[:, : seen.chains] - seen.mean[:, None]) / np.sqrt(seen.variance)[:, None]
         offsets = np.abs(np.concatenate([away.mean(axis=1), np.sqrt((away[:d] ** 2).mean(axis=1)) - 1]))
         return max(memories)._replace(offset=float(offsets[np.isfinite(offsets)].max(initial=0.1)))
 
-    def _homes(self, seen: Statistics) -> Floats:
-        return nearest_well(self.wells, seen.record.snapshots[:, : self.problem.dimension])
+    def _homes(self, seen: Statistics) -> Integers:
+        if seen not in self._known_homes:
+            self._known_homes[seen] = nearest_well(
+                self.wells, seen.record.snapshots[:, : self.problem.dimension]
+            )
+        return self._known_homes[seen]
 
     def burn_in(self, memory: Memory, elapsed: int, bias: float) -> float:
         """The burn-in that brings the start's effect down to `bias` standard errors."""

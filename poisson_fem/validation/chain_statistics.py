@@ -39,8 +39,9 @@ class Statistics:
         offsets = record.means - centre
         shift = self._merged(offsets, 1)[0].mean(axis=1, keepdims=True)
         self.mean = (centre + shift)[:, 0]
-        self.offsets = offsets - shift
-        self.squares = record.variances + self.offsets**2
+        self.offsets = np.subtract(offsets, shift, out=offsets)
+        self.squares = offsets * offsets
+        self.squares += record.variances
         self.chain_offsets, self.chain_squares = (
             self._merged(self.offsets, 1)[0],
             self._merged(self.squares, 1)[0],
@@ -73,7 +74,7 @@ class Statistics:
         errors = [each.var(axis=(0, 2), ddof=1) / (len(each) * self.chains) for each in samples]
         return np.sqrt(np.max(errors, axis=0)) if errors else np.full_like(self.mean, np.inf)
 
-    @property
+    @cached_property
     def ess(self) -> Floats:
         return _ratio(self.variance, self.stderr**2, self.chains * self.steps)
 
@@ -118,7 +119,7 @@ def correlation_times(snapshots: Floats, spacing: float) -> Floats:
     values = snapshots - snapshots.mean(
         axis=2 if snapshots.shape[2] >= MANY_CHAINS else (0, 2), keepdims=True
     )
-    values /= np.maximum(np.abs(values).max(axis=(0, 2), keepdims=True), 1e-300)
+    values *= 1 / np.maximum(np.ptp(values, axis=(0, 2), keepdims=True), 1e-300)
     squares = values * values
     powers = squares.sum(axis=2)
     times = np.zeros(snapshots.shape[1])

@@ -188,11 +188,12 @@ def starting_points(wells: list[Well], chains: int) -> Floats:
 
 def nearest_well(wells: list[Well], points: Floats) -> Integers:
     """For points (..., d, m), the well whose Gaussian, without its mass, is highest at each."""
-    least, nearest = np.inf, np.zeros(points[..., 0, :].shape, int)
+    least, nearest = np.inf, np.zeros(points[..., 0, :].shape, np.int8)
     for k, well in enumerate(wells):
         frame = well.frame
-        scaled = (frame.axes / frame.widths).T @ (points - frame.origin[:, None])
+        turn, offsets = (frame.axes / frame.widths).T, points - frame.origin[:, None]
+        scaled = turn @ offsets if len(turn) > 1 else turn[0, 0] * offsets  # NumPy is slow at 1 × 1
         score = np.einsum("...dm,...dm->...m", scaled, scaled) + 2 * np.log(frame.widths).sum()
-        nearest[score < least] = k
+        np.maximum(nearest, (score < least) * np.int8(k), out=nearest)
         least = np.minimum(least, score)
     return nearest

@@ -27,6 +27,7 @@ _TRIFLING_WORK = 2e8  # about what a test of mixing costs
 _TALLY_WORK = 6000
 _LEAST_TALLIES = 200_000
 _GROUPS = 16
+_GUIDES = 1024
 _LEAST_BURN_IN = 200
 _OVERFLOW_STEPS = 16  # an overshoot that squares at each step passes 1e308 in ten
 
@@ -172,10 +173,12 @@ class _Sampler:
         evidence = None
         while length > 0:
             record = self._advance("Burning in", segment_lengths(length, self.ensemble.chains))
-            if limit or length > self.mixing.steps:
-                self.memory = self._measured(Statistics(record))
-            # The kept steps know better, unless they are fewer.
-            evidence = self.memory if length > self.mixing.steps else None
+            # The kept steps know better, unless they are fewer. Till then, some chains are guide enough.
+            evidence = None
+            if length > self.mixing.steps:
+                evidence = self.memory = self._measured(Statistics(record))
+            elif limit:
+                self.memory = self._measured(Statistics(record.of_first(_GUIDES)))
             done, short = self.ensemble.steps, self._shortfall()
             if short <= 0 or self.mixing.burn_in(self.memory, done, ALLOWED) > limit:
                 break
@@ -195,7 +198,7 @@ class _Sampler:
     ) -> Record:
         problem, eta = self.mixing.problem, self.mixing.eta
         record = _advanced(problem, eta, self.ensemble, stage, lengths, thin, tally)
-        self.first = record.snapshots[0] if self.first is None else self.first
+        self.first = record.snapshots[0].copy() if self.first is None else self.first
         self.path = record.snapshots[:, : problem.dimension]
         failures.refuse_runaway(problem, eta, self.mixing.wells, self.mixing.starts, self.path)
         return record

@@ -12,7 +12,7 @@ from scipy import optimize, special, stats
 
 from sgld_kernels import ensemble, streams
 from sgld_kernels.ensemble import Diverged, Ensemble, Tally
-from sgld_kernels.functions import softplus
+from sgld_kernels.functions import sigmoid, softplus
 
 x, y, u, v, w = sympy.symbols("x y u v w")
 COLD = 1e300  # a β at which the noise vanishes
@@ -34,7 +34,7 @@ def test_normals_are_box_muller_on_xoshiro():
             b, a, c, d = b ^ c, a ^ d, c ^ shifted, ((d << 45) | (d >> 19)) % 2**64
 
     assert next(words(1, 2, 3, 4)) == 41943041
-    stream, expected = words(*map(int, streams.seeded(0, 3)[:, 2])), []
+    stream, expected = words(*map(int, streams.seeded(0, 3)[:4, 2])), []
     for _ in range(200):
         first, second = next(stream), next(stream)
         radius = (-1) ** (second >> 63) * math.sqrt(-2 * math.log((first % 2**52 + 0.5) / 2**52))
@@ -181,3 +181,33 @@ def test_a_long_loss_on_data_takes_the_plain_gradient_step(chains):
     slopes = math.exp(0.3) * (np.logaddexp(0, margins) + table[:, 1] * special.expit(margins))
     slopes -= (rates * np.sin(0.3 * rates)).sum(axis=0)
     np.testing.assert_allclose(run.advance([1], thin=1).draws, 0.3 - slopes.mean(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("size", [None, 1])
+@pytest.mark.parametrize("dimension", [1, 2, 3, 5])
+def test_a_path_does_not_depend_on_where_the_random_numbers_are_cut(dimension, size):
+    """They are made in stretches whose length follows the width, and a call may end inside a pair."""
+    symbols, table = sympy.symbols(f"x:{dimension}"), np.arange(7.0)[:, None]
+    loss = softplus(u * sum(symbols)) + sum(each**4 for each in symbols) / 20
+
+    def path(chains, lengths):
+        keys = {"eta": 0.1, "beta": 5, "seed": 3, "columns": [u], "table": table, "batch_size": size}
+        run = Ensemble(loss, symbols, np.ones((chains, dimension)), **keys)
+        return np.concatenate([run.advance([length], thin=1).draws[0] for length in lengths])
+
+    assert (path(1, [1, 2, 131, 66]) == path(64, [200])).all()
+    assert (path(1, [200]) == path(64, [33, 1, 166])).all()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [(x * x - 1) ** 2 / 4 + x * y, 3 * x, sympy.exp(x * y) * y - 2 * sympy.sin(y), softplus(u * x) * y],
+)
+def test_an_euler_step_is_the_symbolic_gradient_step(loss):
+    start, keys = {x: 0.7, y: -1.3}, {"columns": [u], "table": np.array([[1.0], [3.0]])}
+    run = Ensemble(loss, [x, y], np.array([[0.7, -1.3]]), eta=0.3, beta=COLD, seed=0, **keys)
+    slopes = [sum(loss.diff(each).subs(start | {u: row}) for row in (1, 3)) / 2 for each in start]
+    slopes = [each.replace(softplus, lambda t: sympy.log(1 + sympy.exp(t))) for each in slopes]
+    slopes = [float(each.replace(sigmoid, lambda t: 1 / (1 + sympy.exp(-t)))) for each in slopes]
+    expected = np.array([0.7, -1.3]) - 0.3 * np.array(slopes)
+    np.testing.assert_allclose(run.advance([1], thin=1).draws[0, 0], expected, rtol=1e-14)
