@@ -23,6 +23,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.solution import domain, settings
+from poisson_fem.solution.curvature import curvature_at_modes
 from poisson_fem.solution.transient_system import System, Window
 
 HIGHEST_START = 450.0  # in βF above its minimum
@@ -31,6 +32,7 @@ _NARROWEST_WINDOW, _WIDEST_WINDOW = 3.0, 100.0  # the ratio of times that one fa
 # short for the mesh it carries errors from the wells up into the tail, magnified by the ratio of the weights.
 _SHIFTS = (6.0, 0.6, 0.04, 0.002)
 _ROUGH = 0.03  # the tolerance of a term that only measures the series' truncation
+_BLAME_SAFETY = 4.0
 _ROUNDING = 1e-12  # of the time integration
 
 
@@ -54,13 +56,6 @@ def start_level(problem: Problem, start: Floats) -> float:
             field="start",
         )
     return max(level, 0.0)
-
-
-def curvature_at_modes(problem: Problem) -> float:
-    """The largest eigenvalue of ∇²F in a well with mass, or what the lowest well's width makes of it."""
-    hessians = np.array([well.hessian for well in domain.wells_with_mass(problem, 20.0)])
-    narrowest = landscape_of(problem).frame.widths.min()
-    return float(max(np.linalg.eigvalsh(hessians).max(), narrowest**-2) / problem.beta)
 
 
 def transient_terms(
@@ -138,7 +133,8 @@ class _Judge:
             apart, tails, blame = _along_the_way(check, first, second, boundary_level)
             first.values[:, 0] += main.centre - check.centre
             blames += blame
-            gaps = SAFETY * abs(first.values - second.values) + apart
+            # Two degrees can agree at one point by luck. The other two measures let nothing cancel.
+            gaps = SAFETY * abs(first.values - second.values) + apart + _BLAME_SAFETY * blame.sum(axis=(1, 2))
             parts.append(np.broadcast_arrays(second.values, gaps, tails, second.errors + first.errors))
         values, *errors = np.concatenate(parts, axis=1)
         size = sizes(values)

@@ -14,8 +14,8 @@ from poisson_fem.expansion.terrain import MOST_PARAMETERS
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
+from poisson_fem.solution.curvature import curvature_at_modes
 from poisson_fem.solution.gap import relaxation_rate
-from poisson_fem.solution.transient import curvature_at_modes
 from poisson_fem.studies.checkpoint import Place, keeping
 from poisson_fem.studies.counts import counts
 from poisson_fem.studies.executors import checked_executor, run_all

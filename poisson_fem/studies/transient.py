@@ -12,11 +12,12 @@ from poisson_fem.problem.arguments import points, positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
+from poisson_fem.solution.curvature import curvature_at_modes, curvature_in_bulk
 from poisson_fem.solution.density import Density
 from poisson_fem.solution.gap import spectral_gap
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
-from poisson_fem.solution.transient import curvature_at_modes, start_level, transient_terms
+from poisson_fem.solution.transient import start_level, transient_terms
 from poisson_fem.studies.counts import counts
 from poisson_fem.validation.stability import require_stable, stability_limit
 
@@ -152,7 +153,7 @@ def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, float
     curvatures = {
         "at the start": float(abs(np.linalg.eigvalsh(problem.mean_hessian(start[None]))).max()),
         "at a mode": curvature_at_modes(problem),
-        "where ρ has mass": max(solution.curvatures.max(), solution.tail_curvature) / 2,
+        "where ρ has mass": curvature_in_bulk(solution) / 2,
     }
     place = max(curvatures, key=curvatures.__getitem__)
     if eta * curvatures[place] >= 1:
@@ -173,7 +174,7 @@ def _left_out(sizes: Floats, spread: float, order: int, ratios: tuple[float, flo
     last, (at_start, at_modes, stationary) = len(sizes) - 1, ratios
     carried = sizes[1:] * max(at_start / 2, at_modes / 2, stationary) ** np.arange(last)[::-1, None]
     tail = np.maximum(carried.max(axis=0), spread * max(at_modes, stationary) ** (last + 1))
-    return sizes[order + 1 :].sum(axis=0) + tail / (1 - max(ratios))
+    return sizes[order + 1 :].sum(axis=0) + 2 * tail / (1 - max(ratios))
 
 
 def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, tol: float) -> float:

@@ -121,6 +121,16 @@ def test_hard_starts_against_the_exact_k_step_law(loss, beta, start, eta, steps,
     assert result.error.max() < largest
 
 
+def test_bars_hold_where_two_degrees_agree_by_luck():
+    loss = "-logaddexp(-(x - 1 - z)**2, -2*(x + 1)**2)"
+    problem = pf.Problem(["x"], loss, data={"z": [-0.6, 0.1, 0.7]}, beta=10, scheme="heun")
+    result = pf.transient(problem, "x", [-0.8], 0.086, [1, 3, 10, 30, 100, 1000, 10**6])
+    finer = transient_terms(problem, result.observable, result.start, result.times, 2, 1e-8)
+    assert (abs(result.terms - finer.values) <= result.term_errors).all()
+    stationary = pf.solve(problem, 2, tol=1e-9).coefficients("x")
+    assert (abs(result.terms[:, -1] - stationary) <= result.term_errors[:, -1]).all()
+
+
 def test_a_deep_well_empties_at_the_rate_of_the_spectral_gap():
     problem = pf.Problem(["x"], "(x**2 - 1)**2/4", beta=120)
     steps = np.array([10**4, 10**14, 3 * 10**14])
