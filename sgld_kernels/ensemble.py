@@ -170,16 +170,9 @@ class Ensemble:
         )
 
     def _record(self, given: Arguments, counts: Array) -> Record:
-        snapshots = given.sums[:, kernel.FIRST, :, : self.chains]
-        first, means, variances = given.sums[:-1, ..., : self.chains].swapaxes(0, 1)
-        lengths = np.diff(given.edges)
-        with np.errstate(all="ignore"):  # an observable may be undefined
-            given.sums[:-1, kernel.SUM :] *= 1 / lengths[:, None, None, None]
-            variances -= means * means
-            is_finite = np.isfinite(first)
-            means += first if is_finite.all() else np.where(is_finite, first, 0)
+        snapshots, means, variances = given.sums[..., : self.chains].swapaxes(0, 1)
         draws = given.draws[..., : self.chains].transpose(2, 0, 1)
-        return Record(lengths, means, np.maximum(variances, 0, out=variances), snapshots, draws, counts)
+        return Record(np.diff(given.edges), means[:-1], variances[:-1], snapshots, draws, counts)
 
     def _divergence(self, given: Arguments, state: Array, words: Array, now: int, until: int) -> Diverged:
         """Replay the first lost chain's block from `state` at step `now`, and bisect for its last step."""

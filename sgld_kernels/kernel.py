@@ -103,7 +103,10 @@ class _Block:
             for i in lanes.each(self.count):
                 self.sums[FIRST][i] = (abs(stored[FIRST][i]) < math.inf).choose(stored[FIRST][i], 0.0)
                 self.sums[SUM][i], self.sums[SQUARES][i] = stored[SUM][i], stored[SQUARES][i]
-            self._run(step, now, given.edges[segment.value + 1].at_most(given.until))
+            end = given.edges[segment.value + 1]
+            self._run(step, now, end.at_most(given.until))
+            with lanes.when(now.value.equals(end)):
+                self._average((end - given.edges[segment.value]).convert("sitofp", REAL))
             for part in (SUM, SQUARES):
                 lanes.copy(self.sums[part], stored[part], self.count)
             self._quantities(following.__setitem__)
@@ -148,6 +151,13 @@ class _Block:
         change = value - self.sums[FIRST][i]
         self.sums[SUM][i] += change
         self.sums[SQUARES][i] += change * change
+
+    def _average(self, length: Vector) -> None:
+        """Turn a finished segment's sums into its means and variances."""
+        first, sums, squares = self.sums
+        for i in self.lanes.each(self.count):
+            change = sums[i] / length
+            sums[i], squares[i] = first[i] + change, (squares[i] / length - change * change).at_least(0)
 
     def _bin(self, i: Any) -> Vector:
         """The bin on axis i, where 0 and bins + 1 take all that is outside, and NaN."""
