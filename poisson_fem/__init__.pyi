@@ -1,7 +1,12 @@
 from .api.advice import advise as advise
+from .api.advice import bias_map as bias_map
+from .api.advice import eta_from as eta_from
+from .api.advice import library_steps as library_steps
+from .api.advice import step_bias as step_bias
 from .api.chains import sample as sample
 from .api.check import check as check
 from .api.debias import debias as debias
+from .api.debias import debiasing_cost as debiasing_cost
 from .api.generalization import generalization_study as generalization_study
 from .api.law import exact_law as exact_law
 from .api.law import total_variation as total_variation

@@ -95,10 +95,14 @@ class Graph:
 
 def graph_of(problem: "Problem") -> Graph:
     """One graph, and so one set of programs, serves all problems that share a loss."""
-    return _graph(problem.loss, problem.symbols, problem.columns)
+    # Remembered by identity too, since comparing two equal SymPy expressions walks them both.
+    if problem not in _graphs:
+        _graphs[problem] = _graph(problem.loss, problem.symbols, problem.columns)
+    return _graphs[problem]
 
 
 _graph = lru_cache(maxsize=32)(Graph)
+_graphs: "WeakKeyDictionary[Problem, Graph]" = WeakKeyDictionary()
 
 
 def frame_constants(beta: float, frame: Frame | None) -> Floats:

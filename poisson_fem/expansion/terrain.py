@@ -20,6 +20,8 @@ MANY_ROWS = 40_000
 SAMPLE_ROWS = 4000
 # The centres of at most this many terms are probed, each for at most this many rows.
 MOST_CENTRES = 32
+# The tip of a cone, such as the centre of a ring (|x| − r)², does no harm this far above the minimum.
+HARMLESS_LEVEL = 20.0
 
 _surveyed: WeakKeyDictionary[Problem, Landscape] = WeakKeyDictionary()
 
@@ -33,10 +35,22 @@ def landscape_of(problem: Problem) -> Landscape:
                 f"{problem.dimension}. Fix some of them, or run chains with pf.sample, which takes more.",
                 field="parameters",
             )
-        problem.require_smooth()
+        problem.require_smooth(lambda tip: True)
         report("Searching for modes")
-        _surveyed[problem] = _survey(problem)
+        try:
+            landscape = _survey(problem)
+        except Error:
+            problem.require_smooth()
+            raise
+        require_harmless_tips(problem, landscape, HARMLESS_LEVEL)
+        _surveyed[problem] = landscape
     return _surveyed[problem]
+
+
+def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:
+    """Refuse a cone whose tip lies below `level`."""
+    ceiling = (landscape.minimum + level) / problem.beta
+    problem.require_smooth(lambda tip: bool(problem.mean_loss(tip[None])[0] > ceiling))
 
 
 def _survey(problem: Problem) -> Landscape:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from poisson_fem.fem.space import Space
 Judge = Callable[[Measure, Measure, float], Verdict[Answer]]
 
 _CUT_STEP = 10.0
-_MOST_ENLARGEMENTS = 4
+_MOST_ENLARGEMENTS = {1: 6, 2: 2, 3: 2}
 # Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
 _MANY_BOXES, _WASTE = 400, 5
+_THINNEST_TO_SPLIT = 300
 _LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
 _PATIENCE = 5  # rounds in which the error must halve
 
@@ -51,45 +52,59 @@ class Outcome(Generic[Answer]):
     history: list[tuple[int, float]]  # unknowns and the largest error, round by round
 
 
-def adapt(region: Region, judge: Judge[Answer], goal: Goal, mesh: Cells | None = None) -> Outcome[Answer]:
-    """Start from the user's `mesh`, which is never enlarged, or from an automatic grid."""
+def adapt(
+    region: Region,
+    judge: Judge[Answer],
+    goal: Goal,
+    mesh: Cells | None = None,
+    foresee: Judge[None] | None = None,
+) -> Outcome[Answer]:
+    """Start from the user's `mesh`, which is never enlarged, or from an automatic grid.
+
+    `foresee` guesses the tails without solving, which spares a large mesh that is still too short.
+    """
     history: list[tuple[int, float]] = []
     tails: list[float] = []
     since = 0
     cells = _first_cells(region, mesh)
     while True:
-        goal = _affordable(cells, goal, history)
-        spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
-        progress.report(f"Solving with {spaces[0].size:,} unknowns")
         level, nearest = boundary_level(cells, region.levels)
-        verdict = judge(*(Measure(space, region.levels(space.points)) for space in spaces), level)
-        # Where the boundary narrows a pass, the wells' weights suffer, however little mass is there.
-        truncation = verdict.truncation + 10 * np.exp(min(region.pass_level - level, 0.0)) * (
-            len(region.wells) > 1
-        )
-        errors = verdict.discretization + verdict.rounding + truncation
-        history.append((spaces[0].size, float(errors.max())))
-        if errors.max() <= goal.tol:
-            return Outcome(verdict.answer, errors, verdict.rounding, region, level, history)
+        verdict: Verdict[Any] | None = None
+        if foresee and mesh is None and len(cells) > _MANY_BOXES and since == len(history):
+            sketch = _measure(Space(cells, 2), region)
+            verdict = foresee(sketch, sketch, level)
+        if verdict is None or verdict.truncation.max() < goal.tol / 2:
+            goal = _affordable(cells, goal, history)
+            spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
+            progress.report(f"Solving with {spaces[0].size:,} unknowns")
+            verdict = judge(_measure(spaces[0], region), _measure(spaces[1], region), level)
+            verdict = replace(verdict, truncation=verdict.truncation + region.pass_leak(level))
+            history.append((spaces[0].size, float(verdict.errors.max())))
+            if verdict.errors.max() <= goal.tol:
+                return Outcome(verdict.answer, verdict.errors, verdict.rounding, region, level, history)
+        truncation = verdict.truncation
         # A tail says little while the solution is still far from resolved.
         if truncation.max() > max(goal.tol / 2, min(verdict.discretization.max(), 1e-2) / 100):
-            name = verdict.names[int(np.argmax(truncation > min(goal.tol / 2, truncation.max() / 2)))]
             tails.append(float(truncation.max()))
+            name = verdict.names[int(np.argmax(truncation > tails[-1] / 10))]
             if mesh is not None and level < region.cut:
                 raise cut_off(name, tails[-1], goal.tol, region.levels.describe(nearest))
-            _require_settling(name, tails, goal.tol, level)
+            _require_settling(name, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
             region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
             cells, since = _first_cells(region, mesh), len(history)
-            continue
-        _require_progress(verdict, goal, history[since:])
-        cells = fitted(_improved(cells, verdict, goal, region), region)
-        del verdict
+        else:
+            _require_progress(verdict, goal, history[since:])
+            cells = fitted(_improved(cells, verdict, goal, region), region)
+
+
+def _measure(space: Space, region: Region) -> Measure:
+    return Measure(space, region.levels(space.points))
 
 
 def cut_off(name: str, share: float, tol: float, where: str) -> MeshError:
     return MeshError(
-        f"The mesh cuts off about {min(share, 1):.1g} of {name}, more than tol = {tol:g} allows; the most near {where}. "
-        "Extend the mesh there, raise tol, or leave the mesh to the solver.",
+        f"The mesh cuts off about {min(share, 1):.1g} of {name}, more than tol = {tol:g} allows; the most "
+        f"near {where}. Extend the mesh there, raise tol, or leave the mesh to the solver.",
         field="mesh",
     )
 
@@ -121,8 +136,9 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
             f"The error reached {min(e for _, e in history):.1e}; going on" if history else "The first mesh"
         )
         raise AccuracyError(
-            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. {reached} needs "
-            f"{needed / 1e9:.2g} GB, for {count:,} cells. Raise tol or memory_limit, or lower the order.",
+            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. "
+            f"{reached} needs {needed / 1e9:.2g} GB, for {count:,} cells. "
+            "Raise tol or memory_limit, or lower the order.",
             field="tol",
         )
 
@@ -133,23 +149,24 @@ def _first_cells(region: Region, mesh: Cells | None) -> Cells:
     apart = (holders < 0) | (cells.pieces[holders] != cells.pieces[holders[0]])
     if apart.any():
         raise MeshError(
-            f"The mesh does not join the well at {region.levels.describe(region.wells[apart.argmax()])} to the "
-            "others through their saddle. Extend the mesh, or raise `cut`.",
+            f"The mesh does not join the well at {region.levels.describe(region.wells[apart.argmax()])} "
+            "to the others through their saddle. Extend the mesh, or raise `cut`.",
             field="mesh",
         )
     return cells.kept(cells.pieces == cells.pieces[holders[0]])
 
 
-def _require_settling(name: str, tails: list[float], tol: float, level: float) -> None:
+def _require_settling(name: str, tails: list[float], tol: float, level: float, most: int) -> None:
     """Refuse as soon as the tails' decay shows that the remaining enlargements will not do."""
-    left = _MOST_ENLARGEMENTS + 1 - len(tails)
+    left = most + 1 - len(tails)
     # Where ρ itself has settled, a term that lies mostly at the boundary has not even reached its peak.
     is_growing = name != "ρ" and tails[-1] > 0.3
     if is_growing or left == 0 or (len(tails) > 1 and tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
         raise AccuracyError(
-            f"{name} does not settle in the tails: about {min(tails[-1], 1):.1g} of it still lies where βF is "
-            f"{level:.0f} above its minimum, against tol = {tol:g}. The tails are too heavy, or the curvature grows "
-            "too fast in them. Lower the order, or reparametrize (for a funnel, use the non-centred form).",
+            f"{name} does not settle in the tails: about {min(tails[-1], 1):.1g} of it still lies where "
+            f"βF is {level:.0f} above its minimum, against tol = {tol:g}. The tails are too heavy, or the "
+            "curvature grows too fast in them. Lower the order, or reparametrize (for a funnel, use the "
+            "non-centred form).",
             field="order",
         )
 
@@ -160,9 +177,9 @@ def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[
     is_stuck = len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE]) / 2
     if is_rounded or (is_stuck and history[-1][0] > 3 * history[-_PATIENCE - 1][0]) or len(errors) > 60:
         raise AccuracyError(
-            f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the error reached "
-            f"{min(errors):.1e} and stopped falling, most likely at the rounding errors of the loss and its derivatives. "
-            "Raise tol or lower the order; centring and scaling the data helps too.",
+            f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the "
+            f"error reached {min(errors):.1e} and stopped falling, most likely at the rounding errors of "
+            "the loss and its derivatives. Raise tol or lower the order; centring the data helps too.",
             field="tol",
         )
 
@@ -183,7 +200,9 @@ def _improved(cells: Cells, verdict: Verdict[Answer], goal: Goal, region: Region
     layers = sheets(cells)
     marked = _largest(np.bincount(layers.ravel(), blame.ravel()), spared)[layers]
     is_wasteful = marked.any(axis=1).sum() > _WASTE * _largest(blame.sum(axis=1), spared).sum()
-    if cells.dimension == 2 and len(cells) > _MANY_BOXES and is_wasteful:
+    # Triangles that are cut from slivers lose the alignment that made those work.
+    is_round = np.linalg.cond(cells.jacobians / widths[:, None]).max() < _THINNEST_TO_SPLIT
+    if cells.dimension == 2 and len(cells) > _MANY_BOXES and is_wasteful and is_round:
         return as_simplices(cells)
     return refined(cells, marked, widths)
 

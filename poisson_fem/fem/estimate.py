@@ -15,8 +15,8 @@ Answer = TypeVar("Answer")
 
 # The solve that checks another has a degree this much higher.
 CHECK_DEGREES = 2
-# The difference of the two is 0.8 to 1.3 times the error of the first.
-SAFETY = 2.0
+# The difference of the two is the first one's error to within 30%, but on a coarse mesh only half of it.
+SAFETY = 4.0
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,21 @@ class Comparison:
     def verdict(
         self, answer: Answer, names: Sequence[str], least_sizes: Floats, boundary_level: float, noise: float
     ) -> Verdict[Answer]:
-        """Errors are relative to each field's norm, or to its least size. `noise` is the relative rounding error."""
+        """Errors are relative to each field's norm or least size. `noise` is the relative rounding error."""
         measure = self._fine.measure
         outer = measure.outer_masses(boundary_level)
         sizes = np.maximum(
             [1.0, *(measure.mean(abs(check.values)) for check in self._checks)], [1.0, *least_sizes]
         )
         gaps = [self._mass_errors.sum(), *(measure.mean(abs(each.values)) for each in self._differences)]
+        # The quadrature's errors shift a field's mean, whether or not they cancel between the two solves.
+        relative = self._mass_errors / measure.masses.sum(axis=1).clip(1e-300)
+        shifts = [
+            0.0,
+            *(relative @ (measure.masses * abs(check.values)).sum(axis=1) for check in self._checks),
+        ]
         tails = [outer.sum(), *(np.vdot(outer, abs(check.values)) for check in self._checks)]
-        discretization = SAFETY * np.array(gaps) / sizes
+        discretization = (SAFETY * np.array(gaps) + shifts) / sizes
         rounding = np.full(len(sizes), noise)
 
         def blame(which: Sequence[int]) -> Floats:
@@ -82,7 +88,7 @@ class Comparison:
         return Verdict(answer, names, discretization, np.array(tails) / sizes, rounding, blame)
 
     def _blame_field(self, index: int) -> Floats:
-        """∫ρ|e| = ∫ρ ∇z·∇e, where −Lz = sign e. So a barrier is blamed for the offset that it gives a well."""
+        """∫ρ|e| = ∫ρ ∇z·∇e, where −Lz = sign e. So a barrier is blamed for offsetting a well."""
         difference, measure = self._differences[index], self._fine.measure
         dual = self._fine.solve(source=np.sign(difference.values))
         local = (measure.stiffness * abs(dual.gradient() * difference.gradient())).sum(axis=(0, 2))

@@ -115,9 +115,9 @@ class _Grid:
         if self.undefined_at is not None:
             return self.region.levels.undefined_at(self.undefined_at)
         return LimitError(
-            f"The region where βF is within {self.region.cut:.0f} of its minimum is too long and thin to mesh with "
-            f"{_MOST_CELLS[self.dimension]:,} cells. Reparametrize so that the posterior is rounder (for a funnel, "
-            "use the non-centred form), or run chains with pf.sample.",
+            f"The region where βF is within {self.region.cut:.0f} of its minimum is too long and thin to "
+            f"mesh with {_MOST_CELLS[self.dimension]:,} cells. Reparametrize so that the posterior is "
+            "rounder (for a funnel, use the non-centred form), or run chains with pf.sample.",
         )
 
     def _position(self, indices: Integers) -> Floats:

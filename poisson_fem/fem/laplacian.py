@@ -52,7 +52,7 @@ class Laplacian:
         masses = self.measure.masses
         if source is not None:
             source = masses * (source if self.shift else source - self.measure.mean(source))
-        flux = None if flux is None else masses * flux
+        flux = None if flux is None else self.measure.weighted(flux)
         solution = self._solve_once(flux, source)
         if self._must_correct:
             solution = self._corrected(solution, flux, source)

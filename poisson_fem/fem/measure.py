@@ -12,9 +12,12 @@ from poisson_fem.landscape.potential import Frame, Potential
 
 # A cell that lies higher is weighted as if it lay here, which keeps its matrix from underflow.
 HIGHEST_LEVEL = 640.0
-# The stiffness weight is at least this share of the cell's largest ρ, or the matrix would be singular.
-# Adding it to ρ instead would bias every barrier by the same amount at all degrees, unseen.
-FLOOR = 1e-14
+# In a cell over which U rises by more than STEEP_RISE, the stiffness weight is at least FLOOR times the
+# cell's largest ρ. Without it the matrix would be singular, and polynomials would swing freely between the
+# few points that have weight. Other cells have no floor, which would bias a barrier at every degree alike.
+STEEP_RISE = 32.0
+FLOOR = 1e-10
+_WILDEST = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +66,27 @@ class Measure:
         self.masses[rise == 60.0] = 0.0
         total = self.masses.sum()
         self.masses /= total
-        self._floors = volumes * (FLOOR / total)
+        self._steep = np.flatnonzero(rise.max(axis=1) > STEEP_RISE)
+        self._floors = volumes[self._steep] * (FLOOR / total)
         self.normalizer = float(total * np.exp(-base))
 
     @cached_property
     def stiffness(self) -> Floats:
-        return np.maximum(self.masses, self._floors)
+        stiffness = self.masses.copy()
+        stiffness[self._steep] = np.maximum(stiffness[self._steep], self._floors)
+        return stiffness
+
+    def weighted(self, flux: Floats) -> Floats:
+        """The flux times the stiffness weight, so that a gradient comes back exactly, floor or no floor.
+
+        Under the floor it is clipped, since up a wall it can outgrow any polynomial.
+        """
+        weighted = self.stiffness * flux
+        if len(self._steep):
+            steep, masses = flux[:, self._steep], self.masses[self._steep]
+            bound = _WILDEST * np.where(masses >= self._floors, abs(steep), 0.0).max(axis=2, keepdims=True)
+            weighted[:, self._steep] = self.stiffness[self._steep] * steep.clip(-bound, bound)
+        return weighted
 
     def mean(self, values: Floats) -> float:
         return float(np.vdot(self.masses, values))

@@ -31,7 +31,7 @@ def sheets(cells: Cells) -> Integers:
 
 
 def _halved_boxes(cells: Cells, split: Flags) -> Cells:
-    """A new vertex is the midpoint of an edge, face or box, and is named by that one's first and last corner."""
+    """A new vertex is the centre of an edge, face or box, named by that one's first and last corner."""
     bits, corners = box_corners(cells.dimension), _corners_by_bits(cells)
     parents, halves = np.nonzero((split[:, None] | (bits == 0)).all(axis=2))
     doubled = np.where(split[parents, None], bits[halves, None] + bits, 2 * bits)

@@ -6,12 +6,12 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.cells import Cells
-from poisson_fem.fem.measure import Levels
+from poisson_fem.fem.measure import STEEP_RISE, Levels
 
 # The degree of the element at whose nodes U is sampled, by dimension.
 SAMPLE_DEGREE = {1: 8, 2: 4, 3: 3}
 
-_GENTLE_CHANGE = 15.0  # of U along one axis of a gentle cell
+_GENTLE_CHANGE = 15.0  # of U along one axis of a gentle cell, which must need no floor either
 _WIDEST_BEND = 30.0  # a second difference of the samples at which a valley's floor may lie 4 below them
 
 
@@ -34,13 +34,19 @@ class Region:
         gentle_level = self.gentle_level + rise * (self.gentle_level >= self.cut)
         return replace(self, cut=self.cut + rise, gentle_level=gentle_level)
 
+    def pass_leak(self, boundary_level: float) -> float:
+        """A boundary that narrows a pass upsets the wells' weights this much, whatever its mass."""
+        return float(10 * np.exp(min(self.pass_level - boundary_level, 0.0))) if len(self.wells) > 1 else 0.0
+
     def too_steep(self, samples: Floats, lowest: Floats) -> Flags:
         """Along which axes a cell must be halved. `samples` is (cells, one axis for each direction)."""
         undefined = np.isnan(samples)
         samples = np.where(undefined, np.inf, samples).clip(max=1e100)
         capped = samples.clip(max=max(self.cut + 6, self.gentle_level + _GENTLE_CHANGE + 1))
         allowed = 9 + 1.5 * lowest.clip(min=0)
-        allowed[lowest < self.gentle_level] = allowed[lowest < self.gentle_level].clip(max=_GENTLE_CHANGE)
+        allowed[lowest < self.gentle_level] = allowed[lowest < self.gentle_level].clip(
+            max=min(_GENTLE_CHANGE, STEEP_RISE / (samples.ndim - 1))
+        )
 
         def along(axis: int) -> Flags:
             flags = np.ptp(capped, axis=axis).reshape(len(samples), -1) > allowed[:, None]

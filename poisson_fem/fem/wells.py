@@ -37,7 +37,7 @@ def pins_and_indicators(measure: Measure) -> tuple[Integers, list[Field]]:
 
 @njit(cache=True, nogil=True)
 def _flood(order: Integers, corners: Integers) -> tuple[Integers, Integers]:
-    """Add cells from the lowest up. Each gets the bottom of the basin that took it in, and the cell that did so."""
+    """Add cells from the lowest up. Returns the bottom of the basin that took each in, and at which cell."""
     count = len(order)
     parents, roots, merged_at = np.arange(count), np.arange(count), np.arange(count)
     turn = np.empty(count, np.int64)

@@ -3,10 +3,11 @@
 They come from max, with which abs and min are written, and from a root of something that touches zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError
 from poisson_fem.problem.arguments import listed
 from poisson_fem.problem.evaluation import Evaluator
@@ -16,10 +17,21 @@ from poisson_fem.problem.signs import Sign, absolute_of, sign
 _STARTS = np.array([[0.37, 0.81, -0.59], [-1.93, 0.23, 2.71]])
 
 
-def refuse_kinks(loss: Evaluator, parameters: Sequence[str], signs: dict[Node, Sign], field: str) -> None:
-    """`signs` are those of the subexpressions that hold only data."""
+def refuse_kinks(
+    loss: Evaluator,
+    parameters: Sequence[str],
+    signs: dict[Node, Sign],
+    field: str,
+    is_harmless: Callable[[Floats], bool] | None = None,
+) -> None:
+    """`signs` are those of the subexpressions that hold only data.
+
+    A norm has its kink at one point, the tip of its cone. `is_harmless` may excuse that point.
+    """
     for node in loss.nodes:
         if node.has_parameter and (found := _kink(node, loss, signs)):
+            if is_harmless and (tip := _tip(node, loss)) is not None and is_harmless(tip):
+                continue
             kind, remedy = found
             inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
             raise LossError(
@@ -28,6 +40,20 @@ def refuse_kinks(loss: Evaluator, parameters: Sequence[str], signs: dict[Node, S
                 "Chains (sample) run on the loss as it is.",
                 field,
             )
+
+
+def _tip(node: Node, loss: Evaluator) -> Floats | None:
+    """Where a root's base vanishes, if that is a definite quadratic in two or three parameters alone."""
+    if node.op != "pow" or node.args[0].has_column or not 2 <= loss.dimension <= _STARTS.shape[1]:
+        return None
+    base, points = Evaluator(node.args[0], loss.dimension, (), np.empty((1, 0))), _STARTS[:, : loss.dimension]
+    hessians = base.mean_hessian(points)
+    if not np.allclose(hessians[0], hessians[1], rtol=1e-12, atol=0):
+        return None
+    curvatures = np.linalg.eigvalsh(hessians[0])
+    if not curvatures[0] > 1e-12 * curvatures[-1] > 0:
+        return None
+    return points[0] - np.linalg.solve(hessians[0], base.mean_gradient(points)[0])
 
 
 def _kink(node: Node, loss: Evaluator, signs: dict[Node, Sign]) -> tuple[str, str] | None:

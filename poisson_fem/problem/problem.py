@@ -164,9 +164,10 @@ class Problem:
     def _rows_differ(self) -> bool:
         return rows.gradients_differ(self._evaluator)
 
-    def require_smooth(self) -> None:
-        """Refuse a loss with a kink in the parameters."""
-        refuse_kinks(self._evaluator, self.parameters, dict(self._signs), next(iter(self._model.sources)))
+    def require_smooth(self, is_harmless: Callable[[Floats], bool] | None = None) -> None:
+        """Refuse a loss with a kink in the parameters, unless it is a single point that `is_harmless`."""
+        field = next(iter(self._model.sources))
+        refuse_kinks(self._evaluator, self.parameters, dict(self._signs), field, is_harmless)
 
     def observable(self, spec: Spec | Observable) -> Observable:
         """φ from a formula in the parameters, or from a NumPy-style function of x."""

@@ -11,7 +11,7 @@ from poisson_fem.errors import InputError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.element import EXTRA_POINTS
-from poisson_fem.fem.measure import FLOOR, Levels, Measure
+from poisson_fem.fem.measure import STEEP_RISE, Levels, Measure
 from poisson_fem.fem.region import Region
 from poisson_fem.fem.space import Field, fields_at, fields_in_cells
 from poisson_fem.landscape.potential import Frame
@@ -90,22 +90,42 @@ class Approximation:
         values = np.zeros((1 + len(fields), len(points)))
         values[0] = inside
         values[1:, inside] = fields_at(fields, cells[inside], reference[inside])
-        # Where the floor outweighs ρ, the equation was not what decided the values.
-        ceilings = np.maximum(self.main.measure.levels.min(axis=1) - np.log(100 * FLOOR), self.cut)
+        # Far up a steep cell, the equation was not what decided the values.
+        ceilings = np.maximum(self.main.measure.levels.min(axis=1) + STEEP_RISE, self.cut)
         return self.rho(levels), values, levels < ceilings[cells]
 
-    def field_at(self, index: int, points: Any, name: str, outside: float | None) -> Floats:
-        """One field at users' points. Points beyond the domain get the value `outside`, or a refusal."""
-        points = self.problem.points(points)
-        _, values, resolved = self.at(points, slice(index, index + 1))
-        if outside is None and not resolved.all():
+    def field_at(self, index: int, points: Floats, size: float) -> Floats:
+        """One field, of that natural size, at users' points; NaN where it is not known.
+
+        An error in L¹(ρ) says nothing of points with next to no mass, so there the two solves must agree.
+        """
+        rho, values, known = self.at(points, slice(index, index + 1))
+        if self.check is not None:
+            measure, fields = self.check
+            share = rho * measure.normalizer
+            if self.cells.dimension > 1:
+                # The natural boundary condition bends the solution in a layer along the boundary.
+                known &= share > np.exp(5 - self.boundary_level)
+            light = np.flatnonzero(known & (share < np.sqrt(self.tol)))
+            (finer,) = fields_at([fields[index]], *self.cells.locate(self.frame.to_local(points[light])))
+            known[light] = abs(values[1, light] - finer) <= np.sqrt(self.tol) * (abs(finer) + size)
+        return np.where(known, values[1], np.nan)
+
+    def filled(self, values: Floats, points: Floats, name: str, outside: float | None) -> Floats:
+        """`values`, with `outside` where they are not known. Without it, such a point is refused."""
+        unknown = np.isnan(values)
+        if outside is not None:
+            return np.where(unknown, outside, values)
+        if unknown.any():
+            local = self.frame.to_local(points[unknown.argmax()])
             raise InputError(
-                f"{name} is not known at {self.levels.describe(self.frame.to_local(points[resolved.argmin()]))}, "
-                f"beyond the domain, which ends where βF is about {min(self.cut, self.boundary_level):.0f} above its "
-                "minimum. Solve with a larger `cut` (or mesh), or pass `outside=np.nan` to skip such points.",
+                f"{name} is not known at {self.levels.describe(local)}, where βF is "
+                f"{self.levels(local, strict=False):.3g} above its minimum: that is outside the part of the "
+                "domain that the solve resolves. Pass outside=np.nan to skip such points, or solve with a "
+                "larger cut or mesh.",
                 field="points",
             )
-        return np.where(resolved, values[1], np.nan if outside is None else outside)
+        return values
 
     def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> Sampled:
         """In the chosen cells, on the solve's own rule repeated `pieces` times along each axis."""

@@ -13,7 +13,7 @@ from poisson_fem.solution.solution import Solution
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """`order` may be below the solution's. The series of a moment is taken to diverge at the step `radius`."""
+    """`order` may be below the solution's. A moment's series is taken to diverge at the step `radius`."""
 
     solution: Solution
     eta: float
@@ -36,23 +36,37 @@ class Density:
     def expect_error(self, observable: Any) -> float:
         """The terms left out, the size of the series' tail, and the solver's own error."""
         values, errors, spread = self.solution.integrals(observable)
-        ratio = self.eta * max(self.solution.curvatures.max() / 2, 1 / self.radius)
-        if ratio >= 1 or self.solution.order == 0:
+        terms, last, ratio = abs(values * self._powers), self.solution.order, self._ratio
+        if ratio >= 1:
             return np.inf
-        terms, last = abs(values * self._powers), self.solution.order
-        # The last term can vanish by luck, so every term is carried forward at the rate of a Gaussian's.
-        carried = terms[1:] * ratio ** np.arange(last)[::-1]
-        tail = max(carried.max(), spread * ratio ** (last + 1)) / (1 - ratio)
-        return float(
-            terms[self.order + 1 :].sum() + tail + (0.0 if errors is None else errors @ self._powers)
+        # Any term can vanish by luck, and so can all: so each is carried forward, and φ's spread too.
+        usual = self.eta * self.solution.curvatures.max() / 2
+        carried = max(
+            *terms[1:] * ratio ** np.arange(last)[::-1], 2 * spread * ratio**2 * usual ** (last - 1)
         )
+        solving = 0.0 if errors is None else errors @ self._powers
+        return float(terms[self.order + 1 :].sum() + carried / (1 - ratio) ** 2 + solving)
 
     @property
     def truncation_error(self) -> float:
-        """A bound on the total variation from the chain's stationary law: the terms left out, and the last one."""
-        left_out = (self.solution.norms * self._powers)[self.order + 1 :].sum()
-        last = self.solution.sizes[-1] * self._powers[-1] if self.solution.order else 2.0
-        return float((left_out + last) / 2 + self.discretization_error)
+        """A bound on the total variation from the chain's stationary law."""
+        terms, sizes = self.solution.norms * self._powers, self.solution.sizes * self._powers
+        # However the series behaves, the law has mass one.
+        bound = 1 + terms[1 : self.order + 1].sum() / 2
+        if self._ratio < 1:
+            tail = sizes[-1] * (1 + 6 * sizes[-1] / max(sizes[-2], 1e-300)) / (1 - self._ratio) ** 2
+            bound = min(bound, (terms[self.order + 1 :].sum() + tail) / 2)
+        return float(bound + self.discretization_error)
+
+    @property
+    def _ratio(self) -> float:
+        """How successive terms of a moment compare. For a Gaussian of curvature a it is exactly ηa/2."""
+        solution = self.solution
+        tail = solution.tail_curvatures
+        # Where a single step overshoots, the chain makes jumps that no power of η describes.
+        if solution.order == 0 or self.eta * np.quantile(tail, 0.99) >= 2:
+            return np.inf
+        return self.eta * max(solution.curvatures.max() / 2, np.sqrt(np.mean(tail**2)) / 2, 1 / self.radius)
 
     @property
     def discretization_error(self) -> float:
@@ -66,7 +80,7 @@ class Density:
 
     @cached_property
     def negative_mass(self) -> float:
-        """∫ max(−π^N, 0), to about 1%. Being zero does not make π^N accurate."""
+        """∫ max(−π^N, 0), to about 1% (3% in 3-D). Being zero does not make π^N accurate."""
         _, volumes, values = self.quadrature({1: 5, 2: 1, 3: 0}[self.problem.dimension])
         return float(volumes @ np.maximum(-values, 0.0))
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import log
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from poisson_fem.solution.settings import HIGHEST_CUT
 
 EPSILON = float(np.finfo(float).eps)
 
+_clouds: WeakKeyDictionary[Problem, dict[float, tuple[Floats, Floats, Floats]]] = WeakKeyDictionary()
+
 
 def solvable(problem: Any) -> Problem:
     """The problem, once its landscape has passed the survey."""
@@ -40,7 +43,7 @@ def interpolation_accuracy(tol: float) -> float:
 
 
 def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
-    """−log of a well's share of ρ|μ_order|, by Laplace: a wide well holds more, and a narrow one has larger μ_k."""
+    """−log of a well's share of ρ|μ_order|: a wide well holds more, and a narrow one has larger μ_k."""
     own, other = (np.abs(np.linalg.eigvalsh(each.hessian)) + 1e-300 for each in (mode, lowest))
     wider = np.log(other / own).sum() / 2
     return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
@@ -55,7 +58,7 @@ def region_around(
     *,
     is_gentle: bool = False,
 ) -> Region:
-    """The region below `cut`, raised until it holds the passes between `wells`, of which the lowest is first."""
+    """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first."""
     landscape = landscape_of(problem)
     frame = landscape.frame
     levels = Levels(LossPotential(problem, frame, interpolation_accuracy(tol)), landscape.minimum, frame)
@@ -65,8 +68,9 @@ def region_around(
         cut = max(cut, max(passes) + log(1 / tol) + 2 * order + 6)
     if cut > HIGHEST_CUT:
         raise LimitError(
-            f"The well at {levels.describe(points[np.argmax(passes)])} matters, but lies behind a barrier of over "
-            f"{HIGHEST_CUT - 50:.0f} in βF, which no chain will cross. Lower beta, or confine the loss to one well.",
+            f"The well at {levels.describe(points[np.argmax(passes)])} matters, but lies behind a barrier "
+            f"of over {HIGHEST_CUT - 50:.0f} in βF, which no chain will cross. Lower beta, or confine the "
+            "loss to one well.",
             field="beta",
         )
     gentle_level = cut if is_gentle or problem.dimension == 1 else max(passes) + 4 * (len(wells) > 1)
@@ -101,17 +105,31 @@ def input_noise(levels: Levels) -> float:
     )
 
 
-def users_cells(mesh: Any, region: Region, tol: float) -> Cells:
-    """A user's mesh in local coordinates. It is refused if it cuts off more than `tol` of ρ."""
+def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cells:
+    """A user's mesh in local coordinates. It is refused if it cuts off more than `tol` of ρ, or a pass."""
     levels = region.levels
-    read = read_mesh(mesh, len(levels.frame.origin))
+    read = read_mesh(mesh, problem.dimension)
     cells = Cells(levels.frame.to_local(read.p.T), read.t.T)
     level, nearest = boundary_level(cells, levels)
-    if level > log(1 / tol) + 10 + region.well_levels.max() and (cells.locate(region.wells)[0] >= 0).all():
-        return cells
-    whole = Space(first_grid(region), {1: 30, 2: 16, 3: 6}[cells.dimension])
-    outside = Measure(whole, levels(whole.points)).masses.ravel() * (cells.locate(whole.points)[0] < 0)
-    if outside.sum() > tol:
-        where = nearest if outside.sum() < 100 * np.exp(-level) else whole.points[outside.argmax()]
-        raise cut_off("ρ", outside.sum(), tol, levels.describe(where))
+    points, heights, masses = _cloud(problem, region, tol)
+    held = cells.locate(region.wells)[0] >= 0
+    if held.sum() > 1 and (share := region.pass_leak(level)) > tol:
+        raise cut_off("the pass between the wells", share, tol, levels.describe(nearest))
+    # With every well inside, all that is outside lies above the boundary's level.
+    if not held.all() or masses @ (heights > level - 1) > tol:
+        outside = masses * (cells.locate(points)[0] < 0)
+        if outside.sum() > tol:
+            where = nearest if outside.sum() < 100 * np.exp(-level) else points[outside.argmax()]
+            raise cut_off("ρ", outside.sum(), tol, levels.describe(where))
     return cells
+
+
+def _cloud(problem: Problem, region: Region, tol: float) -> tuple[Floats, Floats, Floats]:
+    """Points all over the region, their levels and their shares of ρ, but for those of no account."""
+    known = _clouds.setdefault(problem, {})
+    if tol not in known:
+        whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[problem.dimension])
+        measure = Measure(whole, region.levels(whole.points))
+        heavy = measure.masses.ravel() > tol / 100 / measure.masses.size
+        known[tol] = whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]
+    return known[tol]

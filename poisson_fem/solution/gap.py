@@ -72,6 +72,6 @@ def _gap_on(problem: Problem, wells: list[Mode]) -> float:
         return adapt(region, partial(judge_gap, tol=tol), _goal(problem, tol)).answer
     except AccuracyError as error:
         raise AccuracyError(
-            "The spectral gap does not settle as the domain grows and the mesh is refined. With tails that are "
-            "exponential or heavier, L may have no gap or no slowest mode. A Gaussian prior gives it one."
+            "The spectral gap does not settle as the domain grows and the mesh is refined. With tails that "
+            "are exponential or heavier, L may have no gap or no slowest mode. A Gaussian prior gives it one."
         ) from error

@@ -26,13 +26,14 @@ def solve_hierarchy(
     space, masses = laplacian.space, laplacian.measure.masses
     dimension = space.cells.dimension
     gradient, terms = coefficients.flux(space.points)
-    empty = np.flatnonzero(masses == 0)
 
     def checked(values: Floats) -> Floats:
-        # Far up a wall the coefficients may overflow, where ρ is zero anyway.
-        values[:, empty] = 0
         if not np.isfinite(values.sum()):
-            raise levels.undefined_at(space.points[np.argmin(np.isfinite(values).all(axis=0))])
+            # Far up a wall the coefficients may overflow, where ρ is zero anyway.
+            broken = ~np.isfinite(values).all(axis=0)
+            if masses.ravel()[broken].any():
+                raise levels.undefined_at(space.points[np.argmax(broken * masses.ravel())])
+            values[:, broken] = 0
         return values
 
     fields = []
@@ -47,6 +48,6 @@ def solve_hierarchy(
                 )
                 for table, flux in zip(tables, fluxes[k + 1 :], strict=True):
                     flux += np.einsum("aim,am->im", table, derivatives[: len(table)])
-        gradient = checked(gradient)
-    curvatures = np.linalg.eigvalsh((gradient * masses.ravel()) @ gradient.T) / beta
+        roots = checked(gradient) * np.sqrt(masses.ravel())
+    curvatures = np.linalg.eigvalsh(roots @ roots.T) / beta
     return Hierarchy([field.times(beta**-k) for k, field in enumerate(fields, 1)], curvatures)

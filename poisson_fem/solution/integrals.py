@@ -15,7 +15,9 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.solution.approximation import Approximation, Solved
 from poisson_fem.solution.domain import EPSILON, missed_wells
 
-_SAFETY = 3.0
+_SAFETY = 10.0
+# In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
+_UNCANCELLED = 0.003
 _MOST_POINTS = 3_000_000
 
 
@@ -48,14 +50,17 @@ def integrals(
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
     if (tails > 10 * tol * sizes * spread + rounding).any():
         raise AccuracyError(
-            f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the domain, "
-            f"where βF is {approximation.boundary_level:.0f} above its minimum. If the integral exists, solve with "
-            f"cut={2 * approximation.cut:.0f}, or on a larger mesh.",
+            f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the "
+            f"domain, where βF is {approximation.boundary_level:.0f} above its minimum. If the integral "
+            f"exists, solve with cut={2 * approximation.cut:.0f}, or on a larger mesh.",
             field="observable",
         )
 
     doubts = _SAFETY * abs(parts - _by_cell(check, phi.on(check)))
     doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
+    for doubt, field, finer in zip(doubts[1:], main.fields, check.fields, strict=True):
+        difference = finer.values - field.raised(check.measure.space).values
+        doubt += _UNCANCELLED * (check.measure.masses * abs(phi.on(check) * difference)).sum(axis=1)
     wanted = tol * spread / 2 + rounding[0]
     pieces = 1
     while doubts[0].sum() > wanted:
@@ -65,9 +70,9 @@ def integrals(
             check.measure.space.element.rule.weights
         ) * pieces**approximation.cells.dimension > _MOST_POINTS or not len(which):
             break
-        parts[:, which], finer = (phi.subdivided(solved, pieces, which) for solved in (main, check))
+        parts[:, which], checked = (phi.subdivided(solved, pieces, which) for solved in (main, check))
         # Two rules can agree by luck at a kink, so a doubt falls no faster than the error of one does.
-        doubts[:, which] = np.maximum(_SAFETY * abs(parts[:, which] - finer), doubts[:, which] / 3)
+        doubts[:, which] = np.maximum(_SAFETY * abs(parts[:, which] - checked), doubts[:, which] / 3)
     if doubts[0].sum() > 200 * wanted:
         raise AccuracyError(
             f"{observable.label} is too rough to integrate: its mean is uncertain by {doubts[0].sum():.1e}. "
@@ -83,7 +88,8 @@ def observed(observable: Observable, levels: Levels, local: Floats, masses: Floa
     values = np.where(masses > 0, observable(levels.frame.to_user(local)).reshape(masses.shape), 0.0)
     if not np.isfinite(values).all():
         raise InputError(
-            f"{observable.label} is undefined or infinite at {levels.describe(local[np.isfinite(values).argmin()])}, "
+            f"{observable.label} is undefined or infinite at "
+            f"{levels.describe(local[np.isfinite(values).argmin()])}, "
             "inside the domain. Give an observable that is finite for all real values of the parameters.",
             field="observable",
         )
@@ -126,7 +132,7 @@ class _Integrand:
         return (sampled.values * (masses * self._weighed(sampled.points, masses))).sum(axis=2)
 
     def roughness(self, main: Solved, check: Solved) -> Floats:
-        """φ's mean distance from a polynomial in each cell where a higher degree hardly helps, as at a kink."""
+        """φ's mean distance from a polynomial, in cells where a higher degree hardly helps: kinks."""
         measure, distances = check.measure, []
         for element in (main.measure.space.element, measure.space.element):
             nodes = measure.space.cells.mapped(element.nodes)

@@ -39,7 +39,10 @@ class PoissonSolution:
 
     def __call__(self, points: Any, outside: float | None = None) -> Floats:
         """u at points (m, d). Points beyond the domain are refused, or get the value `outside`."""
-        return self.approximation.field_at(0, points, "u", outside)
+        points = self.problem.points(points)
+        return self.approximation.filled(
+            self.approximation.field_at(0, points, self._size), points, "u", outside
+        )
 
     @property
     def mean(self) -> float:
@@ -61,10 +64,13 @@ class PoissonSolution:
         return ceil(self.asymptotic_variance / (positive(eta, "eta") * positive(stderr, "stderr") ** 2))
 
     @cached_property
-    def _integrals(self) -> Integrals:
+    def _size(self) -> float:
         measure, (field,) = self.approximation.main
-        sizes = np.array([1.0, measure.mean(abs(field.values))])
-        return integrals(self.approximation, self.observable, sizes, self.rounding)
+        return measure.mean(abs(field.values))
+
+    @cached_property
+    def _integrals(self) -> Integrals:
+        return integrals(self.approximation, self.observable, np.array([1.0, self._size]), self.rounding)
 
 
 def solve_poisson(
@@ -108,6 +114,8 @@ def solve_poisson(
             domain.input_noise(region.levels) + laplacians[0].rounding,
         )
 
-    outcome = adapt(region, judge, goal, None if mesh is None else domain.users_cells(mesh, region, tol))
+    outcome = adapt(
+        region, judge, goal, None if mesh is None else domain.users_cells(mesh, problem, region, tol)
+    )
     approximation = Approximation.of(problem, tol, outcome.region, outcome.boundary_level, *outcome.answer)
     return PoissonSolution(approximation, observable, float(outcome.errors[1]), outcome.rounding)

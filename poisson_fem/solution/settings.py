@@ -18,7 +18,8 @@ def checked_order(order: Any, dimension: int) -> int:
     order = whole(order, "order", 0)
     if order > MOST_ORDER[dimension]:
         raise LimitError(
-            f"order is {shown(order)}, and the limit in {dimension}-D is {MOST_ORDER[dimension]}. Ask for a lower order.",
+            f"order is {shown(order)}, and the limit in {dimension}-D is {MOST_ORDER[dimension]}. "
+            "Ask for a lower order.",
             field="order",
         )
     return order

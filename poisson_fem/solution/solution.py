@@ -65,6 +65,16 @@ class Solution:
         """max(‖μ_k‖, (λ/4)^k), to which `tol` is relative. λ is ρ's mean of ΔF/d."""
         return np.maximum(self.norms, (self.curvatures.mean() / 4) ** np.arange(self.order + 1))
 
+    @cached_property
+    def tail_curvatures(self) -> Floats:
+        """The size of ∇²F at points spread like ρ|μ_N|, which sets how fast the later terms grow."""
+        approximation = self.approximation
+        measure, fields = approximation.main
+        shares = np.cumsum(measure.masses * (self.sizes[-1] / 10 + (abs(fields[-1].values) if fields else 0)))
+        points = measure.space.points[np.searchsorted(shares, shares[-1] * (np.arange(512) + 0.5) / 512)]
+        hessians = approximation.levels.potential.derivatives(points)[2]
+        return abs(np.linalg.eigvalsh(hessians)).max(axis=1) / self.problem.beta
+
     @property
     def spectral_gap(self) -> float:
         """The smallest non-zero eigenvalue of −L. It takes a solve of its own, on first use."""
@@ -90,15 +100,34 @@ class Solution:
         return approximation.rho(approximation.levels(local, strict=False))
 
     def mu(self, k: int) -> Callable[..., Floats]:
-        """μ_k as a function of points (m, d). Points beyond the domain are refused, or get the value `outside`."""
+        """μ_k as a function of points (m, d).
+
+        For points beyond the domain it solves again on a larger one, and refuses those that are still
+        too far. With `outside=` it gives such points that value instead.
+        """
         k = self.checked_term(k, "k")
 
         def mu(points: Any, outside: float | None = None) -> Floats:
+            points = self.problem.points(points)
             if k == 0:
-                return np.ones(len(self.problem.points(points)))
-            return self.approximation.field_at(k - 1, points, f"μ_{k}", outside)
+                return np.ones(len(points))
+            values = self.approximation.field_at(k - 1, points, self.sizes[k])
+            far = np.isnan(values)
+            if far.any() and outside is None and (wider := self._reaching(points[far])):
+                values[far] = wider.field_at(k - 1, points[far], self.sizes[k])
+            return self.approximation.filled(values, points, f"μ_{k}", outside)
 
         return mu
+
+    def _reaching(self, points: Floats) -> Approximation | None:
+        from poisson_fem.solution.solve import widened  # which builds Solutions
+
+        approximation = self.approximation
+        cut = approximation.levels(approximation.frame.to_local(points), strict=False).max() + 10
+        wider = vars(self).get("_wider")
+        if approximation.check is not None and (wider is None or wider.cut < cut):
+            wider = vars(self)["_wider"] = widened(self, cut) or wider
+        return wider
 
     def coefficients(self, observable: Any) -> Floats:
         """∫ φ μ_k dρ."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.errors import InputError
+from poisson_fem.errors import Error, InputError
 from poisson_fem.expansion.coefficients import Coefficients
-from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.expansion.terrain import landscape_of, require_harmless_tips
 from poisson_fem.fem import adaptivity
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.estimate import Comparison, Verdict
@@ -50,8 +50,8 @@ def solve(
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")
     region = default_region(problem, order, tol, cut)
-    cells = None if mesh is None else domain.users_cells(mesh, region, tol)
-    if cells is not None and len(region.wells) > 1:
+    cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
+    if cells is not None and len(region.wells) > 1 and (cells.locate(region.wells)[0] < 0).any():
         # The user may leave a well out. What that costs is counted with the truncation error.
         region = default_region(problem, order, tol, cut, cells)
     if not adapt:
@@ -64,6 +64,8 @@ def solve(
 def default_region(
     problem: Problem, order: int, tol: float, cut: float | None = None, within: Cells | None = None
 ) -> Region:
+    # Each order makes μ_k more singular at the tip of a cone, which must lie that much higher.
+    require_harmless_tips(problem, landscape_of(problem), np.log(1 / tol) + 2 + 7 * order)
     usual = settings.usual_cut(problem.dimension, order, tol)
     # A well is worth a mesh only if it holds more than the tails that the usual cut leaves out.
     wells = domain.wells_with_mass(problem, min(usual, np.log(1 / tol) + 20 + 4 * order), order)
@@ -76,6 +78,19 @@ def default_region(
             *(well for well, holder in zip(wells[1:], holders[1:], strict=True) if holder >= 0),
         ]
     return domain.region_around(problem, wells, settings.checked_cut(cut, usual), tol, order)
+
+
+def widened(solution: Solution, cut: float) -> Approximation | None:
+    """The same solve on a domain that is resolved all the way up to `cut`, if that is within reach."""
+    problem, order, tol = solution.problem, solution.order, solution.tol
+    if not cut < settings.HIGHEST_CUT - 20:
+        return None
+    try:
+        region = default_region(problem, order, tol, cut + 10)
+        solver = Solver(problem, order, tol, replace(region, gentle_level=region.cut))
+        return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
+    except Error:
+        return None
 
 
 class Solver:
@@ -99,19 +114,40 @@ class Solver:
         return Solution(approximation, curvatures, None, np.zeros(self._order + 1), ())
 
     def adaptively(self, goal: adaptivity.Goal, mesh: Cells | None) -> Solution:
-        outcome = adaptivity.adapt(self._region, self._judge, goal, mesh)
+        outcome = adaptivity.adapt(self._region, self._judge, goal, mesh, self._foresee)
         main, check, curvatures = outcome.answer
         approximation = Approximation.of(
             self._problem, self._tol, outcome.region, outcome.boundary_level, main, check
         )
         return Solution(approximation, curvatures, outcome.errors, outcome.rounding, tuple(outcome.history))
 
+    @property
+    def _names(self) -> list[str]:
+        return ["ρ", *(f"μ_{k}" for k in range(1, self._order + 1))]
+
+    def _foresee(self, measure: Measure, _: Measure, boundary_level: float) -> Verdict[None]:
+        """In the tails μ_k grows like |∇U|^2k."""
+        slopes = (
+            Coefficients(self._problem, 0, self._region.levels.frame, 1e-3)
+            .flux(measure.space.points)
+            .gradient
+        )
+        growth = np.where(
+            measure.masses > 0, np.nan_to_num(slopes).clip(-1e15, 1e15).reshape(-1, *measure.masses.shape), 0
+        )
+        terms = [(growth**2).sum(axis=0) ** k for k in range(self._order + 1)]
+        tails = np.array(
+            [np.vdot(measure.outer_masses(boundary_level), term) / measure.mean(term) for term in terms]
+        )
+        # The solved terms' tails come out some ten times larger.
+        return Verdict(None, self._names, 0 * tails, 10 * tails, 0 * tails, lambda _: tails)
+
     def _judge(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
         main, rounding = self._solved(coarse)[1:]
         laplacian, check, _ = self._solved(fine)
         verdict = Comparison(coarse, laplacian, main.fields, check.fields).verdict(
             (Solved(coarse, main.fields), Solved(fine, check.fields), check.curvatures),
-            ["ρ", *(f"μ_{k}" for k in range(1, self._order + 1))],
+            self._names,
             (check.curvatures.mean() / 4) ** np.arange(1, self._order + 1),
             boundary_level,
             domain.input_noise(self._region.levels) + self._coefficients.relative_error + rounding,

@@ -80,5 +80,5 @@ def box(*sides):
 def true_errors(solution, answer):
     """The L¹(ρ) error of each μ_k in the measure of tol. Beyond the domain all of μ_k counts as error."""
     points, masses, mu = answer
-    errors = [masses @ abs(solution.mu(k)(points, outside=0.0) - mu[k]) for k in range(len(mu))]
-    return np.array(errors) / solution.sizes[: len(mu)]
+    found = solution.approximation.at(solution.problem.points(points))[1]
+    return abs(found[: len(mu)] - mu) @ masses / solution.sizes[: len(mu)]

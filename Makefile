@@ -1,0 +1,39 @@
+# Each target installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-wheel gallery bench
+
+demo: .venv/has-service
+	mkdir -p out
+	$(BIN)/poisson-fem study examples/double_well_minibatch.toml --order 3 --report out/demo.html
+	@echo "The plots are in out/demo.html"
+
+test: .venv/has-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The demo's study from a built wheel, away from the checkout and with the required dependencies only.
+test-wheel:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(PYTHON) -m venv "$$work/venv"; \
+	"$$work/venv/bin/pip" wheel -q --no-deps -w "$$work" .; \
+	"$$work/venv/bin/pip" install -q "$$work"/*.whl; \
+	cp examples/double_well_minibatch.toml examples/tilts.csv "$$work"; cd "$$work"; \
+	venv/bin/poisson-fem study double_well_minibatch.toml --order 3 --report demo.html; test -s demo.html
+
+gallery: .venv/has-dev
+	$(BIN)/python -m tests.gallery.trial
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks
+
+.venv/has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@

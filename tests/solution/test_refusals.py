@@ -1,0 +1,97 @@
+"""Each refusal names its cause and its remedy."""
+
+import numpy as np
+import pytest
+
+import poisson_fem as pf
+
+WELLS = pf.Problem(["x", "y"], "(x**2 - 1)**2/4 + (y - x/2)**2/2", beta=4)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "loss", "order", "message"),
+    [
+        ("x", "x**3", 1, "does not confine"),
+        ("xy", "(x + y)**2", 1, "flat"),
+        ("x", "x - 2*log(x)", 1, "undefined.*log_sigma"),
+        ("x", "abs(x) + x**2", 1, r"kink.*sqrt\(t\*\*2 \+ w\*\*2\).*Chains"),
+        ("x", "max(0, 1 - x) + x**2", 1, "kink.*softplus"),
+        ("xy", "(sqrt(x**2 + y**2) - 2)**2", 1, "kink"),
+        ("xy", "2.5*(sqrt(x**2 + y**2) - 3)**2", 3, "kink"),
+        ("vx", "v**2/18 + x**2*exp(-v)/2 + v/2", 3, "μ_3 does not settle in the tails.*non-centred"),
+        ("x", "4000*(x**2 - 1)**2", 1, "barrier.*Lower beta"),
+        ("wxyz", "w**2 + x**2 + y**2 + z**2", 1, "at most 3 parameters.*sample"),
+        ("x", "x**2", 9, "limit in 1-D is 8"),
+        ("xyz", "x**2 + y**2 + z**2", 4, "limit in 3-D is 3"),
+    ],
+)
+def test_a_loss_outside_the_theory_or_the_limits(parameters, loss, order, message):
+    with pytest.raises(pf.Error, match=message):
+        pf.solve(pf.Problem(list(parameters), loss, beta=1), order)
+
+
+def test_a_tolerance_past_the_memory_limit_says_what_was_reached():
+    with pytest.raises(
+        pf.AccuracyError, match=r"memory limit of 0.02 GB. The error reached \d\.\de-\d\d.*Raise tol"
+    ):
+        pf.solve(WELLS, 2, tol=1e-9, degree=4, memory_limit=0.02)
+
+
+def test_a_tolerance_below_rounding_says_what_was_reached():
+    with pytest.raises(pf.AccuracyError, match=r"error reached \d\.\de-1\d.*rounding.*Raise tol"):
+        pf.solve(pf.Problem(["x"], "x**4", beta=1), 2, tol=1e-15)
+
+
+def test_a_step_past_the_stability_limit():
+    with pytest.raises(pf.StabilityError, match=r"η = 2\.5"):
+        pf.solve(pf.Problem(["x"], "x**2/2", beta=1), 1).density(2.5)
+
+
+def test_heavy_tails_have_terms_but_no_gap_and_no_high_moments():
+    solution = pf.solve(pf.Problem(["x"], "2*log(1 + x**2)", beta=1), 1)
+    assert solution.coefficients("1/(1 + x**2)")[0] == pytest.approx(0.75)
+    with pytest.raises(pf.AccuracyError, match="gap does not settle"):
+        _ = solution.spectral_gap
+    with pytest.raises(pf.AccuracyError, match="grows too fast in the tails"):
+        solution.coefficients("x**4")
+
+
+def test_an_observable_that_outgrows_the_domain_is_right_with_the_cut_that_the_refusal_names():
+    problem = pf.Problem(["x"], "x**2/2", beta=1)
+    with pytest.raises(pf.AccuracyError, match=r"cut=(\d+)") as refusal:
+        pf.solve(problem, 0).coefficients("exp(9*x)")
+    cut = int(str(refusal.value).split("cut=")[1].split(",")[0])
+    assert pf.solve(problem, 0, cut=cut).coefficients("exp(9*x)")[0] == pytest.approx(np.exp(40.5), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"order": -1},
+        {"order": 1.5},
+        {"tol": 0},
+        {"tol": 0.5},
+        {"tol": np.nan},
+        {"degree": 0},
+        {"degree": 99},
+        {"adapt": "no"},
+        {"refinement": "more"},
+        {"cut": 1e4},
+        {"memory_limit": -1},
+    ],
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(pf.Error) as refusal:
+        pf.solve(WELLS, **options)
+    assert [refusal.value.field] == list(options)
+
+
+def test_what_a_solution_does_not_have():
+    solution = pf.solve(WELLS, 1, adapt=False)
+    assert solution.error_estimate is None
+    with pytest.raises(pf.Error, match="no error estimate"):
+        solution.coefficient_errors("x")
+    with pytest.raises(pf.Error, match="order=2"):
+        solution.mu(2)
+    with pytest.raises(pf.Error, match="undefined or infinite"):
+        solution.coefficients("log(x)")
