@@ -1,0 +1,70 @@
+"""A finished solution at new points and at a new step, with no further solve."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.api.density import Density
+from poisson_fem.api.solution import Solution
+from poisson_fem.service.shapes import Query
+from poisson_fem.tasks.solve import density_document
+from poisson_fem.tasks.task import observed
+from poisson_fem.validation.stability import stability_limit
+
+_OUTSIDE = 1e-4  # the share of ρ beyond each side of the box, before its margin
+
+
+class Evaluator:
+    """Keeps what depends neither on the points nor on the step."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution = solution
+
+    def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
+        solution, problem = self.solution, self.solution.problem
+        order = solution.order if query.order is None else solution.checked_term(query.order, "order")
+        formulas = observed(problem, query.observe) if query.observe else usual_observables
+        points = None if query.points is None else problem.points(query.points)
+        density = None if query.eta is None else solution.density(query.eta, order)
+        answer = {"parameters": problem.parameters, "order": order, **self._view}
+        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self._trusted_eta(order)}
+        if points is not None:
+            _, values, resolved = solution.approximation.at(points, slice(order))
+            answer["rho"] = solution.rho(points)
+            answer["mu"] = [np.ones(len(points)), *np.where(resolved, values[1:], np.nan)]
+            if density:
+                answer["pi"] = density(points)
+        if density:
+            answer["density"] = (density_document if query.intervals else _moments)(density, formulas)
+        return answer
+
+    @cached_property
+    def _view(self) -> dict[str, Any]:
+        rho = Density(self.solution, 1.0, 0)
+        points, volumes, values = rho.quadrature(3 if self.solution.problem.dimension == 1 else 0)
+        levels = [_OUTSIDE, 1 - _OUTSIDE]
+        box = np.quantile(points, levels, axis=0, weights=volumes * values, method="inverted_cdf").T
+        return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": points[values.argmax()]}
+
+    def _trusted_eta(self, order: int) -> float | None:
+        """The largest step at which π^N is in range. Its truncation error grows with η, so bisect."""
+        natural = 1 / self.solution.curvatures.mean()
+        low, high = 1e-12 * natural, min(1e3 * natural, stability_limit(self.solution.problem).eta)
+        if not Density(self.solution, low, order).in_range:
+            return None
+        while high > 1.001 * low:
+            middle = np.sqrt(low) * np.sqrt(high)
+            low, high = (middle, high) if Density(self.solution, middle, order).in_range else (low, middle)
+        return low
+
+
+def _moments(density: Density, formulas: list[str]) -> dict[str, Any]:
+    facts = {
+        name: getattr(density, name) for name in ("eta", "truncation_error", "negative_mass", "in_range")
+    }
+    return facts | {
+        "stability_limit": density.radius,
+        "mean": dict(zip(formulas, map(density.expect, formulas), strict=True)),
+        "mean_errors": dict(zip(formulas, map(density.expect_error, formulas), strict=True)),
+    }

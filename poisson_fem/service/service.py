@@ -1,0 +1,82 @@
+"""The parts of a running service. Each kind of work has workers of its own, so long jobs delay no other."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from poisson_fem.service.jobs import Jobs
+from poisson_fem.service.names import CHECKPOINT, JOBS, UPLOADS
+from poisson_fem.service.refusals import BusyError
+from poisson_fem.service.settings import CHECK_SECONDS, WAITING_CALLS, Limits, Settings
+from poisson_fem.service.store import Store
+from poisson_fem.service.workers import Nursery, Pool, StoppedError, Watch
+
+_WIDTH = 2  # workers in a lane
+_NICENESS = 10  # of jobs, so that the system runs the server and the lanes first
+
+
+class Lane:
+    """Work that a client waits for."""
+
+    def __init__(self, pool: Pool, limits: Limits) -> None:
+        self._pool, self._limits = pool, limits
+        self._limiter = anyio.CapacityLimiter(_WIDTH)
+
+    async def __call__(self, *call: Any) -> Any:
+        if self._limiter.statistics().tasks_waiting >= WAITING_CALLS:
+            raise BusyError("Too many requests are waiting for a worker. Try again in a moment.")
+        try:
+            return await anyio.to_thread.run_sync(self._pool.call, call, self._limits, limiter=self._limiter)
+        except StoppedError:
+            raise BusyError("The server is stopping. Try again when it is back.") from None
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, limits = settings, settings.limits
+        self._waiters: dict[Callable[[], object], str] = {}
+        with ExitStack() as stack:
+            self.store = stack.enter_context(closing(Store(settings.store)))
+            self.nursery = stack.enter_context(closing(Nursery(self.store.folder)))
+            checkers, self._workers = Pool(self.nursery), Pool(self.nursery, _NICENESS)
+            checkers.prepare()
+            self._workers.prepare()
+            # A time limit that is meant to keep jobs short must not stop their results being seen.
+            patient = replace(limits, seconds=max(limits.seconds, CHECK_SECONDS))
+            self.check = Lane(checkers, replace(limits, seconds=CHECK_SECONDS))
+            self.evaluate, self.render = Lane(Pool(self.nursery), patient), Lane(Pool(self.nursery), patient)
+            runner = self._run_here
+            if settings.scheduler is not None:
+                from poisson_fem.service.cluster import Cluster
+
+                runner = stack.enter_context(closing(Cluster(settings.scheduler, self.store, limits))).run
+            jobs = Jobs(self.store, runner, settings.workers, settings.queue, self._ended)
+            self.jobs = stack.enter_context(closing(jobs))
+            self.close = stack.pop_all().close
+
+    def _run_here(self, job: str, watch: Watch) -> tuple[bytes, dict[str, bytes]]:
+        call = "run", self.store.request(job), UPLOADS, JOBS / job / CHECKPOINT
+        return self._workers.call(call, self.settings.limits, watch)
+
+    def _ended(self, job: str) -> None:
+        for wake, awaited in self._waiters.copy().items():
+            if awaited == job:
+                wake()
+
+    @contextmanager
+    def ending(self, job: str) -> Iterator[asyncio.Event]:
+        """An event that is set if the job ends during the block."""
+        event, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(event.set)
+
+        self._waiters[wake] = job
+        try:
+            yield event
+        finally:
+            del self._waiters[wake]

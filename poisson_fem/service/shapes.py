@@ -1,0 +1,88 @@
+"""The bodies of requests and answers."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from poisson_fem.service.settings import POINTS
+from poisson_fem.tasks.options import Observe, Options, Order, Positive
+
+
+class Submission(Options):
+    task: str | None = None
+    problem: dict[str, Any]
+    options: dict[str, Any] | None = None
+
+
+class Uploaded(Options):
+    """A file that was sent to /v1/uploads."""
+
+    upload: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+
+class Inline(Options):
+    """A text file, given whole."""
+
+    content: str
+    name: str = "inline"
+
+
+class Query(Options):
+    points: Annotated[
+        Annotated[list[Any], Field(max_length=POINTS)] | None,
+        Field(description="Each is a list of coordinates; in 1-D it may be a number."),
+    ] = None
+    eta: Annotated[Positive | None, Field(description="The step at which to give π^N and moments.")] = None
+    order: Annotated[Order | None, Field(description="Take fewer terms than the solution has.")] = None
+    observe: Annotated[Observe, Field(description="Formulas to average. By default, the job's.")] = []  # noqa: RUF012
+    intervals: Annotated[bool, Field(description="Add 95% intervals, which can take seconds.")] = False
+
+
+class Refusal(BaseModel):
+    error: str
+    field: str | None
+    kind: str
+
+
+class Progress(BaseModel):
+    stage: str
+    fraction: float | None
+
+
+class JobSummary(BaseModel):
+    """Times are in seconds since 1970. `ahead` counts the jobs before this one in the queue."""
+
+    id: str
+    task: str
+    status: Literal["queued", "running", "done", "failed", "cancelled"]
+    created: float
+    started: float | None
+    finished: float | None
+    progress: Progress | None = None
+    ahead: int | None = None
+    error: str | None
+    field: str | None
+    kind: str | None
+    downloads: list[str] = []
+
+
+class Job(JobSummary):
+    result: Annotated[dict[str, Any] | None, Field(description="The command line's JSON document.")]
+
+
+class JobList(BaseModel):
+    jobs: list[JobSummary]
+
+
+class Upload(BaseModel):
+    id: str
+    name: str
+    bytes: int
+
+
+class NewUpload(Upload):
+    columns: Annotated[list[str] | None, Field(description="If the file is a table.")]
+
+
+class UploadList(BaseModel):
+    uploads: list[Upload]

@@ -1,0 +1,87 @@
+"""From the body of a request to a task, a problem and options. Runs in a worker."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from poisson_fem.errors import Error, InputError
+from poisson_fem.problem.csv_files import read_table
+from poisson_fem.problem.problem import Problem
+from poisson_fem.service.names import file_name
+from poisson_fem.service.shapes import Inline, Submission, Uploaded
+from poisson_fem.service.strict_json import parsed
+from poisson_fem.tasks.options import Options
+from poisson_fem.tasks.registry import task_named
+from poisson_fem.tasks.task import Task
+
+_WAYS = 'Give {"upload": ID} after a POST to /v1/uploads, or {"content": "the text of the file"}.'
+
+
+class Files:
+    """Finds the files that a request refers to, and lists the uploads among them in `used`."""
+
+    def __init__(self, uploads: Path, stack: ExitStack) -> None:
+        self._uploads, self._stack = uploads, stack
+        self.used: dict[str, str] = {}
+
+    def resolved(self, value: Any, field: str) -> Any:
+        """A reference becomes a path. Anything else is content in the field's own form."""
+        match value:
+            case str():
+                raise InputError(f"{field} cannot name a file on the server. {_WAYS}", field)
+            case {"upload": str()}:
+                upload = _checked(Uploaded, value, field).upload
+                self.used[upload] = field
+                for path in (self._uploads / upload).glob("*"):
+                    return path
+                raise InputError(f"There is no upload {upload}. Upload the file again.", field)
+            case {"content": str()}:
+                inline = _checked(Inline, value, field)
+                path = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), file_name(inline.name))
+                path.write_bytes(inline.content.encode())
+                return path
+        return value
+
+
+def _checked(shape: Any, value: Any, field: str) -> Any:
+    try:
+        return shape.checked(value)
+    except Error as error:
+        raise InputError(f"In {field}: {error} {_WAYS}", field) from None
+
+
+class Request(NamedTuple):
+    task: Task | None
+    problem_keys: dict[str, Any]
+    options: Options | None
+    uploads: dict[str, str]
+
+    def problem(self) -> Problem:
+        data = self.problem_keys["data"]
+        table = read_table(data, data.name) if isinstance(data, Path) else data
+        return Problem.from_mapping(self.problem_keys | {"data": table})
+
+
+@contextmanager
+def opened(body: bytes, uploads: Path) -> Iterator[Request]:
+    """The request, whose inline files last as long as the block."""
+    given = Submission.checked(parsed(body))
+    with ExitStack() as stack:
+        files, task, options = Files(uploads, stack), None, None
+        keys = given.problem | {"data": files.resolved(given.problem.get("data"), "data")}
+        if given.task is not None:
+            task, values = task_named(given.task), given.options or {}
+            paths = {
+                name: files.resolved(values[name], name) for name in task.options.files() if name in values
+            }
+            for name, value in paths.items():
+                if value is not None and not isinstance(value, Path) and not _takes_content(task, name):
+                    raise InputError(f"{name} must be a file. {_WAYS}", name)
+            options = task.options.checked(values | paths)
+        yield Request(task, keys, options, files.used)
+
+
+def _takes_content(task: Task, name: str) -> bool:
+    return task.options.model_fields[name].annotation not in (Path, Path | None)
