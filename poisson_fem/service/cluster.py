@@ -37,7 +37,7 @@ class Cluster:
 
     def _connect(self) -> None:
         self._stack.close()
-        self._executor: Executor = self._stack.enter_context(connect(self._address))
+        self._executor: Any = self._stack.enter_context(connect(self._address))
         from distributed import Client
 
         self._listener = self._stack.enter_context(Client(self._address, set_as_default=False))

@@ -9,7 +9,7 @@ from sgld_kernels.schemes import SCHEMES
 
 Schema = dict[str, Any]
 
-REFUSALS: dict[int | str, Schema] = {
+REFUSALS: dict[Any, Schema] = {
     status: {"model": Refusal, "description": description}
     for status, description in {
         422: "The input is refused. `field` names the key or option at fault.",

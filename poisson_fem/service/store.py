@@ -107,7 +107,9 @@ class Store:
 
     def tidy(self, job: str) -> None:
         """Remove the files that a job which has ended, or has gone, no longer needs."""
-        for (status,) in self._database.read("SELECT status FROM jobs WHERE id = ?", job) or [("gone",)]:
+        for status in [
+            row[0] for row in self._database.read("SELECT status FROM jobs WHERE id = ?", job)
+        ] or [""]:
             if status != "queued":
                 _remove(self.folder / JOBS / job / (CHECKPOINT if status == "done" else ""))
 

@@ -40,7 +40,7 @@ def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[
             "beta": problem.beta,
             "noisy": bool(problem.is_noisy),
         }
-        return request.task and request.task.name, request.uploads, facts
+        return request.task.name if request.task else None, request.uploads, facts
 
 
 def columns(path: Path) -> list[str] | None:

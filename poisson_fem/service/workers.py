@@ -154,10 +154,10 @@ class _Worker:
         self._calls += 1
         deadline = time.monotonic() + limits.seconds
         while not watch.is_stopped():
-            kind, content = self._connection.recv() if self._connection.poll(_TICK) else (None, None)
+            kind, content = self._connection.recv() if self._connection.poll(_TICK) else ("", [])
             self._size = process.memory_info().rss
             if kind == "progress":
-                watch.report(*content)
+                watch.report(content[0], content[1])
             elif kind:
                 self._first_size = self._first_size or min(self._size, 2 * int(_MOST_GROWTH))
                 return content
