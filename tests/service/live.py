@@ -61,6 +61,14 @@ class Server:
         assert job["status"] == "done", (job["error"], self.log)
         return job["result"]
 
+    def resident_bytes(self):
+        members = [psutil.Process(self.process.pid), *self.family()]
+        total = 0
+        for member in members:
+            with suppress(psutil.NoSuchProcess):
+                total += member.memory_info().rss
+        return total
+
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
