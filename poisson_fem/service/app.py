@@ -1,8 +1,6 @@
 """The web application: the routes behind their guard, and one shape for every refusal."""
 
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -14,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from poisson_fem.errors import Error, InputError
-from poisson_fem.service import routes
+from poisson_fem.service import page, routes
 from poisson_fem.service.guards import Access, Guard, refused
 from poisson_fem.service.refusals import MalformedError, refusal_document
 from poisson_fem.service.service import Service
@@ -58,6 +56,5 @@ def application(service: Service, access: Access) -> ASGIApp:
     app.include_router(
         routes.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if access.token else []
     )
-    if find_spec("poisson_fem.service.page"):
-        app.include_router(import_module("poisson_fem.service.page").router, include_in_schema=False)
+    app.include_router(page.router, include_in_schema=False)
     return Guard(app, access)
