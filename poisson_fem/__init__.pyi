@@ -24,4 +24,8 @@ from .errors import LimitError as LimitError
 from .errors import LossError as LossError
 from .errors import MeshError as MeshError
 from .errors import StabilityError as StabilityError
+from .errors import UnconfinedError as UnconfinedError
+from .expansion.expressions import generators as generators
+from .expansion.expressions import modified_drift as modified_drift
+from .expansion.expressions import step_operators as step_operators
 from .problem.problem import Problem as Problem

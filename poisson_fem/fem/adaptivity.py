@@ -86,10 +86,9 @@ def adapt(
         # A tail says little while the solution is still far from resolved.
         if truncation.max() > max(goal.tol / 2, min(verdict.discretization.max(), 1e-2) / 100):
             tails.append(float(truncation.max()))
-            name = verdict.names[int(np.argmax(truncation > tails[-1] / 10))]
             if mesh is not None and level < region.cut:
-                raise cut_off(name, tails[-1], goal.tol, region.levels.describe(nearest))
-            _require_settling(name, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
+                raise cut_off(verdict.most_truncated, tails[-1], goal.tol, region.levels.describe(nearest))
+            _require_settling(verdict, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
             region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
             cells, since = _first_cells(region, mesh), len(history)
         else:
@@ -156,17 +155,17 @@ def _first_cells(region: Region, mesh: Cells | None) -> Cells:
     return cells.kept(cells.pieces == cells.pieces[holders[0]])
 
 
-def _require_settling(name: str, tails: list[float], tol: float, level: float, most: int) -> None:
+def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, level: float, most: int) -> None:
     """Refuse as soon as the tails' decay shows that the remaining enlargements will not do."""
     left = most + 1 - len(tails)
     # Where ρ itself has settled, a term that lies mostly at the boundary has not even reached its peak.
-    is_growing = name != "ρ" and tails[-1] > 0.3
+    is_growing = tails[-1] > 0.3 and (len(verdict.names) == 1 or verdict.truncation[0] < 1e-3)
     if is_growing or left == 0 or (len(tails) > 1 and tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
         raise AccuracyError(
-            f"{name} does not settle in the tails: about {min(tails[-1], 1):.1g} of it still lies where "
-            f"βF is {level:.0f} above its minimum, against tol = {tol:g}. The tails are too heavy, or the "
-            "curvature grows too fast in them. Lower the order, or reparametrize (for a funnel, use the "
-            "non-centred form).",
+            f"{verdict.most_truncated} does not settle in the tails: about {min(tails[-1], 1):.1g} of it "
+            f"still lies where βF is {level:.0f} above its minimum, against tol = {tol:g}. The tails are "
+            "too heavy, or the curvature grows too fast in them. Lower the order, or reparametrize (for a "
+            "funnel, use the non-centred form).",
             field="order",
         )
 

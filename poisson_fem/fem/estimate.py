@@ -38,6 +38,11 @@ class Verdict(Generic[Answer]):
     def errors(self) -> Floats:
         return self.discretization + self.truncation + self.rounding
 
+    @property
+    def most_truncated(self) -> str:
+        """The first of the quantities that suffer about as much as any."""
+        return self.names[int(np.argmax(self.truncation > self.truncation.max() / 10))]
+
 
 def axis_shares(difference: Field, measure: Measure) -> Floats:
     """What is unresolved along an axis oscillates along it, so its slope there is the larger."""

@@ -75,16 +75,15 @@ class _Grid:
     def _flood(self) -> bool:
         """Sample every neighbour of a reached cell, until none is left."""
         self._sample(self._well_indices())
-        front = self.reached
-        while True:
-            front = np.pad(front, self._extend())
-            if self.reached.sum() > self.most_cells or self.lowest.size > _MOST_GRID_CELLS:
+        front, count = np.argwhere(self.reached), 0
+        while len(front):
+            count += len(front)
+            if count > self.most_cells or self.lowest.size > _MOST_GRID_CELLS:
                 return False
-            before = self.reached
-            self._sample((np.argwhere(front)[:, None] + self.neighbours).reshape(-1, self.dimension))
-            front = self.reached & ~before
-            if not front.any():
-                return True
+            if (front == 0).any() or (front + 1 == self.lowest.shape).any():
+                front += [before for before, _ in self._extend()]
+            front = self._sample((front[:, None] + self.neighbours).reshape(-1, self.dimension))
+        return True
 
     def _halve_steep_slabs(self) -> bool:
         if not self.steep.any():
@@ -127,12 +126,13 @@ class _Grid:
         pairs = zip(self.lines, self.wells.T, strict=True)
         return np.column_stack([np.searchsorted(line, wells, side="right") - 1 for line, wells in pairs])
 
-    def _sample(self, indices: Integers) -> None:
+    def _sample(self, indices: Integers) -> Integers:
+        """Sample those of the cells that are new, and return those of them that the flood reaches."""
         shape = self.lowest.shape
         flat = np.ravel_multi_index(tuple(indices.T), shape)
         flat = np.unique(flat[np.isnan(self.lowest.flat[flat])])
         if not len(flat):
-            return
+            return indices[:0]
         indices = np.column_stack(np.unravel_index(flat, shape))
         low, high = self._position(indices), self._position(indices + 1)
         points = (low[:, None] + self.reference * (high - low)[:, None]) @ self.axes.T
@@ -147,6 +147,7 @@ class _Grid:
         undefined = np.isnan(samples) & (lowest < self.region.cut)[:, None]
         if undefined.any():
             self.undefined_at = points[undefined][0]
+        return indices[lowest < self.region.cut]
 
     def _extend(self) -> list[tuple[int, int]]:
         """Keep a layer of cells beyond the flood. Where U is still flat, the next layer is twice as wide."""

@@ -62,7 +62,7 @@ def whitened(points: Floats) -> tuple[Floats, Floats]:
     """
     centred = points - points.mean(axis=1, keepdims=True)
     rounding = 4 * np.finfo(float).eps * np.abs(points).max(axis=1)
-    factor = np.linalg.qr(centred.T, mode="r").T / np.sqrt(points.shape[1])
+    factor = np.asarray(np.linalg.qr(centred.T, mode="r")).T / np.sqrt(points.shape[1])
     if factor.shape[1] < len(points) or (np.abs(factor.diagonal()) <= rounding).any():
         raise refusal("The mesh is degenerate: it is flat, and encloses nothing. Check its coordinates.")
     inverse = np.linalg.inv(factor * np.sign(factor.diagonal()))

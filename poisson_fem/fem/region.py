@@ -52,19 +52,24 @@ class Region:
             flags = np.ptp(capped, axis=axis).reshape(len(samples), -1) > allowed[:, None]
             flags = np.hstack([flags, np.diff(undefined, axis=axis).reshape(len(samples), -1)])
             if samples.ndim > 2:
-                # The flood can follow a valley only while the samples see its floor.
-                lines = np.moveaxis(samples, axis, -1)
-                back, ahead = lines[..., :-2] - lines[..., 1:-1], lines[..., 2:] - lines[..., 1:-1]
-                dips = (
-                    (back > 0) & (ahead > 0) & (back + ahead > _WIDEST_BEND) & (lines[..., 1:-1] < self.cut)
+                unseen = self._unseen_floors(
+                    np.moveaxis(samples, axis, -1).reshape(len(samples), -1, samples.shape[axis])
                 )
-                flags = np.hstack([flags, dips.reshape(len(samples), -1)])
-            return flags.any(axis=1)
+                flags = np.hstack([flags, unseen])
+            return np.asarray(flags.any(axis=1))
 
         steep = np.column_stack([along(axis) for axis in range(1, samples.ndim)])
         # A well that the samples miss is narrower than the cell.
         missed = samples.reshape(len(samples), -1).min(axis=1) > np.minimum(lowest + 2, self.cut)
         return (steep | missed[:, None]) & (lowest < self.cut)[:, None]
+
+    def _unseen_floors(self, lines: Floats) -> Flags:
+        """Lines of samples, (cells, lines, samples), that cross a valley too narrow to follow or to weigh."""
+        back, ahead = lines[..., :-2] - lines[..., 1:-1], lines[..., 2:] - lines[..., 1:-1]
+        dips = (back > 0) & (ahead > 0) & (back + ahead > _WIDEST_BEND) & (lines[..., 1:-1] < self.cut)
+        # A valley along the cell's side shows no dip, but its mass lies in a sliver that quadrature misses.
+        low, second = np.moveaxis(np.sort(lines)[..., :2], -1, 0)
+        return dips.any(axis=-1) | ((second - low > _WIDEST_BEND) & (low < self.cut))
 
     def lowest_levels(self, samples: Floats, well_cells: Integers) -> Floats:
         """The lowest level in each cell, counting the wells in it. `well_cells` is −1 for a well in none."""

@@ -52,30 +52,31 @@ def _generic_start(measure: Measure) -> Floats:
 def _slowest_mode(laplacian: Laplacian, start: Floats, tol: float) -> tuple[float, Field, float]:
     """The eigenvalue, its normalized eigenfunction, and a bound on the iteration's relative error."""
     measure = laplacian.measure
-    masses = measure.masses.ravel()
-    vector = start.ravel() - measure.mean(start)
-    basis, images, diagonal, couplings = [vector / _norm(masses, vector)], [], [], []
-    for _ in range(_MOST_STEPS):
-        images.append(laplacian.solve(source=basis[-1].reshape(start.shape)))
-        vector = images[-1].values.ravel()
-        diagonal.append((masses * vector) @ basis[-1])
-        for earlier in 2 * basis[::-1]:
-            vector = vector - ((masses * vector) @ earlier) * earlier
+    # Vectors are held times √ρ, so that inner products are plain ones. Rows cost memory only once written.
+    roots = np.sqrt(measure.masses)
+    unweighted = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
+    basis = np.empty((_MOST_STEPS + 1, roots.size))
+
+    def inverse(vector: Floats) -> Field:
+        return laplacian.solve(source=vector.reshape(roots.shape) * unweighted)
+
+    basis[0] = (roots * (start - measure.mean(start))).ravel()
+    basis[0] /= norm(basis[0])
+    diagonal: list[float] = []
+    couplings: list[float] = []
+    for step in range(1, _MOST_STEPS + 1):
+        vector = (roots * inverse(basis[step - 1]).values).ravel()
+        overlaps = basis[:step] @ vector
+        vector -= overlaps @ basis[:step]
+        vector -= (basis[max(step - 2, 0) : step] @ vector) @ basis[max(step - 2, 0) : step]
+        # Behind a barrier the entries' squares can overflow: hence the scale, and BLAS's norm.
+        diagonal.append(overlaps[-1])
         scale = max(diagonal)
         values, vectors = eigh_tridiagonal(np.array(diagonal) / scale, np.array(couplings) / scale)
-        coupling = _norm(masses, vector)
-        residual = coupling * abs(vectors[-1, -1]) / (values[-1] * scale)
+        couplings.append(norm(vector))
+        residual = couplings[-1] * abs(vectors[-1, -1]) / (values[-1] * scale)
         if residual < tol / 8:
             break
-        couplings.append(coupling)
-        basis.append(vector / coupling)
+        basis[step] = vector / couplings[-1]
     gap = 1 / (values[-1] * scale)
-    mode = Field.from_vector(laplacian.space, np.zeros(laplacian.space.size))
-    for weight, image in zip(vectors[:, -1], images, strict=True):
-        mode = mode.plus(image, weight * gap)
-    return float(gap), mode, float(residual)
-
-
-def _norm(masses: Floats, vector: Floats) -> float:
-    # Through BLAS's scaled norm, as the squares can overflow behind a barrier.
-    return float(norm(np.sqrt(masses) * vector))
+    return float(gap), inverse(vectors[:, -1] @ basis[:step]).times(gap), float(residual)

@@ -57,6 +57,7 @@ def region_around(
     order: int = 0,
     *,
     is_gentle: bool = False,
+    highest: float = HIGHEST_CUT,
 ) -> Region:
     """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first."""
     landscape = landscape_of(problem)
@@ -66,10 +67,10 @@ def region_around(
     passes = [0.0, *(well.saddle_level for well in wells[1:])]
     if len(wells) > 1:
         cut = max(cut, max(passes) + log(1 / tol) + 2 * order + 6)
-    if cut > HIGHEST_CUT:
+    if cut > highest:
         raise LimitError(
             f"The well at {levels.describe(points[np.argmax(passes)])} matters, but lies behind a barrier "
-            f"of over {HIGHEST_CUT - 50:.0f} in βF, which no chain will cross. Lower beta, or confine the "
+            f"of over {highest - 50:,.0f} in βF, which no chain will cross. Lower beta, or confine the "
             "loss to one well.",
             field="beta",
         )

@@ -12,6 +12,8 @@ MOST_ORDER = {1: 8, 2: 5, 3: 3}
 MOST_DEGREE = {1: 30, 2: 16, 3: 8}
 MEMORY_LIMIT = 4.0  # GB
 HIGHEST_CUT = 600.0
+# On a line μ_k' = J_k whatever the weight, so there it does no harm that ρ underflows in a barrier.
+HIGHEST_PASS = {1: 20_000.0, 2: HIGHEST_CUT, 3: HIGHEST_CUT}
 
 
 def checked_order(order: Any, dimension: int) -> int:

@@ -77,7 +77,8 @@ def default_region(
             wells[0],
             *(well for well, holder in zip(wells[1:], holders[1:], strict=True) if holder >= 0),
         ]
-    return domain.region_around(problem, wells, settings.checked_cut(cut, usual), tol, order)
+    cut, highest = settings.checked_cut(cut, usual), settings.HIGHEST_PASS[problem.dimension]
+    return domain.region_around(problem, wells, cut, tol, order, highest=highest)
 
 
 def widened(solution: Solution, cut: float) -> Approximation | None:
@@ -139,8 +140,8 @@ class Solver:
         tails = np.array(
             [np.vdot(measure.outer_masses(boundary_level), term) / measure.mean(term) for term in terms]
         )
-        # The solved terms' tails come out some ten times larger.
-        return Verdict(None, self._names, 0 * tails, 10 * tails, 0 * tails, lambda _: tails)
+        # The solved terms' tails come out ten to a hundred times larger.
+        return Verdict(None, self._names, 0 * tails, 30 * tails, 0 * tails, lambda _: tails)
 
     def _judge(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
         main, rounding = self._solved(coarse)[1:]

@@ -54,6 +54,7 @@ def test_four_nested_wells_in_a_turned_plane_against_the_product_of_two_lines():
         pytest.param("cosh((x - 5000)/0.003)", 1, 4, [(4999.98, 5000.02, 2001)], id="mode at 5000"),
         pytest.param(PRINZ, 1, 4, [(-1.6, 1.6, 4001)], id="Prinz"),
         pytest.param("-logaddexp(-x**2/2, -(x - 28)**2/2 - 1)", 1, 3, [(-12, 40, 8001)], id="distant well"),
+        pytest.param("-logaddexp(-x**2/2, -(x - 100)**2)", 1, 2, [(-12, 110, 8001)], id="barrier 1700"),
         pytest.param("3*log(1 + x**2)", 1, 2, [(-3000, 3000, 200_001)], id="Student tails"),
         pytest.param(MULLER_BROWN, 0.05, 2, [(-3.5, 2, 400), (-1.6, 3.6, 400)], id="Müller–Brown, warm"),
         pytest.param(MULLER_BROWN, 0.4, 2, [(-1.8, 1.3, 400), (-0.5, 2.3, 400)], id="Müller–Brown, cold"),
