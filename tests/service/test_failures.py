@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -55,3 +56,20 @@ def test_jobs_on_dask_carry_their_uploads_and_can_be_cancelled(tmp_path):
         upload = server.client.post("/v1/uploads", content="z\n-1\n1\n").json()["id"]
         problem = GAUSSIAN | {"loss": "(x - z)**2/2", "data": {"upload": upload}}
         assert server.result("solve", problem)["coefficients"]["x**2"] == EXACT
+
+
+def test_a_version_1_store_opens_and_its_job_meets_the_memory_limit(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
+        database.executescript(Path(__file__).with_name("store_v1.sql").read_text())
+    with serving(tmp_path, "--memory-limit", 0.01) as server:
+        assert server.job("a" * 32)["result"] == {"spectral_gap": 1.0}
+        assert "memory limit" in server.finished("b" * 32)["error"]
+
+
+def test_a_job_whose_worker_is_killed_once_finishes(server):
+    job = server.submit("sample", GAUSSIAN, eta=0.1, steps=200_000)
+    eventually(lambda: (server.job(job)["progress"] or {"stage": "Starting"})["stage"] != "Starting")
+    for worker in [each for each in server.family() if each.ppid() != server.process.pid]:
+        worker.kill()
+    assert server.job(job)["status"] == "running"
+    assert server.finished(job)["result"]["mean"]["x**2"] == pytest.approx(0.5 / 0.95, rel=2e-3)
