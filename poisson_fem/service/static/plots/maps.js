@@ -42,7 +42,8 @@ function contour([xs, ys], values, level) {
   return { kind: "line", look: "contour", x, y };
 }
 
-export const MAP_NOTE = "Contours enclose 50% and 90% of ρ, and the corrections are shown over 99% of it.";
+export const MAP_NOTE =
+  "Contours enclose 50% and 90% of ρ. The corrections are shown over 99% of it, and their colours saturate in the tails.";
 
 /** Makes the plots of one plane {axes, labels, rho}. Values run through the second axis first. */
 export function mapper({ axes, labels, rho }) {

@@ -117,10 +117,14 @@ export class Run {
     const { order, observe } = this.#request.options ?? {};
     const fields = this.#panels[task].controls.elements;
     const typed = (name) => typedNumber(fields[name].value);
-    if (task === "sample") return { eta: this.#step.eta, chains: typed("chains"), steps: typed("steps"), observe };
+    const { length: dimension } = this.#request.problem.parameters;
+    if (task === "sample") {
+      // Wide bins keep the histogram's noise below the bias.
+      return { eta: this.#step.eta, chains: typed("chains"), steps: typed("steps"), bins: dimension > 1 ? 36 : 56, observe };
+    }
     if (task === "advise") return { sd_tolerance: typed("sd_tolerance") };
     // In three dimensions chains are the only referee.
-    return { order: order ?? undefined, observe, chains: fields.chains.checked || this.#request.problem.parameters.length > 2 };
+    return { order: order ?? undefined, observe, chains: fields.chains.checked || dimension > 2 };
   }
 
   async #start(task) {

@@ -10,7 +10,7 @@ const PAIRS = [[0, 1], [0, 2], [1, 2]];
 
 export function solutionTables(result) {
   const { coefficients, coefficient_errors: errors, error_estimate: estimate } = result;
-  const heading = (_, k) => (k ? `× ${k > 1 ? raised("η", k) : "η"}` : "under ρ");
+  const heading = (_, k) => (k ? `coefficient of ${k > 1 ? raised("η", k) : "η"}` : "under ρ");
   const rows = Object.entries(coefficients).map(([formula, values]) => [
     code(formula),
     ...values.map((value, k) => measured(value, errors?.[formula][k], 7)),
@@ -63,8 +63,8 @@ export function fieldPlots(sampler, { line, plane }) {
   }
   if (sampler.dimension === 3) {
     const name = ([i, j]) => `${parameters[i]} and ${parameters[j]}, at ${parameters[3 - i - j]} = ${number(peak[3 - i - j], 5)}`;
-    const choice = menu("Slice through the peak", PAIRS.map(name), (place) => show(sampler.plane(...PAIRS[place]).then(maps)));
-    return [choice, grid, hint(`In each slice: ${MAP_NOTE.toLowerCase()}`)];
+    const choice = menu("Slice near the peak", PAIRS.map(name), (place) => show(sampler.plane(...PAIRS[place]).then(maps)));
+    return [choice, grid, hint(`${MAP_NOTE} The shares are those of the slice.`)];
   }
   show(line ? line.then((found) => curves(parameters[0], found)) : plane.then(maps));
   return [grid, hint(line ? "The shape of ρ is shaded behind each correction." : MAP_NOTE)];

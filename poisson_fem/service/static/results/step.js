@@ -55,7 +55,7 @@ export class Step {
     terms.value = this.#wanted.terms;
     terms.value ||= order;
     terms.parentElement.hidden = false;
-    eta.value ||= result.density?.eta ?? roundedDown(trusted ? 0.95 * trusted : natural, 2);
+    eta.value ||= result.density?.eta ?? roundedDown(trusted ? 0.8 * trusted : natural, 2);
     const slider = new Slider(sampler.view, natural, (value) => this.#choose(value));
     this.#solution = { sampler, result, slider };
     this.#ask();
@@ -135,7 +135,7 @@ export class Step {
     const length = chains && `${count(chains.chains)} chains of ${count(chains.steps)} steps`;
     return [
       table(`Means at η = ${number(eta, 6)}`, ["observable", ...columns.flat()], rows),
-      chains && hint(`${length}, after a burn-in of ${count(chains.burn_in)}.`),
+      chains && hint(`${length}, after a burn-in of ${count(chains.burn_in)}. Longer chains give smoother bins.`),
     ];
   }
 }
