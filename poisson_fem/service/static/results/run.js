@@ -120,7 +120,8 @@ export class Run {
     const { length: dimension } = this.#request.problem.parameters;
     if (task === "sample") {
       // Wide bins keep the histogram's noise below the bias.
-      return { eta: this.#step.eta, chains: typed("chains"), steps: typed("steps"), bins: dimension > 1 ? 36 : 56, observe };
+      const [eta, bins] = [this.#step.eta, dimension > 1 ? 36 : 56];
+      return { eta, bins, observe, chains: typed("chains"), steps: typed("steps"), burn_in: typed("burn_in") };
     }
     if (task === "advise") return { sd_tolerance: typed("sd_tolerance") };
     // In three dimensions chains are the only referee.
