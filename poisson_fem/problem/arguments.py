@@ -29,7 +29,10 @@ def _real(value: Any) -> float:
     if isinstance(value, bool | np.bool_):
         return math.nan
     if isinstance(value, numbers.Real) or (getattr(value, "shape", None) == () and value.dtype.kind in "iuf"):
-        return float(value) if abs(value) < 1e308 else math.inf
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf
     return math.nan
 
 
@@ -73,6 +76,12 @@ def points(raw: Any, dimension: int, field: str) -> Floats:
         raise InputError(f"{field} must be numbers, {dimension} for each point, not {shown(raw)}.", field)
     if array.ndim < 2 and (dimension == 1 or array.size in (0, dimension)):
         array = array.reshape(-1, dimension)
+    if array.ndim < 2:
+        raise InputError(
+            f"{field} must have {dimension} numbers for each point, one for each parameter, and not "
+            f"{array.size:,}. Give several points in the shape (m, {dimension}).",
+            field,
+        )
     if array.ndim != 2 or array.shape[1] != dimension:
         raise InputError(
             f"{field} has shape {array.shape}, but must have shape (m, {dimension}): "

@@ -31,6 +31,8 @@ _PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "einsum", "tensordot"}
 _REDUCTIONS = {"sum", "prod", "mean", "average", "var", "std", "min", "max", "amin", "amax", "median", "norm"}
 _REDUCTIONS |= {"nansum", "nanmean", "cumsum", "cumprod", "size", "shape"}
 
+OTHER_ROW = "\0"
+
 
 def _refuse_branch(*_: Any) -> NoReturn:
     raise InputError(
@@ -77,10 +79,7 @@ class _Recording(NDArrayOperatorsMixin):
         if name == "norm":
             return _norm(*args, **options)
         # NumPy's own code does the rest, on arrays of objects.
-        args = tuple(
-            _wrapped(plain(arg), scalars=False) if isinstance(arg, Term | Row) else arg for arg in args
-        )
-        return _wrapped(function._implementation(*args, **options))  # type: ignore[attr-defined]
+        return _wrapped(function._implementation(*_as_arrays(args), **options))  # type: ignore[attr-defined]
 
     __bool__ = _refuse_branch
     __float__ = __int__ = __index__ = __complex__ = __round__ = _refuse_float
@@ -102,6 +101,11 @@ class Term(_Recording):
             _guard_reduction(plain(self), None)
         return getattr(plain(self).view(Terms), name)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        # NumPy uses this array only for a term on its own. Inside a list it keeps the term itself.
+        is_hidden = dtype is None and self.node.has_column
+        return np.fromiter([_Hidden() if is_hidden else self], dtype=object).reshape(())
+
     def _as_sequence(self, *_: Any) -> NoReturn:
         if self.node.has_column:
             _refuse_reduction()
@@ -110,6 +114,19 @@ class Term(_Recording):
         )
 
     __len__ = __iter__ = __getitem__ = _as_sequence
+
+
+class HiddenColumn(BaseException):
+    """A column went through np.asarray, whose plain array would be summed or averaged without a trace."""
+
+
+class _Hidden(Term):
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def node(self) -> NoReturn:  # type: ignore[override]
+        raise HiddenColumn
 
 
 class Terms(_Recording, np.ndarray):  # type: ignore[misc]
@@ -143,7 +160,7 @@ class Row(_Recording):
             return np.array([self[name] for name in key]).view(Terms)
         if isinstance(key, tuple) and len(key) > 1 and key[0] is not Ellipsis:
             _refuse_reduction()
-        return _wrapped(self.__array__()[key])
+        return _wrapped(plain(self)[key])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in vars(self).get("_names", ()):
@@ -157,12 +174,27 @@ class Row(_Recording):
     def __iter__(self) -> Iterator[Term]:
         if len(self._names) == 1:  # a loop over z would be meant to run over its rows
             _refuse_reduction()
-        return iter(self.__array__())
+        return iter(plain(self))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if dtype is None and len(self._names) == 1:
+            raise HiddenColumn
         return np.fromiter((Term(graph.column(name)) for name in self._names), dtype=object)
 
     __len__ = _refuse_reduction
+
+
+class Rows(Row):
+    """A row, and below it `others` that are marked as OTHER_ROW. They show what mixes the rows."""
+
+    def __init__(self, names: Sequence[str], others: int) -> None:
+        super().__init__(names)
+        self._others = others
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(own := super().__getitem__(key), Term):
+            raise HiddenColumn
+        return plain([own, *[Term(graph.column(OTHER_ROW))] * self._others]).view(Terms)
 
 
 def node_of(value: Any) -> Node:
@@ -180,9 +212,15 @@ def plain(value: Any) -> np.ndarray:
     return np.asarray(value, dtype=object)
 
 
-def _wrapped(value: Any, scalars: bool = True) -> Any:
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_arrays, value))
+    return plain(value).view(Terms) if isinstance(value, Term | Row) else value
+
+
+def _wrapped(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
-        is_term = scalars and value.ndim == 0 and isinstance(value.item(), Term)
+        is_term = value.ndim == 0 and isinstance(value.item(), Term)
         return value.item() if is_term else value.view(Terms)
     return value
 

@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem import graph
 from poisson_fem.problem.graph import Node
-from poisson_fem.problem.traced import Row, Term, Terms, node_of, plain
+from poisson_fem.problem.traced import OTHER_ROW, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
 
 
 def trace(function: Callable, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:
@@ -24,10 +25,13 @@ def trace(function: Callable, field: str, parameters: Sequence[str], columns: Se
 
     def run() -> Node:
         x = np.fromiter((Term(graph.parameter(i)) for i in range(len(parameters))), dtype=object).view(Terms)
-        result = plain(function(x, Row(columns or ())) if with_row else function(x))
-        if result.size != 1:
-            raise InputError(f"It returns an array of shape {result.shape}. Return one number.")
-        return node_of(result.item())
+        try:
+            result = plain(function(x, Row(columns or ())) if with_row else function(x))
+            if result.size != 1:
+                raise InputError(f"It returns an array of shape {result.shape}. Return one number.")
+            return node_of(result.item())
+        except HiddenColumn:
+            return _first_of_several_rows(function, x, columns or ())
 
     try:
         root = run()
@@ -46,6 +50,22 @@ def trace(function: Callable, field: str, parameters: Sequence[str], columns: Se
             field,
         ) from error
     return root
+
+
+def _first_of_several_rows(function: Callable, x: Terms, columns: Sequence[str]) -> Node:
+    """On several rows, a function that keeps them apart gives a term for each, however many there are."""
+    counts = len(x) + 1, len(x) + 2
+    with suppress(Exception, HiddenColumn):
+        few, more = (plain(function(x, Rows(columns, others=count - 1))) for count in counts)
+        root = node_of(few[0])
+        is_alone = root is node_of(more[0]) and graph.column(OTHER_ROW) not in graph.walk(root)
+        if is_alone and few.shape + more.shape == counts:
+            return root
+    raise InputError(
+        "It turns a column of the data into a plain array, and then sums, averages or combines it. But z is "
+        "one row, and the rows are combined for you. Use z and its entries without np.asarray or np.array, "
+        "and compute any statistic of a column beforehand."
+    )
 
 
 def _accepts(function: Callable, count: int) -> bool:

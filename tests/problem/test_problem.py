@@ -244,3 +244,8 @@ def test_a_damaged_document_is_refused(key, value, place):
     document["nodes"][place] = ["add", place, value]
     with pytest.raises(InputError, match=f"node {place}"):
         Problem.from_document(document)
+
+
+@pytest.mark.filterwarnings("error")
+def test_single_precision_numbers_are_numbers():
+    assert Problem(["x"], "x**2", beta=np.float32(0.5)).beta == 0.5

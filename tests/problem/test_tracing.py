@@ -174,3 +174,26 @@ def test_lambdas_get_distinct_labels():
         problem.observable(f).label for f in (lambda x: x[0] ** 2, lambda x: x[0] - 2 * x[1], accumulate)
     ]
     assert labels == ["a**2", "a - 2*b", "accumulate"]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, z: (x[0] - np.asarray(z["y"]).mean()) ** 2,
+        lambda x, z: (x[0] - z["y"] + np.array(z["y"]).max()) ** 2,
+        lambda x, z: np.asarray((x[0] - z["y"]) ** 2).sum(),
+        lambda x, z: (x[0] - np.asarray(z["y"])) ** 2 / np.asarray(z["y"]).size,
+        lambda x, z: (x[0] - np.asarray(z).mean()) ** 2,
+    ],
+)
+def test_a_reduction_behind_asarray_is_refused(loss):
+    with pytest.raises(InputError, match="z is one row"):
+        Problem(["x"], loss, data={"y": DATA["y"]}, beta=1)
+
+
+def test_asarray_without_a_reduction_is_harmless():
+    def loss(x, z):
+        return np.log1p((x[0] - np.asarray(z["y"])) ** 2) + x @ x * np.exp(np.array(z["u"]))
+
+    problem = Problem(["a", "b"], loss, data=DATA, beta=1)
+    assert np.allclose(problem.row_losses(POINTS), [loss(x, DATA) for x in POINTS])
