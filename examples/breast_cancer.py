@@ -30,14 +30,12 @@ for phi in ("a", "b", "a**2", "b**2"):
         f"chains {run.mean[phi]:.4f} ± {run.stderr[phi]:.4f}",
     )
 
-# A marginal is always that of the chain's law, so the posterior's is the one at a vanishing step.
-unbiased = solution.density(1e-9)
 figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
 for axes, name, meaning in zip(panels, problem.parameters, ["intercept", "slope"], strict=True):
     histogram, marginal = run.marginals[name], density.marginal(name)
     x = np.linspace(*histogram.edges[0][[0, -1]], 200)
     axes.stairs(histogram.density, *histogram.edges, fill=True, color="0.85", label="chains")
-    axes.plot(x, unbiased.marginal(name)(x), label="posterior")
+    axes.plot(x, solution.marginal(name)(x), label="posterior")
     axes.plot(x, marginal(x), label=f"predicted ({marginal.source})")
     axes.set(xlabel=f"{meaning} {name}", ylabel="density")
 figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)

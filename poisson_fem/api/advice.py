@@ -1,6 +1,7 @@
 """Step-size advice as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
+from poisson_fem.api.solution import WithSolution
 from poisson_fem.report import advice as report
 from poisson_fem.report import advice_map as map_report
 from poisson_fem.report.description import Report
@@ -10,7 +11,7 @@ from poisson_fem.studies.conventions import eta_from, library_steps
 __all__ = ["Advice", "BiasMap", "StepBias", "advise", "bias_map", "eta_from", "library_steps", "step_bias"]
 
 
-class Advice(Shown, advice.Advice):
+class Advice(WithSolution, advice.Advice):
     """`eta` ± `eta_error`, the same in other `libraries`, and the `burn_in` and `steps` that it needs."""
 
     def describe(self) -> Report:

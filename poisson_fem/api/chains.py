@@ -1,14 +1,47 @@
 """A run of chains as users hold it."""
 
+from typing import Any, Self
+
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.errors import Error
+from poisson_fem.errors import Error, InputError
+from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.problem.problem import Problem
 from poisson_fem.report.description import Report
 from poisson_fem.solution.distribution import Distribution
 from poisson_fem.validation import chain_run, chains
 
 
+class NotObservedError(InputError, KeyError):
+    __str__ = InputError.__str__
+
+
+class ByObservable(dict):
+    """Values by label. The function that was observed is a key too."""
+
+    problem: Problem
+
+    def __missing__(self, key: Any) -> Any:
+        label = self.problem.observable(key).label if callable(key) else None
+        # Functions of one name get numbered labels, and could then be mistaken for each other.
+        if label in self and not any(other.startswith(f"{label} (") for other in self):
+            return self[label]
+        raise NotObservedError(
+            f"The run has no estimate under {shown(label or key)}. It has {listed(list(self))}. "
+            "For another, sample again with it in observe.",
+            "observe",
+        )
+
+
 class Run(Shown, chain_run.Run):
     """`mean`, `stderr`, `r_hat` and `ess` by observable. Unless `mixed`, a mean may be off by more."""
+
+    @classmethod
+    def of(cls, result: Any) -> Self:
+        run = super().of(result)
+        for name in ("mean", "stderr", "r_hat", "ess", "chain_means"):
+            values = vars(run)[name] = ByObservable(vars(run)[name])
+            values.problem = run.problem
+        return run
 
     def describe(self) -> Report:
         from poisson_fem.report.chains import describe

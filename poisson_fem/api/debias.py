@@ -1,13 +1,14 @@
 """Debiasing as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
+from poisson_fem.api.solution import WithSolution
 from poisson_fem.report import debias as report
 from poisson_fem.report.description import Report
 from poisson_fem.studies import debias as study
 from poisson_fem.studies import debias_cost
 
 
-class Debiased(Shown, study.Debiased):
+class Debiased(WithSolution, study.Debiased):
     """`mean` ± `stderr`, which is `raw_mean` less `bias`. `total_error` counts the bias's own error too."""
 
     def describe(self) -> Report:

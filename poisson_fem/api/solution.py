@@ -1,7 +1,7 @@
 """A solution as users hold it."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 from poisson_fem.api.shown import Shown, returning
 from poisson_fem.problem.arguments import positive
@@ -12,6 +12,8 @@ from poisson_fem.solution import solve as solver
 
 if TYPE_CHECKING:
     from poisson_fem.api.density import Density
+    from poisson_fem.api.marginals import Marginal
+    from poisson_fem.studies.quantiles import Quantiles
 
 
 class Solution(Shown, solution.Solution):
@@ -26,6 +28,23 @@ class Solution(Shown, solution.Solution):
         order = self.order if order is None else self.checked_term(order, "order")
         require_stable(self.problem, eta)
         return Density(self, eta, order, stability_limit(self.problem).eta)
+
+    def marginal(self, name: str) -> "Marginal":
+        """One parameter's law under ρ, the posterior itself. A density's marginal is the chain's."""
+        from poisson_fem.api.marginals import Marginal
+        from poisson_fem.studies.quantiles import gibbs_marginal
+
+        return Marginal.of(gibbs_marginal(self, name))
+
+    def quantile(self, name: str, levels: Any) -> "Quantiles":
+        """Under ρ: an array with the shape of `levels`, which also has each entry's `.error`."""
+        return self.marginal(name).quantile(levels)
+
+    def interval(self, name: str, probability: float = 0.95) -> "Quantiles":
+        """The ends of ρ's central interval with this probability."""
+        from poisson_fem.studies.quantiles import central_levels
+
+        return self.quantile(name, central_levels(probability))
 
     def save(self, path: str | os.PathLike) -> None:
         """Keep the whole solution, with its problem and data, for `load`."""
@@ -42,6 +61,17 @@ class Solution(Shown, solution.Solution):
 
     def describe(self) -> Report:
         return report.describe(self)
+
+
+class WithSolution(Shown):
+    """A result whose `solution` is one that users can hold."""
+
+    @classmethod
+    def of(cls, result: Any) -> Self:
+        shown = super().of(result)
+        if not isinstance(result.solution, Solution):
+            vars(shown)["solution"] = Solution.of(result.solution)
+        return shown
 
 
 solve = returning(Solution, solver.solve)

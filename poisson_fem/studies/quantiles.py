@@ -23,11 +23,12 @@ from poisson_fem.problem.arguments import positive
 from poisson_fem.solution import domain
 from poisson_fem.solution.density import Density
 from poisson_fem.solution.distribution import Distribution
+from poisson_fem.solution.solution import Solution
 from poisson_fem.validation.exact_law import ExactLaw, exact_law
 from poisson_fem.validation.marginals import Marginal, Stretched, moments
 
 IN_RANGE = 1e-3
-SERIES, LAW, STRETCH = "series", "exact law", "stretch of ρ"
+SERIES, LAW, STRETCH, GIBBS = "series", "exact law", "stretch of ρ", "Gibbs density"
 
 # What integrating a marginal may add to the error of its distribution function, by dimension.
 _INTEGRATION = {1: 1e-11, 2: 3e-6, 3: 1e-4}
@@ -122,8 +123,23 @@ class SourcedMarginal:
 
 
 def _marginal(distribution: Distribution, name: str, source: str) -> SourcedMarginal:
-    floor = distribution.truncation_error + _INTEGRATION[distribution.problem.dimension]
-    return SourcedMarginal(Marginal.of(distribution, name), source, floor)
+    # A law's lattice has its mass only to the law's own error.
+    slack = distribution.truncation_error * (source == LAW)
+    floor = distribution.truncation_error + slack + _INTEGRATION[distribution.problem.dimension]
+    return SourcedMarginal(Marginal.of(distribution, name, slack), source, floor)
+
+
+def gibbs_marginal(solution: Solution, name: str) -> SourcedMarginal:
+    """The marginal of ρ itself, which no step size has touched."""
+    error = float(_estimate(solution)[0])
+    floor = 2 * error + _INTEGRATION[solution.problem.dimension]
+    return SourcedMarginal(Marginal.of(Density(solution, 0.0, 0), name, error), GIBBS, floor)
+
+
+def _estimate(solution: Solution) -> Floats:
+    if solution.error_estimate is None:
+        raise AccuracyError("A solve with adapt=False has no error estimate. Solve with adapt=True.")
+    return solution.error_estimate
 
 
 def central_levels(probability: Any) -> list[float]:
@@ -191,8 +207,7 @@ class Sources:
 def stretched_marginal(density: Density, name: str) -> SourcedMarginal:
     """From ρ stretched to the series' mean and covariance, if it also has the series' next two moments."""
     solution = density.solution
-    if solution.error_estimate is None:
-        raise AccuracyError("A solve with adapt=False has no error estimate. Solve with adapt=True.")
+    _estimate(solution)
     if len(domain.wells_with_mass(density.problem, 7.0)) > 1:
         raise _no_stretch("one stretch cannot follow several wells")
     series, rho = replace(density, order=solution.order), replace(density, order=0)

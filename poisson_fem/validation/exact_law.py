@@ -1,5 +1,6 @@
 """The stationary law of the chain itself, in one or two dimensions, with no expansion in η."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +46,15 @@ class ExactLaw:
     def _interpolant(self) -> Interpolant:
         lattice = self._stationary.lattice
         return Interpolant(lattice, self._stationary.masses / lattice.volume)
+
+    @cached_property
+    def _wider(self) -> "ExactLaw | None":
+        """A loose `tol` cuts the tails short. This is the law with more of them, if it can be had."""
+        best, error = _DEFAULT_GOAL[self.problem.dimension], self.truncation_error
+        if error > 100 * best:
+            with suppress(AccuracyError, LimitError):
+                return ExactLaw(self._step, *solve(self._step, max(best, error / 1000), error / 30))
+        return None
 
     def __call__(self, points: Any) -> Floats:
         """The density at points of shape (m, d); zero outside its domain."""
@@ -94,6 +104,8 @@ class ExactLaw:
             if changes.max() <= error or len(points) * 2**self.problem.dimension > _MOST_QUADRATURE_POINTS:
                 break
         if tails > 1e-4 * spread + rounding:
+            if self._wider is not None:
+                return self._wider.mean_and_error(observable)
             raise AccuracyError(
                 f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
                 "Use an observable that grows more slowly.",

@@ -64,7 +64,8 @@ class Marginal:
     """The density of (parameter − centre)/scale."""
 
     @classmethod
-    def of(cls, distribution: Distribution, name: str) -> "Marginal":
+    def of(cls, distribution: Distribution, name: str, slack: float = 0.0) -> "Marginal":
+        """The mass may miss 1 by `slack` more, for a density whose own rule is no better than that."""
         names = distribution.problem.parameters
         if not isinstance(name, str) or name not in names:
             raise InputError(
@@ -105,11 +106,11 @@ class Marginal:
             edges = np.quantile(cloud, np.linspace(0, 1, effort * first_panels + 1), axis=0).T
             edges[:, [0, -1]] += 0.05 * np.ptp(edges, axis=1)[:, None] * [-1, 1]
             panels = slices(np.empty((1, 0)), edges)
-            if abs((mass := panels.integrals.sum()) - 1) <= mass_tol:
+            if abs((mass := panels.integrals.sum()) - 1) <= mass_tol + slack:
                 panels = Panels(panels.owners, panels.centres, panels.radii, panels.coefficients / mass)
                 return cls(name, float(mean[order[0]]), float(root[0, 0]), panels)
         raise AccuracyError(
-            f"The marginal of {name} could not be integrated: its mass came to {mass:.6g}. The density is "
+            f"The marginal of {name} could not be integrated: its mass came to {mass:.9g}. The density is "
             "too rough or too thin a ridge. Solve with a smaller tol, or take the marginal from pf.sample."
         )
 

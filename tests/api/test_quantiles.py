@@ -74,3 +74,20 @@ def test_two_wells_are_not_stretched():
     density = pf.solve(pf.Problem(["x"], "(x**2 - 1)**2/4", beta=8), 2).density(0.05)
     with pytest.raises(pf.AccuracyError, match="several wells"):
         stretched_marginal(density, "x")
+
+
+def test_a_solution_has_the_quantiles_of_rho(line):
+    found = line.quantile("x", LEVELS)
+    assert (abs(found - gaussian_quantiles(LEVELS, 0.0)) <= found.error).all()
+    assert found.error.max() < 1e-7
+    assert line.interval("x")[1] == approx(found[2])
+    assert line.marginal("x").cdf(0.0) == approx(0.5)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-4])
+def test_a_loose_law_answers_every_call(line, tol):
+    law, variance = pf.exact_law(line.problem, 0.8, tol=tol), 1 / 1.2
+    found = law.quantile("x", LEVELS)
+    assert (abs(found - gaussian_quantiles(LEVELS, 0.8)) <= found.error).all()
+    for formula, exact in {"x**2": variance, "x**4": 3 * variance**2, "exp(x)": np.exp(variance / 2)}.items():
+        assert abs(law.expect(formula) - exact) <= law.expect_error(formula) < 0.01
