@@ -5,10 +5,10 @@ import numpy as np
 import sympy
 from scipy.integrate import solve_ivp
 
-from poisson_fem.expansion.expressions import modified_drift
+import poisson_fem as pf
 
 y = sympy.Symbol("y")
-drifts = [drift for (drift,) in modified_drift([y**2], [y], order=4)]
+drifts = [drift for (drift,) in pf.modified_drift([y**2], [y], order=4)]
 print("f_0, …, f_4 =", drifts)
 
 
