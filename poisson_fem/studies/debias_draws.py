@@ -19,6 +19,7 @@ from poisson_fem.problem.table import Columns, Table
 _CHAIN_COLUMNS = ("chain", ".chain", "chain__")
 _BATCHES = 32
 _MANY_CHAINS = 64
+_SWAPPED = 1.3
 
 
 def as_chains(problem: Problem, draws: Any) -> Floats:
@@ -119,20 +120,25 @@ class Average(NamedTuple):
 def average(values: Floats) -> Average:
     """Of values (chains, draws) from stationary chains."""
     mean = float(values.mean())
-    centred, chains = values - mean, len(values)
+    centred = values - mean
     if not np.ptp(values):
         return Average(mean, 0.0, 1.0)
-    if chains >= _MANY_CHAINS:
-        variance = centred.mean(axis=1).var(ddof=1) / chains
-    else:
-        variance = _geyer(centred)
-        # Long batches see what short lags miss: a faint slow mode, or the rows of several chains interleaved.
-        pieces = min(math.ceil(_BATCHES / chains), values.shape[1])
-        means = np.array([piece.mean(axis=1) for piece in np.array_split(centred, pieces, axis=1)])
-        batched = means.var(ddof=1) / means.size
-        if batched > variance * (1 + 3 * math.sqrt(2 / means.size)):
-            variance = batched
+    variance = _variance_of_mean(centred)
+    # JAX's scan and emcee give (draws, chains), and then it is the other axis that holds the correlation.
+    if min(values.shape) > 1 and (swapped := _variance_of_mean(centred.T)) > _SWAPPED * variance:
+        variance = swapped
     return Average(mean, math.sqrt(variance), float(centred.var() / max(variance, 1e-300)))
+
+
+def _variance_of_mean(centred: Floats) -> float:
+    if (chains := len(centred)) >= _MANY_CHAINS:
+        return centred.mean(axis=1).var(ddof=1) / chains
+    variance = _geyer(centred)
+    # Long batches see what short lags miss: a faint slow mode, or the rows of several chains interleaved.
+    pieces = min(math.ceil(_BATCHES / chains), centred.shape[1])
+    means = np.array([piece.mean(axis=1) for piece in np.array_split(centred, pieces, axis=1)])
+    batched = means.var(ddof=1) / means.size
+    return batched if batched > variance * (1 + 3 * math.sqrt(2 / means.size)) else variance
 
 
 def _geyer(centred: Floats) -> float:

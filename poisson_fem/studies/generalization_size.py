@@ -96,7 +96,8 @@ def study_size(
     if population.sampler is not None:
         # The minimizer of a sample is worse than F's own by about the excess of a data set of that many rows.
         errors[1] += abs(gap.mean[0]) * size / len(population.table)
-    suboptimality = _series(drawn("excesses") @ sums.T, variates, 0.0, errors[1], ratio, order)
+    # Near a quadratic minimum, a tilt D raises F by half of β Var_ρ(D).
+    suboptimality = _series(drawn("excesses") @ sums.T, variates, (0.5, 0.0), errors[1], ratio, order)
     changes = [abs((results[one].probes - results[other].probes) @ sums[order]).max() for one, other in pairs]
     shift, noise, note = (
         _chains(setting, draws, gaps[:, order], rng, run) if has_chains else (np.nan, np.nan, "")
@@ -117,7 +118,7 @@ def study_size(
 
 
 def _series(
-    values: Floats, variates: list[Floats], slope: float, solver_errors: Floats, ratio: float, order: int
+    values: Floats, variates: list[Floats], slope: Any, solver_errors: Floats, ratio: float, order: int
 ) -> Series:
     """Terms fall like (ηa/2)^k at a curvature a. A gap is their slope in the data, which adds a factor k."""
     means, errors = np.transpose(

@@ -145,3 +145,13 @@ def test_the_cost_against_the_exact_law():
             assert bound / 3 < left <= bound < error
         assert np.log10(cost.etas[n, 1] / cost.etas[n, 2]) == pytest.approx(1 / (n + 1), abs=0.04)
     assert (cost.gradient_evaluations == 2 * cost.steps).all()
+
+
+@pytest.mark.parametrize("shape", [(8, 20_000), (2000, 50)])
+def test_the_standard_error_holds_with_draws_on_the_first_axis(shape):
+    """Against the variance of the mean of a stationary AR(1) series."""
+    values, lags = np.random.default_rng(0).standard_normal(shape), np.arange(shape[1])
+    for step in lags[1:]:
+        values[:, step] = 0.8 * values[:, step - 1] + 0.6 * values[:, step]
+    exact = np.sqrt((2 * (1 - lags / shape[1]) @ 0.8**lags - 1) / values.size)
+    assert average(values.T).stderr == average(values).stderr == pytest.approx(exact, rel=0.1)

@@ -195,3 +195,14 @@ def test_command_line_and_page(tmp_path):
     assert outcome.document["mean"] == pickle.loads(pickle.dumps(study)).mean.tolist()
     assert outcome.document["plan"]["size"] == study.plan.size
     assert "suboptimality" in repr(study) and "data:image" in page.read_text()
+
+
+@pytest.mark.parametrize("spread", [0.3, 1.0])
+def test_standard_errors_hold_where_wells_trade_weight(spread):
+    """Two wells under a Gaussian tilt t have the gap t tanh t, whose mean Gauss–Hermite gives."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    exact, scores = weights @ (spread * nodes * np.tanh(spread * nodes)) / weights.sum(), []
+    for tilts in np.random.default_rng(0).normal(0, spread, (200, 30)):
+        mean, error = controlled_mean(tilts * np.tanh(tilts), (tilts**2 - spread**2)[:, None], 1.0)
+        scores.append((mean - exact) / error)
+    assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.1
