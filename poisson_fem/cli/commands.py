@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,9 @@ import typer
 from poisson_fem.cli.flags import flag, flag_for, value_for
 from poisson_fem.cli.outputs import check_outputs, write_outputs
 from poisson_fem.cli.progress import shown_progress
-from poisson_fem.errors import InputError
+from poisson_fem.cli.wording import reworded
+from poisson_fem.errors import Error, InputError
+from poisson_fem.report.description import Report
 from poisson_fem.tasks.task import Context, Outcome, Task
 
 _PROBLEM = inspect.Parameter(
@@ -49,7 +52,10 @@ def command_for(task: Task) -> Callable[..., None]:
     def command(**flags: Any) -> None:
         flags = {name: value for name, value in flags.items() if value not in (None, [])}
         own = {name: value_for(flags.pop(name), field) for name, field in fields.items() if name in flags}
-        _execute(task, flags["problem"], own, flags)
+        try:
+            _execute(task, flags["problem"], own, flags)
+        except Error as refusal:
+            raise Error(reworded(str(refusal), fields), refusal.field) from None
 
     vars(command)["__signature__"] = inspect.Signature(
         [
@@ -87,20 +93,31 @@ def _execute(task: Task, problem_file: Path, own: dict[str, Any], flags: dict[st
 
             executor = stack.enter_context(connect(flags["scheduler"]))
         outcome = task.run(problem, options, Context(executor, flags.get("checkpoint")))
+    outcome = _with_reworded_notes(outcome, task)
     try:
         with shown_progress():
             write_outputs(outputs, outcome)
     finally:
         # A full disk must not cost the result too.
-        _print(outcome, flags.get("as_json", False))
+        _print(outcome, task, flags.get("as_json", False))
     raise typer.Exit(0 if outcome.passed else 1)
 
 
-def _print(outcome: Outcome, as_json: bool) -> None:
+def _with_reworded_notes(outcome: Outcome, task: Task) -> Outcome:
+    def report() -> Report:
+        whole, options = outcome.report(), task.options.model_fields
+        return replace(
+            whole, notes=[replace(note, text=reworded(note.text, options)) for note in whole.notes]
+        )
+
+    return replace(outcome, report=report)
+
+
+def _print(outcome: Outcome, task: Task, as_json: bool) -> None:
     if as_json:
         print(json.dumps(outcome.document, indent=2, allow_nan=False), flush=True)
         for note in outcome.document.get("notes") or ():
-            typer.echo(f"Note: {note}", err=True)
+            typer.echo(f"Note: {reworded(note, task.options.model_fields)}", err=True)
         return
     from rich.console import Console
 

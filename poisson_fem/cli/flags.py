@@ -10,6 +10,9 @@ from pydantic.fields import FieldInfo
 
 from poisson_fem.tasks.options import FILE
 
+# A step that may come in another library's units is still called --eta by those who know the other tasks.
+_ALSO = {"step": ["--eta"]}
+
 
 def flag(name: str, kind: Any, description: str, *spellings: str, **details: Any) -> inspect.Parameter:
     """A parameter for Typer, which is None unless the flag is given."""
@@ -45,7 +48,8 @@ def flag_for(name: str, field: FieldInfo) -> inspect.Parameter:
         description += f"  [default: {','.join(map(str, default)) if isinstance(default, list) else default}]"
     choices = "|".join(leaf for leaf in leaves if isinstance(leaf, str))
     metavar = choices or ("NUMBER" if float in leaves else "INTEGER" if int in leaves else "TEXT")
-    return flag(name, list[str] if list in leaves else str, description, f"--{spelling}", metavar=metavar)
+    spellings = [*_ALSO.get(name, ()), f"--{spelling}"]
+    return flag(name, list[str] if list in leaves else str, description, *spellings, metavar=metavar)
 
 
 def value_for(given: Any, field: FieldInfo) -> Any:

@@ -4,8 +4,6 @@ import gc
 import io
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -43,8 +41,10 @@ def application(first: str = "") -> typer.Typer:
     app.callback()(_root)
     for task in [task_named(first)] if first in NAMES else all_tasks():
         app.command(task.name, help=task.help, short_help=task.help)(command_for(task))
-    if first not in NAMES and find_spec("poisson_fem.cli.serve"):
-        app.command("serve")(import_module("poisson_fem.cli.serve").serve)
+    if first not in NAMES:
+        from poisson_fem.cli.serve import serve
+
+        app.command("serve")(serve)
     return app
 
 

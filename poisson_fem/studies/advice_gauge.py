@@ -20,6 +20,7 @@ from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.density import Density
+from poisson_fem.solution.domain import solvable
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.studies.quantiles import SERIES
@@ -142,6 +143,7 @@ class Gauge:
     @classmethod
     def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> "Gauge":
         """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
+        solvable(problem)
         while True:
             try:
                 gauge = cls(solve(problem, order), goals)
@@ -150,7 +152,7 @@ class Gauge:
                 if order == 1 or refusal.field == "observable":
                     raise type(refusal)(
                         "Advice needs lighter tails or smoother functions here: reparametrize, strengthen "
-                        f"the prior, or change the observable. pf.solve says: {refusal}"
+                        f"the prior, or change the observable. The solver says: {refusal}"
                     ) from None
                 order = (order + 1) // 2
         with suppress(AccuracyError, LimitError):

@@ -1,7 +1,6 @@
 """The tasks, by name. Each module declares one `TASK`, and imports the numerics only when it runs."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 from poisson_fem.errors import InputError
 from poisson_fem.tasks.task import Task
@@ -9,15 +8,11 @@ from poisson_fem.tasks.task import Task
 NAMES = ("solve", "sample", "study", "mesh-study", "advise", "debias", "transient", "generalize", "check")
 
 
-def _module(name: str) -> str:
-    return f"poisson_fem.tasks.{name.replace('-', '_')}"
-
-
 def task_named(name: str) -> Task:
     if name not in NAMES:
         raise InputError(f"Unknown task {str(name)[:60]!r}. Choose from {', '.join(NAMES)}.", "task")
-    return import_module(_module(name)).TASK
+    return import_module(f"poisson_fem.tasks.{name.replace('-', '_')}").TASK
 
 
 def all_tasks() -> list[Task]:
-    return [task_named(name) for name in NAMES if find_spec(_module(name))]
+    return [task_named(name) for name in NAMES]

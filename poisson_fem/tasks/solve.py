@@ -1,12 +1,13 @@
 """The task `solve`: the coefficients of observables, and what they give at one step size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import AccuracyError, Error, InputError
 from poisson_fem.report.description import Note, Report
 from poisson_fem.tasks.options import FILE, Observe, Options, Order, Positive, Tol
 from poisson_fem.tasks.task import Context, Outcome, Task, observed
@@ -66,7 +67,16 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
 
         require_stable(solvable(problem), options.eta)
     solution = solve(problem, order, **options.given(*_SPACE, "adapt", "refinement"))
-    coefficients = {formula: solution.coefficients(formula) for formula in observables}
+    coefficients, notes = {}, []
+    for formula in observables:
+        try:
+            coefficients[formula] = solution.coefficients(formula)
+        except AccuracyError as refusal:
+            # Under heavy tails a moment that nobody asked for may not exist.
+            if options.observe or baseline:
+                raise
+            notes.append(str(refusal))
+    observables = list(coefficients)
     errors = {formula: solution.coefficient_errors(formula) for formula in observables if options.adapt}
     document: dict[str, Any] = {
         "order": order,
@@ -74,11 +84,11 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
         "degree": solution.degree,
         "unknowns": solution.unknowns,
         "coefficients": coefficients,
-        "coefficient_errors": errors or None,
+        "coefficient_errors": errors if options.adapt else None,
         "norms": solution.norms,
         "error_estimate": solution.error_estimate,
         "spectral_gap": None,
-        "notes": [],
+        "notes": notes,
     }
     try:
         document["spectral_gap"] = solution.spectral_gap
@@ -182,6 +192,7 @@ def _report(solution: "Solution", density: "Density | None", document: dict, opt
         )
     if "poisson" in document:
         report += Report("", tables=[variances_table(document["poisson"], options.precision)])
+    report = replace(report, tables=[table for table in report.tables if table.rows])
     return report + describe_baseline(document["baseline"]) if "baseline" in document else report
 
 

@@ -20,7 +20,7 @@ def test_a_run_that_has_not_mixed_says_so():
     flags = ["--eta", 1e-3, "--chains", 32, "--steps", 50, "--burn-in", 0]
     assert "NOT mixed" in run("sample", EXAMPLES / "double_well.toml", *flags).out
     ran = run("sample", EXAMPLES / "double_well.toml", *flags, "--json")
-    assert ran.document["mixed"] is False and ran.document["notes"][0] in ran.err
+    assert ran.document["mixed"] is False and ran.document["notes"][0][:100] in ran.err
 
 
 def test_the_step_is_required():

@@ -161,3 +161,15 @@ def test_an_unusable_baseline_is_refused(gaussian, tmp_path, content):
     (tmp_path / "b.json").write_text(content if isinstance(content, str) else json.dumps(content))
     ran = run("solve", gaussian, "--baseline", tmp_path / "b.json")
     assert ran.code == 2 and "baseline" in ran.err
+
+
+def test_a_default_moment_that_does_not_exist_is_left_out(tmp_path):
+    """Student's law with two degrees of freedom has a mean and no variance."""
+    (path := tmp_path / "student.toml").write_text(
+        'parameters = ["x"]\nloss = "1.5*log1p((x - 1)**2)"\nbeta = 1'
+    )
+    document = run("solve", path, "--json").document
+    assert list(document["coefficients"]) == ["x"]
+    assert abs(document["coefficients"]["x"][0] - 1) <= document["coefficient_errors"]["x"][0]
+    assert "x**2" in document["notes"][0]
+    assert run("solve", path, "--observe", "x**2").code == 2
