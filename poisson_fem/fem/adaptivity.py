@@ -120,8 +120,10 @@ def _memory_needed(space: Space, goal: Goal) -> float:
 
 def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> Goal:
     """The goal, at a lower degree if the first mesh has so many cells that it hardly needs a high one."""
-    while goal.is_degree_free and not history and goal.degree > 4:
-        if _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal) < goal.memory / 3:
+    # In 3-D a degree is worth more than room to refine.
+    least, share = (3, 1.0) if cells.dimension == 3 else (4, 1 / 3)
+    while goal.is_degree_free and not history and goal.degree > least:
+        if _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal) < share * goal.memory:
             return goal
         goal = replace(goal, degree=goal.degree - 1)
     require_memory(Space(cells, goal.degree + CHECK_DEGREES), goal, history)
@@ -131,13 +133,15 @@ def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> G
 def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -> None:
     needed, count = _memory_needed(space, goal), len(space.cells)
     if needed > goal.memory:
-        reached = (
-            f"The error reached {min(e for _, e in history):.1e}; going on" if history else "The first mesh"
-        )
+        cost = f"needs {needed / 1e9:.2g} GB, for {count:,} cells"
+        if history:
+            best = min(error for _, error in history)
+            reason = f"The error reached {best:.1e}; going on {cost}. Raise tol, lower the order,"
+        else:
+            reason = f"The first mesh {cost}. Use a coarser mesh or degree, lower beta if the wells are deep,"
         raise AccuracyError(
             f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. "
-            f"{reached} needs {needed / 1e9:.2g} GB, for {count:,} cells. "
-            "Raise tol or memory_limit, or lower the order.",
+            f"{reason} or raise memory_limit.",
             field="tol",
         )
 
@@ -173,6 +177,8 @@ def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, lev
 def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[int, float]]) -> None:
     errors = [error for _, error in history]
     is_rounded = verdict.rounding.max() > max(goal.tol, verdict.discretization.max() / 30)
+    # Behind a barrier, a coarse mesh amplifies rounding errors that a finer one does not.
+    is_rounded &= len(errors) > 2 or errors[-1] < 1e-3
     is_stuck = len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE]) / 2
     if is_rounded or (is_stuck and history[-1][0] > 3 * history[-_PATIENCE - 1][0]) or len(errors) > 60:
         raise AccuracyError(

@@ -58,9 +58,6 @@ class Laplacian:
             solution = self._corrected(solution, flux, source)
         return solution if self.shift else self.measure.centred(solution)
 
-    def energy(self, field: Field) -> float:
-        return float(np.sum(self._energy_root(field) ** 2))
-
     def _corrected(self, solution: Field, flux: Floats | None, source: Floats | None) -> Field:
         """Iterative refinement. The residual is formed at the quadrature points, where nothing cancels."""
         size = self._size(solution) or 1.0

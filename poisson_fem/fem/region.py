@@ -6,7 +6,7 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.cells import Cells
-from poisson_fem.fem.measure import STEEP_RISE, Levels
+from poisson_fem.fem.measure import FLOOR, STEEP_RISE, Levels
 
 # The degree of the element at whose nodes U is sampled, by dimension.
 SAMPLE_DEGREE = {1: 8, 2: 4, 3: 3}
@@ -35,8 +35,9 @@ class Region:
         return replace(self, cut=self.cut + rise, gentle_level=gentle_level)
 
     def pass_leak(self, boundary_level: float) -> float:
-        """A boundary that narrows a pass upsets the wells' weights this much, whatever its mass."""
-        return float(10 * np.exp(min(self.pass_level - boundary_level, 0.0))) if len(self.wells) > 1 else 0.0
+        """The error in the wells' weights from a boundary that narrows a pass, or a floor that widens it."""
+        lowest = min(boundary_level, self.gentle_level - np.log(FLOOR))
+        return float(10 * np.exp(min(self.pass_level - lowest, 0.0))) if len(self.wells) > 1 else 0.0
 
     def too_steep(self, samples: Floats, lowest: Floats) -> Flags:
         """Along which axes a cell must be halved. `samples` is (cells, one axis for each direction)."""

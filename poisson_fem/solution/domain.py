@@ -14,7 +14,7 @@ from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.fem.adaptivity import cut_off
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.grid import first_grid
-from poisson_fem.fem.measure import Levels, Measure
+from poisson_fem.fem.measure import FLOOR, Levels, Measure
 from poisson_fem.fem.mesh_files import read_mesh
 from poisson_fem.fem.region import Region, boundary_level
 from poisson_fem.fem.space import Space
@@ -74,7 +74,12 @@ def region_around(
             "loss to one well.",
             field="beta",
         )
-    gentle_level = cut if is_gentle or problem.dimension == 1 else max(passes) + 4 * (len(wells) > 1)
+    gentle_level = max(passes) + max(4, log(300 * FLOOR / tol)) if len(wells) > 1 else 0.0
+    if problem.dimension == 3:
+        # Cells are dear, so they may be steep as long as their floors stay well above the pass.
+        gentle_level = min(gentle_level, max(passes) + log(300 * FLOOR / tol))
+    if is_gentle or problem.dimension == 1:
+        gentle_level = cut
     return Region(levels, cut, points, np.array([well.level for well in wells]), max(passes), gentle_level)
 
 
