@@ -93,6 +93,12 @@ class Interpolated:
         values[:, left] = self._sums.direct(points[left])
         return values
 
+    def prepare(self, points: Floats) -> None:
+        """Fit patches as if for these points, ahead of many calls that could not each pay for one."""
+        if self._sums.work >= _LEAST_WORK_OF_POINT:
+            with np.errstate(all="ignore"):
+                self._cover(points)
+
     def _fill(self, values: Floats, points: Floats, left: Integers, patch: Patch, margin: float) -> Integers:
         """Write what the patch can vouch for, and return the points that are still left."""
         is_done = patch.holds(points.take(left, axis=0))

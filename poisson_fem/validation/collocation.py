@@ -10,9 +10,10 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import lu_factor, lu_solve
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.progress import report
 from poisson_fem.validation.lattice import Lattice
+from poisson_fem.validation.long_tables import InterpolatedStep, interpolated_step
 from poisson_fem.validation.step import Step
 from sgld_kernels.threads import map_threaded, thread_count
 
@@ -28,6 +29,8 @@ class Transition:
     """Its sums over each line along the stiffest axis, free of that axis's rounding."""
     escape: Floats
     """The chance that a step from each point jumps out of the box."""
+    error: float
+    """What interpolated sums may cost the law, in total variation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,24 +39,26 @@ class Stationary:
     masses: Floats
     escape_rate: float
     rounding: float
-    """What rounding may have cost, in total variation."""
+    """What rounding and interpolated sums may have cost, in total variation."""
     leakage: float = 0.0
     """How far the mass that leaks out has shifted the rest, in total variation."""
 
 
-def transition(step: Step, lattice: Lattice) -> Transition:
+def transition(step: Step, lattice: Lattice, allowance: float = 0.0) -> Transition:
+    """Sums over a long table are interpolated, if that moves the law by less than `allowance`."""
     count, shape, step = len(lattice.points), lattice.shape, step.on(lattice)
     soft = int(np.argmax(step.frame.widths))
     change, line_change, escape = np.empty((count, count)), np.empty((count, shape[soft])), np.empty(count)
     inside = np.flatnonzero(lattice.inside)
     shifts = [
-        np.exp(-2j * np.pi / n * (np.outer(np.arange(n), np.arange(len(k))) % n))
+        np.exp(-2j * np.pi / n * np.arange(n))[np.outer(np.arange(n), np.arange(len(k))) % n]
         for n, k in zip(shape, lattice.wavenumbers, strict=True)
     ]
 
-    def fill(some: slice) -> None:
+    def fill(piece: tuple[Step | InterpolatedStep, Integers]) -> None:
+        mover, some = piece
         with np.errstate(all="ignore"):
-            symbol, escape[some] = step.symbol(lattice.points[some], lattice)
+            symbol, escape[some] = mover.symbol(lattice.points[some], lattice)
         symbol[escape[some] >= 1] = -1
         phases = [shift[index] for shift, index in zip(shifts, lattice.indices[some].T, strict=True)]
         symbol *= reduce(lambda a, b: a[:, :, None] * b[:, None, :], phases)
@@ -63,17 +68,26 @@ def transition(step: Step, lattice: Lattice) -> Transition:
 
     rows = 1 if step.has_stages else step.problem.rows
     size = max(1, min(_CHUNK // lattice.inside.size, 4 * _CHUNK // rows))
-    pieces = [slice(first, first + size) for first in range(0, count, size)]
+    quick = interpolated_step(step, lattice, allowance)
+    covered = quick.covers if quick else np.zeros(count, bool)
+    pieces: list[tuple[Step | InterpolatedStep, Integers]] = [(step, run) for run in _runs(~covered, size)]
+    if quick:
+        pieces += [(quick, run) for run in _runs(covered, 256)]
     group = 16 * thread_count()
     for first in range(0, len(pieces), group):
         report("exact law", first / len(pieces))
         map_threaded(fill, pieces[first : first + group])
-    return Transition(change.T, line_change.T, escape)
+    return Transition(change.T, line_change.T, escape, quick.error if quick else 0.0)
 
 
-def stationary(step: Step, lattice: Lattice, guess: Floats) -> Stationary:
+def _runs(chosen: Flags, size: int) -> list[Integers]:
+    places = np.flatnonzero(chosen)
+    return [places[first : first + size] for first in range(0, len(places), size)]
+
+
+def stationary(step: Step, lattice: Lattice, guess: Floats, allowance: float) -> Stationary:
     """The masses that a step keeps. `guess` guesses their logarithms, and leaks return to its peak."""
-    moved = transition(step, lattice)
+    moved = transition(step, lattice, allowance)
     matrix, peak = moved.change, int(np.argmax(guess))
     leaks, edge = -matrix.sum(axis=0), lattice.rim * np.exp(guess - guess.max())
     if len(lattice.shape) == 2:
@@ -104,4 +118,4 @@ def stationary(step: Step, lattice: Lattice, guess: Floats) -> Stationary:
         returned[order[firsts]] = line_leak * np.bincount(lines, edge)[numbers] / edge.sum()
     returned[peak] = 0
     leakage = np.abs(lu_solve(factors, returned / scales, check_finite=False)).sum() / 2
-    return Stationary(lattice, masses, escape_rate, float(rounding), float(leakage))
+    return Stationary(lattice, masses, escape_rate, float(rounding) + moved.error, float(leakage))

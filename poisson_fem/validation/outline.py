@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.validation.collocation import Stationary
 from poisson_fem.validation.lattice import Lattice
 from poisson_fem.validation.linearized import Linearized, linearized_modes
+from poisson_fem.validation.long_tables import is_long
 from poisson_fem.validation.step import Step
 
 _MOST_BOX_POINTS = 2**21
@@ -62,6 +64,7 @@ class Outline:
         problem, frame = step.problem, step.frame
         landscape, linear = landscape_of(problem), linearized_modes(problem)
         self.minimum = landscape.minimum
+        self._interpolated = LossPotential(problem, frame, negligible / 1000) if is_long(step) else None
         lowest = np.linalg.eigvalsh(linear[0].widening(step.eta))
 
         kept, self.left_out, barrier, highest = [linear[0]], 0.0, 0.0, 0.0
@@ -110,6 +113,8 @@ class Outline:
         self.finest = (1 / np.linalg.norm(np.linalg.inv(deviations), axis=1)).min(axis=0)
 
     def _potential(self, points: Floats) -> Floats:
+        if self._interpolated:
+            return self._interpolated(self.step.frame.to_local(points)) - self.minimum
         return self.step.problem.beta * self.step.problem.mean_loss(points) - self.minimum
 
     def _is_nearly_gaussian(self, deviations: Floats) -> bool:
@@ -161,6 +166,8 @@ class Outline:
         # A large βF is rounded, and no lattice resolves that noise. The solve itself needs only gradients.
         resolvable = max(target, np.finfo(float).eps * abs(self.minimum) / self.temperature)
         plan = self.plan(cut, spacing)
+        if self._interpolated:
+            resolvable = max(resolvable, self._interpolated.relative_error / 10 / self.temperature)
         while plan is not None and len(plan.levels) <= most_points:
             masses = np.exp(-plan.levels)
             masses /= masses.sum()

@@ -99,7 +99,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
                 f"The exact law would evaluate {problem.rows:,} rows at {visits // problem.rows:,} points, "
                 "which is past its limit. Use fewer rows, or pf.sample."
             )
-        return collocation.stationary(step, plan.lattice, -plan.levels)
+        return collocation.stationary(step, plan.lattice, -plan.levels, goal / 10)
 
     def eliminate(plan: Plan, effort: float) -> Stationary | None:
         return elimination.stationary(step, plan.lattice, plan.cut, effort)
@@ -117,6 +117,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     best: tuple[Stationary, float] | None = None
     for method, most_points, coarsest in methods:
         found = _refine(outline, method, most_points, coarsest, goal - floor, worst)
+        floor = outline.left_out + blur + step.interpolation_error
         if found is not None and (best is None or found[1] < best[1]):
             best = found
         if best is not None and best[1] + floor <= worst:

@@ -10,13 +10,16 @@ its state Y = X + η∇F(X), which obeys the explicit recursion Y' = Y − η∇
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.expansion.interpolation import Interpolated, Sums
+from poisson_fem.expansion.potential import sentinel
+from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation import characteristic
@@ -26,6 +29,8 @@ from sgld_kernels.schemes import SCHEMES, Scheme
 
 _MOST_NODES = 10_000
 _MANY_ROWS = 30
+_LEVEL = 40.0  # of βF, below which the implicit step's law lies
+_WORK_OF_ROW = 400  # a gradient and a Hessian in NumPy, in the units of `Sums`
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,9 @@ class Step:
     frame: Frame
     shortcut: Field | None = None
     """A quicker way to the mean gradient."""
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.problem, self.eta, self.frame)
 
     @property
     def scheme(self) -> Scheme:
@@ -56,10 +64,34 @@ class Step:
         reach = 9 * self.deviation + self.eta * np.abs(self.gradient(lattice.points[lattice.rim])).max(axis=0)
         return replace(self, shortcut=tabulated(self.gradient, lattice.low - reach, lattice.high + reach))
 
+    @cached_property
+    def _derivatives(self) -> Interpolated | None:
+        """Those of βF, to rounding. In the plane, the implicit step needs them at very many points."""
+        problem, frame, widths = self.problem, self.frame, self.frame.widths
+        if not self.scheme.is_implicit or problem.dimension < 2 or problem.rows < _MANY_ROWS:
+            return None
+
+        def direct(local: Floats) -> Floats:
+            hessians = _hessian(problem, frame, local).reshape(-1, 4)
+            return problem.beta * np.hstack([_gradient(problem, frame, local), hessians]).T
+
+        sums = Sums(direct, _WORK_OF_ROW * problem.rows, np.append(widths, np.outer(widths, widths)), [2, 4])
+        derivatives = Interpolated(sums, sentinel(problem, frame), widths, accuracy=1e-14, slack=0.2)
+        low, high = landscape_of(problem).extent(_LEVEL, frame)
+        derivatives.prepare(Lattice.covering(low, high, (high - low) / 80).points)
+        return derivatives
+
+    @property
+    def interpolation_error(self) -> float:
+        """So far, in the gradient of βF times the law's width, and so in the law."""
+        return self._derivatives.relative_error if self._derivatives else 0.0
+
     def gradient(self, local: Floats) -> Floats:
         if self.shortcut is not None:
             return self.shortcut(local)
-        return self.problem.mean_gradient(self.frame.to_user(local)) @ self.frame.axes
+        if self._derivatives:
+            return self._derivatives(local)[:2].T / self.problem.beta
+        return _gradient(self.problem, self.frame, local)
 
     def state(self, local: Floats) -> Floats:
         """The state of the chain at these positions."""
@@ -70,8 +102,9 @@ class Step:
         identity = np.eye(local.shape[1])
         if not self.scheme.is_implicit:
             return np.broadcast_to(identity, (len(local), *identity.shape))
-        axes = self.frame.axes
-        return identity + self.eta * axes.T @ self.problem.mean_hessian(self.frame.to_user(local)) @ axes
+        if self._derivatives:
+            return identity + self.eta / self.problem.beta * self._derivatives(local)[2:].T.reshape(-1, 2, 2)
+        return identity + self.eta * _hessian(self.problem, self.frame, local)
 
     def position(self, states: Floats) -> Floats:
         """The inverse of `state`, by Newton's method with backtracking."""
@@ -130,22 +163,29 @@ class Step:
         drift, moves = self.drift_and_rows(states)
         escape = _outside(states, drift[:, None], lattice)[:, 0].astype(float)
         drift[escape > 0] = 0
-        factors = [
-            np.expm1(-1j * np.outer(drift[:, axis], k) - (self.deviation * k) ** 2 / 2)
-            for axis, k in enumerate(wavenumbers)
-        ]
-        symbol = reduce(lambda a, b: characteristic.compose(a[:, :, None], b[:, None, :]), factors)
+        symbol = self.mean_symbol(drift, wavenumbers)
         if self.problem.is_noisy and (size := self.problem.batch_size):
             lost = _outside(states + drift, moves, lattice)
             escape = np.minimum(1, escape + size * lost.mean(axis=1))
             moves[lost] = 0
-            batch = (
-                characteristic.with_replacement
-                if self.problem.replace
-                else characteristic.without_replacement
-            )
-            symbol = characteristic.compose(symbol, batch(moves, size, wavenumbers))
+            symbol = characteristic.compose(symbol, self.batch_symbol(moves, wavenumbers))
         return symbol, escape
+
+    def mean_symbol(self, drift: Floats, wavenumbers: list[Floats]) -> Floats:
+        """The same, for the drift and W alone."""
+        factors = [
+            np.expm1(-1j * np.outer(drift[:, axis], k) - (self.deviation * k) ** 2 / 2)
+            for axis, k in enumerate(wavenumbers)
+        ]
+        return reduce(lambda a, b: characteristic.compose(a[:, :, None], b[:, None, :]), factors)
+
+    def batch_symbol(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
+        """The same, for the sum of a batch of the rows' moves."""
+        assert self.problem.batch_size is not None
+        batch = (
+            characteristic.with_replacement if self.problem.replace else characteristic.without_replacement
+        )
+        return batch(moves, self.problem.batch_size, wavenumbers)
 
     def _noise_rule(self, wavenumbers: list[Floats]) -> tuple[Floats, Floats]:
         """Values of W and their weights, enough of them to integrate exp(−ik·W)."""
@@ -169,6 +209,14 @@ class Step:
             stage = stage - self.eta * sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
             slopes.append(self.gradient(stage.reshape(-1, stage.shape[-1])).reshape(stage.shape))
         return noise - self.eta * sum(float(w) * s for w, s in zip(self.scheme.weights, slopes, strict=True))
+
+
+def _gradient(problem: Problem, frame: Frame, local: Floats) -> Floats:
+    return problem.mean_gradient(frame.to_user(local)) @ frame.axes
+
+
+def _hessian(problem: Problem, frame: Frame, local: Floats) -> Floats:
+    return frame.axes.T @ problem.mean_hessian(frame.to_user(local)) @ frame.axes
 
 
 @lru_cache(maxsize=16)
