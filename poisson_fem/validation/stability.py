@@ -66,7 +66,11 @@ def stability_limit(problem: Problem) -> StabilityLimit:
 def require_stable(problem: Problem, eta: float) -> None:
     """Refuse a step at or past the stability limit."""
     eta = positive(eta, "eta")
-    if eta < _local_limit(problem)[1]:
+    limit, safe = _local_limit(problem)
+    if eta < safe:
+        return
+    # Escapes grow with the step, so one rate well below the limit's saves the search for that limit.
+    if problem not in _overall and eta < limit.eta and escape.escape_rate(problem, eta) < ESCAPE_RATE / 1000:
         return
     limit = stability_limit(problem)
     if eta >= limit.eta:
