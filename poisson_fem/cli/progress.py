@@ -15,10 +15,31 @@ _SECONDS_BETWEEN_LINES = 5.0
 def shown_progress() -> Iterator[None]:
     with (_bar if sys.stderr.isatty() else _lines)() as listener, progress.listening(listener):
         try:
-            yield
+            with _explaining_compilation():
+                yield
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             raise
+
+
+@contextmanager
+def _explaining_compilation() -> Iterator[None]:
+    """Say once why the first runs are slow. Numba announces only the kernels that its cache lacks."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        is_due = True
+
+        def on_start(self, compiling: event.Event) -> None:
+            if self.is_due and compiling.data["dispatcher"].stats.cache_path:
+                self.is_due = False
+                print("Compiling kernels. They are kept, so later runs start sooner.", file=sys.stderr)
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Notice()):
+        yield
 
 
 def _sentence(stage: str) -> str:
