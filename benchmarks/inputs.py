@@ -1,0 +1,70 @@
+"""The problems that the benchmarks share, and whole processes that work on them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+CHECKOUT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "poisson_fem"]
+
+
+def wells() -> tuple[str, dict[str, Any]]:
+    """The name and keys of Gelman and Hill's regression, on a table of the same size if theirs is absent."""
+    survey = CHECKOUT.parent / "shared" / "data" / "wells.csv"
+    if survey.exists():
+        table = np.genfromtxt(survey, delimiter=",", names=True)
+        name, distances, switched = "wells", table["dist"], table["switched"]
+    else:
+        random = np.random.default_rng(0)
+        name, distances = "wells (synthetic stand-in)", random.gamma(1.6, 30, 3020)
+        switched = 1.0 * (random.logistic(size=3020) < 0.6 - 0.62 * distances / 100)
+    return name, {
+        "parameters": ["a", "b"],
+        "log_likelihood": "-softplus((1 - 2*switched) * (a + b*dist/100))",
+        "log_prior": "-(a**2 + b**2)/50",
+        "data": {"dist": distances, "switched": switched},
+        "batch_size": 32,
+    }
+
+
+def written(keys: dict[str, Any], path: Path) -> Path:
+    """A problem file, with its columns in a CSV file beside it."""
+    columns, table = keys["data"], path.with_suffix(".csv")
+    np.savetxt(
+        table, np.column_stack([*columns.values()]), "%.17g", ",", header=",".join(columns), comments=""
+    )
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in (keys | {"data": table.name}).items())
+    path.write_text("".join(lines))
+    return path
+
+
+class Finished(NamedTuple):
+    output: str
+    errors: str
+    gigabytes: float
+    """The peak resident memory. Linux starts the count at the caller's own."""
+
+
+def finished(*command: Any, **environment: str) -> Finished:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        words = [*map(str, command)]
+        process = subprocess.Popen(words, stdout=output, stderr=errors, env=os.environ | environment)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
+        unit = 1 if sys.platform == "darwin" else 1024
+        return Finished(output.read(), errors.read(), usage.ru_maxrss * unit / 1e9)
+
+
+def document(task: str, path: Path, *flags: Any) -> dict[str, Any]:
+    """The result of `poisson-fem TASK PATH FLAGS --json`."""
+    return json.loads(finished(*COMMAND, task, path, *flags, "--json").output)
