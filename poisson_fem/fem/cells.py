@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import skfem
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem import cell_tree
 from poisson_fem.fem.box_element import BoxElement
 from poisson_fem.fem.element import LagrangeElement
+from poisson_fem.fem.mesh_checks import components
 from poisson_fem.fem.simplex_element import SimplexElement
 
 _MESHES = {
@@ -33,10 +32,10 @@ def box_corners(dimension: int) -> Integers:
     return _element(dimension, False, 1).refdom.p.T.astype(int)
 
 
-def linked_groups(first: Integers, second: Integers, count: int) -> Integers:
-    """The connected component of each of `count` items, where first[i] is linked to second[i]."""
-    links = coo_array((np.ones(first.size), (first.ravel(), second.ravel())), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+def linked_groups(rows: Integers, count: int) -> Integers:
+    """The connected component of each row, where rows are linked through the items, of `count`, in them."""
+    first = np.broadcast_to(rows[..., :1], rows.shape)
+    return components(first.ravel(), rows.ravel(), count)[1][rows[..., 0]]
 
 
 class Cells:
@@ -86,8 +85,7 @@ class Cells:
     @cached_property
     def pieces(self) -> Integers:
         """The connected piece to which each cell belongs."""
-        first = np.broadcast_to(self.corners[:, :1], self.corners.shape)
-        return linked_groups(first, self.corners, len(self.vertices))[self.corners[:, 0]]
+        return linked_groups(self.corners, len(self.vertices))
 
     @cached_property
     def boundary(self) -> tuple[Integers, Integers]:

@@ -95,8 +95,8 @@ class Measure:
         return Field(field.space, field.offset - self.mean(field.values), field.variation)
 
     def outer_masses(self, boundary_level: float) -> Floats:
-        """Masses that integrate a function to about ten times its integral beyond the boundary.
+        """Masses that integrate a function to 3 to 20 times its integral beyond the boundary.
 
         They are the masses near the boundary's level, fading inwards faster than ρ grows.
         """
-        return 3 * self.masses * np.exp(1.5 * np.clip(self.levels - boundary_level, -200.0, 0.0))
+        return 4 * self.masses * np.exp(1.5 * np.clip(self.levels - boundary_level, -200.0, 0.0))

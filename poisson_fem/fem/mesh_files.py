@@ -27,9 +27,7 @@ from poisson_fem.fem.mesh_cells import (
 from poisson_fem.fem.mesh_checks import components, verify
 from poisson_fem.fem.mesh_formats import meshio_cells, read_file
 from poisson_fem.fem.mesh_orientation import oriented_boxes
-from poisson_fem.fem.mesh_splitting import split_blocks, split_into_simplices, untwisted
-
-__all__ = ["read_mesh", "split_into_simplices"]
+from poisson_fem.fem.mesh_splitting import split_blocks, untwisted
 
 MAX_CELLS = 1_000_000
 MAX_NODES = 1_000_000

@@ -26,8 +26,7 @@ def sheets(cells: Cells) -> Integers:
         axis=2,
     )
     keys, edges = np.unique(ends[0] * len(cells.vertices) + ends[1], return_inverse=True)
-    edges = edges.reshape(ends.shape[1:])
-    return linked_groups(np.broadcast_to(edges[..., :1], edges.shape), edges, len(keys))[edges[..., 0]]
+    return linked_groups(edges.reshape(ends.shape[1:]), len(keys))
 
 
 def _halved_boxes(cells: Cells, split: Flags) -> Cells:
