@@ -48,11 +48,19 @@ class AdviseOptions(Options):
     seed: Seed = 0
 
 
+def _check_step(problem: "Problem", options: AdviseOptions) -> None:
+    from poisson_fem.studies.conventions import eta_from
+
+    if options.step is not None:
+        eta_from(problem, options.step, options.units, options.temperature)
+    elif options.units != "eta" or options.temperature is not None:
+        raise InputError("units and temperature describe a step of your own. Give step too.", "step")
+
+
 def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outcome:
     from poisson_fem.api.advice import advise, bias_map, step_bias
 
-    if options.step is None and (options.units != "eta" or options.temperature is not None):
-        raise InputError("units and temperature describe a step of your own. Give step too.", "step")
+    _check_step(problem, options)
     observe = observed(problem, options.observe) if options.observe else None
     goals: dict[str, Any] = options.model_dump(include={"sd_tolerance", "bias_tolerance"}) | {
         "observe": observe
@@ -109,4 +117,5 @@ TASK = Task(
     AdviseOptions,
     _work,
     distributes=True,
+    inputs=_check_step,
 )

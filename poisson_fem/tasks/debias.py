@@ -38,17 +38,12 @@ _KEYS = ("mean", "stderr", "raw_mean", "bias", "bias_error", "total_error", "ess
 _COST_KEYS = ("errors", "etas", "steps", "gradient_evaluations")
 
 
-def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
-    from poisson_fem.api.debias import debiasing_cost
+def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float, Any]:
     from poisson_fem.problem.csv_files import read_table
-    from poisson_fem.report.debias import describe
-    from poisson_fem.solution.solve import solve
     from poisson_fem.studies.conventions import eta_from
-    from poisson_fem.studies.debias import debias_all
     from poisson_fem.studies.debias_draws import as_chains
 
     eta = eta_from(problem, options.step, options.units, options.temperature)
-    formulas = observed(problem, options.observe)
     try:
         given = options.draws
         table = read_table(given).expecting(set(problem.parameters)) if isinstance(given, Path) else given
@@ -56,6 +51,17 @@ def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
     except Error as error:
         error.field = "draws"
         raise
+    return eta, chains
+
+
+def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
+    from poisson_fem.api.debias import debiasing_cost
+    from poisson_fem.report.debias import describe
+    from poisson_fem.solution.solve import solve
+    from poisson_fem.studies.debias import debias_all
+
+    eta, chains = _step_and_chains(problem, options)
+    formulas = observed(problem, options.observe)
     solution = solve(problem, options.order, tol=options.tol)
     results = debias_all(solution, chains, formulas, eta)
     costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
@@ -72,4 +78,10 @@ def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
     return Outcome(document, report)
 
 
-TASK = Task("debias", "Subtract the step size's bias from means over your own draws.", DebiasOptions, _work)
+TASK = Task(
+    "debias",
+    "Subtract the step size's bias from means over your own draws.",
+    DebiasOptions,
+    _work,
+    inputs=_step_and_chains,
+)

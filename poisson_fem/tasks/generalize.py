@@ -41,6 +41,14 @@ class GeneralizeOptions(Options):
     seed: Seed = 0
 
 
+def _population(problem: "Problem", options: GeneralizeOptions) -> object:
+    from numpy.random import default_rng
+
+    from poisson_fem.studies.generalization_population import Population
+
+    return Population.of(problem, None, default_rng(options.seed))
+
+
 def _work(problem: "Problem", options: GeneralizeOptions, context: Context) -> Outcome:
     from poisson_fem.api.generalization import generalization_study
 
@@ -59,4 +67,5 @@ TASK = Task(
     GeneralizeOptions,
     _work,
     distributes=True,
+    inputs=_population,
 )

@@ -69,4 +69,5 @@ TASK = Task(
     MeshStudyOptions,
     _work,
     distributes=True,
+    inputs=lambda _, options: _by_term(options.exact),
 )

@@ -94,16 +94,15 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
         document["spectral_gap"] = solution.spectral_gap
     except Error as refusal:
         document["notes"].append(str(refusal))
-    density = None if options.eta is None else solution.density(options.eta)
-    if density:
-        document["density"] = density_document(density, observables)
+    if options.eta is not None:
+        document["density"] = density_document(solution.density(options.eta), observables)
     if options.poisson or options.precision:
         document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
     if baseline:
         document["baseline"] = baseline.compared(coefficients, errors)
     return Outcome(
         document,
-        lambda: _report(solution, density, document, options),
+        lambda: report_of(solution, document, options.precision),
         solution,
         options.eta,
         passed=not baseline or document["baseline"]["passed"],
@@ -141,6 +140,10 @@ def density_document(density: "Density", observables: Sequence[str]) -> dict[str
             notes.append(str(refusal))
         else:
             intervals[name] = {"ends": ends.tolist(), "errors": ends.error.tolist(), "source": ends.source}
+    return moments_document(density, observables) | {"intervals": intervals, "notes": notes}
+
+
+def moments_document(density: "Density", observables: Sequence[str]) -> dict[str, Any]:
     return {
         "eta": density.eta,
         "stability_limit": density.radius,
@@ -149,8 +152,6 @@ def density_document(density: "Density", observables: Sequence[str]) -> dict[str
         "truncation_error": density.truncation_error,
         "negative_mass": density.negative_mass,
         "in_range": density.in_range,
-        "intervals": intervals,
-        "notes": notes,
     }
 
 
@@ -169,7 +170,7 @@ def _variance(problem: "Problem", formula: str, options: SolveOptions) -> dict[s
     return entry
 
 
-def _report(solution: "Solution", density: "Density | None", document: dict, options: SolveOptions) -> Report:
+def report_of(solution: "Solution", document: dict[str, Any], precision: float | None) -> Report:
     from poisson_fem.report.solution import coefficients_table, describe_baseline, variances_table
     from poisson_fem.report.text import number
     from poisson_fem.solution.gap import GAP_TOL
@@ -182,16 +183,16 @@ def _report(solution: "Solution", density: "Density | None", document: dict, opt
         [coefficients_table(solution, observables)],
         [Note(text) for text in document["notes"]],
     )
-    if density:
+    if "density" in document:
         from poisson_fem.report.density import describe, intervals_table
 
         intervals, notes = (document["density"][key] for key in ("intervals", "notes"))
-        report += describe(density, observables)
+        report += describe(solution.density(document["density"]["eta"]), observables)
         report += Report(
             "", tables=[intervals_table(intervals)] if intervals else [], notes=list(map(Note, notes))
         )
     if "poisson" in document:
-        report += Report("", tables=[variances_table(document["poisson"], options.precision)])
+        report += Report("", tables=[variances_table(document["poisson"], precision)])
     report = replace(report, tables=[table for table in report.tables if table.rows])
     return report + describe_baseline(document["baseline"]) if "baseline" in document else report
 
@@ -202,4 +203,5 @@ TASK = Task(
     SolveOptions,
     _work,
     gives_solution=True,
+    inputs=_baseline_and_observables,
 )

@@ -41,7 +41,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Task:
-    """`distributes` says that it uses the context, and `gives_solution` that its outcome has one."""
+    """`distributes` says that it uses the context, and `gives_solution` that its outcome has one.
+
+    `inputs` quickly reads the task's own files and checks its own options, and refuses as `work` would.
+    """
 
     name: str
     help: str
@@ -49,6 +52,7 @@ class Task:
     work: Callable[["Problem", Any, Context], Outcome]
     distributes: bool = False
     gives_solution: bool = False
+    inputs: Callable[["Problem", Any], object] | None = None
 
     def run(self, problem: "Problem", options: Options, context: Context | None = None) -> Outcome:
         """The outcome, with its document in strict JSON's types."""

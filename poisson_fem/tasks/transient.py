@@ -30,6 +30,12 @@ class TransientOptions(Options):
     tol: Annotated[Tol, Field(description="Relative error allowed in each term at the start.")] = None
 
 
+def _start(problem: "Problem", options: TransientOptions) -> object:
+    from poisson_fem.problem.arguments import points
+
+    return points(options.start, problem.dimension, "start")
+
+
 def _work(problem: "Problem", options: TransientOptions, _: Context) -> Outcome:
     from poisson_fem.api.transient import transient
 
@@ -40,4 +46,6 @@ def _work(problem: "Problem", options: TransientOptions, _: Context) -> Outcome:
     )
 
 
-TASK = Task("transient", "Predict a mean after k steps from a given start.", TransientOptions, _work)
+TASK = Task(
+    "transient", "Predict a mean after k steps from a given start.", TransientOptions, _work, inputs=_start
+)
