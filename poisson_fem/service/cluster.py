@@ -16,7 +16,7 @@ from typing import Any
 
 from poisson_fem.errors import Error
 from poisson_fem.service.database import storing
-from poisson_fem.service.names import CHECKPOINT, UPLOADS
+from poisson_fem.service.names import CHECKPOINT, RESULT, UPLOADS
 from poisson_fem.service.refusals import CrashError
 from poisson_fem.service.settings import Limits
 from poisson_fem.service.store import Store
@@ -48,7 +48,7 @@ class Cluster:
         if watch := self._watches.get(job):
             watch.report(stage, fraction)
 
-    def run(self, job: str, watch: Watch) -> tuple[bytes, dict[str, bytes]]:
+    def run(self, job: str, watch: Watch) -> None:
         """A job outlasts the loss of the scheduler: it waits for one to answer again."""
         files = {path: (self._store.folder / path).read_bytes() for path in self._store.uploads_of(job)}
         parcel = job, self._store.request(job), files, self._limits, package_version()
@@ -73,7 +73,7 @@ class Cluster:
                 except (Error, OSError):
                     time.sleep(1.0)
 
-    def _attempt(self, executor: Executor, parcel: tuple, watch: Watch) -> tuple[bytes, dict[str, bytes]]:
+    def _attempt(self, executor: Executor, parcel: tuple, watch: Watch) -> None:
         from distributed import KilledWorker
 
         watch.report("Waiting for a Dask worker", None)
@@ -92,7 +92,8 @@ class Cluster:
             raise CrashError("Each Dask worker that took this job died. See the cluster's logs.") from None
         if isinstance(answer, Error):
             raise answer
-        return answer
+        for name in sorted(answer, key=RESULT.__eq__):  # the result last, as it says that the job is done
+            watch.deliver(name, answer[name])
 
 
 _starting = threading.Lock()
@@ -124,15 +125,21 @@ def _run_there(job: str, body: bytes, files: dict[Path, bytes], limits: Limits, 
         return Error(f"The server has poisson-fem {version}, and a Dask worker does not. Install it there.")
     host = get_worker()
     task = host.state.tasks[host.get_current_task()]
+    parts: dict[str, bytes] = {}
     watch = Watch(
         lambda stage, fraction: host.log_event(_TOPIC, (job, stage, fraction)),
         lambda: task.state == "cancelled",  # by the server, or by its death
+        parts.__setitem__,
     )
     try:
         with storing():
             with _starting:
                 folder, pool = _workers_there(host.local_directory)
             with _unpacked(folder, files) as place:
-                return pool.call(("run", body, place / UPLOADS, place / CHECKPOINT), limits, watch)
-    except (Error, StoppedError) as refusal:
-        return refusal
+                pool.call(("run", body, place / UPLOADS, place / CHECKPOINT), limits, watch)
+    except StoppedError:
+        return Error("The job was cancelled on the cluster. Submit it again.")
+    except Error as refusal:
+        if RESULT not in parts:
+            return refusal
+    return parts

@@ -1,6 +1,6 @@
 """A finished solution at new points and at a new step, with no further solve."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from poisson_fem.api.density import Density
 from poisson_fem.api.solution import Solution
 from poisson_fem.service.shapes import Query
-from poisson_fem.tasks.solve import density_document
+from poisson_fem.tasks.solve import density_document, moments_document
 from poisson_fem.tasks.task import observed
 from poisson_fem.validation.stability import stability_limit
 
@@ -20,6 +20,7 @@ class Evaluator:
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
+        self._trusted_eta = cache(self._find_trusted_eta)
 
     def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
         solution, problem = self.solution, self.solution.problem
@@ -36,7 +37,7 @@ class Evaluator:
             if density:
                 answer["pi"] = density(points)
         if density:
-            answer["density"] = (density_document if query.intervals else _moments)(density, formulas)
+            answer["density"] = (density_document if query.intervals else moments_document)(density, formulas)
         return answer
 
     @cached_property
@@ -47,24 +48,14 @@ class Evaluator:
         box = np.quantile(points, levels, axis=0, weights=volumes * values, method="inverted_cdf").T
         return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": points[values.argmax()]}
 
-    def _trusted_eta(self, order: int) -> float | None:
+    def _find_trusted_eta(self, order: int) -> float | None:
         """The largest step at which π^N is in range. Its truncation error grows with η, so bisect."""
-        natural = 1 / self.solution.curvatures.mean()
-        low, high = 1e-12 * natural, min(1e3 * natural, stability_limit(self.solution.problem).eta)
-        if not Density(self.solution, low, order).in_range:
+        natural, limit = 1 / self.solution.curvatures.mean(), stability_limit(self.solution.problem).eta
+        low, high = 1e-12 * natural, min(1e3 * natural, limit)
+        if not Density(self.solution, low, order, limit).in_range:
             return None
         while high > 1.001 * low:
             middle = np.sqrt(low) * np.sqrt(high)
-            low, high = (middle, high) if Density(self.solution, middle, order).in_range else (low, middle)
+            is_trusted = Density(self.solution, middle, order, limit).in_range
+            low, high = (middle, high) if is_trusted else (low, middle)
         return low
-
-
-def _moments(density: Density, formulas: list[str]) -> dict[str, Any]:
-    facts = {
-        name: getattr(density, name) for name in ("eta", "truncation_error", "negative_mass", "in_range")
-    }
-    return facts | {
-        "stability_limit": density.radius,
-        "mean": dict(zip(formulas, map(density.expect, formulas), strict=True)),
-        "mean_errors": dict(zip(formulas, map(density.expect_error, formulas), strict=True)),
-    }

@@ -1,22 +1,28 @@
-"""The queue: accepted jobs go to the runner in order, and each ends exactly once in the store."""
+"""The queue: accepted jobs go to the runner in order, and each ends exactly once in the store.
+
+A job is done as soon as its result is stored, and may then still be making the file for its downloads.
+If that file is lost, the job is repeated: a request always gives the same outcome.
+"""
 
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 from poisson_fem.errors import Error
-from poisson_fem.service.refusals import BusyError, CrashError, NotFoundError, StorageError
+from poisson_fem.service.names import RESULT
+from poisson_fem.service.refusals import BusyError, CrashError, NotFoundError, StateError, StorageError
 from poisson_fem.service.shapes import JobSummary, Progress
 from poisson_fem.service.store import Store
 from poisson_fem.service.workers import StoppedError, Watch
 from poisson_fem.tasks.registry import task_named
 
-# From a job's id to its result and its files.
-Runner = Callable[[str, Watch], tuple[bytes, dict[str, bytes]]]
+# Runs the job with this id, and delivers its result and its file.
+Runner = Callable[[str, Watch], None]
 
 _SWEEP_SECONDS = 3600.0
 
@@ -26,13 +32,14 @@ class _Running:
     started: float = field(default_factory=time.time)
     progress: Progress = field(default_factory=lambda: Progress(stage="Starting", fraction=None))
     stop: threading.Event = field(default_factory=threading.Event)
+    is_done: bool = False
 
     def report(self, stage: str, fraction: float | None) -> None:
         self.progress = Progress(stage=stage, fraction=fraction)
 
 
 class Jobs:
-    """`ended` is told of each job that ends or is deleted, from any thread."""
+    """`ended` is told of each job that ends, stops working or is deleted, from any thread."""
 
     def __init__(
         self, store: Store, runner: Runner, workers: int, room: int, ended: Callable[[str], None]
@@ -40,6 +47,7 @@ class Jobs:
         self._store, self._runner, self._room, self._ended = store, runner, room, ended
         self._waiting = deque(store.unfinished())
         self._running: dict[str, _Running] = {}
+        self._unmade: dict[str, Error] = {}
         self._changed, self._accepting = threading.Condition(), threading.Lock()
         self._is_closed = False
         self._threads = [threading.Thread(target=self._dispatch, daemon=True) for _ in range(workers)]
@@ -57,7 +65,9 @@ class Jobs:
             thread.join()
 
     def require_room(self) -> None:
-        if len(self._waiting) + len(self._running) >= self._room + len(self._threads):
+        with self._changed:
+            count = len(self._waiting) + sum(not each.is_done for each in self._running.values())
+        if count >= self._room + len(self._threads):
             raise BusyError(
                 f"The queue is full, with {self._room} jobs waiting. Try again when some have ended."
             )
@@ -86,15 +96,31 @@ class Jobs:
         return self._summaries(lambda: self._store.jobs(limit, before))
 
     def cancel(self, job: str) -> None:
-        self._store.end(job, "cancelled", self.summary(job).started, None)
-        self._drop(job)
+        if self._store.end(job, "cancelled", self.summary(job).started, None):
+            self._drop(job)
 
     def delete(self, job: str) -> None:
         self._store.delete_job(job)
         self._drop(job)
 
+    def is_at_work(self, job: str) -> bool:
+        with self._changed:
+            return job in self._running or job in self._waiting
+
+    def repeat(self, job: str) -> None:
+        """Run a job that is done once more, and first, for its file."""
+        with self._changed:
+            if not self.is_at_work(job):
+                self._waiting.appendleft(job)
+                self._changed.notify()
+
+    def why_unmade(self, job: str) -> Error:
+        """What kept a job that is done from making its file."""
+        return copy(self._unmade.get(job)) or StateError("The job's file is gone. Submit it again.", "id")
+
     def _drop(self, job: str) -> None:
         with self._changed:
+            self._unmade.pop(job, None)
             if job in self._running:
                 self._running[job].stop.set()
             elif job in self._waiting:
@@ -120,11 +146,16 @@ class Jobs:
             self._store.expire_uploads()
 
     def _run(self, job: str, running: _Running) -> None:
+        def deliver(name: str, content: bytes) -> None:
+            if name != RESULT:
+                return self._store.keep(job, name, content)
+            running.is_done = True
+            self._store.end(job, "done", running.started, content)
+            self._ended(job)
+
+        self._unmade.pop(job, None)
         try:
-            result, files = self._runner(job, Watch(running.report, running.stop.is_set))
-            for name, content in files.items():
-                self._store.keep(job, name, content)
-            self._store.end(job, "done", running.started, result)
+            self._runner(job, Watch(running.report, running.stop.is_set, deliver))
         except (StoppedError, NotFoundError):
             pass
         except Error as refusal:
@@ -137,7 +168,9 @@ class Jobs:
     def _fail(self, job: str, running: _Running, refusal: Error) -> None:
         while not running.stop.is_set():
             try:
-                return self._store.end(job, "failed", running.started, refusal)
+                if not self._store.end(job, "failed", running.started, refusal):
+                    self._unmade[job] = copy(refusal)  # with no traceback, which would hold the file
+                return
             except StorageError as full:
                 running.report(str(full), None)
                 running.stop.wait(1.0)

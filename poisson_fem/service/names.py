@@ -6,7 +6,7 @@ from pathlib import Path
 
 ID = re.compile(r"[0-9a-f]{32}")
 JOBS, UPLOADS = Path("jobs"), Path("uploads")
-SOLUTION, REPORT, CHECKPOINT = "solution.pfem", "report.html", "checkpoint"
+RESULT, SOLUTION, REPORT, CHECKPOINT = "result.json", "solution.pfem", "report.html", "checkpoint"
 
 
 def new_id() -> str:

@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
@@ -74,7 +74,7 @@ def _serve(server: Connection) -> NoReturn:
         while True:
             call = server.recv()
             with progress.listening(_reporter(send)):
-                send(*_answer(call))
+                send(*_answer(call, send))
     except (EOFError, OSError):
         pass  # the server has gone
     except BaseException:
@@ -96,12 +96,18 @@ def _reporter(send: Callable[..., None]) -> progress.Listener:
     return report
 
 
-def _answer(call: tuple) -> tuple[str, Any]:
+def _answer(call: tuple, send: Callable[..., None]) -> tuple[str, Any]:
+    """A call that yields has each part sent at once, and has no value."""
     from poisson_fem.service import work
 
     name, *arguments = call
     try:
-        return "value", getattr(work, name)(*arguments)
+        value = getattr(work, name)(*arguments)
+        if not isinstance(value, Iterator):
+            return "value", value
+        for part in value:
+            send("part", part)
+        return "value", None
     except MemoryError:
         return "refusal", LimitError("The machine ran out of memory. Ask for less, or run fewer workers.")
     except Exception as error:

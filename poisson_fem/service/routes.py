@@ -15,7 +15,7 @@ from poisson_fem.errors import Error, InputError
 from poisson_fem.service import description, shapes
 from poisson_fem.service.bodies import json_body, receive_file
 from poisson_fem.service.database import storing
-from poisson_fem.service.names import JOBS, REPORT, SOLUTION, UPLOADS
+from poisson_fem.service.names import JOBS, REPORT, RESULT, SOLUTION, UPLOADS
 from poisson_fem.service.refusals import StateError
 from poisson_fem.service.service import Service
 from poisson_fem.tasks.registry import NAMES, all_tasks, task_named
@@ -121,15 +121,19 @@ def _attachment(name: str) -> dict[str, str]:
 @router.get("/jobs/{id}/result")
 def get_result(service: Served, id: str) -> Response:
     """The command line's JSON document."""
-    return Response(service.store.result(id), media_type=_JSON, headers=_attachment("result.json"))
+    return Response(service.store.result(id), media_type=_JSON, headers=_attachment(RESULT))
 
 
-def _solved(service: Served, id: str) -> tuple[Path, bytes]:
+def _has_solution(service: Service, job: str) -> bool:
+    return task_named(service.store.job(job)["task"]).gives_solution
+
+
+async def _solved(service: Served, id: str) -> tuple[Path, bytes]:
     """The saved solution's place in the store, and the job's result."""
-    result = service.store.result(id)
-    if not task_named(service.store.job(id)["task"]).gives_solution:
+    result = await run_in_threadpool(service.store.result, id)
+    if not await run_in_threadpool(_has_solution, service, id):
         raise StateError("This job has no solution. Submit the task solve.", "id")
-    return JOBS / id / SOLUTION, result
+    return await service.file(id, SOLUTION), result
 
 
 Solved = Annotated[tuple[Path, bytes], Depends(_solved)]
@@ -140,7 +144,7 @@ def _stored(service: Service, job: str, name: str, media_type: str, headers: dic
     try:
         file = open(service.store.folder / JOBS / job / name, "rb")  # noqa: SIM115
     except FileNotFoundError:
-        raise StateError(f"The job's {name} could not be made or is gone. Submit it again.", "id") from None
+        raise StateError("The job has just been deleted. Submit it again.", "id") from None
 
     def pieces() -> Iterator[bytes]:
         with file:
@@ -154,12 +158,14 @@ def _stored(service: Service, job: str, name: str, media_type: str, headers: dic
 async def get_report(service: Served, id: str) -> Response:
     """A page with the tables and plots, which needs no other file."""
     store, headers = service.store, {"content-security-policy": _REPORT_POLICY}
-    result = await run_in_threadpool(store.result, id)
-    if (store.folder / JOBS / id / REPORT).exists() or not (store.folder / JOBS / id / SOLUTION).exists():
+    await run_in_threadpool(store.result, id)
+    if (store.folder / JOBS / id / REPORT).exists() or not await run_in_threadpool(
+        _has_solution, service, id
+    ):
+        await service.file(id, REPORT)
         return _stored(service, id, REPORT, "text/html", headers)
-    page = await service.render(
-        "report", JOBS / id / SOLUTION, result, await run_in_threadpool(store.request, id)
-    )
+    solved = await _solved(service, id)
+    page = await service.render("report", *solved, await run_in_threadpool(store.request, id))
     with suppress(Error):  # on a full disk it is drawn again next time
         await run_in_threadpool(store.keep, id, REPORT, page)
     await run_in_threadpool(store.tidy, id)

@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import anyio
 
 from poisson_fem.service.jobs import Jobs
 from poisson_fem.service.names import CHECKPOINT, JOBS, UPLOADS
-from poisson_fem.service.refusals import BusyError
-from poisson_fem.service.settings import CHECK_SECONDS, WAITING_CALLS, Limits, Settings
+from poisson_fem.service.refusals import BusyError, StateError
+from poisson_fem.service.settings import CHECK_SECONDS, FILE_SECONDS, WAITING_CALLS, Limits, Settings
 from poisson_fem.service.store import Store
 from poisson_fem.service.workers import Nursery, Pool, StoppedError, Watch
 
@@ -58,9 +59,9 @@ class Service:
             self.jobs = stack.enter_context(closing(jobs))
             self.close = stack.pop_all().close
 
-    def _run_here(self, job: str, watch: Watch) -> tuple[bytes, dict[str, bytes]]:
+    def _run_here(self, job: str, watch: Watch) -> None:
         call = "run", self.store.request(job), UPLOADS, JOBS / job / CHECKPOINT
-        return self._workers.call(call, self.settings.limits, watch)
+        self._workers.call(call, self.settings.limits, watch)
 
     def _ended(self, job: str) -> None:
         for wake, awaited in self._waiters.copy().items():
@@ -80,3 +81,20 @@ class Service:
             yield event
         finally:
             del self._waiters[wake]
+
+    async def file(self, job: str, name: str) -> Path:
+        """The place in the store of the file of a job that is done, once the job has made it."""
+        place, is_repeated = JOBS / job / name, False
+        with anyio.move_on_after(FILE_SECONDS):
+            while True:
+                with self.ending(job) as ended:
+                    is_at_work = self.jobs.is_at_work(job)
+                    if (self.store.folder / place).exists():
+                        return place
+                    if not is_at_work:
+                        if is_repeated:
+                            raise self.jobs.why_unmade(job)
+                        self.jobs.repeat(job)
+                        is_repeated = True
+                    await ended.wait()
+        raise StateError(f"The job's {name} is still being made. Ask again in a while.", "id")

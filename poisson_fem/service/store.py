@@ -88,13 +88,13 @@ class Store:
         rows = self._database.read("SELECT id, name FROM uploads JOIN uses ON id = upload WHERE job = ?", job)
         return [UPLOADS / upload / name for upload, name in rows]
 
-    def end(self, job: str, status: str, started: float | None, outcome: bytes | Error | None) -> None:
-        """Record a result, a refusal or nothing, unless the job has already ended or gone."""
+    def end(self, job: str, status: str, started: float | None, outcome: bytes | Error | None) -> bool:
+        """Record a result, a refusal or nothing, unless the job has already ended or gone. Says whether."""
         failure = (
             (str(outcome), outcome.field, type(outcome).__name__) if isinstance(outcome, Error) else None
         )
 
-        def end(database: sqlite3.Connection) -> None:
+        def end(database: sqlite3.Connection) -> bool:
             changed = database.execute(
                 "UPDATE jobs SET status = ?, started = ?, finished = ?, error = ?, field = ?, kind = ? "
                 "WHERE id = ? AND status = 'queued'",
@@ -102,16 +102,16 @@ class Store:
             )
             if changed.rowcount and isinstance(outcome, bytes):
                 database.execute("INSERT INTO results VALUES (?, ?)", (job, outcome))
+            return changed.rowcount > 0
 
-        self._database.write(end, urgent=status != "done")
+        return self._database.write(end, urgent=status != "done")
 
     def tidy(self, job: str) -> None:
         """Remove the files that a job which has ended, or has gone, no longer needs."""
-        for status in [
-            row[0] for row in self._database.read("SELECT status FROM jobs WHERE id = ?", job)
-        ] or [""]:
-            if status != "queued":
-                _remove(self.folder / JOBS / job / (CHECKPOINT if status == "done" else ""))
+        rows = self._database.read("SELECT status FROM jobs WHERE id = ?", job)
+        status = rows[0]["status"] if rows else "gone"
+        if status != "queued":
+            _remove(self.folder / JOBS / job / (CHECKPOINT if status == "done" else ""))
 
     def keep(self, job: str, name: str, content: bytes) -> None:
         with storing(), self.draft() as draft:

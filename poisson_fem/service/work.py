@@ -5,34 +5,40 @@ import json
 import os
 import re
 import tempfile
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from poisson_fem import progress
-from poisson_fem.api.solution import Solution, load
+from poisson_fem.api.solution import load
 from poisson_fem.errors import Error, InputError
 from poisson_fem.problem.csv_files import read_table
-from poisson_fem.report.description import Report
+from poisson_fem.report.description import Note, Report
 from poisson_fem.report.pages import page
 from poisson_fem.service.evaluation import Evaluator
-from poisson_fem.service.names import REPORT, SOLUTION
+from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.refusals import StorageError
 from poisson_fem.service.shapes import Query
 from poisson_fem.service.strict_json import encoded, parsed
 from poisson_fem.service.submission import opened
 from poisson_fem.tasks import solve
-from poisson_fem.tasks.task import Context, observed, strict_json
+from poisson_fem.tasks.task import Context, strict_json
+from poisson_fem.tasks.vetting import vet
+
+_QUICK_SECONDS = 1.0
 
 
 def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[str, Any]]:
     """The task's name, the uploads that the request uses with their fields, and facts about its problem."""
     with opened(body, uploads) as request:
         problem = request.problem()
-        if formulas := getattr(request.options, "observe", None):
-            observed(problem, formulas)
+        if request.task and request.options is not None:
+            vet(request.task, problem, request.options)
         facts = {
             "parameters": problem.parameters,
             "rows": 0 if request.problem_keys["data"] is None else problem.rows,
@@ -53,19 +59,25 @@ def columns(path: Path) -> list[str] | None:
         return None
 
 
-def run(body: bytes, uploads: Path, checkpoint: Path) -> tuple[bytes, dict[str, bytes]]:
-    """A job's result, and the file from which its downloads come: the solution, or else the report."""
+def run(body: bytes, uploads: Path, checkpoint: Path) -> Iterator[tuple[str, bytes]]:
+    """A job's result, and the file from which its downloads come: the solution, or else the report.
+
+    The result does not wait for the file, unless that is a solution which would take long to find again.
+    """
+    started = time.monotonic()
     with opened(body, uploads) as request:
         assert request.task and request.options is not None
         outcome = request.task.run(request.problem(), request.options, Context(None, checkpoint))
-        if outcome.solution:
-            return encoded(outcome.document), {SOLUTION: _written(outcome.solution.save, SOLUTION)}
-        try:
-            files = {REPORT: _page(outcome.report())}
-        except Exception:  # a plot that cannot be drawn must not cost the numbers
-            traceback.print_exc()
-            files = {}
-        return encoded(outcome.document), files
+        result = RESULT, encoded(outcome.document)
+        if not outcome.solution:
+            yield result
+            yield REPORT, _page(outcome.report())
+        elif time.monotonic() - started < _QUICK_SECONDS:
+            yield result
+            yield SOLUTION, _written(outcome.solution.save, SOLUTION)
+        else:
+            yield SOLUTION, _written(outcome.solution.save, SOLUTION)
+            yield result
 
 
 def _written(write: Callable[[Path], None], name: str) -> bytes:
@@ -75,17 +87,20 @@ def _written(write: Callable[[Path], None], name: str) -> bytes:
 
 
 def _page(report: Report) -> bytes:
-    return page(report).encode(errors="replace")
+    try:
+        text = page(report)
+    except OSError:
+        raise
+    except Exception:  # a plot that cannot be drawn must not cost the tables
+        traceback.print_exc()
+        note = Note("The plots could not be drawn. The server's log has the details.", warning=True)
+        text = page(replace(report, plots=[], notes=[note, *report.notes]))
+    return text.encode(errors="replace")
 
 
 @lru_cache(maxsize=4)
 def _evaluator(path: Path) -> Evaluator:
     return Evaluator(load(path))
-
-
-def _solved(path: Path, result: bytes) -> tuple[Solution, dict[str, Any], float | None]:
-    document = json.loads(result)
-    return _evaluator(path).solution, document, document.get("density", {}).get("eta")
 
 
 def evaluate(path: Path, result: bytes, body: bytes) -> bytes:
@@ -95,14 +110,13 @@ def evaluate(path: Path, result: bytes, body: bytes) -> bytes:
 
 def report(path: Path, result: bytes, body: bytes) -> bytes:
     """The page of a solve, from its saved solution."""
-    solution, document, eta = _solved(path, result)
-    options = solve.SolveOptions(precision=(json.loads(body).get("options") or {}).get("precision"))
-    return _page(solve._report(solution, solution.density(eta) if eta else None, document, options))
+    precision = (json.loads(body).get("options") or {}).get("precision")
+    return _page(solve.report_of(_evaluator(path).solution, json.loads(result), precision))
 
 
 def vtu(path: Path, result: bytes, eta: float | None) -> bytes:
-    solution, _, own_eta = _solved(path, result)
-    return _written(lambda target: solution.export(target, eta or own_eta), "fields.vtu")
+    eta = eta or json.loads(result).get("density", {}).get("eta")
+    return _written(lambda target: _evaluator(path).solution.export(target, eta), "fields.vtu")
 
 
 def for_clients(error: Exception) -> Error | None:
@@ -121,8 +135,18 @@ def for_clients(error: Exception) -> Error | None:
 
 def warm_up() -> None:
     """Import what jobs need, and load their compiled code, by doing two small ones."""
-    import poisson_fem.api.chains
-    import poisson_fem.report.figures  # noqa: F401
+    for name in (
+        "advice",
+        "chains",
+        "check",
+        "debias",
+        "generalization",
+        "mesh_study",
+        "step_size",
+        "transient",
+    ):
+        import_module(f"poisson_fem.api.{name}")
+    import_module("poisson_fem.report.figures")
 
     line = {"parameters": ["x"], "loss": "x**4/4 - x**2/2 + z*x", "data": {"z": [-0.1, 0.1]}, "batch_size": 1}
     plane = {"parameters": ["x", "y"], "loss": "x**2 + y**2 + x*y/2"}

@@ -37,10 +37,11 @@ class StoppedError(Exception):
 
 @dataclass(frozen=True)
 class Watch:
-    """How a caller follows a call, and ends it."""
+    """How a caller follows a call, ends it, and takes the parts that it yields."""
 
     report: Listener = lambda stage, fraction: None
     is_stopped: Callable[[], bool] = lambda: False
+    deliver: Callable[[str, bytes], object] = lambda name, content: None
 
 
 class Nursery:
@@ -158,6 +159,8 @@ class _Worker:
             self._size = process.memory_info().rss
             if kind == "progress":
                 watch.report(content[0], content[1])
+            elif kind == "part":
+                watch.deliver(content[0], content[1])
             elif kind:
                 self._first_size = self._first_size or min(self._size, 2 * int(_MOST_GROWTH))
                 return content
