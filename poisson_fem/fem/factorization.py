@@ -13,7 +13,7 @@ from poisson_fem.fem.fronts import plan_fronts
 from poisson_fem.fem.space import Space
 
 _THINNEST = 2e4  # the aspect ratio of cells up to which Cholesky is tried
-_CHUNK_ENTRIES = 60_000  # of the cells' matrices that are formed at once, so that they stay in cache
+_CHUNK_ENTRIES = 110_000  # of the cells' matrices that are formed at once, so that they stay in cache
 _STEEP = 1e-9  # cells whose weights span more than this are shifted,
 _SHIFT = 2e-14  # by this share of their diagonal, which iterative refinement takes out again
 
