@@ -51,8 +51,13 @@ def term_masses(solved: Solved) -> Floats:
     return np.array([masses, *(masses * field.values.ravel() for field in solved.fields)])
 
 
-def reference_of(order: int, population: Problem) -> Reference:
-    approximation = solve(population, order).approximation
+def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:
+    """All but the minimizer come from a sample of a population that has more than `most_rows` rows."""
+    sample = population
+    if population.rows > most_rows:
+        rows = np.random.default_rng(0).choice(population.rows, int(most_rows), replace=False)
+        sample = population.with_table(population.table[rows])
+    approximation = solve(sample, order).approximation
     measure, terms = approximation.main.measure, term_masses(approximation.main)
     heaviest = np.argsort(-terms[0], kind="stable")
     enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)

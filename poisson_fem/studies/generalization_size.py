@@ -28,6 +28,8 @@ Run = Callable[..., list[Any]]
 _PAIRS = 6  # of neighbouring data sets
 _CHAIN_SETS = 10
 _MOST_REPLACED = 64
+# Controls from m rows of the population leave about sqrt(n/m) of the noise that their second term removes.
+_LEAST_REFERENCE, _REFERENCE_PER_ROW = 4000, 200
 
 
 class Series(NamedTuple):
@@ -77,9 +79,8 @@ def study_size(
         raise type(error)(f"With {size:,} rows: {error}", "sizes") from None
     with naming(f"The population, with the prior and β of {size:,} rows,"):
         everyone = at_size(population.problem, population.table, size)
-        (reference,) = run(
-            partial(reference_of, solved), [everyone], stage=f"Solving the population, n = {size}"
-        )
+        job = partial(reference_of, solved, most_rows=max(_LEAST_REFERENCE, _REFERENCE_PER_ROW * size))
+        (reference,) = run(job, [everyone], stage=f"Solving the population, n = {size}")
     setting = Setting(model, eta, solved, tol, reference)
     jobs, pairs = _with_neighbours(setting, draws, population.probes(rng))
     results: list[Measured] = run(partial(measure, setting), jobs, stage=f"Solving data sets, n = {size}")
