@@ -24,6 +24,7 @@ _POINTS_AT_ONCE = 2**17
 # In a program's units of work: the least that is worth saving on one point, and in one fit.
 _LEAST_WORK_OF_POINT = 1e4
 _LEAST_WORK_OF_FIT = 1e8
+_WORK_OF_ROUND = 1e7  # in Python, each time that a patch grows
 # How far rounding at a patch's largest value may exceed that at its smallest.
 _DYNAMIC_RANGE = 32
 _PLATEAU = 16
@@ -157,7 +158,7 @@ class Interpolated:
                 return _Failure.TOO_COSTLY
             if terms > most_terms or indices.max() > HIGHEST_DEGREE:
                 return _Failure.TOO_ROUGH
-            self._credit -= len(indices)
+            self._credit -= len(indices) + int(_WORK_OF_ROUND / self._sums.work)
             new = self._both(patch.nodes(indices))
             values = np.hstack([values, new])
             # Rounding at the largest value spreads over the whole patch.
