@@ -47,7 +47,8 @@ class Checkpoint:
     def add(self, key: str, result: Any) -> None:
         arrays: list[Floats] = []
         header = json.dumps({"format": FORMAT, "key": key, "tree": encode(result, arrays)})
-        self._unwritten[key] = header, [array.copy() for array in arrays]
+        # The layout is kept, since it decides the order of later sums, and so their last digit.
+        self._unwritten[key] = header, [array.copy(order="A") for array in arrays]
         self.write_if_due()
 
     def write_if_due(self) -> None:

@@ -206,3 +206,11 @@ def test_bad_arguments_are_refused(square, field, value):
     with pytest.raises(pf.InputError) as refusal:
         run_all(square, [1], **{field: value})
     assert refusal.value.field == field
+
+
+def test_a_kept_array_comes_back_in_its_own_layout(tmp_path):
+    checkpoint, array = Checkpoint(tmp_path, lasting=True), np.arange(6.0).reshape(2, 3).T
+    checkpoint.add("0" * 64, array)
+    (found,) = checkpoint.find("0" * 64)
+    assert (found == array).all()
+    assert found.strides == array.strides
