@@ -54,8 +54,8 @@ def harmonics(moves: Floats, shares: Floats, wavenumbers: list[Floats], weights:
     sizes = [max(node_count(j * phase, w) for j, w in enumerate(weights, 1)) for phase in phases]
     if max(sizes) > _MOST_NODES or (math.prod(sizes) > 10_000 and rows * math.prod(sizes) > 10**8):
         raise LimitError(
-            "Single rows move the chain too far, beside the law's width, for the exact law. "
-            "Use a larger batch, a smaller step, or pf.sample.",
+            "Single rows, or a scheme's stages, move the chain too far beside the law's width for the exact "
+            "law. Use a smaller step, a larger batch if there are batches, or pf.sample.",
             field="batch_size",
         )
     table = np.zeros((count, sizes[0], sizes[-1] if dimension == 2 else 1))
