@@ -8,10 +8,10 @@ from functools import reduce
 
 import numpy as np
 from scipy import fft
-from scipy.linalg import lu_factor, lu_solve
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.progress import report
+from poisson_fem.validation import dense
 from poisson_fem.validation.lattice import Lattice
 from poisson_fem.validation.long_tables import InterpolatedStep, interpolated_step
 from poisson_fem.validation.step import Step
@@ -99,16 +99,10 @@ def stationary(step: Step, lattice: Lattice, guess: Floats, allowance: float) ->
         matrix[order[firsts]] = moved.line_change[numbers]
     matrix[peak] = 1
     matrix /= (scales := np.maximum(matrix.max(axis=1), -matrix.min(axis=1)))[:, None]
-    factors = lu_factor(matrix, check_finite=False)
     unit = np.zeros(len(matrix))
     unit[peak] = 1 / scales[peak]
-    masses = lu_solve(factors, unit, check_finite=False)
-    masses += lu_solve(factors, unit - matrix @ masses, check_finite=False)
-
-    # Rounding is estimated by the response to errors of its size, with random signs.
-    sizes = np.finfo(float).eps * (np.abs(matrix, out=matrix) @ np.abs(masses))
-    signs = np.random.default_rng(0).standard_normal((len(matrix), 4))
-    rounding = 6 * np.abs(lu_solve(factors, sizes[:, None] * signs, check_finite=False)).sum(axis=0).max()
+    solved = dense.solved(matrix, unit)
+    masses, rounding = solved.solution, 6 * solved.rounding
     escape_rate = max(abs(float(leaks @ masses)), float(moved.escape @ masses))
 
     # A small leak still moves mass between wells that seldom exchange it. Return it at the rim, to see.
@@ -117,5 +111,5 @@ def stationary(step: Step, lattice: Lattice, guess: Floats, allowance: float) ->
         line_leak = abs(moved.line_change[numbers].sum(axis=0) @ masses)
         returned[order[firsts]] = line_leak * np.bincount(lines, edge)[numbers] / edge.sum()
     returned[peak] = 0
-    leakage = np.abs(lu_solve(factors, returned / scales, check_finite=False)).sum() / 2
-    return Stationary(lattice, masses, escape_rate, float(rounding) + moved.error, float(leakage))
+    leakage = np.abs(solved.response(returned / scales)).sum() / 2
+    return Stationary(lattice, masses, escape_rate, rounding + moved.error, float(leakage))
