@@ -19,6 +19,7 @@ from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.solution.transient import start_level, transient_terms
 from poisson_fem.studies.counts import counts
+from poisson_fem.studies.ripples import ripple_rate
 from poisson_fem.validation.stability import require_stable, stability_limit
 
 MOST_STEPS = 10**18
@@ -147,7 +148,7 @@ def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
     return origin[0].copy()
 
 
-def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, float, float]:
+def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, ...]:
     """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
     problem = solution.problem
     curvatures = {
@@ -162,17 +163,22 @@ def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, float
             f"overshoot. Use a step well below {1 / curvatures[place]:.3g}, or run chains with pf.sample.",
             field="eta",
         )
-    at_start, at_modes, stationary = (eta * each for each in curvatures.values())
-    return at_start, at_modes, stationary
+    if eta * (ripples := ripple_rate(solution)) >= 1:
+        raise AccuracyError(
+            f"The transient's series diverges at η = {eta:g}, since one step's noise jumps over the loss's "
+            f"finest features. Use a step well below {1 / ripples:.3g}, or run chains with pf.sample.",
+            field="eta",
+        )
+    return tuple(eta * each for each in (*curvatures.values(), ripples))
 
 
-def _left_out(sizes: Floats, spread: float, order: int, ratios: tuple[float, float, float]) -> Floats:
-    """The terms past `order` and the tail, from how terms compare at the start, at the modes and under ρ.
+def _left_out(sizes: Floats, spread: float, order: int, ratios: tuple[float, ...]) -> Floats:
+    """The later terms and the tail, from how terms compare at the start, at the modes, under ρ, on ripples.
 
     A term can vanish by luck, and so can all of them: so each is carried forward, and φ's spread.
     """
-    last, (at_start, at_modes, stationary) = len(sizes) - 1, ratios
-    carried = sizes[1:] * max(at_start / 2, at_modes / 2, stationary) ** np.arange(last)[::-1, None]
+    last, (at_start, at_modes, stationary, ripples) = len(sizes) - 1, ratios
+    carried = sizes[1:] * max(at_start / 2, at_modes / 2, stationary, ripples) ** np.arange(last)[::-1, None]
     tail = np.maximum(carried.max(axis=0), spread * max(at_modes, stationary) ** (last + 1))
     return sizes[order + 1 :].sum(axis=0) + 2 * tail / (1 - max(ratios))
 

@@ -187,3 +187,13 @@ def test_command_line_and_page(tmp_path):
     result = pickle.loads(pickle.dumps(pf.transient(pf.Problem.from_file(path), "x", [1.0], 0.05, [0, 40])))
     assert outcome.document["mean"] == pytest.approx(result.mean, rel=1e-12)
     assert "spectral gap" in repr(result) and "data:image" in page.read_text()
+
+
+def test_the_bars_hold_on_ripples_whose_third_term_vanishes():
+    """Against the exact k-step law. The series diverges from η = 2π/20²."""
+    problem = pf.Problem(["x"], "x**2/2 + cos(20*x)/100", beta=1)
+    found = pf.transient(problem, "x**2", start=[0.3], eta=0.01, steps=[1, 5, 300], order=2)
+    exact, _ = exact_means_from(problem, 0.01, start=[0.3], steps=[1, 5, 300], observable="x**2")
+    assert (abs(found.mean - exact) <= found.error).all()
+    with pytest.raises(pf.AccuracyError, match="finest features"):
+        pf.transient(problem, "x**2", start=[0.3], eta=0.03, steps=[1], order=2)
