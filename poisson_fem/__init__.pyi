@@ -11,6 +11,9 @@ from .api.generalization import generalization_study as generalization_study
 from .api.law import exact_law as exact_law
 from .api.law import total_variation as total_variation
 from .api.mesh_study import mesh_study as mesh_study
+from .api.operators import generators as generators
+from .api.operators import modified_drift as modified_drift
+from .api.operators import step_operators as step_operators
 from .api.poisson import solve_poisson as solve_poisson
 from .api.solution import Solution as Solution
 from .api.solution import load as load
@@ -25,7 +28,4 @@ from .errors import LossError as LossError
 from .errors import MeshError as MeshError
 from .errors import StabilityError as StabilityError
 from .errors import UnconfinedError as UnconfinedError
-from .expansion.expressions import generators as generators
-from .expansion.expressions import modified_drift as modified_drift
-from .expansion.expressions import step_operators as step_operators
 from .problem.problem import Problem as Problem
