@@ -92,4 +92,6 @@ def _centres(problem: Problem, point: Floats) -> Floats:
         stationary = -(np.linalg.pinv(hessians) @ slopes[:, :, None])[:, :, 0]
         roots = -np.linalg.pinv(slopes[:, None])[:, :, 0] * values[usable, None]
         centres.append(np.where(hessians.any(axis=(1, 2))[:, None], stationary, roots))
-    return point + np.unique(np.vstack(centres), axis=0)
+    found = np.unique(np.vstack(centres), axis=0)
+    # A datum next to zero puts its centre where the loss overflows.
+    return point + found[(abs(found) < 1e30).all(axis=1)]

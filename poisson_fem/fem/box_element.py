@@ -41,6 +41,25 @@ class BoxElement(LagrangeElement):
         return cube_rule(self.dimension, count, pieces)
 
     @cached_property
+    def _line_maps(self) -> tuple[Floats, Floats]:
+        """From one axis's nodes: to values at its Gauss points, and to slopes at the nodes."""
+        values = self._line_table(gauss_line(self.degree + EXTRA_POINTS).points, False)
+        return values, self._line_table(lobatto_points(self.degree), True)
+
+    def _along(self, table: Floats, nodal: Floats, axis: int) -> Floats:
+        size, later = self.degree + 1, self.dimension - 1 - axis
+        mapped = table @ nodal.reshape(-1, size, size**later) if later else nodal.reshape(-1, size) @ table.T
+        return mapped.reshape(len(nodal), -1)
+
+    def at_rule(self, nodal: Floats) -> Floats:
+        for axis in range(self.dimension):
+            nodal = self._along(self._line_maps[0], nodal, axis)
+        return nodal
+
+    def slopes(self, nodal: Floats) -> Floats:
+        return np.stack([self._along(self._line_maps[1], nodal, axis) for axis in range(self.dimension)])
+
+    @cached_property
     def _line_pairs(self) -> dict[tuple[bool, bool], Floats]:
         """φ_i φ_j at the Gauss points of one axis, with either factor differentiated or not."""
         points = gauss_line(self.degree + EXTRA_POINTS).points

@@ -85,6 +85,14 @@ class LagrangeElement(ElementH1, ABC):
         """Nodal values → nodal values of the derivative along each reference axis."""
         return self.gradients(self.nodes)
 
+    def at_rule(self, nodal: Floats) -> Floats:
+        """Nodal values (cells, nodes) → values at the quadrature points."""
+        return nodal @ self.value_table.T
+
+    def slopes(self, nodal: Floats) -> Floats:
+        """Nodal values (cells, nodes) → those of the derivative along each reference axis."""
+        return nodal @ self.differentiation.transpose(0, 2, 1)
+
     def energy_roots(self, weights: Floats, inverses: Floats) -> Floats:
         """For each cell a matrix R, with RᵀR = ∫ weight ∇φ_i·∇φ_j. `inverses` are inverse Jacobians."""
         count, size = self.gradient_table.shape[1:]

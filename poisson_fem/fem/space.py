@@ -105,7 +105,7 @@ class Field:
     @cached_property
     def values(self) -> Floats:
         """At the quadrature points."""
-        return self.offset[:, None] + self.variation @ self.space.element.value_table.T
+        return self.offset[:, None] + self.space.element.at_rule(self.variation)
 
     def reference_gradient(self) -> Floats:
         return self.variation @ self.space.element.gradient_table.transpose(0, 2, 1)
@@ -123,9 +123,9 @@ class Field:
             axis = next(axis for axis, count in enumerate(index) if count)
             lower = tuple(count - (other == axis) for other, count in enumerate(index))
             if lower not in slopes:
-                slopes[lower] = nodal[lower] @ element.differentiation.transpose(0, 2, 1)
+                slopes[lower] = element.slopes(nodal[lower])
             nodal[index] = np.einsum("ca,acn->cn", inverses[:, :, axis], slopes[lower])
-            np.matmul(nodal[index], element.value_table.T, out=result[position])
+            result[position] = element.at_rule(nodal[index])
         return result
 
 

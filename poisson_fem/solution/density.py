@@ -8,6 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
+from poisson_fem.solution.curvature import series_rate
 from poisson_fem.solution.solution import Solution
 
 
@@ -54,19 +55,21 @@ class Density:
         # However the series behaves, the law has mass one.
         bound = 1 + terms[1 : self.order + 1].sum() / 2
         if self._ratio < 1:
-            tail = sizes[-1] * (1 + 6 * sizes[-1] / max(sizes[-2], 1e-300)) / (1 - self._ratio) ** 2
-            bound = min(bound, (terms[self.order + 1 :].sum() + tail) / 2)
+            tail = sizes[-1] * (1 + 6 * sizes[-1] / max(sizes[-2], 1e-300))
+            # On a ripple every other term nearly vanishes.
+            rippling = self.eta * self.solution.ripple_rate
+            tail += 6 * rippling * (terms[-1] + rippling * terms[-2])
+            bound = min(bound, (terms[self.order + 1 :].sum() + tail / (1 - self._ratio) ** 2) / 2)
         return float(bound + self.discretization_error)
 
     @property
     def _ratio(self) -> float:
-        """How successive terms of a moment compare. For a Gaussian of curvature a it is exactly ηa/2."""
+        """How successive terms of a moment compare, or infinity where the series says nothing."""
         solution = self.solution
-        tail = solution.tail_curvatures
         # Where a single step overshoots, the chain makes jumps that no power of η describes.
-        if solution.order == 0 or self.eta * np.quantile(tail, 0.99) >= 2:
+        if solution.order == 0 or self.eta * np.quantile(solution.tail_curvatures, 0.99) >= 2:
             return np.inf
-        return self.eta * max(solution.curvatures.max() / 2, np.sqrt(np.mean(tail**2)) / 2, 1 / self.radius)
+        return self.eta * max(series_rate(solution), 1 / self.radius)
 
     @property
     def discretization_error(self) -> float:

@@ -14,6 +14,7 @@ from poisson_fem.fem.space import Space
 from poisson_fem.problem.arguments import whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.solution import growth
 from poisson_fem.solution.approximation import Approximation
 from poisson_fem.solution.gap import spectral_gap
 from poisson_fem.solution.integrals import Integrals, integrals
@@ -67,13 +68,11 @@ class Solution:
 
     @cached_property
     def tail_curvatures(self) -> Floats:
-        """The size of ∇²F at points spread like ρ|μ_N|, which sets how fast the later terms grow."""
-        approximation = self.approximation
-        measure, fields = approximation.main
-        shares = np.cumsum(measure.masses * (self.sizes[-1] / 10 + (abs(fields[-1].values) if fields else 0)))
-        points = measure.space.points[np.searchsorted(shares, shares[-1] * (np.arange(512) + 0.5) / 512)]
-        hessians = approximation.levels.potential.derivatives(points)[2]
-        return abs(np.linalg.eigvalsh(hessians)).max(axis=1) / self.problem.beta
+        return growth.tail_curvatures(self.approximation, self.sizes[-1])
+
+    @cached_property
+    def ripple_rate(self) -> float:
+        return growth.ripple_rate(self.approximation)
 
     @property
     def spectral_gap(self) -> float:

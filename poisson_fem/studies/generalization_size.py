@@ -90,7 +90,7 @@ def study_size(
 
     sums = np.tril(np.tile(eta ** np.arange(solved + 1), (solved + 1, 1)))
     errors = np.mean([results[table].errors for table in draws.which[:, 0]], axis=0) @ sums.T
-    ratio = eta * np.mean([results[table].curvature for table in draws.which[:, 0]]) / 2
+    ratio = eta * np.mean([results[table].series_rate for table in draws.which[:, 0]])
     gaps, controls = drawn("gaps") @ sums.T, drawn("controls")
     variates = [np.column_stack([controls[:, 0], controls[:, 1:] @ powers]) for powers in sums]
     gap = _series(gaps, variates, 1.0, errors[0], ratio, order)

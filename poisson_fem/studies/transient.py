@@ -19,7 +19,6 @@ from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.solution.transient import start_level, transient_terms
 from poisson_fem.studies.counts import counts
-from poisson_fem.studies.ripples import ripple_rate
 from poisson_fem.validation.stability import require_stable, stability_limit
 
 MOST_STEPS = 10**18
@@ -163,7 +162,7 @@ def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, ...]:
             f"overshoot. Use a step well below {1 / curvatures[place]:.3g}, or run chains with pf.sample.",
             field="eta",
         )
-    if eta * (ripples := ripple_rate(solution)) >= 1:
+    if eta * (ripples := solution.ripple_rate) >= 1:
         raise AccuracyError(
             f"The transient's series diverges at η = {eta:g}, since one step's noise jumps over the loss's "
             f"finest features. Use a step well below {1 / ripples:.3g}, or run chains with pf.sample.",

@@ -163,3 +163,22 @@ def test_truncation_errors_hold_against_the_exact_law_at_large_steps(loss, beta,
     assert pf.total_variation(density, law) <= density.truncation_error
     for formula in ("x", "x**2", "x**4"):
         assert abs(density.expect(formula) - law.expect(formula)) <= density.expect_error(formula)
+
+
+@pytest.mark.parametrize("ripple", ["cos(20*x)/100", "cos(20*x)/10000", "exp(-50*x**2)/20"])
+@pytest.mark.parametrize("order", [1, 3])
+def test_truncation_errors_hold_against_the_exact_law_on_faint_ripples(ripple, order):
+    problem = pf.Problem(["x"], f"x**2/2 + {ripple}", beta=1)
+    density, law = pf.solve(problem, order).density(0.01), pf.exact_law(problem, 0.01)
+    assert pf.total_variation(density, law) <= density.truncation_error
+    assert abs(density.expect("x**2") - law.expect("x**2")) <= density.expect_error("x**2")
+
+
+@pytest.mark.parametrize("datum", [1e-90, 1e-310])
+def test_a_datum_next_to_zero_is_as_good_as_zero(datum):
+    tiny, zero = (
+        pf.Problem(["x"], "x**4 + softplus(1 + z*x)", data={"z": [1, z]}, beta=3) for z in (datum, 0)
+    )
+    np.testing.assert_allclose(
+        pf.solve(tiny, 1).coefficients("x"), pf.solve(zero, 1).coefficients("x"), rtol=1e-9
+    )
