@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from poisson_fem.errors import InputError
 
@@ -36,6 +36,13 @@ Seed = Annotated[int, Field(ge=0, lt=2**63, description="The same seed gives the
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @field_validator("*")
+    @classmethod
+    def _has_room_for_products(cls, value: Any) -> Any:
+        if isinstance(value, float) and value and not 1e-100 <= abs(value) <= 1e100:
+            raise ValueError("it should be between 1e-100 and 1e100")
+        return value
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
