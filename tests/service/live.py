@@ -50,6 +50,22 @@ class Server:
         assert response.status_code == 202, response.text
         return response.json()["id"]
 
+    def upload(self, content, name="table.csv"):
+        """A reference to the new upload."""
+        response = self.client.post("/v1/uploads", params={"name": name}, content=content)
+        return {"upload": response.raise_for_status().json()["id"]}
+
+    def download(self, job, name):
+        response = self.client.get(f"/v1/jobs/{job}/{name}")
+        assert response.status_code == 200, (response.text, self.log)
+        return response.content
+
+    def evaluate(self, job, **query):
+        return self.client.post(f"/v1/jobs/{job}/evaluate", json=query)
+
+    def cancel(self, job):
+        return self.client.post(f"/v1/jobs/{job}/cancel").raise_for_status().json()
+
     def job(self, job, wait=0):
         return self.client.get(f"/v1/jobs/{job}", params={"wait": wait}).raise_for_status().json()
 
@@ -71,6 +87,12 @@ class Server:
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def kill_workers(self):
+        for member in self.family():
+            with suppress(psutil.NoSuchProcess):
+                if member.ppid() != self.process.pid:
+                    member.kill()
 
 
 @contextmanager

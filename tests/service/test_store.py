@@ -1,0 +1,45 @@
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from poisson_fem.errors import InputError
+from poisson_fem.service.settings import UPLOAD_SECONDS
+from poisson_fem.service.store import Store
+
+
+def uploaded(store):
+    with store.draft() as draft:
+        draft.write(b"z\n1\n")
+        return store.add_upload(draft, "z.csv", 10**6)["id"]
+
+
+def test_a_store_is_private_has_one_server_and_is_not_newer(tmp_path):
+    with closing(Store(tmp_path)), pytest.raises(InputError, match="another server"):
+        Store(tmp_path)
+    assert not any(path.stat().st_mode & 0o077 for path in tmp_path.iterdir())
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(InputError, match="newer"):
+        Store(tmp_path)
+
+
+def test_a_version_1_store_opens(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
+        database.executescript(Path(__file__).with_name("store_v1.sql").read_text())
+    with closing(Store(tmp_path)) as store:
+        assert store.result("a" * 32) == b'{"spectral_gap":1.0}'
+        assert store.unfinished() == ["b" * 32] and b"x**2/2" in store.request("b" * 32)
+
+
+def test_only_old_uploads_that_no_job_uses_expire(tmp_path, monkeypatch):
+    with closing(Store(tmp_path)) as store:
+        used, unused, start = uploaded(store), uploaded(store), time.time()
+        store.add_job("solve", b"{}", {used: "data"})
+        for age, kept in (0.9, {used, unused}), (1.1, {used}):
+            monkeypatch.setattr("time.time", lambda age=age: start + age * UPLOAD_SECONDS)
+            store.expire_uploads()
+            assert {each["id"] for each in store.uploads()} == kept
+            assert {path.name for path in (tmp_path / "uploads").iterdir()} == kept

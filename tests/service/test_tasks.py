@@ -1,0 +1,131 @@
+"""Every task and every kind of input over HTTP, against the command line."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import poisson_fem as pf
+from poisson_fem.tasks.registry import NAMES, task_named
+from tests.cli.running import run
+from tests.service.cases import EXACT, GAUSSIAN, SHIFTED, TABLE, refusal, solved
+
+MESH = Path(__file__).parents[2] / "meshes" / "interval.msh"
+DRAWS = np.random.default_rng(0).normal(0, 0.73, 400).round(6).tolist()
+OPTIONS = {
+    "solve": {"order": 1, "eta": 0.1, "precision": 0.01},
+    "sample": {"eta": 0.2, "chains": 64, "steps": 500},
+    "study": {"order": 1, "chains": False, "etas": [0.025, 0.05, 0.1]},
+    "mesh-study": {"order": 1, "degree": 1, "meshes": 3},
+    "advise": {"step": 0.1},
+    "debias": {"step": 0.1, "draws": "x\n" + "\n".join(map(str, DRAWS))},
+    "transient": {"start": [1.0], "eta": 0.05, "steps": [10], "observe": "x**2", "order": 1},
+    "generalize": {"sizes": [4, 8], "datasets": 10, "chains": False, "eta": 0.05},
+    "check": {},
+}
+
+
+def on_command_line(folder, task, problem, options):
+    """Each file is given as its text."""
+    arguments = []
+    for name, value in options.items():
+        if name in ("draws", "mesh", "baseline"):
+            (folder / name).write_text(value)
+            value = folder / name
+        for item in value if isinstance(value, list) else [value]:
+            arguments += [f"--no-{name}"] if item is False else [f"--{name}", item]
+    if task_named(task).distributes:
+        arguments += ["--checkpoint", folder / "checkpoint"]  # as a job has
+    (folder / "z.csv").write_text(TABLE)
+    keys = problem | ({"data": "z.csv"} if "data" in problem else {})
+    (folder / "problem.toml").write_text("".join(f"{key} = {json.dumps(keys[key])}\n" for key in keys))
+    return run(task, folder / "problem.toml", "--json", *arguments)
+
+
+@pytest.mark.parametrize("task", NAMES)
+def test_the_result_is_the_command_lines_document(server, tmp_path, task):
+    problem, options = SHIFTED | {"data": {"z": [-1, 1]}}, OPTIONS[task]
+    files = {"draws": {"content": options["draws"]}} if "draws" in options else {}
+    job = server.submit(task, problem, **options | files)
+    ran = on_command_line(tmp_path, task, problem, options)
+    assert ran.code == 0, ran.err
+    assert server.finished(job)["result"] == json.loads(server.download(job, "result")) == ran.document
+    page = server.download(job, "report").decode()
+    assert "<table" in page and "could not be drawn" not in page
+
+
+def test_the_published_example(server):
+    problem = {"parameters": ["x"], "loss": "(x - z)**2/2", "beta": 2, "data": {"z": [-1, 1]}}
+    body = {"task": "solve", "problem": problem, "options": {"order": 2, "observe": ["x**2"]}}
+    accepted = server.client.post("/v1/jobs", json=body)
+    assert accepted.status_code == 202
+    job = accepted.json()["id"]
+    server.finished(job)
+    for found in server.client.get(f"/v1/jobs/{job}").json(), server.cancel(job):
+        assert (found["status"], found["error"]) == ("done", None)
+        assert found["result"]["coefficients"] == {"x**2": EXACT}
+    assert json.loads(server.download(job, "request")) == body
+    assert server.client.get("/healthz").json()["status"] == "ok"
+
+
+def test_a_table_as_an_upload_a_form_or_text(server):
+    form = server.client.post("/v1/uploads", files={"file": ("../mes données.csv", TABLE)}).json()
+    assert (form["name"], form["bytes"], form["columns"]) == ("mes_donn_es.csv", len(TABLE), ["z"])
+    for data in server.upload(TABLE), {"upload": form["id"]}, {"content": TABLE, "name": "z.csv"}:
+        solved(server, SHIFTED | {"data": data})
+
+
+def test_a_mesh_as_an_upload_or_text(server, tmp_path):
+    narrow, options = GAUSSIAN | {"beta": 16}, {"degree": 4, "adapt": False}
+    expected = on_command_line(tmp_path, "solve", narrow, options | {"mesh": MESH.read_text()}).document
+    assert expected["unknowns"] != server.result("solve", narrow, **options)["unknowns"]
+    for mesh in server.upload(MESH.read_bytes(), MESH.name), {"content": MESH.read_text()}:
+        assert server.result("solve", narrow, mesh=mesh, **options) == expected
+
+
+def test_a_baseline_as_an_upload_or_the_document(server):
+    document = server.result("solve", GAUSSIAN)
+    for baseline in document, server.upload(json.dumps(document), "baseline.json"):
+        assert server.result("solve", GAUSSIAN, baseline=baseline)["baseline"]["passed"]
+    assert not server.result("solve", GAUSSIAN | {"beta": 3}, baseline=document)["baseline"]["passed"]
+
+
+def test_draws_as_an_upload_or_columns(server):
+    for draws in {"x": DRAWS}, server.upload(OPTIONS["debias"]["draws"]):
+        mean = server.result("debias", GAUSSIAN, step=0.1, draws=draws)["mean"]["x**2"]
+        assert mean == pytest.approx(np.mean(np.square(DRAWS)) - 0.25 * 0.1 - 0.125 * 0.1**2, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [("x**3", {}), ("abs(x)", {}), ("x**2/2", {"eta": 3.0})],
+    ids=["open", "kink", "step"],
+)
+def test_a_solvers_refusal_arrives_word_for_word(server, loss, options):
+    problem = GAUSSIAN | {"loss": loss}
+    job = server.finished(server.submit("solve", problem, **options))
+    with pytest.raises(pf.Error) as raised:
+        pf.solve(pf.Problem(**problem)).density(**options)
+    error = raised.value
+    assert (job["status"], job["error"]) == ("failed", str(error))
+    assert (job["field"], job["kind"]) == (error.field, type(error).__name__)
+    assert refusal(server.client.get(f"/v1/jobs/{job['id']}/report")) == (409, "id")
+
+
+def test_evaluation_at_new_points_and_steps(server):
+    job = solved(server)
+    found = server.evaluate(job, points=[0, 99], eta=0.1).json()
+    assert found["mu"][1] == [pytest.approx(-0.25, rel=1e-5), None]
+    assert found["pi"] == [pytest.approx((0.95 / np.pi) ** 0.5, rel=1e-4), 0]
+    assert found["density"]["mean"]["x**2"] == pytest.approx(0.5 + 0.025 + 0.00125, rel=1e-6)
+    assert refusal(server.evaluate(job, eta=2.5)) == (422, "eta")
+    assert refusal(server.evaluate(job, points=[[0, 1]])) == (422, "points")
+
+
+def test_the_trusted_step_is_where_the_density_leaves_its_range(server):
+    problem = {"parameters": ["x"], "loss": "(x**2 - 1)**2/4", "beta": 4}
+    job = server.finished(server.submit("solve", problem, order=3))["id"]
+    eta = server.evaluate(job).json()["trusted_eta"]
+    assert server.evaluate(job, eta=eta).json()["density"]["in_range"]
+    assert not server.evaluate(job, eta=1.002 * eta).json()["density"]["in_range"]
