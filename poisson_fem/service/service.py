@@ -12,12 +12,12 @@ import anyio
 from poisson_fem.service.jobs import Jobs
 from poisson_fem.service.names import CHECKPOINT, JOBS, UPLOADS
 from poisson_fem.service.refusals import BusyError, StateError
-from poisson_fem.service.settings import CHECK_SECONDS, FILE_SECONDS, WAITING_CALLS, Limits, Settings
+from poisson_fem.service.settings import FILE_SECONDS, LANE_SECONDS, WAITING_CALLS, Limits, Settings
 from poisson_fem.service.store import Store
 from poisson_fem.service.workers import Nursery, Pool, StoppedError, Watch
 
 _WIDTH = 2  # workers in a lane
-_NICENESS = 10  # of jobs, so that the system runs the server and the lanes first
+_NICENESS = 3  # of jobs, so that the system runs the server and the lanes first
 
 
 class Lane:
@@ -46,9 +46,9 @@ class Service:
             checkers, self._workers = Pool(self.nursery), Pool(self.nursery, _NICENESS)
             checkers.prepare()
             self._workers.prepare()
-            # A time limit that is meant to keep jobs short must not stop their results being seen.
-            patient = replace(limits, seconds=max(limits.seconds, CHECK_SECONDS))
-            self.check = Lane(checkers, replace(limits, seconds=CHECK_SECONDS))
+            # A time limit that is meant to keep jobs short must not stop them being checked or seen.
+            patient = replace(limits, seconds=max(limits.seconds, LANE_SECONDS))
+            self.check = Lane(checkers, patient)
             self.evaluate, self.render = Lane(Pool(self.nursery), patient), Lane(Pool(self.nursery), patient)
             runner = self._run_here
             if settings.scheduler is not None:

@@ -7,7 +7,7 @@ NESTING = 16  # arrays and objects inside one another
 POINTS = 250_000  # in one evaluation
 ATTEMPTS = 3  # of work whose worker dies
 WAITING_CALLS = 128  # checks, evaluations or downloads, of each kind
-CHECK_SECONDS = 60.0
+LANE_SECONDS = 60.0  # the least time limit of each
 FILE_SECONDS = 60.0  # for which a download waits for its file
 UPLOAD_SECONDS = 86400.0  # for which an upload that no job uses is kept
 
