@@ -33,12 +33,16 @@ def wells() -> tuple[str, dict[str, Any]]:
     }
 
 
+def csv_file(columns: dict[str, Any], path: Path) -> Path:
+    np.savetxt(
+        path, np.column_stack([*columns.values()]), "%.17g", ",", header=",".join(columns), comments=""
+    )
+    return path
+
+
 def written(keys: dict[str, Any], path: Path) -> Path:
     """A problem file, with its columns in a CSV file beside it."""
-    columns, table = keys["data"], path.with_suffix(".csv")
-    np.savetxt(
-        table, np.column_stack([*columns.values()]), "%.17g", ",", header=",".join(columns), comments=""
-    )
+    table = csv_file(keys["data"], path.with_suffix(".csv"))
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in (keys | {"data": table.name}).items())
     path.write_text("".join(lines))
     return path

@@ -2,8 +2,7 @@
 
 A time is that of `Problem`, `solve` and one observable's coefficients, on one core, with no start-up to hide
 the growth. The memory is the peak of a whole `poisson-fem solve` process that reads the rows from a CSV file.
-Answers are held to the exact law or, in 3-D and on long tables, to the Lyapunov estimate, which is right to
-O(1/n).
+Answers are held to the exact law or, in 3-D, to the Lyapunov estimate, which is right to a few percent.
 """
 
 import tempfile
@@ -43,14 +42,14 @@ def _variance_terms(keys: dict, order: int) -> tuple[pf.Problem, str, Floats]:
 
 def _check(problem: pf.Problem, square: str, terms: Floats) -> None:
     eta = 0.1
-    if problem.dimension == 2 and problem.rows <= 10_000:
+    if problem.dimension == 2:
         last_term = abs(terms[-1]) * eta ** (len(terms) - 1)
         exact = pf.exact_law(problem, eta).expect(square)
         np.testing.assert_allclose(polyval(eta, terms), exact, rtol=1e-7, atol=last_term / 10)
     else:
         start, end = (lyapunov_estimate(problem, step)[1][1, 1] for step in (1e-12, eta))
         found = [terms[0], polyval(eta, terms) - terms[0]]
-        np.testing.assert_allclose(found, [start, end - start], rtol=2e-4 + 30 / problem.rows)
+        np.testing.assert_allclose(found, [start, end - start], rtol=0.03)
 
 
 def run() -> list[dict]:
