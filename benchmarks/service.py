@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import poisson_fem as pf
 from benchmarks.timing import best_of
@@ -20,8 +21,8 @@ def _problem(beta: float) -> dict:
     return {"parameters": ["x"], "loss": "x**2/2", "beta": beta}
 
 
-def _check(coefficients: list[float], beta: float) -> None:
-    np.testing.assert_allclose(coefficients, 0.5 ** np.arange(3) / beta, rtol=1e-5)
+def _check(coefficients: ArrayLike, beta: float) -> None:
+    np.testing.assert_allclose(np.array(coefficients), 0.5 ** np.arange(3) / beta, rtol=1e-5)
 
 
 def _over_http(server: Server, beta: float) -> None:

@@ -25,6 +25,7 @@ from poisson_fem.tasks.registry import task_named
 Runner = Callable[[str, Watch], None]
 
 _SWEEP_SECONDS = 3600.0
+_STOP_SECONDS = 5.0
 
 
 @dataclass
@@ -32,6 +33,7 @@ class _Running:
     started: float = field(default_factory=time.time)
     progress: Progress = field(default_factory=lambda: Progress(stage="Starting", fraction=None))
     stop: threading.Event = field(default_factory=threading.Event)
+    over: threading.Event = field(default_factory=threading.Event)
     is_done: bool = False
 
     def report(self, stage: str, fraction: float | None) -> None:
@@ -121,10 +123,13 @@ class Jobs:
     def _drop(self, job: str) -> None:
         with self._changed:
             self._unmade.pop(job, None)
-            if job in self._running:
-                self._running[job].stop.set()
-            elif job in self._waiting:
+            running = self._running.get(job)
+            if job in self._waiting:
                 self._waiting.remove(job)
+        if running:
+            # Until then it holds a place in the queue, and may still write a file.
+            running.stop.set()
+            running.over.wait(_STOP_SECONDS)
         self._store.tidy(job)
         self._ended(job)
 
@@ -142,6 +147,7 @@ class Jobs:
                 self._store.tidy(job)
                 with self._changed:
                     del self._running[job]
+                running.over.set()
                 self._ended(job)
             self._store.expire_uploads()
 

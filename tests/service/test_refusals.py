@@ -132,7 +132,6 @@ def test_uploads_are_limited_each_and_together(server):
 def test_an_upload_stays_until_its_job_is_deleted(server):
     upload = server.upload(TABLE)
     job, address = solved(server, SHIFTED | {"data": upload}), f"/v1/uploads/{upload['upload']}"
-    server.download(job, "solution")
     assert refusal(server.client.delete(address)) == (409, "id")
     assert server.client.delete(f"/v1/jobs/{job}").status_code == 204
     assert server.client.delete(address).status_code == 204
