@@ -154,7 +154,7 @@ def _stored(service: Service, job: str, name: str, media_type: str, headers: dic
     return StreamingResponse(pieces(), media_type=media_type, headers=headers | size)
 
 
-@router.get("/jobs/{id}/report", response_class=HTMLResponse)
+@router.get("/jobs/{id}/report", response_class=Response, responses=description.giving("text/html"))
 async def get_report(service: Served, id: str) -> Response:
     """A page with the tables and plots, which needs no other file."""
     store, headers = service.store, {"content-security-policy": _REPORT_POLICY}

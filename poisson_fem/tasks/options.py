@@ -4,7 +4,15 @@ import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from poisson_fem.errors import InputError
 
@@ -39,9 +47,12 @@ class Options(BaseModel):
 
     @field_validator("*")
     @classmethod
-    def _has_room_for_products(cls, value: Any) -> Any:
-        if isinstance(value, float) and value and not 1e-100 <= abs(value) <= 1e100:
-            raise ValueError("it should be between 1e-100 and 1e100")
+    def _has_room_for_products(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.field_name in ("start", "points"):  # coordinates may have any size
+            return value
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, float) and item and not 1e-100 <= abs(item) <= 1e100:
+                raise ValueError("its size should be between 1e-100 and 1e100")
         return value
 
     @classmethod

@@ -51,6 +51,7 @@ def post_file(server, task, field, options, file):
         ("solve", {"parameters": list("wxyz"), "loss": "w**2 + x**2 + y**2 + z**2"}, {}, "parameters"),
         ("sample", {}, {}, "eta"),
         ("mesh-study", {}, {"exact": ["x", "1=x"]}, "exact"),
+        ("advise", {}, {"etas": [1e-320]}, "etas"),
         ("advise", {}, {"units": "blackjax"}, "step"),
         ("advise", {}, {"step": 0.1, "temperature": 1.0}, "temperature"),
         ("debias", {}, {"step": 0.1, "draws": {"y": [0.0, 1.0]}}, "draws"),
