@@ -13,33 +13,15 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 @contextmanager
 def shown_progress() -> Iterator[None]:
+    from poisson_fem.cli.compiling import watching_the_compiler  # which imports Numba
+
     with (_bar if sys.stderr.isatty() else _lines)() as listener, progress.listening(listener):
         try:
-            with _explaining_compilation():
+            with watching_the_compiler():
                 yield
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             raise
-
-
-@contextmanager
-def _explaining_compilation() -> Iterator[None]:
-    """Say once why the first runs are slow. Numba announces only the kernels that its cache lacks."""
-    from numba.core import event
-
-    class Notice(event.Listener):
-        is_due = True
-
-        def on_start(self, compiling: event.Event) -> None:
-            if self.is_due and compiling.data["dispatcher"].stats.cache_path:
-                self.is_due = False
-                print("Compiling kernels. They are kept, so later runs start sooner.", file=sys.stderr)
-
-        def on_end(self, _: event.Event) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Notice()):
-        yield
 
 
 def _sentence(stage: str) -> str:

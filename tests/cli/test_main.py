@@ -55,6 +55,20 @@ def test_ctrl_c_stops_a_long_run_without_a_traceback():
     assert process.returncode == 130 and "Traceback" not in rest
 
 
+def test_ctrl_c_waits_for_the_compiler():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    reached = []
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), shown_progress(), global_compiler_lock:
+            signal.raise_signal(signal.SIGINT)
+            reached.append(True)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert reached
+
+
 def test_a_terminal_gets_a_bar(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
