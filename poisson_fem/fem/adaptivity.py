@@ -8,6 +8,7 @@ import numpy as np
 
 from poisson_fem import progress
 from poisson_fem.arrays import Flags, Floats
+from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError, MeshError
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.estimate import CHECK_DEGREES, Answer, Verdict
@@ -52,6 +53,7 @@ class Outcome(Generic[Answer]):
     history: list[tuple[int, float]]  # unknowns and the largest error, round by round
 
 
+@one_blas_thread
 def adapt(
     region: Region,
     judge: Judge[Answer],

@@ -37,10 +37,12 @@ def _real(value: Any) -> float:
 
 
 def positive(value: Any, field: str) -> float:
-    """A finite number above zero."""
+    """A number above zero, whose cube neither overflows nor underflows."""
     number = _real(value)
     if not 0 < number < math.inf:
         raise InputError(f"{field} must be a finite number above zero, not {shown(value)}.", field)
+    if not 1e-100 <= number <= 1e100:
+        raise LimitError(f"{field} is {number:g}, and must lie between 1e-100 and 1e100. Rescale it.", field)
     return number
 
 

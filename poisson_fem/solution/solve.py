@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error, InputError
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.expansion.terrain import landscape_of, require_harmless_tips
@@ -24,6 +25,7 @@ from poisson_fem.solution.hierarchy import Hierarchy, solve_hierarchy
 from poisson_fem.solution.solution import Solution
 
 
+@one_blas_thread
 def solve(
     problem: Problem,
     order: int = 2,
@@ -102,6 +104,7 @@ class Solver:
         accuracy = domain.interpolation_accuracy(tol)
         self._coefficients = Coefficients(problem, order, landscape_of(problem).frame, accuracy)
 
+    @one_blas_thread
     def once(self, space: Space) -> Solution:
         """One solve on exactly this space, which is in the region's local coordinates."""
         measure = Measure(space, self._region.levels(space.points))

@@ -1,16 +1,14 @@
 """Independent jobs on any `concurrent.futures` executor, with the same results on all of them."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
 from poisson_fem import progress
+from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error, InputError
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.studies.checkpoint import Place, keeping
@@ -62,7 +60,7 @@ def run_all(
         pulse()
         jobs = [(index, item) for index, item in enumerate(items) if index not in results]
         if executor is None:
-            with progress.listening(pulse), _one_blas_thread:
+            with progress.listening(pulse), one_blas_thread:
                 for index, item in jobs:
                     finished(index, function(item))
         else:
@@ -142,39 +140,10 @@ def _attempt(function: Callable[[Any], Any], version: str, item: Any) -> Any:
             "executor",
         )
     try:
-        with _one_blas_thread:
+        with one_blas_thread:
             return function(item)
     except Error as refusal:
         return refusal
-
-
-class _OneBlasThread:
-    """BLAS rounds differently on different numbers of threads. The limit lasts while any job runs."""
-
-    def __init__(self) -> None:
-        self._lock, self._jobs = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._jobs == 0:
-                self._limit = _pools().limit(limits=1, user_api="blas")
-            self._jobs += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._jobs -= 1
-            if self._jobs == 0:
-                self._limit.restore_original_limits()
-
-
-@cache
-def _pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
-
-    return ThreadpoolController()
-
-
-_one_blas_thread = _OneBlasThread()
 
 
 @contextmanager

@@ -98,7 +98,7 @@ def mesh_study(
     checked_executor(executor)
     dimension = domain.solvable(problem).dimension
     order = settings.checked_order(whole(order, "order", 1), dimension)
-    answers = _checked_exact(exact, problem, order)
+    answers = checked_exact(exact, problem, order)
     plan = Plan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)
     with keeping(checkpoint) as store:
         sweeper = Sweeper(plan, answers, executor, store or False)
@@ -118,7 +118,7 @@ def mesh_study(
         )
 
 
-def _checked_exact(exact: Any, problem: Problem, order: int) -> tuple[Observable | None, ...]:
+def checked_exact(exact: Any, problem: Problem, order: int) -> tuple[Observable | None, ...]:
     if not isinstance(exact, Mapping):
         exact = dict(enumerate(exact if isinstance(exact, list | tuple) else [exact], 1))
     answers: list[Observable | None] = [None] * order

@@ -46,6 +46,12 @@ def _work(problem: "Problem", options: MeshStudyOptions, context: Context) -> Ou
     return Outcome({name: getattr(study, name) for name in names} | sweeps, study.describe)
 
 
+def _check_inputs(problem: "Problem", options: MeshStudyOptions) -> None:
+    from poisson_fem.studies.mesh import checked_exact
+
+    checked_exact(_by_term(options.exact), problem, options.order)
+
+
 def _by_term(entries: list[str]) -> dict[str, str]:
     exact = {}
     for place, entry in enumerate(entries, 1):
@@ -69,5 +75,5 @@ TASK = Task(
     MeshStudyOptions,
     _work,
     distributes=True,
-    inputs=lambda _, options: _by_term(options.exact),
+    inputs=_check_inputs,
 )

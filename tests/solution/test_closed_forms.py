@@ -4,6 +4,7 @@ import skfem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import erf
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import poisson_fem as pf
 
@@ -137,3 +138,13 @@ def test_spectral_gap_of_deep_wells_is_the_two_state_rate(beta, tilt):
     assert solution.spectral_gap == pytest.approx(
         (1 / masses[0] + 1 / masses[1]) / resistance / beta, rel=1e-6
     )
+
+
+def test_a_solve_gives_the_same_digits_on_any_number_of_blas_threads_and_leaves_the_setting_alone():
+    problem, found = pf.Problem(["x", "y"], "x**4 + (y - x)**2", beta=1), []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            before = threadpool_info()
+            found.append(pf.solve(problem, 2).vector(2))
+            assert threadpool_info() == before
+    assert np.array_equal(*found)

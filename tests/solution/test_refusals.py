@@ -95,3 +95,8 @@ def test_what_a_solution_does_not_have():
         solution.mu(2)
     with pytest.raises(pf.Error, match="undefined or infinite"):
         solution.coefficients("log(x)")
+
+
+def test_a_number_too_small_to_compute_with():
+    with pytest.raises(pf.LimitError, match="between 1e-100 and 1e100"):
+        pf.solve(WELLS, tol=1e-320)
