@@ -1,6 +1,7 @@
 """Tensor-product elements on intervals, parallelograms and parallelepipeds, with sum-factorized assembly."""
 
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -60,39 +61,53 @@ class BoxElement(LagrangeElement):
         return np.stack([self._along(self._line_maps[1], nodal, axis) for axis in range(self.dimension)])
 
     @cached_property
-    def _line_pairs(self) -> dict[tuple[bool, bool], Floats]:
-        """φ_i φ_j at the Gauss points of one axis, with either factor differentiated or not."""
+    def _pairs(self) -> dict[bool, "_Pairs"]:
+        """For skew boxes, and for those with right angles."""
         points = gauss_line(self.degree + EXTRA_POINTS).points
         tables = {flag: self._line_table(points, flag) for flag in (False, True)}
-        return {(a, b): _row_products(tables[a], tables[b]) for a in tables for b in tables}
+        return {is_right: _pairs(tables, self.dimension, is_right) for is_right in (False, True)}
 
-    def _integrate_pairs(self, terms: list[tuple[Floats, int | None, int | None]]) -> Floats:
+    def matrices(self, stiffness: Floats, mass: Floats | None, inverses: Floats) -> tuple[Floats, Integers]:
         """Σ ∫ weight ∂_a φ_i ∂_b φ_j over the terms (weight, a, b), one axis at a time."""
+        metric = inverses @ inverses.transpose(0, 2, 1)
+        lengths = np.sqrt(metric.diagonal(axis1=1, axis2=2))
+        present = (abs(metric) > 1e-14 * lengths[:, :, None] * lengths[:, None, :]).any(axis=0)
+        terms = [(stiffness * metric[:, a, b, None], a, b) for a, b in zip(*present.nonzero(), strict=True)]
+        products, layout = self._pairs[len(terms) == self.dimension]
+        if mass is not None:
+            terms.append((mass, -1, -1))
         count, last = self.degree + EXTRA_POINTS, self.dimension - 1
-        partial_sums, last_pairs = [], []
+        partial_sums, last_products = [], []
         for partial, a, b in terms:
             for axis in range(last):
-                pairs = self._line_pairs[axis == a, axis == b]
-                partial = pairs.T @ partial.reshape(-1, count, count ** (last - axis))
+                partial = products[axis == a, axis == b].T @ partial.reshape(
+                    -1, count, count ** (last - axis)
+                )
             partial_sums.append(partial.reshape(-1, count))
-            last_pairs.append(self._line_pairs[last == a, last == b])
-        return (np.hstack(partial_sums) @ np.vstack(last_pairs)).reshape(len(terms[0][0]), -1)
+            last_products.append(products[last == a, last == b])
+        entries = np.concatenate(partial_sums, axis=1) @ np.concatenate(last_products)
+        return entries.reshape(len(stiffness), -1), layout
 
-    def stiffness(self, weights: Floats, inverses: Floats) -> Floats:
-        metric = inverses @ inverses.transpose(0, 2, 1)
-        lengths = np.sqrt(np.einsum("caa->ca", metric))
-        # Right angles, the usual case, leave only the diagonal terms.
-        present = (abs(metric) > 1e-14 * lengths[:, :, None] * lengths[:, None, :]).any(axis=0)
-        return self._integrate_pairs(
-            [(weights * metric[:, a, b, None], a, b) for a, b in np.argwhere(present)]
-        )
 
-    def mass(self, weights: Floats) -> Floats:
-        return self._integrate_pairs([(weights, None, None)])
+class _Pairs(NamedTuple):
+    products: dict[tuple[bool, bool], Floats]  # φ_i φ_j along one axis, either factor differentiated or not
+    layout: Integers
 
-    @cached_property
-    def layout(self) -> tuple[Integers, Integers]:
-        size = self.degree + 1
-        strides = size ** (2 * np.arange(self.dimension)[::-1])
-        columns = product_grid([np.arange(size)] * self.dimension) @ strides
-        return columns * size, columns
+
+def _pairs(tables: dict[bool, Floats], dimension: int, is_right: bool) -> _Pairs:
+    """At right angles every term is symmetric in i and j along each axis, so half of the pairs will do."""
+    size = tables[False].shape[1]
+    first, second = np.triu_indices(size) if is_right else np.divmod(np.arange(size**2), size)
+    places = np.empty((size, size), np.uint32)
+    places[second, first] = places[first, second] = np.arange(len(first))
+    layout = places
+    for _ in range(dimension - 1):
+        layout = (len(first) * layout[:, None, :, None] + places[:, None]).reshape(len(layout) * size, -1)
+    return _Pairs(
+        {
+            (a, b): np.ascontiguousarray(tables[a][:, first] * tables[b][:, second])
+            for a in tables
+            for b in tables
+        },
+        layout,
+    )

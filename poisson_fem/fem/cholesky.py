@@ -52,26 +52,26 @@ def condense(
     fronts: Fronts,
     first: int,
     matrices: Floats,
-    layout: tuple[Integers, Integers],
+    layout: Integers,
     shifts: Floats,
     factor: Floats,
     updates: Floats,
 ) -> bool:
     """Eliminate the inner unknowns of the cells from `first` on. Diagonals grow by the factor 1 + shift."""
     numbers = np.zeros(4, np.int32)
-    offsets = np.empty(len(layout[0]), np.uint32)
+    nodes = np.empty(len(layout), np.uint32)
     for cell in range(first, first + len(matrices)):
         size, pivots = fronts.starts[cell + 1] - fronts.starts[cell], fronts.pivots[cell]
         rest = size - pivots
         panel, update = factor[fronts.panels[cell] :], updates[cell]
         for i in range(size):
-            offsets[i] = layout[1][fronts.nodes[cell, i]]
+            nodes[i] = fronts.nodes[cell, i]
         for j in range(size):
-            source = matrices[cell - first, layout[0][fronts.nodes[cell, j]] :]
+            source, places = matrices[cell - first], layout[nodes[j]]
             column = panel[j * size + j :] if j < pivots else update[(j - pivots) * (rest + 1) :]
-            below = offsets[j:size]
+            below = nodes[j:size]
             for i in range(len(below)):
-                column[i] = source[below[i]]
+                column[i] = source[places[below[i]]]
             column[0] *= 1 + shifts[cell]
         if not _eliminate(panel, update, pivots, rest, numbers):
             return False

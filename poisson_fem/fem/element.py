@@ -93,24 +93,21 @@ class LagrangeElement(ElementH1, ABC):
         """Nodal values (cells, nodes) → those of the derivative along each reference axis."""
         return nodal @ self.differentiation.transpose(0, 2, 1)
 
-    def energy_roots(self, weights: Floats, inverses: Floats) -> Floats:
-        """For each cell a matrix R, with RᵀR = ∫ weight ∇φ_i·∇φ_j. `inverses` are inverse Jacobians."""
+    def energy_roots(self, stiffness: Floats, mass: Floats | None, inverses: Floats) -> Floats:
+        """For each cell a matrix R, with RᵀR = ∫ stiffness ∇φ_i·∇φ_j + mass φ_i φ_j.
+
+        The weights are given at the quadrature points, and `inverses` are the cells' inverse Jacobians.
+        """
         count, size = self.gradient_table.shape[1:]
         roots = inverses.transpose(0, 2, 1) @ self.gradient_table.reshape(self.dimension, -1)
-        roots = roots.reshape(len(weights), self.dimension, count, size)
-        roots *= np.sqrt(weights)[:, None, :, None]
-        return roots.reshape(len(weights), -1, size)
+        roots = roots.reshape(len(stiffness), self.dimension, count, size)
+        roots *= np.sqrt(stiffness)[:, None, :, None]
+        if mass is not None:
+            roots = np.concatenate([roots, np.sqrt(mass)[:, None, :, None] * self.value_table], axis=1)
+        return roots.reshape(len(stiffness), -1, size)
 
-    def stiffness(self, weights: Floats, inverses: Floats) -> Floats:
-        """Each cell's ∫ weight ∇φ_i·∇φ_j, flattened: entry (i, j) is at `layout[0][i] + layout[1][j]`."""
-        roots = self.energy_roots(weights, inverses)
-        return (roots.transpose(0, 2, 1) @ roots).reshape(len(weights), -1)
-
-    def mass(self, weights: Floats) -> Floats:
-        """Each cell's ∫ weight φ_i φ_j, laid out as the stiffness is."""
-        return ((self.value_table.T * weights[:, None]) @ self.value_table).reshape(len(weights), -1)
-
-    @cached_property
-    def layout(self) -> tuple[Integers, Integers]:
-        index = np.arange(len(self.nodes))
-        return index * len(index), index
+    def matrices(self, stiffness: Floats, mass: Floats | None, inverses: Floats) -> tuple[Floats, Integers]:
+        """Each cell's RᵀR as a row of entries, and the layout: entry (i, j) is at `layout[i, j]` in it."""
+        roots = self.energy_roots(stiffness, mass, inverses)
+        layout = np.arange(len(self.nodes) ** 2, dtype=np.uint32).reshape(len(self.nodes), -1)
+        return (roots.transpose(0, 2, 1) @ roots).reshape(len(roots), -1), layout

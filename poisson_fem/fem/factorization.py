@@ -13,7 +13,7 @@ from poisson_fem.fem.fronts import plan_fronts
 from poisson_fem.fem.space import Space
 
 _THINNEST = 2e4  # the aspect ratio of cells up to which Cholesky is tried
-_CHUNK_ENTRIES = 110_000  # of the cells' matrices that are formed at once, so that they stay in cache
+_CHUNK_ENTRIES = 250_000  # of the cells' matrices that are formed at once, so that they stay in cache
 _STEEP = 1e-9  # cells whose weights span more than this are shifted,
 _SHIFT = 2e-14  # by this share of their diagonal, which iterative refinement takes out again
 
@@ -43,6 +43,11 @@ class Factorization:
         cholesky.substitute(self._fronts, self._factor, ordered)
         return ordered[self._fronts.ranks]
 
+    def _of_cells(
+        self, part: slice, stiffness: Floats, mass: Floats | None
+    ) -> tuple[Floats, Floats | None, Floats]:
+        return stiffness[part], None if mass is None else mass[part], self._space.cells.inverses[part]
+
     def _by_cholesky(self, stiffness: Floats, mass: Floats | None, shifts: Floats) -> bool:
         element, cells = self._space.element, self._space.cells
         size = len(element.nodes)
@@ -50,12 +55,8 @@ class Factorization:
         chunk = _CHUNK_ENTRIES // size**2 + 1
         for first in range(0, len(cells), chunk):
             part = slice(first, first + chunk)
-            matrices = element.stiffness(stiffness[part], cells.inverses[part])
-            if mass is not None:
-                matrices += element.mass(mass[part])
-            if not cholesky.condense(
-                self._fronts, first, matrices, element.layout, shifts, self._factor, updates
-            ):
+            matrices, layout = element.matrices(*self._of_cells(part, stiffness, mass))
+            if not cholesky.condense(self._fronts, first, matrices, layout, shifts, self._factor, updates):
                 return False
         return bool(cholesky.dissect(self._fronts, self._factor, updates))
 
@@ -65,9 +66,7 @@ class Factorization:
         for node, pivots in enumerate(fronts.pivots):
             size = fronts.starts[node + 1] - fronts.starts[node]
             if node < len(cells):
-                root = element.energy_roots(stiffness[node, None], cells.inverses[node, None])[0]
-                if mass is not None:
-                    root = np.vstack([root, np.sqrt(mass[node])[:, None] * element.value_table])
+                root = element.energy_roots(*self._of_cells(slice(node, node + 1), stiffness, mass))[0]
                 root = root[:, fronts.nodes[node, :size]]
             else:
                 blocks = []

@@ -71,11 +71,11 @@ def assert_equal_to_rounding(ours, theirs):
 @pytest.mark.parametrize(("kind", "degree"), ASSEMBLED)
 def test_assembly_is_that_of_scikit_fem(kind, degree):
     space, weights = weighted_space(kind, degree)
-    element, (rows, columns) = space.element, space.element.layout
+    element, inverses = space.element, space.cells.inverses
     places = np.broadcast_arrays(space.dofs[:, :, None], space.dofs[:, None, :])
-    ours = element.stiffness(weights, space.cells.inverses), element.mass(weights)
-    for flat, plain in zip(ours, plain_matrices(space), strict=True):
-        entries = flat[:, rows[:, None] + columns]
+    ours = element.matrices(weights, None, inverses), element.matrices(0 * weights, weights, inverses)
+    for (flat, layout), plain in zip(ours, plain_matrices(space), strict=True):
+        entries = flat[:, layout]
         assert_equal_to_rounding(coo_array((entries.ravel(), tuple(p.ravel() for p in places))), plain)
 
     x = space.points.T.reshape(-1, *weights.shape)
