@@ -1,8 +1,9 @@
 """μ_1 and μ_2 on a fixed mesh and degree, against NGSolve, on one core.
 
-Each side starts from its own mesh object and its prepared loss, and ends with the coefficients of x².
+Each side starts from a loss and a mesh that it has seen before, and ends with the coefficients of x². So
+neither our search for modes (about 20 ms) nor NGSolve's compilation is timed, nor either's mesh topology.
 NGSolve has static condensation, its sparse Cholesky, coefficients compiled to C++, and its default
-quadrature, which has fewer points than ours. None of its compilation is timed.
+quadrature, which has fewer points than ours.
 """
 
 import math

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import skfem
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
@@ -25,6 +26,7 @@ from poisson_fem.solution.settings import HIGHEST_CUT
 
 EPSILON = float(np.finfo(float).eps)
 
+_last_meshes: WeakKeyDictionary[Problem, tuple[Any, Cells]] = WeakKeyDictionary()
 _clouds: WeakKeyDictionary[Problem, dict[float, tuple[Floats, Floats, Floats]]] = WeakKeyDictionary()
 
 
@@ -114,8 +116,7 @@ def input_noise(levels: Levels) -> float:
 def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cells:
     """A user's mesh in local coordinates. It is refused if it cuts off more than `tol` of ρ, or a pass."""
     levels = region.levels
-    read = read_mesh(mesh, problem.dimension)
-    cells = Cells(levels.frame.to_local(read.p.T), read.t.T)
+    cells = _local_cells(mesh, problem)
     level, nearest = boundary_level(cells, levels)
     points, heights, masses = _cloud(problem, region, tol)
     held = cells.locate(region.wells)[0] >= 0
@@ -127,6 +128,21 @@ def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cell
         if outside.sum() > tol:
             where = nearest if outside.sum() < 100 * np.exp(-level) else points[outside.argmax()]
             raise cut_off("ρ", outside.sum(), tol, levels.describe(where))
+    return cells
+
+
+def _local_cells(mesh: Any, problem: Problem) -> Cells:
+    """The last scikit-fem mesh stays checked, with its topology, for sweeps over order and degree.
+
+    It is known by its contents, since its arrays can be changed in place.
+    """
+    contents = (type(mesh), mesh.p.tobytes(), mesh.t.tobytes()) if isinstance(mesh, skfem.Mesh) else None
+    last = _last_meshes.get(problem)
+    if contents and last and last[0] == contents:
+        return last[1]
+    read = read_mesh(mesh, problem.dimension)
+    cells = Cells(landscape_of(problem).frame.to_local(read.p.T), read.t.T)
+    _last_meshes[problem] = contents, cells
     return cells
 
 

@@ -148,3 +148,12 @@ def test_a_solve_gives_the_same_digits_on_any_number_of_blas_threads_and_leaves_
             found.append(pf.solve(problem, 2).vector(2))
             assert threadpool_info() == before
     assert np.array_equal(*found)
+
+
+def test_a_mesh_that_was_changed_in_place_is_read_again():
+    problem = pf.Problem(["x"], "x**2/2", beta=1)
+    mesh = skfem.MeshLine(np.linspace(-9, 9, 13))
+    assert pf.solve(problem, 1, mesh=mesh).coefficients("x**2") == pytest.approx([1, 0.5])
+    mesh.p[:] /= 9
+    with pytest.raises(pf.MeshError, match="cuts off"):
+        pf.solve(problem, 1, mesh=mesh)
