@@ -22,6 +22,7 @@ from poisson_fem.fem.space import Space
 # A judge solves on the coarse and the fine measure, given the lowest level on the boundary.
 Judge = Callable[[Measure, Measure, float], Verdict[Answer]]
 
+MOST_RELIEF = 3.0
 _CUT_STEP = 10.0
 _MOST_ENLARGEMENTS = {1: 6, 2: 2, 3: 2}
 # Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
@@ -41,6 +42,7 @@ class Goal:
     arrays: int = 30
     uniform: bool = False
     is_degree_free: bool = False
+    outside: float = 1.0  # a bound on the share of ρ that lies outside the user's mesh
 
 
 @dataclass(frozen=True)
@@ -79,17 +81,28 @@ def adapt(
             goal = _affordable(cells, goal, history)
             spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
             progress.report(f"Solving with {spaces[0].size:,} unknowns")
-            verdict = judge(_measure(spaces[0], region), _measure(spaces[1], region), level)
+            coarse, fine = (_measure(space, region) for space in spaces)
+            # Tails are judged as if all the boundary lay at its lowest level, which a box's does not.
+            relief = np.clip(
+                np.log(fine.outer_masses(level).sum() / (20 * goal.outside) + 1e-300), 0, MOST_RELIEF
+            )
+            verdict = judge(coarse, fine, level + relief)
             verdict = replace(verdict, truncation=verdict.truncation + region.pass_leak(level))
             history.append((spaces[0].size, float(verdict.errors.max())))
             if verdict.errors.max() <= goal.tol:
-                return Outcome(verdict.answer, verdict.errors, verdict.rounding, region, level, history)
+                return Outcome(
+                    verdict.answer, verdict.errors, verdict.rounding, region, level + relief, history
+                )
         truncation = verdict.truncation
         # A tail says little while the solution is still far from resolved.
-        if truncation.max() > max(goal.tol / 2, min(verdict.discretization.max(), 1e-2) / 100):
+        # The user's mesh cannot grow, so its tails may take more of the tolerance.
+        allowed = goal.tol * (0.5 if mesh is None else 0.9)
+        if truncation.max() > max(allowed, min(verdict.discretization.max(), 1e-2) / 100):
             tails.append(float(truncation.max()))
             if mesh is not None and level < region.cut:
-                raise cut_off(verdict.most_truncated, tails[-1], goal.tol, region.levels.describe(nearest))
+                raise cut_off(
+                    verdict.names[truncation.argmax()], tails[-1], goal.tol, region.levels.describe(nearest)
+                )
             _require_settling(verdict, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
             region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
             cells, since = _first_cells(region, mesh), len(history)

@@ -9,6 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import InputError
 from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.fem.adaptivity import MOST_RELIEF
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.element import EXTRA_POINTS
 from poisson_fem.fem.measure import STEEP_RISE, Levels, Measure
@@ -105,7 +106,7 @@ class Approximation:
             share = rho * measure.normalizer
             if self.cells.dimension > 1:
                 # The natural boundary condition bends the solution in a layer along the boundary.
-                known &= share > np.exp(5 - self.boundary_level)
+                known &= share > np.exp(5 + MOST_RELIEF - self.boundary_level)
             light = np.flatnonzero(known & (share < np.sqrt(self.tol)))
             (finer,) = fields_at([fields[index]], *self.cells.locate(self.frame.to_local(points[light])))
             known[light] = abs(values[1, light] - finer) <= np.sqrt(self.tol) * (abs(finer) + size)

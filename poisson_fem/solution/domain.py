@@ -1,6 +1,7 @@
 """Where a problem is solved: the wells that matter, the level that holds them, and users' meshes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import log
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,7 +13,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.expansion.terrain import landscape_of
-from poisson_fem.fem.adaptivity import cut_off
+from poisson_fem.fem.adaptivity import Goal, cut_off
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.grid import first_grid
 from poisson_fem.fem.measure import FLOOR, Levels, Measure
@@ -25,6 +26,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.settings import HIGHEST_CUT
 
 EPSILON = float(np.finfo(float).eps)
+_NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
 
 _last_meshes: WeakKeyDictionary[Problem, tuple[Any, Cells]] = WeakKeyDictionary()
 _clouds: WeakKeyDictionary[Problem, dict[float, tuple[Floats, Floats, Floats]]] = WeakKeyDictionary()
@@ -131,6 +133,14 @@ def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cell
     return cells
 
 
+def goal_on(cells: Cells | None, goal: Goal, problem: Problem, region: Region) -> Goal:
+    """The goal, told how much of ρ the user's mesh leaves out."""
+    if cells is None:
+        return goal
+    points, _, masses = _cloud(problem, region, goal.tol)
+    return replace(goal, outside=float(masses @ (cells.locate(points)[0] < 0)) + _NO_ACCOUNT * goal.tol)
+
+
 def _local_cells(mesh: Any, problem: Problem) -> Cells:
     """The last scikit-fem mesh stays checked, with its topology, for sweeps over order and degree.
 
@@ -152,6 +162,6 @@ def _cloud(problem: Problem, region: Region, tol: float) -> tuple[Floats, Floats
     if tol not in known:
         whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[problem.dimension])
         measure = Measure(whole, region.levels(whole.points))
-        heavy = measure.masses.ravel() > tol / 100 / measure.masses.size
+        heavy = measure.masses.ravel() > _NO_ACCOUNT * tol / measure.masses.size
         known[tol] = whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]
     return known[tol]

@@ -10,7 +10,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError
-from poisson_fem.fem.measure import Levels
+from poisson_fem.fem.measure import Levels, Measure
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solution.approximation import Approximation, Solved
 from poisson_fem.solution.domain import EPSILON, missed_wells
@@ -41,14 +41,12 @@ def integrals(
     magnitudes = np.array(
         [np.ones_like(check.measure.masses), *(abs(field.values) for field in check.fields)]
     )
-    tails = np.tensordot(
-        magnitudes, check.measure.outer_masses(approximation.boundary_level) * abs(phi.on(check))
-    )
+    tails = _tails(magnitudes * abs(phi.on(check)), check.measure, approximation.boundary_level)
     wells, shares = missed_wells(approximation.problem, approximation.cells, len(main.fields))
     if len(wells):
         tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
-    if (tails > 10 * tol * sizes * spread + rounding).any():
+    if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
         raise AccuracyError(
             f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the "
             f"domain, where βF is {approximation.boundary_level:.0f} above its minimum. If the integral "
@@ -94,6 +92,14 @@ def observed(observable: Observable, levels: Levels, local: Floats, masses: Floa
             field="observable",
         )
     return values
+
+
+def _tails(integrands: Floats, measure: Measure, level: float) -> Floats:
+    """Their integrals beyond the boundary, which are the larger the more slowly they fall towards it."""
+    outer = np.tensordot(integrands, measure.outer_masses(level))
+    inner = np.tensordot(integrands, measure.outer_masses(level - 4) * (measure.levels < level - 4))
+    decay = np.log((inner + 1e-300) / (outer + 1e-300)) / 4
+    return outer / np.clip(2 * decay, 0.1, 1)
 
 
 def _by_cell(solved: Solved, centred: Floats) -> Floats:

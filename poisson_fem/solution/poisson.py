@@ -114,8 +114,7 @@ def solve_poisson(
             domain.input_noise(region.levels) + laplacians[0].rounding,
         )
 
-    outcome = adapt(
-        region, judge, goal, None if mesh is None else domain.users_cells(mesh, problem, region, tol)
-    )
+    cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
+    outcome = adapt(region, judge, domain.goal_on(cells, goal, problem, region), cells)
     approximation = Approximation.of(problem, tol, outcome.region, outcome.boundary_level, *outcome.answer)
     return PoissonSolution(approximation, observable, float(outcome.errors[1]), outcome.rounding)

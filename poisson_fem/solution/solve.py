@@ -60,7 +60,7 @@ def solve(
         space = Space(cells or first_grid(region), goal.degree)
         adaptivity.require_memory(space, goal, [])
         return Solver(problem, order, tol, region).once(space)
-    return Solver(problem, order, tol, region).adaptively(goal, cells)
+    return Solver(problem, order, tol, region).adaptively(domain.goal_on(cells, goal, problem, region), cells)
 
 
 def default_region(

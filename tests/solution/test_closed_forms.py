@@ -7,6 +7,7 @@ from scipy.special import erf
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import poisson_fem as pf
+from tests.solution.exact import box, first_term_answer, true_errors
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3])
@@ -157,3 +158,20 @@ def test_a_mesh_that_was_changed_in_place_is_read_again():
     mesh.p[:] /= 9
     with pytest.raises(pf.MeshError, match="cuts off"):
         pf.solve(problem, 1, mesh=mesh)
+
+
+@pytest.mark.parametrize(("kind", "dimension", "reach"), [(skfem.MeshQuad, 2, 5.6), (skfem.MeshHex, 3, 4.3)])
+def test_a_box_that_only_just_holds_the_mass_is_accepted_and_its_bars_hold(kind, dimension, reach):
+    problem = pf.Problem(list("xyz"[:dimension]), lambda x: x @ x / 2, beta=1)
+    solution = pf.solve(problem, 1, mesh=kind.init_tensor(*[np.linspace(-reach, reach, 5)] * dimension))
+    answer = first_term_answer(problem, box(*[(-8, 8, 600 if dimension == 2 else 66)] * dimension))
+    assert (true_errors(solution, answer) <= solution.error_estimate).all()
+    assert (abs(solution.coefficients("x**2") - [1, 0.5]) <= solution.coefficient_errors("x**2")).all()
+
+
+@pytest.mark.parametrize("growth", [0.3, 0.4, 0.42])
+def test_an_observable_that_nearly_outgrows_the_gaussian_is_within_its_bar(growth):
+    solution, formula = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), 0, cut=80), f"exp({growth}*x**2)"
+    assert abs(solution.coefficients(formula) - (1 - 2 * growth) ** -0.5) <= solution.coefficient_errors(
+        formula
+    )
