@@ -101,7 +101,10 @@ def adapt(
             tails.append(float(truncation.max()))
             if mesh is not None and level < region.cut:
                 raise cut_off(
-                    verdict.names[truncation.argmax()], tails[-1], goal.tol, region.levels.describe(nearest)
+                    verdict.names[int(truncation.argmax())],
+                    tails[-1],
+                    goal.tol,
+                    region.levels.describe(nearest),
                 )
             _require_settling(verdict, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
             region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
