@@ -47,6 +47,13 @@ def _many(work: Workload, chains: int, peer_steps: int, target: float) -> list[d
     return [*rows, _row(f"{work.name}, two threads", "one thread", two.seconds, one.seconds, 1.8)]
 
 
+def _longer(work: Workload) -> dict:
+    """The default call on W1 is so short that its serial set-up and diagnostics show."""
+    ours = partial(sample, work.problem, work.eta, steps=100_000)
+    one, two = best_of({"one": ours, "two": ours}, cores={"one": 1, "two": 2}).values()
+    return _row(f"{work.name}, 100,000 steps, two threads", "one thread", two.seconds, one.seconds, 1.8)
+
+
 def _single(work: Workload, steps: int) -> dict:
     ours = partial(sample, work.problem, work.eta, chains=1, steps=steps)
     draws = ours(thin=steps).draws
@@ -67,7 +74,7 @@ def run() -> list[dict]:
         (logistic("W4: logistic, d = 20", 20, 10_000, 32, 0.1), 512, 300, 300_000, 4),
     ):
         rows += [*_many(work, chains, peer_steps, target), _single(work, single_steps)]
-    return rows
+    return [*rows, _longer(double_well())]
 
 
 if __name__ == "__main__":
