@@ -30,8 +30,9 @@ test-wheel:
 gallery: .venv/has-dev
 	$(BIN)/python -m tests.gallery.trial
 
+# NGSolve compiles its coefficients with g++, through a script that it looks for on the PATH.
 bench: .venv/has-bench
-	$(BIN)/python -m benchmarks
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m benchmarks $(ONLY)
 
 .venv/has-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
