@@ -21,6 +21,7 @@ from poisson_fem.solution.gap import relaxation_rate
 from poisson_fem.solution.poisson import solve_poisson
 from poisson_fem.studies.step_size_law import Measurement, law_means
 from poisson_fem.studies.step_size_series import Series, Solves
+from poisson_fem.validation.binned import Binned
 from poisson_fem.validation.chains import ensemble_for, sample
 from poisson_fem.validation.exact_law import exact_law
 from poisson_fem.validation.marginals import Marginal
@@ -190,14 +191,7 @@ def run_chains(
     except StabilityError as refusal:
         return f"The chains at η = {eta:g} failed. {refusal}"
     means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
-    counts = np.stack(
-        [np.column_stack([each.counts, each.outside]) for each in run.marginals.values()], axis=1
-    )
-    groups = counts / counts.sum(axis=2, keepdims=True)
-    shares, errors = groups.mean(axis=0), groups.std(axis=0, ddof=1) / math.sqrt(len(groups))
-
-    def distance(masses: Floats) -> float:
-        return float(abs(shares - np.column_stack([masses, 1 - masses.sum(axis=1)])).sum(axis=1).max() / 2)
+    binned = Binned(run.marginals.values())
 
     def scores(values: Floats, bars: Floats) -> Floats:
         return (means - values) / np.maximum(np.hypot(stderrs, bars), 1e-300)
@@ -207,14 +201,13 @@ def run_chains(
         with suppress(AccuracyError, LimitError):
             law = exact_law(problem, eta, tol=1e-6)
             masses = _masses(_marginals(law), bins.edges)
-            exact = masses, scores(*law_means(law, observed)), distance(masses)
+            exact = masses, scores(*law_means(law, observed)), binned.distance(masses)
 
     predicted = np.cumsum(bins.masses * eta ** np.array(orders)[:, None, None], axis=0)
     step, terms = np.array(eta), series.means.values()
     z = [scores(*np.array([(t.partial_sums(step, n), t.floor(step, n)) for t in terms]).T) for n in orders]
-    # The mean of the distance when the law is right: |noise| has the mean sqrt(2/π) standard errors in a bin.
-    noise = float(errors.sum(axis=1).max() / math.sqrt(2 * math.pi))
-    measured = Measurement(eta, np.array([distance(masses) for masses in predicted]), noise, means, stderrs)
+    distances = np.array([binned.distance(masses) for masses in predicted])
+    measured = Measurement(eta, distances, binned.noise_floor, means, stderrs)
     return Chains(
         length,
         bool(run.mixed),
@@ -222,8 +215,8 @@ def run_chains(
         measured,
         np.array(z),
         bins.edges,
-        shares[:, :-1],
-        errors[:, :-1],
+        binned.shares[:, :-1],
+        binned.errors[:, :-1],
         predicted,
         *exact,
     )

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from poisson_fem.errors import InputError
-from poisson_fem.validation.binned import binned_total_variation
+from poisson_fem.validation.binned import Binned
 from poisson_fem.validation.chain_run import Histogram
 from poisson_fem.validation.distances import total_variation
 from tests.validation.referees import Mixture
@@ -43,8 +43,16 @@ def test_binned_distance_sits_on_its_floor_for_true_draws_and_sees_a_shift(names
     edges = (np.linspace(-3, 3, 41),) * len(names)
     counts = np.array([np.histogramdd(group, edges)[0] for group in draws])
     histogram = Histogram(edges, counts, 20_000 - counts.reshape(16, -1).sum(axis=1))
-    true = binned_total_variation(Mixture((1.0, [0.0, 0.0], root)), histogram, names)
-    shifted = binned_total_variation(Mixture((1.0, root[:, 0] / 4, root)), histogram, names)
-    assert true.value == pytest.approx(true.noise_floor, rel=0.3)
-    assert shifted.value == pytest.approx(special.erf(0.25 / 8**0.5), rel=0.05)
-    assert shifted.is_resolved and not true.is_resolved
+    binned = Binned([histogram])
+
+    def distance(mean):
+        law = stats.multivariate_normal(mean[-len(names) :], (root @ root.T)[-len(names) :, -len(names) :])
+        masses = law.cdf(np.stack(np.meshgrid(*edges, indexing="ij"), axis=-1))
+        for axis in range(len(names)):
+            masses = np.diff(masses, axis=axis)
+        return binned.distance(masses.reshape(1, -1))
+
+    true, shifted = distance(np.zeros(2)), distance(root[:, 0] / 4)
+    assert true == pytest.approx(binned.noise_floor, rel=0.3)
+    assert shifted == pytest.approx(special.erf(0.25 / 8**0.5), rel=0.05)
+    assert shifted > 3 * binned.noise_floor >= true
