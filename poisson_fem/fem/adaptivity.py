@@ -222,11 +222,11 @@ def _improved(cells: Cells, verdict: Verdict[Answer], goal: Goal, region: Region
         return refined(cells, _largest(blame.sum(axis=1), spared)[:, None], widths)
     layers = sheets(cells)
     marked = _largest(np.bincount(layers.ravel(), blame.ravel()), spared)[layers]
-    is_wasteful = marked.any(axis=1).sum() > _WASTE * _largest(blame.sum(axis=1), spared).sum()
-    # Triangles that are cut from slivers lose the alignment that made those work.
-    is_round = np.linalg.cond(cells.jacobians / widths[:, None]).max() < _THINNEST_TO_SPLIT
-    if cells.dimension == 2 and len(cells) > _MANY_BOXES and is_wasteful and is_round:
-        return as_simplices(cells)
+    if cells.dimension == 2 and len(cells) > _MANY_BOXES:
+        is_wasteful = marked.any(axis=1).sum() > _WASTE * _largest(blame.sum(axis=1), spared).sum()
+        # Triangles that are cut from slivers lose the alignment that made those work.
+        if is_wasteful and np.linalg.cond(cells.jacobians / widths[:, None]).max() < _THINNEST_TO_SPLIT:
+            return as_simplices(cells)
     return refined(cells, marked, widths)
 
 
