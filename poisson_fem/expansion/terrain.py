@@ -9,10 +9,10 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, LimitError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
-from poisson_fem.problem import graph
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
+from sgld_kernels.expression import graph
 
 MOST_PARAMETERS = 3
 # A longer table is searched on a sample of SAMPLE_ROWS rows first.

@@ -10,9 +10,9 @@ import numpy as np
 
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.problem import limits
-from poisson_fem.problem.graph import Node, make, walk
 from poisson_fem.problem.rules import RULES
 from poisson_fem.problem.signs import Sign, absolute_of, is_even, sign
+from sgld_kernels.expression.graph import Node, make, walk
 
 
 def number(value: float) -> Node:
@@ -37,7 +37,9 @@ _COMPLEMENTS = {
 def call(op: str, *args: Node) -> Node:
     """The operation itself, or its value if the arguments are numbers."""
     if any(arg.op != "number" for arg in args):
-        return make(op, *args)
+        node = make(op, *args)
+        limits.enforce_depth(node.depth)
+        return node
     with np.errstate(all="ignore"):
         value = float(RULES[op].value(*(np.float64(arg.value) for arg in args)))
     if not math.isfinite(value):
@@ -80,7 +82,7 @@ def multiply(a: Node, b: Node) -> Node:
         factor, rest = coefficient(b)
         if a is ZERO or 1e-300 < abs(a.value * factor) < 1e300:
             a, b = number(a.value * factor), rest
-        return ZERO if a is ZERO else b if a is ONE else make("mul", a, b)
+        return ZERO if a is ZERO else b if a is ONE else call("mul", a, b)
     if a is b:
         return power(a, TWO)
     if a.op == b.op == "exp":
@@ -126,7 +128,7 @@ def power(base: Node, exponent: Node) -> Node:
             return power(inner, both)
         if is_even(first):
             return power(absolute(inner), both)
-    return make("pow", base, exponent)
+    return call("pow", base, exponent)
 
 
 def balanced(combine: Callable[[Node, Node], Node], nodes: Sequence[Node]) -> Node:
@@ -141,7 +143,8 @@ def substitute(root: Node, old: Node, new: Node) -> Node:
     """The expression with one node replaced, and the constants that this makes folded."""
     builders: dict[str, Callable[..., Node]] = {"add": add, "mul": multiply, "pow": power}
     changed = {old: new}
-    for node in walk(root):
+    limits.enforce_operations(len(nodes := walk(root)))
+    for node in nodes:
         if any(arg in changed for arg in node.args):
             args = [changed.get(arg, arg) for arg in node.args]
             changed[node] = builders[node.op](*args) if node.op in builders else call(node.op, *args)

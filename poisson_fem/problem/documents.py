@@ -4,10 +4,11 @@ from collections.abc import Collection
 from typing import Any
 
 from poisson_fem.errors import InputError
-from poisson_fem.problem import algebra, graph, limits
+from poisson_fem.problem import algebra, limits
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.graph import Node
 from poisson_fem.problem.rules import RULES
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
 
 
 def encode(root: Node) -> list[list[Any]]:

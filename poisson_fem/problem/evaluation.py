@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.problem.graph import Node, walk
 from poisson_fem.problem.rules import RULES
+from sgld_kernels.expression.graph import Node, walk
 
 Values = dict[Node, Any]
 Sparse = dict[int, Any]  # a gradient, by the index of the parameter

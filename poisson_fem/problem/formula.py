@@ -12,10 +12,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from poisson_fem.errors import Error, InputError, LimitError
-from poisson_fem.problem import algebra, graph, limits, stable
+from poisson_fem.problem import algebra, limits, stable
 from poisson_fem.problem.arguments import hint, listed, shown
-from poisson_fem.problem.graph import Node
 from poisson_fem.problem.vocabulary import FUNCTIONS
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)

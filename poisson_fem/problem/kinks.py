@@ -11,8 +11,8 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError
 from poisson_fem.problem.arguments import listed
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.graph import Node, walk
 from poisson_fem.problem.signs import Sign, absolute_of, sign
+from sgld_kernels.expression.graph import Node, walk
 
 _STARTS = np.array([[0.37, 0.81, -0.59], [-1.93, 0.23, 2.71]])
 

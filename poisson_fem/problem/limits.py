@@ -21,3 +21,11 @@ def enforce(count: float, limit: int, what: str, remedy: str, field: str | None 
     """Refuse `count` of `what` if that is more than `limit`."""
     if count > limit:
         raise LimitError(f"Too many {what}: {count:,}, and the limit is {limit:,}. {remedy}", field)
+
+
+def enforce_depth(depth: int) -> None:
+    enforce(depth, DEPTH, "operations inside one another", "Write the expression flatter.")
+
+
+def enforce_operations(count: int) -> None:
+    enforce(count, OPERATIONS, "operations", "Move sums over observations into the data.")

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from poisson_fem.errors import InputError
-from poisson_fem.problem import algebra, formula, graph, limits, tracing
+from poisson_fem.problem import algebra, formula, limits, tracing
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.graph import Node
 from poisson_fem.problem.writing import written
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str
         raise InputError("log_prior may not use the data. Move that term to log_likelihood.", "log_prior")
     share = algebra.multiply(algebra.power(graph.ROWS, algebra.MINUS_ONE), algebra.negate(prior))
     root = parts["loss"] if "loss" in parts else algebra.add(algebra.negate(parts["log_likelihood"]), share)
-    used = {node.value for node in graph.walk(root) if node.op == "column"}
+    limits.enforce_operations(len(nodes := graph.walk(root)))
+    used = {node.value for node in nodes if node.op == "column"}
     sources = {
         key: written(parts[key], names) if callable(spec) else str(spec) for key, spec in given.items()
     }

@@ -10,27 +10,27 @@ import sympy
 from poisson_fem.arrays import Floats
 from poisson_fem.problem import arguments, documents, symbolic
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.graph import Node
+from sgld_kernels.expression.graph import Node
 
 
 class Observable:
     """Made by `Problem.observable`. Two are equal when they have one label and one expression."""
 
-    def __init__(self, label: str, root: Node, symbols: Sequence[sympy.Symbol]) -> None:
-        self.label, self.root, self.symbols = label, root, tuple(symbols)
-        self._evaluator = Evaluator(root, len(symbols), (), np.empty((1, 0)))
+    def __init__(self, label: str, root: Node, parameters: Sequence[str]) -> None:
+        self.label, self.root, self.parameters = label, root, tuple(parameters)
+        self._evaluator = Evaluator(root, len(parameters), (), np.empty((1, 0)))
 
     @cached_property
     def expression(self) -> sympy.Expr:
-        return symbolic.expression(self.root, self.symbols, {})
+        return symbolic.expression(self.root, [sympy.Symbol(name, real=True) for name in self.parameters], {})
 
     def __call__(self, points: Any) -> Floats:
         """φ at points of shape (m, d), as an array (m,)."""
-        return self._evaluator.row_losses(arguments.points(points, len(self.symbols), "points"))[:, 0]
+        return self._evaluator.row_losses(arguments.points(points, len(self.parameters), "points"))[:, 0]
 
     def gradient(self, points: Any) -> Floats:
         """∇φ, of shape (m, d)."""
-        return self._evaluator.row_gradients(arguments.points(points, len(self.symbols), "points"))[:, 0]
+        return self._evaluator.row_gradients(arguments.points(points, len(self.parameters), "points"))[:, 0]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Observable) and self._identity == other._identity
@@ -40,14 +40,14 @@ class Observable:
 
     @property
     def _identity(self) -> tuple:
-        return self.label, self.root, self.symbols
+        return self.label, self.root, self.parameters
 
     def __reduce__(self) -> tuple:
-        return _restore, (self.label, documents.encode(self.root), self.symbols)
+        return _restore, (self.label, documents.encode(self.root), self.parameters)
 
     def __repr__(self) -> str:
         return f"Observable({self.label!r})"
 
 
-def _restore(label: str, entries: list, symbols: Sequence[sympy.Symbol]) -> Observable:
-    return Observable(label, documents.decode(entries, len(symbols), ()), symbols)
+def _restore(label: str, entries: list, parameters: Sequence[str]) -> Observable:
+    return Observable(label, documents.decode(entries, len(parameters), ()), parameters)

@@ -10,7 +10,7 @@ import sympy
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem import algebra, arguments, documents, graph, rows, symbolic
+from poisson_fem.problem import algebra, arguments, documents, rows, symbolic
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.csv_files import read_table
 from poisson_fem.problem.evaluation import Evaluator
@@ -20,6 +20,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.settings import checked_settings
 from poisson_fem.problem.table import Columns, Table
+from sgld_kernels.expression import graph
 
 Spec = str | Callable[..., Any]
 
@@ -172,12 +173,12 @@ class Problem:
     def observable(self, spec: Spec | Observable) -> Observable:
         """φ from a formula in the parameters, or from a NumPy-style function of x."""
         if isinstance(spec, Observable):
-            if spec.symbols != self.symbols:
+            if spec.parameters != self.parameters:
                 raise InputError(f"{spec} has other parameters. Give its formula instead.", "observable")
             return spec
         root = graph_of(spec, "observable", self.parameters, None)
         root = algebra.substitute(root, graph.ROWS, algebra.number(self.rows))
-        return Observable(label_of(spec, root, self.parameters), root, self.symbols)
+        return Observable(label_of(spec, root, self.parameters), root, self.parameters)
 
     def points(self, raw: Any) -> Floats:
         """Users' points as a finite array (m, d)."""

@@ -10,9 +10,9 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem import documents, limits
 from poisson_fem.problem.arguments import listed, whole
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.graph import Node, walk
 from poisson_fem.problem.signs import Sign, sign_of
 from poisson_fem.problem.table import Columns, Table, enforce_size
+from sgld_kernels.expression.graph import Node, walk
 
 
 def as_table(data: Any, names: Sequence[str]) -> Floats:

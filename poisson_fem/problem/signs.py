@@ -3,7 +3,7 @@
 from collections import Counter
 from enum import IntEnum
 
-from poisson_fem.problem.graph import Node, chain
+from sgld_kernels.expression.graph import Node, chain
 
 
 class Sign(IntEnum):

@@ -14,8 +14,8 @@ from operator import attrgetter
 from poisson_fem.errors import InputError
 from poisson_fem.problem import algebra
 from poisson_fem.problem.algebra import HALF, MINUS_ONE, ONE, ZERO, add, call, multiply, negate, subtract
-from poisson_fem.problem.graph import Node, chain
 from poisson_fem.problem.signs import Sign, sign
+from sgld_kernels.expression.graph import Node, chain
 
 Split = tuple[Node, Node]
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import sympy
 
-from poisson_fem.problem.graph import CHAINED, Node, enforce_depth, walk
+from poisson_fem.problem.limits import enforce_depth
+from sgld_kernels.expression.graph import CHAINED, Node, walk
 from sgld_kernels.functions import KINKED, SMOOTH
 
 _CLASSES = {"add": sympy.Add, "mul": sympy.Mul, "pow": sympy.Pow, **SMOOTH, **KINKED}

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from poisson_fem.errors import InputError
-from poisson_fem.problem import algebra, graph, limits, stable
+from poisson_fem.problem import algebra, limits, stable
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.graph import Node
 from poisson_fem.problem.table import no_column
 from poisson_fem.problem.vocabulary import FUNCTIONS
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
 
 _UFUNCS: dict[str, Callable[..., Node]] = {name: function.build for name, function in FUNCTIONS.items()} | {
     "add": algebra.add,
@@ -244,7 +245,7 @@ def _apply(ufunc: np.ufunc, method: str, inputs: list[np.ndarray], options: dict
                 return _wrapped(ufunc.reduce(inputs[0], **options))
             inputs, options = [inputs[0].ravel()], options | {"axis": 0}
     elif method == "__call__":
-        _enforce_size(np.broadcast(*inputs).size)
+        limits.enforce_operations(np.broadcast(*inputs).size)
     each = np.frompyfunc(lambda *args: Term(_UFUNCS[name](*map(node_of, args))), ufunc.nin, 1)
     return _wrapped(getattr(each, method)(*inputs, **options))
 
@@ -266,11 +267,7 @@ def _guard_product(factors: list[np.ndarray]) -> None:
     if all(factor.size == 1 and _holds_data(factor) for factor in factors):
         _refuse_reduction()
     inner = max(factors[0].shape[-1:], default=1) or 1
-    _enforce_size(math.prod(factor.size for factor in factors[:2]) // inner)
-
-
-def _enforce_size(count: int) -> None:
-    limits.enforce(count, limits.OPERATIONS, "operations", "Move sums over observations into the data.")
+    limits.enforce_operations(math.prod(factor.size for factor in factors[:2]) // inner)
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.errors import Error, InputError, LimitError
-from poisson_fem.problem import graph
-from poisson_fem.problem.graph import Node
 from poisson_fem.problem.traced import OTHER_ROW, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
 
 
 def trace(function: Callable, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:

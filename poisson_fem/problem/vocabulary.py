@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from poisson_fem.problem import algebra, stable
 from poisson_fem.problem.algebra import HALF, ONE, TWO, add, call, multiply, negate, number, subtract
-from poisson_fem.problem.graph import Node
 from poisson_fem.problem.stable import divide, log
+from sgld_kernels.expression.graph import Node
 
 
 class Function(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from poisson_fem.problem.algebra import MINUS_ONE
-from poisson_fem.problem.graph import Node, walk
+from sgld_kernels.expression.graph import Node, walk
 
 _LONGEST = 200
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)

@@ -15,7 +15,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError, LimitError
-from poisson_fem.problem import algebra, graph
+from poisson_fem.problem import algebra
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -26,6 +26,7 @@ from poisson_fem.solution.solve import solve
 from poisson_fem.studies.quantiles import SERIES
 from poisson_fem.validation.chain_options import check_problem, observables
 from poisson_fem.validation.stability import stability_limit
+from sgld_kernels.expression import graph
 
 SD_TOLERANCE = 0.05
 MOST_OBSERVABLES = 256
@@ -73,7 +74,7 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
 
 
 def parameter(problem: Problem, index: int) -> Observable:
-    return Observable(problem.parameters[index], graph.parameter(index), problem.symbols)
+    return Observable(problem.parameters[index], graph.parameter(index), problem.parameters)
 
 
 def standardized(solution: Solution, phi: Observable) -> tuple[float, float, Observable, Observable]:
@@ -83,8 +84,8 @@ def standardized(solution: Solution, phi: Observable) -> tuple[float, float, Obs
         root = algebra.multiply(algebra.number(1 / scale), algebra.subtract(phi.root, algebra.number(mean)))
         square = algebra.power(root, algebra.number(2))
         return (
-            Observable(f"the mean of {phi.label}", root, phi.symbols),
-            Observable(f"the variance of {phi.label}", square, phi.symbols),
+            Observable(f"the mean of {phi.label}", root, phi.parameters),
+            Observable(f"the variance of {phi.label}", square, phi.parameters),
         )
 
     mean = float(solution.coefficients(phi)[0])

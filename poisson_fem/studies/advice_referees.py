@@ -152,5 +152,5 @@ class Referees:
     @cached_property
     def _affordable(self) -> float:
         starts = np.zeros((_LEAST_CHAINS, self.problem.dimension))
-        others = [each for each in self.gauge.observables if not each.expression.is_Symbol]
+        others = [each for each in self.gauge.observables if each.root.op != "parameter"]
         return self._effort * _WORK / ensemble_for(self.problem, 1.0, starts, 0, others).step_cost

@@ -101,7 +101,7 @@ def _run_average(run: Run, phi: Observable) -> Average:
     for label in run.mean:
         is_same = label == phi.label
         with suppress(Error):  # the label of a Python function need not be a formula
-            is_same = run.problem.observable(label).expression == phi.expression
+            is_same = run.problem.observable(label).root is phi.root
         if is_same:
             return Average(run.mean[label], run.stderr[label], run.ess[label])
     if run.draws is None:
@@ -121,7 +121,7 @@ def _draws_average(chains: Floats, phi: Observable) -> Average:
             "draws",
         )
     found = average(values)
-    if found.ess < LEAST_ESS and phi.expression.free_symbols:
+    if found.ess < LEAST_ESS and phi.root.has_parameter:
         raise AccuracyError(
             f"For {phi.label}, the {values.size:,} draws are worth about {found.ess:.0f} independent ones, "
             f"and a standard error needs {LEAST_ESS}. Run longer, and leave out the burn-in.",

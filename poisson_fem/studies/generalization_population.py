@@ -12,10 +12,11 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem import algebra, documents, graph
+from poisson_fem.problem import algebra, documents
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.problem.rows import as_table
+from sgld_kernels.expression import graph
 
 Sampler = Callable[[np.random.Generator, int], Any]
 

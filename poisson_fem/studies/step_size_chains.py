@@ -100,7 +100,7 @@ def plan(
     Chains that are `alone` run at all of `etas`. Others run at the first at which their bias will show.
     """
     problem = solves.problem
-    others = [each for each in observed.values() if not each.expression.is_Symbol]
+    others = [each for each in observed.values() if each.root.op != "parameter"]
     cost = ensemble_for(problem, etas[0], np.zeros((_CHAINS[0], problem.dimension)), 0, others).step_cost
     affordable = WORK * (4 if alone else 1) / cost
     try:

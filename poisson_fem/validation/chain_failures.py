@@ -11,7 +11,7 @@ from poisson_fem.landscape.refusals import undefined
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chain_wells import Well, place_of
 from poisson_fem.validation.linearized import amplification, batch_variance_factor
-from sgld_kernels.ensemble import Diverged
+from sgld_kernels.chain.ensemble import Diverged
 from sgld_kernels.schemes import SCHEMES
 
 _MOST_HESSIAN_VALUES = 10**7

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from poisson_fem.arrays import Floats
-from sgld_kernels.ensemble import Record
+from sgld_kernels.chain.ensemble import Record
 
 # Fewer chains than this give too rough a standard error, and are each cut into batches.
 MANY_CHAINS = 16

@@ -18,7 +18,7 @@ from poisson_fem.validation.chain_mixing import AIM, ALLOWED, Memory, Mixing
 from poisson_fem.validation.chain_run import Histogram, Run
 from poisson_fem.validation.chain_statistics import Statistics, segment_lengths
 from poisson_fem.validation.chain_wells import starting_points, wells_of
-from sgld_kernels.ensemble import Diverged, Ensemble, Record, Tally
+from sgld_kernels.chain.ensemble import Diverged, Ensemble, Record, Tally
 
 # In the ensemble's units of work: the most for a default burn-in (some ten seconds of one core), and what
 # passes between two tallies of one parameter, so that histograms cost about 2% of a long run.
@@ -68,7 +68,7 @@ def sample(
             raise InputError(f"thin is {thin:,}, so {steps:,} steps give no draw. Use a smaller one.", "thin")
         options.check_memory(chains * (steps // thin) * d, "The draws", "Use a larger thin.", "thin")
     observed = options.observables(problem, observe)
-    others = {label: each for label, each in observed.items() if not each.expression.is_Symbol}
+    others = {label: each for label, each in observed.items() if each.root.op != "parameter"}
     options.check_memory(64 * chains * (d + len(others)), "The chains' sums", "Use fewer chains.", "chains")
 
     try:
@@ -80,10 +80,10 @@ def sample(
     starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
     labels = [*problem.parameters, *others]
     places = {
-        label: labels.index(label, d) if label in others else problem.symbols.index(each.expression)
+        label: labels.index(label, d) if label in others else each.root.value
         for label, each in observed.items()
     }
-    estimated = [places[label] for label, each in observed.items() if not each.expression.is_Number]
+    estimated = [places[label] for label, each in observed.items() if each.root.has_parameter]
     mixing = Mixing(problem, eta, steps, wells, starts, labels, estimated)
     sampler = _Sampler(mixing, ensemble_for(problem, eta, starts, seed, list(others.values())))
     with np.errstate(all="ignore"):

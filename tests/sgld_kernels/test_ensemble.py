@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
-from sgld_kernels import ensemble, streams
-from sgld_kernels.ensemble import Diverged, Ensemble, Tally
+from sgld_kernels.chain import ensemble
+from sgld_kernels.chain.ensemble import Diverged, Ensemble, Tally
 from sgld_kernels.functions import sigmoid, softplus
+from sgld_kernels.simd import streams
 
 x, y, u, v, w = sympy.symbols("x y u v w")
 COLD = 1e300  # a β at which the noise vanishes

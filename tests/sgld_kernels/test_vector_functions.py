@@ -7,13 +7,13 @@ import sympy
 from scipy import special
 
 from sgld_kernels import derivatives
-from sgld_kernels.elementary import power
-from sgld_kernels.evaluation import evaluated
+from sgld_kernels.chain.evaluation import evaluated
+from sgld_kernels.chain.program import Program
 from sgld_kernels.functions import KINKED, SMOOTH
 from sgld_kernels.graph import listing
-from sgld_kernels.lanes import compiled
-from sgld_kernels.program import Program
-from sgld_kernels.special import FUNCTIONS
+from sgld_kernels.simd.elementary import power
+from sgld_kernels.simd.lanes import compiled
+from sgld_kernels.simd.special import FUNCTIONS
 
 WIDTH = 4
 

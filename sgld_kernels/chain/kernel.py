@@ -10,15 +10,15 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sgld_kernels.batches import Batches, Batching
-from sgld_kernels.evaluation import evaluated
-from sgld_kernels.lanes import Lanes, Memory, Variable, compiled
-from sgld_kernels.normals import Normals
-from sgld_kernels.program import Program
+from sgld_kernels.chain.batches import Batches, Batching
+from sgld_kernels.chain.evaluation import evaluated
+from sgld_kernels.chain.program import Program
+from sgld_kernels.chain.step import Step
 from sgld_kernels.schemes import Scheme
-from sgld_kernels.step import Step
-from sgld_kernels.streams import WORDS, Stream
-from sgld_kernels.vector import REAL, WORD, Vector
+from sgld_kernels.simd.lanes import Lanes, Memory, Variable, compiled
+from sgld_kernels.simd.normals import Normals
+from sgld_kernels.simd.streams import WORDS, Stream
+from sgld_kernels.simd.vector import REAL, WORD, Vector
 
 FIRST, SUM, SQUARES = PARTS = range(3)
 NEVER = 2**62

@@ -7,11 +7,11 @@ A single chain takes the first two in one, with rows across the lanes.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sgld_kernels.batches import Batches
-from sgld_kernels.lanes import Lanes, Memory, Variable, native_width
-from sgld_kernels.program import ARITHMETIC, Program
-from sgld_kernels.special import FUNCTIONS
-from sgld_kernels.vector import REAL, Vector, out_of_line
+from sgld_kernels.chain.batches import Batches
+from sgld_kernels.chain.program import ARITHMETIC, Program
+from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
+from sgld_kernels.simd.special import FUNCTIONS
+from sgld_kernels.simd.vector import REAL, Vector, out_of_line
 
 _LONG_CODE = 1000  # operations, past which a copy of each function at each use takes too long to compile
 _CHUNK_VALUES = 3000  # doubles handed from loop to loop, which should stay in the first cache

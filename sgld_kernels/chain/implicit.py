@@ -8,8 +8,8 @@ positive: there the stage has several solutions, and the scheme no meaning.
 import math
 from collections.abc import Callable
 
-from sgld_kernels.lanes import Lanes, Memory, Variable
-from sgld_kernels.vector import FLAG, Vector
+from sgld_kernels.simd.lanes import Lanes, Memory, Variable
+from sgld_kernels.simd.vector import FLAG, Vector
 
 Product = Callable[[Memory, Memory], None]
 

@@ -11,8 +11,8 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from sgld_kernels.lanes import Variable
-from sgld_kernels.vector import Vector
+from sgld_kernels.simd.lanes import Variable
+from sgld_kernels.simd.vector import Vector
 
 SIGN, ONE_BITS = -(2**63), 1023 << 52
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest whole number in the low bits

@@ -10,7 +10,7 @@ from llvmlite import binding
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sgld_kernels.vector import REAL, WORD, Vector, shaped
+from sgld_kernels.simd.vector import REAL, WORD, Vector, shaped
 
 Place = Vector | int
 

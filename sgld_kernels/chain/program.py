@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgld_kernels import derivatives
-from sgld_kernels.batches import SPARE_COLUMNS
+from sgld_kernels.chain.batches import SPARE_COLUMNS
 from sgld_kernels.graph import Graph, Listing
 
 ARITHMETIC = ("add", "mul", "pow", "mean", "step", "is_zero", "max")

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
-from poisson_fem.problem import limits
-
 CHAINED = ("add", "mul")
 _EXPONENTIALS = ("exp", "expm1", "sigmoid", "sinh", "cosh")
 
@@ -40,11 +38,6 @@ class Node:
             self.has_exponential |= arg.has_exponential and op in ("add", "mul", "pow")
             continues = place == 0 and arg.op == op and op in CHAINED
             self.depth = max(self.depth, arg.depth + (not continues))
-        enforce_depth(self.depth)
-
-
-def enforce_depth(depth: int) -> None:
-    limits.enforce(depth, limits.DEPTH, "operations inside one another", "Write the expression flatter.")
 
 
 _nodes: WeakValueDictionary[tuple, Node] = WeakValueDictionary()
@@ -79,7 +72,6 @@ def walk(root: Node) -> list[Node]:
             stack += waiting
         else:
             done[stack.pop()] = None
-    limits.enforce(len(done), limits.OPERATIONS, "operations", "Move sums over observations into the data.")
     return list(done)
 
 

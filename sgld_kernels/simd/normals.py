@@ -6,10 +6,10 @@ the pair that holds the next unused one, so the sequence does not depend on wher
 
 from typing import Any
 
-from sgld_kernels.elementary import ONE_BITS, SIGN, fit, polynomial, scaled_log
-from sgld_kernels.lanes import Lanes, Place, native_width
-from sgld_kernels.streams import Stream
-from sgld_kernels.vector import Vector
+from sgld_kernels.simd.elementary import ONE_BITS, SIGN, fit, polynomial, scaled_log
+from sgld_kernels.simd.lanes import Lanes, Place, native_width
+from sgld_kernels.simd.streams import Stream
+from sgld_kernels.simd.vector import Vector
 
 _FRACTION = 2**52 - 1
 _STRETCH_VALUES, _MOST_STEPS = 1024, 64  # a stretch takes a small part of the first cache

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sgld_kernels.lanes import Lanes, Memory
-from sgld_kernels.vector import WORD, Vector
+from sgld_kernels.simd.lanes import Lanes, Memory
+from sgld_kernels.simd.vector import WORD, Vector
 
 WORDS = 4
 _LOW = 2**32 - 1

@@ -10,13 +10,14 @@ import numpy as np
 import sympy
 from numpy.typing import NDArray
 
-from sgld_kernels import kernel, streams
-from sgld_kernels.batches import Batching
+from sgld_kernels.chain import kernel
+from sgld_kernels.chain.batches import Batching
+from sgld_kernels.chain.kernel import NEVER, Arguments
+from sgld_kernels.chain.program import Program
 from sgld_kernels.graph import listing
-from sgld_kernels.kernel import NEVER, Arguments
-from sgld_kernels.lanes import native_width
-from sgld_kernels.program import Program
 from sgld_kernels.schemes import SCHEMES
+from sgld_kernels.simd import streams
+from sgld_kernels.simd.lanes import native_width
 from sgld_kernels.threads import map_threaded, thread_count
 
 Array = NDArray[Any]

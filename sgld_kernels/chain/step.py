@@ -6,14 +6,14 @@ Y_i = X − η Σ_j stages[i][j] ∇F(Y_j) + noise[i] W,        X' = X − η Σ
 from dataclasses import dataclass
 from fractions import Fraction
 
-from sgld_kernels.batches import Batches
-from sgld_kernels.evaluation import evaluated
-from sgld_kernels.implicit import solve_stage
-from sgld_kernels.lanes import Lanes, Memory
-from sgld_kernels.normals import Normals
-from sgld_kernels.program import Program
+from sgld_kernels.chain.batches import Batches
+from sgld_kernels.chain.evaluation import evaluated
+from sgld_kernels.chain.implicit import solve_stage
+from sgld_kernels.chain.program import Program
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
-from sgld_kernels.vector import Vector
+from sgld_kernels.simd.lanes import Lanes, Memory
+from sgld_kernels.simd.normals import Normals
+from sgld_kernels.simd.vector import Vector
 
 
 @dataclass

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from sgld_kernels import elementary
-from sgld_kernels.elementary import decay, exp, expm1, fit, log, log1p, polynomial, with_sign
-from sgld_kernels.vector import Vector
+from sgld_kernels.simd import elementary
+from sgld_kernels.simd.elementary import decay, exp, expm1, fit, log, log1p, polynomial, with_sign
+from sgld_kernels.simd.vector import Vector
 
 _BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)  # B_14, ..., B_2
 _SHIFT = 10  # from here on, the asymptotic series of log Γ's derivatives are good to rounding

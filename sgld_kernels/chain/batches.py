@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sgld_kernels.lanes import Lanes, Memory, Place, native_width
-from sgld_kernels.streams import Stream
-from sgld_kernels.vector import WORD, Vector, joined, shuffle
+from sgld_kernels.simd.lanes import Lanes, Memory, Place, native_width
+from sgld_kernels.simd.streams import Stream
+from sgld_kernels.simd.vector import WORD, Vector, joined, shuffle
 
 Batching = Literal["full", "one row", "with replacement", "without replacement"]
 

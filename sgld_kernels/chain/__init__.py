@@ -1,0 +1,1 @@
+"""Chains as vector code: steps, batches and the sums over a run."""

@@ -1,0 +1,1 @@
+"""The one expression graph, and the one table of the functions that it may hold."""

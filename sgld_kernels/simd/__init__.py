@@ -1,0 +1,1 @@
+"""Vector code: lanes, elementary functions and random streams."""
