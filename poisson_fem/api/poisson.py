@@ -4,16 +4,19 @@ from poisson_fem.api.shown import Shown, returning
 from poisson_fem.report.description import Report
 from poisson_fem.report.solution import describe_poisson
 from poisson_fem.solution import poisson
-from poisson_fem.validation.stability import require_stable
 
 
 class PoissonSolution(Shown, poisson.PoissonSolution):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values."""
 
     def chain_length(self, stderr: float, eta: float) -> int:
-        """The steps, summed over all chains and after burn-in, that give φ's mean this standard error."""
-        require_stable(self.problem, eta)
-        return super().chain_length(stderr, eta)
+        """The steps, summed over all chains and after burn-in, that give φ's mean this standard error.
+
+        They count the batch noise and the step's own effect, which `asymptotic_variance` does not.
+        """
+        from poisson_fem.studies.chain_variance import chain_length  # which brings in the chains
+
+        return chain_length(self, stderr, eta)
 
     def describe(self) -> Report:
         return describe_poisson(self)

@@ -72,7 +72,7 @@ def describe_poisson(u: PoissonSolution) -> Report:
 def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float | None) -> Table:
     """From the entries of a solve's document."""
     keys = [key for key in ("time", "steps") if key in next(iter(entries.values()))]
-    caption = "The mean of φ over a time T = η·steps has the variance σ²/T, up to a relative O(η)."
+    caption = "At small steps, the mean of φ over a time T = η·steps has the variance σ²/T."
     return Table(
         "Asymptotic variances"
         + (f", and the chain for a standard error of {precision:g}" if precision else ""),
@@ -85,7 +85,9 @@ def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float |
             ]
             for formula, entry in entries.items()
         ],
-        caption + " Lengths are summed over all chains, after burn-in." * bool(keys),
+        caption
+        + " Lengths are summed over all chains, after burn-in." * bool(keys)
+        + " They count the step and the batch noise." * ("steps" in keys),
     )
 
 

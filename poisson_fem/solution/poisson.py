@@ -5,7 +5,6 @@ The mean of φ over a time T = η·steps has the variance σ²/T, with σ² = �
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from poisson_fem.fem.adaptivity import adapt
 from poisson_fem.fem.estimate import Comparison, Verdict
 from poisson_fem.fem.laplacian import Laplacian
 from poisson_fem.fem.measure import Measure
-from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
@@ -58,10 +56,6 @@ class PoissonSolution:
     def asymptotic_variance_error(self) -> float:
         assert self._integrals.errors is not None
         return float(2 * self._integrals.errors[1])
-
-    def chain_length(self, stderr: float, eta: float) -> int:
-        """The steps, summed over all chains and after burn-in, that give φ's mean this standard error."""
-        return ceil(self.asymptotic_variance / (positive(eta, "eta") * positive(stderr, "stderr") ** 2))
 
     @cached_property
     def _size(self) -> float:

@@ -76,7 +76,7 @@ def advise(
         limited_by, error = STABILITY if math.isfinite(limit.eta) else SEARCH, limit.eta - eta
     burn_in, steps = (
         referees.lengths.burn_in(eta),
-        referees.lengths.steps(eta, reading.biases[gauge.sds].max()),
+        referees.lengths.steps(problem, eta, measure=True),
     )
     return Advice(
         problem=problem,

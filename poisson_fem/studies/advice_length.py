@@ -1,8 +1,7 @@
 """How long a chain must run.
 
 A start is forgotten like exp(−k/τ), with τ = 1/(η·gap) steps, or longer where steps overshoot a mode. A mean
-over k steps has the variance σ²/(kη), with σ² from the Poisson equation. That holds for the diffusion, so it
-is scaled by how much wider the chain's law is than ρ.
+over k steps has the variance σ²/(kη), with the chain's own σ², which counts the batch noise.
 """
 
 import math
@@ -17,6 +16,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.gap import relaxation_rate
 from poisson_fem.solution.poisson import solve_poisson
 from poisson_fem.studies.advice_gauge import Gauge
+from poisson_fem.studies.chain_variance import ChainVariance, chain_variances
 from poisson_fem.validation.linearized import amplification, linearized_modes
 from sgld_kernels.schemes import SCHEMES
 
@@ -61,29 +61,34 @@ class Forgetting:
 
 @dataclass(frozen=True, eq=False)
 class Lengths:
-    """`duration` is the diffusion's time at which the worst standard error equals its tolerance.
+    """For a mean of each of the gauge's observables that has a tolerance, whatever the batch size.
 
     `finest` is the smallest tolerance, in standard deviations.
     """
 
     forgetting: Forgetting
-    duration: float
+    variances: list[ChainVariance]
+    tolerances: Floats
     finest: float
 
     @classmethod
     def of(cls, gauge: Gauge) -> "Lengths":
         forgetting, tolerances = Forgetting.of(gauge.problem), gauge.tolerances.copy()
         tolerances[gauge.sds] *= 2  # a variance is off by twice as much
-        duration, finest = 0.0, min(gauge.goals.sd_tolerance, 1.0)
+        variances, kept, finest = [], [], min(gauge.goals.sd_tolerance, 1.0)
         for phi, tolerance in zip(gauge.observables, tolerances, strict=True):
             if math.isfinite(tolerance) and (spread := gauge.solution.integrals(phi).spread) > 0:
-                variance = solve_poisson(gauge.problem, phi, tol=POISSON_TOL).asymptotic_variance
-                duration, finest = max(duration, variance / tolerance**2), min(finest, tolerance / spread)
-        return cls(forgetting, duration, finest)
+                variances.append(ChainVariance.of(solve_poisson(gauge.problem, phi, tol=POISSON_TOL)))
+                kept.append(tolerance)
+                finest = min(finest, tolerance / spread)
+        return cls(forgetting, variances, np.array(kept), finest)
 
     def burn_in(self, eta: float) -> int:
         return math.ceil(self.forgetting.time(eta) * Forgetting.folds(PRECISION * self.finest))
 
-    def steps(self, eta: float, widening: float = 0.0, precision: float = PRECISION) -> int:
-        """After burn-in, over all chains. `widening` is the largest relative bias of a standard deviation."""
-        return max(math.ceil(self.duration * (1 + max(widening, 0)) ** 4 / (eta * precision**2)), 1)
+    def steps(
+        self, problem: Problem, eta: float, precision: float = PRECISION, *, measure: bool = False
+    ) -> int:
+        """After burn-in, over all chains, with the batches of `problem`."""
+        variances = chain_variances(problem, eta, self.variances, measure=measure)
+        return max(math.ceil((variances / (precision * self.tolerances) ** 2).max(initial=0) / eta), 1)

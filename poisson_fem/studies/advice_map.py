@@ -102,13 +102,14 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
                 return excess, error, cost(eta)
         return math.nan, math.nan, math.nan
 
-    def cost(eta: float) -> float:
-        steps = lengths.burn_in(eta) + lengths.steps(eta, gauge.series(eta).biases[gauge.sds].max())
+    def cost(eta: float, measure: bool = False) -> float:
+        steps = lengths.burn_in(eta) + lengths.steps(problem, eta, measure=measure)
         return float(steps * gradients_per_step(problem))
 
     safe = first_crossing(lambda eta: sum(gauge.excess(gauge.series(eta))), gauge.ceiling / 2)
     excess, errors, costs = np.array([cell(eta) for eta in etas]).T
-    return _Row(excess, errors, costs, stability_limit(problem).eta, safe, cost(safe) if safe else math.inf)
+    safe_cost = cost(safe, measure=True) if safe else math.inf
+    return _Row(excess, errors, costs, stability_limit(problem).eta, safe, safe_cost)
 
 
 def entries(given: Any, field: str, most: int) -> list:

@@ -144,10 +144,9 @@ class Referees:
     def _steps(self, eta: float, doubt: float) -> float:
         series = self.gauge.series(eta)
         excess, error = self.gauge.excess(series)
-        widening = float((series.biases - series.errors)[self.gauge.sds].max())
         precision = doubt * max(excess - error, 1) / STANDARD_ERRORS
         shortest = _LEAST_CHAINS * _LEAST_TIMES * self.lengths.forgetting.time(eta)
-        return max(self.lengths.steps(eta, widening, precision), shortest, 1e6)
+        return max(self.lengths.steps(self.problem, eta, precision), shortest, 1e6)
 
     @cached_property
     def _affordable(self) -> float:

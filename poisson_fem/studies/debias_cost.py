@@ -25,6 +25,7 @@ from poisson_fem.solution.solve import solve
 from poisson_fem.studies.advice_gauge import standardized
 from poisson_fem.studies.advice_length import POISSON_TOL, Forgetting, gradients_per_step
 from poisson_fem.studies.advice_map import entries
+from poisson_fem.studies.chain_variance import ChainVariance
 from poisson_fem.validation.stability import stability_limit
 
 MOST_ERRORS = 100
@@ -67,22 +68,18 @@ def debiasing_cost(
             ::-1
         ]
     solution = _solved_beyond(problem, order)
-    _, deviation, first, second = standardized(solution, phi)
+    deviation = standardized(solution, phi)[1]
     if not deviation:
         raise InputError(f"{phi.label} is constant. Give an observable that varies.", "observable")
     if errors is None:
         errors = 10.0 ** (round(math.log10(deviation)) - np.arange(1, 6))
-    variance, forgetting = (
-        solve_poisson(problem, phi, tol=POISSON_TOL).asymptotic_variance,
-        Forgetting.of(problem),
-    )
+    variance = ChainVariance.of(solve_poisson(problem, phi, tol=POISSON_TOL))
+    forgetting = Forgetting.of(problem)
 
     top = min(stability_limit(problem).eta, 2 / solution.curvatures.max()) / 3
     grid = top * 10 ** -np.arange(0, 14, 1 / _PER_DECADE)
-    series = [Density(solution, eta, solution.order) for eta in grid]
     left = np.array([[Density(solution, eta, n).expect_error(phi) for eta in grid] for n in range(order + 1)])
-    # The chain's σ² is above the diffusion's by about as much as its variance of φ is above ρ's.
-    variances = variance * np.maximum([each.expect(second) - each.expect(first) ** 2 for each in series], 1)
+    variances = np.array([variance.estimate(problem, eta) for eta in grid])
     times = np.array([forgetting.time(eta) for eta in grid])
 
     room = errors[:, None] ** 2 - left[:, None] ** 2
@@ -94,7 +91,7 @@ def debiasing_cost(
     found = np.where(
         np.isfinite(least), [grid[best], np.take_along_axis(left, best, 1), np.ceil(least)], np.nan
     )
-    return DebiasingCost(problem, phi, variance, errors, *found)
+    return DebiasingCost(problem, phi, variance.diffusion, errors, *found)
 
 
 def _solved_beyond(problem: Problem, order: int) -> Solution:

@@ -163,10 +163,11 @@ def _variance(problem: "Problem", formula: str, options: SolveOptions) -> dict[s
         "asymptotic_variance": u.asymptotic_variance,
         "asymptotic_variance_error": u.asymptotic_variance_error,
     }
-    if options.precision:
+    if options.precision and options.eta:
+        steps = u.chain_length(options.precision, options.eta)
+        entry |= {"time": options.eta * steps, "steps": steps}
+    elif options.precision:
         entry["time"] = u.asymptotic_variance / options.precision**2
-        if options.eta:
-            entry["steps"] = u.chain_length(options.precision, options.eta)
     return entry
 
 

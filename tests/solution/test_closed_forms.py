@@ -107,7 +107,8 @@ def test_poisson_equation_of_the_ornstein_uhlenbeck_process():
     u = pf.solve_poisson(pf.Problem(["x", "y"], "3*x**2/2 + y**4", beta=2), "x**2")
     np.testing.assert_allclose(u([[0, 0], [1, 0.5]]), [1 / 36, -5 / 36], rtol=1e-5)
     assert abs(u.asymptotic_variance - 1 / 54) <= u.asymptotic_variance_error < 1e-6
-    assert u.chain_length(stderr=0.007, eta=0.01) == np.ceil(1 / 54 / 0.007**2 / 0.01)
+    # The chain's own σ² is larger by (1 − s + s²/2)/(1 − s/2)³, with s = ηa.
+    assert u.chain_length(stderr=0.007, eta=0.01) == pytest.approx(1.01546 / 54 / 0.007**2 / 0.01, rel=1e-3)
 
 
 @pytest.mark.parametrize(("beta", "tilt"), [(4, 0.1), (300, 0.003), (300, 0.1)])
