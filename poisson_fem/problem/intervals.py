@@ -1,0 +1,217 @@
+"""Interval arithmetic on the graph: bounds on each node and on its slopes over a parallelepiped.
+
+An interval is an array whose first axis holds the lower and the upper bound. The slopes G_j are along the
+cell's edges. They tighten a node v through the mean value theorem, v ∈ v(centre) ± ½ Σ_j |G_j|, so that
+x² − 2xy + y² is overestimated to second order only. Rounding is not directed: the bounds steer meshes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import inf, pi, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.problem.rules import RULES
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
+
+
+class Bend(NamedTuple):
+    """Near t a function departs from its asymptotes by `height(t)`, within a distance `width(t)`.
+
+    It does so most at `centre`. Without a `width` that is a pole, and the width is the distance from it.
+    """
+
+    centre: float
+    height: Callable[[Floats], Any]
+    width: Callable[[Floats], Any] | None = None
+
+
+class Shape(NamedTuple):
+    """A function on t ≥ `least` is monotone between its `turns`, and its slope between its `inflections`.
+
+    Both repeat with the `period`. A function whose samples always show what it does has no `bend`.
+    """
+
+    turns: tuple[float, ...] = ()
+    inflections: tuple[float, ...] = ()
+    least: float = -inf
+    period: float = 0.0
+    poles: tuple[float, ...] = ()
+    bend: Bend | None = None
+
+
+_EVERYTHING = np.reshape([-inf, inf], (2, 1, 1))
+_EXPONENTIAL = Shape(bend=Bend(inf, np.exp, lambda t: 1.0))
+_LOGISTIC = Bend(0.0, lambda t: np.exp(-abs(t)), lambda t: 1.0)
+_GAUSSIAN = Shape(inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-t * t), lambda t: sqrt(0.125)))
+
+SHAPES = {
+    "exp": _EXPONENTIAL,
+    "expm1": _EXPONENTIAL,
+    "log": Shape(least=0.0, bend=Bend(0.0, np.ones_like)),
+    "log1p": Shape(least=-1.0, bend=Bend(-1.0, np.ones_like)),
+    "sin": Shape((-pi / 2, pi / 2), (0.0, pi), period=2 * pi),
+    "cos": Shape((0.0, pi), (-pi / 2, pi / 2), period=2 * pi),
+    "tan": Shape(inflections=(0.0,), period=pi, poles=(pi / 2,)),
+    "atan": Shape(
+        inflections=(0.0,), bend=Bend(0.0, lambda t: pi / np.hypot(1, t), lambda t: np.hypot(1, t))
+    ),
+    "sinh": Shape(inflections=(0.0,)),
+    "cosh": Shape(turns=(0.0,)),
+    "tanh": Shape(inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-2 * abs(t)), lambda t: 0.5)),
+    "asinh": Shape(inflections=(0.0,), bend=Bend(0.0, np.ones_like, lambda t: np.hypot(1, t))),
+    "erf": _GAUSSIAN,
+    "erfc": _GAUSSIAN,
+    "lgamma": Shape(turns=(1.4616321449683623,), least=1e-300, bend=Bend(0.0, np.ones_like)),
+    "sigmoid": Shape(inflections=(0.0,), bend=_LOGISTIC),
+    "softplus": Shape(bend=_LOGISTIC),
+}
+
+
+def product(a: Floats, b: Floats) -> Floats:
+    """Zero times infinity is zero."""
+    ends = a[:, None] * b
+    ends = ends.reshape(4, *ends.shape[2:])
+    ends[np.isnan(ends)] = 0.0
+    return np.array([ends.min(axis=0), ends.max(axis=0)])
+
+
+def magnitude(a: Floats) -> Floats:
+    return np.maximum(-a[0], a[1])
+
+
+def _image(function: Callable[[Floats], Floats], t: Floats, turns: Sequence[float], shape: Shape) -> Floats:
+    def next_one(point: float) -> Any:
+        return point + shape.period * np.ceil((t[0] - point) / shape.period) if shape.period else point
+
+    t = np.maximum(t, shape.least)
+    if shape.period:
+        t = np.where(np.isfinite(t).all(axis=0), t, np.reshape([0, shape.period], (2, 1, 1)))
+    values = function(np.array([*t, *(np.clip(next_one(turn), *t) for turn in turns)]))
+    low, high = values.min(axis=0), values.max(axis=0)
+    for pole in shape.poles:
+        low, high = np.where(next_one(pole) <= t[1], _EVERYTHING, [low, high])
+    return np.array([low, high])
+
+
+def _power(a: Floats, b: Floats) -> Floats:
+    is_fixed = b[0] == b[1]
+    # A range of exponents may hold whole ones, which take negative bases too.
+    is_unknown = ~is_fixed & (a[0] < 0)
+    a = np.where(is_fixed & (b[0] % 1 == 0), a, np.maximum(a, 0.0))
+    # At a pole both signs of zero count.
+    zeros = np.where((a[0] < 0) & (a[1] >= 0), np.reshape([-0.0, 0.0], (2, 1, 1)), a)
+    values = np.concatenate([np.concatenate([a, zeros]) ** end for end in b[: 2 - is_fixed.all()]])
+    return np.where(is_unknown, _EVERYTHING, [values.min(axis=0), values.max(axis=0)])
+
+
+def _value(op: str, a: Floats, b: Any = None) -> Floats:
+    if op == "mul":
+        return product(a, b)
+    if op == "pow":
+        return _power(a, b)
+    if b is not None:  # add, max and logaddexp rise with both arguments
+        return RULES[op].value(a, b)
+    return _image(RULES[op].value, a, SHAPES[op].turns, SHAPES[op])
+
+
+def _known(a: Floats) -> Floats:
+    """NaN says nothing."""
+    return np.array([np.fmax(a[0], -inf), np.fmin(a[1], inf)]) if np.isnan(a).any() else a
+
+
+def gap(node: Node) -> Node:
+    """a − b, on which max(a, b) and logaddexp(a, b) turn."""
+    return graph.make("add", node.args[0], graph.make("mul", graph.make("number", value=-1.0), node.args[1]))
+
+
+def prepared(root: Node) -> list[Node]:
+    """The nodes in order, with each `gap` before its owner, and a varying power a^b as exp(b log a)."""
+    new: dict[Node, Node] = {}
+    nodes: dict[Node, None] = {}
+    for old in graph.walk(root):
+        node = graph.make(old.op, *(new[arg] for arg in old.args), value=old.value)
+        if node.op == "pow" and node.args[1].has_parameter:
+            logarithm = graph.make("log", node.args[0])
+            exponent = graph.make("mul", node.args[1], logarithm)
+            nodes |= dict.fromkeys([logarithm, exponent])
+            node = graph.make("exp", exponent)
+        elif node.op in ("max", "logaddexp"):
+            negative = gap(node).args[1]
+            nodes |= dict.fromkeys([negative.args[0], negative, gap(node)])
+        new[old], nodes[node] = node, None
+    return list(nodes)
+
+
+class Enclosure:
+    """Bounds over m cells, for `prepared` nodes. `edges` is (m, axis, coordinate), and a column is (2, m).
+
+    `values` are (2, 1, m) or broadcast to it, and `slopes` (2, axes, m).
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], centres: Floats, edges: Floats, columns: Mapping[str, Floats]
+    ) -> None:
+        self.nodes = nodes
+        self.values: dict[Node, Floats] = {}
+        self.slopes: dict[Node, Floats] = {}
+        self._partials: dict[Node, list[tuple[Node, Floats | None]]] = {}
+        both: dict[Node, Floats] = {}  # over the cell, and at its centre
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                if node.op == "number":
+                    value = np.full((2, 1, 1), node.value)
+                elif node.op == "column":
+                    value = columns[node.value][:, None]
+                elif node.op == "parameter":
+                    along = edges[:, :, node.value].T
+                    reach = abs(along).sum(axis=0) * np.reshape([-0.5, 0, 0.5, 0], (2, 2, 1))
+                    value, self.slopes[node] = centres[:, node.value] + reach, np.array([along, along])
+                else:
+                    value = _known(_value(node.op, *(both[arg] for arg in node.args)))
+                    if node.has_parameter:
+                        self._differentiate(node, value)
+                both[node], self.values[node] = value, value[:, :1]
+
+    def adjoints(self) -> dict[Node, Any]:
+        """Bounds on the size of the last node's derivative by each of those that it depends on."""
+        adjoints: dict[Node, Any] = {self.nodes[-1]: 1.0}
+        for node in reversed(self.nodes):
+            for arg, partial in self._partials.get(node, ()) if node in adjoints else ():
+                share = adjoints[node] * (1.0 if partial is None else magnitude(partial)[0])
+                adjoints[arg] = adjoints.get(arg, 0.0) + np.fmax(share, 0.0)
+        return adjoints
+
+    def _differentiate(self, node: Node, value: Floats) -> None:
+        """The chain rule. Where two arguments vary together, it tightens `value`."""
+        partials = self._partials[node] = [
+            (arg, self._partial(node, place)) for place, arg in enumerate(node.args) if arg.has_parameter
+        ]
+        terms = [self.slopes[arg] if by is None else product(by, self.slopes[arg]) for arg, by in partials]
+        self.slopes[node] = terms[0]
+        if len(terms) == 2:
+            self.slopes[node] = _known(terms[0] + terms[1])
+            reach = magnitude(self.slopes[node]).sum(axis=0) / 2
+            value[0, 0] = np.fmax(value[0, 0], value[0, 1] - reach)
+            value[1, 0] = np.fmin(value[1, 0], value[1, 1] + reach)
+
+    def _partial(self, node: Node, place: int) -> Floats | None:
+        """The derivative by one argument; None stands for 1."""
+        args, rule = [self.values[arg] for arg in node.args], RULES[node.op]
+        if node.op == "add":
+            return None
+        if node.op == "mul":
+            return args[1 - place]
+        if node.op == "pow":
+            return product(args[1], _known(_power(args[0], args[1] - 1)))
+        if len(args) == 2:
+            return np.sort(rule.first[place](self.values[gap(node)], 0.0, None), axis=0)
+        shape = SHAPES[node.op]
+
+        def slope(t: Floats) -> Floats:
+            # Some rules add 0·y, which an infinite y would spoil.
+            return rule.first[0](t, rule.value(t).clip(-1e308, 1e308))
+
+        return _known(_image(slope, args[0], shape.inflections, shape))
