@@ -1,16 +1,23 @@
 """The landscape of a problem's potential U = βF, surveyed once."""
 
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, LimitError
+from poisson_fem.errors import Error, LimitError, UnconfinedError
 from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.landscape.noise import Guarded
+from poisson_fem.landscape.potential import Potential
+from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.scatter import scattered_minima
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
+from poisson_fem.landscape.wells import Basin, basins
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.rounding import RoundingBound
 from poisson_fem.progress import report
 from sgld_kernels.expression import graph
 
@@ -22,8 +29,33 @@ SAMPLE_ROWS = 4000
 MOST_CENTRES = 32
 # The tip of a cone, such as the centre of a ring (|x| − r)², does no harm this far above the minimum.
 HARMLESS_LEVEL = 20.0
+# Chains would come to rounding noise that begins below this level.
+VISITED_LEVEL = 14.0
+_DESCENT_VALUES = 1e5  # rows × parameters × starting points, where descents are the whole search
 
 _surveyed: WeakKeyDictionary[Problem, Landscape] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class PlainPotential:
+    """U = βF in NumPy, for any dimension, with or without kinks."""
+
+    problem: Problem
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.problem.parameters
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.problem.beta * self.problem.mean_loss(points)
+
+    def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        problem = self.problem
+        return (
+            self(points),
+            problem.beta * problem.mean_gradient(points),
+            problem.beta * problem.mean_hessian(points),
+        )
 
 
 def landscape_of(problem: Problem) -> Landscape:
@@ -32,7 +64,7 @@ def landscape_of(problem: Problem) -> Landscape:
         if problem.dimension > MOST_PARAMETERS:
             raise LimitError(
                 f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
-                f"{problem.dimension}. Fix some of them, or run chains with pf.sample, which takes more.",
+                f"{problem.dimension}. Run chains with pf.sample, which takes more.",
                 field="parameters",
             )
         problem.require_smooth(lambda tip: True)
@@ -47,6 +79,27 @@ def landscape_of(problem: Problem) -> Landscape:
     return _surveyed[problem]
 
 
+def basins_of(problem: Problem, spare: Floats) -> list[Basin]:
+    """The wells of any loss. `spare` points are tried if it is undefined wherever else the search begins."""
+    potential, d = _guarded(PlainPotential(problem), problem), problem.dimension
+    try:
+        landscape = landscape_of(problem)
+    except UnconfinedError:
+        raise
+    except Error:
+        landscape = None  # kinks, many parameters, or a loss that is undefined where chains may not go
+    with np.errstate(all="ignore"):
+        if landscape:
+            landscape.require_sharp(VISITED_LEVEL)
+            potential.is_wary = landscape.blur_point is not None
+            minima = Samples.of(potential, np.array([mode.point for mode in landscape.modes]))
+        else:
+            report("Searching for modes")
+            pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
+            minima = scattered_minima(potential, problem.start, pairs, spare)
+        return basins(potential, minima)
+
+
 def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:
     """Refuse a cone whose tip lies below `level`."""
     ceiling = (landscape.minimum + level) / problem.beta
@@ -55,11 +108,16 @@ def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) 
 
 def _survey(problem: Problem) -> Landscape:
     # A copy, since a potential that held the problem itself would keep its own entry alive.
-    potential = LossPotential(problem.changed())
+    potential = _guarded(LossPotential(problem.changed()), problem)
     if problem.rows > MANY_ROWS and len(wells := _wells_of_a_sample(problem)):
         return survey(potential, np.vstack([wells, problem.start]), THOROUGH // 24)
     effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
     return survey(potential, problem.start, effort, partial(_centres, problem))
+
+
+def _guarded(potential: Potential, problem: Problem) -> Guarded:
+    bound, beta = RoundingBound(problem), problem.beta
+    return Guarded(potential, lambda points: beta * bound(points))
 
 
 def _wells_of_a_sample(problem: Problem) -> Floats:

@@ -22,11 +22,12 @@ _WILDEST = 30.0
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """U − U_min in a frame's local coordinates."""
+    """U − U_min in a frame's local coordinates. From `blur_level` up, rounding noise may wall ρ in."""
 
     potential: Potential
     minimum: float
     frame: Frame
+    blur_level: float = np.inf
 
     def __call__(self, points: Floats, *, strict: bool = True) -> Floats:
         """For points of any shape (..., d). Where U is undefined: a refusal, or NaN if not `strict`."""

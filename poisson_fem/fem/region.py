@@ -87,4 +87,4 @@ def boundary_level(cells: Cells, levels: Levels) -> tuple[float, Floats]:
     points = cells.origins[owners, None] + reference @ cells.jacobians[owners].transpose(0, 2, 1)
     points = points.reshape(-1, cells.dimension)
     found = np.fmin(levels(points, strict=False), np.inf)
-    return float(found.min()), points[found.argmin()]
+    return min(float(found.min()), levels.blur_level), points[found.argmin()]

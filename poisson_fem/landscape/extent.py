@@ -6,8 +6,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.landscape.descent import descend
-from poisson_fem.landscape.noise import is_noise
-from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.noise import Guarded
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.profiles import Bounds, Faces, walk
 from poisson_fem.landscape.samples import Samples
 
@@ -22,9 +22,11 @@ class Box(NamedTuple):
     low: Floats
     high: Floats
     tips: Samples
+    blurred: Samples
+    """Those tips beyond which U is noise."""
 
 
-def enclose(potential: Potential, modes: Samples, seen: Samples, frame: Frame, bounds: Bounds) -> Box:
+def enclose(potential: Guarded, modes: Samples, seen: Samples, frame: Frame, bounds: Bounds) -> Box:
     """`modes` are lowest first, and `seen` is any other points."""
     dimension, box = modes.dimension, Faces(frame)
     modes = modes[:1] + modes[1:][modes.values[1:] < bounds.ceiling]
@@ -35,15 +37,16 @@ def enclose(potential: Potential, modes: Samples, seen: Samples, frame: Frame, b
     chosen[0] = chosen[outermost, np.arange(2 * dimension)] = True
     rows, faces = np.nonzero(chosen)
     starts = modes[rows]
-    reach, tips = np.full(2 * dimension, -np.inf), modes[:0]
+    reach, tips, blurred = np.full(2 * dimension, -np.inf), modes[:0], modes[:0]
     for _ in range(40):
         own = np.arange(len(faces)), faces
         lengths = np.abs(box.positions(starts.points)[own] - wells[:, faces]).min(axis=0)
         walks = walk(potential, starts, lengths, box, faces, bounds)
         np.maximum.at(reach, faces, box.positions(walks.ends.points)[own] + walks.last_steps)
         tips += walks.ends
+        blurred += walks.ends[walks.is_blurred]
         strays = np.flatnonzero((box.positions(inside.points) > reach).any(axis=1))
-        inside = inside[np.delete(np.arange(len(inside)), strays[is_noise(potential, inside[strays])])]
+        inside = inside[np.delete(np.arange(len(inside)), strays[potential.is_noise(inside[strays])])]
         known = inside + tips
         positions = box.positions(known.points)
         faces = np.flatnonzero((positions.max(axis=0) > reach) & (reach < bounds.horizon))
@@ -53,11 +56,11 @@ def enclose(potential: Potential, modes: Samples, seen: Samples, frame: Frame, b
         if len(faces) == 0:
             break
     reach = np.maximum(reach, positions.max(axis=0))
-    return Box(-reach[dimension:] * frame.widths, reach[:dimension] * frame.widths, tips)
+    return Box(-reach[dimension:] * frame.widths, reach[:dimension] * frame.widths, tips, blurred)
 
 
 def _leaks(
-    potential: Potential, tips: Samples, seen: Samples, box: Faces, reach: Floats, bounds: Bounds
+    potential: Guarded, tips: Samples, seen: Samples, box: Faces, reach: Floats, bounds: Bounds
 ) -> tuple[Samples, Integers]:
     """Points on or beyond the faces that are under the ceiling.
 
@@ -79,7 +82,7 @@ def _leaks(
     shadows, faces = Samples.of(potential, np.vstack(points)[near]), faces[near]
     ends = descend(potential, shadows, box.across(faces), breadths[faces] / 8, tolerance=0.02, steps=8).ends
     under = np.flatnonzero(ends.values < bounds.ceiling - 0.1)
-    under = under[~is_noise(potential, ends[under])]
+    under = under[~potential.is_noise(ends[under])]
     # One start is enough for each face: the farthest.
     outward = box.positions(ends.points)[under, faces[under]]
     order = under[np.argsort(-outward, kind="stable")]

@@ -5,7 +5,8 @@ import numpy as np
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import Descent, descend, has_escaped
-from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.noise import Guarded
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, distances, units, whiten
 from poisson_fem.landscape.tails import is_unresolved
 from poisson_fem.landscape.widths import frame_at
@@ -20,7 +21,7 @@ CONTINUUM = {1: 2, 2: 20, 3: 32}
 class Minima:
     """`samples` are lowest first, and `frame` is at the lowest. `isolated` marks those that curve up."""
 
-    def __init__(self, potential: Potential) -> None:
+    def __init__(self, potential: Guarded) -> None:
         self.potential = potential
         self.frame = Frame.identity(len(potential.names))
         self.samples = Samples.of(potential, np.empty((0, len(potential.names))))

@@ -1,57 +1,58 @@
-"""Telling a real dip of U from one made by rounding.
+"""Keeping away from values of U that rounding has destroyed.
 
-Far from the mass, terms such as lgamma(k + r) − lgamma(r) cancel to noise that can be hugely negative. There
-U does not answer a tiny move as its gradient says it should.
+Far from the mass, terms such as lgamma(k + r) − lgamma(r) cancel to noise that can be hugely negative. A
+value is noise if the bound on its rounding error passes 0.01 + |U|/1000.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from poisson_fem.arrays import Flags
+from poisson_fem.arrays import Flags, Floats
 from poisson_fem.landscape.potential import Potential
-from poisson_fem.landscape.probes import cube
 from poisson_fem.landscape.samples import Samples
 
-NUDGE = 1e-12
-# Noise of a few units in the last place often repeats itself, so the lowest points are tried many times.
-LOWEST = 3
-TRIES = 10
+# Stands for a value that is noise: too high to matter, yet not undefined.
+NOISE = 1e150
+# The wall stands at this many times the allowed error, so that whatever stops at it is seen to be noise.
+_WALL = 4.0
 
 
-def is_noise(potential: Potential, samples: Samples, thorough: bool = False) -> Flags:
-    if thorough:
-        return _misbehaves(potential, samples, TRIES)
-    noisy = _misbehaves(potential, samples, 1)
-    while not noisy.all():
-        rows = np.flatnonzero(~noisy)
-        rows = rows[np.argsort(samples.values[rows], kind="stable")[:LOWEST]]
-        noisy[rows] = _misbehaves(potential, samples[rows], TRIES)
-        if not noisy[rows].any():
-            break
-    return noisy
+class Guarded:
+    """A potential with a bound on its `rounding` error.
 
+    The bound costs more than U, and most losses never need it. So it is taken where `is_noise` asks, and
+    only once that has found some (`is_wary`) is every value checked, and noise walled off as NOISE.
+    """
 
-def _misbehaves(potential: Potential, samples: Samples, tries: int) -> Flags:
-    if len(samples) == 0:
-        return np.zeros(0, bool)
-    stuck = _is_stuck(potential, samples)
-    pattern = np.tile(2 * cube(tries, samples.dimension) - 1, (len(samples), 1))
-    samples = samples[np.repeat(np.arange(len(samples)), tries)]
-    shifts = NUDGE * samples.points * pattern
-    changes, bend = samples.gradients * shifts, samples.curvature_along(shifts) / 2
-    misses = np.abs(potential(samples.points + shifts) - samples.values - changes.sum(axis=1) - bend)
-    allowed = 0.01 + 1e-3 * np.abs(samples.values) + 0.03 * (np.abs(changes).sum(axis=1) + np.abs(bend))
-    return stuck | (misses > allowed).reshape(-1, tries).any(axis=1)
+    def __init__(
+        self, potential: Potential, rounding: Callable[[Floats], Floats], is_wary: bool = False
+    ) -> None:
+        self.names, self.rounding, self.is_wary = potential.names, rounding, is_wary
+        self._potential = potential
 
+    @property
+    def relative_error(self) -> float:
+        return getattr(self._potential, "relative_error", 0.0)
 
-def _is_stuck(potential: Potential, samples: Samples) -> Flags:
-    """Whether U stays exactly as it is where it should change: a huge term has swallowed the rest."""
-    change, sizes = 0.1 + 1e-9 * np.abs(samples.values[:, None]), np.abs(samples.points)
-    curvatures = np.abs(np.diagonal(samples.hessians, axis1=1, axis2=2))
-    lengths = change / (np.abs(samples.gradients) + np.sqrt(change * curvatures))
-    steps = np.copysign(lengths, samples.gradients)
-    rows, axes = np.nonzero((lengths > NUDGE * sizes) & (lengths < 0.1 * sizes.max(axis=1, keepdims=True)))
-    stuck = np.zeros(len(samples), bool)
-    if len(rows):
-        moved = samples.points[rows] + steps[rows, axes, None] * np.eye(samples.dimension)[axes]
-        stuck[rows[potential(moved) == samples.values[rows]]] = True
-    return stuck
+    def __call__(self, points: Floats) -> Floats:
+        values = self._potential(points)
+        return np.where(self._excess(points, values) > _WALL, NOISE, values) if self.is_wary else values
+
+    def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        values, gradients, hessians = self._potential.derivatives(points)
+        if self.is_wary:
+            lost = self._excess(points, values) > _WALL
+            values[lost], gradients[lost], hessians[lost] = NOISE, 0.0, 0.0
+        return values, gradients, hessians
+
+    def is_noise(self, samples: Samples) -> Flags:
+        if len(samples) == 0:
+            return np.zeros(0, bool)
+        noisy = (samples.values == NOISE) | (self._excess(samples.points, samples.values) > 1)
+        self.is_wary |= bool(noisy.any())
+        return noisy
+
+    def _excess(self, points: Floats, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.rounding(points) / (0.01 + 1e-3 * np.abs(values))

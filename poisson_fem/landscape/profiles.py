@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import Descent, descend
-from poisson_fem.landscape.noise import is_noise
-from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.noise import NOISE, Guarded
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, stiffness, units, whiten
-from poisson_fem.landscape.tails import HORIZON, is_unresolved, require_decay
+from poisson_fem.landscape.tails import HORIZON, is_unresolved, require_decay, require_rising
 
 # A walk ends with a step of this share of its length, or of the smaller one if U is undefined there.
 SLACK = 0.02
 SLACK_AT_AN_EDGE = 1e-4
 MOST_STEPS = 400
+# A tail that turns to noise within NEAR widths is judged by its slope at these shares of the way there.
+NEAR = 1e4
+LOOKING_BACK = np.array([0.7, 0.85])
 
 
 @dataclass(frozen=True)
@@ -57,17 +60,19 @@ class Walks(NamedTuple):
     ends: Samples
     last_steps: Floats
     passed: Samples
+    is_blurred: Flags
+    """Whether it was noise that ended a walk."""
 
 
 def walk(
-    potential: Potential, starts: Samples, lengths: Floats, box: Faces, faces: Integers, bounds: Bounds
+    potential: Guarded, starts: Samples, lengths: Floats, box: Faces, faces: Integers, bounds: Bounds
 ) -> Walks:
     """From each start, already `lengths` widths from its well, towards its face. Refuses an endless tail."""
     here, count, lengths = starts.copy(), len(starts), lengths + 0.1
     along, across = box.along(faces), box.across(faces)
     limits, last_steps = np.full(count, np.inf), np.zeros(count)
     passed, walkers, marks = starts[:0], np.empty(0, int), np.empty(0)
-    active = np.arange(count)
+    active, is_blurred = np.arange(count), np.zeros(count, bool)
     for _ in range(MOST_STEPS):
         inside, length = here[active], lengths[active]
         tangents, slack = _tangents(inside, along[active], across[active]), SLACK * length
@@ -77,16 +82,19 @@ def walk(
         under, undefined = trial.values < bounds.ceiling, trial.values == np.inf
         for index in np.flatnonzero(undefined & (steps <= SLACK_AT_AN_EDGE * length)):
             raise refusals.undefined(potential.names, inside.points[index])
-        finished = ~under & (~undefined & (steps <= slack) if bounds.must_be_defined else True)
-        # A profile that stops rising may have run into rounding. That ends the walk too.
+        # A profile that stops rising may have run into noise, which is a wall to close in on.
         noisy = under & ((trial.values <= inside.values) | ~settled)
-        noisy[noisy] = is_noise(potential, trial[noisy], thorough=True)
+        noisy[noisy] = potential.is_noise(trial[noisy])
+        noisy |= trial.values == NOISE
         under &= ~noisy
+        is_close = steps <= slack
+        finished = ~under & (~undefined & is_close if bounds.must_be_defined else ~noisy | is_close)
+        is_blurred[active] = noisy & finished
 
         # After a step too far, Newton's method says how far back to try, unless the wall is steep.
         back = (trial.values - bounds.ceiling) / np.abs((trial.gradients * along[active]).sum(axis=1))
         shorter = np.maximum(np.where(back < steps / 3, steps - back - slack / 3, steps / 2.5), 0.9 * slack)
-        shorter = np.where(undefined, steps / 2.5, np.minimum(shorter, 0.9 * steps))
+        shorter = np.where(undefined | noisy, steps / 2.5, np.minimum(shorter, 0.9 * steps))
         limits[active] = np.where(under, np.maximum(limits[active], 3 * steps), shorter)
         last_steps[active] = steps
         here[active[under]] = trial[under]
@@ -98,14 +106,28 @@ def walk(
             np.append(walkers, marked),
             np.append(marks, lengths[marked]),
         )
-        unresolved = noisy | (under & is_unresolved(trial))
-        for walker in active[unresolved | (under & (lengths[active] > HORIZON))]:
+        is_near = is_blurred[active] & (lengths[active] < NEAR)
+        for walker in active[is_near]:
+            _look_back(
+                potential, here[[walker]], lengths[walker], along[walker], across[walker], bounds.floor
+            )
+        unresolved = is_blurred[active] | (under & is_unresolved(trial))
+        for walker in active[(unresolved & ~is_near) | (under & (lengths[active] > HORIZON))]:
             own = walkers == walker
             require_decay(potential, passed[own], marks[own], across[walker], bounds.floor)
         active = active[~(finished | unresolved | (lengths[active] > bounds.horizon))]
         if len(active) == 0:
-            return Walks(here, last_steps, passed)
+            return Walks(here, last_steps, passed, is_blurred)
     raise refusals.endless_valley(potential.names, here.points[active[0]])
+
+
+def _look_back(
+    potential: Guarded, end: Samples, length: float, way: Floats, span: Floats, floor: float
+) -> None:
+    ends, along, across = end + end, np.stack([way, way]), np.stack([span, span])
+    tangents, steps = _tangents(ends, along, across), (LOOKING_BACK - 1) * length
+    floors = _floor_at(potential, ends, steps, tangents, along, across).ends
+    require_rising(potential, end, floors, _tangents(floors, along, across), LOOKING_BACK * length, floor)
 
 
 def _tangents(samples: Samples, along: Floats, across: Floats) -> Floats:
@@ -127,7 +149,7 @@ def _distance_to(ceiling: float, samples: Samples, tangents: Floats) -> Floats:
 
 
 def _floor_at(
-    potential: Potential, samples: Samples, steps: Floats, tangents: Floats, along: Floats, across: Floats
+    potential: Guarded, samples: Samples, steps: Floats, tangents: Floats, along: Floats, across: Floats
 ) -> Descent:
     """The profile's minimizers `steps` further out, from the better of a straight and a tangent step."""
     count = len(samples)
@@ -138,4 +160,4 @@ def _floor_at(
         potential, np.vstack([samples.points + steps[:, None] * way for way in (tangents, along)])
     )
     better = both[np.arange(count) + count * (both.values[count:] < both.values[:count])]
-    return descend(potential, better, across, 2 * steps + 1, tolerance=0.02, steps=12)
+    return descend(potential, better, across, 2 * np.abs(steps) + 1, tolerance=0.02, steps=12)

@@ -15,16 +15,13 @@ from poisson_fem.landscape.descent import Descent
 from poisson_fem.landscape.edges import require_defined
 from poisson_fem.landscape.extent import enclose
 from poisson_fem.landscape.modes import MOST_MODES, NO_MASS, Minima
-from poisson_fem.landscape.noise import is_noise
-from poisson_fem.landscape.potential import Potential
+from poisson_fem.landscape.noise import NOISE, Guarded
 from poisson_fem.landscape.profiles import Bounds, Faces, walk
 from poisson_fem.landscape.samples import Samples, distances, stiffness, units
 from poisson_fem.landscape.settling import settle
 
 # Valleys are followed up to this level, to see that they do not level off or fall again.
 OUTLOOK = 1e9
-# Stands for a value that is noise: too high to matter, yet not undefined.
-NOISE = 1e200
 # log₁₀ of the probes' radii: in the user's units around the origin, and in widths around a mode.
 AROUND_ORIGIN = (-8.0, -2.0, 4.0, 12.0)
 AROUND_MODE = (-0.5, 0.0, 3.5, 12.0)
@@ -36,12 +33,13 @@ Hints = Callable[[Floats], Floats]
 class Search:
     """Holds the `minima`, and all the other points that were `seen`."""
 
-    def __init__(self, potential: Potential, starts: Floats, hints: Hints | None, effort: int) -> None:
+    def __init__(self, potential: Guarded, starts: Floats, hints: Hints | None, effort: int) -> None:
         """Every start is descended from. `effort` probes go around one centre."""
         self.potential, self.effort, self.dimension = potential, effort, len(potential.names)
         self.hints = hints or (lambda point: starts[:0])
         self.minima = Minima(potential)
         self.seen, self.untried = self.minima.samples, np.zeros(0, bool)
+        self.blur = self.seen  # the last sound points of the valleys that run into noise
         self._begin(starts)
         self._look_around_modes()
         self._fill_the_box()
@@ -92,6 +90,7 @@ class Search:
             frame, floor, before = minima.frame, minima.floor, minima.isolated.sum()
             box = enclose(self.potential, minima.samples, self.seen, frame, Bounds(floor, floor + NO_MASS))
             self._keep(box.tips)
+            self.blur = box.blurred
             self._look_out(box.tips)
             # As many go to the part of the box where mass was seen as to the whole of it.
             known = minima.samples + self.seen
@@ -117,18 +116,20 @@ class Search:
         faces = np.arange(len(starts)) % (2 * self.dimension)
         lengths = np.abs(box.positions(starts.points)[np.arange(len(starts)), faces])
         bounds = Bounds(minima.floor, minima.floor + OUTLOOK, must_be_defined=False)
-        self._keep(walk(self.potential, starts, lengths, box, faces, bounds).passed)
+        walks = walk(self.potential, starts, lengths, box, faces, bounds)
+        self._keep(walks.passed)
+        self.blur += walks.ends[walks.is_blurred]
 
     def _probe(self, points: Floats) -> None:
         self._keep(Samples.of(self.potential, points))
 
     def _keep(self, samples: Samples, untried: bool = True) -> None:
         self.seen += samples
-        self.untried = np.concatenate([self.untried, (samples.values < np.inf) & untried])
+        self.untried = np.concatenate([self.untried, (samples.values < NOISE) & untried])
 
     def _sound(self, rows: Integers) -> Integers:
         """Those of `rows` whose values are not noise. The others are put out of reach."""
-        noisy = is_noise(self.potential, self.seen[rows])
+        noisy = self.potential.is_noise(self.seen[rows])
         self.seen.values[rows[noisy]], self.untried[rows[noisy]] = NOISE, False
         return rows[~noisy]
 
@@ -169,7 +170,7 @@ class Search:
 
     def _descend(self, seeds: Samples, radii: Floats, steps: int) -> None:
         descent = settle(self.potential, seeds, self.minima.frame, radii, self.minima.floor, steps)
-        sound = ~is_noise(self.potential, descent.ends)
+        sound = ~self.potential.is_noise(descent.ends)
         descent = Descent(descent.ends[sound], descent.settled[sound], descent.blocked[sound])
         if sound.any():
             self.minima.admit(descent)

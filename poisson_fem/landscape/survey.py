@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.landscape import refusals
 from poisson_fem.landscape.extent import enclose
 from poisson_fem.landscape.modes import NO_MASS
+from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.profiles import Bounds
 from poisson_fem.landscape.saddles import merges
@@ -17,6 +19,8 @@ from poisson_fem.landscape.search import Hints, Search
 THOROUGH = 1200
 # How far `extent` follows a heavy tail, in widths.
 FARTHEST_TAIL = 1e60
+# No mesh reaches noise that begins above this level.
+OUT_OF_REACH = 2000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +45,10 @@ class Landscape:
     minimum: float
     modes: tuple[Mode, ...]
     frame: Frame
-    _potential: Potential = field(repr=False)
+    blur_level: float
+    """The lowest level at which a valley runs into rounding noise, at `blur_point`. Infinite if none does."""
+    blur_point: Floats | None
+    _potential: Guarded = field(repr=False)
     _minima: Samples = field(repr=False)
     _seen: Samples = field(repr=False)
 
@@ -52,9 +59,20 @@ class Landscape:
             box = enclose(self._potential, self._minima, self._seen, frame or self.frame, bounds)
         return box.low, box.high
 
+    def guarded(self, local: Potential) -> Potential:
+        """The same potential in the frame's coordinates, with any noise walled off."""
+        if self.blur_level > OUT_OF_REACH:
+            return local
+        return Guarded(local, lambda points: self._potential.rounding(self.frame.to_user(points)), True)
+
+    def require_sharp(self, level: float) -> None:
+        """Refuse if U is noise somewhere below `level`."""
+        if self.blur_point is not None and self.blur_level < level:
+            raise refusals.blurred(self._potential.names, self.blur_point, self.blur_level)
+
 
 def survey(
-    potential: Potential, starts: Floats, effort: int = THOROUGH, hints: Hints | None = None
+    potential: Guarded, starts: Floats, effort: int = THOROUGH, hints: Hints | None = None
 ) -> Landscape:
     """Search from `starts`, (k, d), and globally, with about twice `effort` probes and any `hints`.
 
@@ -81,4 +99,10 @@ def survey(
         )
         for row in np.flatnonzero(real)
     )
-    return Landscape(minimum, modes, found.frame, potential, minima[real], search.seen + minima)
+    blur = search.blur.lowest(1)
+    blur_level, blur_point = (
+        (float(blur.values[0]) - minimum, blur.points[0]) if len(blur) else (np.inf, None)
+    )
+    return Landscape(
+        minimum, modes, found.frame, blur_level, blur_point, potential, minima[real], search.seen + minima
+    )

@@ -8,8 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.landscape import refusals
-from poisson_fem.landscape.noise import is_noise
-from poisson_fem.landscape.potential import Potential
+from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.samples import EPSILON, Samples
 
 # From this many widths on, a tail is taken to go on as it is.
@@ -22,11 +21,9 @@ def is_unresolved(samples: Samples) -> Flags:
     return np.einsum("mi,mij,mj->m", spacing, np.abs(samples.hessians), spacing) > 1e-6
 
 
-def require_decay(
-    potential: Potential, trail: Samples, lengths: Floats, across: Floats, floor: float
-) -> None:
+def require_decay(potential: Guarded, trail: Samples, lengths: Floats, across: Floats, floor: float) -> None:
     """Judge by the last two decades of `trail`: points on the valley's floor, `lengths` widths out."""
-    sound = ~is_noise(potential, trail, thorough=True)
+    sound = ~potential.is_noise(trail)
     trail, lengths = trail[sound], lengths[sound]
     if len(trail) == 0 or lengths[-1] < 3 * lengths[0]:
         return
@@ -45,3 +42,18 @@ def require_decay(
         raise refusals.levels_off(names, vector, level)
     if rise - broadening < 1.02 * span:
         raise refusals.heavy_tail(names, vector)
+
+
+def require_rising(
+    potential: Guarded, end: Samples, floors: Samples, tangents: Floats, lengths: Floats, floor: float
+) -> None:
+    """Judge by two points before the `end`, where noise comes too soon for the last decades to be all tail.
+
+    A likelihood that levels off loses its slope. A prior keeps t·U′ above 1, or U′ itself growing.
+    """
+    slopes = (floors.gradients * tangents).sum(axis=1)
+    # Terms that grow exponentially have slopes as large as themselves, and so have their errors.
+    errors = potential.rounding(floors.points) * np.linalg.norm(tangents, axis=1)
+    is_steep = slopes[1] * lengths[1] > 1.02 and slopes[1] > slopes[0] / 2
+    if not (is_steep or end.values[0] > floors.values[0] + 1 or slopes[1] > max(slopes[0], errors[1])):
+        raise refusals.levels_off_into_noise(potential.names, floors.points[1], floors.values[1] - floor)

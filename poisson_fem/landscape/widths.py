@@ -9,8 +9,8 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.descent import FARTHEST
-from poisson_fem.landscape.noise import is_noise
-from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.noise import Guarded
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples
 
 RISE = 0.5
@@ -20,7 +20,7 @@ CANCELLATION = 1e14
 SHARPEST = 1e10
 
 
-def frame_at(potential: Potential, mode: Samples) -> Frame:
+def frame_at(potential: Guarded, mode: Samples) -> Frame:
     """Raises a LossError if U does not rise along one of the axes, or if the mode is a kink."""
     origin, hessian = mode.points[0].copy(), mode.hessians[0]
     curvatures, axes = _principal_axes(hessian)
@@ -47,7 +47,7 @@ def frame_at(potential: Potential, mode: Samples) -> Frame:
         raise refusals.singular(potential.names, origin)
     if widths.max() > 1e5 * widths.min():
         # Along a flat direction, rounding alone may add up to a rise.
-        noisy = is_noise(potential, Samples.of(potential, origin + (axes * widths).T), thorough=True)
+        noisy = potential.is_noise(Samples.of(potential, origin + (axes * widths).T))
         endless, rises = endless | noisy, np.where(noisy, 0.0, rises)
     for axis in np.flatnonzero(endless):
         if rises[axis] < 0.05:

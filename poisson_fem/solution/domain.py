@@ -66,7 +66,9 @@ def region_around(
     """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first."""
     landscape = landscape_of(problem)
     frame = landscape.frame
-    levels = Levels(LossPotential(problem, frame, interpolation_accuracy(tol)), landscape.minimum, frame)
+    landscape.require_sharp(log(1 / tol))
+    potential = landscape.guarded(LossPotential(problem, frame, interpolation_accuracy(tol)))
+    levels = Levels(potential, landscape.minimum, frame, landscape.blur_level)
     points = frame.to_local(np.array([well.point for well in wells]))
     passes = [0.0, *(well.saddle_level for well in wells[1:])]
     if len(wells) > 1:

@@ -30,7 +30,7 @@ def check_problem(problem: Any) -> None:
     if problem.dimension > MOST_PARAMETERS:
         raise LimitError(
             f"Chains take at most {MOST_PARAMETERS} parameters, and this problem has {problem.dimension:,}. "
-            "Fix some of them.",
+            "Use a model with fewer.",
             "parameters",
         )
 

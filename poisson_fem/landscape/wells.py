@@ -1,0 +1,65 @@
+"""The wells that hold mass, each with its Laplace approximation: a mass of exp(−U)·Π widths."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import LossError
+from poisson_fem.landscape.noise import Guarded
+from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.scatter import HIGHEST_LEVEL, require_rise
+from poisson_fem.landscape.widths import frame_at
+
+_MOST_WELLS = 64
+_LEAST_MASS = 1e-12
+_POOL = 32
+
+
+class Basin(NamedTuple):
+    """`curvatures` are U's along the frame's axes, and `pool` holds points that are typical of the well."""
+
+    frame: Frame
+    mass: float
+    curvatures: Floats
+    pool: Floats
+
+
+def basins(potential: Guarded, minima: Samples) -> list[Basin]:
+    """Heaviest first, from `minima` that are lowest first."""
+    frames = {0: frame_at(potential, minima[:1])}
+    require_rise(potential, frames[0], minima.values[0])
+    for k in np.flatnonzero(minima.values < minima.values[0] + HIGHEST_LEVEL)[1:_MOST_WELLS]:
+        with suppress(LossError):  # a higher point of rest that has no width is no well
+            frames[k] = frame_at(potential, minima[[k]])
+    minima, found = minima[list(frames)], list(frames.values())
+    weights = np.array([np.log(frame.widths).sum() for frame in found]) - minima.values
+    masses = np.exp(weights - weights.max())
+    return [
+        Basin(
+            found[k],
+            float(masses[k] / masses.sum()),
+            (found[k].axes * (minima.hessians[k] @ found[k].axes)).sum(axis=0),
+            _pool(potential, found[k], minima.values[k]),
+        )
+        for k in np.argsort(-masses, kind="stable")
+        if masses[k] > _LEAST_MASS
+    ]
+
+
+def _pool(potential: Potential, frame: Frame, floor: float) -> Floats:
+    """Draws of the Laplace approximation, pulled in where the well is steeper than that, or undefined."""
+    d = len(frame.origin)
+    normals = np.random.default_rng(0).standard_normal((_POOL // 2, d))
+    normals /= np.sqrt((normals**2).mean(axis=0))
+    normals = np.stack([normals, -normals], axis=1).reshape(_POOL, d)
+    ceilings = floor + (normals**2).sum(axis=1) + 1
+    points, high = frame.to_user(normals * frame.widths), np.arange(_POOL)
+    for _ in range(40):
+        high = high[~(potential(points[high]) < ceilings[high])]
+        if not len(high):
+            break
+        points[high] = frame.origin + 0.7 * (points[high] - frame.origin)
+    return points
