@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -18,11 +19,14 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.csv_layout import NUMBER, find_layout, is_blank, records
 from poisson_fem.problem.csv_numbers import GROUPED, Column, doubtful
+from poisson_fem.problem.csv_summaries import MOST_COLUMNS, find_summary
 from poisson_fem.problem.table import FEWER_ROWS, Table, bad_cell, enforce_size
 
 _SAMPLE_CHARACTERS = 2**20
 _CELLS_AT_ONCE = 2**11
-_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|mean|average)\s*:?\s*", re.IGNORECASE)
+_KEPT_BLOCKS = 8  # at each end of the file, as text
+_TOTAL = re.compile(r"\s*(grand )?totals?\s*:?\s*", re.IGNORECASE)
+_NOT_DATA = "Delete it and any other summary rows. If it is data, move it in among the other rows"
 _PLAIN_NUMBERS = "Save the file with commas between columns, decimal points, and no thousands separators."
 _OPEN_QUOTE = 'has a quotation mark that is not closed where its cell ends. Remove it, or double it ("")'
 
@@ -105,7 +109,11 @@ class CsvFile(Table):
         columns = [Column() for _ in places]
         self._refuse_many_lines(len(places))
         values, count = bytearray(), 0
-        for rows in self._blocks():
+        head: list[tuple[int, Rows]] = []
+        tail: deque[tuple[int, Rows]] = deque(maxlen=_KEPT_BLOCKS)
+        gaps: set[int] = set()
+        for rows in self._blocks(gaps):
+            (head if len(head) < _KEPT_BLOCKS else tail).append((count, rows))
             enforce_size(count + len(rows), len(places))
             block = np.empty((len(rows), len(places)))
             cells = list(zip(*rows, strict=False))
@@ -124,7 +132,10 @@ class CsvFile(Table):
         enforce_size(count, len(places))
         if fault := doubtful(columns, self._layout):
             raise self._bad_marks(fault[1], names[fault[0]], fault[2])
-        return np.frombuffer(values).reshape(count, len(places))
+        numbers = np.frombuffer(values).reshape(count, len(places))
+        kept = {row: cells for first, rows in (*head, *tail) for row, cells in enumerate(rows, first)}
+        self._refuse_summary(numbers, places, kept, gaps)
+        return numbers
 
     def _bad_marks(self, row: int, name: str, fault: str) -> InputError:
         return InputError(
@@ -137,11 +148,10 @@ class CsvFile(Table):
                 lines = sum(text.count("\n") for text in iter(lambda: file.read(2**20), ""))
             enforce_size(max(1, lines - self._layout.header - 1), columns)
 
-    def _blocks(self) -> Iterator[Rows]:
-        """The rows of data, a few at a time, each with a cell for every name."""
+    def _blocks(self, gaps: set[int]) -> Iterator[Rows]:
+        """The rows of data, a few at a time, with a cell for every name. `gaps` gets those after a blank."""
         width = len(self._layout.names)
         count, gap = 0, False
-        rows: Rows = []
         with self._open() as file:
             reader = self._reader(file)
             while True:
@@ -155,22 +165,22 @@ class CsvFile(Table):
                     break
                 is_regular = set(map(len, block)) == {width} and reader.line_num - line == len(block)
                 if gap or not is_regular or not all(map(str.strip, next(zip(*block, strict=True)))):
-                    block, gap = self._sifted(block, count, gap)
+                    block, gap = self._sifted(block, count, gap, gaps)
                 if block:
-                    rows = block
-                    yield rows
-                    count += len(rows)
-                    if count % 2**17 < len(rows) < count:
+                    yield block
+                    count += len(block)
+                    if count % 2**17 < len(block) < count:
                         progress.report("Reading the data", file.buffer.tell() / self._size)
-        self._refuse_summary(rows, count)
 
-    def _sifted(self, block: Rows, count: int, gap: bool) -> tuple[Rows, bool]:
+    def _sifted(self, block: Rows, count: int, gap: bool, gaps: set[int]) -> tuple[Rows, bool]:
         """The block without its blank rows, and whether it ends in one that follows data."""
         width = len(self._layout.names)
         rows: Rows = []
         for cells in block:
             if not self._counts(cells):
                 gap = width == 1 and count + len(rows) > 0
+                if count + len(rows) > 0 and len(gaps) < _CELLS_AT_ONCE:
+                    gaps.add(count + len(rows))
                 continue
             if gap:
                 fault = (
@@ -195,12 +205,24 @@ class CsvFile(Table):
         pieces = [piece for line in cell.splitlines() for piece in line.split(separator)]
         return cell.count(separator) >= len(self._layout.names) - 1 and any(map(NUMBER.fullmatch, pieces))
 
-    def _refuse_summary(self, rows: Rows, count: int) -> None:
-        for place, cell in enumerate(rows[-1][: len(self._layout.names)] if count > 1 else ()):
-            labels = (cells[place] for cells in self._layout.sample[: count - 1] if place < len(cells))
-            if _SUMMARY.fullmatch(cell) and not any(map(_SUMMARY.fullmatch, labels)):
+    def _refuse_summary(
+        self, numbers: Floats, used: list[int], kept: dict[int, list[str]], gaps: set[int]
+    ) -> None:
+        if len(kept) == len(numbers) and len(used) < MOST_COLUMNS:
+            # The columns that the loss leaves out are evidence too.
+            unused = [place for place in self._places if place not in used][: 2 * MOST_COLUMNS]
+            others = (Column().read([cells[place] for cells in kept.values()], 0) for place in unused)
+            numbers = np.column_stack([numbers, *(each for each in others if np.isfinite(each).mean() > 0.5)])
+        if found := find_summary(numbers, kept, gaps - {len(numbers)}):
+            rows = f"{found.rows:,} row{'s' * (found.rows > 1)}"
+            cause = f"holds the {found.statistic} of the {rows} {found.side} it"
+            raise self._bad_row(found.row, f"{cause}, like a summary. {_NOT_DATA}")
+        # A total of a few small counts, or one that is out of date, shows only in its label.
+        *earlier, last = kept.values()
+        for place, cell in enumerate(last[: len(self._layout.names)] if earlier else ()):
+            if _TOTAL.fullmatch(cell) and not any(_TOTAL.fullmatch(cells[place]) for cells in earlier):
                 raise self._bad_row(
-                    count - 1, f"is labelled {shown(cell)}, like a summary. Delete or relabel it"
+                    len(numbers) - 1, f"is labelled {shown(cell)}, like a summary. {_NOT_DATA}"
                 )
 
     def _bad_row(self, row: int, fault: str) -> InputError:
