@@ -1,1 +1,1 @@
-"""Numba chains for stochastic-gradient Langevin dynamics, from SymPy expressions and arrays."""
+"""Expression graphs, and Numba chains for stochastic-gradient Langevin dynamics on them."""

@@ -1,12 +1,13 @@
-"""The compiled kernels, on 32 lanes at a time. They share a file, since Numba's cache watches only that.
+"""The compiled kernels, on 32 lanes at a time. Their functions are the table's vector forms.
 
 `run` interprets programs, whose every line is   target = function(Σ weight · left · right, other).
 Its lanes hold a tile of points × rows. A program is a list of sections: the first runs once, and the others
 once for each tile of points or, if they take means, once for each tile of points and rows.
 """
 
-import math
-from enum import IntEnum
+import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from poisson_fem.arrays import Floats, Integers
+from sgld_kernels.expression import functions
+from sgld_kernels.simd import elementary, lanes, vector
 
 LANES = 32
 # Rows are added plainly in runs of this many, and the runs with compensation.
@@ -24,30 +27,14 @@ _RUN = 32
 Lines = tuple[Integers, Floats, Integers]
 
 
-class Op(IntEnum):
-    SUM = 0
-    RECIPROCAL = 1
-    EXP = 2
-    LOG1P = 3
-    LOG = 4
-    MAX = 5
-    ONE_OR = 6  # 1 where the sum is not negative, else `other`
-    SQRT = 7
-    POWER = 8
-    STEP = 9
-    EXPM1 = 10
-    SIN = 11
-    COS = 12
-    TAN = 13
-    ATAN = 14
-    SINH = 15
-    COSH = 16
-    TANH = 17
-    ASINH = 18
-    ERF = 19
-    ERFC = 20
-    LGAMMA = 21  # Taylor coefficient number `other`
-
+# A line's op is a place in this table. The first leaves the sum as it is. A power is the C library's, since
+# exp(y·log x) would lose digits.
+OPS: dict[str, Callable[..., vector.Vector]] = {
+    "sum": lambda x: x,
+    "sqrt": lambda x: x.call("sqrt"),
+    **{op: each.vector for op, each in functions.PRIMITIVES.items() if callable(each.vector)},
+    "pow": lambda x, y: x.call("pow", y),
+}
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -102,127 +89,33 @@ def _add_product(_: Any, total: Any, weight: Any, left: Any, right: Any) -> Any:
 _inner = njit(error_model="numpy", fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
 _inlined = njit(error_model="numpy", fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / k for k in range(23, 1, -2))
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 
+@intrinsic
+def _switch(_: Any, op: Any, memory: Any, target: Any, other: Any, used: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        width = lanes.native_width()
+        data = lanes.Memory(
+            builder, context.make_array(memory)(context, builder, values[1]).data, vector.REAL
+        )
+        operands = [data.view(vector.Vector(builder, at), width, width) for at in values[2:4]]
+        count = (vector.Vector(builder, values[4]) + (width - 1)) / width
+        after = builder.append_basic_block()
+        switch = builder.switch(values[0], after)
+        for code, (name, function) in enumerate(OPS.items()):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(code, builder.block)
+            arity = len(functions.PRIMITIVES[name].slopes) if name in functions.PRIMITIVES else 1
+            for k in lanes.Lanes(builder, width).range(0, count):
+                operands[0][k] = function(*(each[k] for each in operands[:arity]))
+            builder.branch(after)
+        builder.position_at_end(after)
 
-@_inlined
-def _exp(x: float) -> float:
-    """exp without a library call, so that the loop around it is vectorized."""
-    clipped = x if x > -760.0 else -760.0
-    clipped = clipped if clipped < 720.0 else 720.0
-    twos = np.floor(clipped * (1 / math.log(2)) + 0.5)
-    rest = (clipped - twos * _LN2_HIGH) - twos * _LN2_LOW
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
-    # Two factors, so that overflow and gradual underflow come about by themselves.
-    half = np.int32(twos) >> 1
-    series *= np.int64((half + 1023) << 52).view(np.float64)
-    series *= np.int64((np.int32(twos) - half + 1023) << 52).view(np.float64)
-    return series if x == x else x
-
-
-@_inlined
-def _log(x: float, lost: float) -> float:
-    """log(x + lost), where `lost` is below the last digit of x."""
-    is_tiny = x < 1e-300
-    bits = np.float64(x * 2.0**100 if is_tiny else x).view(np.int64)
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
-    rest = np.int64(bits - (exponent << 52)).view(np.float64) - 1.0
-    twos = np.int32(exponent) - (100.0 if is_tiny else 0.0)
-    ratio = rest / (2.0 + rest)
-    series = 0.0
-    for coefficient in _ATANH_SERIES:
-        series = (series + coefficient) * (ratio * ratio)
-    value: float = twos * _LN2_HIGH + (rest - (ratio * (rest - series) - (twos * _LN2_LOW + lost / x)))
-    value = value if x < np.inf else x
-    return value if x > 0.0 else (-np.inf if x == 0.0 else np.nan)
+    return types.void(types.intp, memory, types.intp, types.intp, types.intp), emit
 
 
 @_inner
-def _lgamma_coefficient(x: float, k: float) -> float:
-    """The k-th Taylor coefficient of log Γ: ψ(x), then (−1)^k ζ(k, x)/k, by Euler–Maclaurin."""
-    if not x >= 0.0:
-        return np.nan
-    if k == 0.0:
-        return math.lgamma(x)
-    total = 0.0
-    while x < 12.0 + 2.0 * k:
-        total += x**-k
-        x += 1.0
-    power = x**-k
-    total += 0.5 * power + (-math.log(x) if k == 1.0 else x * power / (k - 1.0))
-    term, j = 0.5 * k * power / x, 2.0
-    for bernoulli in _BERNOULLI:
-        total += bernoulli * term
-        term *= (k + j - 1.0) * (k + j) / ((j + 1.0) * (j + 2.0) * x * x)
-        j += 2.0
-    return (-1.0) ** k * total / k
-
-
-@_inner
-def _library(op: int, x: float, other: float) -> float:
-    if op == Op.POWER:
-        return x**other
-    if op == Op.STEP:
-        return 1.0 if x > 0.0 else (0.0 if x < 0.0 else 0.5 + x)
-    if op == Op.EXPM1:
-        return math.expm1(x)
-    if op == Op.SIN:
-        return math.sin(x)
-    if op == Op.COS:
-        return math.cos(x)
-    if op == Op.TAN:
-        return math.tan(x)
-    if op == Op.ATAN:
-        return math.atan(x)
-    if op == Op.SINH:
-        return math.sinh(x)
-    if op == Op.COSH:
-        return math.cosh(x)
-    if op == Op.TANH:
-        return math.tanh(x)
-    if op == Op.ASINH:
-        return math.asinh(x)
-    if op == Op.ERF:
-        return math.erf(x)
-    if op == Op.ERFC:
-        return math.erfc(x)
-    return _lgamma_coefficient(x, other)
-
-
-@_inner
-def _apply(op: int, values: Floats, others: Floats, used: int) -> None:
-    if op == Op.RECIPROCAL:
-        for lane in range(len(values)):
-            values[lane] = 1.0 / values[lane]
-    elif op == Op.EXP:
-        for lane in range(len(values)):
-            values[lane] = _exp(values[lane])
-    elif op == Op.LOG1P:
-        for lane in range(len(values)):
-            rounded = 1.0 + values[lane]
-            values[lane] = _log(rounded, values[lane] - (rounded - 1.0))
-    elif op == Op.LOG:
-        for lane in range(len(values)):
-            values[lane] = _log(values[lane], 0.0)
-    elif op == Op.MAX:
-        for lane in range(len(values)):
-            x, other = values[lane], others[lane]
-            values[lane] = x if (x > other) | (x != x) else other
-    elif op == Op.ONE_OR:
-        for lane in range(len(values)):
-            other = others[lane]
-            values[lane] = 1.0 if values[lane] >= 0.0 else other
-    elif op == Op.SQRT:
-        for lane in range(len(values)):
-            values[lane] = np.sqrt(values[lane])
-    else:
-        for lane in range(used):
-            values[lane] = _library(op, values[lane], others[lane])
+def _apply(op: int, memory: Floats, target: int, other: int, used: int) -> None:
+    _switch(op, memory, target, other, used)
 
 
 @_inner
@@ -235,8 +128,8 @@ def _execute(lines: Lines, memory: Floats, used: int) -> None:
             left, right = _load(memory, factors[term, 0]), _load(memory, factors[term, 1])
             total = _add_product(total, _spread(weights[term]), left, right)
         _store(memory, target, total)
-        if op != Op.SUM:
-            _apply(op, memory[target : target + LANES], memory[other : other + LANES], used)
+        if op:
+            _apply(op, memory, target, other, used)
 
 
 @_inner
@@ -298,7 +191,15 @@ def _aligned(memory: Floats) -> Floats:
     return memory[np.intp(-(memory.ctypes.data // 8) % 8) :]
 
 
+def _named_after_sources(kernel: Any) -> Any:
+    """Numba's cache watches only this file, so the kernel's name there tells of the others."""
+    sources = (Path(str(module.__file__)).read_bytes() for module in (functions, elementary, lanes, vector))
+    kernel.__qualname__ += f"_{zlib.crc32(b''.join(sources)):x}"
+    return kernel
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
+@_named_after_sources
 def run(
     code: Integers,
     weights: Floats,
@@ -330,9 +231,9 @@ def run(
             shift += 1
         count, mask = min(left, 1 << shift), (1 << shift) - 1
         for axis in range(points.shape[1]):
-            lanes, tile = memory[points_at + axis * LANES :], points[first:]
+            coordinates, tile = memory[points_at + axis * LANES :], points[first:]
             for lane in range(LANES):
-                lanes[lane] = tile[np.uint64(min(lane & mask, count - 1)), axis]
+                coordinates[lane] = tile[np.uint64(min(lane & mask, count - 1)), axis]
         for k in range(1, len(sections)):
             part = code[sections[k, 0] : sections[k, 1]], weights, factors
             means = memory[sections[k, 2] : sections[k, 3]]

@@ -7,16 +7,21 @@ import numpy as np
 from poisson_fem import progress
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion import machine
-from poisson_fem.expansion.machine import LANES, Op
+from poisson_fem.expansion.machine import LANES
 from poisson_fem.expansion.tape import POINT, ROW, Tape, Value
+from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.threads import map_threaded, thread_count
 
 # Work is counted in products on one lane, of which a core does some 10^10 a second.
 _WORK_OF_LINE = 2
-_WORK_OF_VECTOR_CALL = 10
-_WORK_OF_LIBRARY_CALL = 150
+_WORK_OF_CALL = {op: max(10, each.cost) for op, each in PRIMITIVES.items()} | {
+    "sum": 0,
+    "sqrt": 10,
+    "pow": 150,
+}
 _WORK_OF_PIECE = 4e7
 _PIECES_BETWEEN_REPORTS = 32
+_OPS = list(machine.OPS)
 
 
 class Program:
@@ -134,12 +139,11 @@ class Program:
             terms += [
                 (weight, places[left] * LANES, places[right] * LANES) for weight, left, right in summands
             ]
-            code.append((op, places[node] * LANES, places[other] * LANES, first, len(terms)))
+            code.append((_OPS.index(op), places[node] * LANES, places[other] * LANES, first, len(terms)))
             free += [places[read] for read in self._reads[node] if last_reader.get(read) == node]
         return size
 
 
 def _work(line: tuple[int, ...]) -> int:
     op, _, _, first, last = line
-    call = 0 if op == Op.SUM else _WORK_OF_VECTOR_CALL if op <= Op.SQRT else _WORK_OF_LIBRARY_CALL
-    return _WORK_OF_LINE + call + last - first
+    return _WORK_OF_LINE + _WORK_OF_CALL[_OPS[op]] + last - first

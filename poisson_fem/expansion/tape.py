@@ -7,7 +7,8 @@ varies with the point and with the row, so that it can be computed no more often
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from poisson_fem.expansion.machine import Op
+from sgld_kernels.expression.functions import PRIMITIVES
+from sgld_kernels.expression.graph import interpret
 
 # A number times a node. Node 0 is 1.
 Value = tuple[float, int]
@@ -22,7 +23,7 @@ POINT, ROW = 1, 2
 class Node(NamedTuple):
     """op(Σ terms, other), or the mean of Σ terms over the rows. An input has no terms."""
 
-    op: Op
+    op: str
     terms: tuple[Term, ...]
     other: int
     is_mean: bool
@@ -36,7 +37,7 @@ class Tape:
     def __init__(self, constants: int, dimension: int, columns: int) -> None:
         self.varies = [0] * (1 + constants) + [POINT] * dimension + [ROW] * columns
         self.inputs = len(self.varies)
-        self.nodes = [Node(Op.SUM, (), 0, False)] * self.inputs
+        self.nodes = [Node("sum", (), 0, False)] * self.inputs
         inputs = [(1.0, node) for node in range(1, self.inputs)]
         self.constants = inputs[:constants]
         self.coordinates = inputs[constants : constants + dimension]
@@ -57,8 +58,21 @@ class Tape:
     def times(self, left: Value, right: Value) -> Value:
         return self.dot([(1.0, left, right)])
 
-    def call(self, op: Op, argument: Value, other: Value = ONE) -> Value:
-        second = other[1] if other[0] == 1 else self._node(Op.SUM, ((*other, 0),))
+    def apply(self, op: str, *values: Value) -> Value:
+        """Any primitive. One that is written with others is opened, so that they share their parts."""
+        if op in ("add", "mul"):
+            return self.add(*values) if op == "add" else self.times(*values)
+        if op == "div":
+            return self.times(values[0], self.call("div", ONE, values[1]))
+        rule = PRIMITIVES[op].vector
+        return (
+            self.call(op, *values)
+            if callable(rule)
+            else interpret(rule, values, self.apply, lambda c: (c, 0))
+        )
+
+    def call(self, op: str, argument: Value, other: Value = ONE) -> Value:
+        second = other[1] if other[0] == 1 else self._node("sum", ((*other, 0),))
         return (1.0, self._node(op, ((*argument, 0),), second))
 
     def mean(self, value: Value) -> Value:
@@ -76,7 +90,7 @@ class Tape:
         if not weight:
             return ZERO
         terms = self.nodes[node].terms if self._is_sum(node) else ((1.0, node, 0),)
-        return (weight, self._node(Op.SUM, terms, is_mean=True))
+        return (weight, self._node("sum", terms, is_mean=True))
 
     def _split(self, value: Value) -> tuple[Value, Value]:
         """The summands that are the same on every row, and the rest."""
@@ -98,15 +112,15 @@ class Tape:
         return self._sum(steady), self._sum(varying)
 
     def _is_sum(self, node: int) -> bool:
-        return node >= self.inputs and self.nodes[node].op == Op.SUM
+        return node >= self.inputs and self.nodes[node].op == "sum"
 
     def _sum(self, terms: list[Term]) -> Value:
         if len(terms) != 1:
-            return (1.0, self._node(Op.SUM, tuple(terms))) if terms else ZERO
+            return (1.0, self._node("sum", tuple(terms))) if terms else ZERO
         weight, left, right = terms[0]
-        return (weight, self._node(Op.SUM, ((1.0, left, right),)) if right else left)
+        return (weight, self._node("sum", ((1.0, left, right),)) if right else left)
 
-    def _node(self, op: Op, terms: tuple[Term, ...], other: int = 0, is_mean: bool = False) -> int:
+    def _node(self, op: str, terms: tuple[Term, ...], other: int = 0, is_mean: bool = False) -> int:
         node = Node(op, terms, other, is_mean)
         number = self._known.setdefault(node, len(self.nodes))
         if number == len(self.nodes):

@@ -10,28 +10,19 @@ import numpy as np
 
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.problem import limits
-from poisson_fem.problem.rules import RULES
 from poisson_fem.problem.signs import Sign, absolute_of, is_even, sign
-from sgld_kernels.expression.graph import Node, make, walk
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.functions import PRIMITIVES
+from sgld_kernels.expression.graph import MINUS_ONE, ONE, ZERO, Node, interpret, make, walk
 
 
 def number(value: float) -> Node:
     if not abs(value) <= 1.7976931348623157e308:
         raise InputError("A number is not finite in double precision. Remove it, or rescale the problem.")
-    return make("number", value=float(value) + 0.0)
+    return graph.number(value)
 
 
-ZERO, ONE, MINUS_ONE, HALF, TWO = map(number, (0, 1, -1, 0.5, 2))
-
-# c + k·f(t) is scale·c·g(slope·t) when k/c is the key's ratio. The sum would cancel in one tail.
-_COMPLEMENTS = {
-    ("sigmoid", -1.0): (1, "sigmoid", -1),
-    ("erf", 1.0): (1, "erfc", -1),
-    ("erf", -1.0): (1, "erfc", 1),
-    ("erfc", -0.5): (0.5, "erfc", -1),
-    ("tanh", 1.0): (2, "sigmoid", 2),
-    ("tanh", -1.0): (2, "sigmoid", -2),
-}
+HALF, TWO = number(0.5), number(2)
 
 
 def call(op: str, *args: Node) -> Node:
@@ -41,7 +32,7 @@ def call(op: str, *args: Node) -> Node:
         limits.enforce_depth(node.depth)
         return node
     with np.errstate(all="ignore"):
-        value = float(RULES[op].value(*(np.float64(arg.value) for arg in args)))
+        value = float(PRIMITIVES[op].numpy(*(np.float64(arg.value) for arg in args)))
     if not math.isfinite(value):
         texts = [f"{arg.value:g}" for arg in args]
         infix = {"add": " + ", "mul": " * ", "pow": " to the power "}.get(op)
@@ -49,6 +40,11 @@ def call(op: str, *args: Node) -> Node:
         cause = "is not a real number" if math.isnan(value) else "is infinite in double precision"
         raise InputError(f"The constant {written} {cause}. Correct or rescale it.")
     return number(value)
+
+
+def apply(op: str, *args: Node) -> Node:
+    builders: dict[str, Callable[..., Node]] = {"add": add, "mul": multiply, "pow": power}
+    return builders[op](*args) if op in builders else call(op, *args)
 
 
 def coefficient(node: Node) -> tuple[float, Node]:
@@ -69,9 +65,8 @@ def add(a: Node, b: Node) -> Node:
             return other
         if constant.op == "number":
             factor, term = coefficient(other)
-            if complement := _COMPLEMENTS.get((term.op, factor / constant.value)):
-                scale, op, slope = complement
-                return multiply(number(scale * constant.value), call(op, multiply(number(slope), *term.args)))
+            if term.args and (rule := PRIMITIVES[term.op].complements.get(factor / constant.value)):
+                return multiply(constant, interpret(rule, term.args, apply))
     return _link("add", a, b)
 
 
@@ -141,11 +136,9 @@ def balanced(combine: Callable[[Node, Node], Node], nodes: Sequence[Node]) -> No
 
 def substitute(root: Node, old: Node, new: Node) -> Node:
     """The expression with one node replaced, and the constants that this makes folded."""
-    builders: dict[str, Callable[..., Node]] = {"add": add, "mul": multiply, "pow": power}
     changed = {old: new}
     limits.enforce_operations(len(nodes := walk(root)))
     for node in nodes:
         if any(arg in changed for arg in node.args):
-            args = [changed.get(arg, arg) for arg in node.args]
-            changed[node] = builders[node.op](*args) if node.op in builders else call(node.op, *args)
+            changed[node] = apply(node.op, *[changed.get(arg, arg) for arg in node.args])
     return changed.get(root, root)

@@ -6,8 +6,8 @@ from typing import Any
 from poisson_fem.errors import InputError
 from poisson_fem.problem import algebra, limits
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.rules import RULES
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 from sgld_kernels.expression.graph import Node
 
 
@@ -32,8 +32,9 @@ def decode(entries: Any, dimension: int, columns: Collection[str]) -> Node:
             case ["rows", None]:
                 nodes.append(graph.ROWS)
             case [str(op), *places] if (
-                op in RULES
-                and len(places) == len(RULES[op].first)
+                op in PRIMITIVES
+                and (op in FUNCTIONS or op in graph.CHAINED)
+                and len(places) == len(PRIMITIVES[op].slopes)
                 and all(type(place) is int and 0 <= place < len(nodes) for place in places)
             ):
                 args = [nodes[place] for place in places]

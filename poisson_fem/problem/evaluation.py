@@ -5,13 +5,15 @@ nodes v = φ(a_1, a_2) of v̄ Σ_ij φ_ij ∇a_i ∇a_jᵀ, so that a linear pre
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.problem.rules import RULES
-from sgld_kernels.expression.graph import Node, walk
+from sgld_kernels.expression import derivatives
+from sgld_kernels.expression.arrays import compute
+from sgld_kernels.expression.graph import ZERO, Node, walk
 
 Values = dict[Node, Any]
 Sparse = dict[int, Any]  # a gradient, by the index of the parameter
@@ -25,6 +27,8 @@ class Evaluator:
     def __init__(self, root: Node, dimension: int, columns: Sequence[str], table: Floats) -> None:
         self.root, self.dimension, self.columns, self.table = root, dimension, columns, table
         self.nodes = walk(root)
+        self._known, self._moving = set(self.nodes), [node for node in self.nodes if node.has_parameter]
+        self._slopes: dict[tuple, tuple[Node, list[Node]]] = {}
         self.places = {name: place for place, name in enumerate(columns)}
         self.block = min(max(_VALUES_IN_MEMORY // (len(self.nodes) + dimension), 128), 2**14)
 
@@ -61,14 +65,8 @@ class Evaluator:
         for first in range(0, len(self.table), self.block):
             rows = slice(first, min(first + self.block, len(self.table)))
             columns = np.ascontiguousarray(self.table[rows].T)[:, None, :]
-            values: Values = {}
-            for node in self.nodes:
-                if node.op == "number":
-                    values[node] = np.float64(node.value)
-                elif node.op == "column":
-                    values[node] = columns[self.places[node.value]]
-                elif not node.has_parameter:
-                    values[node] = RULES[node.op].value(*[values[arg] for arg in node.args])
+            values = {node: columns[self.places[node.value]] for node in self.nodes if node.op == "column"}
+            compute((node for node in self.nodes if not node.has_parameter), values)
             yield rows, values
 
     def _blocks(self, points: Floats) -> Iterator[tuple[slice, slice, Values]]:
@@ -78,11 +76,8 @@ class Evaluator:
             for start in range(0, len(points), step):
                 some = slice(start, start + step)
                 coordinates = np.ascontiguousarray(points[some].T)[:, :, None]
-                for node in self.nodes:
-                    if node.op == "parameter":
-                        values[node] = coordinates[node.value]
-                    elif node.has_parameter:
-                        values[node] = RULES[node.op].value(*[values[arg] for arg in node.args])
+                values.update({n: coordinates[n.value] for n in self._moving if n.op == "parameter"})
+                compute(self._moving, values)
                 yield some, rows, values
 
     def _mean(self, points: Floats, shape: tuple[int, ...], fill: Callable[[Values, Floats], Any]) -> Floats:
@@ -94,14 +89,26 @@ class Evaluator:
                 mean[some] += part * ((rows.stop - rows.start) / len(self.table))
         return mean
 
+    def _slope(self, node: Node, values: Values, *places: int) -> Any:
+        """The node's derivative by the arguments at these places. A second one that is zero is None."""
+        if (node, places) not in self._slopes:
+            root = derivatives.slope(node, *places)
+            self._slopes[node, places] = root, walk(root, known=self._known)
+        root, steps = self._slopes[node, places]
+        compute(steps, values)
+        slope = values[root]
+        for step in steps:
+            del values[step]
+        return None if root is ZERO and len(places) > 1 else slope
+
     def _adjoints(self, values: Values) -> Iterator[tuple[Node, Any]]:
         adjoints: Values = {self.root: 1.0}
-        for node in reversed(self.nodes):
-            if node.has_parameter:
-                adjoint = adjoints.pop(node)
-                yield node, adjoint
-                for arg, slope in _slopes(node, values):
-                    share = adjoint if node.op == "add" else adjoint * slope
+        for node in reversed(self._moving):
+            adjoint = adjoints.pop(node)
+            yield node, adjoint
+            for place, arg in enumerate(node.args):
+                if arg.has_parameter:
+                    share = adjoint if node.op == "add" else adjoint * self._slope(node, values, place)
                     adjoints[arg] = adjoints[arg] + share if arg in adjoints else share
 
     def _gradient(self, values: Values) -> Sparse:
@@ -115,12 +122,19 @@ class Evaluator:
             if node.op == "parameter":
                 gradients[node] = {node.value: 1.0}
             elif node.has_parameter:
-                for (i, j), second in RULES[node.op].second.items():
-                    a, b = node.args[i], node.args[j]
-                    if a.has_parameter and b.has_parameter:
-                        weight = adjoints[node] * second(*[values[arg] for arg in node.args], values[node])
+                moving = [(place, arg) for place, arg in enumerate(node.args) if arg.has_parameter]
+                for (i, a), (j, b) in combinations_with_replacement(moving, 2):
+                    if node.op != "add" and (second := self._slope(node, values, j, i)) is not None:
+                        weight = adjoints[node] * second
                         _add_outer(out, weight if i < j else weight / 2, gradients[a], gradients[b])
-                gradients[node] = _push_forward(node, values, gradients)
+                total: Sparse = {}
+                for place, arg in moving:
+                    part = gradients[arg]
+                    if node.op != "add":
+                        slope = self._slope(node, values, place)
+                        part = {i: slope * g for i, g in part.items()}
+                    total = total | part | {i: total[i] + part[i] for i in total.keys() & part.keys()}
+                gradients[node] = total
                 for arg in node.args:
                     if last_use[arg] is node:
                         gradients.pop(arg, None)
@@ -129,21 +143,6 @@ class Evaluator:
 
 def _row_mean(value: Any) -> Any:
     return value.mean(axis=1) if np.ndim(value) else value
-
-
-def _slopes(node: Node, values: Values) -> Iterator[tuple[Node, Any]]:
-    """The node's derivative by each argument that holds a parameter."""
-    for place, arg in enumerate(node.args):
-        if arg.has_parameter:
-            yield arg, RULES[node.op].first[place](*[values[each] for each in node.args], values[node])
-
-
-def _push_forward(node: Node, values: Values, gradients: dict[Node, Sparse]) -> Sparse:
-    total: Sparse = {}
-    for arg, slope in _slopes(node, values):
-        part = gradients[arg] if node.op == "add" else {i: slope * g for i, g in gradients[arg].items()}
-        total = total | part | {i: total[i] + part[i] for i in total.keys() & part.keys()}
-    return total
 
 
 def _add_outer(out: Floats, weight: Any, left: Sparse, right: Sparse) -> None:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem import algebra, limits, stable
 from poisson_fem.problem.arguments import hint, listed, shown
-from poisson_fem.problem.vocabulary import FUNCTIONS
+from poisson_fem.problem.vocabulary import build
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
 
 _TOKEN = re.compile(
@@ -81,9 +82,9 @@ class _Parser:
     def take(self, *symbols: str) -> _Token | None:
         return self.tokens.pop() if self.tokens[-1].text in symbols else None
 
-    def apply(self, token: _Token, build: Callable[..., Node], *args: Node) -> Node:
+    def apply(self, token: _Token, combine: Callable[..., Node], *args: Node) -> Node:
         self.blamed = token.position
-        return build(*args)
+        return combine(*args)
 
     def sum(self) -> Node:
         node = self.product()
@@ -156,13 +157,13 @@ class _Parser:
         while self.take(","):
             args.append(self.sum())
         self.close(")")
-        build, expected = FUNCTIONS[name]
+        _, expected, folds = FUNCTIONS[name]
         self.blamed = token.position
-        if expected is None and len(args) == 1:
+        if folds and len(args) == 1:
             raise InputError(f"{name} takes two or more arguments. It cannot run over a column's rows.")
-        if expected not in (None, len(args)):
+        if not folds and expected != len(args):
             raise InputError(f"{name} takes {'one argument' if expected == 1 else 'two'}, not {len(args)}.")
-        return build(*args)
+        return build(name, *args)
 
     def variable(self, name: str) -> Node:
         if name in self.parameters and name in self.columns:

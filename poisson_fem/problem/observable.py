@@ -1,14 +1,12 @@
 """A function φ(x) of the parameters, whose mean is wanted."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import sympy
 
 from poisson_fem.arrays import Floats
-from poisson_fem.problem import arguments, documents, symbolic
+from poisson_fem.problem import arguments, documents
 from poisson_fem.problem.evaluation import Evaluator
 from sgld_kernels.expression.graph import Node
 
@@ -19,10 +17,6 @@ class Observable:
     def __init__(self, label: str, root: Node, parameters: Sequence[str]) -> None:
         self.label, self.root, self.parameters = label, root, tuple(parameters)
         self._evaluator = Evaluator(root, len(parameters), (), np.empty((1, 0)))
-
-    @cached_property
-    def expression(self) -> sympy.Expr:
-        return symbolic.expression(self.root, [sympy.Symbol(name, real=True) for name in self.parameters], {})
 
     def __call__(self, points: Any) -> Floats:
         """φ at points of shape (m, d), as an array (m,)."""

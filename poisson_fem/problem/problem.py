@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import sympy
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem import algebra, arguments, documents, rows, symbolic
+from poisson_fem.problem import algebra, arguments, documents, rows
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.csv_files import read_table
 from poisson_fem.problem.evaluation import Evaluator
@@ -38,13 +37,10 @@ class Problem:
 
     parameters: tuple[str, ...]
     dimension: int
-    symbols: tuple[sympy.Symbol, ...]
     column_names: tuple[str, ...]
-    columns: tuple[sympy.Symbol, ...]
     table: Floats
     rows: int
-    loss: sympy.Expr
-    root: graph.Node  # the same f as a graph
+    root: graph.Node  # f, as a graph
     beta: float
     beta_follows_rows: bool
     batch_size: int | None
@@ -101,27 +97,17 @@ class Problem:
 
     def _bind(self, model: Model, table: Floats) -> None:
         field = next(iter(model.sources))
-        symbols = tuple(sympy.Symbol(name, real=True) for name in model.parameters)
-        # A Python function can tell a column from a parameter of the same name, and so must SymPy.
-        columns = {
-            name: sympy.Symbol(f"`{name}`" if name in model.parameters else name, real=True)
-            for name in model.columns
-        }
         try:
             root = algebra.substitute(model.root, graph.ROWS, algebra.number(len(table)))
-            loss = symbolic.expression(root, symbols, columns)
         except Error as error:
             raise type(error)(f"In {field}, with n = {len(table)}: {error}", field) from None
-        evaluator = Evaluator(root, len(symbols), model.columns, table)
+        evaluator = Evaluator(root, len(model.parameters), model.columns, table)
         vars(self).update(
             parameters=model.parameters,
-            dimension=len(symbols),
-            symbols=symbols,
+            dimension=len(model.parameters),
             column_names=model.columns,
-            columns=tuple(columns.values()),
             table=table,
             rows=len(table),
-            loss=loss,
             root=root,
             _model=model,
             _evaluator=evaluator,

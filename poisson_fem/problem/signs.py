@@ -3,6 +3,9 @@
 from collections import Counter
 from enum import IntEnum
 
+import numpy as np
+
+from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import Node, chain
 
 
@@ -42,7 +45,7 @@ def _prove(node: Node, known: dict[Node, Sign]) -> Sign:
     match node.op:
         case "number":
             return sign_of(node.value)
-        case "rows" | "exp" | "cosh" | "sigmoid" | "softplus" | "erfc":
+        case "rows":
             return Sign.POSITIVE
         case "add":
             signs = [sign(term, known) for term in chain(node, lambda part: part not in known)]
@@ -54,6 +57,10 @@ def _prove(node: Node, known: dict[Node, Sign]) -> Sign:
             return max(sign(node.args[0], known), Sign(is_even(node.args[1])))
         case "max":
             return max(Sign(absolute_of(node) is not None), *(sign(arg, known) for arg in node.args))
-        case "log1p" | "expm1" | "sinh" | "tanh" | "atan" | "asinh" | "erf":
-            return sign(node.args[0], known)
+    if function := PRIMITIVES.get(node.op):
+        if function.range[0] >= 0:
+            return Sign.POSITIVE
+        with np.errstate(all="ignore"):
+            if function.monotone > 0 and len(node.args) == 1 and function.numpy(np.float64(0)) == 0:
+                return sign(node.args[0], known)
     return Sign.UNKNOWN

@@ -9,13 +9,13 @@ e = logaddexp(e_i) and w = Σ w_i·exp(e_i − e). Either way the result is defi
 """
 
 from functools import lru_cache, reduce
-from operator import attrgetter
 
 from poisson_fem.errors import InputError
 from poisson_fem.problem import algebra
 from poisson_fem.problem.algebra import HALF, MINUS_ONE, ONE, ZERO, add, call, multiply, negate, subtract
 from poisson_fem.problem.signs import Sign, sign
-from sgld_kernels.expression.graph import Node, chain
+from sgld_kernels.expression.functions import PRIMITIVES
+from sgld_kernels.expression.graph import Node, as_node, chain, interpret
 
 Split = tuple[Node, Node]
 
@@ -26,13 +26,13 @@ def logaddexp(a: Node, b: Node) -> Node:
     return call("logaddexp", a, b)
 
 
-def log_sigmoid(t: Node) -> Node:
-    return negate(call("softplus", negate(t)))
-
-
 def log(t: Node) -> Node:
     weight, exponent = _split(t, {})
     return add(_plain_log(weight), exponent)
+
+
+def log1p(t: Node) -> Node:
+    return call("log1p", t) if t.op == "number" else log(add(ONE, t))
 
 
 def divide(a: Node, b: Node) -> Node:
@@ -41,7 +41,7 @@ def divide(a: Node, b: Node) -> Node:
     if a.op == b.op == "number":
         return algebra.number(a.value / b.value)
     bottom, below = _split_denominator(b)
-    if below is ZERO or (bottom.has_exponential and not a.has_exponential):
+    if below is ZERO or (_has_exponential(bottom) and not _has_exponential(a)):
         return multiply(a, algebra.power(b, MINUS_ONE))
     top, above = _split(a, {})
     return multiply(multiply(top, algebra.power(bottom, MINUS_ONE)), _exp_of_difference(above, below))
@@ -74,30 +74,26 @@ def _plain_log(t: Node) -> Node:
     return call("log", t)
 
 
+def _has_exponential(node: Node) -> bool:
+    return any(PRIMITIVES[op].exponential for op in node.outer if op in PRIMITIVES)
+
+
 def _split(node: Node, done: dict[Node, Split]) -> Split:
     """(w, e) such that the node is w·exp(e). Without an exponential in it, that is (node, 0)."""
-    if not node.has_exponential:
+    if not _has_exponential(node):
         return node, ZERO
     if node in done:
         return done[node]
     weight, exponent = node, ZERO
     match node.op, node.args:
-        case "exp", (t,):
-            weight, exponent = ONE, t
-        case "sigmoid", (t,):
-            weight, exponent = ONE, log_sigmoid(t)
-        case "cosh", (t,):
-            weight, exponent = HALF, logaddexp(t, negate(t))
-        case "sinh", (t,):
-            weight, exponent = multiply(HALF, call("tanh", t)), logaddexp(t, negate(t))
-        case "expm1", (t,):
-            weight, exponent = call("tanh", multiply(HALF, t)), call("softplus", t)
+        case op, args if form := PRIMITIVES[op].exponential:
+            weight, exponent = (interpret(as_node(rule), args, algebra.apply) for rule in form)
         case "pow", (base, order):
             inner, inside = _split(base, done)
             if inside is not ZERO:
                 weight, exponent = algebra.power(inner, order), multiply(order, inside)
         case "mul" | "add", _:
-            parts = [_split(operand, done) for operand in chain(node, attrgetter("has_exponential"))]
+            parts = [_split(operand, done) for operand in chain(node, _has_exponential)]
             weights, exponents = zip(*parts, strict=True)
             if any(part is not ZERO for part in exponents):
                 product = node.op == "mul"
@@ -115,4 +111,6 @@ def _sum(parts: list[Split]) -> Split:
     if all(sign(weight) is Sign.POSITIVE for weight in weights.values()):
         return ONE, algebra.balanced(logaddexp, [add(_plain_log(w), e) for e, w in weights.items()])
     total = algebra.balanced(logaddexp, list(weights))
+    if len(weights) == 2 and (pair := list(weights.values()))[0] is negate(pair[1]):  # a difference
+        return multiply(pair[0], call("tanh", multiply(HALF, subtract(*weights)))), total
     return reduce(add, (multiply(w, _exp_of_difference(e, total)) for e, w in weights.items())), total

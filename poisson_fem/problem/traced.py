@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,11 +13,12 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem import algebra, limits, stable
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.table import no_column
-from poisson_fem.problem.vocabulary import FUNCTIONS
+from poisson_fem.problem.vocabulary import build
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
 
-_UFUNCS: dict[str, Callable[..., Node]] = {name: function.build for name, function in FUNCTIONS.items()} | {
+_UFUNCS: dict[str, Callable[..., Node]] = {name: partial(build, name) for name in FUNCTIONS} | {
     "add": algebra.add,
     "subtract": algebra.subtract,
     "multiply": algebra.multiply,

@@ -217,14 +217,13 @@ def ensemble_for(
     problem: Problem, eta: float, starts: Floats, seed: int, observed: list[Observable]
 ) -> Ensemble:
     return Ensemble(
-        problem.loss,
-        problem.symbols,
+        problem.root,
         starts,
         eta=eta,
         beta=problem.beta,
         seed=seed,
-        observables=[each.expression for each in observed],
-        columns=problem.columns,
+        observables=[each.root for each in observed],
+        columns=problem.column_names,
         table=problem.table,
         batch_size=problem.batch_size,
         replace=problem.replace,

@@ -7,14 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import sympy
 from numpy.typing import NDArray
 
 from sgld_kernels.chain import kernel
 from sgld_kernels.chain.batches import Batching
 from sgld_kernels.chain.kernel import NEVER, Arguments
 from sgld_kernels.chain.program import Program
-from sgld_kernels.graph import listing
+from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES
 from sgld_kernels.simd import streams
 from sgld_kernels.simd.lanes import native_width
@@ -72,24 +71,23 @@ class Ensemble:
 
     def __init__(
         self,
-        loss: sympy.Expr,
-        symbols: Sequence[sympy.Symbol],
+        loss: Node,
         starts: Array,
         *,
         eta: float,
         beta: float,
         seed: int,
-        observables: Sequence[sympy.Expr] = (),
-        columns: Sequence[sympy.Symbol] = (),
+        observables: Sequence[Node] = (),
+        columns: Sequence[str] = (),
         table: Array | None = None,
         batch_size: int | None = None,
         replace: bool = True,
         scheme: str = "euler",
         width: int | None = None,
     ) -> None:
-        tableau, d = SCHEMES[scheme], len(symbols)
-        program = _program(listing([loss, *observables], symbols, columns), d, tableau.is_implicit)
-        self._table = program.feature_table(np.empty((1, 0)) if table is None else table)
+        tableau, d = SCHEMES[scheme], starts.shape[1]
+        program = _program(loss, tuple(observables), d, tableau.is_implicit)
+        self._table = program.feature_table(columns, np.empty((1, 0)) if table is None else table)
         batching: Batching = "with replacement" if replace else "without replacement"
         batching = "one row" if batch_size == 1 else batching
         if batch_size is None or not program.features or (batch_size == len(self._table) and not replace):

@@ -10,6 +10,7 @@ from sgld_kernels.chain.batches import Batches
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.implicit import solve_stage
 from sgld_kernels.chain.program import Program
+from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory
 from sgld_kernels.simd.normals import Normals
@@ -80,7 +81,7 @@ class Step:
                     total += self.eta * -float(weight) * slope[i]
             result[i] = total
 
-    def _store(self, roots: list[int], result: Memory, **leaves: Memory) -> None:
+    def _store(self, roots: list[Node], result: Memory, **leaves: Memory) -> None:
         for i, value in enumerate(evaluated(self.lanes, self.program, roots, leaves, self.batches)):
             result[i] = value
 

@@ -1,43 +1,57 @@
-"""The expression graph that formulas and Python functions both become.
+"""The expression graph. Losses, observables, their derivatives and the functions' own rules are all such.
 
-Equal subexpressions are one object, so `is` compares them. Nothing here simplifies: SymPy would
-distribute constants over x − 5000 and split exp(x − 5000), so it only ever sees the finished graph.
+Equal subexpressions are one object, so `is` compares them. Nothing here simplifies: x − 5000 stays as it is.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 CHAINED = ("add", "mul")
-_EXPONENTIALS = ("exp", "expm1", "sigmoid", "sinh", "cosh")
+
+Value = TypeVar("Value")
+
+
+def _operator(op: str, swapped: bool = False) -> Callable[["Node", "Node | float"], "Node"]:
+    return lambda a, b: operation(op, b, a) if swapped else operation(op, a, b)
 
 
 class Node:
-    """An operation on `args`, or a leaf: a number, a parameter's index, a column's name, or the row count."""
+    """An operation on `args`, or a leaf: a number, a parameter's index, a column's name, or the row count.
 
-    __slots__ = (
-        "__weakref__",
-        "args",
-        "depth",
-        "has_column",
-        "has_exponential",
-        "has_parameter",
-        "op",
-        "value",
-    )
+    Derivatives add the leaf "direction", which has an index too, and the "mean" over a batch's rows.
+    `outer` names the functions that stand in the node as terms or factors, and not inside another function.
+    """
+
+    __slots__ = ("__weakref__", "args", "depth", "has_column", "has_parameter", "op", "outer", "value")
 
     def __init__(self, op: str, args: tuple["Node", ...], value: Any) -> None:
         self.op, self.args, self.value = op, args, value
-        self.has_parameter: bool = op == "parameter"
+        self.has_parameter: bool = op in ("parameter", "direction", "mean")
         self.has_column: bool = op == "column"
-        self.has_exponential: bool = op in _EXPONENTIALS  # as a term or a factor, not inside a function
         self.depth: int = 0
         for place, arg in enumerate(args):
             self.has_parameter |= arg.has_parameter
-            self.has_column |= arg.has_column
-            self.has_exponential |= arg.has_exponential and op in ("add", "mul", "pow")
+            self.has_column |= arg.has_column and op != "mean"
             continues = place == 0 and arg.op == op and op in CHAINED
             self.depth = max(self.depth, arg.depth + (not continues))
+        self.outer: frozenset[str] = (
+            args[0].outer | args[1].outer if op in (*CHAINED, "pow") else frozenset([op])
+        )
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+
+    def __neg__(self) -> "Node":
+        return -1 * self
+
+    def __sub__(self, other: "Node | float") -> "Node":
+        return self + -other
+
+    def __rsub__(self, other: float) -> "Node":
+        return other + -self
 
 
 _nodes: WeakValueDictionary[tuple, Node] = WeakValueDictionary()
@@ -51,6 +65,10 @@ def make(op: str, *args: Node, value: Any = None) -> Node:
     return node
 
 
+def number(value: float) -> Node:
+    return make("number", value=float(value) + 0.0)
+
+
 def parameter(index: int) -> Node:
     return make("parameter", value=index)
 
@@ -59,15 +77,24 @@ def column(name: str) -> Node:
     return make("column", value=name)
 
 
+def as_node(value: Node | float) -> Node:
+    return value if isinstance(value, Node) else number(value)
+
+
+def operation(op: str, *args: Node | float) -> Node:
+    return make(op, *map(as_node, args))
+
+
+ZERO, ONE, MINUS_ONE = map(number, (0, 1, -1))
 ROWS = make("rows")
 
 
-def walk(root: Node) -> list[Node]:
-    """Every node once, after its arguments."""
+def walk(*roots: Node, known: Container[Node] = ()) -> list[Node]:
+    """Every node once, after its arguments, down to and without the `known` ones."""
     done: dict[Node, None] = {}
-    stack = [root]
+    stack = [root for root in reversed(roots) if root not in known]
     while stack:
-        waiting = [arg for arg in reversed(stack[-1].args) if arg not in done]
+        waiting = [arg for arg in reversed(stack[-1].args) if arg not in done and arg not in known]
         if waiting:
             stack += waiting
         else:
@@ -83,3 +110,16 @@ def chain(node: Node, opens: Callable[[Node], bool] = bool) -> Iterator[Node]:
         later.append(last)
     yield node
     yield from reversed(later)
+
+
+def interpret(
+    rule: Node, args: Sequence[Value], apply: Callable[..., Value], constant: Callable[[float], Any] = number
+) -> Value:
+    """A rule in any arithmetic: `args` stand for its parameters, and apply(op, ...) does each operation."""
+    values: dict[Node, Value] = {}
+    for node in walk(rule):
+        if node.args:
+            values[node] = apply(node.op, *[values[arg] for arg in node.args])
+        else:
+            values[node] = args[node.value] if node.op == "parameter" else constant(node.value)
+    return values[rule]

@@ -5,13 +5,11 @@ The polynomials are Chebyshev fits, made in extended precision when they are fir
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import mpmath
 import numpy as np
 
-from sgld_kernels.simd.lanes import Variable
 from sgld_kernels.simd.vector import Vector
 
 SIGN, ONE_BITS = -(2**63), 1023 << 52
@@ -20,15 +18,16 @@ _LOG_2 = (float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33
 _HALF_PI = tuple(map(float.fromhex, ("0x1.921fb544p0", "0x1.0b4611a6p-34", "0x1.3198a2e037073p-69")))
 _REDUCIBLE = 1e6  # up to here, whole multiples of the first two parts of π/2 are exact
 
-_precise = mpmath.mp.clone()
-_precise.dps = 50
-
 
 @cache
 def fit(function: Callable[[Any, Any], Any], low: float, high: float, terms: int) -> tuple[float, ...]:
     """The coefficients, highest first, of a polynomial near to function(mpmath, t) on an interval."""
-    coefficients = _precise.chebyfit(lambda t: function(_precise, t), [low, high], terms)
-    return tuple(map(float, coefficients))
+    import mpmath  # a solve whose kernels are cached never needs it
+
+    precise = mpmath.mp.clone()
+    precise.dps = 50
+    remembered = cache(partial(function, precise))  # each coefficient asks for the same points
+    return tuple(map(float, precise.chebyfit(remembered, [low, high], terms)))
 
 
 def polynomial(t: Vector, coefficients: Sequence[Vector | float]) -> Vector:
@@ -141,11 +140,8 @@ def _wave(x: Vector, quarters: int, name: str) -> Vector:
         r = r - k * part
     sine, cosine = (polynomial(r * r, fit(each, 0, 0.617, 8)) for each in (_sine_ratio, _cosine_of_root))
     size = (quadrant & 1).equals(0).choose(r * sine, cosine)
-    result = Variable((size.bits ^ ((quadrant & 2) << 62)).real)
-    is_large = abs(x) > _REDUCIBLE
-    with x.builder.if_then(is_large.any().value, likely=False):
-        result.value = is_large.choose(x.by_lane(name), result.value)
-    return result.value
+    reduced = (size.bits ^ ((quadrant & 2) << 62)).real
+    return (abs(x) > _REDUCIBLE).seldom(lambda: x.by_lane(name), reduced)
 
 
 def sin(x: Vector) -> Vector:
@@ -154,3 +150,45 @@ def sin(x: Vector) -> Vector:
 
 def cos(x: Vector) -> Vector:
     return _wave(x, 1, "cos")
+
+
+def _half_exp(t: Vector) -> Vector:
+    """exp(|t|)/2, which is finite a little further than exp is."""
+    root = exp(abs(t) * 0.5)
+    return (root * 0.5 * root).rounded
+
+
+def sinh(t: Vector) -> Vector:
+    grown = expm1(abs(t))
+    return with_sign((abs(t) > 40).choose(_half_exp(t), (grown + grown / (grown + 1)) * 0.5), t)
+
+
+def cosh(t: Vector) -> Vector:
+    half = _half_exp(t)
+    return half + 0.25 / half
+
+
+def tanh(t: Vector) -> Vector:
+    fallen = expm1(abs(t) * -2)
+    return with_sign(fallen / (fallen + 2), t)
+
+
+def asinh(t: Vector) -> Vector:
+    size = abs(t)
+    is_large = size > 1e9
+    inside = is_large.choose(size - 1, size + t * t / (1 + (1 + t * t).call("sqrt")))
+    return with_sign(log1p(inside) + is_large.choose(math.log(2), 0.0), t)
+
+
+def _atan_ratio(mp: Any, square: Any) -> Any:
+    return mp.atan(mp.sqrt(square)) / mp.sqrt(square)
+
+
+def atan(t: Vector) -> Vector:
+    size = abs(t)
+    is_low, is_high = size < math.tan(math.pi / 8), size > math.tan(3 * math.pi / 8)
+    r = is_low.choose(size, is_high.choose(-1.0, size - 1)) / is_low.choose(
+        1.0, is_high.choose(size, size + 1)
+    )
+    base = is_low.choose(0.0, is_high.choose(math.pi / 2, math.pi / 4))
+    return with_sign(base + r * polynomial(r * r, fit(_atan_ratio, 0, 0.1716, 12)), t)

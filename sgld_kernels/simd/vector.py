@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 REAL, WORD, FLAG, INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(1), ir.IntType(32)
 
@@ -77,7 +76,8 @@ class Vector:
 
     def _invoke(self, name: str, values: list) -> Any:
         kind = ir.FunctionType(values[0].type, [value.type for value in values])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
+        module = self.builder.module
+        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), values)
 
     def lane(self, lane: int) -> "Vector":
         if self.width == 1:
@@ -108,6 +108,18 @@ class Vector:
         model = next((each for each in (yes, no) if isinstance(each, Vector)), Vector(self.builder, REAL(0)))
         values = [each.value for each in model.matched(self, yes, no)[1:]]
         return Vector(self.builder, self.builder.select(*values))
+
+    def seldom(self, yes: Callable[[], "Vector"], no: Any) -> "Vector":
+        """`choose`, for a costly `yes` that is computed only if some lane needs it."""
+        builder = self.builder
+        usual = Vector(builder, REAL(0)).matched(self, no)[2]
+        before = builder.block
+        with builder.if_then(self.any().value, likely=False):
+            rare, inside = self.choose(yes(), usual), builder.block
+        merged = builder.phi(usual.value.type)
+        merged.add_incoming(usual.value, before)
+        merged.add_incoming(rare.value, inside)
+        return Vector(builder, merged)
 
     def any(self) -> "Vector":
         packed = self.builder.bitcast(self.value, ir.IntType(self.width))

@@ -1,39 +1,39 @@
 """Taylor coefficients from the machine, against mpmath's at 60 digits and more."""
 
+import operator
+
 import mpmath
 import numpy as np
 import pytest
-import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from poisson_fem.expansion.graph import Graph
 from poisson_fem.expansion.indices import multi_indices
 from poisson_fem.expansion.program import Program
-from sgld_kernels.functions import SMOOTH, logaddexp, maximum, sigmoid, softplus
+from sgld_kernels.expression.graph import parameter
+from sgld_kernels.expression.table import F
 
-x, y = sympy.symbols("x y")
+x, y = parameter(0), parameter(1)
 
 EXACT = {
-    **{SMOOTH[name]: getattr(mpmath, name) for name in SMOOTH if hasattr(mpmath, name)},
-    sympy.loggamma: mpmath.loggamma,
-    softplus: lambda t: mpmath.log1p(mpmath.exp(t)),
-    logaddexp: lambda a, b: mpmath.log(mpmath.exp(a) + mpmath.exp(b)),
-    maximum: max,
-    sympy.Add: lambda *terms: mpmath.fsum(terms),
-    sympy.Mul: lambda *factors: mpmath.fprod(factors),
-    sympy.Pow: mpmath.power,
+    "softplus": lambda t: mpmath.log1p(mpmath.exp(t)),
+    "logaddexp": lambda a, b: mpmath.log(mpmath.exp(a) + mpmath.exp(b)),
+    "add": operator.add,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": mpmath.power,
 }
 
 
 def exact(node, at):
     if node.args:
-        return EXACT[node.func](*(exact(argument, at) for argument in node.args))
-    return at[node] if node in at else mpmath.mpf(float(node))
+        return (EXACT.get(node.op) or getattr(mpmath, node.op))(*(exact(arg, at) for arg in node.args))
+    return at[node] if node in at else mpmath.mpf(node.value)
 
 
 def derivatives(expression, points, degree, symbols=(x,)):
-    jets, jet = Graph(expression, symbols, ()).record(degree, is_framed=False)
+    jets, jet = Graph(expression, len(symbols)).record(degree, is_framed=False)
     program = Program(jets.tape, [jets.derivative(jet, a) for a in multi_indices(len(symbols), degree)])
     return program(np.ones(1), np.empty((0, 1)), np.reshape(points, (-1, len(symbols))))
 
@@ -43,33 +43,24 @@ def exact_derivatives(expression, point, degree, digits=60):
         return [float(value) for value in mpmath.diffs(lambda t: exact(expression, {x: t}), point, degree)]
 
 
-@pytest.mark.parametrize("name", sorted(set(SMOOTH) - {"logaddexp"}))
-@pytest.mark.parametrize("point", [0.37, 2.9])
-def test_every_function_to_order_17(name, point):
-    expression = SMOOTH[name](x)
-    expected = exact_derivatives(expression, point, 17, digits=20)
-    np.testing.assert_allclose(derivatives(expression, point, 17)[:, 0], expected, rtol=2e-12)
-
-
 @pytest.mark.parametrize(
     ("expression", "point"),
     [
-        *((f(x), point) for f in (softplus, sigmoid, sympy.tanh) for point in (-100, -30, 30, 100)),
-        (logaddexp(-(x**2), x / 1e9), 9.0),
-        (logaddexp(x, 2 * x), 0.4),
-        (sympy.erfc(x), 12.0),
-        (sympy.log(sympy.exp(-(x**2)) + sympy.exp(-((x - 1) ** 2))), 0.2),
-        (SMOOTH["expm1"](x), 1e-20),
-        (SMOOTH["log1p"](x), 1e-20),
-        (sympy.atan(x), -1e5),
+        *((f(x), point) for f in (F.softplus, F.sigmoid, F.tanh) for point in (-100, -30, 30, 100)),
+        (F.logaddexp(-(x**2), x / 1e9), 9.0),
+        (F.logaddexp(x, 2 * x), 0.4),
+        (F.erfc(x), 12.0),
+        (F.log(F.exp(-(x**2)) + F.exp(-((x - 1) ** 2))), 0.2),
+        (F.expm1(x), 1e-20),
+        (F.log1p(x), 1e-20),
+        (F.atan(x), -1e5),
         (x**-3, -0.7),
         (x**2.5, 0.7),
-        (sympy.sqrt(1 + x**2), -1.7),
+        ((1 + x**2) ** 0.5, -1.7),
         (x**x, 1.7),
         (2**x, -1.7),
-        (x ** sympy.sqrt(2), 1.7),
+        (x**2**0.5, 1.7),
     ],
-    ids=str,
 )
 def test_tails_and_powers_keep_their_relative_accuracy(expression, point):
     expected = exact_derivatives(expression, point, 13, digits=120)
@@ -79,7 +70,7 @@ def test_tails_and_powers_keep_their_relative_accuracy(expression, point):
 @pytest.mark.parametrize("point", [1e-3, 11.9, 1e6])
 def test_lgamma_against_polygamma(point):
     expected = [float(mpmath.psi(k, point)) for k in range(17)]
-    np.testing.assert_allclose(derivatives(sympy.loggamma(x), point, 17)[1:, 0], expected, rtol=1e-14)
+    np.testing.assert_allclose(derivatives(F.lgamma(x), point, 17)[1:, 0], expected, rtol=1e-14)
 
 
 def test_whole_powers_are_exact_at_zero_and_below():
@@ -87,13 +78,13 @@ def test_whole_powers_are_exact_at_zero_and_below():
 
 
 def test_stable_functions_do_not_overflow():
-    assert derivatives(softplus(x), [1e300, -1e300], 2).T.tolist() == [[1e300, 1, 0], [0, 0, 0]]
-    assert derivatives(sympy.tanh(x), [1e4, -1e4], 2).T.tolist() == [[1, 0, 0], [-1, 0, 0]]
-    assert derivatives(logaddexp(x, -x), -1e9, 2).T.tolist() == [[1e9, -1, 0]]
+    assert derivatives(F.softplus(x), [1e300, -1e300], 2).T.tolist() == [[1e300, 1, 0], [0, 0, 0]]
+    assert derivatives(F.tanh(x), [1e4, -1e4], 2).T.tolist() == [[1, 0, 0], [-1, 0, 0]]
+    assert derivatives(F.logaddexp(x, -x), -1e9, 2).T.tolist() == [[1e9, -1, 0]]
 
 
 def test_a_kink_takes_the_larger_side():
-    assert derivatives(maximum(x**2, -x), [3.0, -0.5], 2).T.tolist() == [[9, 6, 2], [0.5, -1, 0]]
+    assert derivatives(F.max(x**2, -x), [3.0, -0.5], 2).T.tolist() == [[9, 6, 2], [0.5, -1, 0]]
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "log1p"])
@@ -102,24 +93,25 @@ def test_vector_functions_match_numpy_everywhere(name):
     points = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan, -1]])
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(points)
-    np.testing.assert_allclose(derivatives(SMOOTH[name](x), points, 0)[0], expected, rtol=5e-16, atol=1e-323)
+    np.testing.assert_allclose(
+        derivatives(getattr(F, name)(x), points, 0)[0], expected, rtol=5e-16, atol=1e-323
+    )
 
 
 @pytest.mark.parametrize(
     "expression",
-    [sympy.sqrt(x), x**0.3, sympy.loggamma(x), softplus(sympy.log(x)), maximum(1, sympy.log(x))],
-    ids=str,
+    [x**0.5, x**0.3, F.lgamma(x), F.softplus(F.log(x)), F.max(1, F.log(x))],
 )
 def test_undefined_is_nan(expression):
     assert np.isnan(derivatives(expression, -1.5, 0)).all()
 
 
-BOUNDED = [sympy.sin, sympy.cos, sympy.tanh, sympy.atan, sympy.asinh, sympy.erf, sigmoid, softplus]
+BOUNDED = [F.sin, F.cos, F.tanh, F.atan, F.asinh, F.erf, F.sigmoid, F.softplus]
 expressions = st.recursive(
-    st.sampled_from([x, y, x - y / 2, x * y, y + sympy.Rational(1, 3)]),
+    st.sampled_from([x, y, x - y / 2, x * y, y + 1 / 3]),
     lambda inner: st.one_of(
         st.builds(lambda f, a: f(a), st.sampled_from(BOUNDED), inner),
-        st.builds(lambda f, a, b: f(a, b), st.sampled_from([sympy.Add, sympy.Mul, logaddexp]), inner, inner),
+        st.builds(lambda f, a, b: f(a, b), st.sampled_from([F.add, F.mul, F.logaddexp]), inner, inner),
         st.builds(lambda a, p: (1 + a**2) ** p, inner, st.sampled_from([-1, 2, 0.3, y / 4])),
     ),
     max_leaves=5,

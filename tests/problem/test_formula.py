@@ -6,15 +6,15 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
-import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poisson_fem.errors import Error, InputError, LimitError
-from poisson_fem.problem import limits
+from poisson_fem.problem import documents, limits
 from poisson_fem.problem.problem import Problem
-from poisson_fem.problem.vocabulary import FUNCTIONS
-from sgld_kernels.functions import KINKED, SMOOTH
+from sgld_kernels.expression.functions import FUNCTIONS
+from sgld_kernels.expression.graph import parameter
+from sgld_kernels.expression.table import F
 
 
 def value(formula, x=0.3):
@@ -124,16 +124,13 @@ def test_formulas_up_to_the_limits_work():
     assert value("-" * 10_001 + "x") == -0.3
     names = [f"w{k}" for k in range(1500)]
     problem = Problem(names, " + ".join(f"({name} - {k})**2" for k, name in enumerate(names)), beta=1)
-    assert len(problem.loss.args) == 1500
     np.testing.assert_array_equal(problem.mean_gradient(np.zeros((1, 1500)))[0], -2 * np.arange(1500))
 
 
-def test_sympy_gets_the_numbers_and_the_brackets_as_written():
+def test_the_graph_keeps_the_numbers_and_the_brackets_as_written():
     problem = Problem(["x"], "0.1234567890123456789*(x - 5000) + exp(x - 5000.1)", beta=1)
-    line, tail = problem.loss.args
-    (x,) = problem.symbols
-    assert (float(line.args[0]), line.args[1].args) == (0.1234567890123456789, (x, -5000))
-    assert (tail.func, float(tail.args[0].args[1])) == (sympy.exp, -5000.1)
+    x = parameter(0)
+    assert problem.root is 0.1234567890123456789 * (x - 5000) + F.exp(x - 5000.1)
 
 
 PIECES = [
@@ -206,10 +203,8 @@ def random_formula(random, depth):
     return f"({form.format(*texts)})", lambda x, y: real(FORMS[form])(*(part(x, y) for part in parts))
 
 
-def test_rewriting_keeps_the_value_and_the_allowed_classes():
+def test_rewriting_keeps_the_value_and_can_be_stored():
     random, compared = np.random.default_rng(0), 0
-    allowed = (sympy.Symbol, sympy.Rational, sympy.Float, sympy.Add, sympy.Mul, sympy.Pow)
-    allowed += (*SMOOTH.values(), *KINKED.values())
     for _ in range(1000):
         (text, function), point = random_formula(random, 4), random.uniform(-2, 2, 2)
         try:
@@ -220,5 +215,5 @@ def test_rewriting_keeps_the_value_and_the_allowed_classes():
             continue
         compared += 1
         assert problem.mean_loss(point)[0] == pytest.approx(expected, rel=1e-8, abs=1e-10), (text, point)
-        assert all(isinstance(part, allowed) for part in sympy.preorder_traversal(problem.loss))
+        assert documents.decode(documents.encode(problem.root), 2, ()) is problem.root
     assert compared > 400

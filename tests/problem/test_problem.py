@@ -210,7 +210,7 @@ def test_observables():
     observable = problem.observable("a**2*b")
     assert observable.label == "a**2*b"
     assert observable([[2, 3], [1, 1]]).tolist() == [12, 1]
-    assert observable.expression.free_symbols == set(problem.symbols)
+    assert observable.parameters == problem.parameters
     assert problem.observable(observable) == pickle.loads(pickle.dumps(observable))
     assert problem.observable("n")(np.zeros((2, 2))).tolist() == [3, 3]
     with pytest.raises(InputError, match="Unknown name 'y'"):
@@ -230,7 +230,7 @@ def test_documents_and_pickles_are_exact(keys):
     problem = Problem(**keys)
     document = json.loads(json.dumps(problem.to_document()))
     for copy in (Problem.from_document(document), pickle.loads(pickle.dumps(problem))):
-        assert (copy.loss, repr(copy), copy.to_document()) == (problem.loss, repr(problem), document)
+        assert (copy.root, repr(copy), copy.to_document()) == (problem.root, repr(problem), document)
         np.testing.assert_array_equal(copy.row_losses(POINT), problem.row_losses(POINT))
 
 

@@ -76,7 +76,6 @@ def test_ways_to_reach_a_row(function):
 def test_a_single_column_is_a_number_and_may_share_the_parameters_name():
     problem = Problem(["x"], lambda x, z: (x - z) ** 2 + np.exp(z), data={"x": [0.0, 1.0]}, beta=1)
     np.testing.assert_allclose(problem.row_losses([3.0]), [[10, 4 + math.e]])
-    assert problem.columns != problem.symbols
 
 
 def test_a_function_and_its_formula_are_one_expression():
@@ -89,8 +88,8 @@ def test_a_function_and_its_formula_are_one_expression():
     typed = Problem(
         ["a", "b"], log_likelihood="-softplus(-y*(a + b*u))", log_prior="-(a^2 + b^2)/50", data=DATA
     )
-    assert traced.loss == typed.loss
-    assert Problem(["a", "b"], **traced.sources, data=DATA).loss == typed.loss
+    assert traced.root is typed.root
+    assert Problem(["a", "b"], **traced.sources, data=DATA).root is typed.root
 
 
 @pytest.mark.parametrize(

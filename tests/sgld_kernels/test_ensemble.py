@@ -2,25 +2,27 @@
 
 import math
 
+import mpmath
 import numba
 import numpy as np
 import pytest
-import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 from sgld_kernels.chain import ensemble
 from sgld_kernels.chain.ensemble import Diverged, Ensemble, Tally
-from sgld_kernels.functions import sigmoid, softplus
+from sgld_kernels.expression.graph import ZERO, column, parameter
+from sgld_kernels.expression.table import F
 from sgld_kernels.simd import streams
 
-x, y, u, v, w = sympy.symbols("x y u v w")
+x, y, z = map(parameter, range(3))
+u, v, w = map(column, "uvw")
 COLD = 1e300  # a β at which the noise vanishes
 
 
-def increments(loss, symbols, chains, steps, **keys):
-    run = Ensemble(loss, symbols, np.zeros((chains, len(symbols))), eta=1, **{"seed": 0, "width": 8} | keys)
+def increments(loss, dimension, chains, steps, **keys):
+    run = Ensemble(loss, np.zeros((chains, dimension)), eta=1, **{"seed": 0, "width": 8} | keys)
     return np.diff(run.advance([steps], thin=1).draws, axis=1, prepend=0)
 
 
@@ -41,11 +43,11 @@ def test_normals_are_box_muller_on_xoshiro():
         radius = (-1) ** (second >> 63) * math.sqrt(-2 * math.log((first % 2**52 + 0.5) / 2**52))
         angle = math.pi * (second % 2**52 / 2**52 - 0.5)
         expected += [radius * math.cos(angle), radius * math.sin(angle)]
-    np.testing.assert_allclose(increments(sympy.S.Zero, [x], 3, 400, beta=2)[2, :, 0], expected, atol=1e-12)
+    np.testing.assert_allclose(increments(ZERO, 1, 3, 400, beta=2)[2, :, 0], expected, atol=1e-12)
 
 
 def test_normals_are_standard_and_independent():
-    normals = increments(sympy.S.Zero, [x], 1000, 1000, beta=2)[..., 0]
+    normals = increments(ZERO, 1, 1000, 1000, beta=2)[..., 0]
     assert stats.chisquare(np.histogram(special.ndtr(normals), 500, (0, 1))[0]).pvalue > 1e-3
     assert (
         stats.binomtest(int((np.abs(normals) > 3.5).sum()), normals.size, 2 * special.ndtr(-3.5)).pvalue
@@ -57,9 +59,9 @@ def test_normals_are_standard_and_independent():
 
 
 def batch_sums(columns, size, replace, chains=200, steps=100):
-    keys = {"columns": [u, v, w], "table": np.stack(columns, axis=1), "batch_size": size, "replace": replace}
-    loss = x * u + y * v + sympy.Symbol("z") * w
-    found = increments(loss, [x, y, sympy.Symbol("z")], chains, steps, beta=COLD, **keys)
+    keys = {"columns": "uvw", "table": np.stack(columns, axis=1), "batch_size": size, "replace": replace}
+    loss = x * u + y * v + z * w
+    found = increments(loss, 3, chains, steps, beta=COLD, **keys)
     return np.rint(-size * found).reshape(-1, 3)
 
 
@@ -100,9 +102,9 @@ def test_large_batches_have_the_hypergeometric_variance(rows, size):
 
 def regression(chains, **keys):
     table = np.random.default_rng(0).standard_normal((37, 3))
-    loss = softplus(w * (x * u + y * v)) + (x * x + y * y) / 2
-    keys = {"eta": 0.1, "beta": 5, "seed": 3, "columns": [u, v, w], "table": table} | keys
-    return Ensemble(loss, [x, y], np.ones((chains, 2)), observables=[x * y], **keys)
+    loss = F.softplus(w * (x * u + y * v)) + (x * x + y * y) / 2
+    keys = {"eta": 0.1, "beta": 5, "seed": 3, "columns": "uvw", "table": table} | keys
+    return Ensemble(loss, np.ones((chains, 2)), observables=[x * y], **keys)
 
 
 @pytest.mark.parametrize("keys", [{"batch_size": 11}, {"batch_size": 21, "replace": False}, {}])
@@ -145,15 +147,15 @@ def test_the_implicit_step_solves_its_equation(eta):
     starts = 5 * np.random.default_rng(1).standard_normal((11, 2))
 
     def moved(loss, chains):
-        keys = {"eta": eta, "beta": 50, "seed": 0, "columns": [u, v], "table": table, "width": 8}
-        run = Ensemble(loss, [x, y], starts[:chains], scheme="implicit-euler", **keys)
+        keys = {"eta": eta, "beta": 50, "seed": 0, "columns": "uv", "table": table, "width": 8}
+        run = Ensemble(loss, starts[:chains], scheme="implicit-euler", **keys)
         return run.advance([1], thin=1).draws[:, 0]
 
     def residual(point, target):
         return point + eta * np.tanh(table @ point) @ table / 5 - target
 
-    loss = sympy.log(sympy.cosh(x * u + y * v))
-    ends, targets = moved(loss, 11), moved(sympy.S.Zero, 11)
+    loss = F.log(F.cosh(x * u + y * v))
+    ends, targets = moved(loss, 11), moved(ZERO, 11)
     for end, target in zip(ends, targets, strict=True):
         np.testing.assert_allclose(end, optimize.root(residual, end, target, tol=1e-15).x, rtol=0, atol=1e-13)
     assert (moved(loss, 2) == ends[:2]).all()
@@ -162,7 +164,7 @@ def test_the_implicit_step_solves_its_equation(eta):
 def test_divergence_gives_the_last_finite_point():
     starts = np.array([[0.0], [2.0], [0.0]])
     with pytest.raises(Diverged) as lost:
-        Ensemble(x**4 / 4, [x], starts, eta=1, beta=COLD, seed=0).advance([100])
+        Ensemble(x**4 / 4, starts, eta=1, beta=COLD, seed=0).advance([100])
     position, steps = 2.0, 1
     while abs(position) < 1e103:
         position, steps = position - position**3, steps + 1
@@ -174,10 +176,8 @@ def test_divergence_gives_the_last_finite_point():
 def test_a_long_loss_on_data_takes_the_plain_gradient_step(chains):
     """Its functions are compiled out of line, and the logarithm holds only data."""
     table, k = np.random.default_rng(0).uniform(1, 2, (75, 2)), np.arange(1, 51)[:, None]
-    loss = sum(sympy.cos(j * x * sympy.log(u)) for j in range(1, 51)) + softplus(x * v) * sympy.exp(x)
-    run = Ensemble(
-        loss, [x], np.full((chains, 1), 0.3), eta=1, beta=COLD, seed=0, columns=[u, v], table=table
-    )
+    loss = sum(F.cos(j * x * F.log(u)) for j in range(1, 51)) + F.softplus(x * v) * F.exp(x)
+    run = Ensemble(loss, np.full((chains, 1), 0.3), eta=1, beta=COLD, seed=0, columns="uv", table=table)
     rates, margins = k * np.log(table[:, 0]), 0.3 * table[:, 1]
     slopes = math.exp(0.3) * (np.logaddexp(0, margins) + table[:, 1] * special.expit(margins))
     slopes -= (rates * np.sin(0.3 * rates)).sum(axis=0)
@@ -188,12 +188,12 @@ def test_a_long_loss_on_data_takes_the_plain_gradient_step(chains):
 @pytest.mark.parametrize("dimension", [1, 2, 3, 5])
 def test_a_path_does_not_depend_on_where_the_random_numbers_are_cut(dimension, size):
     """They are made in stretches whose length follows the width, and a call may end inside a pair."""
-    symbols, table = sympy.symbols(f"x:{dimension}"), np.arange(7.0)[:, None]
-    loss = softplus(u * sum(symbols)) + sum(each**4 for each in symbols) / 20
+    symbols, table = list(map(parameter, range(dimension))), np.arange(7.0)[:, None]
+    loss = F.softplus(u * sum(symbols)) + sum(each**4 for each in symbols) / 20
 
     def path(chains, lengths):
-        keys = {"eta": 0.1, "beta": 5, "seed": 3, "columns": [u], "table": table, "batch_size": size}
-        run = Ensemble(loss, symbols, np.ones((chains, dimension)), **keys)
+        keys = {"eta": 0.1, "beta": 5, "seed": 3, "columns": "u", "table": table, "batch_size": size}
+        run = Ensemble(loss, np.ones((chains, dimension)), **keys)
         return np.concatenate([run.advance([length], thin=1).draws[0] for length in lengths])
 
     assert (path(1, [1, 2, 131, 66]) == path(64, [200])).all()
@@ -202,13 +202,19 @@ def test_a_path_does_not_depend_on_where_the_random_numbers_are_cut(dimension, s
 
 @pytest.mark.parametrize(
     "loss",
-    [(x * x - 1) ** 2 / 4 + x * y, 3 * x, sympy.exp(x * y) * y - 2 * sympy.sin(y), softplus(u * x) * y],
+    [
+        lambda f, x, y, u: (x * x - 1) ** 2 / 4 + x * y,
+        lambda f, x, y, u: 3 * x,
+        lambda f, x, y, u: f.exp(x * y) * y - 2 * f.sin(y),
+        lambda f, x, y, u: f.log1p(f.exp(u * x)) * y,
+    ],
 )
-def test_an_euler_step_is_the_symbolic_gradient_step(loss):
-    start, keys = {x: 0.7, y: -1.3}, {"columns": [u], "table": np.array([[1.0], [3.0]])}
-    run = Ensemble(loss, [x, y], np.array([[0.7, -1.3]]), eta=0.3, beta=COLD, seed=0, **keys)
-    slopes = [sum(loss.diff(each).subs(start | {u: row}) for row in (1, 3)) / 2 for each in start]
-    slopes = [each.replace(softplus, lambda t: sympy.log(1 + sympy.exp(t))) for each in slopes]
-    slopes = [float(each.replace(sigmoid, lambda t: 1 / (1 + sympy.exp(-t)))) for each in slopes]
-    expected = np.array([0.7, -1.3]) - 0.3 * np.array(slopes)
-    np.testing.assert_allclose(run.advance([1], thin=1).draws[0, 0], expected, rtol=1e-14)
+def test_an_euler_step_is_the_gradient_step_of_mpmath(loss):
+    start, keys = np.array([0.7, -1.3]), {"columns": "u", "table": np.array([[1.0], [3.0]])}
+    run = Ensemble(loss(F, x, y, u), start[None], eta=0.3, beta=COLD, seed=0, **keys)
+
+    def mean(a, b):
+        return sum(loss(mpmath, a, b, row) for row in (1, 3)) / 2
+
+    slopes = np.array([mpmath.diff(mean, start, order) for order in ((1, 0), (0, 1))], float)
+    np.testing.assert_allclose(run.advance([1], thin=1).draws[0, 0], start - 0.3 * slopes, rtol=1e-14)

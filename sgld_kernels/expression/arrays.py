@@ -1,0 +1,38 @@
+"""A graph's values in NumPy, and its features: the largest parts that hold data and no parameter."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sgld_kernels.expression.functions import PRIMITIVES
+from sgld_kernels.expression.graph import Node, walk
+
+_BLOCK = 2**14  # rows
+
+
+def compute(nodes: Iterable[Node], values: dict[Node, Any]) -> None:
+    """Add the nodes' values, in order, to those of the parameters and columns."""
+    for node in nodes:
+        if node.args:
+            values[node] = PRIMITIVES[node.op].numpy(*[values[arg] for arg in node.args])
+        elif node.op == "number":
+            values[node] = np.float64(node.value)
+
+
+def features_of(*roots: Node) -> list[Node]:
+    read = [*roots, *(arg for node in walk(*roots) if node.has_parameter for arg in node.args)]
+    return [node for node in dict.fromkeys(read) if node.has_column and not node.has_parameter]
+
+
+def tabulate(features: Sequence[Node], names: Sequence[str], table: NDArray[Any], out: NDArray[Any]) -> None:
+    """Fill `out`, of shape (features, rows), from a table of shape (rows, names)."""
+    nodes, places = walk(*features), {name: place for place, name in enumerate(names)}
+    for first in range(0, len(table), _BLOCK):
+        rows = slice(first, first + _BLOCK)
+        values = {node: table[rows, places[node.value]] for node in nodes if node.op == "column"}
+        with np.errstate(all="ignore"):
+            compute(nodes, values)
+        for row, feature in zip(out, features, strict=True):
+            row[rows] = values[feature]
