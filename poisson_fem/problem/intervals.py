@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.problem.rules import RULES
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.arrays import slope_at
+from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import Node
 
 
@@ -67,6 +68,7 @@ SHAPES = {
     "lgamma": Shape(turns=(1.4616321449683623,), least=1e-300, bend=Bend(0.0, np.ones_like)),
     "sigmoid": Shape(inflections=(0.0,), bend=_LOGISTIC),
     "softplus": Shape(bend=_LOGISTIC),
+    "log_ndtr": Shape(bend=_LOGISTIC),
 }
 
 
@@ -113,8 +115,8 @@ def _value(op: str, a: Floats, b: Any = None) -> Floats:
     if op == "pow":
         return _power(a, b)
     if b is not None:  # add, max and logaddexp rise with both arguments
-        return RULES[op].value(a, b)
-    return _image(RULES[op].value, a, SHAPES[op].turns, SHAPES[op])
+        return PRIMITIVES[op].numpy(a, b)
+    return _image(PRIMITIVES[op].numpy, a, SHAPES[op].turns, SHAPES[op])
 
 
 def _known(a: Floats) -> Floats:
@@ -199,7 +201,7 @@ class Enclosure:
 
     def _partial(self, node: Node, place: int) -> Floats | None:
         """The derivative by one argument; None stands for 1."""
-        args, rule = [self.values[arg] for arg in node.args], RULES[node.op]
+        args = [self.values[arg] for arg in node.args]
         if node.op == "add":
             return None
         if node.op == "mul":
@@ -207,11 +209,6 @@ class Enclosure:
         if node.op == "pow":
             return product(args[1], _known(_power(args[0], args[1] - 1)))
         if len(args) == 2:
-            return np.sort(rule.first[place](self.values[gap(node)], 0.0, None), axis=0)
+            return np.sort(slope_at(node.op, self.values[gap(node)], 0.0, place=place), axis=0)
         shape = SHAPES[node.op]
-
-        def slope(t: Floats) -> Floats:
-            # Some rules add 0·y, which an infinite y would spoil.
-            return rule.first[0](t, rule.value(t).clip(-1e308, 1e308))
-
-        return _known(_image(slope, args[0], shape.inflections, shape))
+        return _known(_image(lambda t: slope_at(node.op, t), args[0], shape.inflections, shape))

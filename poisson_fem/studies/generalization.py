@@ -183,7 +183,7 @@ def generalization_study(
     epsilon = None if epsilon is None else positive(epsilon, "epsilon")
     if not isinstance(chains, bool | np.bool_):
         raise InputError(f"chains must be True or False, not {shown(chains)}.", "chains")
-    if (values := (datasets or USUAL_SOLVES[d]) * (max(sizes) + 256) * len(problem.columns)) > MOST_VALUES:
+    if (values := (datasets or USUAL_SOLVES[d]) * (max(sizes) + 256) * problem.table.shape[1]) > MOST_VALUES:
         raise LimitError(
             f"The data sets of one size would hold {values:,} values, and the limit is {MOST_VALUES:,}. "
             "Use smaller sizes, or fewer datasets.",

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgld_kernels.expression.functions import PRIMITIVES
-from sgld_kernels.expression.graph import Node, walk
+from sgld_kernels.expression.graph import Node, interpret, walk
 
 _BLOCK = 2**14  # rows
 
@@ -19,6 +19,12 @@ def compute(nodes: Iterable[Node], values: dict[Node, Any]) -> None:
             values[node] = PRIMITIVES[node.op].numpy(*[values[arg] for arg in node.args])
         elif node.op == "number":
             values[node] = np.float64(node.value)
+
+
+def slope_at(op: str, *args: Any, place: int = 0) -> Any:
+    """A primitive's derivative by one of its arguments."""
+    rule = PRIMITIVES[op].slopes[place]
+    return interpret(rule, args, lambda name, *values: PRIMITIVES[name].numpy(*values), np.float64)
 
 
 def features_of(*roots: Node) -> list[Node]:

@@ -196,7 +196,7 @@ define("ndtr Phi", 0.5 * F.erfc(-ROOT_HALF * T))
 
 # log Φ. Its slope is the hazard λ = φ/Φ, and λ' = −λ·(t + λ), which cancels in the left tail. There the
 # moments m_n = ∫_0^∞ uⁿ/n!·exp(tu − u²/2) du take over: m_0 = 1/λ, and λ' = 2λm_2 − (λm_1)² − 1.
-# Both forms give 17 derivatives to about 1e-10 at the seam, and do better away from it.
+# Both forms give 17 derivatives to about 1e-10 of their size at the seam, and do better away from it.
 
 _SEAM, _MOMENTS_END = -1.5, -1.45
 _FRACTION_DEPTH = 128  # an error shrinks by about exp(−2|t|(√128 − √n)) on its way down to m_n
@@ -278,7 +278,8 @@ def _digamma(t: Vector) -> Vector:
 
 
 def _zeta(t: Vector, s: Vector) -> Vector:
-    inverse, factor, series = 1 / (t + _SHIFT), s * 0.5, []
+    inverse, factor = 1 / (t + _SHIFT), s * 0.5
+    series: list[Vector] = []
     for j, bernoulli in enumerate(reversed(_BERNOULLI), 1):
         series.insert(0, factor * bernoulli)
         factor = factor * (s + (2 * j - 1)) * (s + 2 * j) * (1 / ((2 * j + 1) * (2 * j + 2)))
@@ -294,7 +295,13 @@ primitive(
     "lgamma gammaln loggamma", _nan_below_zero(_scipy("gammaln")),
     _nan_below_zero(lambda t: t.by_lane("lgamma")), F.digamma(T), cost=150,
 )  # fmt: skip
-internal("digamma", _nan_below_zero(lambda t: _scipy("digamma")(abs(t))), _nan_below_zero(_digamma), F.zeta(T, 2), cost=50)
+internal(
+    "digamma",
+    _nan_below_zero(lambda t: _scipy("digamma")(abs(t))),
+    _nan_below_zero(_digamma),
+    F.zeta(T, 2),
+    cost=50,
+)
 internal(
     "zeta", _nan_below_zero(lambda t, s: _scipy("zeta")(s, np.abs(t))), _nan_below_zero(_zeta),
     -U * F.zeta(T, U + 1), 0, cost=150,

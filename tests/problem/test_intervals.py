@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import poisson_fem as pf
 from poisson_fem.problem.intervals import SHAPES, Enclosure, prepared
-from poisson_fem.problem.rules import RULES
+from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 
 PLANE = pf.Problem(["x", "y"], "x**2 + y**2", beta=1)
 FORMULAS = [
@@ -26,7 +26,7 @@ def enclosed(formula, centre, edges):
 
 
 def test_every_function_has_a_shape():
-    assert set(RULES) - set(SHAPES) == {"add", "mul", "pow", "max", "logaddexp"}
+    assert (set(PRIMITIVES) & set(FUNCTIONS)) - set(SHAPES) == {"pow", "max", "logaddexp"}
 
 
 @pytest.mark.parametrize("formula", FORMULAS)

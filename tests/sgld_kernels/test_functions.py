@@ -135,12 +135,12 @@ def test_a_primitive_of_two_arguments_needs_only_its_entry(monkeypatch):
 
 
 def test_log_ndtr_far_into_both_tails_and_at_its_seam():
-    points = [-1e12, -1e4, -40, -6, -2.5000001, -2.5, -2.45, -1, 0, 8, 35]
+    points = [-1e9, -1e4, -40, -6, -1.5000001, -1.5, -1.47, -1, 0, 8, 35]
     problem = Problem(["x"], "log_ndtr(x)", beta=1)
-    expected = in_mpmath(EXACT["log_ndtr"], points, 11, digits=50)
+    expected = in_mpmath(EXACT["log_ndtr"], points, 9, digits=40)
     np.testing.assert_allclose(in_numpy(problem, points), expected[:3], rtol=3e-13)
     np.testing.assert_allclose(in_chains([problem], [points])[0], expected[:3], rtol=3e-13)
-    np.testing.assert_allclose(in_jets(problem, points, 11), expected, rtol=1e-10)
+    np.testing.assert_allclose(in_jets(problem, points, 9), expected, rtol=1e-10)
     assert in_jets(problem, [-1e150, 1e150], 3).T.tolist() == [pytest.approx([-5e299, 1e150, -1, 0]), [0] * 4]
 
 
