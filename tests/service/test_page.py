@@ -236,3 +236,147 @@ def test_only_the_page_s_own_files_are_served(server):
     assert server.client.get("/static/main.js").headers["content-type"].startswith("text/javascript")
     for name in ("missing.js", "..%2Fpage.py", "..%2Fexamples.toml", "styles"):
         assert server.client.get(f"/static/{name}").status_code == 404
+
+
+def solved_mean(page, press):
+    """ρ's mean of x, in the job that `press()` starts."""
+    before = page.url
+    press()
+    page.wait_for_url(lambda url: urlsplit(url).path != urlsplit(before).path)
+    return float(cells(page, "series in η", "x")[0].split("±")[0])
+
+
+def csv_file(*values):
+    return {"name": "z.csv", "mimeType": "text/csv", "buffer": "\n".join(["z", *map(str, values)]).encode()}
+
+
+def test_what_is_solved_is_the_table_that_is_shown(page, server):
+    """Under (x − z)²/2 the mean of x is that of z."""
+    page.refusals = [422]
+    type_in(page, server, loss="(x - z)**2/2", order="1")
+    page.get_by_text("Or paste a table").click()
+
+    def solve():
+        page.press("#pasted", "Control+Enter")
+
+    def has_no_data():
+        solve()
+        expect(page.locator("#loss")).to_be_focused()
+        expect(page.locator("#loss-mistake")).to_contain_text("z")
+        expect(page.locator("#data-chosen")).to_be_empty()
+        expect(page.locator("#pasted")).to_have_value("")
+
+    page.fill("#pasted", "z\n1\n2\n3")
+    expect(page.locator("#understood")).to_contain_text("3 rows")
+    page.keyboard.type("0")
+    assert solved_mean(page, solve) == 11
+    page.get_by_label("Remove the data").click()
+    has_no_data()
+    page.fill("#pasted", "z\n5")
+    expect(page.locator("#understood")).to_contain_text("1 row")
+    page.fill("#pasted", "")
+    has_no_data()
+    page.fill("#pasted", "z\n5")
+    page.set_input_files("#data", csv_file(6, 8))
+    expect(page.locator("#pasted")).to_have_value("")
+    assert solved_mean(page, solve) == 7
+
+    page.fill("#pasted", "z\n1.2\n2.9\n4.4\n6.5\n15")
+    expect(page.locator("#data-mistake")).to_contain_text("pasted.csv, line 6")
+
+    # Solve waits for a slow upload, but not for one whose file has been replaced.
+    held = []
+    page.route("**/v1/uploads?name=z.csv", lambda route: held.append(route))
+    for value, expected, go_on in (
+        (40, 40, lambda: held.pop().continue_()),
+        (50, 9, lambda: page.fill("#pasted", "z\n9")),
+    ):
+        page.set_input_files("#data", csv_file(value))
+        page.click("#solve")
+        while not held:
+            page.wait_for_timeout(20)
+        assert solved_mean(page, go_on) == expected
+
+    # Nor is a press lost while the last job is still being submitted.
+    held.clear()
+    page.route("**/v1/jobs", lambda route: held.append(route), times=1)
+    solve()
+    while not held:
+        page.wait_for_timeout(20)
+    page.fill("#pasted", "z\n13")
+    solve()
+    held.pop().continue_()
+    expect(page.get_by_role("table", name="series in η").get_by_role("cell").first).to_contain_text("13 ±")
+
+
+def test_a_new_formula_does_not_inherit_an_example_s_table_and_counts_are_not_guessed(page, server):
+    page.refusals = [422]
+    page.goto(server.url)
+    expect(page.locator("#understood")).to_contain_text("6 rows")
+    page.fill("#batch_size", "1.000")
+    expect(page.locator("#batch_size-mistake")).to_contain_text("1.000")
+    page.fill("#batch_size", "2")
+    page.press("#loss", "Control+End")
+    page.keyboard.type(" + x")
+    expect(page.locator("#understood")).to_contain_text("6 rows")
+    page.get_by_text("Likelihood and prior").click()
+    page.fill("#log_likelihood", "-(x - 1)**2/2")
+    expect(page.locator("#understood")).to_contain_text("no data · β = 1 · exact gradient")
+
+    page.select_option("#example", label="Welling–Teh mixture (2-D)")
+    expect(page.locator("#understood")).to_contain_text("100 rows")
+    page.fill("#log_likelihood", "-(z - s - t)**2/2")
+    expect(page.locator("#log_likelihood-mistake")).to_contain_text("z")
+
+
+def test_chains_stay_with_their_solve_and_downloads_with_the_step(page, server):
+    def run_chains(eta):
+        page.fill("#eta", str(eta))
+        page.fill("[name=steps]", "200")
+        page.fill("#step [name=chains]", "64")
+        page.get_by_role("button", name="Run chains").click()
+        expect(page.locator("#moments")).to_contain_text("64 chains")
+
+    def downloaded():
+        with page.expect_download() as download:
+            page.locator("#step").get_by_role("button", name="Download JSON").click()
+        return json.loads(download.value.path().read_text())
+
+    first, second = (server.submit("solve", GAUSSIAN | {"beta": 7}, order=order) for order in (1, 3))
+    page.goto(f"{server.url}/jobs/{first}")
+    expect(page.locator("#moments table")).to_be_visible()
+    run_chains(0.25)
+    assert downloaded()["eta"] == 0.25
+    page.fill("#eta", "0.5")
+    page.press("#eta", "Enter")
+    expect(page.locator("#moments")).to_contain_text("η = 0.5")
+    assert downloaded()["density"]["eta"] == 0.5
+
+    expect(page.locator(f"#recent a[href*='{first}?sample=']")).to_be_visible()
+    page.click(f"#recent a[href*='{second}']")
+    expect(page.locator("#moments")).to_contain_text("π³")
+    assert "sample" not in page.url and page.input_value("#eta") != "0.25"
+    expect(page.locator("#moments")).not_to_contain_text("chains")
+
+
+def test_no_number_is_cut_and_a_note_is_printed_once(page, server):
+    job = server.submit("solve", GAUSSIAN | {"loss": "7*(x - 55)**2"}, order=6)
+
+    def with_a_note(route):
+        answer = route.fetch().json()
+        if answer.get("result"):
+            answer["result"]["notes"] = ["A note."]
+        route.fulfill(json=answer)
+
+    page.route(re.compile(rf"/v1/jobs/{job}(\?.*)?$"), with_a_note)
+    page.goto(f"{server.url}/jobs/{job}")
+    expect(page.get_by_text("A note.")).to_have_text("A note.")
+    expect(page.locator("#moments table")).to_be_visible()
+    for width in 1280, 900, 360:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_function(
+            """() => [...document.querySelectorAll("td")].every((cell) => {
+                const [own, frame] = [cell, cell.closest(".table")].map((e) => e.getBoundingClientRect());
+                return own.right <= Math.min(frame.right + 1, innerWidth);
+            })"""
+        )

@@ -38,13 +38,30 @@ export function wordForWord(message) {
 
 export const refusal = (message) => html("p", { class: "refusal", role: "alert" }, wordForWord(message));
 
-/** The first cell of each row is its heading. A wide table scrolls, also by keyboard. */
+/** Cut at its edge, a table would show -3020 as -302. So one that does not fit gives each row several lines. */
+function fit(frame) {
+  frame.classList.remove("stacked");
+  frame.classList.toggle("stacked", frame.scrollWidth > frame.clientWidth);
+}
+
+/** The first cell of each row is its heading. */
 export function table(caption, columns, rows) {
+  const cell = (content, k) => html("td", { "data-column": columns[k + 1] }, content);
   const row = ([name, ...cells]) =>
-    html("tr", {}, html("th", { scope: "row" }, name), cells.map((cell) => html("td", {}, cell)));
+    html("tr", {}, html("th", { scope: "row" }, name), cells.map(cell));
   const head = html("thead", {}, html("tr", {}, columns.map((name) => html("th", { scope: "col" }, name))));
   const whole = html("table", {}, html("caption", {}, caption), head, html("tbody", {}, rows.map(row)));
-  return html("div", { class: "table", tabindex: 0, role: "group", "aria-label": caption }, whole);
+  const frame = html("div", { class: "table" }, whole);
+  queueMicrotask(() => fit(frame));
+  new ResizeObserver(() => requestAnimationFrame(() => fit(frame))).observe(frame);
+  return frame;
+}
+
+/** Have the browser save a blob as a file. */
+export function save(blob, name) {
+  const href = URL.createObjectURL(blob);
+  html("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 export function facts(pairs) {

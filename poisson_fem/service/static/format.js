@@ -41,3 +41,6 @@ export function typedNumber(text) {
   if (!text.trim()) return undefined;
   return Number.isFinite(Number(text)) ? Number(text) : text;
 }
+
+/** The same for a whole number, in which the point of 1.000 may separate thousands. */
+export const typedCount = (text) => (/\.\d{3}\s*$/.test(text) ? text : typedNumber(text));

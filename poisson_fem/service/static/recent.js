@@ -1,4 +1,4 @@
-// The list of recent jobs. Chains, rates and advice are listed under the solve of the same problem before them.
+// The list of recent jobs. Chains, rates and advice are listed under the solve that they were started from.
 
 import { call, jobPath, send } from "./api.js";
 import { byId, fill, html, refusal } from "./dom.js";
@@ -7,7 +7,15 @@ import { COMPANIONS, isSameProblem, linked, linkTo } from "./links.js";
 
 const [JOBS, ENTRIES, MOST_BYTES] = [32, 8, 200_000];
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const KEY = "poisson-fem companions";
 const requests = new Map();
+
+const origins = () => JSON.parse(localStorage.getItem(KEY)) ?? [];
+
+/** Note which job a companion was started from. Its request does not say. */
+export function remember(companion, lead) {
+  localStorage.setItem(KEY, JSON.stringify([...origins(), [companion, lead]].slice(-JOBS)));
+}
 
 /** Null if the job is gone, or carries too much data to fetch for a label. */
 function requestOf({ id }) {
@@ -19,11 +27,14 @@ function requestOf({ id }) {
 
 async function families() {
   const jobs = (await call(`/v1/jobs?limit=${JOBS}`)).jobs.reverse();
-  const found = [];
+  const [found, leadOf] = [[], new Map(origins())];
   for (const [place, request] of (await Promise.all(jobs.map(requestOf))).entries()) {
     const job = jobs[place];
     const leads = (each) => each.job.task === "solve" && each.request && isSameProblem(each.request, request);
-    const family = request && COMPANIONS.includes(job.task) && found.find(leads);
+    // One from elsewhere is placed only if there is no doubt.
+    const possible = request && COMPANIONS.includes(job.task) ? found.filter(leads) : [];
+    const isOwn = (each) => (leadOf.has(job.id) ? each.job.id === leadOf.get(job.id) : possible.length === 1);
+    const family = possible.find(isOwn);
     if (family) family.companions[job.task] = job.id;
     else found.unshift({ job, request, companions: {} });
   }

@@ -10,49 +10,80 @@ const size = (bytes) => (bytes < 1e3 ? `${bytes} bytes` : `${count(bytes / 1e3)}
 export class FileField {
   #name;
   #changed;
-  #held = Promise.resolve();
+  #box;
+  #held = () => undefined;
+  #replaced = new AbortController();
   #columns = null;
 
-  constructor(name, changed) {
-    [this.#name, this.#changed] = [name, changed];
+  /** Text in `box` stands for a file. The field holds one thing, so whatever else it is given empties the box. */
+  constructor(name, changed, box = null) {
+    [this.#name, this.#changed, this.#box] = [name, changed, box];
     byId(name).addEventListener("change", ({ target }) => {
-      if (target.files.length) this.upload(target.files[0]);
+      if (target.files.length) this.#choose(target.files[0]);
       target.value = "";
+    });
+    box?.addEventListener("input", () => {
+      if (box.value.trim()) this.#holdFile(new File([box.value], "pasted.csv"), "Pasted table");
+      else this.set(undefined);
+      changed();
     });
   }
 
-  /** What to send for it, once its upload has ended. A failed upload refuses until it is replaced or removed. */
-  value() {
-    return this.#held;
+  /** What to send for what is shown, once its upload has ended. A failed upload refuses. */
+  async value() {
+    const { signal } = this.#replaced;
+    try {
+      const value = await this.#held();
+      if (!signal.aborted) return value;
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+    return this.value();
   }
 
-  upload(file) {
-    const sent = call(`/v1/uploads?name=${encodeURIComponent(file.name)}`, { body: file });
-    const held = sent.then(
-      (upload) => {
-        if (this.#held === held) this.#show(`${file.name}, ${size(upload.bytes)}`, upload.columns);
-        return { upload: upload.id };
-      },
-      (error) => {
-        if (this.#held === held) this.#show(`${file.name} was not uploaded`);
-        throw new Refusal(error.message, this.#name);
-      },
-    );
-    held.catch(() => {}); // it is shown when the form is next read
-    this.#held = held;
-    this.#show(`Uploading ${file.name}…`);
+  set(value, title = "Inline table") {
+    const signal = this.#hold(() => value ?? undefined);
+    this.#emptyBox();
+    if (!value) return fill(byId(`${this.#name}-chosen`));
+    if (typeof value.content === "string") return this.#show(value.name ?? "Inline file");
+    if (typeof value.upload !== "string") return this.#show(title, Object.keys(value));
+    this.#show("Uploaded file");
+    const named = ({ name, bytes, columns }) => signal.aborted || this.#show(`${name}, ${size(bytes)}`, columns ?? this.#columns);
+    call(`/v1/uploads/${encodeURIComponent(value.upload)}`, { signal }).then(named, () => {});
+  }
+
+  #hold(held) {
+    this.#replaced.abort();
+    [this.#held, this.#replaced] = [held, new AbortController()];
+    return this.#replaced.signal;
+  }
+
+  #emptyBox() {
+    if (this.#box) this.#box.value = "";
+  }
+
+  #choose(file) {
+    this.#emptyBox();
+    this.#holdFile(file, `Uploading ${file.name}…`);
     this.#changed();
   }
 
-  set(value) {
-    const held = (this.#held = Promise.resolve(value ?? undefined));
-    if (!value) return fill(byId(`${this.#name}-chosen`));
-    if (typeof value.content === "string") return this.#show(value.name ?? "Inline file");
-    if (typeof value.upload !== "string") return this.#show("Inline table", Object.keys(value));
-    this.#show("Uploaded file");
-    const named = ({ name, bytes, columns }) =>
-      this.#held === held && this.#show(`${name}, ${size(bytes)}`, columns ?? this.#columns);
-    call(`/v1/uploads/${encodeURIComponent(value.upload)}`).then(named, () => {});
+  /** The upload waits until the form is read, so that not every key sends one. */
+  #holdFile(file, title) {
+    let sent = null;
+    const upload = async () => {
+      try {
+        const { id, bytes, columns } = await call(`/v1/uploads?name=${encodeURIComponent(file.name)}`, { body: file, signal });
+        if (!signal.aborted) this.#show(`${file.name}, ${size(bytes)}`, columns);
+        return { upload: id };
+      } catch (error) {
+        if (!error.status) sent = null; // the server was not reached, so the next reading tries again
+        if (!signal.aborted) this.#show(`${file.name} was not uploaded`);
+        throw new Refusal(error.message, this.#name);
+      }
+    };
+    const signal = this.#hold(() => (sent ??= upload()));
+    this.#show(title);
   }
 
   /** Mark the columns that the formulas use. For an earlier job's file they may be all that is known. */

@@ -2,42 +2,54 @@
 
 import { call } from "../api.js";
 import { byId, html } from "../dom.js";
-import { counted, number, typedNumber } from "../format.js";
+import { counted, number, typedCount, typedNumber } from "../format.js";
 import { FileField } from "./files.js";
 import { Mistakes } from "./mistakes.js";
 
 const PAUSE = 400; // milliseconds without a key before a check
 const FORMULAS = ["loss", "log_likelihood", "log_prior"];
 const OPTIONS = ["order", "tol", "degree"];
+const COUNTS = ["batch_size", "order", "degree"];
 
 const text = (id) => byId(id).value;
 const pieces = (whole, separator) => whole.split(separator).map((each) => each.trim()).filter(Boolean);
-const numbers = (ids) => Object.fromEntries(ids.map((id) => [id, typedNumber(text(id))]));
+const typed = (id) => (COUNTS.includes(id) ? typedCount : typedNumber)(text(id));
+const numbers = (ids) => Object.fromEntries(ids.map((id) => [id, typed(id)]));
 
 export class Form {
   #element = byId("form");
   #mistakes = new Mistakes(this.#element);
-  #files = { data: new FileField("data", () => this.#edited()), mesh: new FileField("mesh", () => this.#edited()) };
+  #files = {
+    data: new FileField("data", () => this.#dataChanged(), byId("pasted")),
+    mesh: new FileField("mesh", () => this.#edited()),
+  };
   #examples = [];
+  #lender = null; // the example's problem, while the form holds its table
+  #edits = 0;
   #checking = new AbortController();
   #otherBeta = "";
   #isSubmitting = false;
+  #editsAtPress = 0;
 
   /** `solve(request, companions)` submits the job, or throws its refusal. */
   constructor(solve) {
     const on = (kind, listener) => this.#element.addEventListener(kind, listener);
     on("submit", (event) => {
       event.preventDefault();
+      this.#editsAtPress = this.#edits;
       if (!this.#isSubmitting) this.#submit(solve);
     });
     on("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && byId("solve").click());
-    on("input", ({ target, inputType }) => {
+    on("beforeinput", ({ target }) => {
+      if (isOfRows(target) && target.selectionEnd - target.selectionStart === target.value.length) this.#returnTable();
+    });
+    on("input", ({ target }) => {
+      const isLent = (word) => Object.hasOwn(this.#lender?.data ?? {}, word);
+      if (isOfRows(target) && !target.value.split(/\W/).some(isLent)) this.#returnTable();
       if (target.id === "example") this.pick(target.selectedIndex - 1);
       else if (target.name === "form") this.#switchForm();
-      else if (target.id === "pasted") inputType === "insertFromPaste" && this.#usePasted();
       else if (target.name !== "also") this.#edited();
     });
-    byId("pasted").addEventListener("change", () => this.#usePasted());
   }
 
   offer(examples) {
@@ -47,11 +59,13 @@ export class Form {
 
   /** At −1 there is no example, and the form is emptied. */
   pick(place) {
-    this.write(this.#examples[place] ?? { problem: { parameters: ["x"], beta: 1 } });
+    const example = this.#examples[place];
+    this.write(example ?? { problem: { parameters: ["x"], beta: 1 } }, "The example's table");
+    this.#lender = example?.problem.data ? example.problem : null;
     this.#name(place);
   }
 
-  write({ problem, options }) {
+  write({ problem, options }, tableTitle) {
     const values = {
       ...problem,
       ...Object.fromEntries(OPTIONS.map((id) => [id, options?.[id]])),
@@ -60,10 +74,11 @@ export class Form {
       observe: options?.observe?.map((formula) => formula.replaceAll("\n", " ")).join("\n"),
       start: startText(problem),
     };
-    const ids = ["parameters", ...FORMULAS, "beta", "batch_size", "scheme", ...OPTIONS, "observe", "start", "pasted"];
+    const ids = ["parameters", ...FORMULAS, "beta", "batch_size", "scheme", ...OPTIONS, "observe", "start"];
     for (const id of ids) byId(id).value = values[id] ?? "";
     byId("replace").checked = problem.replace ?? true;
-    this.#files.data.set(problem.data);
+    this.#files.data.set(problem.data, tableTitle);
+    this.#lender = null;
     this.#files.mesh.set(options?.mesh);
     this.#element.elements.form.value = problem.log_likelihood == null ? "loss" : "posterior";
     this.#otherBeta = "";
@@ -84,7 +99,9 @@ export class Form {
   }
 
   async #read() {
+    const edits = this.#edits;
     const [data, mesh] = [await this.#files.data.value(), await this.#files.mesh.value()];
+    if (edits !== this.#edits) return this.#read(); // one file may have changed while the other was sent
     const model = this.#isLoss
       ? { loss: text("loss") }
       : { log_likelihood: text("log_likelihood"), log_prior: text("log_prior").trim() || undefined };
@@ -115,8 +132,17 @@ export class Form {
     byId("beta").placeholder = this.#isLoss ? "" : "n, the rows";
   }
 
-  #usePasted() {
-    if (text("pasted").trim()) this.#files.data.upload(new File([text("pasted")], "pasted.csv"));
+  /** An example's table and batches go with its formula: under another, its rows would silently count as n. */
+  #returnTable() {
+    if (!this.#lender) return;
+    if (typed("batch_size") === this.#lender.batch_size) byId("batch_size").value = "";
+    this.#files.data.set(undefined);
+    this.#lender = null;
+  }
+
+  #dataChanged() {
+    this.#lender = null;
+    this.#edited();
   }
 
   #name(place) {
@@ -125,6 +151,7 @@ export class Form {
   }
 
   #edited(pause = PAUSE) {
+    this.#edits += 1;
     this.#name(-1);
     this.#checking.abort();
     const { signal } = (this.#checking = new AbortController());
@@ -146,11 +173,15 @@ export class Form {
     }
   }
 
+  /** One at a time. A press meanwhile counts if the form has changed since it was read. */
   async #submit(solve) {
+    let editsSent = Infinity;
     this.#isSubmitting = true;
     byId("solve").setAttribute("aria-busy", "true");
     try {
-      await solve(await this.#read(), new FormData(this.#element).getAll("also"));
+      const request = await this.#read();
+      editsSent = this.#edits;
+      await solve(request, new FormData(this.#element).getAll("also"));
       this.#mistakes.clear();
     } catch (error) {
       this.#checking.abort();
@@ -159,8 +190,11 @@ export class Form {
       this.#isSubmitting = false;
       byId("solve").removeAttribute("aria-busy");
     }
+    if (this.#editsAtPress > editsSent) await this.#submit(solve);
   }
 }
+
+const isOfRows = ({ id }) => id === "loss" || id === "log_likelihood";
 
 /** A flat list is one point, or in one dimension a point for each number. */
 function startText({ start, parameters }) {

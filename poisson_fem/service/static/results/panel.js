@@ -1,7 +1,7 @@
 // A section that follows one job: its progress, with a way to cancel it, then its refusal or its downloads.
 
 import { call, jobPath, send } from "../api.js";
-import { byId, fill, hint, html, refusal } from "../dom.js";
+import { byId, fill, hint, html, refusal, save } from "../dom.js";
 import { counted } from "../format.js";
 
 const DOWNLOADS = {
@@ -80,9 +80,7 @@ export class Panel {
       button.setAttribute("aria-busy", "true");
       try {
         const response = await send(jobPath(job.id, `/${name}${name === "vtu" ? this.vtuQuery() : ""}`));
-        const href = URL.createObjectURL(await response.blob());
-        html("a", { href, download: `${job.task}-${job.id.slice(0, 8)}.${suffix}` }).click();
-        setTimeout(() => URL.revokeObjectURL(href), 60_000);
+        save(await response.blob(), `${job.task}-${job.id.slice(0, 8)}.${suffix}`);
         fill(this.#line);
       } catch (error) {
         this.refuse(error);

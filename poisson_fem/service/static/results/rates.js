@@ -64,6 +64,6 @@ export function rates(result) {
   return [
     html("div", { class: "plots pairs tall" }, etas.length > 0 && figure.element, beside),
     result.chains.map(finding),
-    result.notes.map(hint),
+    result.notes.map((note) => hint(note)),
   ];
 }

@@ -2,9 +2,9 @@
 
 import { call, jobPath, Refusal } from "../api.js";
 import { byId, fill, fromTemplate, hint, html, refusal, warning } from "../dom.js";
-import { clipped, number, typedNumber } from "../format.js";
+import { clipped, number, typedCount, typedNumber } from "../format.js";
 import { COMPANIONS, isSameProblem, linkTo } from "../links.js";
-import { listRecent } from "../recent.js";
+import { listRecent, remember } from "../recent.js";
 import { advice } from "./advice.js";
 import { Panel } from "./panel.js";
 import { rates } from "./rates.js";
@@ -116,14 +116,14 @@ export class Run {
   #options(task) {
     const { order, observe } = this.#request.options ?? {};
     const fields = this.#panels[task].controls.elements;
-    const typed = (name) => typedNumber(fields[name].value);
+    const typed = (name) => typedCount(fields[name].value);
     const { length: dimension } = this.#request.problem.parameters;
     if (task === "sample") {
       // Wide bins keep the histogram's noise below the bias.
       const [eta, bins] = [this.#step.eta, dimension > 1 ? 36 : 56];
       return { eta, bins, observe, chains: typed("chains"), steps: typed("steps"), burn_in: typed("burn_in") };
     }
-    if (task === "advise") return { sd_tolerance: typed("sd_tolerance") };
+    if (task === "advise") return { sd_tolerance: typedNumber(fields.sd_tolerance.value) };
     // In three dimensions chains are the only referee.
     return { order: order ?? undefined, observe, chains: fields.chains.checked || dimension > 2 };
   }
@@ -132,6 +132,7 @@ export class Run {
     const request = { task, problem: this.#request.problem, options: this.#options(task) };
     try {
       const job = await call("/v1/jobs", { body: request, signal: this.#signal });
+      remember(job.id, this.#job.id);
       this.#link({ [task]: job.id });
       this.#writeLink();
       this.#show(job, request, true);

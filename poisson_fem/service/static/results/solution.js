@@ -24,7 +24,7 @@ export function solutionTables(result) {
       ["largest error of a μₖ", estimate ? `${number(Math.max(...estimate), 2)}, for tol ${number(result.tol)}` : "unknown"],
     ]),
     !errors && warning("This was one solve on a fixed mesh, so its numbers have no error bars."),
-    result.notes.map(hint),
+    result.notes.map((note) => hint(note)),
   ];
 }
 

@@ -1,6 +1,6 @@
 // The chain's law at one step size. Every η is evaluated from the saved solution, with no further solve.
 
-import { byId, code, fill, hint, html, table, wordForWord } from "../dom.js";
+import { byId, code, fill, hint, html, save, table, wordForWord } from "../dom.js";
 import { count, measured, number, seriesName, typedNumber } from "../format.js";
 import { Densities } from "./densities.js";
 import { roundedDown, Slider } from "./slider.js";
@@ -22,12 +22,15 @@ function verdict({ density, order, trusted_eta: trusted, stability_limit: limit 
 export class Step {
   #parts = Object.fromEntries(["eta", "terms", "verdict", "moments", "back"].map((id) => [id, byId(id)]));
   #densities = new Densities(byId("densities"));
+  #downloads = byId("chain-downloads");
+  #saveLaw = byId("save-law");
   #wanted;
   #changed;
   #solution = null;
   #chains = null;
   #answer = null;
   #isAsking = false;
+  #asking;
 
   /** `wanted` is {eta, terms} as a link gave them. `changed` is told of the user's choices. */
   constructor(wanted, changed) {
@@ -39,6 +42,10 @@ export class Step {
     back.addEventListener("click", () => {
       this.#choose(this.#chains.eta);
       eta.focus();
+    });
+    this.#saveLaw.addEventListener("click", async () => {
+      await this.#asking;
+      if (this.#answer) save(new Blob([JSON.stringify(this.#answer)]), `law-at-${this.#answer.density.eta}.json`);
     });
   }
 
@@ -58,7 +65,7 @@ export class Step {
     eta.value ||= result.density?.eta ?? roundedDown(trusted ? 0.8 * trusted : natural, 2);
     const slider = new Slider(sampler.view, natural, (value) => this.#choose(value));
     this.#solution = { sampler, result, slider };
-    this.#ask();
+    this.#asking = this.#ask();
     await this.#densities.load(marginals, plane);
     this.#show();
   }
@@ -76,13 +83,12 @@ export class Step {
   #choose(eta) {
     this.#parts.eta.value = eta;
     this.#changed({ eta: this.eta, terms: this.#parts.terms.value || null });
-    if (this.#solution) this.#ask();
-    else this.#show();
+    if (!this.#solution) this.#show();
+    else if (!this.#isAsking) this.#asking = this.#ask();
   }
 
   /** One question is under way at a time, and the last choice is always asked. */
   async #ask() {
-    if (this.#isAsking) return;
     const question = () => ({ eta: this.eta ?? "", order: Number(this.#parts.terms.value) });
     const [asked, line] = [question(), this.#parts.verdict];
     this.#isAsking = true;
@@ -111,6 +117,9 @@ export class Step {
     const chainsLabel = chains?.mixed ? "chains" : "chains, not mixed";
     this.#densities.show(parameters, chains?.histograms, { eta, order, isTrusted: density?.in_range, chainsLabel });
     fill(this.#parts.moments, (density || chains) && this.#moments(eta, chains, chainsLabel));
+    // What is downloaded is what is shown: the chains at their own step, and else the series alone.
+    this.#downloads.hidden = !chains;
+    this.#saveLaw.hidden = Boolean(chains) || !density;
     this.#parts.back.hidden = !this.#chains || Boolean(chains);
     this.#parts.back.textContent = `Back to the chains at η = ${number(this.#chains?.eta)}`;
   }
