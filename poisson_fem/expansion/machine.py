@@ -91,7 +91,7 @@ _inlined = njit(error_model="numpy", fastmath={"contract"}, forceinline=True, no
 
 
 @intrinsic
-def _switch(_: Any, op: Any, memory: Any, target: Any, other: Any, used: Any) -> Any:
+def _apply(_: Any, op: Any, memory: Any, target: Any, other: Any, used: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         width = lanes.native_width()
         data = lanes.Memory(
@@ -111,11 +111,6 @@ def _switch(_: Any, op: Any, memory: Any, target: Any, other: Any, used: Any) ->
         builder.position_at_end(after)
 
     return types.void(types.intp, memory, types.intp, types.intp, types.intp), emit
-
-
-@_inner
-def _apply(op: int, memory: Floats, target: int, other: int, used: int) -> None:
-    _switch(op, memory, target, other, used)
 
 
 @_inner

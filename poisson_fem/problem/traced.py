@@ -1,5 +1,6 @@
 """Stand-ins for numbers and arrays, which record what NumPy does to them as a graph."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -106,8 +107,9 @@ class Term(_Recording):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         # NumPy uses this array only for a term on its own. Inside a list it keeps the term itself.
-        is_hidden = dtype is None and self.node.has_column
-        return np.fromiter([_Hidden() if is_hidden else self], dtype=object).reshape(())
+        is_copied = inspect.currentframe().f_back.f_code is np.full.__code__  # type: ignore[union-attr]
+        is_hidden = dtype is None and self.node.has_column and not is_copied
+        return np.fromiter([Hidden() if is_hidden else self], dtype=object).reshape(())
 
     def _as_sequence(self, *_: Any) -> NoReturn:
         if self.node.has_column:
@@ -123,9 +125,13 @@ class HiddenColumn(BaseException):
     """A column went through np.asarray, whose plain array would be summed or averaged without a trace."""
 
 
-class _Hidden(Term):
+class Hidden(Term):
+    """What np.asarray is given in place of a column."""
+
+    made = 0
+
     def __init__(self) -> None:
-        pass
+        Hidden.made += 1
 
     @property
     def node(self) -> NoReturn:  # type: ignore[override]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.errors import Error, InputError, LimitError
-from poisson_fem.problem.traced import OTHER_ROW, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
+from poisson_fem.problem.traced import OTHER_ROW, Hidden, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.graph import Node
 
@@ -25,11 +25,15 @@ def trace(function: Callable, field: str, parameters: Sequence[str], columns: Se
 
     def run() -> Node:
         x = np.fromiter((Term(graph.parameter(i)) for i in range(len(parameters))), dtype=object).view(Terms)
+        made = Hidden.made
         try:
             result = plain(function(x, Row(columns or ())) if with_row else function(x))
             if result.size != 1:
                 raise InputError(f"It returns an array of shape {result.shape}. Return one number.")
-            return node_of(result.item())
+            root = node_of(result.item())
+            if with_row and Hidden.made != made and _counts_rows(function, x, columns or ()):
+                raise HiddenColumn
+            return root
         except HiddenColumn:
             return _first_of_several_rows(function, x, columns or ())
 
@@ -52,6 +56,14 @@ def trace(function: Callable, field: str, parameters: Sequence[str], columns: Se
     return root
 
 
+def _counts_rows(function: Callable, x: Terms, columns: Sequence[str]) -> bool:
+    """Whether the first row's term depends on the number of rows alone, as np.asarray(z.y).size makes it."""
+    with suppress(Exception, HiddenColumn):
+        few, more = (node_of(plain(function(x, Rows(columns, others))).flat[0]) for others in (1, 2))
+        return few is not more and graph.column(OTHER_ROW) not in graph.walk(few)
+    return False
+
+
 def _first_of_several_rows(function: Callable, x: Terms, columns: Sequence[str]) -> Node:
     """On several rows, a function that keeps them apart gives a term for each, however many there are."""
     counts = len(x) + 1, len(x) + 2
@@ -62,7 +74,7 @@ def _first_of_several_rows(function: Callable, x: Terms, columns: Sequence[str])
         if is_alone and few.shape + more.shape == counts:
             return root
     raise InputError(
-        "It turns a column of the data into a plain array, and then sums, averages or combines it. But z is "
+        "It turns a column of the data into a plain array, and then sums, counts or combines it. But z is "
         "one row, and the rows are combined for you. Use z and its entries without np.asarray or np.array, "
         "and compute any statistic of a column beforehand."
     )

@@ -196,10 +196,10 @@ define("ndtr Phi", 0.5 * F.erfc(-ROOT_HALF * T))
 
 # log Φ. Its slope is the hazard λ = φ/Φ, and λ' = −λ·(t + λ), which cancels in the left tail. There the
 # moments m_n = ∫_0^∞ uⁿ/n!·exp(tu − u²/2) du take over: m_0 = 1/λ, and λ' = 2λm_2 − (λm_1)² − 1.
-# Both forms give 17 derivatives to about 1e-10 of their size at the seam, and do better away from it.
+# Both forms give 17 derivatives to about 1e-9 of their size at the seam, and do better away from it.
 
 _SEAM, _MOMENTS_END = -1.5, -1.45
-_FRACTION_DEPTH = 128  # an error shrinks by about exp(−2|t|(√128 − √n)) on its way down to m_n
+_FRACTION_DEPTH = 100  # an error shrinks by about exp(−2|t|(√100 − √n)) on its way down to m_n
 
 
 def _log_ndtr(t: Vector) -> Vector:
@@ -213,7 +213,7 @@ def _hazard(t: Vector) -> Vector:
 
 
 def _tail_moment(t: Vector, n: Vector) -> Vector:
-    """m_n = a_{n+2}/(a_1·|t|^(n+1)), where a_k = a_{k+1} + k·a_{k+2}/t² is Laplace's continued fraction."""
+    """m_n = a_{n+2}/(a_1·|t|^(n+1)), where a_k = a_{k+1} + k·a_{k+2}/t² is Laplace's fraction; n < 30."""
 
     def moment() -> Vector:
         inverse = -1 / t
@@ -222,7 +222,7 @@ def _tail_moment(t: Vector, n: Vector) -> Vector:
         wanted: Any = math.nan
         for k in range(_FRACTION_DEPTH, 0, -1):
             later, now = now, now + square * k * later  # type: ignore[assignment]
-            wanted = n.equals(k - 2).choose(now, wanted) if k < 64 else wanted
+            wanted = n.equals(k - 2).choose(now, wanted) if k < 32 else wanted
         return wanted / now * inverse * _to_the(inverse, n)
 
     return (t < _MOMENTS_END).seldom(moment, 0.0)

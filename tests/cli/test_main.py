@@ -24,6 +24,18 @@ def test_help_imports_no_numerics():
     assert not HEAVY & set(done.stderr.split())
 
 
+def test_solving_and_sampling_import_no_sympy():
+    script = (
+        "import sys; import poisson_fem as pf; from poisson_fem.cli.main import run\n"
+        "pf.solve, pf.sample, pf.advise, pf.debias, pf.exact_law\n"
+        "assert run(['solve', sys.argv[1]]) == run(['sample', sys.argv[1], '--eta=0.05']) == 0\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    command = [sys.executable, "-c", script, str(EXAMPLES / "double_well.toml")]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "numba" in modules and "sympy" not in modules
+
+
 @pytest.mark.parametrize("task", all_tasks(), ids=lambda task: task.name)
 def test_every_option_is_a_flag(task):
     words = run(task.name, "--help").out.split()

@@ -183,11 +183,22 @@ def test_lambdas_get_distinct_labels():
         lambda x, z: np.asarray((x[0] - z["y"]) ** 2).sum(),
         lambda x, z: (x[0] - np.asarray(z["y"])) ** 2 / np.asarray(z["y"]).size,
         lambda x, z: (x[0] - np.asarray(z).mean()) ** 2,
+        lambda x, z: (x[0] - z.y) ** 2 / np.asarray(z.y).size,
+        lambda x, z: x[0] ** 2 * np.array(z.y).size,
     ],
 )
 def test_a_reduction_behind_asarray_is_refused(loss):
     with pytest.raises(InputError, match="z is one row"):
         Problem(["x"], loss, data={"y": DATA["y"]}, beta=1)
+
+
+def test_arrays_built_from_a_row_are_harmless():
+    def loss(x, z):
+        return np.sum((x - np.full(2, z.y)) ** 2) + np.mean(np.array([z.u, z.y])) * (np.array([z.u, z.y]) @ x)
+
+    typed = "(a - y)**2 + (b - y)**2 + (u + y)/2*(u*a + y*b)"
+    found, expected = (Problem(["a", "b"], f, data=DATA, beta=1).row_losses(POINTS) for f in (loss, typed))
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
 def test_asarray_without_a_reduction_is_harmless():
