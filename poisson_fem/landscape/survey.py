@@ -14,6 +14,7 @@ from poisson_fem.landscape.profiles import Bounds
 from poisson_fem.landscape.saddles import merges
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search import Hints, Search
+from poisson_fem.landscape.shelves import Shelves, find_shelves
 
 # Probes around one centre: for a potential that is cheap to evaluate.
 THOROUGH = 1200
@@ -58,6 +59,11 @@ class Landscape:
         with np.errstate(all="ignore"):
             box = enclose(self._potential, self._minima, self._seen, frame or self.frame, bounds)
         return box.low, box.high
+
+    def shelves(self, level: float, rate: float) -> Shelves:
+        """Points above `level` that the diffusion in U leaves more slowly than `rate`, lowest first."""
+        with np.errstate(all="ignore"):
+            return find_shelves(self._potential, self._seen, self.minimum, level, rate)
 
     def guarded(self, local: Potential) -> Potential:
         """The same potential in the frame's coordinates, with any noise walled off."""
