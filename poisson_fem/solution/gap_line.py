@@ -16,9 +16,10 @@ _CELLS = 2 ** np.arange(10, 20)
 def gap_on_line(levels: Levels, ends: Floats, tol: float) -> float | None:
     """Of the diffusion that is reflected at the `ends`. None if refinement does not settle to `tol`."""
     scale, row = np.sqrt(levels.frame.widths[0] * np.abs(ends).max()), [np.inf]
+    low, high = np.arcsinh(ends / scale)
     for count in _CELLS:
         # Edges and nodes in turn, finest at the mode.
-        places = scale * np.sinh(np.linspace(*np.arcsinh(ends / scale), 2 * count + 1))
+        places = scale * np.sinh(np.linspace(low, high, 2 * count + 1))
         nodes, lengths = places[1::2], np.diff(places[::2])
         rises = np.diff(levels(nodes[:, None])).clip(-1e50, 1e50) / 2
         links = 1 / np.diff(nodes)
