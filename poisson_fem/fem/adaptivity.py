@@ -11,12 +11,14 @@ from poisson_fem.arrays import Flags, Floats
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError, MeshError
 from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.details import Hidden
 from poisson_fem.fem.estimate import CHECK_DEGREES, Answer, Verdict
 from poisson_fem.fem.fronts import plan_fronts
 from poisson_fem.fem.grid import first_grid
 from poisson_fem.fem.measure import Measure
 from poisson_fem.fem.refinement import as_simplices, fitted, refined, sheets, uniformly_refined
 from poisson_fem.fem.region import Region, boundary_level
+from poisson_fem.fem.resolving import resolving
 from poisson_fem.fem.space import Space
 
 # A judge solves on the coarse and the fine measure, given the lowest level on the boundary.
@@ -50,6 +52,7 @@ class Outcome(Generic[Answer]):
     answer: Answer
     errors: Floats
     rounding: Floats
+    unseen: Floats  # the part of `rounding` that is for details between the samples
     region: Region
     boundary_level: float
     history: list[tuple[int, float]]  # unknowns and the largest error, round by round
@@ -70,48 +73,67 @@ def adapt(
     history: list[tuple[int, float]] = []
     tails: list[float] = []
     since = 0
-    cells = _first_cells(region, mesh)
+    cells, hidden = _first_cells(region, mesh, goal)
     while True:
         level, nearest = boundary_level(cells, region.levels)
-        verdict: Verdict[Any] | None = None
-        if foresee and mesh is None and len(cells) > _MANY_BOXES and since == len(history):
-            sketch = _measure(Space(cells, 2), region)
-            verdict = foresee(sketch, sketch, level)
-        if verdict is None or verdict.truncation.max() < goal.tol / 2:
+        is_new = mesh is None and since == len(history)
+        verdict: Verdict[Any] | None = _short_tails(cells, region, foresee, level, goal) if is_new else None
+        if verdict is None:
             goal = _affordable(cells, goal, history)
-            spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
-            progress.report(f"Solving with {spaces[0].size:,} unknowns")
-            coarse, fine = (_measure(space, region) for space in spaces)
-            # Tails are judged as if all the boundary lay at its lowest level, which a box's does not.
-            relief = np.clip(
-                np.log(fine.outer_masses(level).sum() / (20 * goal.outside) + 1e-300), 0, MOST_RELIEF
-            )
-            verdict = judge(coarse, fine, level + relief)
-            verdict = replace(verdict, truncation=verdict.truncation + region.pass_leak(level))
-            history.append((spaces[0].size, float(verdict.errors.max())))
+            outcome, verdict = _solved(cells, region, judge, goal, level, hidden)
+            history += outcome.history
             if verdict.errors.max() <= goal.tol:
-                return Outcome(
-                    verdict.answer, verdict.errors, verdict.rounding, region, level + relief, history
-                )
-        truncation = verdict.truncation
-        # A tail says little while the solution is still far from resolved.
-        # The user's mesh cannot grow, so its tails may take more of the tolerance.
-        allowed = goal.tol * (0.5 if mesh is None else 0.9)
-        if truncation.max() > max(allowed, min(verdict.discretization.max(), 1e-2) / 100):
-            tails.append(float(truncation.max()))
+                return replace(outcome, history=history)
+        if _is_truncated(verdict, goal, can_grow=mesh is None):
+            tails.append(float(verdict.truncation.max()))
             if mesh is not None and level < region.cut:
-                raise cut_off(
-                    verdict.names[int(truncation.argmax())],
-                    tails[-1],
-                    goal.tol,
-                    region.levels.describe(nearest),
-                )
+                name = verdict.names[int(verdict.truncation.argmax())]
+                raise cut_off(name, tails[-1], goal.tol, region.levels.describe(nearest))
             _require_settling(verdict, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
             region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
-            cells, since = _first_cells(region, mesh), len(history)
+            (cells, hidden), since = _first_cells(region, mesh, goal), len(history)
         else:
             _require_progress(verdict, goal, history[since:])
             cells = fitted(_improved(cells, verdict, goal, region), region)
+
+
+def _short_tails(
+    cells: Cells, region: Region, foresee: Judge[None] | None, level: float, goal: Goal
+) -> Verdict[None] | None:
+    """The forecast for a large mesh, if it says that the mesh ends too soon."""
+    if foresee is None or len(cells) <= _MANY_BOXES:
+        return None
+    sketch = _measure(Space(cells, 2), region)
+    verdict = foresee(sketch, sketch, level)
+    return None if verdict.truncation.max() < goal.tol / 2 else verdict
+
+
+def _solved(
+    cells: Cells, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: Hidden
+) -> tuple[Outcome[Answer], Verdict[Answer]]:
+    """One round, on a mesh whose boundary comes down to `level`."""
+    spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
+    progress.report(f"Solving with {spaces[0].size:,} unknowns")
+    coarse, fine = (_measure(space, region) for space in spaces)
+    # Tails are judged as if all the boundary lay at its lowest level, which a box's does not.
+    relief = np.clip(np.log(fine.outer_masses(level).sum() / (20 * goal.outside) + 1e-300), 0, MOST_RELIEF)
+    verdict = judge(coarse, fine, level + relief)
+    unseen = hidden.by_order(len(verdict.names))
+    verdict = replace(
+        verdict, truncation=verdict.truncation + region.pass_leak(level), rounding=verdict.rounding + unseen
+    )
+    history = [(spaces[0].size, float(verdict.errors.max()))]
+    outcome = Outcome(
+        verdict.answer, verdict.errors, verdict.rounding, unseen, region, level + relief, history
+    )
+    return outcome, verdict
+
+
+def _is_truncated(verdict: Verdict[Any], goal: Goal, *, can_grow: bool) -> bool:
+    # The user's mesh cannot grow, so its tails may take more of the tolerance.
+    allowed = goal.tol * (0.5 if can_grow else 0.9)
+    # A tail says little while the solution is still far from resolved.
+    return bool(verdict.truncation.max() > max(allowed, min(verdict.discretization.max(), 1e-2) / 100))
 
 
 def _measure(space: Space, region: Region) -> Measure:
@@ -164,8 +186,10 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         )
 
 
-def _first_cells(region: Region, mesh: Cells | None) -> Cells:
+def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells, Hidden]:
+    """And what may lie between their samples, which refinement only lessens."""
     cells = first_grid(region) if mesh is None else fitted(mesh, region)
+    cells, hidden = resolving(cells, region, goal.degree, goal.tol, is_free=mesh is None)
     holders = cells.locate(region.wells)[0]
     apart = (holders < 0) | (cells.pieces[holders] != cells.pieces[holders[0]])
     if apart.any():
@@ -174,7 +198,7 @@ def _first_cells(region: Region, mesh: Cells | None) -> Cells:
             "to the others through their saddle. Extend the mesh, or raise `cut`.",
             field="mesh",
         )
-    return cells.kept(cells.pieces == cells.pieces[holders[0]])
+    return cells.kept(cells.pieces == cells.pieces[holders[0]]), hidden
 
 
 def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, level: float, most: int) -> None:

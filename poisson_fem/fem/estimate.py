@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.fem.element import EXTRA_POINTS
 from poisson_fem.fem.laplacian import Laplacian
 from poisson_fem.fem.measure import Measure
 from poisson_fem.fem.space import Field
@@ -50,12 +51,27 @@ def axis_shares(difference: Field, measure: Measure) -> Floats:
     return slopes / slopes.sum(axis=1, keepdims=True)
 
 
+def _roughness_shares(values: Floats, measure: Measure) -> Floats:
+    """By the axes of the quadrature rule, along which its points form a grid."""
+    d = measure.space.cells.dimension
+    grid = values.reshape(len(values), *(measure.space.degree + EXTRA_POINTS,) * d)
+    parts = [abs(np.diff(grid, 4, axis=1 + axis)).reshape(len(grid), -1).sum(axis=1) for axis in range(d)]
+    return np.transpose(parts / (np.sum(parts, axis=0) + 1e-300))
+
+
 class Comparison:
     """The same functions from a coarse and a fine solve. Quantity 0 is ρ's quadrature; the fields follow."""
 
     def __init__(
-        self, coarse: Measure, fine: Laplacian, fields: Sequence[Field], checks: Sequence[Field]
+        self,
+        coarse: Measure,
+        fine: Laplacian,
+        fields: Sequence[Field],
+        checks: Sequence[Field],
+        sources: Sequence[Floats] = (),
     ) -> None:
+        """`sources` are the right-hand side on the coarse and the fine measure, if it is not a flux."""
+        self._coarse, self._sources = coarse, sources
         self._fine = fine
         self._checks = checks
         self._differences = [
@@ -97,7 +113,13 @@ class Comparison:
         difference, measure = self._differences[index], self._fine.measure
         dual = self._fine.solve(source=np.sign(difference.values))
         local = (measure.stiffness * abs(dual.gradient() * difference.gradient())).sum(axis=(0, 2))
-        return local[:, None] * axis_shares(difference, measure)
+        blame = local[:, None] * axis_shares(difference, measure)
+        if self._sources:
+            # An error in a source's integral shifts the solution everywhere, and is due to its own cell.
+            rough, exact = self._sources
+            missed = abs((self._coarse.masses * rough).sum(axis=1) - (measure.masses * exact).sum(axis=1))
+            blame += (missed * abs(dual.offset))[:, None] * _roughness_shares(exact, measure)
+        return blame
 
     def _blame_quadrature(self) -> Floats:
         return np.outer(self._mass_errors, np.ones(self._fine.space.cells.dimension))

@@ -36,6 +36,12 @@ def first_grid(region: Region) -> Cells:
     raise grid.failure()
 
 
+def grid_along(region: Region, axes: Floats, most_cells: int) -> Cells | None:
+    """On the given axes, unless that takes too many cells."""
+    grid = _Grid(region, axes, most_cells)
+    return grid.cells() if grid.settle() else None
+
+
 class _Grid:
     """Per grid cell: the lowest level (NaN until sampled), and the axes along which it is too steep."""
 

@@ -1,5 +1,6 @@
 """The Gibbs measure ρ ∝ exp(−U) at the quadrature points of a space."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,11 @@ FLOOR = 1e-10
 _WILDEST = 30.0
 
 
+def describe(names: Sequence[str], frame: Frame, point: Floats) -> str:
+    """A local point, as the user would write it."""
+    return ", ".join(f"{name} = {value:.6g}" for name, value in zip(names, frame.to_user(point), strict=True))
+
+
 @dataclass(frozen=True, eq=False)
 class Levels:
     """U − U_min in a frame's local coordinates. From `blur_level` up, rounding noise may wall ρ in."""
@@ -38,8 +44,7 @@ class Levels:
         return levels.reshape(points.shape[:-1])
 
     def describe(self, point: Floats) -> str:
-        coordinates = zip(self.potential.names, self.frame.to_user(point), strict=True)
-        return ", ".join(f"{name} = {value:.6g}" for name, value in coordinates)
+        return describe(self.potential.names, self.frame, point)
 
     def undefined_at(self, point: Floats) -> LossError:
         return LossError(

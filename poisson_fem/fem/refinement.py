@@ -29,8 +29,9 @@ def sheets(cells: Cells) -> Integers:
     return linked_groups(edges.reshape(ends.shape[1:]), len(keys))
 
 
-def _halved_boxes(cells: Cells, split: Flags) -> Cells:
-    """A new vertex is the centre of an edge, face or box, named by that one's first and last corner."""
+def halved_boxes(cells: Cells, split: Flags) -> Cells:
+    """Conforming only if whole sheets are split."""
+    # A new vertex is the centre of an edge, face or box, named by that one's first and last corner.
     bits, corners = box_corners(cells.dimension), _corners_by_bits(cells)
     parents, halves = np.nonzero((split[:, None] | (bits == 0)).all(axis=2))
     doubled = np.where(split[parents, None], bits[halves, None] + bits, 2 * bits)
@@ -46,7 +47,7 @@ def refined(cells: Cells, marked: Flags, widths: Floats) -> Cells:
     """`marked` is (cells, d) for boxes, and (cells, 1) for simplices. Lengths are measured in `widths`."""
     if not cells.are_simplices:
         layers = sheets(cells)
-        return _halved_boxes(cells, np.isin(layers, layers[marked]))
+        return halved_boxes(cells, np.isin(layers, layers[marked]))
     mesh = Cells(cells.vertices / widths, cells.corners).mesh
     # scikit-fem's bisection of tetrahedra reseeds NumPy's global generator, which is the user's.
     state = np.random.get_state()  # noqa: NPY002

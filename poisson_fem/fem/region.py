@@ -6,6 +6,7 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.details import Detail
 from poisson_fem.fem.measure import FLOOR, STEEP_RISE, Levels
 
 # The degree of the element at whose nodes U is sampled, by dimension.
@@ -20,7 +21,7 @@ class Region:
     """`wells` are the modes that it must join, lowest first, and `pass_level` is the level that does so.
 
     Cells that reach below `gentle_level` must be gentle: there the weight matters however small it is.
-    Higher cells may be the steeper the less mass they hold.
+    Higher cells may be the steeper the less mass they hold. The mesh must also resolve the `details`.
     """
 
     levels: Levels
@@ -29,6 +30,7 @@ class Region:
     well_levels: Floats
     pass_level: float
     gentle_level: float
+    details: tuple[Detail, ...] = ()
 
     def enlarged(self, rise: float) -> "Region":
         gentle_level = self.gentle_level + rise * (self.gentle_level >= self.cut)

@@ -41,6 +41,7 @@ class Shape(NamedTuple):
     period: float = 0.0
     poles: tuple[float, ...] = ()
     bend: Bend | None = None
+    has_monotone_log_slope: bool = False  # and is positive
 
 
 _EVERYTHING = np.reshape([-inf, inf], (2, 1, 1))
@@ -49,7 +50,7 @@ _LOGISTIC = Bend(0.0, lambda t: np.exp(-abs(t)), lambda t: 1.0)
 _GAUSSIAN = Shape(inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-t * t), lambda t: sqrt(0.125)))
 
 SHAPES = {
-    "exp": _EXPONENTIAL,
+    "exp": _EXPONENTIAL._replace(has_monotone_log_slope=True),
     "expm1": _EXPONENTIAL,
     "log": Shape(least=0.0, bend=Bend(0.0, np.ones_like)),
     "log1p": Shape(least=-1.0, bend=Bend(-1.0, np.ones_like)),
@@ -60,14 +61,14 @@ SHAPES = {
         inflections=(0.0,), bend=Bend(0.0, lambda t: pi / np.hypot(1, t), lambda t: np.hypot(1, t))
     ),
     "sinh": Shape(inflections=(0.0,)),
-    "cosh": Shape(turns=(0.0,)),
+    "cosh": Shape(turns=(0.0,), has_monotone_log_slope=True),
     "tanh": Shape(inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-2 * abs(t)), lambda t: 0.5)),
     "asinh": Shape(inflections=(0.0,), bend=Bend(0.0, np.ones_like, lambda t: np.hypot(1, t))),
     "erf": _GAUSSIAN,
-    "erfc": _GAUSSIAN,
+    "erfc": _GAUSSIAN._replace(has_monotone_log_slope=True),
     "lgamma": Shape(turns=(1.4616321449683623,), least=1e-300, bend=Bend(0.0, np.ones_like)),
-    "sigmoid": Shape(inflections=(0.0,), bend=_LOGISTIC),
-    "softplus": Shape(bend=_LOGISTIC),
+    "sigmoid": Shape(inflections=(0.0,), bend=_LOGISTIC, has_monotone_log_slope=True),
+    "softplus": Shape(bend=_LOGISTIC, has_monotone_log_slope=True),
     "log_ndtr": Shape(bend=_LOGISTIC),
 }
 

@@ -1,13 +1,16 @@
 """A function φ(x) of the parameters, whose mean is wanted."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem import arguments, documents
+from poisson_fem.problem.bends import Bends
 from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.intervals import Enclosure, prepared
 from sgld_kernels.expression.graph import Node
 
 
@@ -18,9 +21,19 @@ class Observable:
         self.label, self.root, self.parameters = label, root, tuple(parameters)
         self._evaluator = Evaluator(root, len(parameters), (), np.empty((1, 0)))
 
+    @cached_property
+    def bends(self) -> Bends:
+        return Bends(self._evaluator)
+
     def __call__(self, points: Any) -> Floats:
         """φ at points of shape (m, d), as an array (m,)."""
         return self._evaluator.row_losses(arguments.points(points, len(self.parameters), "points"))[:, 0]
+
+    def reach(self, points: Floats) -> float:
+        """A bound on how far φ varies around these points, out to where a Gaussian on them underflows."""
+        nodes, low, high = prepared(self.root), points.min(axis=0), points.max(axis=0)
+        bounds = Enclosure(nodes, (low + high)[None] / 2, 8 * np.diag(high - low)[None], {})
+        return float(np.ptp(bounds.values[nodes[-1]]))
 
     def gradient(self, points: Any) -> Floats:
         """∇φ, of shape (m, d)."""

@@ -1,20 +1,18 @@
 """Functions that were solved for on a domain, with the finer solve that checks them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
-from poisson_fem.errors import InputError
 from poisson_fem.expansion.potential import LossPotential
-from poisson_fem.fem.adaptivity import MOST_RELIEF
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.element import EXTRA_POINTS
 from poisson_fem.fem.measure import STEEP_RISE, Levels, Measure
 from poisson_fem.fem.region import Region
-from poisson_fem.fem.space import Field, fields_at, fields_in_cells
+from poisson_fem.fem.space import Field, Space, fields_at, fields_in_cells
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.domain import interpolation_accuracy
@@ -95,38 +93,29 @@ class Approximation:
         ceilings = np.maximum(self.main.measure.levels.min(axis=1) + STEEP_RISE, self.cut)
         return self.rho(levels), values, levels < ceilings[cells]
 
-    def field_at(self, index: int, points: Floats, size: float) -> Floats:
-        """One field, of that natural size, at users' points; NaN where it is not known.
+    def in_pieces(self, pieces: Cells) -> Self:
+        """The same functions, on parts of the cells."""
+        parents = self.cells.locate(pieces.vertices[pieces.corners].mean(axis=1))[0]
+        parts = np.flatnonzero(pieces.determinants < 0.75 * self.cells.determinants[parents])
 
-        An error in L¹(ρ) says nothing of points with next to no mass, so there the two solves must agree.
-        """
-        rho, values, known = self.at(points, slice(index, index + 1))
-        if self.check is not None:
-            measure, fields = self.check
-            share = rho * measure.normalizer
-            if self.cells.dimension > 1:
-                # The natural boundary condition bends the solution in a layer along the boundary.
-                known &= share > np.exp(5 + MOST_RELIEF - self.boundary_level)
-            light = np.flatnonzero(known & (share < np.sqrt(self.tol)))
-            (finer,) = fields_at([fields[index]], *self.cells.locate(self.frame.to_local(points[light])))
-            known[light] = abs(values[1, light] - finer) <= np.sqrt(self.tol) * (abs(finer) + size)
-        return np.where(known, values[1], np.nan)
-
-    def filled(self, values: Floats, points: Floats, name: str, outside: float | None) -> Floats:
-        """`values`, with `outside` where they are not known. Without it, such a point is refused."""
-        unknown = np.isnan(values)
-        if outside is not None:
-            return np.where(unknown, outside, values)
-        if unknown.any():
-            local = self.frame.to_local(points[unknown.argmax()])
-            raise InputError(
-                f"{name} is not known at {self.levels.describe(local)}, where βF is "
-                f"{self.levels(local, strict=False):.3g} above its minimum: that is outside the part of the "
-                "domain that the solve resolves. Pass outside=np.nan to skip such points, or solve with a "
-                "larger cut or mesh.",
-                field="points",
+        def restricted(solved: Solved) -> Solved:
+            space = Space(pieces, solved.measure.space.degree)
+            nodes = pieces.mapped(space.element.nodes, parts) - self.cells.origins[parents[parts], None]
+            reference = (nodes @ self.cells.inverses[parents[parts]].transpose(0, 2, 1)).reshape(
+                -1, pieces.dimension
             )
-        return values
+            variations = [Field(field.space, 0 * field.offset, field.variation) for field in solved.fields]
+            nodal = fields_at(variations, parents[parts].repeat(nodes.shape[1]), reference)
+            fields = [
+                Field(space, field.offset[parents], field.variation[parents]) for field in solved.fields
+            ]
+            for field, values in zip(fields, nodal, strict=True):
+                field.variation[parts] = values.reshape(nodes.shape[:2])
+            return Solved(Measure(space, np.fmin(self.levels(space.points, strict=False), np.inf)), fields)
+
+        other = replace(self, main=restricted(self.main), check=self.check and restricted(self.check))
+        vars(other)["levels"] = self.levels
+        return other
 
     def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> Sampled:
         """In the chosen cells, on the solve's own rule repeated `pieces` times along each axis."""

@@ -15,6 +15,7 @@ from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.fem.adaptivity import Goal, cut_off
 from poisson_fem.fem.cells import Cells
+from poisson_fem.fem.details import Detail
 from poisson_fem.fem.grid import first_grid
 from poisson_fem.fem.measure import FLOOR, Levels, Measure
 from poisson_fem.fem.mesh_files import read_mesh
@@ -22,8 +23,11 @@ from poisson_fem.fem.region import Region, boundary_level
 from poisson_fem.fem.space import Space
 from poisson_fem.landscape.survey import Mode
 from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.bends import Bends
+from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.settings import HIGHEST_CUT
+from poisson_fem.solution.settings import HIGHEST_CUT, HIGHEST_PASS, usual_cut
 
 EPSILON = float(np.finfo(float).eps)
 _NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
@@ -86,7 +90,21 @@ def region_around(
         gentle_level = min(gentle_level, max(passes) + log(300 * FLOOR / tol))
     if is_gentle or problem.dimension == 1:
         gentle_level = cut
-    return Region(levels, cut, points, np.array([well.level for well in wells]), max(passes), gentle_level)
+    bends = Bends(
+        Evaluator(problem.root, problem.dimension, problem.column_names, problem.table), problem.beta
+    )
+    details = (Detail("The loss", bends, order),) if bends else ()
+    well_levels = np.array([well.level for well in wells])
+    return Region(levels, cut, points, well_levels, max(passes), gentle_level, details)
+
+
+def details_of(observable: Observable) -> tuple[Detail, ...]:
+    return (Detail(observable.label, observable.bends, values=observable),) if observable.bends else ()
+
+
+def observing(region: Region, observable: Observable) -> Region:
+    """The region, for a mesh that must resolve φ too."""
+    return replace(region, details=region.details + details_of(observable))
 
 
 def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:
@@ -122,7 +140,7 @@ def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cell
     levels = region.levels
     cells = _local_cells(mesh, problem)
     level, nearest = boundary_level(cells, levels)
-    points, heights, masses = _cloud(problem, region, tol)
+    points, heights, masses = _cloud(problem, tol)
     held = cells.locate(region.wells)[0] >= 0
     if held.sum() > 1 and (share := region.pass_leak(level)) > tol:
         raise cut_off("the pass between the wells", share, tol, levels.describe(nearest))
@@ -135,11 +153,11 @@ def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cell
     return cells
 
 
-def goal_on(cells: Cells | None, goal: Goal, problem: Problem, region: Region) -> Goal:
+def goal_on(cells: Cells | None, goal: Goal, problem: Problem) -> Goal:
     """The goal, told how much of ρ the user's mesh leaves out."""
     if cells is None:
         return goal
-    points, _, masses = _cloud(problem, region, goal.tol)
+    points, _, masses = _cloud(problem, goal.tol)
     return replace(goal, outside=float(masses @ (cells.locate(points)[0] < 0)) + _NO_ACCOUNT * goal.tol)
 
 
@@ -158,11 +176,17 @@ def _local_cells(mesh: Any, problem: Problem) -> Cells:
     return cells
 
 
-def _cloud(problem: Problem, region: Region, tol: float) -> tuple[Floats, Floats, Floats]:
-    """Points all over the region, their levels and their shares of ρ, but for those of no account."""
+def _cloud(problem: Problem, tol: float) -> tuple[Floats, Floats, Floats]:
+    """Points all over ρ, their levels and their shares of it, but for those of no account.
+
+    They serve every solve at this `tol`, so they depend on nothing else of any.
+    """
     known = _clouds.setdefault(problem, {})
     if tol not in known:
-        whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[problem.dimension])
+        d, depth = problem.dimension, log(1 / (_NO_ACCOUNT * tol))
+        wells, cut = wells_with_mass(problem, depth + 5), max(usual_cut(d, 0, tol), depth + 2)
+        region = region_around(problem, wells, cut, tol, highest=HIGHEST_PASS[d])
+        whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[d])
         measure = Measure(whole, region.levels(whole.points))
         heavy = measure.masses.ravel() > _NO_ACCOUNT * tol / measure.masses.size
         known[tol] = whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]

@@ -4,16 +4,20 @@ The main and the checking solve are compared cell by cell. That keeps the cancel
 makes these integrals far more accurate than u itself, and does not trust any cancellation between cells.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.fem.details import Inspection
 from poisson_fem.fem.measure import Levels, Measure
+from poisson_fem.fem.resolving import SPARED, pieces, too_narrow
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solution.approximation import Approximation, Solved
-from poisson_fem.solution.domain import EPSILON, missed_wells
+from poisson_fem.solution.domain import EPSILON, details_of, missed_wells
 
 _SAFETY = 10.0
 # In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
@@ -28,9 +32,18 @@ class Integrals(NamedTuple):
 
 
 def integrals(
-    approximation: Approximation, observable: Observable, sizes: Floats, noise: Floats
+    approximation: Approximation,
+    observable: Observable,
+    sizes: Floats,
+    noise: Floats,
+    turned: Callable[[Floats], Approximation | None] = lambda axes: None,
 ) -> Integrals:
-    """`sizes` are the functions' natural sizes, and `noise` their relative rounding errors."""
+    """`sizes` are the functions' natural sizes, and `noise` their relative rounding errors.
+
+    `turned(axes)` solves for the same functions on a grid along those axes.
+    """
+    whole = approximation
+    approximation, unseen = _resolving(approximation, observable, turned)
     main, check, tol = approximation.main, approximation.check, approximation.tol
     phi = _Integrand(approximation, observable)
     spread = main.measure.mean(abs(phi.on(main)))
@@ -42,7 +55,7 @@ def integrals(
         [np.ones_like(check.measure.masses), *(abs(field.values) for field in check.fields)]
     )
     tails = _tails(magnitudes * abs(phi.on(check)), check.measure, approximation.boundary_level)
-    wells, shares = missed_wells(approximation.problem, approximation.cells, len(main.fields))
+    wells, shares = missed_wells(whole.problem, whole.cells, len(main.fields))
     if len(wells):
         tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
@@ -53,6 +66,10 @@ def integrals(
             f"exists, solve with cut={2 * approximation.cut:.0f}, or on a larger mesh.",
             field="observable",
         )
+    if spread <= 8 * EPSILON * abs(phi.centre):
+        # All that φ does, it does beyond the domain.
+        reach = observable.reach(whole.frame.to_user(whole.cells.vertices))
+        tails += sizes * check.measure.outer_masses(approximation.boundary_level).sum() * reach
 
     doubts = _SAFETY * abs(parts - _by_cell(check, phi.on(check)))
     doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
@@ -60,15 +77,15 @@ def integrals(
         difference = finer.values - field.raised(check.measure.space).values
         doubt += _UNCANCELLED * (check.measure.masses * abs(phi.on(check) * difference)).sum(axis=1)
     wanted = tol * spread / 2 + rounding[0]
-    pieces = 1
+    hidden = spread * magnitudes.max(axis=2) @ unseen if unseen.any() else 0.0
+    repeats = 1
     while doubts[0].sum() > wanted:
-        pieces *= 2
+        repeats *= 2
         which = np.flatnonzero(doubts[0] > wanted / (2 * doubts.shape[1]))
-        if len(which) * len(
-            check.measure.space.element.rule.weights
-        ) * pieces**approximation.cells.dimension > _MOST_POINTS or not len(which):
+        points = len(check.measure.space.element.rule.weights) * repeats**approximation.cells.dimension
+        if not 0 < len(which) * points <= _MOST_POINTS:
             break
-        parts[:, which], checked = (phi.subdivided(solved, pieces, which) for solved in (main, check))
+        parts[:, which], checked = (phi.subdivided(solved, repeats, which) for solved in (main, check))
         # Two rules can agree by luck at a kink, so a doubt falls no faster than the error of one does.
         doubts[:, which] = np.maximum(_SAFETY * abs(parts[:, which] - checked), doubts[:, which] / 3)
     if doubts[0].sum() > 200 * wanted:
@@ -77,7 +94,33 @@ def integrals(
             "Smooth it, or raise tol.",
             field="observable",
         )
-    return Integrals(phi.uncentred(parts), doubts.sum(axis=1) + tails + rounding, spread)
+    return Integrals(phi.uncentred(parts), doubts.sum(axis=1) + tails + rounding + hidden, spread)
+
+
+def _resolving(
+    approximation: Approximation, observable: Observable, turned: Callable[[Floats], Approximation | None]
+) -> tuple[Approximation, Floats]:
+    """On pieces of the cells that resolve φ's details, and the share of φ's spread that each may hide."""
+    if not observable.bends:
+        return approximation, np.zeros(0)
+    space, frame = (approximation.check or approximation.main).measure.space, approximation.frame
+    levels = partial(approximation.levels, strict=False)
+    # Without a check nothing subdivides them further, so the pieces are made for the coarsest rule.
+    degree = approximation.main.measure.space.degree if approximation.check else 0
+    inspect = Inspection(details_of(observable), levels, frame, degree)
+    allowed = SPARED[space.cells.dimension] * approximation.tol
+    more = _MOST_POINTS // (2 * len(space.element.rule.weights))
+    cells, left = pieces(space.cells, inspect, allowed, more)
+    # Details that run across the grid take far more pieces than those along it.
+    if left.total > allowed and approximation.check and (other := turned(left.axes())):
+        fewer, less = pieces(other.cells, inspect, allowed, more)
+        if less.total <= allowed:
+            approximation, cells, left = other, fewer, less
+    if left.unseen.sum() > min(100 * approximation.tol, 0.1):
+        raise too_narrow(left, cells, approximation.levels.describe, field="observable")
+    if cells is not approximation.cells:
+        approximation = approximation.in_pieces(cells)
+    return approximation, left.unseen.sum(axis=1)
 
 
 def observed(observable: Observable, levels: Levels, local: Floats, masses: Floats) -> Floats:
@@ -132,8 +175,8 @@ class _Integrand:
             self._values[space.degree] = self._weighed(space.points, solved.measure.masses)
         return self._values[space.degree]
 
-    def subdivided(self, solved: Solved, pieces: int, which: Floats) -> Floats:
-        sampled = self._approximation.sampled(solved, pieces, which)
+    def subdivided(self, solved: Solved, repeats: int, which: Floats) -> Floats:
+        sampled = self._approximation.sampled(solved, repeats, which)
         masses = sampled.volumes * sampled.rho
         return (sampled.values * (masses * self._weighed(sampled.points, masses))).sum(axis=2)
 

@@ -3,7 +3,7 @@
 The mean of φ over a time T = η·steps has the variance σ²/T, with σ² = −2 ∫ u (φ − ρ(φ)) dρ.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,18 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.terrain import landscape_of
-from poisson_fem.fem.adaptivity import adapt
+from poisson_fem.fem.adaptivity import MOST_RELIEF, Goal, adapt
+from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.estimate import Comparison, Verdict
 from poisson_fem.fem.laplacian import Laplacian
 from poisson_fem.fem.measure import Measure
+from poisson_fem.fem.region import Region
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
 from poisson_fem.solution.approximation import Approximation, Solved
 from poisson_fem.solution.integrals import Integrals, integrals, observed
+from poisson_fem.solution.points import LAYER, PointValues
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +39,15 @@ class PoissonSolution:
         return self.approximation.problem
 
     def __call__(self, points: Any, outside: float | None = None) -> Floats:
-        """u at points (m, d). Points beyond the domain are refused, or get the value `outside`."""
-        points = self.problem.points(points)
-        return self.approximation.filled(
-            self.approximation.field_at(0, points, self._size), points, "u", outside
-        )
+        """u at points (m, d).
+
+        For points near or beyond the domain's edge it solves again on a larger one, and refuses those that
+        are still too far. With `outside=` it gives such points that value instead.
+        """
+        # Unlike a flux, a source beyond the boundary counts on a line too.
+        layer = max(LAYER, MOST_RELIEF - np.log(self.approximation.tol))
+        at = PointValues(self.approximation, 0, "u", self._size, layer, self._widened)
+        return at(self.problem.points(points), outside)
 
     @property
     def mean(self) -> float:
@@ -56,6 +63,11 @@ class PoissonSolution:
     def asymptotic_variance_error(self) -> float:
         assert self._integrals.errors is not None
         return float(2 * self._integrals.errors[1])
+
+    def _widened(self, cut: float) -> Approximation:
+        problem, tol = self.problem, self.approximation.tol
+        region, goal = _region(problem, tol, cut), settings.goal_for(problem.dimension, 2, tol)
+        return _solved(problem, self.observable, replace(region, gentle_level=region.cut), goal).approximation
 
     @cached_property
     def _size(self) -> float:
@@ -81,7 +93,13 @@ def solve_poisson(
     dimension = domain.solvable(problem).dimension
     observable, tol = problem.observable(observable), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, 2, tol, degree, memory_limit)
-    cut = settings.checked_cut(cut, settings.usual_cut(dimension, 2, tol))
+    region = _region(problem, tol, cut)
+    cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
+    return _solved(problem, observable, region, domain.goal_on(cells, goal, problem), cells)
+
+
+def _region(problem: Problem, tol: float, cut: float | None) -> Region:
+    cut = settings.checked_cut(cut, settings.usual_cut(problem.dimension, 2, tol))
     lowest, *others = landscape_of(problem).modes
     # A well adds mass²/(rate of crossing) to σ², so a light one can matter if it is deep.
     wells = [
@@ -89,18 +107,22 @@ def solve_poisson(
         for mode in others
         if 2 * domain.mass_level(mode, lowest) - mode.saddle_level < np.log(1 / tol) + 10
     ]
-    region = domain.region_around(problem, [lowest, *wells], cut, tol)
+    return domain.region_around(problem, [lowest, *wells], cut, tol)
+
+
+def _solved(
+    problem: Problem, observable: Observable, region: Region, goal: Goal, cells: Cells | None = None
+) -> PoissonSolution:
+    tol = goal.tol
 
     def judge(coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
         laplacians = [Laplacian(measure, accuracy=tol * 1e-5) for measure in (coarse, fine)]
         sources = [observed(observable, region.levels, m.space.points, m.masses) for m in (coarse, fine)]
         # Less one of its own values, a constant gives exactly zero.
         centre = sources[0].flat[coarse.masses.argmax()]
-        main, check = (
-            [each.solve(source=problem.beta * (centre - phi))]
-            for each, phi in zip(laplacians, sources, strict=True)
-        )
-        return Comparison(coarse, laplacians[1], main, check).verdict(
+        sources = [problem.beta * (centre - phi) for phi in sources]
+        main, check = ([each.solve(source=source)] for each, source in zip(laplacians, sources, strict=True))
+        return Comparison(coarse, laplacians[1], main, check, sources).verdict(
             (Solved(coarse, main), Solved(fine, check)),
             ["ρ", "u"],
             np.array([1e-300]),
@@ -108,7 +130,6 @@ def solve_poisson(
             domain.input_noise(region.levels) + laplacians[0].rounding,
         )
 
-    cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
-    outcome = adapt(region, judge, domain.goal_on(cells, goal, problem, region), cells)
+    outcome = adapt(domain.observing(region, observable), judge, goal, cells)
     approximation = Approximation.of(problem, tol, outcome.region, outcome.boundary_level, *outcome.answer)
     return PoissonSolution(approximation, observable, float(outcome.errors[1]), outcome.rounding)

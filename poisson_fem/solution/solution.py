@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from poisson_fem.solution import growth
 from poisson_fem.solution.approximation import Approximation
 from poisson_fem.solution.gap import spectral_gap
 from poisson_fem.solution.integrals import Integrals, integrals
+from poisson_fem.solution.points import LAYER, PointValues
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,29 +105,18 @@ class Solution:
         For points beyond the domain it solves again on a larger one, and refuses those that are still
         too far. With `outside=` it gives such points that value instead.
         """
+        from poisson_fem.solution.solve import widened  # which builds Solutions
+
         k = self.checked_term(k, "k")
+        # On a line μ_k' = J_k, wherever the domain ends.
+        layer = LAYER if self.problem.dimension > 1 else -np.inf
+        at = PointValues(self.approximation, k - 1, f"μ_{k}", self.sizes[k], layer, partial(widened, self))
 
         def mu(points: Any, outside: float | None = None) -> Floats:
             points = self.problem.points(points)
-            if k == 0:
-                return np.ones(len(points))
-            values = self.approximation.field_at(k - 1, points, self.sizes[k])
-            far = np.isnan(values)
-            if far.any() and outside is None and (wider := self._reaching(points[far])):
-                values[far] = wider.field_at(k - 1, points[far], self.sizes[k])
-            return self.approximation.filled(values, points, f"μ_{k}", outside)
+            return at(points, outside) if k else np.ones(len(points))
 
         return mu
-
-    def _reaching(self, points: Floats) -> Approximation | None:
-        from poisson_fem.solution.solve import widened  # which builds Solutions
-
-        approximation = self.approximation
-        cut = approximation.levels(approximation.frame.to_local(points), strict=False).max() + 10
-        wider = vars(self).get("_wider")
-        if approximation.check is not None and (wider is None or wider.cut < cut):
-            wider = vars(self)["_wider"] = widened(self, cut) or wider
-        return wider
 
     def coefficients(self, observable: Any) -> Floats:
         """∫ φ μ_k dρ."""
@@ -142,9 +132,13 @@ class Solution:
         return errors.copy()
 
     def integrals(self, observable: Any) -> Integrals:
+        from poisson_fem.solution.solve import turned  # which builds Solutions
+
         observable = self.problem.observable(observable)
         if observable not in self._integrals:
-            self._integrals[observable] = integrals(self.approximation, observable, self.sizes, self.rounding)
+            self._integrals[observable] = integrals(
+                self.approximation, observable, self.sizes, self.rounding, partial(turned, self)
+            )
         return self._integrals[observable]
 
     def checked_term(self, k: Any, field: str) -> int:

@@ -1,10 +1,12 @@
 """From a problem to its μ_1..μ_N."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error, InputError
 from poisson_fem.expansion.coefficients import Coefficients
@@ -12,7 +14,7 @@ from poisson_fem.expansion.terrain import landscape_of, require_harmless_tips
 from poisson_fem.fem import adaptivity
 from poisson_fem.fem.cells import Cells
 from poisson_fem.fem.estimate import Comparison, Verdict
-from poisson_fem.fem.grid import first_grid
+from poisson_fem.fem.grid import first_grid, grid_along
 from poisson_fem.fem.laplacian import Laplacian
 from poisson_fem.fem.measure import Measure
 from poisson_fem.fem.region import Region
@@ -60,7 +62,7 @@ def solve(
         space = Space(cells or first_grid(region), goal.degree)
         adaptivity.require_memory(space, goal, [])
         return Solver(problem, order, tol, region).once(space)
-    return Solver(problem, order, tol, region).adaptively(domain.goal_on(cells, goal, problem, region), cells)
+    return Solver(problem, order, tol, region).adaptively(domain.goal_on(cells, goal, problem), cells)
 
 
 def default_region(
@@ -83,17 +85,23 @@ def default_region(
     return domain.region_around(problem, wells, cut, tol, order, highest=highest)
 
 
-def widened(solution: Solution, cut: float) -> Approximation | None:
-    """The same solve on a domain that is resolved all the way up to `cut`, if that is within reach."""
+def widened(solution: Solution, cut: float) -> Approximation:
+    """The same solve on a domain that is resolved all the way up to `cut`."""
     problem, order, tol = solution.problem, solution.order, solution.tol
-    if not cut < settings.HIGHEST_CUT - 20:
-        return None
-    try:
-        region = default_region(problem, order, tol, cut + 10)
-        solver = Solver(problem, order, tol, replace(region, gentle_level=region.cut))
-        return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
-    except Error:
-        return None
+    region = default_region(problem, order, tol, cut)
+    solver = Solver(problem, order, tol, replace(region, gentle_level=region.cut))
+    return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
+
+
+def turned(solution: Solution, axes: Floats) -> Approximation | None:
+    """The same solve on a grid along other axes, if that is within reach."""
+    problem, order, tol = solution.problem, solution.order, solution.tol
+    with suppress(Error):
+        region = default_region(problem, order, tol, solution.approximation.cut)
+        if cells := grid_along(region, axes, 10 * len(solution.approximation.cells)):
+            goal = settings.goal_for(problem.dimension, order, tol)
+            return Solver(problem, order, tol, region).adaptively(goal, cells).approximation
+    return None
 
 
 class Solver:

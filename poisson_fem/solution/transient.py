@@ -85,7 +85,9 @@ def transient_terms(
         tol,
         np.array([1.0] * (order + 1) + [max(_ROUGH / tol, 1.0)] * spare),
     )
-    return adapt(region, judge, goal).answer
+    outcome = adapt(domain.observing(region, observable), judge, goal)
+    values, errors, spread = outcome.answer
+    return Terms(values, errors + outcome.unseen[:, None] * (spread + abs(values)), spread)
 
 
 def _region(problem: Problem, level: float, order: int, tol: float) -> Region:

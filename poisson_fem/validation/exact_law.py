@@ -13,6 +13,7 @@ from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.collocation import Stationary
 from poisson_fem.validation.lattice import Interpolant
+from poisson_fem.validation.narrow_rule import narrow_rule
 from poisson_fem.validation.refinement import solve
 from poisson_fem.validation.stability import require_stable
 from poisson_fem.validation.step import Step
@@ -80,9 +81,15 @@ class ExactLaw:
 
     def mean_and_error(self, spec: Any) -> tuple[float, float]:
         observable = self.problem.observable(spec)
+        lattice, frame = self._stationary.lattice, self._step.frame
+        nodes, volumes, density = self.quadrature()
+        rim, rim_masses = nodes[lattice.rim], (volumes * density / (volumes @ density))[lattice.rim]
+        pieces = narrow_rule(
+            observable, self, frame, frame.to_local(nodes), lattice.spacing, self.truncation_error
+        )
         means: list[float] = []
         for refinement in range(20):
-            points, volumes, density = self.quadrature(refinement)
+            points, volumes, density = (pieces or self).quadrature(refinement)
             values, masses = observable(points), volumes * density / (volumes @ density)
             if not np.isfinite(values).all():
                 raise InputError(
@@ -94,11 +101,16 @@ class ExactLaw:
             deviations = np.abs(values - means[-1])
             if not refinement:
                 rounding = 8 * np.finfo(float).eps * float(masses @ np.abs(values))
-                rim = self._stationary.lattice.rim
-                spread, tails = masses @ deviations, 4 * float(masses[rim] @ deviations[rim])
+                spread, tails = masses @ deviations, 4 * float(rim_masses @ abs(observable(rim) - means[0]))
                 # Errors of the density lie in its bulk, but for those that `tails` counts.
-                bulk = deviations[masses > 1e-6 * masses.max()].max()
+                bulk = deviations[density > 1e-6 * density.max()].max()
+                if spread <= rounding:
+                    bulk = observable.reach(nodes)
+                elif pieces:
+                    # A narrow φ may lie wholly in a tail, where the density is as uncertain as at its peak.
+                    bulk = max(bulk, density.max() * (volumes * (density > 0)) @ deviations)
                 error = float(2 * self.truncation_error * bulk + tails + rounding)
+                error += float(pieces.unseen * spread) if pieces else 0.0
                 continue
             changes = np.abs(np.diff(means[-3:]))
             if changes.max() <= error or len(points) * 2**self.problem.dimension > _MOST_QUADRATURE_POINTS:

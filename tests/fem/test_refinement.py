@@ -48,7 +48,7 @@ def test_bisecting_tetrahedra_leaves_numpys_global_generator_alone():
 def test_local_refinement_needs_fewer_unknowns_than_uniform(mesh):
     problem = pf.Problem(["x", "y"], PRINZ + " + y**2", beta=1)
     local, uniform = (
-        pf.solve(problem, 1, mesh=mesh, degree=6, tol=1e-3, refinement=way) for way in ("local", "uniform")
+        pf.solve(problem, 1, mesh=mesh, degree=6, tol=5e-4, refinement=way) for way in ("local", "uniform")
     )
     assert 2 * local.unknowns < uniform.unknowns
     bars = local.coefficient_errors("x") + uniform.coefficient_errors("x")

@@ -1,0 +1,80 @@
+"""Quadrature for a law that is known on a lattice, against a φ with details between the lattice's points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.fem.cells import Cells, box_corners
+from poisson_fem.fem.details import Inspection
+from poisson_fem.fem.measure import describe
+from poisson_fem.fem.quadrature import cube_rule, product_grid
+from poisson_fem.fem.resolving import pieces, too_narrow
+from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solution.domain import details_of
+
+_SPACINGS = 4  # along a box: two of the law's shortest waves
+_POINTS = {1: 20, 2: 12}  # along a piece
+_MOST_PIECES = 4000
+_MOST_UNSEEN = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class NarrowRule:
+    """`unseen` is the share of φ's spread that may still lie between the points."""
+
+    cells: Cells
+    frame: Frame
+    density: Callable[[Floats], Floats]
+    unseen: float
+
+    def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
+        """Points, their volumes and the density there, where that is not zero."""
+        d = self.cells.dimension
+        rule = cube_rule(d, _POINTS[d], 2**refinement)
+        points = self.frame.to_user(self.cells.mapped(rule.points).reshape(-1, d))
+        volumes, density = np.outer(self.cells.determinants, rule.weights).ravel(), self.density(points)
+        return points[density > 0], volumes[density > 0], density[density > 0]
+
+
+def narrow_rule(
+    observable: Observable,
+    density: Callable[[Floats], Floats],
+    frame: Frame,
+    nodes: Floats,
+    spacing: Floats,
+    allowed: float,
+) -> NarrowRule | None:
+    """None if the lattice, with these local `nodes`, misses no more than that share of φ's spread."""
+    if not observable.bends:
+        return None
+
+    def levels(local: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return -np.log(density(frame.to_user(local)) * spacing.prod())
+
+    inspect = Inspection(details_of(observable), levels, frame, degree=0)
+    boxes = _boxes(nodes, spacing, np.eye(len(spacing)))
+    cells, left = pieces(boxes, inspect, allowed, _MOST_PIECES)
+    if cells is boxes and left.total <= allowed:
+        return None
+    if left.total > allowed:
+        # Details that run across the grid take far more pieces than those along it.
+        fewer, less = pieces(_boxes(nodes, spacing, left.axes()), inspect, allowed, _MOST_PIECES)
+        if less.total < left.total:
+            cells, left = fewer, less
+    if left.unseen.sum() > _MOST_UNSEEN:
+        raise too_narrow(left, cells, partial(describe, observable.parameters, frame), field="observable")
+    return NarrowRule(cells, frame, density, float(left.unseen.sum()))
+
+
+def _boxes(nodes: Floats, spacing: Floats, axes: Floats) -> Cells:
+    """A grid along the axes, around the nodes. Its boxes share no corners."""
+    steps = _SPACINGS / np.linalg.norm(axes / spacing[:, None], axis=0)
+    around = nodes[:, None] + spacing * product_grid([np.array([-0.5, 0.5])] * len(axes))
+    indices = np.unique(np.floor(around.reshape(-1, len(axes)) @ axes / steps), axis=0)
+    vertices = (indices[:, None] + box_corners(len(axes))).reshape(-1, len(axes)) * steps @ axes.T
+    return Cells(vertices, np.arange(len(vertices)).reshape(len(indices), -1))
