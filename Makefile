@@ -28,7 +28,7 @@ test-wheel:
 	venv/bin/poisson-fem study double_well_minibatch.toml --order 3 --report demo.html; test -s demo.html
 
 gallery: .venv/has-dev
-	$(BIN)/python -m tests.gallery.trial
+	$(BIN)/python -m tests.gallery.trial --seed $(or $(SEED),0) --workers $(or $(WORKERS),2)
 
 # NGSolve compiles its coefficients with g++, through a script that it looks for on the PATH.
 bench: .venv/has-bench

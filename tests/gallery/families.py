@@ -1,11 +1,23 @@
 """Random losses in their own coordinates, where the mass lies within a few units of the origin.
 
-Each takes a generator and a number of rows, and returns (kind, loss(u, [v,] z), columns, β).
+Each takes a generator and a number of rows, and returns the fields of a `Draw`.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from tests.gallery.terms import cos, exp, log, logaddexp, softplus
+
+
+class Draw(NamedTuple):
+    kind: str  # "linear" promises that every row's gradient is
+    loss: Callable  # of (u, [v,] z)
+    columns: dict
+    beta: float
+    counts: np.ndarray | None = None  # how often each row stands in the table
+    features: tuple = ()  # (centre, width) of what a uniform grid would miss
 
 
 def between(rng, low, high):
@@ -149,15 +161,3 @@ def mixture_in_a_plane(rng, rows):
         return -logaddexp(-first / 2 + odds, -second / 2) + (u**2 + v**2) ** 2 * prior
 
     return "gaussians", density, {name: noise(rng, rows, 0.3) for name in "pq"}, spread(rng, 4, 12)
-
-
-FAMILIES = [
-    ("wells", 1, wells_on_a_line),
-    ("wells", 2, wells_in_a_plane),
-    ("ripples", 1, ripples_on_a_line),
-    ("ripples", 2, ripples_in_a_plane),
-    ("regression", 1, regression_on_a_line),
-    ("regression", 2, regression_in_a_plane),
-    ("mixture", 1, mixture_on_a_line),
-    ("mixture", 2, mixture_in_a_plane),
-]

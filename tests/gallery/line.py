@@ -9,23 +9,24 @@ from math import factorial
 
 import numpy as np
 
-from tests.gallery.one_step import batch_moments, box, row_potentials
+from tests.gallery.one_step import batch_moments, row_potentials
+from tests.gallery.panels import NODES, Panels
 from tests.gallery.terms import Jet, exp
 
-NODES = 24
 
-
-def solve_on_a_line(case, extra, panels, cut):
+def solve_on_a_line(case, extra, count, cut):
     """Points (m, 1), weights, μ_k there and μ_k at the `extra` points, in the case's own units."""
-    (low,), (high,) = np.array(box(case, cut), np.longdouble)
-    nodes, series, running, whole = _chebyshev()
-    half = (high - low) / (2 * panels)
-    points = (low + half * (2 * np.arange(panels)[:, None] + 1 + nodes)).reshape(-1, 1)
+
+    def mean(jet):
+        return Jet(jet.terms @ case.shares)
+
+    panels = Panels(case, count, cut, np.longdouble)
+    points = panels.points[:, None]
     rows = row_potentials(case, points, 0, 2 * case.order + 3)
-    potential = _mean(rows)
-    weights = np.exp(potential.terms[0].min() - potential.terms[0]) * np.tile(whole, panels)
+    potential = mean(rows)
+    weights = np.exp(potential.terms[0].min() - potential.terms[0]) * panels.widths
     weights /= weights.sum()
-    moments = batch_moments(case, [rows.derivative()], case.order + 1, _mean)
+    moments = batch_moments(case, [rows.derivative()], case.order + 1, mean)
     # ρ over its value at the point, and the reciprocal.
     density, sparsity = (exp((potential - potential.terms[0]) * sign) for sign in (-1, 1))
     mu, laws = [np.ones_like(weights)], [density]
@@ -38,34 +39,9 @@ def solve_on_a_line(case, extra, panels, cut):
                     term = -term.derivative()
                 flux = term + flux
         slope = flux * sparsity
-        slopes = half * slope.terms[0].reshape(panels, NODES)
         # Sum outwards from the mode, so that the tails' large values do not cancel in the middle.
-        gains, middle = slopes @ whole, weights.argmax() // NODES
-        offsets = np.concatenate([-np.cumsum(gains[:middle][::-1])[::-1], [0], np.cumsum(gains[middle:-1])])
-        values = (offsets[:, None] + slopes @ running.T).ravel()
+        values = panels.integral(slope.terms[0], weights.argmax() // NODES)
         mu.append(values - weights @ values)
         laws.append(slope.integral(mu[k]) * density)
     mu = np.array(mu)
-    panel, offset = np.divmod((extra[:, 0] - low) / half, 2)
-    pieces = (mu.reshape(-1, panels, NODES) @ series.T)[:, panel.astype(int)]
-    return (
-        points,
-        weights,
-        mu,
-        (pieces * np.polynomial.chebyshev.chebvander(offset - 1, NODES - 1)).sum(axis=2),
-    )
-
-
-def _mean(jet):
-    return Jet(jet.terms.mean(axis=-1))
-
-
-def _chebyshev():
-    """Nodes on (−1, 1), and maps from values there to coefficients, running integrals and the integral."""
-    pi = np.arccos(np.longdouble(-1))
-    angles = pi * (np.arange(NODES)[::-1] + 0.5) / NODES
-    series = 2 * np.cos(np.arange(NODES)[:, None] * angles) / NODES
-    series[0] /= 2
-    integrals = np.polynomial.chebyshev.chebint(series, lbnd=-1)
-    running = np.polynomial.chebyshev.chebval(np.append(np.cos(angles), 1), integrals).T
-    return np.cos(angles), series, running[:-1], running[-1]
+    return points, weights, mu, panels.interpolated(mu, extra[:, 0])

@@ -17,25 +17,33 @@ from tests.gallery.terms import Jet
 def row_potentials(case, points, axis, length):
     """βf at points (m, d) for each row, as a series along one of the case's own axes: (length, m, rows)."""
     coordinates = [Jet.line(points[:, [each]], each == axis, length) for each in range(case.dimension)]
-    return case.loss(*coordinates, case.columns) * case.beta
+    return (case.loss(*coordinates, case.columns) + np.zeros(len(case.counts))) * case.beta
 
 
 def potential(case, points):
-    return row_potentials(case, points, 0, 1).terms[0].mean(axis=-1)
+    return row_potentials(case, points, 0, 1).terms[0] @ case.shares
+
+
+def slopes(case, points):
+    """U' and U'' at points (m,) on a line."""
+    terms = row_potentials(case, points[:, None], 0, 3).terms @ case.shares
+    return terms[1], 2 * terms[2]
 
 
 def box(case, cut):
     """Corners of a box around {U − min U < cut}, from a scan that closes in on it."""
-    low, high = np.full(case.dimension, -60.0), np.full(case.dimension, 60.0)
-    count = 2000 if case.dimension == 1 else 48
-    for _ in range(3):
+    # On a line the scan is uniform in asinh u, to reach the ends of a power tail.
+    reach, count, warp = (33.0, 2000, np.sinh) if case.dimension == 1 else (60.0, 48, np.positive)
+    low, high = np.full(case.dimension, -reach), np.full(case.dimension, reach)
+    for _ in range(1 + case.dimension):
         points = grid(low, high, count)
-        values = potential(case, points)
-        inside = points[values < values.min() + cut]
-        assert np.abs(inside).max() < 60, "the mass reaches the edge of the scan"
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = potential(case, warp(points))
+        inside = points[values < np.nanmin(values) + cut]
+        assert np.abs(inside).max() < reach, "the mass reaches the edge of the scan"
         margin = 1.5 * (high - low) / count
         low, high = inside.min(axis=0) - margin, inside.max(axis=0) + margin
-    return low, high
+    return warp(low), warp(high)
 
 
 def grid(low, high, count):
@@ -47,7 +55,7 @@ def batch_moments(case, gradients, degree, mean):
 
     `gradients` has one entry for each axis, and `mean` averages such an entry over the rows.
     """
-    rows, size = len(next(iter(case.columns.values()))), case.batch_size
+    rows, size = int(case.counts.sum()), case.batch_size
     if size is None:
         gradients, size, mean = [mean(each) for each in gradients], 1, lambda value: value
     indices = [index for index in product(range(degree + 1), repeat=len(gradients)) if sum(index) <= degree]

@@ -8,18 +8,14 @@ Every derivative falls on v, and differentiation maps the polynomials into thems
 from math import factorial
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, eigvalsh
 
 from tests.gallery.one_step import batch_moments, box, grid, potential, row_potentials
 
 
 def solve_in_a_plane(case, extra, degree, count):
     """Points (m, 2), weights, μ_k there and μ_k at the `extra` points, in units of the first scale."""
-    # The quadrature must reach as far as the polynomials do, which is well beyond the mass.
-    cut = 2.2 * degree + 55
-    points = grid(*box(case, cut), count)
-    levels = potential(case, points)
-    points = points[levels < levels.min() + cut]
+    points, levels = _quadrature(case, degree, count)
     # The extra points ride along, with weights too small to count.
     size, points = len(points), np.vstack([points, extra])
     weights = np.exp(levels.min() - potential(case, points))
@@ -27,7 +23,7 @@ def solve_in_a_plane(case, extra, degree, count):
     weights /= weights.sum()
     stretch = case.scales / case.scales[0]
     gradients = [row_potentials(case, points, axis, 2).terms[1] / stretch[axis] for axis in range(2)]
-    moments = batch_moments(case, gradients, case.order + 1, lambda rows: rows.mean(axis=-1))
+    moments = batch_moments(case, gradients, case.order + 1, lambda rows: rows @ case.shares)
 
     basis, derivatives = _orthonormal(points, weights, degree)
     across, up = (matrix / length for matrix, length in zip(derivatives, stretch, strict=True))
@@ -47,6 +43,29 @@ def solve_in_a_plane(case, extra, degree, count):
         fields.append(cho_solve(stiffness, load[1:]) @ basis[1:])
     mu = np.array(fields) / fields[0]
     return points[:size], weights[:size], mu[:, :size], mu[:, size:]
+
+
+def relax_in_a_plane(case, degree, count):
+    """The stiffness matrix K's least eigenvalue, and σ² = 2 φ·K⁻¹φ for each observable."""
+    points, levels = _quadrature(case, degree, count)
+    weights = np.exp(levels.min() - levels)
+    weights /= weights.sum()
+    basis, derivatives = _orthonormal(points, weights, degree)
+    stiffness = sum(each @ each.T for each in derivatives * (case.scales[0] / case.scales)[:, None, None])[
+        1:, 1:
+    ]
+    loads = basis[1:] @ (case.observed(points) * np.sqrt(weights)).T
+    variances = 2 * (loads * cho_solve(cho_factor(stiffness), loads)).sum(axis=0)
+    return eigvalsh(stiffness, subset_by_index=[0, 0])[0], variances
+
+
+def _quadrature(case, degree, count):
+    """Points and U there. They must reach as far as the polynomials do, which is well beyond the mass."""
+    cut = 2.2 * degree + 55
+    points = grid(*box(case, cut), count)
+    levels = potential(case, points)
+    inside = levels < levels.min() + cut
+    return points[inside], levels[inside]
 
 
 def _orthonormal(points, weights, degree):

@@ -3,6 +3,7 @@
 from math import factorial
 
 import numpy as np
+from scipy import special
 
 
 class Term:
@@ -117,7 +118,14 @@ def _cos(t, length):
     return [(-1) ** (k // 2) * cycle[k % 2] / factorial(k) for k in range(length)]
 
 
+def _ndtr(t, length):
+    assert length == 1, "only observables use ndtr, and they need no derivatives"
+    return [special.ndtr(t.astype(float)).astype(t.dtype)]
+
+
 _SERIES = {
+    "sqrt": lambda t, length: [np.sqrt(t) * special.binom(0.5, k) / t**k for k in range(length)],
+    "ndtr": _ndtr,
     "exp": lambda t, length: [np.exp(t) / factorial(k) for k in range(length)],
     "log": lambda t, length: [np.log(t), *(-((-1 / t) ** k) / k for k in range(1, length))],
     "cos": _cos,
@@ -145,3 +153,40 @@ def logaddexp(first, second):
     if isinstance(first, Text):
         return Text(f"logaddexp({first}, {second})")
     return first + softplus(second - first)
+
+
+def sqrt(term):
+    return term.call("sqrt")
+
+
+def ndtr(term):
+    return term.call("ndtr")
+
+
+def logcosh(term):
+    if isinstance(term, Text):
+        return term.call("logcosh")
+    return softplus(term * 2) - term - np.log(2)
+
+
+def log_rising(log_base, count):
+    """log Γ(r + count) − log Γ(r). The series is that of Σ_(i < count) log(r + i), which cannot cancel."""
+    if isinstance(log_base, Text):
+        return (exp(log_base) + count).call("lgamma") - exp(log_base).call("lgamma")
+    total = log_base * (count > 0)
+    for i in range(1, int(count.max())):
+        log_i = np.log(log_base.terms.dtype.type(i))
+        total = total + (softplus(log_base - log_i) + log_i) * (count > i)
+    return total
+
+
+def log_beta_binomial(log_a, log_b, hits, misses):
+    """log B(a + hits, b + misses) − log B(a, b)."""
+    if isinstance(log_a, Text):
+        a, b = exp(log_a), exp(log_b)
+        return Text(f"(lbeta({a + hits}, {b + misses}) - lbeta({a}, {b}))")
+    return (
+        log_rising(log_a, hits)
+        + log_rising(log_b, misses)
+        - log_rising(logaddexp(log_a, log_b), hits + misses)
+    )

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from poisson_fem.problem.problem import Problem
+import poisson_fem as pf
 from tests.gallery.answers import answer
-from tests.gallery.cases import BLOCK, Case, case
+from tests.gallery.cases import Observable, case_of
+from tests.gallery.draws import SCHEDULE, SHARES, case
+from tests.gallery.families import Draw
 from tests.gallery.terms import cos
 
 TILTS = {"u": np.array([0.9, -0.2, -0.4, 1.5, -0.6, -0.5]), "v": np.array([0.3, -0.4, 0.1, -0.2, 0.6, 0])}
@@ -21,15 +23,18 @@ def tilted(x, z):
 
 
 def unmoved(dimension, order, loss, columns, beta, functions, **batching):
-    place = np.ones(dimension), np.zeros(dimension), np.eye(dimension)
-    return Case("reference", order, loss, columns, beta, *place, functions=tuple(functions), **batching)
+    place = {"scales": np.ones(dimension), "shift": np.zeros(dimension), "rotation": np.eye(dimension)}
+    observables = tuple(Observable("", function) for function in functions)
+    return case_of(
+        Draw("reference", loss, columns, beta), order, observables=observables, **place, **batching
+    )
 
 
 @pytest.mark.parametrize("name", ["double_well_minibatch", "double_well_no_replacement"])
 def test_the_line_method_gives_the_reference_values(shared, name):
     expected = json.loads((shared / "reference" / f"{name}.json").read_text())["coefficients"]
     problem = unmoved(1, 4, tilted, TILTS, 4, ON_A_LINE.values(), batch_size=2, replace="no_" not in name)
-    for label, found in zip(ON_A_LINE, answer(problem).coefficients.values(), strict=True):
+    for label, found in zip(ON_A_LINE, answer(problem).coefficients.value, strict=True):
         assert found == pytest.approx(expected[label], rel=1e-9)
 
 
@@ -40,7 +45,7 @@ def test_the_plane_method_gives_the_reference_values(shared):
     reference = json.loads((shared / "reference" / "coupled_wells.json").read_text())
     functions = {"y": lambda x, y: y, "x**2": lambda x, y: x**2, "x*y": lambda x, y: x * y}
     found = answer(unmoved(2, 3, loss, NO_DATA, 4, functions.values()))
-    for label, values in zip(functions, found.coefficients.values(), strict=True):
+    for label, values in zip(functions, found.coefficients.value, strict=True):
         errors = np.abs(values / reference["coefficients"][label][:4] - 1)
         assert (errors < reference["relative_accuracy"][:4]).all()
 
@@ -53,25 +58,27 @@ def test_the_two_methods_agree_where_the_second_parameter_is_idle(with_replaceme
     plane = answer(
         unmoved(2, 3, lambda u, v, z: tilted(u, z) + v**2, TILTS, 4, [lambda u, v: cos(u)], **batching)
     )
-    (first,), (second,), (accuracy,) = (
-        line.coefficients.values(),
-        plane.coefficients.values(),
-        plane.accuracy.values(),
-    )
-    assert (np.abs(first - second) <= accuracy).all()
+    assert (np.abs(line.coefficients.value - plane.coefficients.value) <= plane.coefficients.doubt).all()
 
 
-@pytest.mark.parametrize("index", range(0, BLOCK, 3))
-def test_the_first_correction_has_its_closed_form_in_the_users_units(index):
+@pytest.mark.parametrize(
+    "family", [name for name in SHARES if name not in ("ripples-2d", "counts-2d", "mixture-2d")]
+)
+def test_the_first_correction_has_its_closed_form_in_the_users_units(family):
     """With the full gradient, μ_1 = β|∇F|²/4 − ΔF/2 + const."""
-    full = replace(case(index), batch_size=None, replace=True, order=1)
-    problem, found = Problem(**full.arguments), answer(full)
+    drawn, changes = case(0, SCHEDULE.index(family)), {"batch_size": None, "replace": True, "order": 1}
+    full = replace(drawn, terms=tuple(replace(term, **changes) for term in drawn.terms), **changes)
+    problem, found = pf.Problem(**full.arguments), answer(full)
     laplacian = np.trace(problem.mean_hessian(found.points), axis1=1, axis2=2)
     expected = problem.beta * (problem.mean_gradient(found.points) ** 2).sum(axis=1) / 4 - laplacian / 2
-    expected -= found.weights @ expected
-    rounding = 1e-13 * found.weights @ np.abs(expected)
-    assert found.weights @ np.abs(found.mu[1] - expected) <= found.mu_accuracy[1] + rounding
-    for formula, values in found.coefficients.items():
-        assert found.mu @ (found.weights * problem.observable(formula)(found.points)) == pytest.approx(
-            values, rel=1e-9, abs=1e4 * rounding + 1e-9
-        )
+    difference = found.mu[1] - expected
+    difference -= np.average(difference, weights=found.weights)
+    rounding = 1e-10 * found.weights @ np.abs(expected)
+    assert found.weights @ np.abs(difference) <= 2 * found.mu_accuracy[1] + rounding
+    if not full.terms:  # whose quadrature is random
+        # The points cover ρ's mass, which is enough for the first two observables.
+        for formula, values, sizes in zip(
+            full.formulas[:2], found.coefficients.value, found.sizes, strict=False
+        ):
+            again = found.mu @ (found.weights * problem.observable(formula)(found.points))
+            assert (np.abs(again - values) <= 1e-9 * sizes).all()

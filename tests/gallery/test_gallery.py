@@ -1,12 +1,95 @@
-"""One loss of each family, dimension and batching, and those on which a bar once came closest to failing."""
+"""A slice of the gallery, and the trial's own teeth."""
 
-from tests.gallery.cases import BLOCK
-from tests.gallery.trial import bars, median_slack
+import numpy as np
+import pytest
+
+import poisson_fem as pf
+from tests.gallery import draws
+from tests.gallery.judges import CALLS, trial
+from tests.gallery.ledger import Bar
+from tests.gallery.trial import main, median_slack
+
+SEED = 0
+# By index, the calls that run on it.
+SLICE = {
+    0: "coefficients solve_poisson",
+    1: "coefficients density quantile step_bias exact_law",
+    2: "coefficients density",
+    3: "coefficients density spectral_gap transient",
+    4: "coefficients",
+    5: "coefficients advise sample",
+    6: "coefficients density",
+    7: "coefficients density quantile",
+    8: "coefficients",
+    9: "coefficients spectral_gap",
+    10: "coefficients",
+    12: "coefficients solve_poisson",
+    19: "coefficients density",
+    34: "coefficients spectral_gap solve_poisson",
+    46: "coefficients density",
+    57: "coefficients",
+    72: "coefficients",
+    96: "coefficients",
+    423: "coefficients",
+}
+
+
+def test_the_slice_has_every_family_and_call():
+    assert {draws.family_of(index) for index in SLICE} == set(draws.SHARES)
+    assert {call for calls in SLICE.values() for call in calls.split()} == set(CALLS)
 
 
 def test_no_true_error_exceeds_its_bar_and_the_bars_are_tight():
-    found = [bars(index) for index in (*range(BLOCK), 31, 47, 207)]
-    for kind in zip(*found, strict=True):
-        every = [bar for case in kind for bar in case]
-        assert [bar for bar in every if not bar.holds] == []
-        assert median_slack(every) < 100
+    ledgers = [trial(SEED, index, calls.split()) for index, calls in SLICE.items()]
+    assert [(ledger.index, fault) for ledger in ledgers for fault in ledger.faults] == []
+    for kind in ("error_estimate", "coefficient_errors", "expect_error", "truncation_error"):
+        assert median_slack([bar for ledger in ledgers for bar in ledger.bars if bar.kind == kind]) < 100
+
+
+def test_every_stretch_of_the_gallery_holds_each_familys_share():
+    for size in (30, 50, 170, draws.SIZE):
+        families = [draws.family_of(index) for index in range(size)]
+        assert all(
+            abs(families.count(name) - share * size / 100) < 1.5 for name, share in draws.SHARES.items()
+        )
+
+
+def test_a_seed_has_losses_of_its_own():
+    first, again, other = (draws.case(seed, 3).formulas for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_only_an_infinite_bar_covers_an_infinite_moment():
+    assert not Bar("", "", 1.0, 1e300, np.inf, 0.0, 1.0).holds
+    assert Bar("", "", 1.0, np.inf, np.inf, 0.0, 1.0).holds
+    assert not Bar("", "", np.nan, 1.0, 1.0, 0.0, 1.0).holds
+
+
+def _wrong(*arguments, solve=pf.solve):
+    """The solution for a β that is off by 1e-4."""
+    problem, order = arguments
+    return solve(problem.changed(beta=problem.beta * (1 + 1e-4)), order)
+
+
+def _raising(error):
+    def solve(*_):
+        raise error
+
+    return solve
+
+
+@pytest.mark.parametrize(
+    ("solve", "verdict"),
+    [
+        (_wrong, "exceeded: "),
+        (_raising(pf.LossError("No.")), "refused: "),
+        (_raising(KeyError()), "crashed: "),
+    ],
+)
+def test_a_planted_fault_fails_the_trial(monkeypatch, capsys, solve, verdict):
+    arguments = ["--family", "regression", "--size", "1", "--calls", "coefficients"]
+    assert main(arguments) == 0
+    monkeypatch.setattr(pf, "solve", solve)
+    assert main(arguments) == 1
+    printed = capsys.readouterr().out
+    assert verdict in printed and f"--only {draws.SCHEDULE.index('regression')}" in printed

@@ -1,90 +1,136 @@
-"""The solver against the gallery. `python -m tests.gallery.trial` runs all of it and prints the figures."""
+"""The product against the gallery: `python -m tests.gallery.trial --seed S`."""
 
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: the workers fill the cores
+
+import argparse
 import sys
-from typing import NamedTuple
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import count, islice
+from multiprocessing import get_context
 
 import numpy as np
 
-import poisson_fem as pf
-from tests.gallery.answers import answer
-from tests.gallery.cases import SIZE, case
+from tests.gallery import draws
+from tests.gallery.judges import CALLS, trial
+from tests.gallery.ledger import CRASHED, REFUSED, RIGHTLY_REFUSED
 
-# Of the natural size of a quantity. Sums of a million terms are seldom better.
-ROUNDING = 1e-13
-
-
-class Bar(NamedTuple):
-    name: str
-    bar: float
-    error: float
-    doubt: float  # the independent answer's own accuracy
-    size: float
-
-    @property
-    def holds(self):
-        return self.error <= self.bar + self.doubt
-
-    @property
-    def slack(self):
-        return self.bar / max(self.error, ROUNDING * self.size)
-
-    @property
-    def is_measured(self):
-        return self.doubt <= max(self.error, ROUNDING * self.size)
+MOST_REFUSED = 0.01
 
 
-def bars(index, known=None):
-    """The bars of μ_1..μ_N, and those of the coefficients."""
-    loss = case(index)
-    known = known or answer(loss)
-    solution = pf.solve(pf.Problem(**loss.arguments), loss.order)
-    sizes = solution.sizes
-    fields = [
-        Bar(
-            f"{loss.name}: μ_{k}",
-            solution.error_estimate[k] * sizes[k],
-            known.weights @ abs(solution.approximation.at(known.points)[1][k] - known.mu[k]),
-            known.mu_accuracy[k],
-            sizes[k],
+def main(arguments=None):
+    options = _parser().parse_args(arguments)
+    indices = (index for index in count() if options.family in (None, draws.family_of(index)))
+    indices = list(islice(indices, options.size)) if options.only is None else [options.only]
+    if options.only is not None:
+        print(reproducer(draws.case(options.seed, options.only)))
+    command = f"python -m tests.gallery.trial --seed {options.seed}"
+    command += f" --calls {' '.join(options.calls)}" if options.calls else ""
+    ledgers = []
+    with suppress(KeyboardInterrupt):  # what has run so far is a fair sample
+        for ledger in _run(partial(trial, options.seed, calls=options.calls), indices, options.workers):
+            ledgers.append(ledger)
+            if ledger.faults:
+                print(
+                    f"{command} --only {ledger.index}  # {ledger.name}",
+                    *ledger.faults,
+                    sep="\n    ",
+                    flush=True,
+                )
+    print(summary(ledgers))
+    return int(fails(ledgers) or len(ledgers) < len(indices))
+
+
+def fails(ledgers):
+    is_exceeded = not all(bar.holds for ledger in ledgers for bar in ledger.bars)
+    return (
+        is_exceeded
+        or bool(_having(ledgers, CRASHED))
+        or len(_having(ledgers, REFUSED)) > MOST_REFUSED * len(ledgers)
+    )
+
+
+def median_slack(bars):
+    slacks = [bar.slack for bar in bars if not np.isnan(bar.slack)]
+    return np.median(slacks) if slacks else np.nan
+
+
+def summary(ledgers):
+    bars = [bar for ledger in ledgers for bar in ledger.bars]
+    misses = Counter((miss.kind, miss.verdict) for ledger in ledgers for miss in ledger.misses)
+    verdicts = REFUSED, RIGHTLY_REFUSED, CRASHED
+    heads = ["bars", "exceeded", "infinite", "untested", *verdicts, "median bar/error"]
+    lines = ["", f"{'':20}" + "  ".join(f"{head:>7}" for head in heads)]
+    for kind in sorted({bar.kind for bar in bars} | {kind for kind, _ in misses}):
+        own = [bar for bar in bars if bar.kind == kind]
+        cells = [
+            len(own),
+            sum(not bar.holds for bar in own),
+            sum(bar.is_needlessly_infinite for bar in own),
+            sum(bar.is_blind for bar in own),
+            *(misses[kind, verdict] for verdict in verdicts),
+            f"{median_slack(own):.3g}",
+        ]
+        lines.append(
+            f"{kind:20}"
+            + "  ".join(f"{cell:>{max(len(head), 7)}}" for cell, head in zip(cells, heads, strict=True))
         )
-        for k in range(1, loss.order + 1)
+    refused, by_call, by_family = len(_having(ledgers, REFUSED)), Counter(), Counter()
+    for ledger in ledgers:
+        by_call += ledger.seconds
+        by_family[draws.family_of(ledger.index)] += ledger.seconds.total()
+    lines += [
+        "",
+        f"{len(ledgers)} losses. Refused in some call: {refused} ({refused / max(len(ledgers), 1):.1%}). "
+        f"Refused by solve: {misses['solve', REFUSED]}.",
     ]
-    coefficients = []
-    for formula in loss.observables:
-        errors = abs(solution.coefficients(formula) - known.coefficients[formula])
-        size = known.weights @ abs(solution.problem.observable(formula)(known.points))
-        rows = zip(
-            solution.coefficient_errors(formula), errors, known.accuracy[formula], size * sizes, strict=True
-        )
-        coefficients += [Bar(f"{loss.name}: {formula}, k = {k}", *row) for k, row in enumerate(rows)]
-    return fields, coefficients
+    for title, seconds in (("call", by_call), ("family", by_family)):
+        parts = ", ".join(f"{name} {value:.1f}" for name, value in seconds.most_common())
+        lines.append(f"{seconds.total():.0f} CPU seconds by {title}: {parts}")
+    return "\n".join(lines)
 
 
-def median_slack(found):
-    return np.median([bar.slack for bar in found if bar.is_measured])
+def reproducer(case):
+    """The case as a program that needs only the product."""
+    arguments = case.arguments
+    counts = case.counts.tolist()
+    data = ", ".join(
+        f"{name!r}: np.repeat({column.tolist()}, {counts})" for name, column in case.columns.items()
+    )
+    keywords = ", ".join(f"{key}={value!r}" for key, value in arguments.items() if key != "data")
+    formulas = {each.name: formula for each, formula in zip(case.observables, case.formulas, strict=True)}
+    return f"# {case.name}\nproblem = pf.Problem({keywords}, data={{{data}}})\nobservables = {formulas}\n"
 
 
-def main():
-    fields, coefficients, refused = [], [], 0
-    for index in range(SIZE):
-        try:
-            new = bars(index)
-        except pf.Error as error:
-            refused += 1
-            print(f"{case(index).name}: {error}")
-            continue
-        fields += new[0]
-        coefficients += new[1]
-    print(f"{SIZE} losses, {refused} refused")
-    for name, found in (("μ_k", fields), ("coefficients", coefficients)):
-        broken = [bar for bar in found if not bar.holds]
-        print(
-            f"{name}: {len(found)} bars, {len(broken)} exceeded, median bar/error {median_slack(found):.1f}",
-            *broken,
-            sep="\n",
-        )
-    return refused > 0.02 * SIZE or not all(bar.holds for bar in fields + coefficients)
+def _having(ledgers, verdict):
+    return [ledger for ledger in ledgers if any(miss.verdict == verdict for miss in ledger.misses)]
+
+
+def _run(function, indices, workers):
+    if workers == 1:
+        yield from map(function, indices)
+        return
+    os.environ.setdefault("NUMBA_NUM_THREADS", "1")
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        yield from pool.map(function, indices)
+
+
+def _parser():
+    parser = argparse.ArgumentParser(prog="python -m tests.gallery.trial", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="each seed has losses of its own")
+    parser.add_argument("--size", type=int, default=draws.SIZE, help="how many losses")
+    parser.add_argument("--family", choices=list(draws.SHARES), help="only losses of this family")
+    parser.add_argument("--only", type=int, metavar="INDEX", help="one loss, which is printed as a program")
+    parser.add_argument(
+        "--calls", nargs="+", choices=list(CALLS), help="these calls on every loss, and no others"
+    )
+    parser.add_argument("--workers", type=int, default=1, help="processes")
+    return parser
 
 
 if __name__ == "__main__":
-    sys.exit(int(main()))
+    sys.exit(main())

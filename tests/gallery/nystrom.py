@@ -1,0 +1,215 @@
+"""The chain u' = u − h g(u) + sqrt(2h) ξ on a line, as a matrix on a graded grid.
+
+Where the grid is finer than the noise, a row is the trapezoidal rule for the kernel: Nyström's method.
+Elsewhere, as far out in a heavy tail, it takes the exact mean of the polynomial through the nodes around the
+landing point. Grassmann, Taksar and Heyman's elimination keeps the law's digits in tails and over barriers.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import erfc
+
+import numpy as np
+from numba import njit
+from scipy.interpolate import make_interp_spline
+from scipy.sparse import csr_array
+from scipy.special import sici
+
+from tests.gallery.batches import batch_gradients, batches, far_curvatures, tail_index
+from tests.gallery.one_step import box, potential, slopes
+from tests.gallery.panels import Grading, scan
+
+# With this many nodes to a standard deviation, the trapezoidal rule is right to exp(−2π²·1.3²) = 3e-15.
+RESOLVED = 1.3
+RADIUS = 8
+REACH = 14.0  # standard deviations
+MOST_NODES = 3000
+_ROOTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(RADIUS + 1)
+_WEIGHTS /= _WEIGHTS.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """A law on a line. `leaks` are the chances that a step leaves by either end, to restart at the mode."""
+
+    grading: Grading
+    nodes: np.ndarray
+    masses: np.ndarray
+    leaks: np.ndarray
+
+    @property
+    def widths(self):
+        return 1 / self.grading.density(self.nodes)
+
+    def cdf(self, u):
+        index = self.grading(u) - self.grading(self.nodes[0])
+        return self._cdf(np.clip(index, 0, len(self.nodes) - 1))
+
+    @cached_property
+    def _cdf(self):
+        """The masses sample a smooth function of the node's index, so its sinc series can be integrated."""
+        size, phases = len(self.nodes), np.arange(4) / 4
+        kernels = 0.5 + sici(np.pi * (np.arange(1 - size, size) + phases[:, None]))[0] / np.pi
+        values = np.array([np.convolve(kernel, self.masses, "valid") for kernel in kernels])
+        return make_interp_spline(np.arange(4 * size) / 4, values.T.ravel(), k=7)
+
+
+def stationary(case, h):
+    """The law on two lattices, of which the second is finer and wider. With h = 0 it is ρ."""
+    low, high = _extent(case)
+    index = tail_index(case, h)
+    counted = np.array([np.isinf(index) or each.growth < index for each in case.observables], bool)
+
+    def sizes(law):
+        return np.abs(np.vstack([np.ones_like(law.nodes), _observed(case, law)[counted]]) * law.masses)
+
+    # Past the point where steps overshoot, a wider grid holds only chains that are escaping.
+    for _ in range(2 if far_curvatures(case) is None else 8):
+        coarse = _solved(case, h, low, high, 1.0)
+        shares = sizes(coarse)
+        shares /= shares.sum(axis=1, keepdims=True)
+        edge = len(coarse.nodes) // 16
+        outer = [each.sum(axis=1).max() for each in (shares[:, :edge], shares[:, -edge:])]
+        left, right = outer + 100 * coarse.leaks > 1e-14
+        if not (left or right) or len(coarse.nodes) > MOST_NODES / 1.25:
+            break
+        low, high = low - left * 0.6 * (high - low), high + right * 0.6 * (high - low)
+    low, high, fineness = coarse.nodes[0], coarse.nodes[-1], 1.0
+    while True:
+        low, high, fineness = low - 0.08 * (high - low), high + 0.08 * (high - low), fineness * 1.35
+        fine = _solved(case, h, low, high, fineness)
+        change = sum(
+            sign * _observed(case, each)[counted] @ each.masses for sign, each in ((1, fine), (-1, coarse))
+        )
+        is_settled = (np.abs(change) <= 1e-10 * sizes(fine)[1:].sum(axis=1)).all()
+        if is_settled or len(fine.nodes) > MOST_NODES / 3 or fineness > 6:
+            return coarse, fine
+        coarse = fine
+
+
+def evolved(case, h, law, start, steps):
+    """The masses on this law's nodes after each of `steps`, which ascend from 1 or more."""
+    masses = _transition(case, h, law.grading, law.nodes, np.array([start]))[0][0]
+    matrix = csr_array(_transition(case, h, law.grading, law.nodes, law.nodes)[0].T)
+    found = []
+    for count in np.diff([1, *steps]):
+        for _ in range(count):
+            masses = matrix @ masses
+        found.append(masses)
+    return np.array(found)
+
+
+def _observed(case, law):
+    with np.errstate(over="ignore"):
+        return np.clip(case.observed(law.nodes[:, None]), -1e250, 1e250)
+
+
+@lru_cache(maxsize=8)
+def _extent(case):
+    (low,), (high,) = box(case, 60)
+    return low, high
+
+
+def _solved(case, h, low, high, fineness):
+    # The grid must resolve either the noise or ρ, or else the polynomial rows lose their stability.
+    u, graded = scan(case, low, high, 300), Grading(0.0, 9.0, case.features)
+    slope, curvature = np.array(slopes(case, u.astype(np.longdouble)), float)
+    wanted = np.maximum(np.abs(slope), 4 * np.sqrt(np.abs(curvature)))
+    wanted = np.minimum(wanted, 1.1 * RESOLVED / np.sqrt(2 * h)) if h else wanted
+    base = np.clip((wanted - graded.density(u)).max(), 160 / (high - low), MOST_NODES / 1.2 / (high - low))
+    grading = Grading(base * fineness, graded.strength * fineness, case.features)
+    nodes = grading.inverse(np.arange(grading(low), grading(high)), low, high)
+    levels = potential(case, nodes[:, None].astype(np.longdouble))
+    if h:
+        matrix, leaks = _transition(case, h, grading, nodes, nodes)
+        masses = _eliminated(matrix, leaks.sum(axis=1), levels.argmin())
+    else:
+        masses = np.exp(levels.min() - levels).astype(float) / grading.density(nodes)
+        leaks = np.zeros((len(nodes), 2))
+    masses /= masses.sum()
+    return Lattice(grading, nodes, masses, abs(masses @ leaks))
+
+
+def _transition(case, h, grading, nodes, sources):
+    moves = -h * batch_gradients(case, sources[:, None].astype(np.longdouble)).astype(float)
+    return _rows(nodes, 1 / grading.density(nodes), sources, moves, batches(case)[1], np.sqrt(2 * h))
+
+
+@njit(cache=True, error_model="numpy")
+def _rows(nodes, widths, sources, moves, chances, noise):
+    """The chance of going from each source to each node, and of leaving the grid by each end."""
+    size = len(nodes)
+    matrix, leaks = np.zeros((len(sources), size)), np.zeros((len(sources), 2))
+    # Lagrange's denominators, for the stencil around each node. Stencils shrink towards the ends.
+    scales, before = np.ones((size, 2 * RADIUS + 1)), np.ones(2 * RADIUS + 1)
+    for centre in range(size):
+        radius = min(RADIUS, centre, size - 1 - centre)
+        for j in range(2 * radius + 1):
+            for k in range(2 * radius + 1):
+                if k != j:
+                    scales[centre, j] *= widths[centre] / (
+                        nodes[centre - radius + j] - nodes[centre - radius + k]
+                    )
+    for i, source in enumerate(sources):
+        for b, chance in enumerate(chances):
+            move = moves[i, b]
+            landing = source + move
+            centre = min(np.searchsorted(nodes, landing), size - 1)
+            if centre and landing - nodes[centre - 1] < nodes[centre] - landing:
+                centre -= 1
+            radius = min(RADIUS, centre, size - 1 - centre)
+            if radius == 0:
+                leaks[i, min(centre, 1)] += chance
+            elif noise >= RESOLVED * widths[centre]:
+                first = np.searchsorted(nodes, landing - REACH * noise)
+                height = chance / (noise * np.sqrt(2 * np.pi))
+                for j in range(first, np.searchsorted(nodes, landing + REACH * noise)):
+                    matrix[i, j] += height * np.exp(-0.5 * ((nodes[j] - landing) / noise) ** 2) * widths[j]
+                leaks[i, 0] += chance * erfc((landing - nodes[0]) / (noise * np.sqrt(2))) / 2
+                leaks[i, 1] += chance * erfc((nodes[-1] - landing) / (noise * np.sqrt(2))) / 2
+            else:
+                first, count, unit = centre - radius, 2 * radius + 1, 1 / widths[centre]
+                for q in range(len(_ROOTS)):
+                    shift, product = move + noise * _ROOTS[q], chance * _WEIGHTS[q]
+                    for j in range(count):
+                        before[j] = product
+                        product *= (source - nodes[first + j] + shift) * unit
+                    product = 1.0
+                    for j in range(count - 1, -1, -1):
+                        matrix[i, first + j] += before[j] * product * scales[centre, j]
+                        product *= (source - nodes[first + j] + shift) * unit
+    return matrix, leaks
+
+
+@njit(cache=True, error_model="numpy")
+def _eliminated(matrix, leaks, mode):
+    """The stationary masses, relative to the mode's. States go from both ends inwards."""
+    size = len(leaks)
+    low, high = 0, size
+    order = np.empty((size - 1, 3), np.int64)
+    for turn in range(size - 1):
+        if mode - low > high - 1 - mode:
+            k, low = low, low + 1
+        else:
+            k, high = high - 1, high - 1
+        order[turn] = k, low, high
+        first, last = low, high
+        while first < last and matrix[k, first] == 0:
+            first += 1
+        while first < last and matrix[k, last - 1] == 0:
+            last -= 1
+        row = matrix[k, first:last].copy()
+        leaving = row.sum() + leaks[k]
+        for i in range(low, high):
+            if matrix[i, k] != 0:
+                matrix[i, k] /= leaving
+                share, target = matrix[i, k], matrix[i, first:last]
+                leaks[i] += share * leaks[k]
+                for j in range(len(row)):
+                    target[j] += share * row[j]
+    masses = np.zeros(size)
+    masses[mode] = 1
+    for k, low, high in order[::-1]:
+        for i in range(low, high):
+            masses[k] += masses[i] * matrix[i, k]
+    return masses
