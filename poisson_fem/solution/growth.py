@@ -6,7 +6,8 @@ K² is taken as E|∂²H|²/E|∂H|² along each axis, for the Hessian H at poin
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, Integers
+from poisson_fem.fem.measure import Measure
 from poisson_fem.solution.approximation import Approximation
 
 _POINTS = 512
@@ -14,11 +15,15 @@ _STEP = 3e-3  # of the differences, in widths of the lowest well
 _FAINT = 1e-5  # a mean square change of H over one width, relative to H, that is taken for rounding
 
 
-def _spread_like(approximation: Approximation, factor: Floats | float) -> Floats:
-    """Local points with the density ρ·factor."""
-    measure = approximation.main.measure
+def spread_like(measure: Measure, factor: Floats | float) -> Integers:
+    """The places of quadrature points that have the density ρ·factor."""
     shares = np.cumsum(measure.masses * factor)
-    return measure.space.points[np.searchsorted(shares, shares[-1] * (np.arange(_POINTS) + 0.5) / _POINTS)]
+    return np.searchsorted(shares, shares[-1] * (np.arange(_POINTS) + 0.5) / _POINTS)
+
+
+def _spread_like(approximation: Approximation, factor: Floats | float) -> Floats:
+    measure = approximation.main.measure
+    return measure.space.points[spread_like(measure, factor)]
 
 
 def tail_curvatures(approximation: Approximation, size: float) -> Floats:
