@@ -50,7 +50,7 @@ class Run(Shown, chain_run.Run):
 
     def _predictions(self) -> list[Distribution]:
         """ρ and π², for a problem that the solver takes."""
-        from poisson_fem.solution.density import Density
+        from poisson_fem.laws.density import Density
         from poisson_fem.solution.solve import solve
 
         for order in (2, 0):

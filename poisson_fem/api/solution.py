@@ -22,12 +22,12 @@ class Solution(Shown, solution.Solution):
     def density(self, eta: float, order: int | None = None) -> "Density":
         """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused."""
         from poisson_fem.api.density import Density
-        from poisson_fem.validation.stability import require_stable, stability_limit
+        from poisson_fem.validation.stability import require_stable
 
         eta = positive(eta, "eta")
         order = self.order if order is None else self.checked_term(order, "order")
         require_stable(self.problem, eta)
-        return Density(self, eta, order, stability_limit(self.problem).eta)
+        return Density(self, eta, order)
 
     def marginal(self, name: str) -> "Marginal":
         """One parameter's law under ρ, the posterior itself. A density's marginal is the chain's."""
@@ -53,11 +53,8 @@ class Solution(Shown, solution.Solution):
     def export(self, path: str | os.PathLike, eta: float | None = None) -> None:
         """Write ρ, each μ_k and, given `eta`, π^N to a file for ParaView, such as "fields.vtu"."""
         from poisson_fem.solution.export import export
-        from poisson_fem.validation.stability import require_stable
 
-        if eta is not None:
-            require_stable(self.problem, eta)
-        export(self, path, eta)
+        export(self, path, None if eta is None else self.density(eta))
 
     def describe(self) -> Report:
         return report.describe(self)

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.errors import AccuracyError
+from poisson_fem.laws.density import Density
 from poisson_fem.report.description import Note, Plot, Report, Table
 from poisson_fem.report.marginals import FAITHFUL, curve_of, marginals_plot
 from poisson_fem.report.solution import estimate_notes
 from poisson_fem.report.text import clipped, measured, number, problem_facts, raised
-from poisson_fem.solution.density import Density
 from poisson_fem.studies.quantiles import SourcedMarginal
 from poisson_fem.validation.exact_law import ExactLaw
+from poisson_fem.validation.stability import stability_limit
 
 
 def describe(density: Density, observables: Sequence[str]) -> Report:
     name, error = raised("π", density.order), density.truncation_error
     facts = [
         ("step", f"η = {density.eta:g}"),
-        ("stability limit", f"η = {number(density.radius)}"),
+        ("stability limit", f"η = {number(stability_limit(density.problem).eta)}"),
         ("truncation error", f"{number(error, 2)} in total variation"),
         ("negative mass", number(density.negative_mass, 2)),
     ]

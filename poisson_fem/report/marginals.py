@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from poisson_fem.errors import AccuracyError
+from poisson_fem.laws.density import Density
 from poisson_fem.report.description import Plot
 from poisson_fem.report.text import number, raised
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.distribution import Distribution
 from poisson_fem.validation.marginals import Marginal
 

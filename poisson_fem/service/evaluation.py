@@ -4,10 +4,12 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
 from poisson_fem.api.density import Density
 from poisson_fem.api.solution import Solution
 from poisson_fem.service.shapes import Query
+from poisson_fem.studies.quantiles import IN_RANGE
 from poisson_fem.tasks.solve import density_document, moments_document
 from poisson_fem.tasks.task import observed
 from poisson_fem.validation.stability import stability_limit
@@ -49,13 +51,26 @@ class Evaluator:
         return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": points[values.argmax()]}
 
     def _find_trusted_eta(self, order: int) -> float | None:
-        """The largest step at which π^N is in range. Its truncation error grows with η, so bisect."""
+        """The step at which π^N leaves its range. Its truncation error grows with η."""
         natural, limit = 1 / self.solution.curvatures.mean(), stability_limit(self.solution.problem).eta
-        low, high = 1e-12 * natural, min(1e3 * natural, limit)
-        if not Density(self.solution, low, order, limit).in_range:
+        least, most = np.log([1e-12 * natural, min(1e3 * natural, 0.999 * limit)])
+
+        @cache
+        def excess(log_eta: float) -> float:
+            return float(np.log(Density(self.solution, np.exp(log_eta), order).truncation_error / IN_RANGE))
+
+        if (
+            self.solution.error_estimate is None
+            or Density(self.solution, 0.0, order).truncation_error > IN_RANGE
+        ):
             return None
-        while high > 1.001 * low:
-            middle = np.sqrt(low) * np.sqrt(high)
-            is_trusted = Density(self.solution, middle, order, limit).in_range
-            low, high = (middle, high) if is_trusted else (low, middle)
-        return low
+        # Each step far from the answer may cost an exact law, so the bracket grows from a likely one.
+        low = high = min(np.log(natural / 30), most)
+        while excess(low) > 0:
+            if (low := (high := low) - 1) < least:
+                return None
+        while excess(high) <= 0:
+            if (low := high) == most:
+                return float(np.exp(most))
+            high = min(high + 0.7, most)
+        return float(np.exp(brentq(excess, low, high, xtol=3e-4) - 5e-4))

@@ -11,9 +11,9 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.fem.space import fields_in_cells
-from poisson_fem.problem.arguments import positive, shown
+from poisson_fem.problem.arguments import shown
 from poisson_fem.solution.approximation import Solved
-from poisson_fem.solution.density import Density
+from poisson_fem.solution.distribution import Distribution
 from poisson_fem.solution.files import checked_path, replacing
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.subcells import subcells
@@ -25,12 +25,11 @@ _MOST_PIECES = {1: 64, 2: 24, 3: 12}
 _VISIBLE = 0.01  # the share of a field's range at which an error would show
 
 
-def export(solution: Solution, path: Any, eta: float | None = None) -> None:
-    """Write `rho`, `mu_k`, `rho_mu_k` and `level`, and given η also `pi_N`, `eta` and `truncation_error`."""
+def export(solution: Solution, path: Any, density: Distribution | None = None) -> None:
+    """Write `rho`, `mu_k`, `rho_mu_k` and `level`, and for π^N `pi_N`, `eta` and `truncation_error`."""
     import meshio
 
     file_format = format_of(path)
-    density = None if eta is None else Density(solution, positive(eta, "eta"), solution.order)
     with replacing(path) as draft:
         points, kind, corners, levels, terms = _sampled(solution)
         rho = solution.approximation.rho(levels)
@@ -58,14 +57,14 @@ def format_of(path: Any, field: str = "path") -> str:
     return FORMATS[file.suffix.lower()]
 
 
-def _density_fields(density: Density, rho: Floats, terms: Floats) -> dict[str, Floats]:
+def _density_fields(density: Distribution, rho: Floats, terms: Floats) -> dict[str, Floats]:
     with np.errstate(over="ignore", invalid="ignore"):
         values = rho * (1 + density.eta ** np.arange(1, len(terms) + 1) @ terms)
     if not np.isfinite(values).all():
         raise InputError(f"eta is {density.eta:g}, at which π^N overflows. Give a smaller step.", "eta")
     # As constant fields, which every format keeps and every viewer lists.
     constants = {"eta": density.eta, "truncation_error": density.truncation_error}
-    return {f"pi_{density.order}": values} | {key: np.full(len(rho), each) for key, each in constants.items()}
+    return {f"pi_{len(terms)}": values} | {key: np.full(len(rho), each) for key, each in constants.items()}
 
 
 def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:

@@ -36,6 +36,9 @@ class Solution:
     rounding: Floats
     history: tuple[tuple[int, float], ...]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
+
     @property
     def problem(self) -> Problem:
         return self.approximation.problem

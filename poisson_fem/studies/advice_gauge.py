@@ -15,11 +15,11 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem import algebra
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.domain import solvable
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
@@ -96,7 +96,7 @@ def standardized(solution: Solution, phi: Observable) -> tuple[float, float, Obs
 
 def series_at(solution: Solution, eta: float, order: int | None = None) -> Density:
     order = solution.order if order is None else order
-    return Density(solution, eta, order, stability_limit(solution.problem).eta)
+    return Density(solution, eta, order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +178,7 @@ class Gauge:
     def series(self, eta: float) -> Reading:
         density = series_at(self.solution, eta)
         means, errors = np.array(
-            [(density.expect(phi), density.expect_error(phi)) for phi in self.observables]
+            [(density.expect(phi), density.forecast_error(phi)) for phi in self.observables]
         ).T
         return self.reading(eta, means, errors, SERIES)
 

@@ -10,8 +10,8 @@ from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.landscape.descent import descend
 from poisson_fem.landscape.samples import Samples
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.domain import mass_level
 from poisson_fem.solution.solve import solve
 

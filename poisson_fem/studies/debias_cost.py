@@ -13,11 +13,11 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.poisson import solve_poisson
 from poisson_fem.solution.settings import MOST_ORDER
 from poisson_fem.solution.solution import Solution
@@ -78,7 +78,9 @@ def debiasing_cost(
 
     top = min(stability_limit(problem).eta, 2 / solution.curvatures.max()) / 3
     grid = top * 10 ** -np.arange(0, 14, 1 / _PER_DECADE)
-    left = np.array([[Density(solution, eta, n).expect_error(phi) for eta in grid] for n in range(order + 1)])
+    left = np.array(
+        [[Density(solution, eta, n).forecast_error(phi) for eta in grid] for n in range(order + 1)]
+    )
     variances = np.array([variance.estimate(problem, eta) for eta in grid])
     times = np.array([forgetting.time(eta) for eta in grid])
 

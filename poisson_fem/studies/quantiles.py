@@ -19,9 +19,9 @@ from scipy.special import ndtri
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, Error, InputError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import positive
 from poisson_fem.solution import domain
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.distribution import Distribution
 from poisson_fem.solution.solution import Solution
 from poisson_fem.validation.exact_law import ExactLaw, exact_law

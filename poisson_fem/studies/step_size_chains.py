@@ -13,9 +13,9 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError, StabilityError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.distribution import Distribution
 from poisson_fem.solution.gap import relaxation_rate
 from poisson_fem.solution.poisson import solve_poisson

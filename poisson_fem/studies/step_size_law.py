@@ -7,8 +7,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solution.density import Density
 from poisson_fem.studies.step_size_series import Series, Solves
 from poisson_fem.validation.distances import total_variation
 from poisson_fem.validation.exact_law import ExactLaw, exact_law

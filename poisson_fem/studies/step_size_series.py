@@ -13,9 +13,9 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.settings import MOST_ORDER
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve

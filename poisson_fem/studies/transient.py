@@ -8,18 +8,18 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import points, positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain, settings
 from poisson_fem.solution.curvature import curvature_at_modes, curvature_in_bulk
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.gap import spectral_gap
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.solution.transient import start_level, transient_terms
 from poisson_fem.studies.counts import counts
-from poisson_fem.validation.stability import require_stable, stability_limit
+from poisson_fem.validation.stability import require_stable
 
 MOST_STEPS = 10**18
 MOST_COUNTS = 10_000
@@ -115,7 +115,7 @@ def transient(
         )
         sizes = (abs(values) + errors)[:, 1:] * eta ** np.arange(len(values))[:, None]
         truncation[1:] = _left_out(sizes, spread, order, ratios)
-    stationary = Density(solution, eta, order, stability_limit(problem).eta)
+    stationary = Density(solution, eta, order)
     gap = rate = np.nan
     with suppress(AccuracyError):
         gap = spectral_gap(problem)

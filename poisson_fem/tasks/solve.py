@@ -144,9 +144,11 @@ def density_document(density: "Density", observables: Sequence[str]) -> dict[str
 
 
 def moments_document(density: "Density", observables: Sequence[str]) -> dict[str, Any]:
+    from poisson_fem.validation.stability import stability_limit
+
     return {
         "eta": density.eta,
-        "stability_limit": density.radius,
+        "stability_limit": stability_limit(density.problem).eta,
         "mean": {formula: density.expect(formula) for formula in observables},
         "mean_errors": {formula: density.expect_error(formula) for formula in observables},
         "truncation_error": density.truncation_error,

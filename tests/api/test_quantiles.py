@@ -23,7 +23,7 @@ def line():
 
 @pytest.mark.parametrize(
     ("eta", "levels", "source", "bar"),
-    [(0.02, LEVELS, "series", 1e-3), (0.02, 1e-5, "exact law", 1e-5), (1.2, LEVELS, "exact law", 1e-8)],
+    [(0.02, LEVELS, "series", 1e-3), (0.1, 1e-5, "exact law", 1e-5), (1.2, LEVELS, "exact law", 1e-8)],
 )
 def test_quantiles_come_from_a_source_in_its_range(line, eta, levels, source, bar):
     quantiles = line.density(eta).quantile("x", levels)
@@ -48,9 +48,9 @@ def test_a_marginal_is_the_chains_where_the_series_is_not(line):
 
 def test_three_dimensions_use_the_stretch_or_refuse():
     solution = pf.solve(pf.Problem(["x", "y", "z"], "x**2/2 + y**2/4 + z**2/3", beta=2), 2)
-    quantiles = solution.density(0.2).quantile("x", LEVELS)
+    quantiles = solution.density(0.35).quantile("x", LEVELS)
     assert quantiles.source == "stretch of ρ"
-    assert np.all(abs(quantiles - gaussian_quantiles(LEVELS, 0.2)) <= quantiles.error)
+    assert np.all(abs(quantiles - gaussian_quantiles(LEVELS, 0.35)) <= quantiles.error)
     assert quantiles.error.max() < 0.05
     with pytest.raises(pf.AccuracyError, match="no good source"):
         solution.density(1.6).interval("x")

@@ -4,9 +4,10 @@ import meshio
 import numpy as np
 import pytest
 
+import poisson_fem as pf
 from poisson_fem.errors import InputError
+from poisson_fem.laws.density import Density
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.density import Density
 from poisson_fem.solution.export import FORMATS, SUBCELLS, export
 from poisson_fem.solution.solve import solve
 from tests.regression.cell_types import DIMENSIONS, centred_mesh
@@ -63,7 +64,7 @@ def test_every_cell_type_shows_the_gaussian(kind, tmp_path):
 @pytest.mark.parametrize("dimension", [1, 2, 3])
 def test_each_format_round_trips(suffix, dimension, tmp_path, capfd):
     solution, path = solve(gaussian(dimension), 1, degree=4, adapt=dimension < 3), tmp_path / f"a{suffix}"
-    export(solution, path, eta=0.1)
+    export(solution, path, Density(solution, 0.1, 1))
     assert (list(tmp_path.iterdir()), tuple(capfd.readouterr())) == ([path], ("", ""))
     mesh, density = meshio.read(path), Density(solution, 0.1, 1)
     points, fields = mesh.points[::50, :dimension], {key: each[::50] for key, each in mesh.point_data.items()}
@@ -88,12 +89,12 @@ def test_steep_walls_show_no_wild_value(tmp_path):
 
 
 def test_order_zero_and_bad_arguments(tmp_path):
-    solution = solve(gaussian(1), 0)
+    solution = pf.solve(gaussian(1), 0)
     for name, eta, field in [("a.png", None, "path"), ("no/a.vtu", None, "path"), ("a.vtu", -1, "eta")]:
         with pytest.raises(InputError) as refusal:
-            export(solution, tmp_path / name, eta)
+            solution.export(tmp_path / name, eta)
         assert refusal.value.field == field
     assert not list(tmp_path.iterdir())
-    export(solution, tmp_path / "A.VTU", 0.1)
+    solution.export(tmp_path / "A.VTU", 0.1)
     fields = meshio.read(tmp_path / "A.VTU").point_data
     np.testing.assert_array_equal(fields["pi_0"], fields["rho"])

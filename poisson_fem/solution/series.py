@@ -1,4 +1,4 @@
-"""The signed density π^N = ρ (1 + η μ_1 + … + η^N μ_N) at one step size, and how far it can be trusted."""
+"""The signed density π^N = ρ (1 + η μ_1 + … + η^N μ_N) at one step size, as the solver alone knows it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,13 +13,16 @@ from poisson_fem.solution.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
-    """`order` may be below the solution's. A moment's series is taken to diverge at the step `radius`."""
+class Series:
+    """`order` may be below the solution's.
+
+    The forecasts carry the last terms forward. They are quick, and good for guiding a search. They are no
+    error bars, since they are blind to rare large jumps and to a term that vanishes by chance.
+    """
 
     solution: Solution
     eta: float
     order: int
-    radius: float = np.inf
 
     @property
     def problem(self) -> Problem:
@@ -31,45 +34,13 @@ class Density:
         return rho * (self._powers[: self.order + 1] @ values)
 
     def expect(self, observable: Any) -> float:
-        """∫ φ dπ^N. It is within `expect_error` of the chain's stationary mean."""
+        """∫ φ dπ^N."""
         return float((self.solution.coefficients(observable) * self._powers)[: self.order + 1].sum())
 
-    def expect_error(self, observable: Any) -> float:
-        """The terms left out, the size of the series' tail, and the solver's own error."""
-        values, errors, spread = self.solution.integrals(observable)
-        terms, last, ratio = abs(values * self._powers), self.solution.order, self._ratio
-        if ratio >= 1:
-            return np.inf
-        # Any term can vanish by luck, and so can all: so each is carried forward, and φ's spread too.
-        usual = self.eta * self.solution.curvatures.max() / 2
-        carried = max(
-            *terms[1:] * ratio ** np.arange(last)[::-1], 2 * spread * ratio**2 * usual ** (last - 1)
-        )
-        solving = 0.0 if errors is None else errors @ self._powers
-        return float(terms[self.order + 1 :].sum() + carried / (1 - ratio) ** 2 + solving)
-
-    @property
-    def truncation_error(self) -> float:
-        """A bound on the total variation from the chain's stationary law."""
-        terms, sizes = self.solution.norms * self._powers, self.solution.sizes * self._powers
-        # However the series behaves, the law has mass one.
-        bound = 1 + terms[1 : self.order + 1].sum() / 2
-        if self._ratio < 1:
-            tail = sizes[-1] * (1 + 6 * sizes[-1] / max(sizes[-2], 1e-300))
-            # On a ripple every other term nearly vanishes.
-            rippling = self.eta * self.solution.ripple_rate
-            tail += 6 * rippling * (terms[-1] + rippling * terms[-2])
-            bound = min(bound, (terms[self.order + 1 :].sum() + tail / (1 - self._ratio) ** 2) / 2)
-        return float(bound + self.discretization_error)
-
-    @property
-    def _ratio(self) -> float:
-        """How successive terms of a moment compare, or infinity where the series says nothing."""
-        solution = self.solution
-        # Where a single step overshoots, the chain makes jumps that no power of η describes.
-        if solution.order == 0 or self.eta * np.quantile(solution.tail_curvatures, 0.99) >= 2:
-            return np.inf
-        return self.eta * max(series_rate(solution), 1 / self.radius)
+    def solver_error(self, observable: Any) -> float:
+        """What the errors of all the solution's coefficients add up to at this step."""
+        errors = self.solution.integrals(observable).errors
+        return 0.0 if errors is None else float(errors @ self._powers)
 
     @property
     def discretization_error(self) -> float:
@@ -80,6 +51,50 @@ class Density:
             if errors is None
             else float((errors * self.solution.sizes * self._powers)[: self.order + 1].sum() / 2)
         )
+
+    @property
+    def omitted_distance(self) -> float:
+        """A bound on the total variation from the series with all the solution's terms."""
+        return float((self.solution.norms * self._powers)[self.order + 1 :].sum() / 2)
+
+    def forecast_error(self, observable: Any) -> float:
+        """Of `expect`, from the chain's stationary mean."""
+        omitted = abs(self.solution.coefficients(observable) * self._powers)[self.order + 1 :].sum()
+        return float(omitted + self.forecast_tail(observable) + self.solver_error(observable))
+
+    def forecast_tail(self, observable: Any) -> float:
+        """The size of the terms of a mean that lie beyond the solution's order."""
+        values, _, spread = self.solution.integrals(observable)
+        terms, last, ratio = abs(values * self._powers), self.solution.order, self._ratio
+        if ratio >= 1:
+            return np.inf
+        # Any term can vanish by luck, and so can all: so each is carried forward, and φ's spread too.
+        usual = self.eta * self.solution.curvatures.max() / 2
+        carried = max(
+            *terms[1:] * ratio ** np.arange(last)[::-1], 2 * spread * ratio**2 * usual ** (last - 1)
+        )
+        return float(carried / (1 - ratio) ** 2)
+
+    @property
+    def forecast_tail_distance(self) -> float:
+        """The same, in total variation."""
+        if self._ratio >= 1:
+            return np.inf
+        terms, sizes = self.solution.norms * self._powers, self.solution.sizes * self._powers
+        tail = sizes[-1] * (1 + 6 * sizes[-1] / max(sizes[-2], 1e-300))
+        # On a ripple every other term nearly vanishes.
+        rippling = self.eta * self.solution.ripple_rate
+        tail += 6 * rippling * (terms[-1] + rippling * terms[-2])
+        return float(tail / (1 - self._ratio) ** 2 / 2)
+
+    @property
+    def _ratio(self) -> float:
+        """How successive terms of a moment compare, or infinity where the series says nothing."""
+        solution = self.solution
+        # Where a single step overshoots, the chain makes jumps that no power of η describes.
+        if solution.order == 0 or self.eta * np.quantile(solution.tail_curvatures, 0.99) >= 2:
+            return np.inf
+        return self.eta * series_rate(solution)
 
     @cached_property
     def negative_mass(self) -> float:

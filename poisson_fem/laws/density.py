@@ -1,0 +1,26 @@
+"""π^N with its error bars: its distance from the chain's stationary law, as a referee measures it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, isfinite
+from typing import Any
+
+from poisson_fem.laws.referees import Estimate, Referees
+from poisson_fem.solution.series import Series
+
+
+@dataclass(frozen=True, eq=False)
+class Density(Series):
+    def chain_mean(self, observable: Any, aim: float | None = None) -> Estimate:
+        """The chain's own stationary mean, with its error and source. Sources are tried until `aim`."""
+        return Referees.of(self.solution).mean(self, self.problem.observable(observable), aim)
+
+    def expect_error(self, observable: Any) -> float:
+        """A bound on the distance of `expect` from the chain's stationary mean. It may be infinite."""
+        mean, error, _ = self.chain_mean(observable)
+        return abs(self.expect(observable) - mean) + error if isfinite(error) else inf
+
+    @cached_property
+    def truncation_error(self) -> float:
+        """A bound on the total variation from the chain's stationary law."""
+        return Referees.of(self.solution).distance(self)

@@ -1,0 +1,94 @@
+"""Polynomials that are orthonormal under ρ, on a lattice that reaches as far as they do."""
+
+from functools import cached_property
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.fem.quadrature import product_grid
+from poisson_fem.laws.power_series import power_series
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solution import growth
+from poisson_fem.solution.solution import Solution
+
+_DEGREE = {1: 16, 2: 12, 3: 8}
+_POINTS_PER_AXIS = {1: 256, 2: 48, 3: 26}
+_EVEN_WIDTH = 5.0  # in standard deviations: beyond it the lattice's spacing grows
+
+
+class Polynomials:
+    """A polynomial is a vector of coefficients, by degree, so that a lower degree is a prefix.
+
+    `points` are in the solution's local coordinates, and `weights` are their shares of ρ. `gram` holds the
+    coefficients of the Hermite products in `whitening`·(point − `centre`), whose values are `hermite`.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution, dimension = solution, solution.problem.dimension
+        self.degree, self.series = _DEGREE[dimension], power_series(dimension, _DEGREE[dimension])
+        self.centre, self.whitening = _whitening(solution)
+        self.points, self.weights = self._lattice()
+        self.hermite = self._hermite(self.points)
+        basis, self.gram = np.linalg.qr((self.hermite * np.sqrt(self.weights)).T)
+        self._weighted = basis.T * np.sqrt(self.weights)
+
+    def size(self, degree: int) -> int:
+        return int((self.series.degrees <= degree).sum())
+
+    def projected(self, values: Floats) -> Floats:
+        """∫ f q dρ for each basis function q, given f at the points along the last axis."""
+        return values @ self._weighted.T
+
+    def norm(self, polynomial: Floats) -> float:
+        """In L¹(ρ)."""
+        return float(abs(polynomial @ self._weighted[: len(polynomial)]).sum())
+
+    def values(self, observable: Observable) -> Floats:
+        return observable(self.solution.approximation.frame.to_user(self.points))
+
+    def misfit(self, terms: Floats) -> float:
+        """The largest share of a μ_k that these polynomials, one for each k ≥ 1, miss in L¹(ρ)."""
+        basis, weights, fields = self._probes
+        return float(
+            (abs(terms @ basis[: terms.shape[1]] - fields) @ weights / self.solution.sizes[1:]).max()
+        )
+
+    @cached_property
+    def _probes(self) -> tuple[Floats, Floats, Floats]:
+        """The basis, quadrature weights and the μ_k, at points of the mesh that are spread like the μ_k."""
+        measure, fields = self.solution.approximation.main
+        values = np.array([field.values.ravel() for field in fields])
+        factor = 1 + (abs(values) / self.solution.sizes[1:, None]).sum(axis=0)
+        chosen = growth.spread_like(measure, factor.reshape(measure.masses.shape))
+        basis = np.linalg.solve(self.gram.T, self._hermite(measure.space.points[chosen]))
+        return basis, measure.masses.ravel() @ factor / len(chosen) / factor[chosen], values[:, chosen]
+
+    def _hermite(self, local: Floats) -> Floats:
+        return self.series.hermite((local - self.centre) @ self.whitening.T)
+
+    def _lattice(self) -> tuple[Floats, Floats]:
+        """Under exponential tails, a polynomial of degree p reaches the level 4p."""
+        approximation, level = self.solution.approximation, 4.0 * self.degree + 10
+        scales = _EVEN_WIDTH * np.linalg.norm(np.linalg.inv(self.whitening), axis=1)
+        box = np.array(landscape_of(self.solution.problem).extent(level, approximation.frame))
+        ends = np.arcsinh((box - self.centre) / scales)
+        grid = product_grid(list(np.linspace(ends[0], ends[1], _POINTS_PER_AXIS[len(scales)]).T))
+        points = self.centre + scales * np.sinh(grid)
+        levels = approximation.levels(points, strict=False)
+        weights = np.exp(-levels[levels < level]) * np.cosh(grid[levels < level]).prod(axis=1)
+        if len(weights) < 2 * len(self.series.degrees):
+            raise np.linalg.LinAlgError("ρ fills too little of its box for the lattice to hold it")
+        return points[levels < level], weights / weights.sum()
+
+
+def _whitening(solution: Solution) -> tuple[Floats, Floats]:
+    """ρ's mean, and a matrix that takes its covariance to the identity.
+
+    It is triangular, softest axis first: a share of a stiff coordinate would drown a soft one's equations.
+    """
+    measure = solution.approximation.main.measure
+    masses, order = measure.masses.ravel(), np.argsort(-solution.approximation.frame.widths)
+    centre = masses @ measure.space.points
+    offsets = (measure.space.points - centre)[:, order]
+    return centre, np.linalg.inv(np.linalg.cholesky(offsets.T * masses @ offsets))[:, np.argsort(order)]

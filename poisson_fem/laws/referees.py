@@ -1,0 +1,157 @@
+"""The chain's stationary means at one step, from methods that see its true one-step kernel.
+
+They are asked in the order of their cost: the moment equations, the exact law, and chains. On a line the
+exact law is quick, and comes first.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from math import inf, nan
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, Error
+from poisson_fem.laws.moment_equations import MomentEquations, Remainder
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solution.series import Series
+from poisson_fem.solution.solution import Solution
+from poisson_fem.validation.chains import ensemble_for, sample
+from poisson_fem.validation.distances import total_variation
+from poisson_fem.validation.exact_law import ExactLaw, exact_law
+
+if TYPE_CHECKING:
+    from poisson_fem.laws.density import Density
+
+MOMENTS, LAW, CHAINS, NONE = "moment equations", "exact law", "chains", "none"
+# A referee is good enough once its error is within so many times the distance that it measures.
+SLACK = 8.0
+STANDARD_ERRORS = 5.0  # chance exceeds them once in a million bars
+_CHAINS = 256
+_CHAIN_WORK = 3e10  # in the chains' units: about a second of one core
+_LEAST_RELAXATIONS = 20  # in each chain
+# The least errors, as shares of φ's spread, that it is worth asking a dear referee for.
+_LAW_RESOLUTION, _CHAIN_RESOLUTION = 1e-7, 1e-2
+
+Found = TypeVar("Found")
+
+
+class Estimate(NamedTuple):
+    """`source` is "moment equations", "exact law" or "chains"; or "none", with an infinite error."""
+
+    mean: float
+    error: float
+    source: str
+
+
+NO_ESTIMATE = Estimate(nan, inf, NONE)
+
+
+class Referees:
+    """Those of one solution, which keeps them. Each works on first use, and remembers its last steps."""
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution = solution
+        self._law, self._sampled = lru_cache(8)(self._solve_law), lru_cache(256)(self._run_chains)
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Referees":
+        return vars(solution).setdefault("_referees", cls(solution))
+
+    def mean(self, series: Series, phi: Observable, aim: float | None = None) -> Estimate:
+        """The best estimate. The search stops at the error `aim`, or at a few times the series' own."""
+        _, errors, spread = self._solution.integrals(phi)
+        whole = Series(self._solution, series.eta, self._solution.order)
+        if not series.eta or not phi.root.has_parameter:
+            return Estimate(whole.expect(phi), whole.solver_error(phi), MOMENTS)
+        exact = self._asked(lambda equations: equations.closed_mean(phi, series.eta))
+        if exact == inf:
+            return NO_ESTIMATE
+        if exact is not None and errors is not None:
+            # The Hermite products' Gram matrix costs a few of the sixteen digits, and never ten.
+            return Estimate(whole.expect(phi) + exact, whole.solver_error(phi) + 1e-6 * abs(exact), MOMENTS)
+        best = NO_ESTIMATE
+        for resolution, referee in self._referees():
+            if best.error > resolution * spread:
+                best = min(best, referee(whole, phi), key=lambda each: each.error)
+            missed = abs(series.expect(phi) - best.mean) + whole.solver_error(phi)
+            if best.error <= (SLACK * missed if aim is None else aim):
+                break
+        return best
+
+    def distance(self, series: "Density") -> float:
+        """A bound on the total variation between the series and the chain's law."""
+        if not series.eta:
+            return series.discretization_error
+        whole = Series(self._solution, series.eta, self._solution.order)
+        # However the series behaves, the law is positive and has mass one.
+        bound, measured = 1 + 1.03 * series.negative_mass, series.negative_mass
+        if found := self._asked(lambda equations: equations.distance(series.eta)):
+            measured = series.omitted_distance + whole.discretization_error + found.value
+            bound = min(bound, measured + _doubt(found, whole.forecast_tail_distance))
+        is_loose = series.problem.dimension == 1 or bound > max(SLACK * measured, _LAW_RESOLUTION)
+        if is_loose and (law := self._law(series.eta)):
+            with suppress(AccuracyError):
+                # The distance itself is integrated to 1%, or to rounding.
+                return 1.02 * total_variation(series, law) + 2 * law.truncation_error + 1e-13
+        return bound
+
+    def _referees(self) -> Iterator[tuple[float, Callable[[Series, Observable], Estimate]]]:
+        dimension = self._solution.problem.dimension
+        if dimension == 1:
+            yield 0.0, self._by_law
+        yield 0.0, self._by_moments
+        if dimension == 2:
+            yield _LAW_RESOLUTION, self._by_law
+        yield _CHAIN_RESOLUTION, lambda whole, phi: self._sampled(whole.eta, phi)
+
+    def _by_moments(self, whole: Series, phi: Observable) -> Estimate:
+        found = self._asked(lambda equations: equations.mean(phi, whole.eta))
+        if found is None or self._solution.error_estimate is None:
+            return NO_ESTIMATE
+        error = _doubt(found, whole.forecast_tail(phi)) + whole.solver_error(phi)
+        return Estimate(whole.expect(phi) + found.value, error, MOMENTS)
+
+    def _by_law(self, whole: Series, phi: Observable) -> Estimate:
+        if law := self._law(whole.eta):
+            with suppress(AccuracyError):
+                return Estimate(*law.mean_and_error(phi), LAW)
+        return NO_ESTIMATE
+
+    @cached_property
+    def _equations(self) -> MomentEquations | None:
+        with suppress(np.linalg.LinAlgError):
+            return MomentEquations(self._solution)
+        return None
+
+    def _asked(self, question: Callable[[MomentEquations], Found]) -> Found | None:
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            return None if self._equations is None else question(self._equations)
+        return None
+
+    def _solve_law(self, eta: float) -> ExactLaw | None:
+        solution = self._solution
+        # In the plane each digit costs, and a law need only be well within the series' own error.
+        needed = Series(solution, eta, solution.order).forecast_tail_distance / 1e4
+        tols: dict[int, list[float | None]] = {1: [None, 1e-4], 2: [min(max(needed, 1e-9), 1e-5)], 3: []}
+        for tol in tols[solution.problem.dimension]:
+            with suppress(Error):
+                return exact_law(solution.problem, eta, tol)
+        return None
+
+    def _run_chains(self, eta: float, phi: Observable) -> Estimate:
+        problem = self._solution.problem
+        cost = ensemble_for(problem, eta, np.zeros((_CHAINS, problem.dimension)), 0, [phi]).step_cost
+        steps = int(_CHAIN_WORK / (cost * _CHAINS))
+        if steps * eta * self._solution.curvatures.min() > _LEAST_RELAXATIONS:
+            with suppress(Error):
+                run = sample(problem, eta, chains=_CHAINS, steps=steps, burn_in=steps // 2, observe=[phi])
+                if run.mixed:
+                    return Estimate(run.mean[phi.label], STANDARD_ERRORS * run.stderr[phi.label], CHAINS)
+        return NO_ESTIMATE
+
+
+def _doubt(found: Remainder, forecast: float) -> float:
+    """Only for the share of the terms that polynomials miss does the series' own forecast stand in."""
+    return found.doubt + found.unseen * forecast
