@@ -5,11 +5,11 @@ With D = F_z − F and the population's own ρ and π^N, tilting by exp(−βD) 
     π^N_z(−D) ≈ −π^N(D) + β Var_ρ(D),    E π^N(D) = 0,    E Var_ρ(D) = E Var_ρ(f(·, z) − F)/n.
 
 The means hold for any fixed weights, so neither the solver's error nor its quadrature can bias the estimate.
-What is left is of third order in D, and so usually symmetric. Where it is not, its error is widened.
+What is left is of third order in D.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -25,19 +25,19 @@ from poisson_fem.studies.generalization_population import Tests
 _MOST_POINTS = 20_000
 _LEFT_OUT = 1e-6  # of ρ, by the points that are kept
 _BLOCK = 2_000_000  # losses held at once
-_FOLDS = 20
-# A fit must win by the factor 1 + _MANY_DRAWS/draws, with its slopes' variance counted _DISTRUST times.
-_MANY_DRAWS, _DISTRUST = 100, 9
-_SKEWED = 16.0  # calibrated on wells that trade weight
 
 
 class Reference(NamedTuple):
-    """The population at one size: weights for each ρ μ_k at some points, F there, and F's minimizer."""
+    """The population at one size: weights for each ρ μ_k at some points, F there, and F's local minima."""
 
     points: Floats
     weights: Floats
     risks: Floats
-    minimizer: Floats
+    minima: Floats
+
+    @property
+    def minimizer(self) -> Floats:
+        return self.minima[0]
 
     def centred(self, losses: Floats) -> Floats:
         """Functions (functions, points) less F, and then less their means under ρ."""
@@ -52,7 +52,7 @@ def term_masses(solved: Solved) -> Floats:
 
 
 def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:
-    """All but the minimizer come from a sample of a population that has more than `most_rows` rows."""
+    """All but the minima come from a sample of a population that has more than `most_rows` rows."""
     sample = population
     if population.rows > most_rows:
         rows = np.random.default_rng(0).choice(population.rows, int(most_rows), replace=False)
@@ -67,7 +67,7 @@ def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> 
         approximation.frame.to_user(measure.space.points[kept]),
         weights / weights[0].sum(),
         (measure.levels.ravel()[kept] + approximation.minimum) / population.beta,
-        landscape_of(population).modes[0].point,
+        np.array([mode.point for mode in landscape_of(population).modes]),
     )
 
 
@@ -106,40 +106,3 @@ def controls(reference: Reference, member: Problem, tests: Tests) -> Floats:
     # One factor is F_z less the reference, and not less the test rows, whose noise would add to the mean.
     second = member.beta * (((own - tested) * own) @ rho - variances / member.rows)
     return np.column_stack([second, first])
-
-
-def controlled_mean(values: Floats, variates: Floats, slope: Any) -> tuple[float, float]:
-    """The mean of `values` and its standard error, given `variates` (draws, m) and their `slope` in theory.
-
-    Fitted slopes are used only where they do far better, as when wells trade weight: the error of a fit to
-    few draws is hard to know. Each draw gets the fit to the others, which keeps the mean unbiased.
-    """
-    count, spreads = len(values), variates.std(axis=0)
-    # Variates that miss their known mean show that rare rows have not been met.
-    missed = np.maximum(abs(variates.mean(axis=0)) - 4 * spreads / np.sqrt(count), 0.0).sum()
-    plain = values - (slope * variates).sum(axis=1)
-    mean, error = plain.mean(), plain.std(ddof=1) / np.sqrt(count)
-
-    usable = spreads > 1e-9 * abs(variates).max()
-    scaled, folds = variates[:, usable] / spreads[usable], np.arange(count) % _FOLDS
-    fits = np.array([_slopes(scaled[folds != f], values[folds != f]) for f in range(min(count, _FOLDS))])
-    adjusted = values - (scaled * fits[folds]).sum(axis=1)
-    jackknife = (len(fits) - 1) * fits.var(axis=0).sum()
-    fitted_error = np.sqrt((adjusted.var(ddof=1) + _DISTRUST * jackknife) / count)
-    # One-sided draws that miss their tail have both their mean and their scatter too small, which moves
-    # Student's quantiles out like skewness/√n. A fit absorbs the tail that was met, and so hides the rest.
-    if fitted_error * (1 + _MANY_DRAWS / count) < error:
-        mean, error = adjusted.mean(), fitted_error * (1 + _MANY_DRAWS / 2 / count)
-    else:
-        error *= 1 + _SKEWED * _lean(plain) ** 4 / np.sqrt(count)
-    return float(mean), float(np.hypot(error, missed))
-
-
-def _lean(draws: Floats) -> float:
-    """From 0 for symmetric draws to 1 for one-sided ones. Unlike the third moment, it needs no tail."""
-    deviations = draws - np.median(draws)
-    return abs(deviations.mean()) / (abs(deviations).mean() + 1e-300)
-
-
-def _slopes(inputs: Floats, outputs: Floats) -> Floats:
-    return np.linalg.lstsq(inputs - inputs.mean(axis=0), outputs - outputs.mean(), rcond=1e-6)[0]

@@ -24,6 +24,8 @@ _MOST_WHOLE = {1: 4096, 2: 256, 3: 256}  # distinct rows of a table that is summ
 _TEST_ROWS = 256
 _SAMPLED_ROWS = 20_000  # that stand in for a sampler where a table is needed
 _REPEATS, _MOST_REPEATED_ROWS = 200, 2_000_000
+# The draws of one size are picked from so many candidates. If those hold too many rows, each has only a few.
+_CANDIDATES, _CANDIDATE_ROWS, _FEW_CANDIDATES = 3000, 200_000, 8
 
 
 class Tests(NamedTuple):
@@ -36,11 +38,16 @@ class Tests(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """The distinct data sets with their tests, and for each draw the indices of its data and test sets."""
+    """The distinct data sets with their tests, and for each draw the indices of its data and test sets.
+
+    Means over the draws take their `weights`. `guesses` are those of `importance`, less the candidates' mean.
+    """
 
     tables: list[Floats]
     tests: list[Tests]
     which: Integers
+    weights: Floats
+    guesses: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +84,12 @@ class Population:
             return self.table[rng.integers(len(self.table), size=count)]
         return _sampled(self.problem, self.sampler, rng, count)
 
+    def _tables(self, rng: np.random.Generator, count: int, size: int) -> Floats:
+        # A sampler is asked for one data set at a time, since it may order or balance its rows.
+        if self.sampler is None:
+            return self.rows(rng, count * size).reshape(count, size, -1)
+        return np.array([self.rows(rng, size) for _ in range(count)])
+
     def probes(self, rng: np.random.Generator) -> Floats:
         """Rows over which to take a supremum."""
         return self.whole.rows if self.whole else np.unique(self.rows(rng, _TEST_ROWS), axis=0)
@@ -88,13 +101,29 @@ class Population:
         rows = size + (0 if self.whole else _TEST_ROWS)
         return max(solves, min(_REPEATS * solves, _MOST_REPEATED_ROWS // rows))
 
-    def draws(self, rng: np.random.Generator, size: int, count: int) -> Draws:
+    def draws(
+        self,
+        rng: np.random.Generator,
+        size: int,
+        count: int,
+        importance: Callable[[Floats], tuple[Floats, Floats]],
+    ) -> Draws:
+        """Each draw is one of several candidates, picked in proportion to their `importance`."""
+        candidates = min(_CANDIDATES // count, max(_CANDIDATE_ROWS // (count * size), _FEW_CANDIDATES))
         places: dict[bytes, int] = {}
         tables: list[Floats] = []
         held_out: list[list[Floats]] = []
-        which = np.zeros((count, 2), int)
+        which, weights = np.zeros((count, 2), int), np.ones(count)
+        guesses = np.zeros((count, 2))
         for draw in range(count):
-            table = in_order(self.rows(rng, size))
+            if candidates > 1:
+                offered = self._tables(rng, candidates, size)
+                chances, guessed = importance(offered)
+                pick = rng.choice(candidates, p=chances / chances.sum())
+                table, weights[draw] = in_order(offered[pick]), chances.mean() / chances[pick]
+                guesses[draw] = guessed[pick], guessed.mean()
+            else:
+                table = in_order(self.rows(rng, size))
             which[draw, 0] = place = places.setdefault(table.tobytes(), len(places))
             if place == len(tables):
                 tables.append(table)
@@ -102,7 +131,8 @@ class Population:
             if not self.whole:
                 which[draw, 1] = len(held_out[place])
                 held_out[place].append(self.rows(rng, _TEST_ROWS))
-        return Draws(tables, [self.whole or _pooled(each) for each in held_out], which)
+        tests = [self.whole or _pooled(each) for each in held_out]
+        return Draws(tables, tests, which, weights, guesses[:, 0] - guesses[:, 1].mean())
 
 
 def in_order(table: Floats) -> Floats:

@@ -9,7 +9,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error
-from poisson_fem.studies.generalization_controls import all_losses, controlled_mean, reference_of
+from poisson_fem.studies.generalization_controls import all_losses, reference_of
+from poisson_fem.studies.generalization_estimates import Importance, controlled_mean, weighted_mean
 from poisson_fem.studies.generalization_jobs import (
     ChainJob,
     DataSet,
@@ -43,7 +44,7 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SizeResult:
-    """`plain_stderr` is without control variates. The chains' entries are NaN unless they ran and mixed."""
+    """The chains' entries are NaN unless they ran and mixed."""
 
     size: int
     beta: float
@@ -51,7 +52,6 @@ class SizeResult:
     solves: int
     gap: Series
     suboptimality: Series
-    plain_stderr: float
     stability: float
     chain_mean: float
     chain_stderr: float
@@ -70,11 +70,10 @@ def study_size(
     rng: np.random.Generator,
     run: Run,
 ) -> SizeResult:
-    draws = population.draws(rng, size, datasets)
     # The first term measures the truncation of ρ itself.
     solved = max(order, 1)
     try:
-        model = population.problem.with_table(draws.tables[0])
+        model = population.problem.with_table(population.rows(rng, size))
     except Error as error:
         raise type(error)(f"With {size:,} rows: {error}", "sizes") from None
     with naming(f"The population, with the prior and β of {size:,} rows,"):
@@ -82,6 +81,7 @@ def study_size(
         job = partial(reference_of, solved, most_rows=max(_LEAST_REFERENCE, _REFERENCE_PER_ROW * size))
         (reference,) = run(job, [everyone], stage=f"Solving the population, n = {size}")
     setting = Setting(model, eta, solved, tol, reference)
+    draws = population.draws(rng, size, datasets, Importance(model, everyone, reference))
     jobs, pairs = _with_neighbours(setting, draws, population.probes(rng))
     results: list[Measured] = run(partial(measure, setting), jobs, stage=f"Solving data sets, n = {size}")
 
@@ -89,16 +89,16 @@ def study_size(
         return np.array([getattr(results[table], name)[test] for table, test in draws.which])
 
     sums = np.tril(np.tile(eta ** np.arange(solved + 1), (solved + 1, 1)))
-    errors = np.mean([results[table].errors for table in draws.which[:, 0]], axis=0) @ sums.T
-    ratio = eta * np.mean([results[table].series_rate for table in draws.which[:, 0]])
+    errors = np.average([results[table].errors for table in draws.which[:, 0]], 0, draws.weights) @ sums.T
+    ratio = eta * float(np.mean([results[table].series_rate for table in draws.which[:, 0]]))
     gaps, controls = drawn("gaps") @ sums.T, drawn("controls")
     variates = [np.column_stack([controls[:, 0], controls[:, 1:] @ powers]) for powers in sums]
-    gap = _series(gaps, variates, 1.0, errors[0], ratio, order)
+    gap = _series(gaps, draws, variates, 1.0, errors[0], ratio, order)
     if population.sampler is not None:
         # The minimizer of a sample is worse than F's own by about the excess of a data set of that many rows.
         errors[1] += abs(gap.mean[0]) * size / len(population.table)
     # Near a quadratic minimum, a tilt D raises F by half of β Var_ρ(D).
-    suboptimality = _series(drawn("excesses") @ sums.T, variates, (0.5, 0.0), errors[1], ratio, order)
+    suboptimality = _series(drawn("excesses") @ sums.T, draws, variates, (0.5, 0.0), errors[1], ratio, order)
     changes = [abs((results[one].probes - results[other].probes) @ sums[order]).max() for one, other in pairs]
     shift, noise, note = (
         _chains(setting, draws, gaps[:, order], rng, run) if has_chains else (np.nan, np.nan, "")
@@ -110,7 +110,6 @@ def study_size(
         solves=len(jobs),
         gap=gap,
         suboptimality=suboptimality,
-        plain_stderr=float(gaps[:, order].std(ddof=1) / np.sqrt(datasets)),
         stability=float(max(changes)),
         chain_mean=float(gap.mean[-1] + shift),
         chain_stderr=float(np.hypot(gap.stderr[-1], noise)),
@@ -119,11 +118,20 @@ def study_size(
 
 
 def _series(
-    values: Floats, variates: list[Floats], slope: Any, solver_errors: Floats, ratio: float, order: int
+    values: Floats,
+    draws: Draws,
+    variates: list[Floats],
+    slope: Any,
+    solver_errors: Floats,
+    ratio: float,
+    order: int,
 ) -> Series:
     """Terms fall like (ηa/2)^k at a curvature a. A gap is their slope in the data, which adds a factor k."""
     means, errors = np.transpose(
-        [controlled_mean(*pair, slope) for pair in zip(values.T, variates, strict=True)]
+        [
+            controlled_mean(*pair, slope, draws.weights, draws.guesses)
+            for pair in zip(values.T, variates, strict=True)
+        ]
     )
     terms, last = abs(np.diff(means, prepend=0.0)), len(means) - 1
     carried = max(*terms[1:] * ratio ** np.arange(last)[::-1], (last + 1) * terms[0] * ratio ** (last + 1))
@@ -173,5 +181,6 @@ def _chains(
     means, errors, notes = zip(*run(partial(chain_gap, setting), jobs, stage=stage), strict=True)
     if any(notes):
         return np.nan, np.nan, next(filter(None, notes))
-    shifts = np.array(means) - gaps[: len(jobs)]
-    return shifts.mean(), np.sqrt(max(shifts.var(ddof=1), np.mean(np.square(errors))) / len(jobs)), ""
+    weights = draws.weights[: len(jobs)]
+    shift, scatter = weighted_mean(np.array(means) - gaps[: len(jobs)], weights)
+    return shift, max(scatter, float(np.linalg.norm(weights * errors) / weights.sum())), ""

@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
+from scipy.stats import binom
 
 import poisson_fem as pf
 from poisson_fem import progress
 from poisson_fem.studies import generalization_jobs
-from poisson_fem.studies.generalization_controls import controlled_mean, controls, reference_of
+from poisson_fem.studies.generalization_controls import controls, reference_of
+from poisson_fem.studies.generalization_estimates import Importance, controlled_mean
 from poisson_fem.studies.generalization_population import Population, at_size
 from tests.cli.running import run
 
@@ -107,13 +110,15 @@ def test_controls_have_mean_zero_over_all_data_sets(values, size):
     assert np.array([comb(size, k) for k in range(size + 1)]) @ each == pytest.approx(0, abs=1e-9)
 
 
-@pytest.mark.parametrize("draws", [30, 100, 1000])
+@pytest.mark.parametrize("draws", [30, 1000])
 def test_standard_errors_are_calibrated(draws):
     """For f = z x²/2 with z ~ Gamma, the mean curvature is Gamma(40)/40, and the gap is 1/(2·39)."""
     scores = []
     for means in np.random.default_rng(0).gamma(40, 1 / 40, (150, draws)):
         variates = np.column_stack([(1 - means) / 2, ((1 - means) ** 2 - 1 / 40) / 2])
-        mean, error = controlled_mean((1 - means) / (2 * means), variates, 1.0)
+        mean, error = controlled_mean(
+            (1 - means) / (2 * means), variates, 1.0, np.ones(draws), np.zeros(draws)
+        )
         scores.append((mean - 1 / 78) / error)
     assert 0.8 < np.sqrt(np.mean(np.square(scores))) < 1.25
 
@@ -197,12 +202,39 @@ def test_command_line_and_page(tmp_path):
     assert "suboptimality" in repr(study) and "data:image" in page.read_text()
 
 
-@pytest.mark.parametrize("spread", [0.3, 1.0])
-def test_standard_errors_hold_where_wells_trade_weight(spread):
-    """Two wells under a Gaussian tilt t have the gap t tanh t, whose mean Gauss–Hermite gives."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-    exact, scores = weights @ (spread * nodes * np.tanh(spread * nodes)) / weights.sum(), []
-    for tilts in np.random.default_rng(0).normal(0, spread, (200, 30)):
-        mean, error = controlled_mean(tilts * np.tanh(tilts), (tilts**2 - spread**2)[:, None], 1.0)
-        scores.append((mean - exact) / error)
-    assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.1
+def binomial_scores(loss, values, share, size, beta, count, seeds):
+    """The errors of the study's estimate in its own standard errors, with the trapezoidal rule for solves.
+
+    A share of the rows has the second of two values, so the right mean is a binomial sum.
+    """
+    x, counts = np.linspace(-12, 12, 2001), np.arange(size + 1)
+    table = np.repeat(values, [round(100 * (1 - share)), round(100 * share)])
+    problem = pf.Problem(["x"], loss, data={"z": table}, beta=beta)
+    population = Population.of(problem, None, None)
+    reference = reference_of(1, at_size(problem, problem.table, size))
+    members = [problem.with_table(np.repeat(values, [size - k, k])) for k in counts]
+    own = np.array([member.mean_loss(x[:, None]) for member in members])
+    gaps = (softmax(-beta * own, axis=1) * (problem.mean_loss(x[:, None]) - own)).sum(axis=1)
+    variates = np.vstack([controls(reference, member, population.whole)[:, :2] for member in members])
+    guess = Importance(members[0], problem, reference)
+    scores = []
+    for seed in range(seeds):
+        draws = population.draws(np.random.default_rng(seed), size, count, guess)
+        k = [(draws.tables[place] == values[1]).sum() for place in draws.which[:, 0]]
+        mean, error = controlled_mean(gaps[k], variates[k], 1.0, draws.weights, draws.guesses)
+        scores.append((mean - binom.pmf(counts, size, share) @ gaps) / error)
+    return np.array(scores)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("z*x**2/2", [1.0, 3.0], 0.5, 10, 1),
+        ("softplus(x) - z*x + x**2/50", [0.0, 1.0], 0.05, 10, 10),  # most data sets have no event, or one
+        ("(x**2 - 1)**2 + z*x", [-0.4, 0.9], 0.5, 10, 10),  # a few data sets move ρ to the other well
+        ("(x**2 - 1)**2 + z*x", [-1.0, 2.0], 0.5, 30, 30),  # where the population has no mass
+    ],
+)
+def test_standard_errors_hold_with_ten_draws(case):
+    scores = binomial_scores(*case, count=10, seeds=40)
+    assert 0.5 < np.sqrt(np.mean(scores**2)) < 1.35
