@@ -14,10 +14,11 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.intervals import SHAPES, Bend, Enclosure, gap, magnitude, prepared
+from poisson_fem.problem.intervals import Enclosure, gap, magnitude, prepared
 from sgld_kernels.expression.arrays import slope_at
 from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import Node
+from sgld_kernels.expression.table import Bend
 
 _GROUP = 16  # rows are bounded in groups, and a group with a sharp bend is cut into this many
 _VALUES_AT_ONCE = 2**17
@@ -160,7 +161,7 @@ class Bends:
 def _can_bend(node: Node) -> bool:
     if node.op == "pow":
         return not (node.args[1].op == "number" and node.args[1].value >= 0 and node.args[1].value % 1 == 0)
-    return node.op in ("max", "logaddexp") or (node.op in SHAPES and SHAPES[node.op].bend is not None)
+    return node.op == "max" or (node.op in PRIMITIVES and PRIMITIVES[node.op].bend is not None)
 
 
 def _kink(t: Node, bounds: Enclosure, resolution: float, shown: Floats | float) -> _Found:
@@ -178,7 +179,7 @@ def _kink(t: Node, bounds: Enclosure, resolution: float, shown: Floats | float) 
 def _smooth(
     node: Node, bounds: Enclosure, resolution: float, relative: Callable[[], dict[Node, Floats]]
 ) -> _Found:
-    t = gap(node) if node.op == "logaddexp" else node.args[0]
+    t = gap(node) if PRIMITIVES[node.op].shifts else node.args[0]
     bend = _bend(node, bounds)
     nearest, change = np.clip(bend.centre, *bounds.values[t][:, 0]), magnitude(bounds.slopes[t])
     if bend.width:
@@ -197,7 +198,7 @@ def _bend(node: Node, bounds: Enclosure) -> Bend:
         low, high = bounds.values[node.args[1]][:, 0]
         is_polynomial = (low == high) & (low >= 0) & (low % 1 == 0)
         return Bend(0.0, lambda t: np.where(is_polynomial, 0.0, np.maximum(t**low, t**high)))
-    bend = SHAPES["softplus" if node.op == "logaddexp" else node.op].bend
+    bend = PRIMITIVES[node.op].bend
     assert bend is not None
     return bend
 
@@ -216,7 +217,7 @@ def _relative_changes(bounds: Enclosure) -> dict[Node, Floats]:
             )
         elif node.op == "pow":
             change = magnitude(values[1]) * parts[0]
-        elif node.op in SHAPES and SHAPES[node.op].has_monotone_log_slope:
+        elif node.op in PRIMITIVES and PRIMITIVES[node.op].has_monotone_log_slope:
             rate = abs(slope_at(node.op, values[0]) / PRIMITIVES[node.op].numpy(values[0])).max(axis=0)
             change = rate * magnitude(bounds.slopes[node.args[0]])
         plain = magnitude(slopes) / abs(np.clip(0.0, *bounds.values[node]))

@@ -6,8 +6,8 @@ x² − 2xy + y² is overestimated to second order only. Rounding is not directe
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from math import inf, pi, sqrt
-from typing import Any, NamedTuple
+from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -16,61 +16,9 @@ from sgld_kernels.expression import graph
 from sgld_kernels.expression.arrays import slope_at
 from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import Node
-
-
-class Bend(NamedTuple):
-    """Near t a function departs from its asymptotes by `height(t)`, within a distance `width(t)`.
-
-    It does so most at `centre`. Without a `width` that is a pole, and the width is the distance from it.
-    """
-
-    centre: float
-    height: Callable[[Floats], Any]
-    width: Callable[[Floats], Any] | None = None
-
-
-class Shape(NamedTuple):
-    """A function on t ≥ `least` is monotone between its `turns`, and its slope between its `inflections`.
-
-    Both repeat with the `period`. A function whose samples always show what it does has no `bend`.
-    """
-
-    turns: tuple[float, ...] = ()
-    inflections: tuple[float, ...] = ()
-    least: float = -inf
-    period: float = 0.0
-    poles: tuple[float, ...] = ()
-    bend: Bend | None = None
-    has_monotone_log_slope: bool = False  # and is positive
-
+from sgld_kernels.expression.table import Primitive
 
 _EVERYTHING = np.reshape([-inf, inf], (2, 1, 1))
-_EXPONENTIAL = Shape(bend=Bend(inf, np.exp, lambda t: 1.0))
-_LOGISTIC = Bend(0.0, lambda t: np.exp(-abs(t)), lambda t: 1.0)
-_GAUSSIAN = Shape(inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-t * t), lambda t: sqrt(0.125)))
-
-SHAPES = {
-    "exp": _EXPONENTIAL._replace(has_monotone_log_slope=True),
-    "expm1": _EXPONENTIAL,
-    "log": Shape(least=0.0, bend=Bend(0.0, np.ones_like)),
-    "log1p": Shape(least=-1.0, bend=Bend(-1.0, np.ones_like)),
-    "sin": Shape((-pi / 2, pi / 2), (0.0, pi), period=2 * pi),
-    "cos": Shape((0.0, pi), (-pi / 2, pi / 2), period=2 * pi),
-    "tan": Shape(inflections=(0.0,), period=pi, poles=(pi / 2,)),
-    "atan": Shape(
-        inflections=(0.0,), bend=Bend(0.0, lambda t: pi / np.hypot(1, t), lambda t: np.hypot(1, t))
-    ),
-    "sinh": Shape(inflections=(0.0,)),
-    "cosh": Shape(turns=(0.0,), has_monotone_log_slope=True),
-    "tanh": Shape(inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-2 * abs(t)), lambda t: 0.5)),
-    "asinh": Shape(inflections=(0.0,), bend=Bend(0.0, np.ones_like, lambda t: np.hypot(1, t))),
-    "erf": _GAUSSIAN,
-    "erfc": _GAUSSIAN._replace(has_monotone_log_slope=True),
-    "lgamma": Shape(turns=(1.4616321449683623,), least=1e-300, bend=Bend(0.0, np.ones_like)),
-    "sigmoid": Shape(inflections=(0.0,), bend=_LOGISTIC, has_monotone_log_slope=True),
-    "softplus": Shape(bend=_LOGISTIC, has_monotone_log_slope=True),
-    "log_ndtr": Shape(bend=_LOGISTIC),
-}
 
 
 def product(a: Floats, b: Floats) -> Floats:
@@ -85,7 +33,9 @@ def magnitude(a: Floats) -> Floats:
     return np.maximum(-a[0], a[1])
 
 
-def _image(function: Callable[[Floats], Floats], t: Floats, turns: Sequence[float], shape: Shape) -> Floats:
+def _image(
+    function: Callable[[Floats], Floats], t: Floats, turns: Sequence[float], shape: Primitive
+) -> Floats:
     def next_one(point: float) -> Any:
         return point + shape.period * np.ceil((t[0] - point) / shape.period) if shape.period else point
 
@@ -115,9 +65,10 @@ def _value(op: str, a: Floats, b: Any = None) -> Floats:
         return product(a, b)
     if op == "pow":
         return _power(a, b)
-    if b is not None:  # add, max and logaddexp rise with both arguments
-        return PRIMITIVES[op].numpy(a, b)
-    return _image(PRIMITIVES[op].numpy, a, SHAPES[op].turns, SHAPES[op])
+    function = PRIMITIVES[op]
+    if b is not None:
+        return function.numpy(a, b) if function.monotone > 0 else _EVERYTHING + np.zeros_like(a + b)
+    return _image(function.numpy, a, function.turns, function)
 
 
 def _known(a: Floats) -> Floats:
@@ -141,7 +92,7 @@ def prepared(root: Node) -> list[Node]:
             exponent = graph.make("mul", node.args[1], logarithm)
             nodes |= dict.fromkeys([logarithm, exponent])
             node = graph.make("exp", exponent)
-        elif node.op in ("max", "logaddexp"):
+        elif node.args and PRIMITIVES[node.op].shifts:
             negative = gap(node).args[1]
             nodes |= dict.fromkeys([negative.args[0], negative, gap(node)])
         new[old], nodes[node] = node, None
@@ -209,7 +160,9 @@ class Enclosure:
             return args[1 - place]
         if node.op == "pow":
             return product(args[1], _known(_power(args[0], args[1] - 1)))
+        shape = PRIMITIVES[node.op]
+        if len(args) == 2 and not shape.shifts:
+            return _EVERYTHING
         if len(args) == 2:
             return np.sort(slope_at(node.op, self.values[gap(node)], 0.0, place=place), axis=0)
-        shape = SHAPES[node.op]
         return _known(_image(lambda t: slope_at(node.op, t), args[0], shape.inflections, shape))

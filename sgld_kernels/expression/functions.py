@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from sgld_kernels.expression.graph import parameter
-from sgld_kernels.expression.table import FUNCTIONS, PRIMITIVES, F, across_lanes, define, primitive
+from sgld_kernels.expression.table import FUNCTIONS, PRIMITIVES, Bend, F, across_lanes, define, primitive
 from sgld_kernels.simd import elementary
 from sgld_kernels.simd.elementary import exp, expm1, fit, log, log1p, polynomial, with_sign
 from sgld_kernels.simd.vector import WORD, Vector
@@ -58,7 +58,7 @@ def _step(t: Vector) -> Vector:
     return (t > 0).choose(1.0, (t < 0).choose(0.0, t + 0.5))
 
 
-internal("add", np.add, operator.add, 1, 1, cost=1)
+internal("add", np.add, operator.add, 1, 1, monotone=1, cost=1)
 internal("mul", np.multiply, operator.mul, U, T, cost=1)
 internal("div", np.divide, operator.truediv, 1 / U, -(T / U) / U)
 # A zero exponent or base, as a column may hold, must not make a slope of 0·∞.
@@ -84,14 +84,18 @@ internal(
 
 # Exponentials and logarithms
 
-primitive("exp", np.exp, exp, F.exp(T), range=POSITIVE, monotone=1, exponential=(1, T))
+_GROWTH = Bend(inf, np.exp, lambda t: 1.0)
+primitive(
+    "exp", np.exp, exp, F.exp(T),
+    range=POSITIVE, monotone=1, exponential=(1, T), bend=_GROWTH, has_monotone_log_slope=True,
+)  # fmt: skip
 primitive(
     "expm1", np.expm1, expm1, F.exp(T),
-    range=(-1, inf), monotone=1, exponential=(F.tanh(0.5 * T), F.softplus(T)),
+    range=(-1, inf), monotone=1, exponential=(F.tanh(0.5 * T), F.softplus(T)), bend=_GROWTH,
 )  # fmt: skip
 define("exp2", 2**T)
-primitive("log ln", np.log, log, F.log_slope(T), monotone=1)
-primitive("log1p", np.log1p, log1p, F.log_slope(1 + T), monotone=1)
+primitive("log ln", np.log, log, F.log_slope(T), monotone=1, least=0.0, bend=Bend(0.0, np.ones_like))
+primitive("log1p", np.log1p, log1p, F.log_slope(1 + T), monotone=1, least=-1.0, bend=Bend(-1.0, np.ones_like))
 define("log2", F.log(T) / math.log(2))
 define("log10", F.log(T) / math.log(10))
 _reciprocal = _nan_below_zero(lambda t: 1 / t)  # where a logarithm is undefined, so is its slope
@@ -99,12 +103,13 @@ internal("log_slope", _reciprocal, _reciprocal, -F.log_slope(T) * F.log_slope(T)
 
 # The logistic family. All of it comes from one exp(−|t|). The complement is sigmoid(−t).
 
-_SMALL = F.decay(T)
+_SMALL, _LOGISTIC = F.decay(T), Bend(0.0, lambda t: np.exp(-abs(t)), lambda t: 1.0)
 internal("decay", lambda t: np.exp(-np.abs(t)), elementary.decay, (1 - 2 * F.step(T)) * _SMALL)
 primitive(
     "sigmoid expit logistic inv_logit", lambda t: 1 / (1 + np.exp(-t)), F.one_or(T, _SMALL) / (1 + _SMALL),
     F.bell(T),
     range=(0, 1), monotone=1, exponential=(1, -F.softplus(-T)), complements={-1: F.sigmoid(-T)},
+    inflections=(0.0,), bend=_LOGISTIC, has_monotone_log_slope=True,
 )  # fmt: skip
 internal("complement", lambda t: 1 / (1 + np.exp(t)), F.one_or(-T, _SMALL) / (1 + _SMALL), -F.bell(T))
 internal(
@@ -114,37 +119,54 @@ internal(
 primitive(
     "softplus log1pexp log1p_exp", lambda t: np.maximum(t, 0) + np.log1p(np.exp(-np.abs(t))),
     F.max(T, 0) + F.log1p(_SMALL), F.sigmoid(T),
-    range=POSITIVE, monotone=1,
+    range=POSITIVE, monotone=1, bend=_LOGISTIC, has_monotone_log_slope=True,
 )  # fmt: skip
 primitive(
     "logaddexp logsumexp log_sum_exp",
     lambda a, b: np.maximum(a, b) + np.log1p(np.fmin(np.exp(-np.abs(a - b)), 1)),
     F.max(T, U) + F.log1p(F.one_or(F.decay(T - U) - 1, F.decay(T - U))),  # 1 in place of the NaN of ∞ − ∞
     F.sigmoid(T - U), F.complement(T - U),
-    folds=True, monotone=1, shifts=True,
+    folds=True, monotone=1, shifts=True, bend=_LOGISTIC,
 )  # fmt: skip
 define("log_sigmoid logsigmoid log_expit log_inv_logit", -F.softplus(-T))
 define("logit", F.log(T) - F.log1p(-T))
 
 # Circular and hyperbolic functions
 
-primitive("sin", np.sin, elementary.sin, F.cos(T), range=(-1, 1))
-primitive("cos", np.cos, elementary.cos, -F.sin(T), range=(-1, 1))
-primitive("tan", np.tan, F.sin(T) / F.cos(T), 1 + F.tan(T) * F.tan(T))
-primitive("atan arctan", np.arctan, elementary.atan, 1 / (1 + T * T), range=(-pi / 2, pi / 2), monotone=1)
+_AXES, _PEAKS = (0.0, pi), (-pi / 2, pi / 2)
+primitive("sin", np.sin, elementary.sin, F.cos(T), turns=_PEAKS, inflections=_AXES, period=2 * pi)
+primitive("cos", np.cos, elementary.cos, -F.sin(T), turns=_AXES, inflections=_PEAKS, period=2 * pi)
+primitive(
+    "tan", np.tan, F.sin(T) / F.cos(T), 1 + F.tan(T) * F.tan(T),
+    inflections=(0.0,), poles=(pi / 2,), period=pi,
+)  # fmt: skip
+primitive(
+    "atan arctan", np.arctan, elementary.atan, 1 / (1 + T * T),
+    monotone=1, inflections=(0.0,), bend=Bend(0.0, lambda t: pi / np.hypot(1, t), partial(np.hypot, 1)),
+)  # fmt: skip
 define("asin arcsin", 2 * F.atan(T / (1 + (1 - T**2) ** 0.5)))
 define("acos arccos", pi / 2 - F.asin(T))
 
 _BOTH_WAYS = F.logaddexp(T, -T)
-primitive("sinh", np.sinh, elementary.sinh, F.cosh(T), monotone=1, exponential=(0.5 * F.tanh(T), _BOTH_WAYS))
-primitive("cosh", np.cosh, elementary.cosh, F.sinh(T), range=(1, inf), exponential=(0.5, _BOTH_WAYS))
+primitive(
+    "sinh", np.sinh, elementary.sinh, F.cosh(T),
+    monotone=1, exponential=(0.5 * F.tanh(T), _BOTH_WAYS), inflections=(0.0,),
+)  # fmt: skip
+primitive(
+    "cosh", np.cosh, elementary.cosh, F.sinh(T),
+    range=(1, inf), exponential=(0.5, _BOTH_WAYS), turns=(0.0,), has_monotone_log_slope=True,
+)  # fmt: skip
 primitive(
     "tanh", np.tanh, elementary.tanh, 4 * F.bell(2 * T),
     range=(-1, 1), monotone=1, complements={1: 2 * F.sigmoid(2 * T), -1: 2 * F.sigmoid(-2 * T)},
+    inflections=(0.0,), bend=Bend(0.0, lambda t: 2 * np.exp(-2 * abs(t)), lambda t: 0.5),
 )  # fmt: skip
 define("sech", 1 / F.cosh(T))
 define("logcosh log_cosh", F.log(F.cosh(T)))
-primitive("asinh arcsinh", np.arcsinh, elementary.asinh, (1 + T * T) ** -0.5, monotone=1)
+primitive(
+    "asinh arcsinh", np.arcsinh, elementary.asinh, (1 + T * T) ** -0.5,
+    monotone=1, inflections=(0.0,), bend=Bend(0.0, np.ones_like, partial(np.hypot, 1)),
+)  # fmt: skip
 define("acosh arccosh", F.log(T + (T**2 - 1) ** 0.5))
 define("atanh arctanh", 0.5 * (F.log1p(T) - F.log1p(-T)))
 
@@ -183,14 +205,17 @@ def _erf(t: Vector) -> Vector:
     return (abs(t) < 1).choose(near, with_sign(1 - _erfc(abs(t)), t))
 
 
+_GAUSSIAN = Bend(0.0, lambda t: 2 * np.exp(-t * t), lambda t: math.sqrt(0.125))
 primitive(
     "erf", _scipy("erf"), _erf, 2 / math.sqrt(pi) * F.exp(-(T * T)),
     range=(-1, 1), monotone=1, complements={1: F.erfc(-T), -1: F.erfc(T)}, cost=50,
+    inflections=(0.0,), bend=_GAUSSIAN,
 )  # fmt: skip
 primitive(
     "erfc", _scipy("erfc"), _erfc, -2 / math.sqrt(pi) * F.exp(-(T * T)),
     range=(0, 2), monotone=-1, complements={-0.5: 0.5 * F.erfc(-T)}, cost=40,
     exponential=(2, F.log_ndtr(-1 / ROOT_HALF * T)),
+    inflections=(0.0,), bend=_GAUSSIAN, has_monotone_log_slope=True,
 )  # fmt: skip
 define("ndtr Phi", 0.5 * F.erfc(-ROOT_HALF * T))
 
@@ -244,7 +269,10 @@ def _numpy_tail_moment(t: Any, n: float) -> Any:
 
 _LAMBDA, _NEAR = F.hazard(T), F.one_or(T - _SEAM, 0)
 _MEAN, _SQUARE = F.tail_moment(T, 1) * _LAMBDA, 2 * F.tail_moment(T, 2) * _LAMBDA
-primitive("log_ndtr log_Phi", _scipy("log_ndtr"), _log_ndtr, _LAMBDA, range=(-inf, 0), monotone=1, cost=60)
+primitive(
+    "log_ndtr log_Phi", _scipy("log_ndtr"), _log_ndtr, _LAMBDA,
+    range=(-inf, 0), monotone=1, bend=_LOGISTIC, cost=60,
+)  # fmt: skip
 internal(
     "hazard", lambda t: math.sqrt(2 / pi) / _scipy("erfcx")(-ROOT_HALF * t), _hazard,
     (1 - _NEAR) * (_SQUARE - _MEAN * _MEAN - 1) - _NEAR * _LAMBDA * (T + _LAMBDA), cost=40,
@@ -294,6 +322,7 @@ def _zeta(t: Vector, s: Vector) -> Vector:
 primitive(
     "lgamma gammaln loggamma", _nan_below_zero(_scipy("gammaln")),
     _nan_below_zero(lambda t: t.by_lane("lgamma")), F.digamma(T), cost=150,
+    least=1e-300, turns=(1.4616321449683623,), bend=Bend(0.0, np.ones_like),
 )  # fmt: skip
 internal(
     "digamma",

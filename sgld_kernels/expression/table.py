@@ -11,6 +11,17 @@ from sgld_kernels.expression.graph import Node, as_node, interpret, operation, p
 Rule = Node | float  # an expression whose parameters stand for a function's arguments
 
 
+class Bend(NamedTuple):
+    """Near t a function departs from its asymptotes by `height(t)`, within a distance `width(t)`.
+
+    It does so most at `centre`. Without a `width` that is a pole, and the width is the distance from it.
+    """
+
+    centre: float
+    height: Callable[[Any], Any]
+    width: Callable[[Any], Any] | None = None
+
+
 @dataclass(frozen=True)
 class Primitive:
     """A function that may stand in a graph. It has one argument or two."""
@@ -25,6 +36,15 @@ class Primitive:
     complements: Mapping[float, Node] = field(default_factory=dict)  # 1 + k·f by k, where that sum cancels
     shifts: bool = False  # whether f(a + c, b + c) = f(a, b) + c
     cost: int = 10  # roughly, in multiplications
+    # For bounds over a cell. On t ≥ `least`, a function of one argument is monotone between its `turns`, and
+    # its slope between its `inflections`. Both repeat with the `period`, as the `poles` do.
+    least: float = -math.inf
+    turns: tuple[float, ...] = ()
+    inflections: tuple[float, ...] = ()
+    poles: tuple[float, ...] = ()
+    period: float = 0.0
+    bend: Bend | None = None  # none if samples always show what it does; for one that `shifts`, in a − b
+    has_monotone_log_slope: bool = False  # and is positive
 
 
 class Function(NamedTuple):

@@ -28,7 +28,8 @@ def test_solving_and_sampling_import_no_sympy():
     script = (
         "import sys; import poisson_fem as pf; from poisson_fem.cli.main import run\n"
         "pf.solve, pf.sample, pf.advise, pf.debias, pf.exact_law\n"
-        "assert run(['solve', sys.argv[1]]) == run(['sample', sys.argv[1], '--eta=0.05']) == 0\n"
+        "assert run(['solve', sys.argv[1]]) == 0\n"
+        "assert run(['sample', sys.argv[1], '--eta=0.05', '--chains=8', '--steps=5000']) == 0\n"
         "print(*sys.modules, file=sys.stderr)"
     )
     command = [sys.executable, "-c", script, str(EXAMPLES / "double_well.toml")]

@@ -6,12 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.problem.intervals import SHAPES, Enclosure, prepared
+from poisson_fem.problem.intervals import Enclosure, prepared
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 
 PLANE = pf.Problem(["x", "y"], "x**2 + y**2", beta=1)
 FORMULAS = [
-    *(f"{name}(x*y - 2*x + 1)" for name in SHAPES),
+    *(
+        f"{name}(x*y - 2*x + 1)"
+        for name in PRIMITIVES
+        if name in FUNCTIONS and FUNCTIONS[name].arguments == 1
+    ),
     *(f"(x - y)**{power}" for power in (2, 3, -1, -2, 0.5, -1.5)),
     "(1 + x**2)**y",
     "max(x, y**2) - abs(x)",
@@ -23,10 +27,6 @@ def enclosed(formula, centre, edges):
     nodes = prepared(PLANE.observable(formula).root)
     enclosure = Enclosure(nodes, centre[None], edges[None], {})
     return enclosure.values[nodes[-1]][:, 0, 0], enclosure.slopes[nodes[-1]][:, :, 0]
-
-
-def test_every_function_has_a_shape():
-    assert (set(PRIMITIVES) & set(FUNCTIONS)) - set(SHAPES) == {"pow", "max", "logaddexp"}
 
 
 @pytest.mark.parametrize("formula", FORMULAS)

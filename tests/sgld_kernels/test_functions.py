@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from mpmath import exp, log, log1p
 
+from poisson_fem import solve
 from poisson_fem.expansion.graph import Graph
 from poisson_fem.expansion.indices import multi_indices
 from poisson_fem.expansion.program import Program as JetProgram
@@ -132,6 +133,9 @@ def test_a_primitive_of_two_arguments_needs_only_its_entry(monkeypatch):
     np.testing.assert_allclose(in_numpy(problem, points), expected[:3], rtol=1e-13)
     np.testing.assert_allclose(in_chains([problem], [points])[0], expected[:3], rtol=1e-13)
     np.testing.assert_allclose(in_jets(problem, points, 7), expected, rtol=1e-12)
+    weights = np.exp(-((t := np.linspace(-9, 9, 400)) ** 2) / 2 - np.arctan2(t, 2))
+    solution = solve(Problem(["x"], "x**2/2 + angle(x, 2)", beta=1), order=0)
+    assert solution.coefficients("x")[0] == pytest.approx(weights @ t / weights.sum(), abs=1e-7)
 
 
 def test_log_ndtr_far_into_both_tails_and_at_its_seam():
