@@ -1,7 +1,5 @@
 """Gmsh, VTK and VTU files, through meshio's readers for those formats (`meshio.read` exits on failure)."""
 
-import contextlib
-import io
 import os
 import re
 import tempfile
@@ -32,8 +30,7 @@ def read_file(path: str | os.PathLike) -> Any:
     if content is None:
         raise refusal(f"The mesh file is past the limit of {MAX_FILE_BYTES >> 20} MB. Use a coarser mesh.")
     try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            return _parse(content, path)
+        return _parse(content, path)
     except Exception as error:  # on a damaged file meshio can raise anything
         cause = str(error) if isinstance(error, MeshError) else "it is damaged, cut short or of a rare kind"
         raise refusal(f"Cannot read the mesh file {Path(path).name}: {cause}. {_SAVE_AGAIN}") from error

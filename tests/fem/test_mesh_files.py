@@ -193,6 +193,15 @@ def test_each_format_whole_and_cut_short(tmp_path, capsys, form, binary):
     assert capsys.readouterr() == ("", "")
 
 
+def test_reading_leaves_stderr_to_other_threads(tmp_path, monkeypatch):
+    points, cells = grid(2, 2)
+    meshio.vtu.write(tmp_path / "mesh", meshio.Mesh(np.pad(points, ((0, 0), (0, 1))), {"quad": cells}))
+    streams, read = [], meshio.vtu.read
+    monkeypatch.setattr(meshio.vtu, "read", lambda path: streams.append(sys.stderr) or read(path))
+    read_mesh(tmp_path / "mesh", 2)
+    assert streams == [sys.stderr]
+
+
 def test_a_gmsh_file_with_only_some_entities_in_groups(tmp_path):
     (tmp_path / "mesh.msh").write_text(
         "$MeshFormat\n4.1 0 8\n$EndMeshFormat\n"
