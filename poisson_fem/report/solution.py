@@ -95,13 +95,11 @@ def describe_baseline(comparison: Mapping[str, Any]) -> Report:
     """From the entry of a solve's document."""
     offenders, count = comparison["offenders"], comparison["compared"]
     if not offenders:
-        return Report(
-            "", [("baseline", f"passed: all {count} coefficients that it shares with this solve agree")]
-        )
+        return Report("", [("baseline", f"passed: all {count} numbers that it shares with this solve agree")])
     rows = [
         [
-            clipped(each["observable"]),
-            str(each["k"]),
+            each["quantity"] + ("" if each["k"] is None else f" {each['k']}"),
+            clipped(each["observable"] or ""),
             *(number(each[key], 10) for key in ("baseline", "value")),
             *(number(each[key], 2) for key in ("difference", "allowed")),
         ]
@@ -112,13 +110,11 @@ def describe_baseline(comparison: Mapping[str, Any]) -> Report:
         tables=[
             Table(
                 "Outside the baseline's error bars",
-                ["φ", "k", "baseline", "now", "difference", "allowed"],
+                ["quantity", "φ", "baseline", "now", "difference", "allowed"],
                 rows,
             )
         ],
         notes=[
-            Note(
-                f"{len(offenders)} of {count} coefficients have left the baseline's error bars.", warning=True
-            )
+            Note(f"{len(offenders)} of {count} numbers have left the baseline's error bars.", warning=True)
         ],
     )

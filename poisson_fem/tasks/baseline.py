@@ -1,6 +1,8 @@
-"""A solve against a saved one: two coefficients agree if their error bars overlap."""
+"""A solve against a saved one: two numbers agree if their error bars overlap."""
 
 import json
+from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,14 +15,39 @@ _MOST_BYTES = 2**25
 _REMEDY = "Save one with: poisson-fem solve PROBLEM.toml --json > baseline.json"
 
 
-class Baseline(BaseModel):
+Bar = Annotated[float, Field(ge=0)]
+
+
+class _Part(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
+
+class _Variance(_Part):
+    asymptotic_variance: float
+    asymptotic_variance_error: Bar | None
+
+
+class _Interval(_Part):
+    ends: list[float | None]
+    errors: list[Bar | None]
+
+
+class _Density(_Part):
+    eta: Annotated[float, Field(gt=0)]
+    mean: dict[str, float | None]
+    mean_errors: dict[str, Bar | None]
+    intervals: dict[str, _Interval] = {}
+
+
+class Baseline(_Part):
     format: Annotated[int, Field(ge=FORMAT, le=FORMAT)] = FORMAT
     coefficients: Annotated[
         dict[str, Annotated[list[float], Field(min_length=1)]], Field(min_length=1, max_length=256)
     ]
-    coefficient_errors: dict[str, list[Annotated[float, Field(ge=0)]]]
+    coefficient_errors: dict[str, list[Bar]]
+    spectral_gap: float | None = None
+    poisson: dict[str, _Variance] = {}
+    density: _Density | None = None
 
     @model_validator(mode="after")
     def _has_every_bar(self) -> Self:
@@ -53,16 +80,42 @@ class Baseline(BaseModel):
                 "baseline",
             )
 
-    def compared(self, coefficients: dict[str, Any], errors: dict[str, Any]) -> dict[str, Any]:
-        """Over the observables and orders that both have."""
+    def compared(self, document: dict[str, Any], gap_tol: float) -> dict[str, Any]:
+        """Over the numbers with a bar that both have. `gap_tol` is the spectral gap's relative error."""
+        saved = {name: rest for name, *rest in _barred(self.model_dump(), gap_tol)}
         entries = []
-        for key in filter(self.coefficients.__contains__, coefficients):
-            columns = self.coefficients[key], self.coefficient_errors[key], coefficients[key], errors[key]
-            for k, (old, old_bar, new, new_bar) in enumerate(zip(*columns, strict=False)):
-                entry = {"observable": key, "k": k, "baseline": old, "value": new}
-                entries.append(entry | {"difference": new - old, "allowed": old_bar + new_bar})
+        for name, new, new_bar in _barred(document, gap_tol):
+            old, old_bar = saved.get(name, (None, None))
+            if old is not None and old_bar is not None and new_bar < inf:
+                entry = dict(zip(("quantity", "observable", "k"), name, strict=True))
+                values = {"baseline": old, "value": new}
+                entries.append(entry | values | {"difference": new - old, "allowed": old_bar + new_bar})
         offenders = [entry for entry in entries if not abs(entry["difference"]) <= entry["allowed"]]
         return {"passed": not offenders, "compared": len(entries), "offenders": offenders}
+
+
+def _barred(document: dict[str, Any], gap_tol: float) -> Iterator[tuple[tuple, Any, Any]]:
+    """A solve's numbers as ((quantity, observable, k), value, bar)."""
+    for key, row in document["coefficients"].items():
+        for k, (value, bar) in enumerate(zip(row, document["coefficient_errors"][key], strict=True)):
+            yield ("coefficient", key, k), value, bar
+    if (gap := document["spectral_gap"]) is not None:
+        yield ("spectral gap", None, None), gap, gap_tol * abs(gap)
+    for key, entry in document.get("poisson", {}).items():
+        yield (
+            ("asymptotic variance", key, None),
+            entry["asymptotic_variance"],
+            entry["asymptotic_variance_error"],
+        )
+    if density := document.get("density"):
+        at = f"at η = {density['eta']}"
+        for key, value in density["mean"].items():
+            yield (f"mean {at}", key, None), value, density["mean_errors"].get(key)
+        for key, interval in density["intervals"].items():
+            for end, value, bar in zip(
+                ("lower", "upper"), interval["ends"], interval["errors"], strict=False
+            ):
+                yield (f"{end} end {at}", key, None), value, bar
 
 
 def _parsed(path: Path) -> Any:

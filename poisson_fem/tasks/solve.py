@@ -46,7 +46,7 @@ class SolveOptions(Options):
     baseline: Annotated[
         Path | dict[str, Any] | None,
         FILE,
-        Field(description="An earlier JSON result. Fail if the coefficients have left its error bars."),
+        Field(description="An earlier JSON result. Fail if any number has left its error bars."),
     ] = None
 
     def given(self, *names: str) -> dict[str, Any]:
@@ -61,6 +61,11 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
 
     baseline, observables = _baseline_and_observables(problem, options)
     order = options.order if options.order is not None else baseline.order if baseline else 2
+    if baseline:
+        eta = options.eta or (baseline.density and baseline.density.eta)
+        options = options.model_copy(
+            update={"eta": eta, "poisson": options.poisson or bool(baseline.poisson)}
+        )
     if options.eta is not None:
         from poisson_fem.solution.domain import solvable
         from poisson_fem.validation.stability import require_stable
@@ -99,7 +104,9 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
     if options.poisson or options.precision:
         document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
     if baseline:
-        document["baseline"] = baseline.compared(coefficients, errors)
+        from poisson_fem.solution.gap import GAP_TOL
+
+        document["baseline"] = baseline.compared(document, GAP_TOL[problem.dimension])
     return Outcome(
         document,
         lambda: report_of(solution, document, options.precision),

@@ -133,13 +133,28 @@ def test_a_baseline_passes_the_same_loss_and_fails_a_changed_one(gaussian, tmp_p
     baseline.write_text(run("solve", gaussian, "--order", 3, "--observe", "x**4", "--json").out)
     same = run("solve", gaussian, "--baseline", baseline, "--degree", 9, "--json")
     assert same.code == 0
-    assert same.document["baseline"] == {"passed": True, "compared": 4, "offenders": []}
+    assert same.document["baseline"] == {"passed": True, "compared": 5, "offenders": []}
     assert run("solve", gaussian, "--baseline", baseline, "--observe", "x").code == 2
     assert run("solve", gaussian, "--baseline", baseline, "--no-adapt").code == 2
     gaussian.write_text(GAUSSIAN.format(a=1.0001))
     changed = run("solve", gaussian, "--baseline", baseline)
     # The coefficient k of x⁴ goes as a^(k − 2), so one of the four does not move.
-    assert changed.code == 1 and "3 of 4 coefficients" in changed.out
+    assert changed.code == 1 and "4 of 5 numbers" in changed.out
+
+
+def test_a_baseline_guards_every_number_that_has_a_bar(gaussian, tmp_path):
+    saved = run("solve", gaussian, "--observe", "x**2", "--poisson", "--eta", 0.05, "--json").document
+    (baseline := tmp_path / "b.json").write_text(json.dumps(saved))
+    assert run("solve", gaussian, "--baseline", baseline, "--degree", 9).code == 0
+    saved["spectral_gap"] *= 2
+    saved["poisson"]["x**2"]["asymptotic_variance"] *= 2
+    saved["density"]["mean"]["x**2"] *= 2
+    saved["density"]["intervals"]["x"]["ends"][1] *= 2
+    baseline.write_text(json.dumps(saved))
+    ran = run("solve", gaussian, "--baseline", baseline, "--json")
+    found = [each["quantity"] for each in ran.document["baseline"]["offenders"]]
+    assert found == ["spectral gap", "asymptotic variance", "mean at η = 0.05", "upper end at η = 0.05"]
+    assert ran.code == 1
 
 
 @pytest.mark.parametrize(
