@@ -3,6 +3,7 @@
 import numpy as np
 
 from poisson_fem.landscape import refusals
+from poisson_fem.landscape.noise import NOISE
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples, distances
 
@@ -22,7 +23,7 @@ def require_defined(potential: Potential, seen: Samples, frame: Frame, ceiling: 
     confirmed = np.zeros(len(rows), bool)
     for _ in range(24):
         middle = (inner + outer) / 2
-        values = potential(middle)
+        values = np.where(Samples.of(potential, middle).values == NOISE, NOISE, potential(middle))
         defined = np.isfinite(values)
         inner, outer = np.where(defined[:, None], middle, inner), np.where(defined[:, None], outer, middle)
         unwalled = ~(defined & (values >= ceiling))

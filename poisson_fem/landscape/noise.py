@@ -41,17 +41,22 @@ class Guarded:
 
     def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         values, gradients, hessians = self._potential.derivatives(points)
-        if self.is_wary:
-            lost = self._excess(points, values) > _WALL
+        if self.is_wary or not np.isfinite(hessians).all():
+            # Of a moderate value made of huge terms, the curvature is the first to overflow.
+            lost = (np.abs(values) + np.abs(gradients).sum(axis=1) < 1e30) & np.isnan(hessians).any(
+                axis=(1, 2)
+            )
+            if self.is_wary:
+                lost |= self._excess(points, values) > _WALL
             values[lost], gradients[lost], hessians[lost] = NOISE, 0.0, 0.0
         return values, gradients, hessians
 
     def is_noise(self, samples: Samples) -> Flags:
         if len(samples) == 0:
             return np.zeros(0, bool)
-        noisy = (samples.values == NOISE) | (self._excess(samples.points, samples.values) > 1)
+        noisy = self._excess(samples.points, samples.values) > 1
         self.is_wary |= bool(noisy.any())
-        return noisy
+        return noisy | (samples.values == NOISE)
 
     def _excess(self, points: Floats, values: Floats) -> Floats:
         with np.errstate(all="ignore"):

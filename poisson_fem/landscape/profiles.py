@@ -83,7 +83,7 @@ def walk(
         for index in np.flatnonzero(undefined & (steps <= SLACK_AT_AN_EDGE * length)):
             raise refusals.undefined(potential.names, inside.points[index])
         # A profile that stops rising may have run into noise, which is a wall to close in on.
-        noisy = under & ((trial.values <= inside.values) | ~settled)
+        noisy = under & ((trial.values <= inside.values) | ~settled | potential.is_wary)
         noisy[noisy] = potential.is_noise(trial[noisy])
         noisy |= trial.values == NOISE
         under &= ~noisy
@@ -127,7 +127,7 @@ def _look_back(
     ends, along, across = end + end, np.stack([way, way]), np.stack([span, span])
     tangents, steps = _tangents(ends, along, across), (LOOKING_BACK - 1) * length
     floors = _floor_at(potential, ends, steps, tangents, along, across).ends
-    require_rising(potential, end, floors, _tangents(floors, along, across), LOOKING_BACK * length, floor)
+    require_rising(potential, floors, _tangents(floors, along, across), LOOKING_BACK * length, floor)
 
 
 def _tangents(samples: Samples, along: Floats, across: Floats) -> Floats:

@@ -68,14 +68,14 @@ def levels_off(names: tuple[str, ...], vector: Floats, level: float) -> Unconfin
 def levels_off_into_noise(names: tuple[str, ...], point: Floats, level: float) -> UnconfinedError:
     return UnconfinedError(
         f"The loss does not confine as far as it can be computed: it levels off near {place(names, point)}, "
-        f"where βF is {level:.3g} above its minimum, and further out its terms cancel to rounding error. "
+        f"where βF is {level:.3g} above its minimum, and further out its terms cancel or overflow. "
         "Add a prior, or narrow the one that it has."
     )
 
 
 def blurred(names: tuple[str, ...], point: Floats, level: float) -> LossError:
     return LossError(
-        f"The loss's terms cancel to rounding error beyond {place(names, point)}, where βF is only "
+        f"The loss's terms cancel or overflow beyond {place(names, point)}, where βF is only "
         f"{level:.3g} above its minimum, so exp(−βF) has mass where it cannot be computed. Narrow the prior "
         "in that direction, or rewrite the terms that cancel."
     )

@@ -45,9 +45,9 @@ def require_decay(potential: Guarded, trail: Samples, lengths: Floats, across: F
 
 
 def require_rising(
-    potential: Guarded, end: Samples, floors: Samples, tangents: Floats, lengths: Floats, floor: float
+    potential: Guarded, floors: Samples, tangents: Floats, lengths: Floats, floor: float
 ) -> None:
-    """Judge by two points before the `end`, where noise comes too soon for the last decades to be all tail.
+    """Judge by two points, where noise ends a valley too soon for its last decades to be all tail.
 
     A likelihood that levels off loses its slope. A prior keeps t·U′ above 1, or U′ itself growing.
     """
@@ -55,5 +55,5 @@ def require_rising(
     # Terms that grow exponentially have slopes as large as themselves, and so have their errors.
     errors = potential.rounding(floors.points) * np.linalg.norm(tangents, axis=1)
     is_steep = slopes[1] * lengths[1] > 1.02 and slopes[1] > slopes[0] / 2
-    if not (is_steep or end.values[0] > floors.values[0] + 1 or slopes[1] > max(slopes[0], errors[1])):
+    if not (is_steep or floors.values[1] > floors.values[0] + 1 or slopes[1] > max(slopes[0], errors[1])):
         raise refusals.levels_off_into_noise(potential.names, floors.points[1], floors.values[1] - floor)

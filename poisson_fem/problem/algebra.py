@@ -90,6 +90,8 @@ def negate(a: Node) -> Node:
 
 
 def subtract(a: Node, b: Node) -> Node:
+    if b.op == "logaddexp" and a in b.args:  # the log of a share, which would cancel where that is near 1
+        return negate(call("softplus", subtract(b.args[b.args[0] is a], a)))
     return ZERO if a is b else add(a, negate(b))
 
 

@@ -13,6 +13,7 @@ from poisson_fem.problem import algebra, arguments, documents, rows
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.csv_files import read_table
 from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.gamma_ratios import without_cancelling_gammas
 from poisson_fem.problem.kinks import refuse_kinks
 from poisson_fem.problem.model import Model, build_model, graph_of, label_of, parameter_names, words_in
 from poisson_fem.problem.observable import Observable
@@ -99,6 +100,7 @@ class Problem:
         field = next(iter(model.sources))
         try:
             root = algebra.substitute(model.root, graph.ROWS, algebra.number(len(table)))
+            root = without_cancelling_gammas(root)
         except Error as error:
             raise type(error)(f"In {field}, with n = {len(table)}: {error}", field) from None
         evaluator = Evaluator(root, len(model.parameters), model.columns, table)

@@ -8,6 +8,7 @@ A sum Σ w_i·exp(e_i) has e = logaddexp(log w_i + e_i) if its weights are posit
 e = logaddexp(e_i) and w = Σ w_i·exp(e_i − e). Either way the result is defined where the original was.
 """
 
+import math
 from functools import lru_cache, reduce
 
 from poisson_fem.errors import InputError
@@ -19,6 +20,8 @@ from sgld_kernels.expression.graph import Node, as_node, chain, interpret
 
 Split = tuple[Node, Node]
 
+_OFFSET = 128.0
+
 
 def logaddexp(a: Node, b: Node) -> Node:
     if ZERO in (a, b):
@@ -27,8 +30,22 @@ def logaddexp(a: Node, b: Node) -> Node:
 
 
 def log(t: Node) -> Node:
+    if t.op == "add" and ONE in t.args:
+        weight, exponent = _split(t.args[t.args[0] is ONE], {})
+        if exponent is not ZERO and sign(weight) is Sign.NONNEGATIVE:
+            return _log1p_of_product(weight, exponent)
     weight, exponent = _split(t, {})
     return add(_plain_log(weight), exponent)
+
+
+def _log1p_of_product(w: Node, e: Node) -> Node:
+    """log(1 + w·exp(e)), keeping its relative accuracy when small: Student's t multiplies it by ν.
+
+    The sum is divided by 1 + exp(e − c), which matters only where it would come near overflow.
+    """
+    shifted, scaled = subtract(e, algebra.number(_OFFSET)), multiply(algebra.number(math.exp(_OFFSET)), w)
+    rest = multiply(add(scaled, MINUS_ONE), call("sigmoid", shifted))
+    return add(call("log1p", rest), call("softplus", shifted))
 
 
 def log1p(t: Node) -> Node:

@@ -14,7 +14,7 @@ _CELLS = 2 ** np.arange(10, 20)
 
 
 def gap_on_line(levels: Levels, ends: Floats, tol: float) -> float | None:
-    """Of the diffusion that is reflected at the `ends`. None if refinement does not settle to `tol`."""
+    """Between `ends` that the slowest mode does not reach. None if refinement does not settle to `tol`."""
     scale, row = np.sqrt(levels.frame.widths[0] * np.abs(ends).max()), [np.inf]
     low, high = np.arcsinh(ends / scale)
     for count in _CELLS:
@@ -26,7 +26,7 @@ def gap_on_line(levels: Levels, ends: Floats, tol: float) -> float | None:
         ahead, behind = (links * (1 + side * rises + rises**2 / 2) for side in (-1, 1))
         diagonal = (np.append(ahead, 0.0) + np.append(0.0, behind)) / lengths
         couplings = links / np.sqrt(lengths[1:] * lengths[:-1])
-        gap = eigh_tridiagonal(diagonal, -couplings, True, "i", (1, 1), tol=1e-300)[0]
+        gap = eigh_tridiagonal(diagonal[1:-1], -couplings[1:-1], True, "i", (1, 1), tol=1e-300)[0]
         last, row = row, [float(gap)]
         for order, before in enumerate(last[: 2 * (count > _CELLS[0])], 1):
             row.append(row[-1] + (row[-1] - before) / (4**order - 1))

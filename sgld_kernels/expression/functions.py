@@ -8,7 +8,7 @@ written in the arguments T and U. Each form must keep its relative accuracy in t
 import math
 import operator
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 from importlib import import_module
 from math import inf, pi
 from typing import Any
@@ -293,26 +293,31 @@ def _to_the(base: Vector, n: Vector) -> Vector:
     return result
 
 
-def _digamma(t: Vector) -> Vector:
+def _digamma(t: Vector, logarithm: Callable[[Vector], Vector] = lambda t: log(t + _SHIFT)) -> Vector:
     """By ψ(t) = ψ(t + 1) − 1/t, with the fractions taken in pairs."""
     far = t + _SHIFT
     square = 1 / (far * far)
     series = [b / (2 * (len(_BERNOULLI) - k)) for k, b in enumerate(_BERNOULLI)]
-    total = log(far) - 0.5 / far - square * polynomial(square, series)
+    total = logarithm(t) - 0.5 / far - square * polynomial(square, series)
     near = t.at_most(1e100)
     for k in reversed(range(0, _SHIFT, 2)):
         total = total - (2 * near + (2 * k + 1)) / ((near + k) * (near + (k + 1)))
     return total
 
 
-def _zeta(t: Vector, s: Vector) -> Vector:
-    inverse, factor = 1 / (t + _SHIFT), s * 0.5
-    series: list[Vector] = []
+def _zeta_series(inverse: Any, s: Any) -> Any:
+    """(ζ(s, t) − t^(1−s)/(s − 1))·t^s for large t, from its `inverse`. At s = 1, that is (log t − ψ(t))·t."""
+    factor, series = s * 0.5, []
     for j, bernoulli in enumerate(reversed(_BERNOULLI), 1):
-        series.insert(0, factor * bernoulli)
+        series.append(factor * bernoulli)
         factor = factor * (s + (2 * j - 1)) * (s + 2 * j) * (1 / ((2 * j + 1) * (2 * j + 2)))
-    total = 1 / (s - 1) + inverse * (0.5 + inverse * polynomial(inverse * inverse, series))
-    total *= _to_the(inverse, s - 1)
+    square = inverse * inverse
+    return 0.5 + inverse * reduce(lambda total, term: total * square + term, reversed(series))
+
+
+def _zeta(t: Vector, s: Vector) -> Vector:
+    inverse = 1 / (t + _SHIFT)
+    total = (1 / (s - 1) + inverse * _zeta_series(inverse, s)) * _to_the(inverse, s - 1)
     for k in reversed(range(_SHIFT)):
         total = total.rounded + _to_the(1 / (t + k), s)
     return total
@@ -337,3 +342,41 @@ internal(
 )  # fmt: skip
 define("gamma", F.exp(F.lgamma(T)))
 define("lbeta betaln", F.lgamma(T) + F.lgamma(U) - F.lgamma(T + U))
+
+# The rest of log Γ beside t log t − t, and its derivatives. Differences of lgamma are rewritten with it.
+
+
+def _lgamma_rest(t: Any, lgamma: Any, logarithm: Any, choose: Any) -> Any:
+    """By Stirling's series, where subtraction would cancel."""
+    square, orders = 1 / (t * t), range(2 * len(_BERNOULLI), 0, -2)
+    series = [bernoulli / (n * (n - 1)) for n, bernoulli in zip(orders, _BERNOULLI, strict=True)]
+    far = 0.5 * (math.log(2 * pi) - logarithm) + reduce(lambda total, term: total * square + term, series) / t
+    return choose(t < _SHIFT, lgamma - t * logarithm + t, far)
+
+
+def _numpy_zeta_rest(t: Any, s: float) -> Any:
+    t = np.abs(np.asarray(t, float))
+    rest, near = np.array(_zeta_series(1 / t, s) * t**-s), t[t < _SHIFT]
+    leading = -np.log(near) if s == 1 else near ** (1 - s) / (s - 1)
+    rest[t < _SHIFT] = (-_scipy("digamma")(near) if s == 1 else _scipy("zeta")(s, near)) - leading
+    return rest
+
+
+def _zeta_rest(t: Vector, s: Vector) -> Vector:
+    power = _to_the(1 / t, s - 1)
+    return (t < _SHIFT).choose(_zeta(t, s) - power / (s - 1), _zeta_series(1 / t, s) * power / t)
+
+
+internal(
+    "lgamma_rest", lambda t: _lgamma_rest(t, _scipy("gammaln")(t), np.log(t), np.where),
+    lambda t: _lgamma_rest(t, t.by_lane("lgamma"), log(t), Vector.choose), F.digamma_rest(T),
+    monotone=-1, cost=170, least=1e-300, bend=Bend(0.0, np.ones_like),
+)  # fmt: skip
+internal(
+    "digamma_rest", _nan_below_zero(lambda t: -_numpy_zeta_rest(t, 1)),
+    _nan_below_zero(partial(_digamma, logarithm=lambda t: log1p(_SHIFT / t))), F.zeta_rest(T, 2), cost=50,
+)  # fmt: skip
+internal(
+    "zeta_rest", _nan_below_zero(_numpy_zeta_rest), _nan_below_zero(_zeta_rest),
+    -U * F.zeta_rest(T, U + 1), 0, cost=170,
+)  # fmt: skip
