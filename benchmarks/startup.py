@@ -1,4 +1,4 @@
-"""Whole processes against one that only imports numpy, scipy.sparse.linalg, sympy, numba and skfem.
+"""Whole processes against one that only imports numpy, scipy.sparse.linalg, numba and skfem.
 
 All run on one core. Caches are warm, but for the first solve after installing, which compiles the kernels.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.inputs import CHECKOUT, COMMAND, finished
 from benchmarks.timing import best_of, pinned
 
-LIBRARIES = ("numpy", "scipy.sparse.linalg", "sympy", "numba", "skfem")
+LIBRARIES = ("numpy", "scipy.sparse.linalg", "numba", "skfem")
 SOLVE = [
     *COMMAND,
     "solve",

@@ -1,6 +1,5 @@
 """The gallery's own methods, against the reference values and the closed form of μ_1."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from tests.gallery.cases import Observable, case_of
 from tests.gallery.draws import SCHEDULE, SHARES, case
 from tests.gallery.families import Draw
 from tests.gallery.terms import cos
+from tests.reference.problems import reference_values
 
 TILTS = {"u": np.array([0.9, -0.2, -0.4, 1.5, -0.6, -0.5]), "v": np.array([0.3, -0.4, 0.1, -0.2, 0.6, 0])}
 NO_DATA = {"z": np.zeros(1)}
@@ -31,18 +31,18 @@ def unmoved(dimension, order, loss, columns, beta, functions, **batching):
 
 
 @pytest.mark.parametrize("name", ["double_well_minibatch", "double_well_no_replacement"])
-def test_the_line_method_gives_the_reference_values(shared, name):
-    expected = json.loads((shared / "reference" / f"{name}.json").read_text())["coefficients"]
+def test_the_line_method_gives_the_reference_values(name):
+    expected = reference_values(name)["coefficients"]
     problem = unmoved(1, 4, tilted, TILTS, 4, ON_A_LINE.values(), batch_size=2, replace="no_" not in name)
     for label, found in zip(ON_A_LINE, answer(problem).coefficients.value, strict=True):
         assert found == pytest.approx(expected[label], rel=1e-9)
 
 
-def test_the_plane_method_gives_the_reference_values(shared):
+def test_the_plane_method_gives_the_reference_values():
     def loss(x, y, z):
         return (x**2 - 1) ** 2 / 4 + (y - x / 2) ** 2 / 2 + x / 10
 
-    reference = json.loads((shared / "reference" / "coupled_wells.json").read_text())
+    reference = reference_values("coupled_wells")
     functions = {"y": lambda x, y: y, "x**2": lambda x, y: x**2, "x*y": lambda x, y: x * y}
     found = answer(unmoved(2, 3, loss, NO_DATA, 4, functions.values()))
     for label, values in zip(functions, found.coefficients.value, strict=True):

@@ -1,29 +1,16 @@
 """The reference values come from a Galerkin method on global polynomials, with the raw one-step operators."""
 
-import json
-
 import numpy as np
 import pytest
 
 import poisson_fem as pf
-
-NAMES = [
-    "banana",
-    "coupled_wells",
-    "double_well",
-    "double_well_minibatch",
-    "double_well_no_replacement",
-    "kidiq_linear",
-    "logistic_3d",
-    "mixture",
-    "wells_logistic",
-]
+from tests.reference.problems import NAMES, reference_problem, reference_values
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_default_settings_give_the_reference_values(shared, name):
-    reference = json.loads((shared / "reference" / f"{name}.json").read_text())
-    problem = pf.Problem.from_file(shared / "reference" / f"{name}.toml")
+def test_default_settings_give_the_reference_values(name):
+    reference = reference_values(name)
+    problem = reference_problem(name)
     solution = pf.solve(problem, order=reference["order"])
     accuracy = np.array(reference["relative_accuracy"])
     assert solution.error_estimate.max() <= solution.tol

@@ -15,6 +15,7 @@ from poisson_fem.api.advice import advise, bias_map, step_bias
 from poisson_fem.studies import advice_referees, quantiles
 from poisson_fem.studies.advice_search import first_crossing
 from tests.cli.running import EXAMPLES
+from tests.reference.problems import reference_problem
 
 Z = np.array([-1.5, -0.2, 0.4, 2.1, 0.9, -0.7])
 GAUSSIAN = pf.Problem(["x"], "x**2/2", beta=1)
@@ -105,8 +106,8 @@ def test_the_advised_run_has_the_advised_precision():
 
 
 @pytest.mark.parametrize(("batch", "expected"), [(32, 0.0235), (256, 0.172)])
-def test_wells(shared, batch, expected):
-    problem = pf.Problem.from_file(shared / "reference" / "wells_logistic.toml").changed(batch_size=batch)
+def test_wells(batch, expected):
+    problem = reference_problem("wells_logistic").changed(batch_size=batch)
     advice = advise(problem, sd_tolerance=0.05)
     assert advice.eta == pytest.approx(expected, rel=3e-3)
     assert advice.libraries["blackjax"].step == pytest.approx(expected / 3020, rel=3e-3)

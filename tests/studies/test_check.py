@@ -9,6 +9,7 @@ from scipy.integrate import quad
 import poisson_fem as pf
 from poisson_fem.studies.check_constants import LEVEL, paper_constants
 from tests.cli.running import EXAMPLES, run
+from tests.reference.problems import reference_file
 
 
 @pytest.mark.parametrize("name", ["double_well", "coupled_wells"])
@@ -54,9 +55,9 @@ def test_constants_agree_with_a_fine_grid(slope, centre, beta):
     )
 
 
-def test_the_papers_bound_on_real_data(shared):
+def test_the_papers_bound_on_real_data():
     """A row's curvature reaches (1 + u²)/4, and far out only the prior's 1/(25 n) confines."""
-    path = shared / "reference/wells_logistic.toml"
+    path = reference_file("wells_logistic")
     problem, document = pf.Problem.from_file(path), run("check", path, "--json").document
     smoothness = (1 + (problem.table.max() / 100) ** 2) / 4
     assert document["constants"]["M"] == pytest.approx(smoothness, rel=1e-3)

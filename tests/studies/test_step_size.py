@@ -10,6 +10,7 @@ import poisson_fem as pf
 from poisson_fem import progress
 from poisson_fem.studies import step_size_chains, step_size_law, step_size_series
 from tests.cli.running import EXAMPLES, run
+from tests.reference.problems import reference_file
 
 
 def gaussian(**keys):
@@ -160,11 +161,11 @@ def test_the_study_prints_plots_and_pickles(minibatch, tmp_path):
     np.testing.assert_allclose(slopes, [1, 2, 3, 4])
 
 
-def test_the_command_on_real_data(shared, tmp_path):
+def test_the_command_on_real_data(tmp_path):
     page = tmp_path / "out.html"
     ran = run(
         "study",
-        shared / "reference/wells_logistic.toml",
+        reference_file("wells_logistic"),
         "--order",
         2,
         "--effort",

@@ -8,6 +8,7 @@ import pytest
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chains import sample
 from poisson_fem.validation.exact_law import exact_law
+from tests.reference.problems import reference_problem
 
 BOWL = Problem(["x"], "x**2/2", beta=1)
 DEEP = Problem(["x"], "(x**2 - 1)**2/4 + x/200", beta=120)
@@ -141,7 +142,7 @@ def test_a_ring_with_a_high_tip_is_gone_round_or_reported(beta, eta, chains):
     assert not run.mixed or all(abs(run.mean[name]) < 4 * run.stderr[name] < 0.1 for name in "xy")
 
 
-def test_kidiq_is_too_slow(shared):
-    problem = Problem.from_file(shared / "reference/kidiq_linear.toml")
+def test_kidiq_is_too_slow():
+    problem = reference_problem("kidiq_linear")
     run = sample(problem, 0.005, chains=256, steps=2000, observe="a")
     assert not run.mixed and run.relaxation_steps > 1e6

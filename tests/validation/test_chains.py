@@ -1,6 +1,5 @@
 """Runs against the closed forms of linear chains, and what they refuse."""
 
-import json
 import math
 import pickle
 
@@ -13,6 +12,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening
 from poisson_fem.validation.chains import means_from, sample
 from poisson_fem.validation.stability import stability_limit
+from tests.reference.problems import reference_problem, reference_values
 
 Z = np.array([-1.3, -0.4, 0.1, 0.2, 1.4])
 MEAN = Problem(["x"], "3*(x - z)**2/2", data={"z": Z}, beta=2)
@@ -65,9 +65,9 @@ def test_a_narrow_mode_far_from_zero_keeps_its_digits():
 
 
 @pytest.mark.parametrize("name", ["double_well_minibatch", "double_well_no_replacement", "coupled_wells"])
-def test_reference_laws(shared, name):
-    law = json.loads((shared / f"reference/{name}.json").read_text())["exact_law"]
-    problem = Problem.from_file(shared / f"reference/{name}.toml")
+def test_reference_laws(name):
+    law = reference_values(name)["exact_law"]
+    problem = reference_problem(name)
     run = sample(problem, law["eta"], chains=1024, observe=list(law["means"]))
     for label, expected in law["means"].items():
         assert_agrees(run, label, expected, 5e-3)

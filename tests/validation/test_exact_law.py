@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import numpy as np
@@ -8,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from poisson_fem.errors import AccuracyError, InputError, LimitError, StabilityError
-from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.exact_law import exact_law
 from poisson_fem.validation.marginals import moments
+from tests.reference.problems import reference_problem, reference_values
 from tests.validation.referees import (
     TILTED_WELLS,
     TILTS,
@@ -36,9 +35,9 @@ def distance(law, density, refinement=1):
 @pytest.mark.parametrize(
     "name", ["double_well", "double_well_minibatch", "double_well_no_replacement", "coupled_wells"]
 )
-def test_reference_means(shared, name):
-    expected = json.loads((shared / "reference" / f"{name}.json").read_text())["exact_law"]
-    law = exact_law(Problem.from_file(shared / "reference" / f"{name}.toml"), expected["eta"])
+def test_reference_means(name):
+    expected = reference_values(name)["exact_law"]
+    law = exact_law(reference_problem(name), expected["eta"])
     for observable, mean in expected["means"].items():
         assert law.expect(observable) == pytest.approx(mean, abs=1e-9)
 
@@ -166,9 +165,9 @@ def test_kinked_observable_is_within_its_bar():
     assert abs(law.expect("abs(x)") - 2 / np.sqrt(np.pi)) <= law.expect_error("abs(x)") < 1e-6
 
 
-def test_real_data_at_a_step_where_the_law_is_far_wider_than_rho(shared):
-    problem = Problem.from_file(shared / "reference" / "wells_logistic.toml")
-    series = json.loads((shared / "reference" / "wells_logistic.json").read_text())["coefficients"]
+def test_real_data_at_a_step_where_the_law_is_far_wider_than_rho():
+    problem = reference_problem("wells_logistic")
+    series = reference_values("wells_logistic")["coefficients"]
     expected = np.polynomial.polynomial.polyval(0.3, series["(b + 0.62)**2"])
     # The first term left out is about 2e-5 × 0.3⁴.
     assert exact_law(problem, 0.3).expect("(b + 0.62)**2") == pytest.approx(expected, abs=3e-7)

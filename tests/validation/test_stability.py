@@ -3,8 +3,8 @@ import pytest
 from scipy.linalg import solve_discrete_lyapunov
 
 from poisson_fem.errors import StabilityError
-from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.stability import lyapunov_estimate, require_stable, stability_limit
+from tests.reference.problems import reference_problem
 from tests.validation.referees import TILTS, batches, dense_kernel, problem_of, regression
 
 
@@ -60,8 +60,8 @@ def test_a_steep_well_with_no_mass_sets_no_limit():
 
 
 @pytest.mark.parametrize(("name", "eta"), [("wells_logistic", 2), ("double_well", 0.1), ("mixture", 0.1)])
-def test_steps_that_work_are_below_the_limit(shared, name, eta):
-    assert stability_limit(Problem.from_file(shared / "reference" / f"{name}.toml")).eta > 2 * eta
+def test_steps_that_work_are_below_the_limit(name, eta):
+    assert stability_limit(reference_problem(name)).eta > 2 * eta
 
 
 def test_lyapunov_estimate_matches_scipy():
