@@ -73,7 +73,7 @@ def advise(
     if is_reached:
         limited_by = gauge.labels[gauge.shares(reading.biases).argmax()]
     else:
-        limited_by, error = STABILITY if math.isfinite(limit.eta) else SEARCH, limit.eta - eta
+        limited_by, error = STABILITY if limit.eta < 1.2 * gauge.ceiling else SEARCH, limit.eta - eta
     burn_in, steps = (
         referees.lengths.burn_in(eta),
         referees.lengths.steps(problem, eta, measure=True),

@@ -196,6 +196,5 @@ class Gauge:
     def ceiling(self) -> float:
         """The largest step worth trying: short of the stability limit, or far past every relaxation time."""
         limit = stability_limit(self.problem)
-        if math.isinf(limit.eta):
-            return 100 / float(self.solution.curvatures.min())
-        return (0.9 if limit.kind == "escape" else 0.95) * limit.eta  # escapes set in gradually
+        share = 0.9 if limit.kind == "escape" else 0.95  # escapes set in gradually
+        return min(share * limit.eta, 100 / float(self.solution.curvatures.min()))

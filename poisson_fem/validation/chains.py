@@ -18,6 +18,7 @@ from poisson_fem.validation.chain_mixing import AIM, ALLOWED, Memory, Mixing
 from poisson_fem.validation.chain_run import Histogram, Run
 from poisson_fem.validation.chain_statistics import Statistics, segment_lengths
 from poisson_fem.validation.chain_wells import starting_points, wells_of
+from poisson_fem.validation.stability import require_stable
 from sgld_kernels.chain.ensemble import Diverged, Ensemble, Record, Tally
 
 # In the ensemble's units of work: the most for a default burn-in (some ten seconds of one core), and what
@@ -75,8 +76,7 @@ def sample(
         wells = wells_of(problem, given)
     except LossError as error:
         raise type(error)(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
-    with np.errstate(all="ignore"):
-        failures.refuse_unstable(problem, eta, wells)
+    require_stable(problem, eta)
     starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
     labels = [*problem.parameters, *others]
     places = {

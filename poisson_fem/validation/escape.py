@@ -2,11 +2,13 @@
 
 Rates near 1e-9 are far too small to count, so they come from a weighted ensemble: at each step the
 walkers are resampled to the same number in each shell around the mode, and their weights keep the
-estimate unbiased. The Gaussian increments are drawn too wide, and weighted likewise.
+estimate unbiased. The Gaussian increments are drawn too wide, and weighted likewise. A walker that is
+thrown far out counts only if it goes on from there: past a wall such as exp(x), it may well come back.
 """
 
 import itertools
 import math
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,13 +16,12 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation.linearized import batch_variance_factor, linearized_modes
+from poisson_fem.validation.linearized import batch_variance_factor, explicit_step, linearized_modes
 from poisson_fem.validation.tabulated import Field
-from sgld_kernels.schemes import SCHEMES
 
 _WALKERS = 512
 _STEPS = 40
-# A walker has escaped at this many times the law's extent.
+# A walker has left the ensemble at this many times the law's extent.
 _FAR = 100.0
 _MOST_ROW_VISITS = 2**19
 _MOST_ROWS = 512
@@ -43,26 +44,24 @@ def _box(problem: Problem) -> tuple[Floats, Floats]:
 
 def _extent(problem: Problem, eta: float) -> Floats:
     """Half the sides of a box that holds the law, in the landscape's frame."""
-    landscape, well = landscape_of(problem), linearized_modes(problem)[0]
+    landscape, well = landscape_of(problem), linearized_modes(problem, eta)[0]
     turn = landscape.frame.axes.T @ well.axes
     deviations = np.sqrt(np.diag(turn @ well.covariance(eta) @ turn.T))
     return np.maximum(np.ptp(_box(problem), axis=0) / 2, 7 * deviations)
 
 
-def safe_step(problem: Problem, limit: float) -> float:
-    """A step up to `limit` at which no escape need be looked for."""
-    frame, extent = landscape_of(problem).frame, _extent(problem, limit / 2)
-
-    def steepest(radii: list[float]) -> float:
-        """The largest of |∇F|/|x − mode| at these multiples of the extent."""
-        local = (np.multiply.outer(radii, _directions(problem.dimension)) * extent).reshape(-1, len(extent))
-        gradients = np.nan_to_num(problem.mean_gradient(frame.to_user(local)), nan=np.inf)
-        with np.errstate(over="ignore"):
-            return float((np.linalg.norm(gradients, axis=1) / np.linalg.norm(local, axis=1)).max())
-
-    if limit * steepest([_FAR / 3, _FAR]) <= 2.001:
-        return limit
-    return min(limit / 2, 1 / steepest([1.0, 2.0]))
+def safe_step(problem: Problem, usual: float) -> float:
+    """A step at which no escape need be looked for: up to twice the law's extent, no step overshoots."""
+    frame, extent = landscape_of(problem).frame, _extent(problem, usual / 2)
+    local = (np.multiply.outer([1.0, 2.0], _directions(problem.dimension)) * extent).reshape(-1, len(extent))
+    points = frame.to_user(local)
+    with np.errstate(all="ignore"):
+        slopes = np.linalg.norm(problem.mean_gradient(points), axis=1)
+        if factor := batch_variance_factor(problem):
+            spreads = np.array([problem.row_gradients(point[None])[0].var(axis=0).sum() for point in points])
+            slopes += factor * spreads / slopes
+        steepest = np.nan_to_num(slopes / np.linalg.norm(local, axis=1), nan=np.inf).max()
+    return float(np.clip(1 / steepest, 1e-12 * usual, usual / 2))
 
 
 def concavity(problem: Problem) -> float:
@@ -83,19 +82,21 @@ def concavity(problem: Problem) -> float:
     return float(max(0.0, -(curvatures[:, 0] + 1e-13 * curvatures[:, -1]).min()))
 
 
-def onset(problem: Problem, low: float, high: float, rate: float) -> float:
-    """The step between `low` and `high` at which the chance of escape reaches `rate`; `high` if none."""
-    top = 0.99 * high
-    if low >= top or escape_rate(problem, top) < rate:
-        return high
+def onset(chance: Callable[[float], float], rate: float, low: float, guess: float, high: float) -> float:
+    """The step between `low` and `high` at which the `chance` of escape reaches `rate`; `high` if none."""
+    top = 0.99 * min(guess, high)
+    while low >= top or chance(top) < rate:
+        if top >= 0.99 * high or top > 1e9 * guess:
+            return high
+        low, top = max(low, top), min(4 * top, 0.99 * high)
     while top > 1.03 * low:
         middle = max(math.sqrt(low * top), top / 4)
-        low, top = (middle, top) if escape_rate(problem, middle) < rate else (low, middle)
+        low, top = (middle, top) if chance(middle) < rate else (low, middle)
     return top
 
 
-def escape_rate(problem: Problem, eta: float) -> float:
-    """The chance per step of diverging, to within a factor of about ten."""
+def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
+    """The chance per step of diverging, or of crossing the loss's edge, to within a factor of about ten."""
     frame, dimension = landscape_of(problem).frame, problem.dimension
     generator, extent = np.random.default_rng(0), _extent(problem, eta)
     mean_gradient, batch_gradient = _gradients(problem, generator)
@@ -108,16 +109,42 @@ def escape_rate(problem: Problem, eta: float) -> float:
     points = np.vstack([frame.to_user(local), *(mode.point for mode in landscape.modes)])
     weights = np.nan_to_num(np.exp(landscape.minimum - problem.beta * problem.mean_loss(points)))
     weights /= weights.sum()
-    lost, middle = [], weights @ frame.to_local(points)
+    middle = weights @ frame.to_local(points)
+
+    def advance(points: Floats) -> tuple[Floats, Floats]:
+        """Where walkers are heading, and how far out that is."""
+        ahead = explicit_step(problem.scheme, eta, points, 0.0, mean_gradient)
+        radii = np.linalg.norm((frame.to_local(ahead) - middle) / extent, axis=1)
+        return ahead, np.where(np.isnan(problem.mean_loss(ahead)), np.nan, radii) if has_edge else radii
+
+    def diverging(thrown: list[tuple[Floats, Floats]]) -> float:
+        """The weight of those that go on, from a sample of them."""
+        points, weights = map(np.concatenate, zip(*thrown, strict=True))
+        if not len(points):
+            return 0.0
+        chosen, shares = _resample(np.log10(weights / weights.min()).astype(int), weights, 64, generator)
+        points, path = points[chosen], []
+        while len(path) < _STEPS // 2 and np.isfinite(points).any():
+            points, radii = advance(points)
+            path.append(radii)
+        early, late = np.max(path[: (len(path) + 1) // 2], axis=0), np.max(path, axis=0)
+        return float(weights.sum() * (shares @ ~(np.isfinite(late) & (late < 1.2 * early))))
+
+    thrown = []
     with np.errstate(all="ignore"):
         for _ in range(_STEPS):
             # Walkers are sorted by where they are heading, which tells an overshoot one step sooner.
-            ahead = _advance(problem, eta, points, np.zeros(dimension), mean_gradient)
-            radii = np.linalg.norm((frame.to_local(ahead) - middle) / extent, axis=1)
-            stays = (radii < _FAR) & (weights > 0)
-            lost.append(weights[~stays].sum())
-            if lost[-1] > 1e-3:
-                return float(lost[-1])
+            radii = advance(points)[1]
+            stays, leaves = (radii < _FAR) & (weights > 0), ~(radii < _FAR) & (weights > 1e-200)
+            thrown.append((points[leaves], weights[leaves]))
+            if not stays.any():
+                return diverging(thrown[-1:])
+            if (
+                len(thrown) == _STEPS // 4
+                and weights[leaves].sum() > 1e-3
+                and (lost := diverging(thrown)) > 1e-3
+            ):
+                return lost / len(thrown)
             shells = np.where(radii < 1.5, 20 * radii, 30 + 2 * np.log(radii / 1.5))[stays].astype(int)
             chosen, weights = _resample(shells, weights[stays], count, generator)
             points = points[stays][chosen]
@@ -125,8 +152,9 @@ def escape_rate(problem: Problem, eta: float) -> float:
             noise = scales * generator.standard_normal((count, dimension))
             ratio = np.exp((noise**2).sum(axis=1) * (1 - 2.5**-2) / 2) / 2.5**dimension
             weights = weights * 2 / (1 + ratio)
-            points = _advance(problem, eta, points, math.sqrt(2 * eta / problem.beta) * noise, batch_gradient)
-    return float(np.mean(lost[_STEPS // 4 :]))
+            noise *= math.sqrt(2 * eta / problem.beta)
+            points = explicit_step(problem.scheme, eta, points, noise, batch_gradient)
+        return diverging(thrown[_STEPS // 4 :]) / (_STEPS - _STEPS // 4)
 
 
 def _resample(
@@ -169,13 +197,3 @@ def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[Field,
         return centre + offset + (points - origin) @ bend + deviation
 
     return mean, batch if problem.is_noisy else mean
-
-
-def _advance(problem: Problem, eta: float, points: Floats, noise: Floats, gradient: Field) -> Floats:
-    """One step of an explicit scheme."""
-    scheme = SCHEMES[problem.scheme]
-    slopes: list[Floats] = []
-    for row, share in zip(scheme.stages, scheme.noise, strict=True):
-        pull = sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
-        slopes.append(gradient(points + float(share) * noise - eta * pull))
-    return points + noise - eta * sum(float(w) * s for w, s in zip(scheme.weights, slopes, strict=True))

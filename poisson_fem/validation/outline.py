@@ -62,7 +62,7 @@ class Outline:
     def __init__(self, step: Step, negligible: float) -> None:
         self.step = step
         problem, frame = step.problem, step.frame
-        landscape, linear = landscape_of(problem), linearized_modes(problem)
+        landscape, linear = landscape_of(problem), linearized_modes(problem, step.eta)
         self.minimum = landscape.minimum
         self._interpolated = LossPotential(problem, frame, negligible / 1000) if is_long(step) else None
         lowest = np.linalg.eigvalsh(linear[0].widening(step.eta))

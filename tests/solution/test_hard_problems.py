@@ -147,18 +147,17 @@ def test_order_three_in_three_dimensions_against_the_product_of_three_lines():
 
 
 @pytest.mark.parametrize(
-    ("loss", "beta", "share"),
+    ("loss", "beta", "eta"),
     [
-        ("exp(x) - x + x**2/10", 4, 0.1),
-        ("exp(x) - x + x**2/10", 4, 0.36),
-        ("(x**2 - 1)**2/4 + x/10", 4, 0.4),
-        ("x**2/2", 1, 0.8),
+        ("exp(x) - x + x**2/10", 4, 0.167),
+        ("exp(x) - x + x**2/10", 4, 0.6),
+        ("(x**2 - 1)**2/4 + x/10", 4, 0.096),
+        ("x**2/2", 1, 1.6),
     ],
 )
 @pytest.mark.parametrize("order", [1, 3])
-def test_truncation_errors_hold_against_the_exact_law_at_large_steps(loss, beta, share, order):
+def test_truncation_errors_hold_against_the_exact_law_at_large_steps(loss, beta, eta, order):
     problem = pf.Problem(["x"], loss, beta=beta)
-    eta = share * pf.check(problem).stability_limit
     density, law = pf.solve(problem, order).density(eta), pf.exact_law(problem, eta)
     assert pf.total_variation(density, law) <= density.truncation_error
     for formula in ("x", "x**2", "x**4"):

@@ -11,7 +11,6 @@ from poisson_fem.errors import InputError, LimitError, LossError, StabilityError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening
 from poisson_fem.validation.chains import means_from, sample
-from poisson_fem.validation.stability import stability_limit
 from tests.reference.problems import reference_problem, reference_values
 
 Z = np.array([-1.3, -0.4, 0.1, 0.2, 1.4])
@@ -143,7 +142,8 @@ def test_a_listener_can_interrupt_an_endless_run():
             StabilityError,
             "larger batch",
         ),
-        ({"loss": "x**4/4"}, 0.5, StabilityError, "diverged"),
+        ({"loss": "x**4/4"}, 0.5, StabilityError, "stability limit"),
+        ({"loss": "x**4/4 + abs(x)"}, 0.5, StabilityError, "diverged"),
         ({"loss": "x - log(x)"}, 0.3, LossError, "domain"),
         ({"loss": "x"}, 0.1, UnconfinedError, "confine"),
         ({"loss": "max(x, 0)"}, 0.1, UnconfinedError, "confine"),
@@ -154,27 +154,6 @@ def test_chains_without_a_law_are_refused(keys, eta, kind, words):
     with pytest.raises(kind, match=words) as refusal:
         sample(Problem(["x"], beta=1, **keys), eta, chains=32, steps=2000, observe="x")
     assert f"η = {eta:g}" in str(refusal.value)
-
-
-@pytest.mark.parametrize("eta", [0.29, 0.33])
-def test_past_the_escape_limit_a_run_is_refused_or_has_the_quasi_stationary_means(eta):
-    """That law is the leading eigenvector of the one-step kernel on a grid."""
-    assert stability_limit(WELLS).kind == "escape" and stability_limit(WELLS).eta < eta
-    x = np.linspace(-4, 4, 201)
-    kernel = stats.norm.pdf(x[:, None], x - eta * (x**3 - x + 0.1), math.sqrt(eta / 2)) * (x[1] - x[0])
-    law = np.linalg.matrix_power(kernel, 1024)[:, 100]
-    answered = 0
-    for seed in range(10):
-        try:
-            run = sample(WELLS, eta, chains=64, steps=1000, seed=seed)
-        except StabilityError as refusal:
-            assert f"η = {eta}" in str(refusal)
-        else:
-            assert_agrees(run, "x**2", law @ x**2 / law.sum(), 0.01)
-            answered += 1
-    assert answered
-    with pytest.raises(StabilityError, match=f"η = {eta}"):
-        sample(WELLS, eta)
 
 
 @pytest.mark.parametrize("steps", [1, 2])

@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.linalg import solve_discrete_lyapunov
 
+import poisson_fem as pf
 from poisson_fem.errors import StabilityError
+from poisson_fem.problem.problem import Problem
+from poisson_fem.validation.linearized import linearized_modes
 from poisson_fem.validation.stability import lyapunov_estimate, require_stable, stability_limit
 from tests.reference.problems import reference_problem
 from tests.validation.referees import TILTS, batches, dense_kernel, problem_of, regression
@@ -83,3 +88,88 @@ def test_a_sample_of_a_long_table_finds_the_same_escape_limit():
 
     assert limit(2000).kind == "escape"
     assert limit(2000).eta == pytest.approx(limit(2).eta, rel=0.15)
+
+
+KINK = "x**2/2 + sqrt(x**2 + 0.01**2)"
+LEVERED = {"data": {"u": [0.1] * 19 + [6]}, "batch_size": 1}
+
+
+@pytest.mark.parametrize(
+    ("loss", "names", "limit"),
+    [
+        (KINK, "x", 2),
+        ("x**2/2 - 0.3*exp(-(x - 1)**2/(2*0.005**2))", "x", 2),
+        ("x**2 + y**2/2 + softplus(100*(1 - x - y))/100", "xy", 1),
+        ("abs(a) + abs(b + c) + (a**2 + b**2 + c**2 + 3*d**2)/2", "abcd", 2 / 3),
+        ("sqrt(1 + x**2)", "x", np.inf),
+        ("3.5*log(1 + x**2/6)", "x", np.inf),
+        # A chain hops between the curvatures 1 and 11, and grows once (η − 1)(11η − 1) > 1.
+        ("x**2/2 + 5*softplus(x)**2", "x", 12 / 11),
+        ("(x**2 + y**2)/2 + 2.5*softplus(x + y)**2", "xy", 12 / 11),
+        ("x**4 + 50*y**2", "xy", 0.02),
+    ],
+)
+def test_the_limit_is_that_of_the_far_field(loss, names, limit):
+    assert stability_limit(problem_of(loss, 1, names)).eta == pytest.approx(limit, rel=2e-3)
+
+
+@given(st.floats(-3, 3), st.floats(-4, 0), st.floats(-1e3, 1e3), st.integers(0, 99))
+@settings(max_examples=10, deadline=None, derandomize=True)
+def test_a_bounded_slope_leaves_the_mean_square_limit_alone(scale, sharpness, shift, seed):
+    """A step multiplies the mean square by E (1 − ηu²)², which is one at 2 E u² / E u⁴."""
+    u = 10**scale * np.random.default_rng(seed).standard_t(2, 12)
+    loss = f"u**2*((x - {shift})**2/2 + sqrt(x**2 + {10**sharpness}**2))"
+    limit = stability_limit(problem_of(loss, data={"u": u}, batch_size=1))
+    assert limit.eta == pytest.approx(2 * (u**2).sum() / (u**4).sum(), rel=1e-9)
+
+
+def test_only_the_prior_limits_a_logistic_regression():
+    problem = Problem(
+        ["a", "b"],
+        log_likelihood="y*(a + b*u) - softplus(a + b*u)",
+        log_prior="-(a**2 + b**2)/50",
+        data={"u": [-2, -1, 0, 1, 2, 3], "y": [0, 1, 0, 1, 1, 0]},
+        batch_size=2,
+    )
+    assert stability_limit(problem).eta == pytest.approx(2 * 25 * 6)
+
+
+def test_the_limit_of_a_squared_hinge_with_batches():
+    """Far out, a step multiplies x by 1 − η(1 + u²) if ux > 0, and else by 1 − η: a chain on the signs."""
+    u = np.array([3.0, 1.0, -0.5, -2.0])
+    limit = stability_limit(problem_of("x**2/2 + softplus(u*x)**2/2", data={"u": u}, batch_size=1))
+    factors = 1 - limit.eta * (1 + u**2 * (np.outer([1, -1], u) > 0))
+    stays, flips = ((factors**2 * (sign * factors > 0)).mean(axis=1) for sign in (1, -1))
+    growth = np.linalg.eigvals([[stays[0], flips[0]], [flips[1], stays[1]]]).max()
+    assert (limit.kind, growth) == ("batch noise", pytest.approx(1, abs=0.02))
+
+
+@pytest.mark.parametrize(
+    ("problem", "stable", "limit"),
+    [
+        (problem_of("u**2*(x**2/2 + 0.3*log(cosh(x)))", 4, **LEVERED), 0.0473, 0.055849),
+        (problem_of(KINK), 0.05, 2),
+        (problem_of("(x**2 - 1)**2/4 + x/10", 4), 0.2, 0.24),
+    ],
+)
+def test_every_call_gives_one_verdict(problem, stable, limit):
+    assert stability_limit(problem).eta == pytest.approx(limit, rel=0.05 if limit == 0.24 else 1e-4)
+    require_stable(problem, stable)
+    pf.sample(problem, stable, chains=16, steps=100, observe="x")
+    for call in (require_stable, pf.exact_law, pf.sample):
+        with pytest.raises(StabilityError, match=f"limit of {stability_limit(problem).eta:.4g},"):
+            call(problem, 1.1 * limit)
+
+
+def test_chains_thrown_off_a_wall_come_back():
+    """From far left a step lands at (1 − η/5) x, so it reaches the wall again only if η > 5."""
+    assert stability_limit(problem_of("exp(x) - x + x**2/10", 4)).eta == pytest.approx(5, rel=0.1)
+
+
+@pytest.mark.parametrize("eta", [0.0198, 0.05, 0.5, 1.9])
+def test_a_step_past_a_kinks_curvature_is_linearized_over_its_own_law(eta):
+    problem, generator, x = problem_of(KINK), np.random.default_rng(0), np.zeros(500)
+    for _ in range(400):
+        x += np.sqrt(2 * eta) * generator.standard_normal(500) - eta * (x + x / np.hypot(x, 0.01))
+    deviation = np.sqrt(linearized_modes(problem, eta)[0].covariance(eta)[0, 0])
+    assert deviation == pytest.approx(x.std(), rel=0.25)
