@@ -17,7 +17,7 @@ from poisson_fem.solution.gap import relaxation_rate
 from poisson_fem.solution.poisson import solve_poisson
 from poisson_fem.studies.advice_gauge import Gauge
 from poisson_fem.studies.chain_variance import ChainVariance, chain_variances
-from poisson_fem.validation.linearized import amplification, linearized_modes
+from poisson_fem.validation.linearized import Linearized, amplification, linearized_modes
 from sgld_kernels.schemes import SCHEMES
 
 PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
@@ -32,11 +32,10 @@ def gradients_per_step(problem: Problem) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Forgetting:
-    """The diffusion's slowest `rate`, and the `curvatures` at the lowest mode."""
+    """The diffusion's slowest `rate`, and the chain linearized at the lowest `mode`."""
 
     rate: float
-    curvatures: Floats
-    scheme: str
+    mode: Linearized
 
     @classmethod
     def of(cls, problem: Problem) -> "Forgetting":
@@ -45,11 +44,11 @@ class Forgetting:
             raise AccuracyError(
                 "No chain crosses between the wells of this loss. Use a smaller beta.", "beta"
             )
-        return cls(rate, linearized_modes(problem)[0].curvatures, problem.scheme)
+        return cls(rate, linearized_modes(problem)[0])
 
     def time(self, eta: float) -> float:
         """τ, in steps."""
-        change = amplification(self.scheme, -eta * self.curvatures[-1:])[0][0]
+        change = amplification(self.mode.problem.scheme, -eta * self.mode.averaged(eta).curvatures[-1:])[0][0]
         stiffest = -change if change > -1 else 2 + change  # 1 − |R|, without cancelling
         return float(max(1 / (eta * self.rate), 1 / stiffest if stiffest > 0 else 0, 1))
 

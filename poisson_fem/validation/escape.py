@@ -3,7 +3,7 @@
 Rates near 1e-9 are far too small to count, so they come from a weighted ensemble: at each step the
 walkers are resampled to the same number in each shell around the mode, and their weights keep the
 estimate unbiased. The Gaussian increments are drawn too wide, and weighted likewise. A walker that is
-thrown far out counts only if it goes on from there: past a wall such as exp(x), it may well come back.
+thrown far out counts only if it does not come back, as it may from a wall such as exp(x).
 """
 
 import itertools
@@ -23,6 +23,7 @@ _WALKERS = 512
 _STEPS = 40
 # A walker has left the ensemble at this many times the law's extent.
 _FAR = 100.0
+_SLOWEST_RETURN = 1e-7  # the share of its way in a dozen steps: any slower, and no run sees it again
 _MOST_ROW_VISITS = 2**19
 _MOST_ROWS = 512
 _LARGEST_BATCH = 64
@@ -118,17 +119,17 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
         return ahead, np.where(np.isnan(problem.mean_loss(ahead)), np.nan, radii) if has_edge else radii
 
     def diverging(thrown: list[tuple[Floats, Floats]]) -> float:
-        """The weight of those that go on, from a sample of them."""
+        """The weight of those that do not come back, from a sample of them."""
         points, weights = map(np.concatenate, zip(*thrown, strict=True))
         if not len(points):
             return 0.0
         chosen, shares = _resample(np.log10(weights / weights.min()).astype(int), weights, 64, generator)
-        points, path = points[chosen], []
+        points, path = points[chosen], list[Floats]()
         while len(path) < _STEPS // 2 and np.isfinite(points).any():
             points, radii = advance(points)
             path.append(radii)
-        early, late = np.max(path[: (len(path) + 1) // 2], axis=0), np.max(path, axis=0)
-        return float(weights.sum() * (shares @ ~(np.isfinite(late) & (late < 1.2 * early))))
+        early, late = np.max(path[: (len(path) + 1) // 2], axis=0), np.max(path[len(path) // 2 :], axis=0)
+        return float(weights.sum() * (shares @ ~((late < _FAR) | (late < (1 - _SLOWEST_RETURN) * early))))
 
     thrown = []
     with np.errstate(all="ignore"):

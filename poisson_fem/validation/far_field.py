@@ -180,6 +180,7 @@ class FarField:
                 ends = (directions[:, None] - eta * slopes).reshape(-1, problem.dimension)
             else:
                 ends = explicit_step(problem.scheme, eta, directions, 0.0, self._slopes)
+            ends = ends[np.argsort(ends[:, 0] / np.linalg.norm(ends, axis=1))]  # like ones are drawn evenly
             squares = (ends**2).sum(axis=1)
             if not squares.any():
                 return -1.0

@@ -92,14 +92,14 @@ class Linearized:
         if not len(overshot):
             return self
         curvatures = self.curvatures.copy()
-        for axis in overshot:
+        for axis in overshot.tolist():
             curvatures[axis] = self._felt_curvature(eta, axis)
         order = np.argsort(curvatures, kind="stable")
         noise = self.noise[np.ix_(order, order)]
         return Linearized(self.problem, self.point, self.axes[:, order], curvatures[order], noise)
 
     def _felt_curvature(self, eta: float, axis: int) -> float:
-        """The mean curvature a out to a distance s, on the gentler side, with s² the variance that a gives."""
+        """The mean curvature a out to the distance s, on the gentler side, at which a gives s² = C."""
         problem, line, sharpest = self.problem, self.axes[:, axis], self.curvatures[axis]
 
         def surplus(distance: float, curvature: float) -> float:
