@@ -9,7 +9,7 @@ from poisson_fem.studies import debias_cost
 
 
 class Debiased(WithSolution, study.Debiased):
-    """`mean` ± `stderr`, which is `raw_mean` less `bias`. `total_error` counts the bias's own error too."""
+    """`mean` ± `total_error`, which is `raw_mean` less `bias`. A `note` says if the draws do not fit."""
 
     def describe(self) -> Report:
         return report.describe([self])

@@ -19,17 +19,19 @@ def describe(results: Sequence[Debiased]) -> Report:
             clipped(each.observable.label),
             measured(each.raw_mean, each.stderr),
             measured(each.bias, each.bias_error),
-            measured(each.mean, each.stderr),
-            number(each.total_error, 2),
+            measured(each.mean, each.total_error),
             count(each.ess),
         ]
         for each in results
     ]
-    columns = ["φ", "raw mean", "bias", "debiased", "total error", "ESS"]
-    caption = "A mean's ± is its standard error, and the bias's is a bound. The total has two of the former."
-    warning = (
-        "The bias's error exceeds the standard error, so go by the total. A higher order would lessen it."
+    columns = ["φ", "raw mean", "bias", "debiased", "ESS"]
+    caption = (
+        "The raw mean's ± is its standard error, and the bias's is a bound. "
+        "The debiased mean's is two standard errors and that bound."
     )
+    warning = "The bias's error exceeds the standard error. A higher order would lessen it."
+    notes = [each.note for each in results if each.note]
+    notes += [warning] * any(each.bias_error > each.stderr and not each.note for each in results)
     solution, shown = results[0].solution, results[:6]
 
     def draw(figure: Any) -> None:
@@ -43,14 +45,14 @@ def describe(results: Sequence[Debiased]) -> Report:
     plot = Plot(
         "Before and after debiasing",
         draw,
-        "With 95% bars. The line is ρ's mean.",
+        "With 95% bars, or wider. The line is ρ's mean.",
         (6.5, 0.6 + 1.1 * len(shown)),
     )
     return Report(
         "Debiased means",
         [*problem_facts(solution.problem), ("step", f"η = {results[0].eta:g}")],
         [Table(f"Means less their bias to order {solution.order}", columns, rows, caption)],
-        [Note(warning, warning=True)] if any(each.bias_error > each.stderr for each in results) else [],
+        [Note(text, warning=True) for text in notes],
         [plot],
     )
 

@@ -1,6 +1,7 @@
 """The transient's table, and its picture: the mean against the steps, its corrections, and its decay."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from poisson_fem.errors import Error
 from poisson_fem.report.description import Note, Plot, Report, Table
 from poisson_fem.report.text import clipped, measured, mu, number, problem_facts, raised
-from poisson_fem.studies.transient import MOST_STEPS, Transient, transient
+from poisson_fem.solution.transient import transient_terms
+from poisson_fem.studies.transient import MOST_STEPS, Transient
 
 _MOST_ROWS = 40
 _RELAXATIONS = 8.0  # that the picture spans at least
@@ -42,8 +44,14 @@ def describe(result: Transient) -> Report:
         for j in shown
     ]
     columns = ["steps", "mean", *map(_term, range(result.order + 1)), "solver"]
-    caption = "The bar covers the terms left out and the solver's error, which is also shown alone."
+    caption = "The bar is measured against the chain's own law. The solver's part is also shown alone."
     notes = [Note(f"The table shows {len(shown)} of {len(mean):,} step counts.")] * (len(shown) < len(mean))
+    if not np.isfinite(error).all():
+        unbounded = (
+            "An infinite bar says that the chain's mean is infinite, or rests on events too rare to measure. "
+            "Fewer steps, a smaller step, or an observable that grows more slowly may give a finite one."
+        )
+        notes.append(Note(unbounded, warning=True))
     return Report(
         f"Transient of {label} at η = {result.eta:g}, to order {result.order}",
         [*problem_facts(problem), *facts],
@@ -60,24 +68,24 @@ def _curve(result: Transient) -> Transient:
     grids = np.geomspace(1, max(last, settled), 80), np.linspace(1, settled, 40)
     steps = np.unique(np.concatenate(grids).round().clip(1, MOST_STEPS))
     with suppress(Error):
-        return transient(
-            result.problem, result.observable, result.start, result.eta, steps, result.order, tol=result.tol
-        )
+        problem, phi, times = result.problem, result.observable, result.eta * steps
+        terms, errors, _ = transient_terms(problem, phi, result.start, times, result.order, result.tol)
+        unmeasured = np.full(len(steps), np.inf)
+        return replace(result, steps=steps, terms=terms, term_errors=errors, truncation_error=unmeasured)
     return result
 
 
 def _draw(result: Transient, figure: Any) -> None:
     curve, label = _curve(result), clipped(result.observable.label, 24)
     order = np.argsort(curve.steps)
-    steps, mean, error = curve.steps[order], curve.mean[order], curve.error[order]
+    steps, mean = curve.steps[order], curve.mean[order]
     means, *corrections, decay = figure.subplots(1, 2 + (result.order > 0))
 
     means.axhline(result.limit, color="0.6", linewidth=0.8, label="stationary limit")
-    means.fill_between(steps, mean - error, mean + error, color="C0", alpha=0.2, linewidth=0)
     means.plot(steps, curve.terms[0, order], "--", color="0.3", label="diffusion")
     means.plot(steps, mean, color="C0", label=f"order {result.order}")
-    asked = result.steps > 0
-    means.plot(result.steps[asked], result.mean[asked], "o", color="C0", markersize=4)
+    asked = (result.steps > 0) & np.isfinite(result.error)
+    means.errorbar(result.steps[asked], result.mean[asked], result.error[asked], fmt="o", color="C0", ms=4)
     means.set(xscale="log", xlabel="steps k", ylabel=f"E[{label}]", title="The mean")
     means.legend()
 

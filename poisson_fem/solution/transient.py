@@ -31,7 +31,6 @@ _NARROWEST_WINDOW, _WIDEST_WINDOW = 3.0, 100.0  # the ratio of times that one fa
 # σ times a window's middle time, in the order of trial. The first is the quickest, but over a time too
 # short for the mesh it carries errors from the wells up into the tail, magnified by the ratio of the weights.
 _SHIFTS = (6.0, 0.6, 0.04, 0.002)
-_ROUGH = 0.03  # the tolerance of a term that only measures the series' truncation
 _BLAME_SAFETY = 4.0
 _ROUNDING = 1e-12  # of the time integration
 
@@ -66,24 +65,23 @@ def transient_terms(
     order: int,
     tol: float,
     *,
-    spare: int = 0,
     memory_limit: float = settings.MEMORY_LIMIT,
 ) -> Terms:
-    """v_0..v_order to the relative error `tol`, and `spare` more roughly, at increasing times t > 0."""
-    d, last, level = problem.dimension, order + spare, start_level(problem, start)
-    region = _region(problem, level, last, tol)
-    goal = settings.goal_for(d, last, tol, None, memory_limit)
+    """v_0..v_order to the relative error `tol`, at increasing times t > 0."""
+    d, level = problem.dimension, start_level(problem, start)
+    region = _region(problem, level, order, tol)
+    goal = settings.goal_for(d, order, tol, None, memory_limit)
     # The Krylov vectors, and the coefficients of the L_l.
-    goal = replace(goal, arrays=goal.arrays + 30 * (last + 1) + 2 * comb(last + d + 2, d + 1))
+    goal = replace(goal, arrays=goal.arrays + 30 * (order + 1) + 2 * comb(order + d + 2, d + 1))
     judge = _Judge(
         problem,
-        Coefficients(problem, last, region.levels.frame, domain.interpolation_accuracy(tol)),
+        Coefficients(problem, order, region.levels.frame, domain.interpolation_accuracy(tol)),
         region,
         observable,
         region.levels.frame.to_local(start),
         times / problem.beta,
         tol,
-        np.array([1.0] * (order + 1) + [max(_ROUGH / tol, 1.0)] * spare),
+        order,
     )
     outcome = adapt(domain.observing(region, observable), judge, goal)
     values, errors, spread = outcome.answer
@@ -107,7 +105,7 @@ def _region(problem: Problem, level: float, order: int, tol: float) -> Region:
 
 @dataclass(frozen=True, eq=False)
 class _Judge:
-    """`start` is local, and `times` are t/β. Term m may be `slack[m]` times less accurate than `tol`."""
+    """`start` is local, and `times` are t/β."""
 
     problem: Problem
     coefficients: Coefficients
@@ -116,7 +114,7 @@ class _Judge:
     start: Floats
     times: Floats
     tol: float
-    slack: Floats
+    order: int
 
     def __call__(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict[Terms]:
         levels, beta = self.region.levels, self.problem.beta
@@ -128,9 +126,9 @@ class _Judge:
         floor = max(check.spread, 1e3 * domain.EPSILON * abs(check.centre) / self.tol, 1e-300)
 
         def sizes(values: Floats) -> Floats:
-            return self.slack * np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
+            return np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
 
-        parts, blames = [], np.zeros((len(self.slack), len(fine.masses), len(self.start)))
+        parts, blames = [], np.zeros((self.order + 1, len(fine.masses), len(self.start)))
         for first, second in _windows(main, check, self.times, lambda each: self.tol / 40 * sizes(each)):
             apart, tails, blame = _along_the_way(check, first, second, boundary_level)
             first.values[:, 0] += main.centre - check.centre
@@ -141,8 +139,8 @@ class _Judge:
         values, *errors = np.concatenate(parts, axis=1)
         size = sizes(values)
         noise = _ROUNDING + domain.input_noise(levels) + self.coefficients.relative_error
-        errors[1] += size / self.slack * 10 * np.exp(levels(self.start) - boundary_level)
-        errors[2] += size / self.slack * noise + 8 * domain.EPSILON * abs(check.centre) * (floor > 1e-300)
+        errors[1] += size * 10 * np.exp(levels(self.start) - boundary_level)
+        errors[2] += size * noise + 8 * domain.EPSILON * abs(check.centre) * (floor > 1e-300)
         values[:, 0] += check.centre
         scales = (beta * unit) ** -np.arange(len(size))
         terms = Terms((scales * values).T, (scales * sum(errors)).T, check.spread)

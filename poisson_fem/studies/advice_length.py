@@ -14,7 +14,6 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.gap import relaxation_rate
-from poisson_fem.solution.poisson import solve_poisson
 from poisson_fem.studies.advice_gauge import Gauge
 from poisson_fem.studies.chain_variance import ChainVariance, chain_variances
 from poisson_fem.validation.linearized import Linearized, amplification, linearized_modes
@@ -22,7 +21,6 @@ from sgld_kernels.schemes import SCHEMES
 
 PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
 START = 3.0  # how far off a chain may start, in standard deviations
-POISSON_TOL = 0.03
 
 
 def gradients_per_step(problem: Problem) -> int:
@@ -77,7 +75,7 @@ class Lengths:
         variances, kept, finest = [], [], min(gauge.goals.sd_tolerance, 1.0)
         for phi, tolerance in zip(gauge.observables, tolerances, strict=True):
             if math.isfinite(tolerance) and (spread := gauge.solution.integrals(phi).spread) > 0:
-                variances.append(ChainVariance.of(solve_poisson(gauge.problem, phi, tol=POISSON_TOL)))
+                variances.append(ChainVariance.solved(gauge.problem, phi))
                 kept.append(tolerance)
                 finest = min(finest, tolerance / spread)
         return cls(forgetting, variances, np.array(kept), finest)
@@ -90,4 +88,8 @@ class Lengths:
     ) -> int:
         """After burn-in, over all chains, with the batches of `problem`."""
         variances = chain_variances(problem, eta, self.variances, measure=measure)
+        # A mean with no variance still settles, for most runs at the rate of its usual moves.
+        variances = np.where(
+            np.isfinite(variances), variances, [v.estimate(problem, eta) for v in self.variances]
+        )
         return max(math.ceil((variances / (precision * self.tolerances) ** 2).max(initial=0) / eta), 1)

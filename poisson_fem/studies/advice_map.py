@@ -17,6 +17,7 @@ from poisson_fem.studies.advice_gauge import Gauge, Goals, goals_of
 from poisson_fem.studies.advice_length import Lengths, gradients_per_step
 from poisson_fem.studies.advice_search import first_crossing
 from poisson_fem.studies.advice_step import IN_RANGE
+from poisson_fem.studies.chain_variance import has_several_wells
 from poisson_fem.studies.checkpoint import Place
 from poisson_fem.studies.executors import run_all
 from poisson_fem.validation.stability import stability_limit
@@ -99,10 +100,10 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
             reading = gauge.series(eta)
             excess, error = gauge.excess(reading)
             if error <= IN_RANGE * max(excess, 1):
-                return excess, error, cost(eta)
+                return excess, error, cost(eta, measure=has_several_wells(problem))
         return math.nan, math.nan, math.nan
 
-    def cost(eta: float, measure: bool = False) -> float:
+    def cost(eta: float, measure: bool) -> float:
         steps = lengths.burn_in(eta) + lengths.steps(problem, eta, measure=measure)
         return float(steps * gradients_per_step(problem))
 

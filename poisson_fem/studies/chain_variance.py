@@ -13,6 +13,7 @@ if it waits on a barrier. Where this estimate is far from σ²(0), the chain's o
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -20,15 +21,17 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.laws.linear_chain import variances_of_linear_chain
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.poisson import PoissonSolution
+from poisson_fem.solution.poisson import PoissonSolution, solve_poisson
 from poisson_fem.validation.linearized import amplification, batch_variance_factor
 from poisson_fem.validation.stability import require_stable
 from poisson_fem.validation.time_averages import variances_from_chains, variances_from_kernel
 
 _FEWEST_POINTS, _MOST_POINTS, _ROW_VISITS = 16, 1024, 2**21
+_TOL, _WIDE_CUT = 0.03, 100.0
 _SLIGHT = 0.1  # a first-order correction, whose square the estimate may miss
 
 
@@ -45,6 +48,18 @@ class ChainVariance:
     stiffest: float
     noise: Floats
     heating: float
+
+    @property
+    def deviation(self) -> float:
+        """φ's standard deviation under ρ."""
+        return math.sqrt(self.diffusion * self.curvature * max(self.degree, 1) / 2)
+
+    @classmethod
+    def solved(cls, problem: Problem, phi: Observable) -> Self:
+        """From a rough solve, on a wider domain if φ grows fast."""
+        with suppress(AccuracyError):
+            return cls.of(solve_poisson(problem, phi, tol=_TOL))
+        return cls.of(solve_poisson(problem, phi, tol=_TOL, cut=_WIDE_CUT))
 
     @classmethod
     def of(cls, u: PoissonSolution) -> Self:
@@ -71,8 +86,9 @@ class ChainVariance:
             return 0.0
         slopes, skew, bends = self._batch_terms(problem, eta)
         heat, degree = 1 + slopes, self.degree
-        if degree < 1:  # Kramers' law
-            return self.diffusion * (heat * math.exp((degree - 1) * (1 - 1 / heat)) + max(skew + bends, 0))
+        if degree < 1:
+            # Noise may shorten the wait at a barrier, but not if it lies on the pass alone. Assume not.
+            return self.diffusion * (1 + max(degree, 0) * slopes + max(skew + bends, 0))
         step = eta * self.curvature
         (change,), (gain,) = amplification(problem.scheme, np.array([-step]))
         if change <= -2 or change >= 0:  # the chain is stable only because the well is not Gaussian
@@ -84,7 +100,7 @@ class ChainVariance:
         return self.diffusion * float(np.interp(degree, n, factors) + max(skew + bends, -slopes))
 
     def is_first_order(self, problem: Problem, eta: float) -> bool:
-        """Whether the step and the batches change the chain's law so little that `estimate` will do."""
+        """Whether the step and batches change the chain's law so little that `estimate` will do."""
         if not self.diffusion:
             return True
         slopes, _, bends = self._batch_terms(problem, eta)
@@ -129,17 +145,32 @@ def _row_noise(u: PoissonSolution, importance: Floats) -> Floats:
 def chain_variances(
     problem: Problem, eta: float, variances: list[ChainVariance], *, measure: bool = True
 ) -> Floats:
-    """σ²(η) for each: the estimate, or beyond its first order a measurement, if one can be afforded."""
+    """σ²(η) for each: the estimate, or beyond its first order a measurement, if one can be afforded.
+
+    It is infinite where the chain's tails are too heavy for φ to have a variance.
+    """
     estimates = np.array([each.estimate(problem, eta) for each in variances])
     if measure and not all(each.is_first_order(problem, eta) for each in variances):
-        for measured in (variances_from_kernel, variances_from_chains):
+        from_chains = partial(variances_from_chains, if_unmixed=estimates)
+        for measured in (variances_of_linear_chain, variances_from_kernel, from_chains):
             with suppress(AccuracyError, LimitError):
                 return measured(problem, eta, [each.observable for each in variances])
     return estimates
+
+
+def has_several_wells(problem: Problem) -> bool:
+    """Then noise moves mass between them, which `estimate` cannot foresee, and even a table must measure."""
+    return len(landscape_of(problem).modes) > 1
 
 
 def chain_length(u: PoissonSolution, stderr: float, eta: float) -> int:
     stderr, eta = positive(stderr, "stderr"), positive(eta, "eta")
     require_stable(u.problem, eta)
     (variance,) = chain_variances(u.problem, eta, [ChainVariance.of(u)])
+    if math.isinf(variance):
+        raise AccuracyError(
+            f"At η = {eta:g}, rare large moves give {u.observable.label} an infinite variance, or one too "
+            "large to measure, so no length gives it a standard error. Use a smaller step or a larger batch.",
+            "eta",
+        )
     return math.ceil(variance / (eta * stderr**2))

@@ -7,6 +7,7 @@ After k steps the mean square error is b_N(η)² + σ²/(kη), where b_N = O(η^
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,19 @@ from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution import domain
-from poisson_fem.solution.poisson import solve_poisson
+from poisson_fem.solution.series import Series
 from poisson_fem.solution.settings import MOST_ORDER
 from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
-from poisson_fem.studies.advice_gauge import standardized
-from poisson_fem.studies.advice_length import POISSON_TOL, Forgetting, gradients_per_step
+from poisson_fem.studies.advice_length import Forgetting, gradients_per_step
 from poisson_fem.studies.advice_map import entries
-from poisson_fem.studies.chain_variance import ChainVariance
+from poisson_fem.studies.chain_variance import ChainVariance, chain_variances, has_several_wells
 from poisson_fem.validation.stability import stability_limit
 
 MOST_ERRORS = 100
 _PER_DECADE = 60
+_AIM = 0.05  # a referee's error, as a share of ε
+_MOST_TRIALS, _WORTHWHILE = 8, 0.95  # another step is tried if it promises this share of the best cost
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,38 +69,81 @@ def debiasing_cost(
         errors = np.unique([positive(each, "errors") for each in entries(errors, "errors", MOST_ERRORS)])[
             ::-1
         ]
-    solution = _solved_beyond(problem, order)
-    deviation = standardized(solution, phi)[1]
-    if not deviation:
+    solution, variance = _solved_beyond(problem, order, phi), ChainVariance.solved(problem, phi)
+    if not (deviation := variance.deviation):
         raise InputError(f"{phi.label} is constant. Give an observable that varies.", "observable")
     if errors is None:
         errors = 10.0 ** (round(math.log10(deviation)) - np.arange(1, 6))
-    variance = ChainVariance.of(solve_poisson(problem, phi, tol=POISSON_TOL))
     forgetting = Forgetting.of(problem)
 
     top = min(stability_limit(problem).eta, 2 / solution.curvatures.max()) / 3
     grid = top * 10 ** -np.arange(0, 14, 1 / _PER_DECADE)
-    left = np.array(
-        [[Density(solution, eta, n).forecast_error(phi) for eta in grid] for n in range(order + 1)]
-    )
-    variances = np.array([variance.estimate(problem, eta) for eta in grid])
-    times = np.array([forgetting.time(eta) for eta in grid])
+    search = _Search(solution, variance, forgetting, grid)
+    # The largest steps come first, since what is measured at them serves the smaller ones.
+    found = [[search.cheapest(n, error) for error in errors] for n in range(order, -1, -1)][::-1]
+    return DebiasingCost(problem, phi, variance.diffusion, errors, *np.array(found).transpose(2, 0, 1))
 
-    room = errors[:, None] ** 2 - left[:, None] ** 2
-    with np.errstate(divide="ignore", over="ignore"):
-        steps = variances / (grid * np.maximum(room, 0)) + np.outer(
-            Forgetting.folds(errors / deviation / 5), times
+
+class _Search:
+    """Forecasts propose a step of the `grid`, and are scaled by what is measured there."""
+
+    def __init__(
+        self, solution: Solution, variance: ChainVariance, forgetting: Forgetting, grid: Floats
+    ) -> None:
+        self._solution, self._variance, self._grid, self._phi = solution, variance, grid, variance.observable
+        self._estimates = np.array([variance.estimate(solution.problem, eta) for eta in grid])
+        self._times = np.array([forgetting.time(eta) for eta in grid])
+        self._forecasts = cache(
+            lambda n: np.array([Series(solution, eta, n).forecast_error(self._phi) for eta in grid])
         )
-    best, least = steps.argmin(axis=2), steps.min(axis=2)
-    found = np.where(
-        np.isfinite(least), [grid[best], np.take_along_axis(left, best, 1), np.ceil(least)], np.nan
-    )
-    return DebiasingCost(problem, phi, variance.diffusion, errors, *found)
+        measure = solution.problem.dimension == 1 or has_several_wells(solution.problem)
+        self._measured = cache(
+            lambda eta: chain_variances(solution.problem, eta, [variance], measure=measure)[0]
+        )
+        self._anchor = 0.0, math.inf  # a step, and how far the whole series is from the chain there
+
+    def cheapest(self, n: int, error: float) -> tuple[float, float, float]:
+        """η, the bias that n terms leave there, and the steps."""
+        grid, biases, variances = self._grid, self._forecasts(n), self._estimates
+        burn_ins = Forgetting.folds(error / self._variance.deviation / 5) * self._times
+
+        def steps() -> Floats:
+            with np.errstate(divide="ignore", over="ignore"):
+                return variances / (grid * np.maximum(error**2 - biases**2, 0)) + burn_ins
+
+        best = math.nan, math.nan, math.inf
+        for _ in range(_MOST_TRIALS):
+            if not steps()[place := steps().argmin()] < _WORTHWHILE * best[2]:
+                break
+            bias = self._bias(grid[place], n, _AIM * error)
+            variance = self._measured(grid[place])
+            if not math.isfinite(bias + variance):
+                biases = np.where(grid > grid[place] / 2, math.inf, biases)
+                continue
+            biases, variances = biases * bias / biases[place], variances * variance / variances[place]
+            if steps()[place] < best[2]:
+                best = grid[place], bias, math.ceil(steps()[place])
+        return best if math.isfinite(best[2]) else (math.nan,) * 3
+
+    def _bias(self, eta: float, n: int, aim: float) -> float:
+        """By the quickest referee, or else from the dear ones' measure at the largest step alone."""
+        solution, phi = self._solution, self._phi
+        value, whole = Series(solution, eta, n).expect(phi), Density(solution, eta, solution.order)
+        mean, error, _ = whole.chain_mean(phi, math.inf)
+        quick = abs(value - mean) + error if math.isfinite(error) else math.inf
+        if error <= aim or solution.problem.dimension == 1:
+            return quick
+        if eta > self._anchor[0] or math.isinf(self._anchor[1]):
+            self._anchor = eta, whole.expect_error(phi)
+        # The remainder falls like η^(order + 1). One power is spared, in case it has not yet begun to.
+        tail = max(self._anchor[1] * (eta / self._anchor[0]) ** solution.order, whole.forecast_error(phi))
+        return min(quick, abs(value - whole.expect(phi)) + tail)
 
 
-def _solved_beyond(problem: Problem, order: int) -> Solution:
+def _solved_beyond(problem: Problem, order: int, phi: Observable) -> Solution:
     """The next term is the bias that is left. More, where they are cheap, tighten the bound on it."""
     if (cheap := {1: 6, 2: 4, 3: 2}[problem.dimension]) > order + 1:
         with suppress(AccuracyError, LimitError):
-            return solve(problem, cheap)
+            (solution := solve(problem, cheap)).integrals(phi)
+            return solution
     return solve(problem, order + 1)

@@ -19,6 +19,7 @@ from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.solution.transient import start_level, transient_terms
 from poisson_fem.studies.counts import counts
+from poisson_fem.studies.transient_error import Referees
 from poisson_fem.validation.stability import require_stable
 
 MOST_STEPS = 10**18
@@ -30,6 +31,7 @@ _RESOLVED = 100.0  # how far above its error a fall of v_0 must stand to give a 
 class Transient:
     """Arrays have one entry for each of `steps`. `terms[m]` is v_m(kη, start), within `term_errors[m]`.
 
+    `truncation_error` is measured against the chain's true kernel, and is infinite where nothing can.
     `limit` is π^N(φ). `decay_rate` is that of v_0 at late times t = kη: the `spectral_gap`, or more if φ or
     the start does not excite the slowest mode. Either is NaN where it cannot be resolved.
     """
@@ -102,24 +104,25 @@ def transient(
     steps = np.array(counts(steps, "steps", 0, MOST_STEPS, MOST_COUNTS), np.int64)
     require_stable(problem, eta)
     solution = solve(problem, max(order, 1), tol=tol, memory_limit=memory_limit)
-    ratios = _ratios(solution, origin, eta)
+    _require_convergence(solution, origin, eta)
 
-    # Further terms measure the truncation. One alone would pass through zero at some time.
-    spare = min(max(order + 1, 2), settings.MOST_ORDER[d]) - order
     distinct, places = np.unique(np.append(0, steps), return_inverse=True)
-    values, errors = np.zeros((2, order + spare + 1, len(distinct)))
+    values, errors = np.zeros((2, order + 1, len(distinct)))
     values[0, 0], truncation = phi(origin[None])[0], np.zeros(len(distinct))
     if len(distinct) > 1:
-        values[:, 1:], errors[:, 1:], spread = transient_terms(
-            problem, phi, origin, eta * distinct[1:], order, tol, spare=spare, memory_limit=memory_limit
+        values[:, 1:], errors[:, 1:], _ = transient_terms(
+            problem, phi, origin, eta * distinct[1:], order, tol, memory_limit=memory_limit
         )
-        sizes = (abs(values) + errors)[:, 1:] * eta ** np.arange(len(values))[:, None]
-        truncation[1:] = _left_out(sizes, spread, order, ratios)
     stationary = Density(solution, eta, order)
     gap = rate = np.nan
     with suppress(AccuracyError):
         gap = spectral_gap(problem)
         rate = _decay_rate(problem, phi, origin, gap, tol)
+    limit, (settled, doubt, _) = stationary.expect(phi), stationary.chain_mean(phi)
+    if len(distinct) > 1 and phi.root.has_parameter:
+        referees = Referees(problem, phi, origin, eta, solution.integrals(phi).spread, gap)
+        means = eta ** np.arange(order + 1) @ values[:, 1:]
+        truncation[1:] = referees.distances(distinct[1:], means, settled, doubt)
     return Transient(
         problem=problem,
         observable=phi,
@@ -127,10 +130,10 @@ def transient(
         eta=eta,
         tol=tol,
         steps=steps,
-        terms=values[: order + 1, places[1:]],
-        term_errors=errors[: order + 1, places[1:]],
+        terms=values[:, places[1:]],
+        term_errors=errors[:, places[1:]],
         truncation_error=truncation[places[1:]],
-        limit=stationary.expect(phi),
+        limit=limit,
         limit_error=stationary.expect_error(phi),
         decay_rate=rate,
         spectral_gap=gap,
@@ -147,7 +150,7 @@ def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
     return origin[0].copy()
 
 
-def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, ...]:
+def _require_convergence(solution: Solution, start: Floats, eta: float) -> None:
     """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
     problem = solution.problem
     curvatures = {
@@ -168,18 +171,6 @@ def _ratios(solution: Solution, start: Floats, eta: float) -> tuple[float, ...]:
             f"finest features. Use a step well below {1 / ripples:.3g}, or run chains with pf.sample.",
             field="eta",
         )
-    return tuple(eta * each for each in (*curvatures.values(), ripples))
-
-
-def _left_out(sizes: Floats, spread: float, order: int, ratios: tuple[float, ...]) -> Floats:
-    """The later terms and the tail, from how terms compare at the start, at the modes, under ρ, on ripples.
-
-    A term can vanish by luck, and so can all of them: so each is carried forward, and φ's spread.
-    """
-    last, (at_start, at_modes, stationary, ripples) = len(sizes) - 1, ratios
-    carried = sizes[1:] * max(at_start / 2, at_modes / 2, stationary, ripples) ** np.arange(last)[::-1, None]
-    tail = np.maximum(carried.max(axis=0), spread * max(at_modes, stationary) ** (last + 1))
-    return sizes[order + 1 :].sum(axis=0) + 2 * tail / (1 - max(ratios))
 
 
 def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, tol: float) -> float:

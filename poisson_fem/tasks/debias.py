@@ -34,7 +34,7 @@ class DebiasOptions(Options):
     ] = False
 
 
-_KEYS = ("mean", "stderr", "raw_mean", "bias", "bias_error", "total_error", "ess")
+_KEYS = ("mean", "stderr", "raw_mean", "bias", "bias_error", "total_error", "ess", "note")
 _COST_KEYS = ("errors", "etas", "steps", "gradient_evaluations")
 
 

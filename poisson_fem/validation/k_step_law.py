@@ -16,17 +16,21 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.problem.arguments import points, positive, shown, whole
+from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening, report
-from poisson_fem.validation.collocation import MOST_POINTS, Stationary, transition
-from poisson_fem.validation.exact_law import ExactLaw, require_low_dimension
+from poisson_fem.validation.collocation import MOST_POINTS, transition
+from poisson_fem.validation.exact_law import require_low_dimension
 from poisson_fem.validation.lattice import Interpolant, Lattice
 from poisson_fem.validation.linearized import batch_variance_factor
 from poisson_fem.validation.stability import require_stable
 from poisson_fem.validation.step import Step
 
-# By dimension, for a rough run and a fine one. Their difference is the error.
-_TARGETS = {1: (1e-11, 1e-12), 2: (1e-7, 1e-8)}
+# By dimension. The error counts the difference from a run that is ten times rougher.
+_TARGETS, _QUICK_TARGETS = {1: 1e-12, 2: 1e-8}, {1: 1e-12, 2: 1e-6}
+_QUICK_WORK = 1e8  # in entries of a transition matrix: some five seconds of one core
+_SHELL = 30.0  # the ratio of densities across a shell of the law's tail
+_MOST_QUADRATURE_POINTS = 2**16
 _MOST_STEPS = 10**9
 _MOST_LATTICES = {1: 2000, 2: 100}
 _MOST_BOX_POINTS = 2**19
@@ -43,21 +47,69 @@ def exact_means_from(
         raise InputError(f"steps must be a list of step counts, not {shown(steps)}.", field="steps")
     counts = [whole(k, "steps", 0, _MOST_STEPS) for k in steps]
     require_stable(problem, eta)
-    step = Step(problem, eta, landscape_of(problem).frame)
-    state, later = step.state(step.frame.to_local(origin)), sorted(set(counts) - {0})
-    found = {0: (float(phi(origin)[0]), 0.0)}
-    rough, fine = (_laws(step, state, later, target) for target in _TARGETS[problem.dimension])
-    for k, first, second in zip(later, rough, fine, strict=True):
-        mean, error = second.mean_and_error(phi)
-        found[k] = mean, error + abs(mean - first.expect(phi))
+    later = sorted(set(counts) - {0})
+    found = dict(zip(later, successive_means(problem, eta, origin[0], later, phi), strict=True))
+    found[0] = float(phi(origin)[0]), 0.0
     means, errors = np.array([found[k] for k in counts]).reshape(-1, 2).T
+    if not np.isfinite(errors).all():
+        raise AccuracyError(
+            f"The mean of {phi.label} depends on the far tails of the law. "
+            "Use an observable that grows more slowly.",
+            field="observable",
+        )
     return means, errors
 
 
-def _laws(step: Step, state: Floats, counts: list[int], target: float) -> Iterator[ExactLaw]:
-    """The law after each of the increasing numbers of steps."""
+def successive_means(
+    problem: Problem, eta: float, start: Floats, counts: list[int], phi: Observable, *, quick: bool = False
+) -> Iterator[tuple[float, float]]:
+    """Each mean and its error, for increasing counts. A `quick` run is rougher, and refuses after seconds."""
+    step = Step(problem, eta, landscape_of(problem).frame)
+    state = step.state(step.frame.to_local(start[None]))
+    target = (_QUICK_TARGETS if quick else _TARGETS)[problem.dimension]
+    rough, fine = (_laws(step, state, counts, each, quick) for each in (10 * target, target))
+    # What leaks from a lattice, too slowly to make it grow, may have crossed into any well.
+    offsets = np.linspace(-3, 3, 7)[:, None, None] * (step.frame.axes * step.frame.widths).T
+    wells = [mode.point + offsets.reshape(-1, problem.dimension) for mode in landscape_of(problem).modes]
+    elsewhere = np.nan_to_num(phi(np.vstack(wells)))
+    for first, second in zip(rough, fine, strict=True):
+        mean, error = _mean(step, *second, phi, target)
+        error += second[2] * abs(elsewhere - mean).max()
+        yield mean, float(error + abs(mean - _mean(step, *first, phi, 10 * target)[0]))
+
+
+def _mean(
+    step: Step, lattice: Lattice, masses: Floats, lost: float, phi: Observable, target: float
+) -> tuple[float, float]:
+    """Densities below `target` times the peak are noise, which φ may magnify. Their part is extrapolated."""
+    density = Interpolant(lattice, masses)
+    means: list[float] = []
+    while True:
+        points = lattice.refined(2 ** len(means)).points
+        heights = density(points) / masses.max()
+        points, heights = points[heights > target], heights[heights > target]
+        values, shares = phi(step.frame.to_user(step.position(points))), heights / heights.sum()
+        if not np.isfinite(values).all():
+            raise InputError(f"{phi.label} is not finite everywhere that the law has mass.", "observable")
+        means.append(float(shares @ values))
+        deviations, shells = abs(values - means[-1]), np.log(heights / target) // np.log(_SHELL)
+        outer, inner = (float(shares[shells == n] @ deviations[shells == n]) for n in (0, 1))
+        rounding = 8 * float(np.finfo(float).eps * shares @ abs(values))
+        # A geometric series, thrice over, since the shells' ratio drifts.
+        tails = 3 * outer**2 / (inner - outer) if inner > outer else math.inf if outer > rounding else 0.0
+        error = 2 * (lost + target) * deviations[heights > 1e-6].max() + tails + rounding
+        change = abs(np.diff(means[-3:])).max(initial=0)
+        if len(means) > 1 and (change <= error or len(points) > _MOST_QUADRATURE_POINTS):
+            return means[-1], float(error + 2 * change)
+
+
+def _laws(
+    step: Step, state: Floats, counts: list[int], target: float, quick: bool
+) -> Iterator[tuple[Lattice, Floats, float]]:
+    """The law after each of the increasing numbers of steps, and the mass that it has lost."""
     lattice, masses = _first_step(step, state)
     taken, lattices, margin, fineness = 1, 0, 0.2, 1.0
+    work, most_lost = (_QUICK_WORK, 1e-2) if quick else (math.inf, 1e-6)
     powers: Powers | None = None
     for count in counts:
         while taken < count:
@@ -67,9 +119,14 @@ def _laws(step: Step, state: Floats, counts: list[int], target: float) -> Iterat
                 if lattices > _MOST_LATTICES[step.problem.dimension]:
                     raise _refusal()
                 lattice, masses = _regridded(step, lattice, masses, target, margin, fineness)
+                work -= len(masses) * (len(masses) + step.problem.rows)
+                if work < 0:
+                    raise _refusal()
                 with listening(None):
                     powers, rim, since = Powers(transition(step, lattice).change), lattice.rim, taken
             stride, after = powers.advance(masses, count - taken)
+            if powers.work > work:
+                raise _refusal()
             spilt = not abs(after[rim].sum()) + abs(masses.sum() - after.sum()) / stride < target / 10
             blurred = not lattice.top_modes(after).max() < target
             if not (spilt or blurred):
@@ -80,18 +137,19 @@ def _laws(step: Step, state: Floats, counts: list[int], target: float) -> Iterat
             fineness = (
                 1.15 * fineness if blurred and (taken == since or not spilt) else max(1.0, 0.9 * fineness)
             )
+            work -= powers.work
             powers = None
         lost = abs(1 - masses.sum())
-        if lost > 1e-6:
+        if lost > most_lost:
             raise _refusal()
-        yield ExactLaw(step, Stationary(lattice, masses, 0.0, 0.0), lost + target)
+        yield lattice, masses, lost
 
 
 class Powers:
     """P^stride − I, for strides that double once that costs less than going on with the last."""
 
     def __init__(self, change: Floats) -> None:
-        self.changes, self.uses = {1: change}, 0
+        self.changes, self.uses, self.work = {1: change}, 0, 0.0
 
     def advance(self, masses: Floats, most: int) -> tuple[int, Floats]:
         stride, worthwhile = max(self.changes), 4 + len(masses) // 30
@@ -99,7 +157,8 @@ class Powers:
             # Every fourth power is kept, for the steps that are left over.
             change = self.changes[stride] if stride.bit_length() % 4 == 1 else self.changes.pop(stride)
             self.changes[2 * stride], self.uses = change @ change + 2 * change, worthwhile // 2
-        self.uses += 1
+            self.work += len(masses) ** 3 / 1000
+        self.uses, self.work = self.uses + 1, self.work + len(masses) ** 2 / 100
         stride = max(stride for stride in self.changes if stride <= most)
         return stride, masses + self.changes[stride] @ masses
 

@@ -22,7 +22,7 @@ _TOLS = {1: (1e-8, 1e-12), 2: (1e-4, 1e-7)}
 _DOUBT = 0.01  # the share of a variance that may lie at the lattice's rim, or be rounding
 _CHAINS, _FEWEST_CHAINS = 2048, 256  # whose scatter gives a variance to 3% and 9%
 _RELAXATIONS = 40  # in a chain, which then understates σ² by a fortieth
-_DRAWS_OF_ROW = 2000
+_JUMPS = 1000  # the chains must meet the rows that throw them furthest so often
 _WORK = 1e11  # some two seconds of one core
 
 
@@ -69,16 +69,36 @@ def _resolving(step: Step, law: Stationary, observables: list[Observable]) -> tu
     raise LimitError("The asymptotic variance needs a larger lattice than the limit allows.")
 
 
-def variances_from_chains(problem: Problem, eta: float, observables: list[Observable]) -> Floats:
-    """From the scatter of the means of independent chains."""
+def variances_from_chains(
+    problem: Problem, eta: float, observables: list[Observable], if_unmixed: Floats
+) -> Floats:
+    """From the scatter of the means of independent chains. If they have not mixed, at least `if_unmixed`."""
     cost = ensemble_for(problem, eta, np.zeros((_CHAINS, problem.dimension)), 0, observables).step_cost
-    # The batches must meet the rarest row many times.
-    rare = _DRAWS_OF_ROW * problem.rows / (problem.batch_size or problem.rows) / _CHAINS
+    rare = _JUMPS * steps_between_jumps(problem, landscape_of(problem).modes[0].point) / _FEWEST_CHAINS
     steps = max(_RELAXATIONS / max(eta * relaxation_rate(problem), 1e-200), rare, 1000)
     chains = min(_CHAINS, int(_WORK / (cost * steps)))
     if chains < _FEWEST_CHAINS:
         raise LimitError("Chains forget their start too slowly to measure the asymptotic variance.")
     run = sample(problem, eta, chains=chains, steps=math.ceil(steps), observe=observables)
-    if not run.mixed:
-        raise AccuracyError(run.mixing_note)
-    return eta * run.steps * np.array([each.var(ddof=1) for each in run.chain_means.values()])
+    variances = eta * run.steps * np.array([trusted_variance(each) for each in run.chain_means.values()])
+    return variances if run.mixed else np.maximum(variances, if_unmixed)
+
+
+def trusted_variance(values: Floats) -> float:
+    """Infinite if a few of the values hold half of it: then those that no run meets may hold more."""
+    squares, few = (values - values.mean()) ** 2, min(10, len(values) // 200)
+    return (
+        float(squares.mean()) if 2 * np.partition(squares, -few)[-few:].sum() <= squares.sum() else math.inf
+    )
+
+
+def steps_between_jumps(problem: Problem, point: Floats) -> float:
+    """How seldom a batch holds one of the rows that carry the noise's fourth moment, here or near a mode."""
+    if not problem.is_noisy or not problem.batch_size:
+        return 0.0
+    frame = landscape_of(problem).frame
+    probes = np.vstack([point, frame.to_user(np.vstack([np.diag(frame.widths), -np.diag(frame.widths)]))])
+    rows = problem.row_gradients(probes) @ frame.axes / frame.widths
+    sizes = ((rows - rows.mean(axis=1, keepdims=True)) ** 2).sum(axis=(0, 2))
+    fourths = (sizes / (sizes.max() or 1.0)) ** 2 + 1e-100
+    return float(np.mean(fourths**2) / np.mean(fourths) ** 2 / problem.batch_size)

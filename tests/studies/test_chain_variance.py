@@ -88,3 +88,14 @@ def test_advice_the_map_and_the_cost_count_it_too():
     assert cost.steps[1, 0] == pytest.approx(
         (2 / 1000 + eta / 10) / eta / (1e-8 - cost.biases[1, 0] ** 2), rel=0.01
     )
+
+
+def test_a_row_of_high_leverage():
+    """X' = RX + W with a random R, so the autocovariances of X² fall by E R² at each lag."""
+    z = np.append(np.zeros(999), 10)
+    u = pf.solve_poisson(pf.Problem(["x"], "(1 + z**2)*x**2/2", data={"z": z}, beta=1, batch_size=1), "x**2")
+    r = np.mean((1 - 0.04 * (1 + z**2)) ** 2)
+    exact = (7.999702 - (0.08 / (1 - r)) ** 2) * (1 + r) / (1 - r)
+    assert u.chain_length(0.01, 0.04) == pytest.approx(exact / 1e-4, rel=1e-5)
+    with pytest.raises(pf.AccuracyError, match="infinite variance"):
+        u.chain_length(0.01, 0.06)

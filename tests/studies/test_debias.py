@@ -85,6 +85,8 @@ def test_our_own_runs():
     assert debias(solution, run, "x**2").raw_mean == run.mean["x**2"]
     with pytest.raises(pf.InputError, match=r"have η = 0\.1"):
         debias(solution, run, "x**2", eta=0.05)
+    with pytest.raises(pf.InputError, match="differ in their loss"):
+        debias(pf.solve(GAUSSIAN), run, "x**2")
     with pytest.raises(pf.InputError, match="differ in their batch_size"):
         debias(pf.solve(WELL.changed(batch_size=3)), run, "x**2")
     with pytest.raises(pf.InputError, match="kept no draws"):
@@ -155,3 +157,68 @@ def test_the_standard_error_holds_with_draws_on_the_first_axis(shape):
         values[:, step] = 0.8 * values[:, step - 1] + 0.6 * values[:, step]
     exact = np.sqrt((2 * (1 - lags / shape[1]) @ 0.8**lags - 1) / values.size)
     assert average(values.T).stderr == average(values).stderr == pytest.approx(exact, rel=0.1)
+
+
+Y = np.random.default_rng(0).standard_normal(100)
+Y = (Y - Y.mean()) / Y.std()
+NORMAL_MEAN = pf.Problem(["x"], log_likelihood="-(y - x)**2/2", data={"y": Y}, batch_size=10)
+
+
+def draws_by(sampler, length, seed=0):
+    """Of the normal mean at η = 0.02, whose control variates cancel the batch noise exactly."""
+    random = np.random.default_rng(seed)
+    epochs = np.tile(Y, (4 * (length + 500) // 10, 1))
+    rows = random.permuted(epochs, axis=1) if sampler == "reshuffled" else random.choice(Y, epochs.shape)
+    batches = rows.reshape(4, -1, 10).mean(axis=2) * (sampler != "control variates")
+    return lfilter([1], [1, -0.98], 0.02 * batches + 0.02 * random.standard_normal(batches.shape))[:, 500:]
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    return pf.solve(NORMAL_MEAN, order=2)
+
+
+@pytest.mark.parametrize("sampler", ["reshuffled", "control variates"])
+@pytest.mark.parametrize("seed", range(3))
+def test_draws_of_another_sampler(noisy, sampler, seed):
+    result = debias(noisy, draws_by(sampler, 50_000, seed), "x**2", 0.02)
+    assert abs(result.mean - 0.01) <= min(result.total_error, abs(result.raw_mean - 0.01))
+    assert "do not fit" in result.note and "Reshuffled epochs or control variates" in result.note
+
+
+def test_a_long_reshuffled_run_is_refused_with_a_remedy_that_works(noisy):
+    draws = draws_by("reshuffled", 200_000)
+    with pytest.raises(pf.InputError, match=r"Reshuffled epochs.*without batch_size"):
+        debias(noisy, draws, "x**2", 0.02)
+    result = debias(pf.solve(NORMAL_MEAN.changed(batch_size=None), 2), draws, "x**2", 0.02)
+    assert abs(result.mean - 0.01) <= result.total_error < 3e-4
+
+
+@pytest.mark.parametrize("off", [-2.9, -2.2, 0.0, 2.2, 2.9])
+def test_honest_draws_that_are_off_by_chance(noisy, off):
+    draws = draws_by("fresh", 5000)
+    squares = average(draws**2)
+    draws *= np.sqrt(0.011 / 0.99 / (squares.mean - off * squares.stderr))
+    result = debias(noisy, draws, "x**2", 0.02)
+    assert result.bias == pytest.approx(0.011 / 0.99 - 0.01, rel=1e-3)
+    assert abs(result.mean - 0.01) <= result.total_error < 3 * result.stderr
+    assert bool(result.note) == bool(off)
+
+
+def test_rare_jumps():
+    """ρ's mean is from quadrature. The order-2 series overstates the chain's 2.277692 by 0.08."""
+    z = np.append(np.zeros(9998), [1, 1])
+    problem = pf.Problem(
+        ["x"], log_likelihood="z*x - softplus(x)", log_prior="-x**2/50", data={"z": z}, batch_size=1
+    )
+    run = pf.sample(problem, 3.0, chains=1024, steps=100_000, observe="(x + 8.581)**2")
+    result = debias(pf.solve(problem, 2), run, "(x + 8.581)**2")
+    assert abs(result.bias - (2.277692 - 0.5143438)) <= result.bias_error < abs(result.bias) / 8
+    assert abs(result.mean - 0.5143438) <= result.total_error and not result.note
+
+
+def test_the_cost_of_an_observable_that_grows_fast():
+    """The chain's mean of exp(3x) is exp(4.5/(1 − η/2))."""
+    cost = debiasing_cost(GAUSSIAN, "exp(3*x)", order=1, errors=[1.0])
+    missed = np.exp(4.5 / (1 - cost.etas[:, 0] / 2)) - np.exp(4.5) * (1 + [0, 2.25] * cost.etas[:, 0])
+    assert (missed <= cost.biases[:, 0]).all() and (cost.biases[:, 0] < 1.2 * missed).all()
