@@ -135,7 +135,9 @@ class GeneralizationStudy:
         epsilon, least = positive(epsilon, "epsilon"), int(self.sizes.min())
         truncation = float((self.sizes * self.truncation_error).max())
         if not np.isfinite(truncation):
-            raise AccuracyError(f"The series diverges at η = {self.eta:g}. Study a smaller step.", "eta")
+            raise AccuracyError(
+                f"The chain's own gap has no bound at η = {self.eta:g}. Study a smaller step.", "eta"
+            )
         if self.constant / epsilon > 1e12:
             raise LimitError(f"A gap of {epsilon:g} needs over 1e12 rows. Ask for a larger one.", "epsilon")
         size = max(ceil(2 * self.constant / epsilon), least)

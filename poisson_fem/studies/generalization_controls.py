@@ -51,12 +51,16 @@ def term_masses(solved: Solved) -> Floats:
     return np.array([masses, *(masses * field.values.ravel() for field in solved.fields)])
 
 
+def subsample(population: Problem, most_rows: float) -> Problem:
+    if population.rows <= most_rows:
+        return population
+    rows = np.random.default_rng(0).choice(population.rows, int(most_rows), replace=False)
+    return population.with_table(population.table[rows])
+
+
 def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:
     """All but the minima come from a sample of a population that has more than `most_rows` rows."""
-    sample = population
-    if population.rows > most_rows:
-        rows = np.random.default_rng(0).choice(population.rows, int(most_rows), replace=False)
-        sample = population.with_table(population.table[rows])
+    sample = subsample(population, most_rows)
     approximation = solve(sample, order).approximation
     measure, terms = approximation.main.measure, term_masses(approximation.main)
     heaviest = np.argsort(-terms[0], kind="stable")

@@ -12,7 +12,6 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, Error, LossError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.approximation import Approximation, Solved
-from poisson_fem.solution.curvature import series_rate
 from poisson_fem.solution.solve import solve
 from poisson_fem.studies.generalization_controls import (
     Reference,
@@ -57,7 +56,6 @@ class Measured(NamedTuple):
     errors: Floats
     controls: Floats
     probes: Floats
-    series_rate: float
 
 
 class ChainJob(NamedTuple):
@@ -102,7 +100,7 @@ def measure(setting: Setting, data: DataSet) -> Measured:
             error = _SAFETY * abs(gaps - rough).mean(axis=0) + tails + rounding
             errors = np.array([error, error + _SAFETY * abs(own - rough_own)])
             variates = controls(setting.reference, member, data.tests)
-    return Measured(gaps, excesses, errors, variates, probes, series_rate(solution))
+    return Measured(gaps, excesses, errors, variates, probes)
 
 
 def _integrals(

@@ -9,7 +9,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error
-from poisson_fem.studies.generalization_controls import all_losses, reference_of
+from poisson_fem.studies.generalization_controls import all_losses, reference_of, subsample
 from poisson_fem.studies.generalization_estimates import Importance, controlled_mean, weighted_mean
 from poisson_fem.studies.generalization_jobs import (
     ChainJob,
@@ -22,6 +22,7 @@ from poisson_fem.studies.generalization_jobs import (
     thinning,
 )
 from poisson_fem.studies.generalization_population import Draws, Population, at_size, in_order
+from poisson_fem.studies.generalization_truncation import first_draws, truncation_errors
 
 # run(function, items, stage=...) is `run_all` on the study's executor and checkpoint.
 Run = Callable[..., list[Any]]
@@ -72,13 +73,14 @@ def study_size(
 ) -> SizeResult:
     # The first term measures the truncation of ρ itself.
     solved = max(order, 1)
+    reference_rows = max(_LEAST_REFERENCE, _REFERENCE_PER_ROW * size)
     try:
         model = population.problem.with_table(population.rows(rng, size))
     except Error as error:
         raise type(error)(f"With {size:,} rows: {error}", "sizes") from None
     with naming(f"The population, with the prior and β of {size:,} rows,"):
         everyone = at_size(population.problem, population.table, size)
-        job = partial(reference_of, solved, most_rows=max(_LEAST_REFERENCE, _REFERENCE_PER_ROW * size))
+        job = partial(reference_of, solved, most_rows=reference_rows)
         (reference,) = run(job, [everyone], stage=f"Solving the population, n = {size}")
     setting = Setting(model, eta, solved, tol, reference)
     draws = population.draws(rng, size, datasets, Importance(model, everyone, reference))
@@ -90,15 +92,19 @@ def study_size(
 
     sums = np.tril(np.tile(eta ** np.arange(solved + 1), (solved + 1, 1)))
     errors = np.average([results[table].errors for table in draws.which[:, 0]], 0, draws.weights) @ sums.T
-    ratio = eta * float(np.mean([results[table].series_rate for table in draws.which[:, 0]]))
+    # A tenth of the reference's rows leaves little of the noise that this control removes.
+    measuring = partial(truncation_errors, setting, subsample(everyone, reference_rows // 10))
+    (tails,) = run(measuring, [first_draws(draws)], stage=f"Measuring the truncation, n = {size}")
     gaps, controls = drawn("gaps") @ sums.T, drawn("controls")
     variates = [np.column_stack([controls[:, 0], controls[:, 1:] @ powers]) for powers in sums]
-    gap = _series(gaps, draws, variates, 1.0, errors[0], ratio, order)
+    gap = _series(gaps, draws, variates, 1.0, errors[0], tails[0], order)
     if population.sampler is not None:
         # The minimizer of a sample is worse than F's own by about the excess of a data set of that many rows.
         errors[1] += abs(gap.mean[0]) * size / len(population.table)
     # Near a quadratic minimum, a tilt D raises F by half of β Var_ρ(D).
-    suboptimality = _series(drawn("excesses") @ sums.T, draws, variates, (0.5, 0.0), errors[1], ratio, order)
+    suboptimality = _series(
+        drawn("excesses") @ sums.T, draws, variates, (0.5, 0.0), errors[1], tails[1], order
+    )
     changes = [abs((results[one].probes - results[other].probes) @ sums[order]).max() for one, other in pairs]
     shift, noise, note = (
         _chains(setting, draws, gaps[:, order], rng, run) if has_chains else (np.nan, np.nan, "")
@@ -123,19 +129,17 @@ def _series(
     variates: list[Floats],
     slope: Any,
     solver_errors: Floats,
-    ratio: float,
+    tail: float,
     order: int,
 ) -> Series:
-    """Terms fall like (ηa/2)^k at a curvature a. A gap is their slope in the data, which adds a factor k."""
+    """`tail` bounds what the last order leaves out."""
     means, errors = np.transpose(
         [
             controlled_mean(*pair, slope, draws.weights, draws.guesses)
             for pair in zip(values.T, variates, strict=True)
         ]
     )
-    terms, last = abs(np.diff(means, prepend=0.0)), len(means) - 1
-    carried = max(*terms[1:] * ratio ** np.arange(last)[::-1], (last + 1) * terms[0] * ratio ** (last + 1))
-    tail = carried / (1 - ratio) ** 2 if ratio < 1 else np.inf
+    terms = abs(np.diff(means, prepend=0.0))
     left_out = terms.sum() - np.cumsum(terms) + tail
     return Series(
         *(each[: order + 1] for each in (means, np.hypot(errors, solver_errors), solver_errors, left_out))

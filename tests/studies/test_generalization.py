@@ -44,6 +44,22 @@ def test_the_gap_that_depends_on_the_second_term():
     assert abs(study.chain_mean[0] - of_chain) < 4 * study.chain_stderr[0] < 0.01
 
 
+@pytest.mark.parametrize("order", [0, 2])
+def test_the_truncation_error_sees_the_jumps_of_a_rare_row(order):
+    """With batches of one from z x²/2, Var x = 1/(a(1 − r)), for a = mean(z) and r = η mean(z²)/(2a)."""
+    problem = pf.Problem(["x"], "z*x**2/2", data={"z": [1] * 49 + [21]}, beta=1, batch_size=1)
+    study = pf.generalization_study(problem, [20], 0.04, order, datasets=1000, chains=False)
+    k = np.arange(21)
+    a, r = 1 + k, 0.04 * (1 + 22 * k) / (2 * (1 + k))
+    missed = abs(binom.pmf(k, 20, 0.02) @ ((1.4 - a) / (2 * a) * r ** (order + 1) / (1 - r)))
+    assert missed < study.truncation_error[0] < 2 * missed
+
+
+def test_a_population_of_one_row_has_no_gap():
+    study = pf.generalization_study(CURVATURES.with_table([2.0]), [3], 0.1, datasets=10, chains=False)
+    assert abs(study.mean[0]) + study.stderr[0] + study.truncation_error[0] < 1e-6
+
+
 @pytest.fixture(scope="module")
 def of_means():
     return pf.generalization_study(MEANS, sizes=[20, 5, 10], eta=0.2, order=1, datasets=200, epsilon=1e-3)
