@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-wheel gallery bench
+.PHONY: demo test lint test-wheel reference gallery bench
 
 demo: .venv/has-service
 	mkdir -p out
@@ -26,6 +26,9 @@ test-wheel:
 	"$$work/venv/bin/pip" install -q "$$work"/*.whl; \
 	cp examples/double_well_minibatch.toml examples/tilts.csv "$$work"; cd "$$work"; \
 	venv/bin/poisson-fem study double_well_minibatch.toml --order 3 --report demo.html; test -s demo.html
+
+reference: .venv/has-dev
+	$(BIN)/python -m docs.make_reference
 
 gallery: .venv/has-dev
 	$(BIN)/python -m tests.gallery.trial --seed $(or $(SEED),0) --workers $(or $(WORKERS),2)

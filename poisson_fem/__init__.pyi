@@ -7,13 +7,16 @@ from .api.chains import sample as sample
 from .api.check import check as check
 from .api.debias import debias as debias
 from .api.debias import debiasing_cost as debiasing_cost
+from .api.density import Density as Density
 from .api.generalization import generalization_study as generalization_study
+from .api.law import ExactLaw as ExactLaw
 from .api.law import exact_law as exact_law
 from .api.law import total_variation as total_variation
 from .api.mesh_study import mesh_study as mesh_study
 from .api.operators import generators as generators
 from .api.operators import modified_drift as modified_drift
 from .api.operators import step_operators as step_operators
+from .api.poisson import PoissonSolution as PoissonSolution
 from .api.poisson import solve_poisson as solve_poisson
 from .api.solution import Solution as Solution
 from .api.solution import load as load

@@ -1,5 +1,6 @@
 """The manual as a reader follows it: its code runs, page by page, and its links lead somewhere."""
 
+import doctest
 import re
 import shlex
 import shutil
@@ -10,12 +11,19 @@ import pytest
 from markdown_it import MarkdownIt
 from matplotlib import pyplot
 
+import poisson_fem as pf
+from docs import make_reference as reference
 from tests.cli import running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FOLDER_GUIDES = [ROOT / "examples/README.md", ROOT / "meshes/README.md"]
 ONLY_SHOWN = {"text", "toml", "json", "sh"}
+FUNCTIONS, CLASSES, _ = reference.public()
+CALLS = FUNCTIONS | {"Problem": pf.Problem}
+METHODS = {
+    f"{name}.{key}": each for name in CLASSES for key, each in reference.methods(CLASSES[name]).items()
+}
 
 
 def name_of(page):
@@ -39,6 +47,12 @@ def run_command(line):
         Path(target).write_text(ran.out, encoding="utf-8")
 
 
+def run_session(text, namespace, page, line):
+    """A pycon block, which must print what it shows."""
+    test, report = doctest.DocTestParser().get_doctest(text, namespace, page.name, str(page), line), []
+    assert not doctest.DocTestRunner(verbose=False).run(test, out=report.append).failed, "".join(report)
+
+
 def follow(page):
     namespace = {"__name__": "__main__"}
     for block in tokens_of(page):
@@ -47,6 +61,8 @@ def follow(page):
         if block.info == "python":
             # The blank lines make a traceback point at the page's own line.
             exec(compile("\n" * (block.map[0] + 1) + block.content, page, "exec"), namespace)
+        elif block.info == "pycon":
+            run_session(block.content, namespace | {"pf": pf}, page, block.map[0] + 1)
         elif block.info == "console":
             for line in block.content.replace("\\\n", "").splitlines():
                 run_command(line)
@@ -94,6 +110,7 @@ def test_the_links_resolve(page):
     [
         ("python", "assert 1 > 2, 'untrue'", "untrue"),
         ("console", "$ poisson-fem solve missing.toml", "missing.toml"),
+        ("pycon", ">>> 1 + 1\n3", "Expected"),
         ("console", "$ ls examples", "Cannot run"),
         ("console", "some output", "Cannot run"),
         ("py", "print(1)", "has the language 'py'"),
@@ -110,3 +127,23 @@ def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `tol`, again\n[a](#the-tol-again) [b](page.md#other) ![c](gone.png)")
     assert list(broken_links(page)) == ["page.md#other", "gone.png"]
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run `make reference`."
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_gives_its_parameters_its_result_and_an_example(name):
+    doc, example = reference.parsed(CALLS[name])
+    listed = [word for each in doc.params for word in each.arg_name.split(", ")]
+    assert sorted(listed) == sorted(each.name for each in reference.parameters(CALLS[name]))
+    assert doc.returns or name in CLASSES
+    assert f"pf.{name}(" in example
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_names_its_parameters(name):
+    doc, _ = reference.parsed(METHODS[name])
+    named = re.findall(r"`(\w+)", doc.description) + [each.arg_name for each in doc.params]
+    assert {each.name for each in reference.parameters(METHODS[name])} <= set(named)

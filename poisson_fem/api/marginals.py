@@ -20,15 +20,27 @@ class WithMarginals:
     """They are those of the chain's stationary law, and never come from a π^N that is outside its range."""
 
     def marginal(self, name: str) -> Marginal:
-        """The law of one parameter, from the series, the exact law or a stretch of ρ, as `.source` says."""
+        """The chain's law of the parameter `name`, with a `cdf`, a `quantile`, a `source` and an `error`.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.01).marginal("x").source
+        'series'
+        """
         return Marginal.of(self._sources.marginal(name))
 
     def quantile(self, name: str, levels: Any) -> Quantiles:
-        """An array with the shape of `levels`, which also has `.source` and each entry's `.error`."""
+        """The chain's quantiles of the parameter `name`: an array like `levels`, with `.source` and `.error`.
+
+        >>> pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), 0.72).quantile("x", [0.9]).round(3).tolist()
+        [1.602]
+        """
         return self._sources.quantile(name, levels)
 
     def interval(self, name: str, probability: float = 0.95) -> Quantiles:
-        """The ends of the central interval with this probability."""
+        """The ends of the central interval in which the chain has the parameter `name` with `probability`.
+
+        >>> pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), 0.72).interval("x").round(2).tolist()
+        [-2.45, 2.45]
+        """
         return self.quantile(name, central_levels(probability))
 
     @cached_property

@@ -17,19 +17,56 @@ MOST_ORDER = 12
 def step_operators(
     symbols: Symbols, order: int, scheme: str = "euler", is_noisy: bool = False
 ) -> list[Operator]:
-    """A_0, …, A_{order+1} of (5.2), each a dict from a derivative's multi-index to its coefficient."""
+    """The operators in one step's expansion E φ(X') = Σ h^j A_j φ, the paper's (5.2), with U = βF, h = η/β.
+
+    Parameters:
+        symbols: A list of SymPy symbols, one for each parameter.
+        order: N, up to 12.
+        scheme: As for `Problem`.
+        is_noisy: Whether they hold the batch gradient's cumulants, kappa_γ.
+
+    Returns:
+        A_0, …, A_{N+1}, each a dict from a derivative's multi-index to its coefficient.
+
+    >>> from sympy.abc import x
+    >>> pf.step_operators([x], order=1)[2][(4,)]
+    1/2
+    """
     return expressions.step_operators(*_checked(symbols, order, scheme, is_noisy), is_noisy)
 
 
 def generators(symbols: Symbols, order: int, scheme: str = "euler", is_noisy: bool = False) -> list[Operator]:
-    """L, L_1, …, L_order of (5.3). With `is_noisy` they hold the batch gradient's cumulants, kappa_γ."""
+    """The terms of the chain's modified generator L + h L_1 + h² L_2 + …, the paper's (5.3).
+
+    Parameters:
+        symbols, order, scheme, is_noisy: As for `step_operators`.
+
+    Returns:
+        L, L_1, …, L_order, as dicts of the same kind.
+
+    >>> from sympy.abc import x
+    >>> pf.generators([x], order=0)
+    [{(1,): -Derivative(U(x), x), (2,): 1}]
+    """
     return expressions.generators(*_checked(symbols, order, scheme, is_noisy), is_noisy)
 
 
 def modified_drift(
     drift: Sequence[sympy.Expr], symbols: Symbols, order: int, scheme: str = "euler"
 ) -> list[list[sympy.Expr]]:
-    """f_0, …, f_order, such that on y' = `drift`, which is −∇U, the scheme follows y' = Σ h^l f_l(y)."""
+    """The modified equation y' = Σ h^l f_l(y) that a scheme follows on y' = drift, without noise.
+
+    Parameters:
+        drift: −∇U, as a list of SymPy expressions.
+        symbols, order, scheme: As for `step_operators`.
+
+    Returns:
+        f_0, …, f_order, each a list like `drift`.
+
+    >>> from sympy.abc import y
+    >>> pf.modified_drift([y**2], [y], order=2)
+    [[y**2], [-y**3], [3*y**4/2]]
+    """
     checked = _checked(symbols, order, scheme, is_noisy=False)
     if not _is_list_of(drift, sympy.Expr) or len(drift) != len(symbols):
         raise InputError("drift must be a list of SymPy expressions, one for each symbol.", "drift")

@@ -10,9 +10,13 @@ class PoissonSolution(Shown, poisson.PoissonSolution):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values."""
 
     def chain_length(self, stderr: float, eta: float) -> int:
-        """The steps, summed over all chains and after burn-in, that give φ's mean this standard error.
+        """The steps of size `eta`, over all chains and after burn-in, that give φ's mean this `stderr`.
 
         They count the batch noise and the step's own effect, which `asymptotic_variance` does not.
+
+        >>> u = pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")
+        >>> round(u.chain_length(stderr=0.01, eta=0.1), -4)
+        200000
         """
         from poisson_fem.studies.chain_variance import chain_length  # which brings in the chains
 

@@ -44,7 +44,10 @@ class Shown:
         return page(self.describe())
 
     def plot(self, path: str | os.PathLike | None = None) -> "Figure":
-        """The plots as one figure: saved to `path` (.png, .pdf, .svg), or else left open in pyplot."""
+        """The plots as one figure: saved to `path` (.png, .pdf, .svg), or else left open in pyplot.
+
+        >>> figure = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=1).plot("terms.png")
+        """
         from poisson_fem.report.figures import figure_of
 
         plots = self.describe().plots

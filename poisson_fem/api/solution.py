@@ -20,7 +20,12 @@ class Solution(Shown, solution.Solution):
     """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order."""
 
     def density(self, eta: float, order: int | None = None) -> "Density":
-        """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused."""
+        """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused.
+
+        >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1))
+        >>> round(solution.density(eta=0.2, order=1).expect("x**2"), 6)
+        1.1
+        """
         from poisson_fem.api.density import Density
         from poisson_fem.validation.stability import require_stable
 
@@ -30,28 +35,46 @@ class Solution(Shown, solution.Solution):
         return Density(self, eta, order)
 
     def marginal(self, name: str) -> "Marginal":
-        """One parameter's law under ρ, the posterior itself. A density's marginal is the chain's."""
+        """The law of the parameter `name` under ρ, the posterior itself. A density's marginal is the chain's.
+
+        >>> print(f"{pf.solve(pf.Problem(['x'], 'x**2/2', beta=1)).marginal('x').cdf(1.0):.4f}")
+        0.8413
+        """
         from poisson_fem.api.marginals import Marginal
         from poisson_fem.studies.quantiles import gibbs_marginal
 
         return Marginal.of(gibbs_marginal(self, name))
 
     def quantile(self, name: str, levels: Any) -> "Quantiles":
-        """Under ρ: an array with the shape of `levels`, which also has each entry's `.error`."""
+        """The quantiles of the parameter `name` under ρ: an array like `levels`, which also has an `.error`.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).quantile("x", [0.9]).round(3).tolist()
+        [1.282]
+        """
         return self.marginal(name).quantile(levels)
 
     def interval(self, name: str, probability: float = 0.95) -> "Quantiles":
-        """The ends of ρ's central interval with this probability."""
+        """The ends of the central interval that holds the parameter `name` with this `probability` under ρ.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).interval("x").round(2).tolist()
+        [-1.96, 1.96]
+        """
         from poisson_fem.studies.quantiles import central_levels
 
         return self.quantile(name, central_levels(probability))
 
     def save(self, path: str | os.PathLike) -> None:
-        """Keep the whole solution, with its problem and data, for `load`."""
+        """Write the whole solution to `path`, with its problem and data, for `load`.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).save("normal.pfem")
+        """
         storage.save(self, path)
 
     def export(self, path: str | os.PathLike, eta: float | None = None) -> None:
-        """Write ρ, each μ_k and, given `eta`, π^N to a file for ParaView, such as "fields.vtu"."""
+        """Write ρ, each μ_k and, given `eta`, π^N to `path`: .vtu or .vtk for ParaView, or .msh for Gmsh.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).export("fields.vtu", eta=0.1)
+        """
         from poisson_fem.solution.export import export
 
         export(self, path, None if eta is None else self.density(eta))

@@ -16,7 +16,11 @@ class Density(Series):
         return Referees.of(self.solution).mean(self, self.problem.observable(observable), aim)
 
     def expect_error(self, observable: Any) -> float:
-        """A bound on the distance of `expect` from the chain's stationary mean. It may be infinite."""
+        """A bound on the distance of `expect` from the chain's mean of `observable`. It may be infinite.
+
+        >>> round(pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.2).expect_error("x**2"), 4)
+        0.0011
+        """
         mean, error, _ = self.chain_mean(observable)
         return abs(self.expect(observable) - mean) + error if isfinite(error) else inf
 

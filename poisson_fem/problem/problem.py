@@ -30,10 +30,24 @@ _VERSION = 1
 class Problem:
     """A loss, its data, and how SGLD draws its batches. It cannot be changed once made.
 
-    Give `loss` and `beta`, or `log_likelihood` and optionally `log_prior`, for which
-    f = −log_likelihood − log_prior/n and `beta` defaults to the number of rows n. Each is a formula, or
-    a NumPy-style function of the parameter vector x and one row z. `data` is the path of a CSV file,
-    a mapping of names to columns, or a data frame. Without `batch_size` the gradient is the full one.
+    The target is ρ ∝ exp(−βF), where F is the mean of the loss f over the n rows. One step of SGLD is
+    X' = X − η ∇F_batch(X) + sqrt(2η/β) ξ.
+
+    Parameters:
+        parameters: The names of the entries of x.
+        loss: f for one row, as a formula or a NumPy-style function of x and the row z. It needs `beta`.
+        log_likelihood, log_prior: In place of `loss`, with f = −log_likelihood − log_prior/n. The prior may
+            be left out.
+        data: The path of a CSV file, a dict of columns, a data frame or a structured array. Without it n = 1.
+        beta: The inverse temperature. With `log_likelihood` it defaults to n, so that ρ is the posterior.
+        batch_size: The rows in a batch. Without it the gradient is the full one.
+        replace: Whether batches are drawn with replacement.
+        scheme: "euler", "implicit-euler" or "heun". The last two need the full gradient.
+        start: Points from which to search for modes, besides the search's own.
+
+    >>> problem = pf.Problem(["m"], log_likelihood="-(y - m)**2/2", data={"y": [1, 2, 6]}, batch_size=2)
+    >>> problem.rows, problem.beta
+    (3, 3.0)
     """
 
     parameters: tuple[str, ...]
@@ -83,12 +97,20 @@ class Problem:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike) -> Self:
-        """The problem in a TOML file. The path of its data is relative to that file."""
+        """The problem in the TOML file at `path`. The path of its data is relative to that file.
+
+        >>> pf.Problem.from_file("examples/trial.toml").parameters
+        ('a', 'b')
+        """
         return cls(**read_keys(path))
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
-        """The problem with a problem file's keys, from a source that may not name files."""
+        """The problem whose keys are in `mapping`, from a source that may not name files.
+
+        >>> pf.Problem.from_mapping({"parameters": ["x"], "loss": "x**2/2", "beta": 4}).beta
+        4.0
+        """
         if not isinstance(mapping, Mapping):
             raise InputError(f"A problem is a mapping of keys to values, not {shown(mapping)}.", "problem")
         refuse_unknown(mapping)
@@ -128,7 +150,11 @@ class Problem:
         )
 
     def changed(self, **keys: Any) -> Self:
-        """The same loss and data with another beta, batch_size, replace, scheme or start."""
+        """The same loss and data with other `keys`: beta, batch_size, replace, scheme or start.
+
+        >>> pf.Problem(["x"], "x**2/2", beta=1).changed(scheme="heun").scheme
+        'heun'
+        """
         refuse_unknown(keys, SETTINGS)
         other = object.__new__(type(self))
         vars(other).update(vars(self))
@@ -136,7 +162,11 @@ class Problem:
         return other
 
     def with_table(self, table: Any) -> Self:
-        """The same model on other rows: an array laid out like `table`, or named columns."""
+        """The same model on another `table`: named columns, or an array in the order of `column_names`.
+
+        >>> pf.Problem(["x"], "z*x**2", data={"z": [1]}, beta=1).with_table({"z": [1, 3]}).rows
+        2
+        """
         other = object.__new__(type(self))
         other._bind(self._model, rows.as_table(table, self.column_names))
         other._set(**self._settings)
@@ -186,15 +216,27 @@ class Problem:
         return self._evaluator.row_gradients(self._array(points))
 
     def mean_loss(self, points: Floats) -> Floats:
-        """F, of shape (m,)."""
+        """F at `points` (m, d), of shape (m,). `row_losses` gives f, of shape (m, rows).
+
+        >>> pf.Problem(["x"], "x**2/2", beta=1).mean_loss([[3.0]])
+        array([4.5])
+        """
         return self._evaluator.mean_loss(self._array(points))
 
     def mean_gradient(self, points: Floats) -> Floats:
-        """∇F, of shape (m, d)."""
+        """∇F at `points` (m, d), of shape (m, d). `row_gradients` gives ∇f, of shape (m, rows, d).
+
+        >>> pf.Problem(["x"], "x**2/2", beta=1).mean_gradient([[3.0]])
+        array([[3.]])
+        """
         return self._evaluator.mean_gradient(self._array(points))
 
     def mean_hessian(self, points: Floats) -> Floats:
-        """∇²F, of shape (m, d, d)."""
+        """∇²F at `points` (m, d), of shape (m, d, d).
+
+        >>> pf.Problem(["x"], "x**2/2", beta=1).mean_hessian([[3.0]])
+        array([[[1.]]])
+        """
         return self._evaluator.mean_hessian(self._array(points))
 
     def to_document(self) -> dict[str, Any]:
@@ -214,7 +256,11 @@ class Problem:
 
     @classmethod
     def from_document(cls, document: Any) -> Self:
-        """The problem that `to_document` stored. A damaged document is refused."""
+        """The problem in a `document` from `to_document`, which holds it whole in JSON's types.
+
+        >>> pf.Problem.from_document(pf.Problem(["x"], "x**2/2", beta=1).to_document()).sources
+        {'loss': 'x**2/2'}
+        """
         match document:
             case {
                 "version": version,

@@ -39,10 +39,10 @@ class PoissonSolution:
         return self.approximation.problem
 
     def __call__(self, points: Any, outside: float | None = None) -> Floats:
-        """u at points (m, d).
+        """u at `points` (m, d). Beyond the domain, and for `outside`, see `Solution.mu`.
 
-        For points near or beyond the domain's edge it solves again on a larger one, and refuses those that
-        are still too far. With `outside=` it gives such points that value instead.
+        >>> pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")([1.0, 2.0]).round(6)
+        array([-1., -2.])
         """
         # Unlike a flux, a source beyond the boundary counts on a line too.
         layer = max(LAYER, MOST_RELIEF - np.log(self.approximation.tol))
@@ -89,7 +89,19 @@ def solve_poisson(
     cut: float | None = None,
     memory_limit: float = settings.MEMORY_LIMIT,
 ) -> PoissonSolution:
-    """Solve L u = φ − ρ(φ) to the relative L¹(ρ) error `tol`. The options are those of `solve`."""
+    """Solve the Poisson equation L u = φ − ρ(φ), which gives the variance of φ's time averages.
+
+    Parameters:
+        observable: φ, as a formula in the parameters or a NumPy-style function of x.
+        problem, tol, mesh, degree, cut, memory_limit: As for `solve`.
+
+    Returns:
+        A `PoissonSolution`.
+
+    >>> u = pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")
+    >>> round(u.asymptotic_variance, 6)
+    2.0
+    """
     dimension = domain.solvable(problem).dimension
     observable, tol = problem.observable(observable), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, 2, tol, degree, memory_limit)

@@ -29,12 +29,20 @@ class Series:
         return self.solution.problem
 
     def __call__(self, points: Any) -> Floats:
-        """π^N at points (m, d). Beyond the domain, where ρ is far below `tol`, it is zero."""
+        """π^N at `points` (m, d). Beyond the domain, where ρ is far below `tol`, it is zero.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.1)([0.0, 1.0]).round(3)
+        array([0.389, 0.242])
+        """
         rho, values, _ = self.solution.approximation.at(self.problem.points(points), slice(self.order))
         return rho * (self._powers[: self.order + 1] @ values)
 
     def expect(self, observable: Any) -> float:
-        """∫ φ dπ^N."""
+        """The mean of `observable`, a formula in the parameters or a NumPy-style function of x.
+
+        >>> round(pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.2).expect("x**2"), 6)
+        1.11
+        """
         return float((self.solution.coefficients(observable) * self._powers)[: self.order + 1].sum())
 
     def solver_error(self, observable: Any) -> float:

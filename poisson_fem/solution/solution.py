@@ -97,16 +97,23 @@ class Solution:
         return self.approximation.main.fields[k - 1].vector() if k else np.ones(self.unknowns)
 
     def rho(self, points: Any) -> Floats:
-        """The Gibbs density at points (m, d)."""
+        """The Gibbs density at `points` (m, d), or (m,) on a line.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).rho([0.0, 1.0]).round(4)
+        array([0.3989, 0.242 ])
+        """
         approximation = self.approximation
         local = approximation.frame.to_local(self.problem.points(points))
         return approximation.rho(approximation.levels(local, strict=False))
 
     def mu(self, k: int) -> Callable[..., Floats]:
-        """μ_k as a function of points (m, d).
+        """The term μ_k of order `k`, as a function of points (m, d).
 
         For points beyond the domain it solves again on a larger one, and refuses those that are still
         too far. With `outside=` it gives such points that value instead.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).mu(1)([0.0, 3.0]).round(6)  # (x² − 1)/4
+        array([-0.25,  2.  ])
         """
         from poisson_fem.solution.solve import widened  # which builds Solutions
 
@@ -122,11 +129,19 @@ class Solution:
         return mu
 
     def coefficients(self, observable: Any) -> Floats:
-        """∫ φ μ_k dρ."""
+        """∫ φ μ_k dρ for k = 0..order: the coefficients in η of the chain's mean of the `observable` φ.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).coefficients(lambda x: x[0] ** 4).round(6)
+        array([3.  , 3.  , 2.25])
+        """
         return self.integrals(observable).values.copy()
 
     def coefficient_errors(self, observable: Any) -> Floats:
-        """Absolute error bars of `coefficients`, for discretization, truncation and rounding."""
+        """Absolute bars of the `observable`'s coefficients, for discretization, truncation and rounding.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).coefficient_errors("x**2") < 1e-6
+        array([ True,  True,  True])
+        """
         errors = self.integrals(observable).errors
         if errors is None:
             raise InputError(

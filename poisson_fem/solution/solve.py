@@ -40,11 +40,25 @@ def solve(
     cut: float | None = None,
     memory_limit: float = settings.MEMORY_LIMIT,
 ) -> Solution:
-    """Solve for μ_1..μ_order, refining until the relative L¹(ρ) error of each is within `tol`.
+    """Solve for the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N), which SGLD with the step η nearly samples.
 
-    `mesh` is a file or a scikit-fem mesh to start from. With `adapt=False` there is one solve, on exactly
-    that mesh, and no error estimate. `refinement` is "local" or "uniform". The domain reaches at least as
-    far as βF is within `cut` of its minimum. `memory_limit` is in GB.
+    Parameters:
+        problem: A `Problem` with one to three parameters and a smooth loss.
+        order: N, up to 8, 5 and 3 in one, two and three dimensions.
+        tol: The relative L¹(ρ) error allowed in each μ_k. By default 1e-6, 1e-4 and 1e-2, by dimension.
+        mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
+        degree: The elements' degree. By default it follows from `tol`.
+        adapt: If false there is one solve, on exactly that mesh, and no error estimate.
+        refinement: "local" or "uniform".
+        cut: The domain reaches at least as far as βF is within this of its minimum.
+        memory_limit: In GB.
+
+    Returns:
+        A `Solution`.
+
+    >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=3)
+    >>> solution.coefficients("x**2").round(6)  # the series of 1/(1 − η/2)
+    array([1.   , 0.5  , 0.25 , 0.125])
     """
     if not isinstance(adapt, bool | np.bool_):
         raise InputError(f"adapt must be True or False, not {shown(adapt)}.", "adapt")

@@ -44,7 +44,18 @@ def save(solution: Solution, path: Any) -> None:
 
 
 def load(path: Any) -> Solution:
-    """The solution that `save` wrote."""
+    """Read a solution that was saved. Loading runs no code.
+
+    Parameters:
+        path: A file from `Solution.save`.
+
+    Returns:
+        The `Solution`, with its problem and data.
+
+    >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=3).save("normal.pfem")
+    >>> pf.load("normal.pfem").order
+    3
+    """
     file = checked_path(path)
     try:
         if not file.is_file():

@@ -61,9 +61,21 @@ def advise(
 ) -> Advice:
     """The largest η up to which every bias is within its tolerance, confirmed by the exact law or by chains.
 
-    `sd_tolerance` is relative, on each parameter's standard deviation: 0.05 unless there is a
-    `bias_tolerance`. That is absolute: a number for all of `observe` (by default the parameters), or a dict
-    by formula. `effort` multiplies the work that chains may do.
+    Parameters:
+        problem: A `Problem` with one to three parameters.
+        sd_tolerance: The relative bias allowed in each parameter's standard deviation. With neither tolerance
+            given, it is 0.05.
+        bias_tolerance: The absolute bias allowed in means, as one number or a dict by formula.
+        observe: The observables that one such number applies to. By default, the parameters.
+        seed: For the chains, if any are run.
+        effort: Multiplies the work that chains may do.
+
+    Returns:
+        The step `eta` ± `eta_error`, the same in other `libraries`, and the `burn_in` and `steps` it needs.
+
+    >>> advice = pf.advise(pf.Problem(["x"], "x**2/2", beta=1), sd_tolerance=0.05)
+    >>> print(f"{advice.eta:.3f}, limited by {advice.limited_by}")  # the sd is (1 − η/2)^(−1/2)
+    0.186, limited by sd of x
     """
     goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
     gauge = Gauge.solved(problem, goals)

@@ -79,7 +79,21 @@ def bias_map(
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> BiasMap:
-    """The series' bias and a run's cost, by batch size and step. The tolerances are those of `advise`."""
+    """The series' bias and a run's cost, by batch size and step.
+
+    Parameters:
+        problem, sd_tolerance, bias_tolerance, observe: As for `advise`.
+        batch_sizes: Up to 32 batch sizes, where None is the full gradient.
+        etas: Up to 200 steps.
+        executor, checkpoint: As for `step_size_study`.
+
+    Returns:
+        The `excess` and `cost` of each pair, and `safe_etas`, `safe_costs` and `cheapest_batch_size`.
+
+    >>> problem = pf.Problem(["x"], "(x - z)**2/2", data={"z": [-1, 1]}, beta=1)
+    >>> pf.bias_map(problem, batch_sizes=[1, None]).safe_etas.round(2)
+    array([0.1 , 0.19])
+    """
     goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
     sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
     if etas is not None:

@@ -73,10 +73,19 @@ def step_bias(
     seed: int = 0,
     effort: float = 1.0,
 ) -> StepBias:
-    """The bias that this step gives to means, standard deviations and 95% intervals, and to `observe`.
+    """The bias that a step gives to means, standard deviations and 95% intervals.
 
-    `units` is "eta", "blackjax", "sgmcmcjax", "welling-teh" or "posteriors", and `temperature` is the
-    one given to that library.
+    Parameters:
+        problem, seed, effort: As for `advise`.
+        step, units, temperature: The step, as for `eta_from`.
+        observe: Further observables, whose means get a bias too.
+
+    Returns:
+        `biases` by quantity, each with its `unbiased` value, `bias`, `error`, `relative` size and `source`.
+
+    >>> result = pf.step_bias(pf.Problem(["x"], "x**2/2", beta=1), 0.72)
+    >>> print(f"{result.biases['sd of x'].bias:.3f}")
+    0.250
     """
     eta, effort = eta_from(problem, step, units, temperature), checked_effort(effort)
     goals = goals_of(problem, None, None, observe)

@@ -43,7 +43,18 @@ class Check:
 
 
 def check(problem: Problem) -> Check:
-    """The modes, barriers, spectral gap and stability limit, and the constants of the paper's assumptions."""
+    """Find a problem's modes, barriers, spectral gap and stability limit, and the paper's constants.
+
+    Parameters:
+        problem: A `Problem` with one to three parameters.
+
+    Returns:
+        `modes`, `masses`, `barriers`, `spectral_gap`, `stability_limit` and `constants`.
+
+    >>> found = pf.check(pf.Problem(["x"], "(x - 3)**2/2", beta=1))
+    >>> found.modes.round(3), round(found.stability_limit, 3)
+    (array([[3.]]), 2.0)
+    """
     modes = landscape_of(solvable(problem)).modes
     notes = []
     report("Solving for the spectral gap")

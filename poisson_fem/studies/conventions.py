@@ -46,7 +46,18 @@ class LibraryStep:
 
 
 def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
-    """The settings with which each library runs this chain. There are none unless its scheme is Euler's."""
+    """The settings with which other libraries run this chain.
+
+    Parameters:
+        problem: A `Problem`.
+        eta: The step η.
+
+    Returns:
+        Each library's `step` and `temperature`, by its units. It is empty unless the scheme is Euler's.
+
+    >>> pf.library_steps(pf.Problem.from_file("examples/trial.toml"), eta=0.2)["blackjax"].step
+    0.001
+    """
     check_problem(problem)
     eta, steps = positive(eta, "eta"), {}
     for units, each in CONVENTIONS.items():
@@ -58,7 +69,20 @@ def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
 
 
 def eta_from(problem: Problem, step: float, units: str = OURS, temperature: float | None = None) -> float:
-    """η for a `step` in these units: "eta", "blackjax", "sgmcmcjax", "welling-teh" or "posteriors"."""
+    """Convert another library's step to η.
+
+    Parameters:
+        problem: A `Problem`.
+        step: The step, in these `units`.
+        units: "eta", "blackjax", "sgmcmcjax", "welling-teh" or "posteriors".
+        temperature: The one given to BlackJAX or posteriors. It is asked for where it would be a guess.
+
+    Returns:
+        η.
+
+    >>> pf.eta_from(pf.Problem.from_file("examples/trial.toml"), 1e-3, "blackjax")  # 200 rows
+    0.2
+    """
     check_problem(problem)
     step, known = positive(step, "step"), [OURS, *CONVENTIONS]
     if not isinstance(units, str) or units.lower() not in known:

@@ -48,10 +48,22 @@ class Debiased:
 
 
 def debias(solution: Solution, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
-    """Subtract the step's bias from the mean of `observable` over SGLD's `draws`.
+    """Subtract the step's bias from the mean of an observable over SGLD's draws.
 
-    They come in order and after burn-in: a run from `sample`, which knows its `eta`; an array (draws, d) or
-    (chains, draws, d); a data frame or dict by parameter; or ArviZ data.
+    Parameters:
+        solution: From `solve`, for the problem that was sampled.
+        draws: In order and after burn-in. A run from `sample`, an array (draws, d) or (chains, draws, d), a
+            data frame or dict by parameter, or ArviZ data.
+        observable: A formula in the parameters, or a NumPy-style function of x.
+        eta: The step that made the draws. A run knows its own.
+
+    Returns:
+        `mean` ± `stderr`, which is `raw_mean` less `bias`. `total_error` counts the bias's own error too.
+
+    >>> problem = pf.Problem(["x"], "x**2/2", beta=1)
+    >>> result = pf.debias(pf.solve(problem, order=3), pf.sample(problem, eta=0.2, steps=1000), "x**2")
+    >>> print(f"{result.raw_mean:.1f} becomes {result.mean:.1f}")
+    1.1 becomes 1.0
     """
     return debias_all(solution, draws, [observable], eta)[0]
 

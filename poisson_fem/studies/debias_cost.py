@@ -58,9 +58,20 @@ class DebiasingCost:
 def debiasing_cost(
     problem: Problem, observable: Any, order: int | None = None, errors: Any = None
 ) -> DebiasingCost:
-    """The best step and the chain length for each of the `errors`, debiased to each order from 0 to `order`.
+    """The best step and the chain length for a given error, debiased to each order from 0 to `order`.
 
-    By default the order is 2 (1 in 3-D), and the errors are 1e-1 to 1e-5 of φ's standard deviation.
+    Parameters:
+        problem: A `Problem` with one to three parameters.
+        observable: A formula in the parameters, or a NumPy-style function of x.
+        order: The most terms to subtract. By default 2, or 1 in three dimensions.
+        errors: Root-mean-square errors. By default, 1e-1 to 1e-5 of the observable's standard deviation.
+
+    Returns:
+        `etas`, `steps` and `gradient_evaluations`, with a row for each order and a column for each error.
+
+    >>> cost = pf.debiasing_cost(pf.Problem(["x"], "x**2/2", beta=1), "x**2", errors=[1e-3])
+    >>> [f"{eta:.1g}" for eta in cost.etas[:, 0]]  # the step that each order allows
+    ['0.001', '0.04', '0.1']
     """
     d = domain.solvable(problem).dimension
     phi = problem.observable(observable)

@@ -169,11 +169,25 @@ def generalization_study(
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> GeneralizationStudy:
-    """Estimate the gap of π^order at the step `eta`, over `datasets` data sets of each size.
+    """Estimate the gap between the population's loss and the data set's own under π^N, by the data's size.
 
-    Rows are drawn independently from the problem's table, or by `sampler(rng, n)`, as named columns.
-    A given β stays fixed, and a defaulted one follows n. The default `eta` is 0.05 over the population's
-    curvature. The `plan` reaches the gap `epsilon`, by default a tenth of the smallest that was measured.
+    Parameters:
+        problem: A `Problem`, whose table is the population. A given β stays fixed; a defaulted one follows n.
+        sizes: Up to 30 numbers of rows.
+        eta: The step η. By default, 0.05 over the population's curvature.
+        order, tol: As for `solve`.
+        datasets: The draws of each size. By default 100, 60 and 30 in one, two and three dimensions, and more
+            where most of them repeat.
+        sampler: A function of (rng, n) that draws named columns, in place of the table's rows.
+        epsilon: The gap that `plan` is to reach. By default, a tenth of the smallest that was measured.
+        chains, seed, executor, checkpoint: As for `step_size_study`.
+
+    Returns:
+        The gap's `mean` and `stderr` for each of `sizes`, its `rate` in n, and the `plan`.
+
+    >>> problem = pf.Problem(["x"], "z*x**2/2", data={"z": [1, 3]}, beta=1)
+    >>> pf.generalization_study(problem, [10], eta=0.3, order=2, chains=False).mean.round(3)
+    array([0.012])
     """
     check_problem(problem)
     if (d := problem.dimension) > MOST_PARAMETERS:

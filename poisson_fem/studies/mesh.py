@@ -88,12 +88,23 @@ def mesh_study(
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> MeshStudy:
-    """Observed orders of μ_1..μ_order at one `degree`, as each edge is cut into 1, 2, 3, 4, … pieces.
+    """Measure the finite elements' orders of convergence, as each edge is cut into 1, 2, 3, 4, … pieces.
 
-    `mesh` is a file or a scikit-fem mesh; the default is the solver's own. `exact` maps k to a formula or a
-    NumPy-style function for μ_k, up to its constant, or lists them from μ_1 on. The other terms are held
-    against a solve of high degree. The cutting goes on until the orders are plain, unless `meshes` says how
-    many to use. `tol` and `cut` set the domain, as they do for `solve`.
+    Parameters:
+        problem, order, tol, cut, memory_limit: As for `solve`. Here `tol` and `cut` only set the domain.
+        degree: The elements' degree as the cells shrink.
+        mesh: The first mesh, less its cells far above the mass. By default, the solver's own.
+        exact: Formulas or NumPy-style functions for some μ_k, up to their constants, as a dict by k or a list
+            from μ_1 on. The other terms are held against a solve of high degree.
+        meshes: How many, from 3 to 16. By default, until the orders are plain or a budget is spent.
+        executor, checkpoint: As for `step_size_study`.
+
+    Returns:
+        `rates`, `predicted` and `verdicts` by norm and k, and the errors behind them.
+
+    >>> study = pf.mesh_study(pf.Problem(["x"], "x**4/4", beta=1), order=1, degree=2)
+    >>> study.rates["L2"][1:].round()
+    array([3.])
     """
     checked_executor(executor)
     dimension = domain.solvable(problem).dimension

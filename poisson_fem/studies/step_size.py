@@ -102,9 +102,22 @@ def step_size_study(
 ) -> StepSizeStudy:
     """Measure the errors of π^0..π^order at several step sizes, and fit their rates.
 
-    By default the step sizes `etas` lie in the asymptotic range, `tol` is as tight as they need, and the test
-    functions `observe` are the parameters and their squares. `effort` scales the chains' length. The jobs run
-    on `executor`. Those that finish are kept in the folder `checkpoint`, or by default until the study ends.
+    Parameters:
+        problem, order: As for `solve`.
+        etas: Up to 50 steps. By default, five to eight in the asymptotic range and up to three beyond it.
+        observe: Up to 50 test functions. By default each parameter and its square, centred if need be.
+        tol: As for `solve`. By default it is tightened until the solver's error is out of the way.
+        chains: Whether to run chains too.
+        effort, seed: A multiplier of the chains' length, and their seed.
+        executor: A `concurrent.futures` executor for the jobs. By default they run in this process.
+        checkpoint: A folder in which to keep finished jobs, or False for none. By default they are in the
+            user's cache until the study ends, so that an interrupted one resumes.
+
+    Returns:
+        `tv_rates`, `test_function_rates` and `verdicts` by order, and the errors behind them.
+
+    >>> pf.step_size_study(pf.Problem(["x"], "x**2/2", beta=1), order=2, chains=False).tv_rates.round()
+    array([1., 2., 3.])
     """
     if not isinstance(chains, bool | np.bool_):
         raise InputError(

@@ -93,9 +93,21 @@ def transient(
     tol: float | None = None,
     memory_limit: float = settings.MEMORY_LIMIT,
 ) -> Transient:
-    """Predict the mean of `observable` after each number of `steps` of size `eta` from the point `start`.
+    """Predict the mean of an observable after k steps from one point, to O(η^(order + 1)), without chains.
 
-    The error is O(η^(order + 1)). `tol` bounds the relative error of each term at the start.
+    Parameters:
+        problem, order, memory_limit: As for `solve`.
+        observable: A formula in the parameters, or a NumPy-style function of x.
+        start: The point.
+        eta, steps: The step η, and the numbers of steps k.
+        tol: The relative error allowed in each term at the start. Its default is that of `solve`.
+
+    Returns:
+        `mean` and `error` for each of `steps`, and the `limit` that the mean tends to.
+
+    >>> result = pf.transient(pf.Problem(["x"], "x**2/2", beta=1), "x", [1.0], eta=0.1, steps=[1, 10])
+    >>> result.mean.round(2)  # (1 − η)^k
+    array([0.9 , 0.35])
     """
     d = domain.solvable(problem).dimension
     phi, eta = problem.observable(observable), positive(eta, "eta")

@@ -47,12 +47,26 @@ def sample(
     ranges: Any = None,
     thin: int | None = None,
 ) -> Run:
-    """Run independent chains, and average over the `steps` that follow the burn-in.
+    """Run independent SGLD chains, and average over the steps that follow the burn-in.
 
-    `observe` holds formulas or functions: by default the parameters and, for up to eight, their squares.
-    Chains start in all the wells, or take the points of `start` in turn. The default burn-in grows until
-    the start is forgotten, or `mixed` is false. Histograms have `bins` bins on `ranges`, a (low, high) for
-    each parameter. With `thin`, every so many kept positions are stored as `draws`.
+    Parameters:
+        problem: A `Problem` with up to 1000 parameters. Its loss may have kinks.
+        eta: The step η.
+        chains, steps: The number of chains, and of steps kept in each.
+        burn_in: The steps discarded first. By default they grow until the start is forgotten.
+        seed: A chain's random numbers depend only on this and its index.
+        observe: Formulas or NumPy-style functions of x. By default the parameters and, for up to eight, their
+            squares.
+        start: One point, or several that the chains take in turn. By default they start in every well.
+        bins, ranges: The histograms' bins on each axis, and a (low, high) for each parameter.
+        thin: Store every so many kept positions as `draws`.
+
+    Returns:
+        `mean`, `stderr`, `r_hat` and `ess` by observable. Unless it has `mixed`, a mean may be off by more.
+
+    >>> run = pf.sample(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4, steps=2000)
+    >>> print(f"{run.mean['x**2']:.2f}", run.mixed)  # 1/(1 − η/2)
+    1.25 True
     """
     options.check_problem(problem)
     eta, d = positive(eta, "eta"), problem.dimension

@@ -14,7 +14,18 @@ _ROUNDING = 1e-14
 
 
 def total_variation(p: Distribution, q: Distribution) -> float:
-    """½∫|p − q|, to 1% of itself."""
+    """The distance in total variation between two distributions.
+
+    Parameters:
+        p, q: Each a `Density` or an `ExactLaw`, of the same parameters.
+
+    Returns:
+        ½∫|p − q|, to 1% of itself.
+
+    >>> problem = pf.Problem(["x"], "x**2/2", beta=1)
+    >>> print(f"{pf.total_variation(pf.exact_law(problem, 0.1), pf.exact_law(problem, 0.4)):.2f}")
+    0.04
+    """
     for field, distribution in (("p", p), ("q", q)):
         if not hasattr(distribution, "quadrature"):
             raise InputError(

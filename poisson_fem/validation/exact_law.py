@@ -58,7 +58,11 @@ class ExactLaw:
         return None
 
     def __call__(self, points: Any) -> Floats:
-        """The density at points of shape (m, d); zero outside its domain."""
+        """The density at `points` of shape (m, d); zero outside its domain.
+
+        >>> pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)([0.0, 1.0]).round(4)
+        array([0.3568, 0.2392])
+        """
         local = self._step.frame.to_local(self.problem.points(points))
         values = np.maximum(self._interpolant(self._step.state(local)), 0)
         values[values > 0] *= np.linalg.det(self._step.jacobian(local[values > 0]))
@@ -73,6 +77,12 @@ class ExactLaw:
         return self._step.frame.to_user(local), lattice.volume / expansion, np.maximum(values, 0) * expansion
 
     def expect(self, observable: Any) -> float:
+        """The mean of `observable`. `expect_error` bounds its numerical error.
+
+        >>> law = pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)
+        >>> round(law.expect("cos(x)"), 6), law.expect_error("cos(x)") < 1e-9
+        (0.535261, True)
+        """
         return self.mean_and_error(observable)[0]
 
     def expect_error(self, observable: Any) -> float:
@@ -138,9 +148,20 @@ def require_low_dimension(problem: Problem) -> None:
 
 
 def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLaw:
-    """The chain's stationary law at step `eta`, to within `tol` in total variation.
+    """Compute the chain's stationary law, with no expansion in η and no sampling.
 
-    Without `tol` it aims at 2e-12 in one dimension and 1e-9 in two, and refuses to do worse than 1e-6.
+    Parameters:
+        problem: A `Problem` with one or two parameters.
+        eta: The step η.
+        tol: The error allowed, in total variation. Without it the aim is 2e-12 in one dimension and 1e-9 in
+            two, and worse than 1e-6 is refused.
+
+    Returns:
+        An `ExactLaw`.
+
+    >>> law = pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)
+    >>> round(law.expect("x**2"), 9)  # 1/(1 − η/2)
+    1.25
     """
     require_low_dimension(problem)
     eta = positive(eta, "eta")
