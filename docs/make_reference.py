@@ -1,12 +1,11 @@
 """Write docs/reference.md from the docstrings of the names in `pf.__all__`: `make reference`.
 
-A docstring has a summary, Google-style `Parameters:` and `Returns:`, and last a doctest. A method may name
-its parameters in its summary instead. Methods are listed if they have a doctest.
+A docstring has a summary, Google-style `Parameters:`, `Returns:` or `Attributes:`, and last a doctest.
+A method may name its parameters in its summary instead. Methods are listed if they have a doctest.
 """
 
 import inspect
 import re
-from functools import cached_property
 from pathlib import Path
 
 from docstring_parser import google
@@ -66,19 +65,25 @@ def prose(text):
     return " ".join(text.split()).replace("|", r"\|")
 
 
-def table(head, rows):
-    return "\n".join([f"| {head} | Meaning |", "|---|---|", *(f"| {a} | {prose(b)} |" for a, b in rows)])
+def table(head, pairs):
+    return "\n".join([f"| {head} | Meaning |", "|---|---|", *(f"| {a} | {prose(b)} |" for a, b in pairs)])
+
+
+def rows(doc, kind):
+    """Of its parameters or its attributes. Several names may share a row."""
+    chosen = (each for each in doc.params if each.args[0] == kind)
+    return [(re.sub(r"\w+", r"`\g<0>`", each.arg_name), each.description) for each in chosen]
 
 
 def entry(name, item, level="###"):
     doc, example = parsed(item)
+    listed = rows(doc, "param")
     yield f"{level} `{name}`"
-    if doc.params or not inspect.isclass(item):
-        yield f"`{name.removesuffix('.__call__')}{inspect.Signature(parameters(item))}`"
+    if listed or not inspect.isclass(item):
+        yield f"`{name}{inspect.Signature(parameters(item))}`"
     yield from (prose(part) for part in (doc.short_description, doc.long_description) if part)
-    if doc.params:
-        rows = [(re.sub(r"\w+", r"`\g<0>`", each.arg_name), each.description) for each in doc.params]
-        yield table("Parameter", rows)
+    if listed:
+        yield table("Parameter", listed)
     if doc.returns:
         yield f"**Returns:** {prose(doc.returns.description)}"
     if example:
@@ -88,11 +93,11 @@ def entry(name, item, level="###"):
 def class_entry(name, cls, seen):
     """`seen` holds the name under which each method has been shown, since classes share some."""
     yield from entry(name, cls)
-    properties = inspect.getmembers(cls, lambda member: isinstance(member, property | cached_property))
-    if rows := [(f"`{key}`", each.__doc__) for key, each in properties if each.__doc__ and key[0] != "_"]:
-        yield table("Attribute", rows)
+    docs = [parsed(base)[0] for base in cls.__mro__ if "Attributes:" in (base.__doc__ or "")]
+    if attributes := [row for doc in docs for row in rows(doc, "attribute")]:
+        yield table("Attribute", attributes)
     if shared := [link(seen[method]) for method in methods(cls).values() if method in seen]:
-        yield f"It also has the methods {', '.join(shared)}."
+        yield f"It shares {', '.join(shared)}."
     for key, method in methods(cls).items():
         if method not in seen:
             seen[method] = f"{name}.{key}"

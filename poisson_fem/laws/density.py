@@ -11,6 +11,13 @@ from poisson_fem.solution.series import Series
 
 @dataclass(frozen=True, eq=False)
 class Density(Series):
+    """π^N = ρ (1 + η μ_1 + … + η^N μ_N). Call it at points (m, d) for its values, which may be negative.
+
+    Attributes:
+        truncation_error: A bound on the total variation from the chain's stationary law.
+        negative_mass: ∫ max(−π^N, 0). Being zero does not make π^N accurate.
+    """
+
     def chain_mean(self, observable: Any, aim: float | None = None) -> Estimate:
         """The chain's own stationary mean, with its error and source. Sources are tried until `aim`."""
         return Referees.of(self.solution).mean(self, self.problem.observable(observable), aim)

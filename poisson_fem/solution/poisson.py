@@ -27,7 +27,14 @@ from poisson_fem.solution.points import LAYER, PointValues
 
 @dataclass(frozen=True, eq=False)
 class PoissonSolution:
-    """u, with ∫ u dρ = 0. `error_estimate` bounds its relative error in L¹(ρ)."""
+    """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values.
+
+    Attributes:
+        mean: ρ(φ).
+        asymptotic_variance, asymptotic_variance_error: σ² of the diffusion, and its bar. The mean of φ over a
+            time T has the variance σ²/T.
+        error_estimate: A bound on the relative error of u in L¹(ρ).
+    """
 
     approximation: Approximation
     observable: Observable

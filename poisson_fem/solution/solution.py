@@ -23,11 +23,15 @@ from poisson_fem.solution.points import LAYER, PointValues
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Made by `solve`. Arrays indexed by k run over k = 0..order, and μ_0 = 1.
+    """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order.
 
-    `error_estimate[k]` bounds the L¹(ρ) error of μ_k relative to `sizes[k]`; it is None after a solve with
-    `adapt=False`. `curvatures` are the eigenvalues of ρ's mean of ∇²F. `history` has the unknowns and the
-    largest error of each round of refinement.
+    Attributes:
+        error_estimate: Bounds the L¹(ρ) error of μ_k relative to `sizes[k]`. It is None with `adapt=False`.
+        norms, sizes: ‖μ_k‖ in L¹(ρ), and the size to which `tol` is relative.
+        spectral_gap: The smallest non-zero eigenvalue of −L. It takes a solve of its own, on first use.
+        curvatures: The eigenvalues of ρ's mean of ∇²F.
+        basis: The space as a scikit-fem `Basis`, in which `vector(k)` gives the coefficients of μ_k.
+        history: The unknowns and the largest error of each round of refinement.
     """
 
     approximation: Approximation

@@ -24,10 +24,13 @@ _MOST_QUADRATURE_POINTS = 2**19
 
 
 class ExactLaw:
-    """A density that one step of the chain leaves unchanged.
+    """The density that one step of the chain leaves unchanged.
 
-    `truncation_error` bounds its numerical error in total variation. `escape_rate` is the chance per step of
-    leaving the domain. Where ∇F grows faster than linearly, this is the law of the chains that have not left.
+    Where ∇F grows faster than linearly, this is the law of the chains that have not left its domain.
+
+    Attributes:
+        truncation_error: A bound on its numerical error, in total variation.
+        escape_rate: The chance per step of leaving the domain.
     """
 
     def __init__(self, step: Step, stationary: Stationary, error: float) -> None:
