@@ -49,13 +49,11 @@ class PlainPotential:
     def __call__(self, points: Floats) -> Floats:
         return self.problem.beta * self.problem.mean_loss(points)
 
+    def gradient(self, points: Floats) -> Floats:
+        return self.problem.beta * self.problem.mean_gradient(points)
+
     def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        problem = self.problem
-        return (
-            self(points),
-            problem.beta * problem.mean_gradient(points),
-            problem.beta * problem.mean_hessian(points),
-        )
+        return self(points), self.gradient(points), self.problem.beta * self.problem.mean_hessian(points)
 
 
 def landscape_of(problem: Problem) -> Landscape:
@@ -81,7 +79,8 @@ def landscape_of(problem: Problem) -> Landscape:
 
 def basins_of(problem: Problem, spare: Floats) -> list[Basin]:
     """The wells of any loss. `spare` points are tried if it is undefined wherever else the search begins."""
-    potential, d = _guarded(PlainPotential(problem), problem), problem.dimension
+    plain, d = PlainPotential(problem), problem.dimension
+    potential = _guarded(plain, problem)
     try:
         landscape = landscape_of(problem)
     except UnconfinedError:
@@ -97,7 +96,7 @@ def basins_of(problem: Problem, spare: Floats) -> list[Basin]:
             report("Searching for modes")
             pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
             minima = scattered_minima(potential, problem.start, pairs, spare)
-        return basins(potential, minima)
+        return basins(potential, minima, plain.gradient if d > MOST_PARAMETERS else None)
 
 
 def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:

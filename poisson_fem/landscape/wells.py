@@ -1,5 +1,6 @@
 """The wells that hold mass, each with its Laplace approximation: a mass of exp(−U)·Π widths."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError
+from poisson_fem.landscape.bulk import DRAWS, bulk_of, normals
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
@@ -15,7 +17,6 @@ from poisson_fem.landscape.widths import frame_at
 
 _MOST_WELLS = 64
 _LEAST_MASS = 1e-12
-_POOL = 32
 
 
 class Basin(NamedTuple):
@@ -27,14 +28,16 @@ class Basin(NamedTuple):
     pool: Floats
 
 
-def basins(potential: Guarded, minima: Samples) -> list[Basin]:
-    """Heaviest first, from `minima` that are lowest first."""
+def basins(potential: Guarded, minima: Samples, gradient: Callable[[Floats], Floats] | None) -> list[Basin]:
+    """Heaviest first, from `minima` lowest first. Given U's `gradient`, a lone well may move to its bulk."""
     frames = {0: frame_at(potential, minima[:1])}
     require_rise(potential, frames[0], minima.values[0])
     for k in np.flatnonzero(minima.values < minima.values[0] + HIGHEST_LEVEL)[1:_MOST_WELLS]:
         with suppress(LossError):  # a higher point of rest that has no width is no well
             frames[k] = frame_at(potential, minima[[k]])
     minima, found = minima[list(frames)], list(frames.values())
+    if gradient and len(found) == 1 and (bulk := bulk_of(potential, gradient, minima, found[0])):
+        return [Basin(bulk, 1.0, bulk.widths**-2, _pool(potential, bulk, potential(bulk.origin[None])[0]))]
     weights = np.array([np.log(frame.widths).sum() for frame in found]) - minima.values
     masses = np.exp(weights - weights.max())
     return [
@@ -51,12 +54,9 @@ def basins(potential: Guarded, minima: Samples) -> list[Basin]:
 
 def _pool(potential: Potential, frame: Frame, floor: float) -> Floats:
     """Draws of the Laplace approximation, pulled in where the well is steeper than that, or undefined."""
-    d = len(frame.origin)
-    normals = np.random.default_rng(0).standard_normal((_POOL // 2, d))
-    normals /= np.sqrt((normals**2).mean(axis=0))
-    normals = np.stack([normals, -normals], axis=1).reshape(_POOL, d)
-    ceilings = floor + (normals**2).sum(axis=1) + 1
-    points, high = frame.to_user(normals * frame.widths), np.arange(_POOL)
+    draws = normals(len(frame.origin))
+    ceilings = floor + (draws**2).sum(axis=1) + 1
+    points, high = frame.to_user(draws * frame.widths), np.arange(DRAWS)
     for _ in range(40):
         high = high[~(potential(points[high]) < ceilings[high])]
         if not len(high):

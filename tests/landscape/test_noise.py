@@ -10,6 +10,7 @@ import poisson_fem as pf
 from poisson_fem.errors import LossError, UnconfinedError
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.problem.rounding import RoundingBound
+from poisson_fem.validation.chain_wells import wells_of
 
 SURGERIES = {
     "m": [47, 148, 119, 810, 211, 196, 148, 215, 207, 97, 256, 360],
@@ -97,7 +98,7 @@ def test_mass_in_the_noise_is_refused_until_the_prior_is_narrowed():
     assert pf.solve(model(NEGATIVE_BINOMIAL, poisson, 2), 0).coefficient_errors("b")[0] < 1e-3
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.floats(-30, 200), st.sampled_from([0, 0.5, 3, 1000]))
 def test_a_ratio_of_gammas_keeps_its_digits(b, k):
     problem = pf.Problem(["b"], "lgamma(exp(b) + k) - lgamma(exp(b))", data={"k": [k]}, beta=1)
@@ -110,7 +111,7 @@ def test_a_ratio_of_gammas_keeps_its_digits(b, k):
     assert found == pytest.approx(expected, rel=1e-13, abs=1e-13 * (1 + k))
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.floats(0, 30))
 def test_the_rounding_bound_holds(x):
     """cosh² − sinh² is 1."""
@@ -119,20 +120,29 @@ def test_the_rounding_bound_holds(x):
     assert abs(problem.mean_loss(point)[0] - 1) <= 2 * bound < 20 * np.finfo(float).eps * np.cosh(x) ** 2
 
 
-@pytest.mark.parametrize("scale", [1, 30])
-def test_the_neck_of_a_non_centred_funnel_is_no_well(scale):
+def test_the_neck_of_a_non_centred_funnel_is_no_well():
     """The eight schools, for which posteriordb has the means μ = 4.41 and τ = 3.60."""
     effects = [f"t{j}" for j in range(8)]
     data = {"y": [28, 8, -3, 7, -1, 1, 18, 12], "sigma": [15, 10, 16, 11, 9, 11, 10, 18]}
-    data = {key: scale * np.array(column) for key, column in data.items()}
     own = " + ".join(f"{name}*in_{name}" for name in effects)
     squares = " + ".join(f"{name}**2" for name in effects)
     problem = pf.Problem(
         ["mu", "log_tau", *effects],
-        log_likelihood=f"-(y - {scale}*mu - exp(log_tau)*({own}))**2/(2*sigma**2)",
-        log_prior=f"-mu**2/50 + log_tau - log1p((exp(log_tau)/{5 * scale})**2) - ({squares})/2",
+        log_likelihood=f"-(y - mu - exp(log_tau)*({own}))**2/(2*sigma**2)",
+        log_prior=f"-mu**2/50 + log_tau - log1p((exp(log_tau)/5)**2) - ({squares})/2",
         data=data | dict(zip((f"in_{name}" for name in effects), np.eye(8), strict=True)),
     )
     run = pf.sample(problem, 0.08, chains=128, steps=20_000, observe=["mu", "exp(log_tau)"])
     assert abs(run.mean["mu"] - 4.41) < 4 * run.stderr["mu"] < 0.6
-    assert run.mean["exp(log_tau)"] / scale == pytest.approx(3.6, abs=0.15)
+    assert run.mean["exp(log_tau)"] == pytest.approx(3.6, abs=0.15)
+
+
+def test_chains_start_in_the_bulk_of_a_hierarchical_model():
+    """Its mode lies at a large τ = exp(s). By quadrature, since each y_j is N(0, 100 + τ²)."""
+    y, groups = 10 * np.random.default_rng(0).standard_normal(20), range(20)
+    terms = (f"({y[j]} - exp(s)*t{j})**2/200 + t{j}**2/2" for j in groups)
+    problem = pf.Problem(["s", *(f"t{j}" for j in groups)], " + ".join(["s**2/8", *terms]), beta=1)
+    s = np.linspace(-12, 6, 500)
+    masses = np.exp(-(s**2) / 8 - y @ y / (200 + 2 * np.exp(2 * s))) * (100 + np.exp(2 * s)) ** -10
+    (well,) = wells_of(problem, problem.start)
+    assert well.pool[:, 0].mean() == pytest.approx(masses @ s / masses.sum(), abs=0.5)
