@@ -33,7 +33,7 @@ class ByObservable(dict):
 
 
 class Run(Shown, chain_run.Run):
-    """`mean`, `stderr`, `r_hat` and `ess` by observable. Unless `mixed`, a mean may be off by more."""
+    """`mean`, `stderr`, `r_hat` and `ess` by observable. Unless `mixed`, `stderr` is infinite."""
 
     @classmethod
     def of(cls, result: Any) -> Self:

@@ -29,9 +29,7 @@ def describe(run: Run, predictions: Callable[[], Sequence[Distribution]]) -> Rep
         for label, mean in run.mean.items()
     ]
     caption = "These are the chain's own means, so they include its step-size bias."
-    warning = (
-        f"The chains have NOT mixed, so the means may be off by far more than their errors. {run.mixing_note}"
-    )
+    warning = f"The chains have NOT mixed, so the means may be off by any amount. {run.mixing_note}"
     return Report(
         "SGLD chains",
         [*problem_facts(run.problem), *facts],

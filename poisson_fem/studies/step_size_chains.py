@@ -194,7 +194,7 @@ def run_chains(
     binned = Binned(run.marginals.values())
 
     def scores(values: Floats, bars: Floats) -> Floats:
-        return (means - values) / np.maximum(np.hypot(stderrs, bars), 1e-300)
+        return (means - values) / np.maximum(np.hypot(stderrs if run.mixed else np.nan, bars), 1e-300)
 
     exact: tuple = ()
     if with_law:

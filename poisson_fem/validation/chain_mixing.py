@@ -15,8 +15,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chain_statistics import MANY_CHAINS, Statistics, correlation_times
+from poisson_fem.validation.chain_tails import holds_chains, unseen_region
 from poisson_fem.validation.chain_wells import Well, is_stranded, nearest_well, place_of
 from poisson_fem.validation.linearized import amplification
 
@@ -24,6 +26,8 @@ from poisson_fem.validation.linearized import amplification
 AIM, ALLOWED = 0.1, 0.5
 _BATCH_TIMES = 10
 _ENOUGH_STAYS = 12
+# What a remedy asks for: the visits that give a variance to 14%, in a run that takes a few hours at most.
+_ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
 # What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
 # heavy tail no number of draws is enough by itself: with 25,000, one mean of exp(x²/3) in 30 is 4 errors off.
 _LEAST_DRAWS, _VARIANCE_ERROR = 200, 0.14
@@ -44,7 +48,7 @@ class Memory(NamedTuple):
 class Mixing:
     """The tests for one run of `steps` kept steps. `labels` name the quantities.
 
-    `estimated` holds the places of those whose means are reported, constants aside.
+    `estimated` holds those whose means are reported, by their places, constants aside.
     """
 
     problem: Problem
@@ -53,7 +57,7 @@ class Mixing:
     wells: list[Well]
     starts: Floats
     labels: list[str]
-    estimated: list[int]
+    estimated: dict[int, Observable]
     _known_homes: WeakKeyDictionary[Statistics, Integers] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
@@ -119,7 +123,7 @@ class Mixing:
             )
         return None
 
-    def shortcoming(self, kept: Statistics, memory: Memory) -> str | None:
+    def shortcoming(self, kept: Statistics, memory: Memory, burn_in: int) -> str | None:
         """Why the standard errors cannot be trusted, however long the burn-in."""
         d = self.problem.dimension
         if well := self._missed_well(kept):
@@ -142,7 +146,24 @@ class Mixing:
                 f"{self.labels[shares.argmax()]}, so rare excursions decide the means. Use a smaller step, a "
                 "larger batch, or more steps."
             )
-        return self._too_few_draws(kept, memory)
+        return self._too_few_draws(kept, memory) or self._unseen(kept, burn_in)
+
+    def _unseen(self, kept: Statistics, burn_in: int) -> str | None:
+        region = unseen_region(self.problem, self.eta, self.wells, kept, burn_in, self.estimated)
+        if region is None:
+            return None
+        steps = max(2 * self.steps, region.steps, _ENOUGH_VISITS * region.wait / kept.chains)
+        longer = max(burn_in, 5 * region.steps)
+        remedy = (
+            f"Use steps={_round_up(steps):.0f} and burn_in={_round_up(longer):.0f} or more, a larger step, or"
+            if kept.chains * (steps + longer) < _LONGEST_RUN
+            else "No run is long enough at this step. Use a larger one, or"
+        )
+        return (
+            f"they seldom or never go {region.distance:.2g} widths or more from the mode, where ρ has "
+            f"{region.mass:.2g} of its mass, and that may move the mean of {region.label} by "
+            f"{region.doubt:.2g} or more. {remedy} observe a function that grows more slowly."
+        )
 
     def _too_few_draws(self, kept: Statistics, memory: Memory) -> str | None:
         """A run that has missed a tail finds too small a mean and too small an error, both at once."""
@@ -178,7 +199,8 @@ class Mixing:
             inside = homes == k
             stays = np.count_nonzero(inside[0]) + np.count_nonzero(inside[1:] > inside[:-1])
             pull = (well.mass - inside.mean()) * np.abs(well.frame.origin - kept.mean[:d])
-            if stays < _ENOUGH_STAYS and (pull > kept.stderr[:d]).any():
+            is_missed = stays < _ENOUGH_STAYS and (pull > kept.stderr[:d]).any()
+            if is_missed and holds_chains(self.problem, self.eta, well):
                 return well
         return None
 

@@ -1,13 +1,15 @@
 """The options of a run of chains: their checks, their limits, and the histograms' defaults."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
-from poisson_fem.problem.arguments import points, shown
+from poisson_fem.problem.arguments import points, positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.chain_wells import Well
@@ -20,6 +22,63 @@ MOST_BINS = 512
 MOST_SEED = 2**128 - 1
 MOST_BYTES = 2**31  # for the draws, and again for the chains' sums
 _SQUARES_UP_TO = 8  # parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The options of `sample`, checked. `starts` is empty unless they were given."""
+
+    problem: Problem
+    eta: float
+    chains: int
+    steps: int
+    burn_in: int | None
+    seed: int
+    observed: dict[str, Observable]
+    starts: Floats
+    bins: int
+    ranges: Floats | None
+    thin: int | None
+
+    @classmethod
+    def checked(cls, problem: Problem, *given: Any) -> Self:
+        """From the raw options, in the order of the fields."""
+        eta, chains, steps, burn_in, seed, observe, start, bins, ranges, thin = given
+        check_problem(problem)
+        return cls(
+            problem,
+            positive(eta, "eta"),
+            whole(chains, "chains", 1, MOST_CHAINS),
+            whole(steps, "steps", 1, MOST_STEPS),
+            None if burn_in is None else whole(burn_in, "burn_in", 0, MOST_STEPS),
+            whole(seed, "seed", 0, MOST_SEED),
+            observables(problem, observe),
+            np.empty((0, problem.dimension)) if start is None else given_starts(problem, start),
+            whole(bins, "bins", 1, MOST_BINS),
+            None if ranges is None else given_ranges(problem, ranges),
+            None if thin is None else whole(thin, "thin", 1),
+        )
+
+    def __post_init__(self) -> None:
+        chains, steps, thin, d = self.chains, self.steps, self.thin, self.problem.dimension
+        if thin is not None:
+            if thin > steps:
+                raise InputError(
+                    f"thin is {thin:,}, so {steps:,} steps give no draw. Use a smaller one.", "thin"
+                )
+            check_memory(chains * (steps // thin) * d, "The draws", "Use a larger thin.", "thin")
+        check_memory(64 * chains * (d + len(self.others)), "The chains' sums", "Use fewer chains.", "chains")
+
+    @cached_property
+    def others(self) -> dict[str, Observable]:
+        """The observables that are not parameters. They follow those among the chains' quantities."""
+        return {label: each for label, each in self.observed.items() if each.root.op != "parameter"}
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Of each observable among the quantities."""
+        later = {label: place for place, label in enumerate(self.others, self.problem.dimension)}
+        return {label: later.get(label, each.root.value) for label, each in self.observed.items()}
 
 
 def check_problem(problem: Any) -> None:

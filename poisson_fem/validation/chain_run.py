@@ -46,7 +46,7 @@ class Histogram:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Estimates by the observables' labels. Unless `mixed`, they may be off by more than `stderr`."""
+    """Estimates by the observables' labels. Unless `mixed`, `stderr` is infinite and `ess` is zero."""
 
     problem: Problem = field(repr=False)
     eta: float

@@ -62,75 +62,74 @@ def sample(
         thin: Store every so many kept positions as `draws`.
 
     Returns:
-        `mean`, `stderr`, `r_hat` and `ess` by observable. Unless it has `mixed`, a mean may be off by more.
+        `mean`, `stderr`, `r_hat` and `ess` by observable. Unless it has `mixed`, `stderr` is infinite.
 
     >>> run = pf.sample(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4, steps=2000)
     >>> print(f"{run.mean['x**2']:.2f}", run.mixed)  # 1/(1 − η/2)
     1.25 True
     """
-    options.check_problem(problem)
-    eta, d = positive(eta, "eta"), problem.dimension
-    chains, steps = (
-        whole(chains, "chains", 1, options.MOST_CHAINS),
-        whole(steps, "steps", 1, options.MOST_STEPS),
+    asked = options.Request.checked(
+        problem, eta, chains, steps, burn_in, seed, observe, start, bins, ranges, thin
     )
-    burn_in = None if burn_in is None else whole(burn_in, "burn_in", 0, options.MOST_STEPS)
-    seed, bins = whole(seed, "seed", 0, options.MOST_SEED), whole(bins, "bins", 1, options.MOST_BINS)
-    ranges = None if ranges is None else options.given_ranges(problem, ranges)
-    given = np.empty((0, d)) if start is None else options.given_starts(problem, start)
-    if thin is not None:
-        if (thin := whole(thin, "thin", 1)) > steps:
-            raise InputError(f"thin is {thin:,}, so {steps:,} steps give no draw. Use a smaller one.", "thin")
-        options.check_memory(chains * (steps // thin) * d, "The draws", "Use a larger thin.", "thin")
-    observed = options.observables(problem, observe)
-    others = {label: each for label, each in observed.items() if each.root.op != "parameter"}
-    options.check_memory(64 * chains * (d + len(others)), "The chains' sums", "Use fewer chains.", "chains")
+    mixing = _prepared(asked)
+    sampler = _Sampler(
+        mixing, ensemble_for(problem, asked.eta, mixing.starts, asked.seed, [*asked.others.values()])
+    )
+    with np.errstate(all="ignore"):
+        note = sampler.run(asked.burn_in, asked.bins, asked.ranges, asked.thin)
+        if note:
+            # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
+            _advanced(problem, asked.eta, sampler.ensemble, "Sampling", [_OVERFLOW_STEPS])
+    return _result(asked, sampler, note)
 
+
+def _prepared(asked: options.Request) -> Mixing:
+    """The chains' starts and their tests, unless the loss or the step is refused."""
+    problem, eta = asked.problem, asked.eta
     try:
-        wells = wells_of(problem, given)
+        wells = wells_of(problem, asked.starts)
     except LossError as error:
         raise type(error)(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
     require_stable(problem, eta)
-    starts = starting_points(wells, chains) if start is None else np.resize(given, (chains, d))
-    labels = [*problem.parameters, *others]
-    places = {
-        label: labels.index(label, d) if label in others else each.root.value
-        for label, each in observed.items()
+    shape = asked.chains, problem.dimension
+    starts = np.resize(asked.starts, shape) if len(asked.starts) else starting_points(wells, asked.chains)
+    estimated = {
+        asked.places[label]: each for label, each in asked.observed.items() if each.root.has_parameter
     }
-    estimated = [places[label] for label, each in observed.items() if each.root.has_parameter]
-    mixing = Mixing(problem, eta, steps, wells, starts, labels, estimated)
-    sampler = _Sampler(mixing, ensemble_for(problem, eta, starts, seed, list(others.values())))
-    with np.errstate(all="ignore"):
-        note = sampler.run(burn_in, bins, ranges, thin)
-        if note:
-            # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
-            _advanced(problem, eta, sampler.ensemble, "Sampling", [_OVERFLOW_STEPS])
+    return Mixing(problem, eta, asked.steps, wells, starts, [*problem.parameters, *asked.others], estimated)
 
-    kept = sampler.kept
+
+def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Run:
+    kept, places = sampler.kept, asked.places
 
     def labelled(values: Floats) -> dict[str, float]:
         return {label: float(values[place]) for label, place in places.items()}
 
-    marginals, joint = _histograms(problem, sampler.tally, kept.record.counts)
+    stderr, ess = kept.stderr.copy(), kept.ess.copy()
+    if note:
+        # The scatter of chains that have not mixed bounds nothing.
+        doubted = list(sampler.mixing.estimated)
+        stderr[doubted], ess[doubted] = math.inf, 0.0
+    marginals, joint = _histograms(asked.problem, sampler.tally, kept.record.counts)
     return Run(
-        problem=problem,
-        eta=eta,
-        chains=chains,
-        steps=steps,
+        problem=asked.problem,
+        eta=asked.eta,
+        chains=asked.chains,
+        steps=asked.steps,
         burn_in=sampler.burn_in,
-        seed=seed,
+        seed=asked.seed,
         mean=labelled(kept.mean),
-        stderr=labelled(kept.stderr),
+        stderr=labelled(stderr),
         r_hat=labelled(kept.r_hat),
-        ess=labelled(kept.ess),
+        ess=labelled(ess),
         mixed=note is None,
         mixing_note=f"The chains have not mixed: {note}" if note else "",
         relaxation_steps=sampler.memory.time,
         chain_means={label: kept.mean[place] + kept.chain_offsets[place] for label, place in places.items()},
         marginals=marginals,
         joint=joint,
-        thin=thin,
-        draws=kept.record.draws if thin else None,
+        thin=asked.thin,
+        draws=kept.record.draws if asked.thin else None,
     )
 
 
@@ -176,7 +175,7 @@ class _Sampler:
             if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
                 self.memory = evidence._replace(offset=self.memory.offset)
             if (note := mixing.transient(kept, self.memory, done)) is None:
-                return mixing.shortcoming(kept, self.memory)
+                return mixing.shortcoming(kept, self.memory, done)
             length = min(max(done, self._shortfall()), limit - ensemble.steps)
             if length <= 0 or mixing.burn_in(self.memory, ensemble.steps, ALLOWED) > limit:
                 return note

@@ -32,8 +32,8 @@ def test_the_default_burn_in_outlasts_a_long_straight_descent():
 
 def test_a_bias_that_r_hat_hides():
     run = sample(BOWL, 0.1, chains=20_000, steps=2000, start=[5], burn_in=10)
-    assert run.r_hat["x"] < 1.01 and run.mean["x"] > 4 * run.stderr["x"]
-    assert not run.mixed and run.burn_in == 10 and "burn_in=" in run.mixing_note
+    assert run.r_hat["x"] < 1.01 and run.mean["x"] > 4 * run.chain_means["x"].std() / 20_000**0.5
+    assert not run.mixed and run.stderr["x"] == np.inf and run.burn_in == 10 and "burn_in=" in run.mixing_note
 
 
 def test_short_stationary_chains_have_mixed_despite_r_hat():
@@ -110,9 +110,9 @@ def test_one_short_chain_cannot_vouch_for_its_error():
     ],
 )
 def test_a_heavy_tail_is_right_or_reported(label, expected, steps):
-    """The chain's law is N(0, 1/0.9). Some of these runs are wrong, and each of those must say so."""
+    """The chain's law is N(0, 1/0.9). Some runs are four errors of 16 chains off, and must say so."""
     runs = [sample(BOWL, 0.2, chains=16, steps=steps, seed=seed, observe=label) for seed in range(100)]
-    wrong = [run for run in runs if abs(run.mean[label] - expected) > 4 * run.stderr[label]]
+    wrong = [run for run in runs if abs(run.mean[label] - expected) > run.chain_means[label].std(ddof=1)]
     assert wrong and not any(run.mixed for run in wrong)
 
 

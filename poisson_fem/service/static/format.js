@@ -13,6 +13,7 @@ export function number(value, digits = 4) {
 /** value ± error, with the value's digits down to the error's second. The bar is that of the number as printed. */
 export function measured(value, error, mostDigits = 8) {
   if (value == null || error == null) return number(value, 6);
+  if (error === Infinity) return `${number(value, 4)} ± ∞`;
   const digits = value && error ? decade(value) - decade(error) + 2 : mostDigits;
   const shown = digits > 0 ? number(value, Math.min(digits, mostDigits)) : "0";
   const bar = Math.max(error, Math.abs(Number(shown) - value));

@@ -139,7 +139,7 @@ export class Step {
     const rows = Object.keys((density ?? chains).mean).map((formula) => [
       code(formula),
       ...(density ? series(formula) : []),
-      ...(chains ? [measured(chains.mean[formula], chains.stderr[formula])] : []),
+      ...(chains ? [measured(chains.mean[formula], chains.stderr[formula] ?? Infinity)] : []),
     ]);
     const length = chains && `${count(chains.chains)} chains of ${count(chains.steps)} steps`;
     return [
