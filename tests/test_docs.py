@@ -49,12 +49,14 @@ def run_command(line):
 
 def run_session(text, namespace, page, line):
     """A pycon block, which must print what it shows."""
-    test, report = doctest.DocTestParser().get_doctest(text, namespace, page.name, str(page), line), []
-    assert not doctest.DocTestRunner(verbose=False).run(test, out=report.append).failed, "".join(report)
+    test, report = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), line), []
+    test.globs = namespace  # and not a copy, since later blocks go on from here
+    ran = doctest.DocTestRunner(verbose=False).run(test, out=report.append, clear_globs=False)
+    assert ran.attempted and not ran.failed, "".join(report)
 
 
 def follow(page):
-    namespace = {"__name__": "__main__"}
+    namespace = {"__name__": "__main__"} | ({"pf": pf} if page == reference.PAGE else {})
     for block in tokens_of(page):
         if block.type != "fence":
             continue
@@ -62,7 +64,7 @@ def follow(page):
             # The blank lines make a traceback point at the page's own line.
             exec(compile("\n" * (block.map[0] + 1) + block.content, page, "exec"), namespace)
         elif block.info == "pycon":
-            run_session(block.content, namespace | {"pf": pf}, page, block.map[0] + 1)
+            run_session(block.content, namespace, page, block.map[0] + 1)
         elif block.info == "console":
             for line in block.content.replace("\\\n", "").splitlines():
                 run_command(line)
