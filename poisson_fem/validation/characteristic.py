@@ -21,6 +21,9 @@ from poisson_fem.errors import LimitError
 _NEGLIGIBLE = 1e-17
 _BLOCK = 64
 _MOST_NODES = 1500
+_LONG_PHASE = 100.0
+# A Gaussian of this variance, on a grid this much finer, is cut and aliased at e⁻³⁷.
+_VARIANCE, _OVERSAMPLING, _HALF_WIDTH = 2.8, 3, 15
 
 
 def compose(first: Floats, second: Floats) -> Floats:
@@ -51,6 +54,8 @@ def harmonics(moves: Floats, shares: Floats, wavenumbers: list[Floats], weights:
     # Rounded up, so that neighbouring points share their expansions.
     reach = 2 ** (np.ceil(4 * np.log2(reach)) / 4)
     phases = reach * [np.abs(k).max() for k in wavenumbers]
+    if dimension == 1 and phases[0] > _LONG_PHASE:
+        return [_gridded(j * moves[..., 0], shares, wavenumbers[0]) for j in range(1, len(weights) + 1)]
     sizes = [max(node_count(j * phase, w) for j, w in enumerate(weights, 1)) for phase in phases]
     if max(sizes) > _MOST_NODES or (math.prod(sizes) > 10_000 and rows * math.prod(sizes) > 10**8):
         raise LimitError(
@@ -81,6 +86,32 @@ def harmonics(moves: Floats, shares: Floats, wavenumbers: list[Floats], weights:
         # With a and b the two axes' waves less one, the terms are ab, b and a.
         results.append(waves[0].T @ partial + partial[:, :1] + along_first[:, :, None])
     return results
+
+
+def _gridded(moves: Floats, shares: Floats, wavenumbers: Floats) -> Floats:
+    """The first harmonic by a non-uniform FFT, for long moves on a line. The wavenumbers are 0, k, 2k, …"""
+    size = fft.next_fast_len(2 * _OVERSAMPLING * len(wavenumbers), real=True)
+    grid = _spread(np.nan_to_num(moves * wavenumbers[1] / (2 * np.pi)) % 1 * size, shares, size)
+    angles = 2 * np.pi / size * np.arange(len(wavenumbers))
+    found = fft.rfft(grid)[:, : len(wavenumbers)] * np.exp(_VARIANCE * angles**2 / 2)
+    return shares.sum() * (found / found[:, :1] - 1)
+
+
+@numba.njit(cache=True, nogil=True)
+def _spread(places: Floats, shares: Floats, size: int) -> Floats:
+    grid, offsets = np.zeros((len(places), size)), np.arange(-_HALF_WIDTH, _HALF_WIDTH + 1)
+    bell = np.exp(-(offsets**2) / (2 * _VARIANCE))
+    for point in range(len(places)):
+        for row in range(len(shares)):
+            cell = round(places[point, row])
+            rest = places[point, row] - cell
+            factor = math.exp(rest / _VARIANCE)
+            weight = shares[row] * math.exp(-rest * (rest / 2 + _HALF_WIDTH) / _VARIANCE)
+            for k in range(len(bell)):
+                index = cell + offsets[k]
+                grid[point, index if 0 <= index < size else index % size] += weight * bell[k]
+                weight *= factor
+    return grid
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})

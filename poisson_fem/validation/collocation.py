@@ -4,7 +4,7 @@ Column j of P − I is the inverse transform of exp(−ik·x_j) (E exp(−ik·mo
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import fft
@@ -12,7 +12,7 @@ from scipy import fft
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.progress import report
 from poisson_fem.validation import dense
-from poisson_fem.validation.lattice import Lattice
+from poisson_fem.validation.lattice import Interpolant, Lattice
 from poisson_fem.validation.long_tables import InterpolatedStep, interpolated_step
 from poisson_fem.validation.step import Step
 from sgld_kernels.threads import map_threaded, thread_count
@@ -42,6 +42,16 @@ class Stationary:
     """What rounding and interpolated sums may have cost, in total variation."""
     leakage: float = 0.0
     """How far the mass that leaks out has shifted the rest, in total variation."""
+
+    @cached_property
+    def density(self) -> Interpolant:
+        return Interpolant(self.lattice, self.masses / self.lattice.volume)
+
+    def rule(self, factor: int) -> tuple[Floats, Floats, Floats]:
+        """States, their volumes and the density there, with `factor` points along each axis of a cell."""
+        lattice = self.lattice.refined(factor)
+        values = self.density(lattice.points) if factor > 1 else self.masses / lattice.volume
+        return lattice.points, np.full(len(values), lattice.volume), values
 
 
 def transition(step: Step, lattice: Lattice, allowance: float = 0.0) -> Transition:

@@ -5,20 +5,17 @@ banded matrix. The algorithm of Grassmann, Taksar and Heyman gives each of its s
 relative accuracy, however rarely the wells exchange mass.
 """
 
-import itertools
 import math
 
 import numba
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.validation.collocation import Stationary
 from poisson_fem.validation.lattice import Lattice
 from poisson_fem.validation.step import Step
 
-MOST_BATCHES = 5000
 _MOST_ENTRIES = 8e7
 _MOST_OPERATIONS = 3e10
 _ROWS_IN_CACHE = 16
@@ -26,42 +23,21 @@ _ROWS_IN_CACHE = 16
 _UNDERFLOW = 1e-150
 
 
-def batch_count(problem: Problem) -> float:
-    """How many different batches there are, or infinity if they are far too many to list."""
-    if not problem.is_noisy or problem.batch_size is None:
-        return 1
-    pool = problem.rows + (problem.batch_size - 1 if problem.replace else 0)
-    chosen = min(problem.batch_size, pool - problem.batch_size)
-    return math.comb(pool, chosen) if chosen < 20 else math.inf
-
-
-def _batches(problem: Problem) -> tuple[Integers, Floats]:
-    """Every batch as the number of times that it holds each row, and its chance."""
-    if not problem.is_noisy or problem.batch_size is None:
-        return np.zeros((1, 1)), np.ones(1)
-    choose = itertools.combinations_with_replacement if problem.replace else itertools.combinations
-    batches = choose(range(problem.rows), problem.batch_size)
-    counts = np.array([np.bincount(batch, minlength=problem.rows) for batch in batches])
-    log_factorials = np.concatenate([[0], np.cumsum(np.log(np.arange(1, problem.batch_size + 1)))])
-    logs = -log_factorials[counts].sum(axis=1)
-    chances = np.exp(logs - logs.max())
-    return counts.astype(float), chances / chances.sum()
-
-
 def stationary(step: Step, lattice: Lattice, cut: float, effort: float) -> Stationary | None:
     """The chain's stationary masses, or None if they take more than `effort` times the limit of work.
 
     Increments less likely than exp(−cut) are left out, and mass that would leave the lattice stays put.
     """
-    counts, chances = _batches(step.problem)
+    chances = step.chances
+    assert chances is not None
     count, dimension = lattice.points.shape
     if count * len(chances) > effort * _MOST_ENTRIES / 8:
         return None
     moves = np.zeros((count, len(chances), 2))
-    size = max(1, 2**18 // step.problem.rows)
+    size = max(1, 2**18 // step.distinct_rows)
     for first in range(0, count, size):
-        drift, rows = step.drift_and_rows(lattice.points[first : first + size])
-        moves[first : first + size, :, :dimension] = (drift[:, None] + counts @ rows) / lattice.spacing
+        some = slice(first, first + size)
+        moves[some, :, :dimension] = step.batch_moves(lattice.points[some]) / lattice.spacing
     moves = np.clip(np.nan_to_num(moves, nan=np.inf), -1e6, 1e6)
     deviations = np.full(2, 1e-3)
     deviations[:dimension] = step.deviation / lattice.spacing

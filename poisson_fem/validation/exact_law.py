@@ -10,11 +10,12 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError, LimitError
 from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.collocation import Stationary
-from poisson_fem.validation.lattice import Interpolant
+from poisson_fem.validation.line import LineLaw
 from poisson_fem.validation.narrow_rule import narrow_rule
-from poisson_fem.validation.refinement import solve
+from poisson_fem.validation.refinement import solve, solve_line
 from poisson_fem.validation.stability import require_stable
 from poisson_fem.validation.step import Step
 
@@ -33,7 +34,7 @@ class ExactLaw:
         escape_rate: The chance per step of leaving the domain.
     """
 
-    def __init__(self, step: Step, stationary: Stationary, error: float) -> None:
+    def __init__(self, step: Step, stationary: Stationary | LineLaw, error: float) -> None:
         self.problem, self.eta = step.problem, step.eta
         self.truncation_error = error
         self.escape_rate = stationary.escape_rate
@@ -45,11 +46,6 @@ class ExactLaw:
 
     def __repr__(self) -> str:
         return f"ExactLaw(eta={self.eta:g}, total-variation error {self.truncation_error:.1e})"
-
-    @cached_property
-    def _interpolant(self) -> Interpolant:
-        lattice = self._stationary.lattice
-        return Interpolant(lattice, self._stationary.masses / lattice.volume)
 
     @cached_property
     def _wider(self) -> "ExactLaw | None":
@@ -67,17 +63,16 @@ class ExactLaw:
         array([0.3568, 0.2392])
         """
         local = self._step.frame.to_local(self.problem.points(points))
-        values = np.maximum(self._interpolant(self._step.state(local)), 0)
+        values = np.maximum(self._stationary.density(self._step.state(local)), 0)
         values[values > 0] *= np.linalg.det(self._step.jacobian(local[values > 0]))
         return values
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
         """Points, their volumes and the density there. Each refinement doubles the points per axis."""
-        lattice = self._stationary.lattice.refined(2**refinement)
-        values = self._interpolant(lattice.points) if refinement else self._stationary.masses / lattice.volume
-        local = self._step.position(lattice.points)
+        states, volumes, values = self._stationary.rule(2**refinement)
+        local = self._step.position(states)
         expansion = np.linalg.det(self._step.jacobian(local))
-        return self._step.frame.to_user(local), lattice.volume / expansion, np.maximum(values, 0) * expansion
+        return self._step.frame.to_user(local), volumes / expansion, np.maximum(values, 0) * expansion
 
     def expect(self, observable: Any) -> float:
         """The mean of `observable`. `expect_error` bounds its numerical error.
@@ -94,49 +89,78 @@ class ExactLaw:
 
     def mean_and_error(self, spec: Any) -> tuple[float, float]:
         observable = self.problem.observable(spec)
-        lattice, frame = self._stationary.lattice, self._step.frame
-        nodes, volumes, density = self.quadrature()
-        rim, rim_masses = nodes[lattice.rim], (volumes * density / (volumes @ density))[lattice.rim]
-        pieces = narrow_rule(
-            observable, self, frame, frame.to_local(nodes), lattice.spacing, self.truncation_error
+        law, error = self._reaching(observable)
+        frame, (nodes, volumes, _) = self._step.frame, law.quadrature()
+        is_line = isinstance(law._stationary, LineLaw)
+        spacing = (
+            np.median(volumes)[None]
+            if isinstance(law._stationary, LineLaw)
+            else law._stationary.lattice.spacing
         )
+        pieces = narrow_rule(observable, law, frame, frame.to_local(nodes), spacing, law.truncation_error)
         means: list[float] = []
         for refinement in range(20):
-            points, volumes, density = (pieces or self).quadrature(refinement)
-            values, masses = observable(points), volumes * density / (volumes @ density)
-            if not np.isfinite(values).all():
-                raise InputError(
-                    f"{observable.label} is not finite everywhere that the law has mass. "
-                    "Use an observable that is defined on the whole line or plane.",
-                    field="observable",
-                )
+            points, volumes, density = (pieces or law).quadrature(refinement)
+            values, masses = _values(observable, points), volumes * density / (volumes @ density)
             means.append(float(masses @ values))
-            deviations = np.abs(values - means[-1])
             if not refinement:
-                rounding = 8 * np.finfo(float).eps * float(masses @ np.abs(values))
-                spread, tails = masses @ deviations, 4 * float(rim_masses @ abs(observable(rim) - means[0]))
-                # Errors of the density lie in its bulk, but for those that `tails` counts.
-                bulk = deviations[density > 1e-6 * density.max()].max()
+                deviations = np.abs(values - means[0])
+                spread, rounding = masses @ deviations, 8 * np.finfo(float).eps * masses @ np.abs(values)
+                # In the plane, errors of the density lie in its bulk, but for those of the tails.
+                bulk = 0.0 if is_line else deviations[density > 1e-6 * density.max()].max()
                 if spread <= rounding:
                     bulk = observable.reach(nodes)
                 elif pieces:
                     # A narrow φ may lie wholly in a tail, where the density is as uncertain as at its peak.
-                    bulk = max(bulk, density.max() * (volumes * (density > 0)) @ deviations)
-                error = float(2 * self.truncation_error * bulk + tails + rounding)
-                error += float(pieces.unseen * spread) if pieces else 0.0
+                    # A graded lattice reaches very far, with errors that fall as its cells widen.
+                    weights = density.max() * (density > 0)
+                    if is_line:
+                        weights = np.minimum(weights, 1 / (1e-300 + abs(frame.to_local(points)[:, 0])))
+                    bulk = max(bulk, (weights * volumes) @ deviations)
+                error += float(
+                    2 * law.truncation_error * bulk + rounding + (pieces.unseen * spread if pieces else 0)
+                )
                 continue
             changes = np.abs(np.diff(means[-3:]))
             if changes.max() <= error or len(points) * 2**self.problem.dimension > _MOST_QUADRATURE_POINTS:
                 break
-        if tails > 1e-4 * spread + rounding:
-            if self._wider is not None:
-                return self._wider.mean_and_error(observable)
-            raise AccuracyError(
-                f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
-                "Use an observable that grows more slowly.",
-                field="observable",
-            )
         return means[-1], error + 2 * float(changes.max())
+
+    def _reaching(self, observable: Observable) -> tuple["ExactLaw", float]:
+        """A law with as much of the tails as this mean needs, and what its own error does to the mean."""
+        step, stationary = self._step, self._stationary
+        points, volumes, density = self.quadrature()
+        if isinstance(stationary, LineLaw):
+            _values(observable, points[~np.isinf(observable(points))])  # an overflow is a matter of the tails
+
+            def phi(states: Floats) -> Floats:
+                return observable(step.frame.to_user(step.position(states[:, None])))
+
+            if not stationary.line.far.outgrown_by(observable) and (longer := stationary.reaching(phi)):
+                return ExactLaw(step, longer, longer.error), longer.mean_error(phi)
+        else:
+            values, masses = _values(observable, points), volumes * density / (volumes @ density)
+            deviations, rim = np.abs(values - masses @ values), stationary.lattice.rim
+            tails = 4 * float(masses[rim] @ deviations[rim])
+            if tails <= 1e-4 * masses @ deviations + 8 * np.finfo(float).eps * masses @ np.abs(values):
+                return self, tails
+            if self._wider is not None:
+                return self._wider._reaching(observable)
+        raise AccuracyError(
+            f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
+            "Use an observable that grows more slowly.",
+            field="observable",
+        )
+
+
+def _values(observable: Observable, points: Floats) -> Floats:
+    if not np.isfinite(values := observable(points)).all():
+        raise InputError(
+            f"{observable.label} is not finite everywhere that the law has mass. "
+            "Use an observable that is defined on the whole line or plane.",
+            field="observable",
+        )
+    return values
 
 
 def require_low_dimension(problem: Problem) -> None:
@@ -174,4 +198,4 @@ def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLa
         goal = worst = min(positive(tol, "tol"), 1e-3)
     require_stable(problem, eta)
     step = Step(problem, eta, landscape_of(problem).frame)
-    return ExactLaw(step, *solve(step, goal, worst))
+    return ExactLaw(step, *(solve_line if problem.dimension == 1 else solve)(step, goal, worst))

@@ -123,6 +123,11 @@ class Interpolant:
         return values
 
 
+def local_interpolant(values: Floats, indices: Floats) -> Floats:
+    """Between values on a line, which are zero beyond its ends."""
+    return _lagrange(np.pad(values, _STENCIL // 2)[:, None], np.ascontiguousarray(indices.clip(0)[:, None]))
+
+
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def _lagrange(table: Floats, positions: Floats) -> Floats:
     """Local polynomial interpolation in a padded table, along one axis or both."""

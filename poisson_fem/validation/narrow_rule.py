@@ -8,12 +8,15 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.fem.cells import Cells, box_corners
-from poisson_fem.fem.details import Inspection
+from poisson_fem.fem.details import Detail, Inspection
 from poisson_fem.fem.measure import describe
 from poisson_fem.fem.quadrature import cube_rule, product_grid
 from poisson_fem.fem.resolving import pieces, too_narrow
 from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.bends import Bends
+from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.domain import details_of
 
 _SPACINGS = 4  # along a box: two of the law's shortest waves
@@ -73,8 +76,32 @@ def narrow_rule(
 
 def _boxes(nodes: Floats, spacing: Floats, axes: Floats) -> Cells:
     """A grid along the axes, around the nodes. Its boxes share no corners."""
+    if len(spacing) == 1:
+        return intervals(nodes[:, 0])
     steps = _SPACINGS / np.linalg.norm(axes / spacing[:, None], axis=0)
     around = nodes[:, None] + spacing * product_grid([np.array([-0.5, 0.5])] * len(axes))
     indices = np.unique(np.floor(around.reshape(-1, len(axes)) @ axes / steps), axis=0)
     vertices = (indices[:, None] + box_corners(len(axes))).reshape(-1, len(axes)) * steps @ axes.T
     return Cells(vertices, np.arange(len(vertices)).reshape(len(indices), -1))
+
+
+def intervals(nodes: Floats) -> Cells:
+    """Between increasing nodes on a line, however they are spaced."""
+    ends = np.append(nodes[:-1:_SPACINGS], nodes[-1])
+    return Cells(
+        np.column_stack([ends[:-1], ends[1:]]).reshape(-1, 1), np.arange(2 * len(ends) - 2).reshape(-1, 2)
+    )
+
+
+def hidden_in_loss(
+    problem: Problem, levels: Callable[[Floats], Floats], frame: Frame, nodes: Floats, allowed: float
+) -> tuple[Floats, Floats]:
+    """The middles and lengths of intervals that show the loss's details between the nodes of a line."""
+    bends = Bends(Evaluator(problem.root, 1, problem.column_names, problem.table), problem.beta)
+    if not bends:
+        return np.empty(0), np.empty(0)
+    inspect = Inspection([Detail("The loss", bends)], levels, frame, degree=0)
+    cells, left = pieces(intervals(nodes), inspect, allowed, _MOST_PIECES)
+    if left.total > max(allowed, 1e-6):
+        raise too_narrow(left, cells, partial(describe, problem.parameters, frame))
+    return cells.origins[:, 0] + cells.jacobians[:, 0, 0] / 2, cells.determinants

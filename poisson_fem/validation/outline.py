@@ -68,6 +68,7 @@ class Outline:
         lowest = np.linalg.eigvalsh(linear[0].widening(step.eta))
 
         kept, self.left_out, barrier, highest = [linear[0]], 0.0, 0.0, 0.0
+        masses = [1.0]
         for mode, well in zip(landscape.modes[1:], linear[1:], strict=True):
             saddle = mode.saddle_level
             if math.isinf(saddle):
@@ -87,10 +88,10 @@ class Outline:
                 self.left_out += mass
             else:
                 kept.append(well)
+                masses.append(min(mass, 1.0))
                 barrier, highest = max(barrier, saddle - mode.level), max(highest, saddle)
 
-        # A light well may be too steep for the step. It holds no mass then, and needs no room.
-        kept = [well for well in kept if step.scheme.is_implicit or step.eta * well.curvatures[-1] < 2]
+        self.masses = np.array(masses)
         widenings = [well.widening(step.eta) for well in kept]
         spreads = np.concatenate([np.linalg.eigvalsh(widening) for widening in widenings])
         self.temperature = float(spreads.max())
@@ -112,6 +113,9 @@ class Outline:
         self.extents = np.linalg.norm(deviations, axis=2)
         self.finest = (1 / np.linalg.norm(np.linalg.inv(deviations), axis=1)).min(axis=0)
 
+    def __getstate__(self) -> dict:
+        return vars(self) | {"_interpolated": None}
+
     def _potential(self, points: Floats) -> Floats:
         if self._interpolated:
             return self._interpolated(self.step.frame.to_local(points)) - self.minimum
@@ -125,6 +129,12 @@ class Outline:
         """A guess at −log of the density, from its highest point."""
         points = self.step.frame.to_user(self.step.position(states) @ self.shrink.T)
         return self._potential(points) / self.temperature
+
+    def local_levels(self, local: Floats) -> Floats:
+        """The same at positions, in an array of any shape, and without turning them."""
+        points = self.step.frame.to_user(local.reshape(-1, local.shape[-1]))
+        hottest = self.temperature / np.linalg.norm(self.shrink, -2) ** 2
+        return self._potential(points).reshape(local.shape[:-1]) / max(hottest, 1.0)
 
     def plan(
         self, cut: float, spacing: Floats, near: Lattice | None = None, rough: Stationary | None = None

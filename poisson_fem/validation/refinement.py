@@ -13,9 +13,10 @@ import numpy as np
 
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.validation import collocation, elimination
+from poisson_fem.validation.batches import MOST_BATCHES
 from poisson_fem.validation.characteristic import newton_coefficients
 from poisson_fem.validation.collocation import MOST_POINTS, Stationary
-from poisson_fem.validation.lattice import Interpolant
+from poisson_fem.validation.line import Line, LineLaw
 from poisson_fem.validation.outline import Outline, Plan
 from poisson_fem.validation.step import Step
 
@@ -50,8 +51,7 @@ class Attempt:
 
     def error(self, rougher: "Attempt", trust_signs: bool) -> float:
         lattice = self.law.lattice
-        density = Interpolant(rougher.law.lattice, rougher.law.masses / rougher.law.lattice.volume)
-        difference = np.abs(density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
+        difference = np.abs(rougher.law.density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
         # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
         explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
         gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
@@ -68,22 +68,38 @@ class Attempt:
             yield outline.plan(wider, lattice.spacing / np.maximum(ratios**share, 1.05), lattice, self.law)
 
 
-def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
-    """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
+def _outlined(step: Step, goal: float, worst: float) -> tuple[Outline, float]:
+    """With the error that rounding leaves on any lattice."""
     outline = Outline(step, negligible=min(worst / 10, 10 * goal))
-    frame, problem = step.frame, step.problem
+    frame = step.frame
     # The loss is evaluated at points that are rounded in the user's coordinates.
     blur = float(np.finfo(float).eps * (np.abs(frame.origin) @ np.abs(frame.axes) / outline.finest).max())
     if step.has_stages:
         # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
         blur += float(np.finfo(float).eps * outline.extents.max() / step.deviation / 4)
-    floor = outline.left_out + blur
-    if floor > worst:
+    if (floor := outline.left_out + blur) > worst:
         raise AccuracyError(
             f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}. "
             "Shift the parameters so that the mode is near 0, or raise tol.",
             field="tol",
         )
+    return outline, blur
+
+
+def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
+    """As `solve`, on a graded lattice."""
+    outline, blur = _outlined(step, goal, worst)
+    floor = outline.left_out + blur
+    law = Line(step, outline, blur).solve(min(worst, max(goal, 10 * floor)) - floor)
+    if law is None or not law.error + floor <= worst:
+        raise _refusal(outline, law.error + floor if law else None, worst)
+    return law, law.error + floor
+
+
+def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
+    """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
+    problem, (outline, blur) = step.problem, _outlined(step, goal, worst)
+    floor = outline.left_out + blur
     goal = min(worst, max(goal, 10 * floor))
 
     def collocate(plan: Plan, effort: float) -> Stationary | None:
@@ -104,11 +120,10 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     def eliminate(plan: Plan, effort: float) -> Stationary | None:
         return elimination.stationary(step, plan.lattice, plan.cut, effort)
 
-    can_eliminate = not step.has_stages and elimination.batch_count(problem) <= elimination.MOST_BATCHES
     methods = []
     if outline.barrier < _HOPELESS_BARRIER:
         methods.append((collocate, MOST_POINTS, math.inf))
-    if can_eliminate and outline.barrier < _UNDERFLOWING_BARRIER:
+    if not step.has_stages and outline.barrier < _UNDERFLOWING_BARRIER:
         first = outline.barrier > _HIGH_BARRIER[problem.dimension]
         methods.insert(
             0 if first else 1, (eliminate, 250_000, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
@@ -116,6 +131,8 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
 
     best: tuple[Stationary, float] | None = None
     for method, most_points, coarsest in methods:
+        if method is eliminate and step.chances is None:
+            continue
         found = _refine(outline, method, most_points, coarsest, goal - floor, worst)
         floor = outline.left_out + blur + step.interpolation_error
         if found is not None and (best is None or found[1] < best[1]):
@@ -187,12 +204,12 @@ def _refine(
 
 
 def _refusal(outline: Outline, reached: float | None, worst: float) -> AccuracyError:
-    if outline.barrier > 10:
+    if outline.barrier > (10 if outline.step.problem.dimension == 2 else 100):
         return AccuracyError(
             f"The wells are parted by a barrier of {outline.barrier:.3g} in βF, so rounding would decide "
             "their weights in the exact law. Lower beta, or use pf.solve, whose series holds across "
             f"barriers. With the Euler schemes, a barrier under {_UNDERFLOWING_BARRIER:g} and at most "
-            f"{elimination.MOST_BATCHES:,} different batches, a larger step also helps."
+            f"{MOST_BATCHES[2]:,} different batches, a larger step also helps."
         )
     if reached is None:
         return AccuracyError(

@@ -23,6 +23,7 @@ from poisson_fem.expansion.terrain import landscape_of
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation import characteristic
+from poisson_fem.validation.batches import Batches, listed_batches
 from poisson_fem.validation.lattice import Lattice
 from poisson_fem.validation.tabulated import Field, tabulated
 from sgld_kernels.schemes import SCHEMES, Scheme
@@ -138,10 +139,36 @@ class Step:
             field="eta",
         )
 
+    @cached_property
+    def _batches(self) -> Batches | None:
+        return listed_batches(self.problem) if self.problem.is_noisy else None
+
+    @property
+    def chances(self) -> Floats | None:
+        """Of each different batch, or None if there are too many to list."""
+        return (self._batches and self._batches.chances) if self.problem.is_noisy else np.ones(1)
+
+    @property
+    def distinct_rows(self) -> int:
+        return len(self._batches.rows.table) if self._batches else self.problem.rows
+
+    def batch_moves(self, states: Floats) -> Floats:
+        """Of a one-stage scheme without W, for each batch of `chances`: of shape (points, batches, d)."""
+        if self._batches is None:
+            return self.mean_move(states)[:, None]
+        gradients = self._batches.rows.row_gradients(self.frame.to_user(states)) @ self.frame.axes
+        return -self.eta * self._batches.shares @ gradients
+
+    def mean_move(self, states: Floats) -> Floats:
+        """With no noise of either kind."""
+        if self.has_stages:
+            return self.staged_moves(states, np.zeros((1, states.shape[1])))[:, 0]
+        return -self.eta * self.gradient(self.position(states))
+
     def drift_and_rows(self, states: Floats) -> tuple[Floats, Floats]:
         """The mean move of a one-stage scheme, and what each row adds to it when it is in the batch."""
         if not self.problem.is_noisy or self.problem.batch_size is None:
-            return -self.eta * self.gradient(self.position(states)), np.zeros_like(states)[:, None]
+            return self.mean_move(states), np.zeros_like(states)[:, None]
         gradients = self.problem.row_gradients(self.frame.to_user(states))
         # Rows last: sums over them are then contiguous, and pairwise.
         moves = -self.eta * self.frame.axes.T @ gradients.transpose(0, 2, 1)
@@ -155,7 +182,7 @@ class Step:
         wavenumbers = lattice.wavenumbers
         if self.has_stages:
             noise, shares = self._noise_rule(wavenumbers)
-            moves = self._staged_moves(states, noise)
+            moves = self.staged_moves(states, noise)
             lost = _outside(states, moves, lattice)
             moves[lost] = 0
             return characteristic.harmonics(moves, shares, wavenumbers, np.ones(1))[0], lost @ shares
@@ -202,7 +229,7 @@ class Step:
         shares = reduce(np.multiply.outer, [w / w.sum() for w in weights]).ravel()
         return self.deviation * noise[shares > 1e-18], shares[shares > 1e-18]
 
-    def _staged_moves(self, states: Floats, noise: Floats) -> Floats:
+    def staged_moves(self, states: Floats, noise: Floats) -> Floats:
         slopes: list[Floats] = []
         for row, share in zip(self.scheme.stages, self.scheme.noise, strict=True):
             stage = states[:, None] + float(share) * noise if share else states[:, None]

@@ -191,12 +191,7 @@ def test_survives_pickling():
         (lambda: exact_law(problem_of("x**2/2"), np.nan), InputError, "eta"),
         (lambda: exact_law(problem_of("x**2/2"), 0.1, tol=1e-18), AccuracyError, "tol"),
         (lambda: exact_law("x**2/2", 0.1), InputError, "Problem"),
-        (lambda: exact_law(problem_of("log(1 + x**2)"), 0.1), AccuracyError, "heavy"),
-        (
-            lambda: exact_law(problem_of("(x**2 - 1)**2/4", 160, scheme="heun"), 0.01),
-            AccuracyError,
-            "barrier",
-        ),
+        (lambda: exact_law(problem_of("1.5*log(1 + x**2 + y**2)", 1, "xy"), 0.1), AccuracyError, "heavy"),
         (lambda: exact_law(problem_of("(x**2 - 1)**2/4 + y**2", 160, "xy"), 1e-4), AccuracyError, "barrier"),
         (lambda: exact_law(problem_of("x**2/2"), 0.1).expect("exp(x**2)"), AccuracyError, "tails"),
         (lambda: exact_law(problem_of("x**2/2"), 0.1).expect("log(x)"), InputError, "finite"),
