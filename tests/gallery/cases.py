@@ -16,7 +16,9 @@ class Observable:
     is_polynomial: bool = False
 
     def at(self, points):
-        return self.function(*(Jet(column[None]) for column in points.T)).terms[0]
+        """At points (m, d). An exponential is capped, so that its square does not overflow."""
+        with np.errstate(over="ignore"):
+            return np.minimum(self.function(*(Jet(column[None]) for column in points.T)).terms[0], 1e150)
 
 
 @dataclass(frozen=True, eq=False)

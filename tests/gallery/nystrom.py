@@ -100,8 +100,7 @@ def evolved(case, h, law, start, steps):
 
 
 def _observed(case, law):
-    with np.errstate(over="ignore"):
-        return np.clip(case.observed(law.nodes[:, None]), -1e250, 1e250)
+    return case.observed(law.nodes[:, None])
 
 
 @lru_cache(maxsize=8)

@@ -22,7 +22,7 @@ class Outline(NamedTuple):
     points: np.ndarray
     weights: np.ndarray
     curvature: float  # ρ's mean of U''
-    sharpest: float  # the largest |U''| of any batch, where ρ has all but 1e-6 of its mass
+    short: float  # the h below which a step is short for every batch, where ρ has all but 1e-6 of its mass
     advised: float  # the h at which the first-order bias of the standard deviation reaches the tolerance
 
 
@@ -32,10 +32,13 @@ def outline(line):
     u, weights, first = points[:, 0].astype(float), weights.astype(float), mu[1].astype(float)
     curvature, squares = float(weights @ slopes(line, u)[1]), (u - weights @ u) ** 2
     bulk = np.abs(np.cumsum(weights) - 0.5) < 0.5 - 5e-7
-    sharpest = 2 * np.abs(row_potentials(line, u[bulk, None], 0, 3).terms[2] @ batches(line)[0].T).max()
+    terms = row_potentials(line, u[bulk, None], 0, 4).terms[2:] @ batches(line)[0].T
+    second, third = np.abs(terms).max(axis=(1, 2)) * [2, 6]
+    # Its drift is far from overshooting, and its noise is within the length over which U'' changes.
+    short = 0.5 / max(second, (third / second) ** 2)
     bias = abs(weights @ (squares * first)) / (2 * weights @ squares)
     # The first order can vanish by chance. A Gaussian's is a quarter of its curvature.
-    return Outline(u, weights, curvature, float(sharpest), TOLERANCE / max(bias, curvature / 20))
+    return Outline(u, weights, curvature, float(short), TOLERANCE / max(bias, curvature / 20))
 
 
 def mean_curvature(line):
@@ -63,8 +66,8 @@ def trial_steps(rng, case, count):
 
 def is_gentle(case, eta):
     """Whether a series in η must be of use: at most the advised step, and a short one for every batch."""
-    sharpest = max((outline(line).sharpest * line.rate for line in case.lines), default=np.inf)
-    return eta <= advised_step(case) and eta * sharpest < 0.5
+    short = min((outline(line).short / line.rate for line in case.lines), default=0.0)
+    return eta <= min(advised_step(case), short)
 
 
 def _may_be_stable(case, eta):
