@@ -63,11 +63,12 @@ def test_rare_events_match_a_uniform_nystrom_solve(eta, expected):
 
 
 @pytest.mark.parametrize("kind", ["linear", "taken for any other"])
-def test_an_outlier_has_the_moment_that_its_cumulants_give(kind):
+@pytest.mark.parametrize("eta", [0.012, 1e-6])
+def test_an_outlier_has_the_moment_that_its_cumulants_give(kind, eta):
     """The n-th cumulant is that of one step's kick over 1 − (1 − η)^n."""
-    eta, kick = 0.012, stats.bernoulli(0.001)
-    second = (2 * eta / 1000 + (100 * eta) ** 2 * kick.var()) / (1 - (1 - eta) ** 2)
-    fourth = (100 * eta) ** 4 * kick.var() ** 2 * kick.stats("k") / (1 - (1 - eta) ** 4)
+    kick = stats.bernoulli(0.001)
+    second = (2 * eta / 1000 + (100 * eta) ** 2 * kick.var()) / -np.expm1(2 * np.log1p(-eta))
+    fourth = (100 * eta) ** 4 * kick.var() ** 2 * kick.stats("k") / -np.expm1(4 * np.log1p(-eta))
     centred = Observable("", lambda u: (u - 0.1) ** 4, 4, True)
     outlier = line(bowl, centred, rows={0.0: 999, 100.0: 1}, beta=1000.0, kind=kind, batch_size=1)
     assert_is(Law(outlier, eta).means, fourth + 3 * second**2, accuracy=1e-8 if kind == "linear" else 1e-3)
