@@ -31,6 +31,8 @@ _MOST_ENLARGEMENTS = {1: 6, 2: 2, 3: 2}
 _MANY_BOXES, _WASTE = 400, 5
 _THINNEST_TO_SPLIT = 300
 _LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
+# A round that multiplies the unknowns by _BROAD gives a rate, which is trusted for _MOST_ROOM times as many.
+_BROAD, _MOST_ROOM = 1.5, 12.0
 _PATIENCE = 5  # rounds in which the error must halve
 
 
@@ -94,6 +96,7 @@ def adapt(
             (cells, hidden), since = _first_cells(region, mesh, goal), len(history)
         else:
             _require_progress(verdict, goal, history[since:])
+            _require_reach(cells, goal, history[since:])
             cells = fitted(_improved(cells, verdict, goal, region), region)
 
 
@@ -227,6 +230,30 @@ def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[
             f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the "
             f"error reached {min(errors):.1e} and stopped falling, most likely at the rounding errors of "
             "the loss and its derivatives. Raise tol or lower the order; centring the data helps too.",
+            field="tol",
+        )
+
+
+def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> None:
+    """Refuse as soon as the rate of convergence shows that memory will run out first.
+
+    Once simplices are refined along whole lines or sheets, the error falls like unknowns^(−degree/d).
+    """
+    if not cells.are_simplices or len(history) < 3:
+        return
+    (before, earlier), (unknowns, error) = history[-2:]
+    if unknowns < _BROAD * before or error > earlier / 2:
+        return
+    room = goal.memory / _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal)
+    rate = max(np.log(earlier / error) / np.log(unknowns / before), goal.degree / cells.dimension)
+    if room < _MOST_ROOM and error * room**-rate > goal.tol:
+        # Rounds overshoot, so the remedy counts on a part of the room only.
+        within = 10 ** np.ceil(np.log10(error * max(room / 3, 1) ** (-0.75 * rate)))
+        raise AccuracyError(
+            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB: the "
+            f"error reached {error:.1e} with {len(cells):,} cells, and falls too slowly. If the loss has a "
+            "smoothed kink or another sharp bend, widen it. Otherwise "
+            f"{f'use tol={within:g}, ' if within <= 0.1 else ''}lower the order, or raise memory_limit.",
             field="tol",
         )
 

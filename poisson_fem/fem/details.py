@@ -20,6 +20,7 @@ from poisson_fem.landscape.potential import Frame
 
 # Widths of a bend for each Gauss point. The nearest point then sees a sixth of a logistic step's slope.
 _WIDTHS_PER_POINT = 4.0
+_LEAST_SINE = 0.2  # of the angle between two faces of a box
 _PARTS = {1: 4, 2: 4, 3: 3}
 
 
@@ -64,12 +65,20 @@ class Hidden(NamedTuple):
     def leniently(self) -> "Hidden":
         return self._replace(shares=self.unseen)
 
-    def axes(self) -> Floats:
-        """Orthogonal axes, as columns, along and across the sheets in which the details lie."""
-        normals = self.normals / (np.linalg.norm(self.normals, axis=1, keepdims=True) + 1e-300)
-        weights = self.shares.sum(axis=1) / self.total
-        ties = np.diag(1e-12 * np.arange(normals.shape[1]))
-        return np.linalg.eigh((normals.T * weights) @ normals + ties)[1]
+    def axes(self, widths: Floats) -> Floats:
+        """Axes, as columns, for a grid whose faces follow the heaviest sheets of details.
+
+        Measured in `widths` they are otherwise orthogonal, so that the grid fits ρ as well as before.
+        """
+        normals = self.normals * widths
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
+        faces, free = np.empty((0, len(widths))), np.eye(len(widths))
+        while free.size:
+            weights = self.shares.sum(axis=1) * (np.linalg.norm(normals @ free, axis=1) > _LEAST_SINE)
+            faces = np.vstack([faces, normals[weights.argmax()] if weights.any() else free.T])
+            free = np.linalg.svd(faces)[2][len(faces) :].T
+        axes = widths[:, None] * np.linalg.inv(faces)
+        return axes / np.linalg.norm(axes, axis=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,7 @@ def first_grid(region: Region) -> Cells:
 
 
 def grid_along(region: Region, axes: Floats, most_cells: int) -> Cells | None:
-    """On the given axes, unless that takes too many cells."""
+    """On the given axes, which may be skew, unless that takes too many cells."""
     grid = _Grid(region, axes, most_cells)
     return grid.cells() if grid.settle() else None
 
@@ -48,7 +48,7 @@ class _Grid:
     def __init__(self, region: Region, axes: Floats, most_cells: int) -> None:
         self.region, self.axes, self.most_cells = region, axes, most_cells
         self.dimension = len(axes)
-        self.wells = region.wells @ axes
+        self.wells = region.wells @ np.linalg.inv(axes).T
         widths = 1 / np.linalg.norm(axes / region.levels.frame.widths[:, None], axis=0)
         self.lines = [
             _first_line(wells, 3 * width) for wells, width in zip(self.wells.T, widths, strict=True)

@@ -1,5 +1,7 @@
 """Conforming refinement: boxes by sheets, simplices one by one, and the trimming of a mesh to a region."""
 
+import logging
+
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
@@ -10,6 +12,9 @@ from poisson_fem.fem.region import SAMPLE_DEGREE, Region
 
 _MOST_CELLS = 400_000
 _MOST_HALVINGS = 80
+
+# scikit-fem warns of the layout of arrays that its own bisection made.
+logging.getLogger("skfem.mesh.mesh").addFilter(lambda record: "C_CONTIGUOUS" not in str(record.msg))
 
 
 def _corners_by_bits(cells: Cells) -> Integers:

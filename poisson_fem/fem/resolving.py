@@ -37,7 +37,12 @@ def resolving(
         return cells, hidden
     most = len(cells) + _FEW_MORE[d]
     finer, left = _halved(cells, inspect, split, allowed, most)
-    if left.total > allowed and is_free and d > 1 and (turned := grid_along(region, left.axes(), most)):
+    if (
+        left.total > allowed
+        and is_free
+        and d > 1
+        and (turned := grid_along(region, left.axes(frame.widths), most))
+    ):
         finer, left = _halved(turned, inspect, split, allowed, most)
     if left.total > allowed:
         # Boxes cannot follow them. Simplices can, and leave what the samples show to the error estimate.

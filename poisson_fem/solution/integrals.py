@@ -112,7 +112,9 @@ def _resolving(
     more = _MOST_POINTS // (2 * len(space.element.rule.weights))
     cells, left = pieces(space.cells, inspect, allowed, more)
     # Details that run across the grid take far more pieces than those along it.
-    if left.total > allowed and approximation.check and (other := turned(left.axes())):
+    # In 3-D a second solve is dear, and a step that the samples show does not need it.
+    is_short = (left.leniently() if space.cells.dimension == 3 else left).total > allowed
+    if is_short and approximation.check and (other := turned(left.axes(frame.widths))):
         fewer, less = pieces(other.cells, inspect, allowed, more)
         if less.total <= allowed:
             approximation, cells, left = other, fewer, less

@@ -66,7 +66,7 @@ def narrow_rule(
         return None
     if left.total > allowed:
         # Details that run across the grid take far more pieces than those along it.
-        fewer, less = pieces(_boxes(nodes, spacing, left.axes()), inspect, allowed, _MOST_PIECES)
+        fewer, less = pieces(_boxes(nodes, spacing, left.axes(spacing)), inspect, allowed, _MOST_PIECES)
         if less.total < left.total:
             cells, left = fewer, less
     if left.unseen.sum() > _MOST_UNSEEN:
@@ -80,7 +80,7 @@ def _boxes(nodes: Floats, spacing: Floats, axes: Floats) -> Cells:
         return intervals(nodes[:, 0])
     steps = _SPACINGS / np.linalg.norm(axes / spacing[:, None], axis=0)
     around = nodes[:, None] + spacing * product_grid([np.array([-0.5, 0.5])] * len(axes))
-    indices = np.unique(np.floor(around.reshape(-1, len(axes)) @ axes / steps), axis=0)
+    indices = np.unique(np.floor(around.reshape(-1, len(axes)) @ np.linalg.inv(axes).T / steps), axis=0)
     vertices = (indices[:, None] + box_corners(len(axes))).reshape(-1, len(axes)) * steps @ axes.T
     return Cells(vertices, np.arange(len(vertices)).reshape(len(indices), -1))
 

@@ -10,7 +10,7 @@ import pytest
 import skfem
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.integrate import quad
+from scipy.integrate import dblquad, quad
 from scipy.special import expit, ndtr
 
 import poisson_fem as pf
@@ -139,6 +139,21 @@ def test_a_spot_in_three_dimensions():
 
 def test_a_step_beyond_the_domain_has_a_bar():
     assert_mean(pf.solve(LINE), "ndtr((x - 13)/1e-4)", ndtr(-13), 1e-25, 0)
+
+
+def test_a_window_along_two_directions_that_the_grid_does_not_follow():
+    expected = dblquad(lambda y, x: np.exp(x * y - x * x - y * y / 2) / (2 * np.pi), 0.5, 0.52, 0.5, 0.52)[0]
+    assert_mean(pf.solve(PLANE), f"({WINDOW})*({WINDOW.replace('x', 'y')})", expected, 1e-8, 1e-11)
+
+
+def test_hinges_that_will_not_fit_in_memory_are_refused_early_with_a_tol_that_works():
+    data = {"u": [-1.2, -0.3, 0.4, 1.5], "y": [-1, 1, -1, 1]}
+    hinge = "-0.03*softplus((1 - y*(a + b*u))/0.03)"
+    problem = pf.Problem(["a", "b"], log_likelihood=hinge, log_prior="-a**2/2 - b**2/2", data=data)
+    with pytest.raises(pf.AccuracyError, match=r"falls too slowly.*widen it.*use tol=") as refusal:
+        pf.solve(problem, 1, degree=4, memory_limit=0.1)
+    tol = float(str(refusal.value).split("use tol=")[1].split(",")[0])
+    assert pf.solve(problem, 1, degree=4, memory_limit=0.1, tol=tol).error_estimate.max() <= tol
 
 
 def test_the_poisson_solution_at_and_beyond_the_domains_edge():
