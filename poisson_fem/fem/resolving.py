@@ -62,7 +62,7 @@ def too_narrow(
 ) -> LimitError:
     where = cells.vertices[cells.corners[hidden.shares.sum(axis=1).argmax()]].mean(axis=0)
     return LimitError(
-        f"{hidden.name} has a bump, step or bend near {describe(where)} that is too narrow: "
+        f"{hidden.name} has a bump, step or pole near {describe(where)} that is too narrow: "
         f"{len(cells):,} cells do not resolve it. Make it wider, or run chains with pf.sample.",
         field=field,
     )

@@ -23,6 +23,7 @@ _SAFETY = 10.0
 # In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
 _UNCANCELLED = 0.003
 _MOST_POINTS = 3_000_000
+_FEW_PIECES = 500
 
 
 class Integrals(NamedTuple):
@@ -110,7 +111,7 @@ def _resolving(
     inspect = Inspection(details_of(observable), levels, frame, degree)
     allowed = SPARED[space.cells.dimension] * approximation.tol
     more = _MOST_POINTS // (2 * len(space.element.rule.weights))
-    cells, left = pieces(space.cells, inspect, allowed, more)
+    cells, left = pieces(space.cells, inspect, allowed, min(more, _FEW_PIECES))
     # Details that run across the grid take far more pieces than those along it.
     # In 3-D a second solve is dear, and a step that the samples show does not need it.
     is_short = (left.leniently() if space.cells.dimension == 3 else left).total > allowed
@@ -118,6 +119,8 @@ def _resolving(
         fewer, less = pieces(other.cells, inspect, allowed, more)
         if less.total <= allowed:
             approximation, cells, left = other, fewer, less
+    if left.total > allowed:
+        cells, left = pieces(cells, inspect, allowed, more)
     if left.unseen.sum() > min(100 * approximation.tol, 0.1):
         raise too_narrow(left, cells, approximation.levels.describe, field="observable")
     if cells is not approximation.cells:

@@ -141,6 +141,11 @@ def test_a_step_beyond_the_domain_has_a_bar():
     assert_mean(pf.solve(LINE), "ndtr((x - 13)/1e-4)", ndtr(-13), 1e-25, 0)
 
 
+def test_a_ridge_across_the_grid():
+    expected = 3e-3 / np.sqrt(1 + 9e-6) * np.exp(-0.5 / (1 + 9e-6))
+    assert_mean(pf.solve(PLANE), "exp(-(x - 1)**2/(2*3e-3**2))", expected, 1e-6)
+
+
 def test_a_window_along_two_directions_that_the_grid_does_not_follow():
     expected = dblquad(lambda y, x: np.exp(x * y - x * x - y * y / 2) / (2 * np.pi), 0.5, 0.52, 0.5, 0.52)[0]
     assert_mean(pf.solve(PLANE), f"({WINDOW})*({WINDOW.replace('x', 'y')})", expected, 1e-8, 1e-11)
