@@ -105,7 +105,7 @@ class FarField:
         if self.has_random_slopes:
             return self._mean_square_limit()
         curvature = self.spectrum[0][-1]
-        return stability_interval(self.problem.scheme) / curvature if curvature > 0 else math.inf
+        return stability_interval(self.problem.scheme) / float(curvature) if curvature > 0 else math.inf
 
     def _mean_square_limit(self) -> float:
         """1 over the largest eigenvalue of M ↦ E A_ζ M A_ζ, relative to AM + MA."""
