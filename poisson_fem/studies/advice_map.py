@@ -17,7 +17,6 @@ from poisson_fem.studies.advice_gauge import Gauge, Goals, goals_of
 from poisson_fem.studies.advice_length import Lengths, gradients_per_step
 from poisson_fem.studies.advice_search import first_crossing
 from poisson_fem.studies.advice_step import IN_RANGE
-from poisson_fem.studies.chain_variance import has_several_wells
 from poisson_fem.studies.checkpoint import Place
 from poisson_fem.studies.executors import run_all
 from poisson_fem.validation.stability import stability_limit
@@ -114,7 +113,8 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
             reading = gauge.series(eta)
             excess, error = gauge.excess(reading)
             if error <= IN_RANGE * max(excess, 1):
-                return excess, error, cost(eta, measure=has_several_wells(problem))
+                is_doubtful = eta > vouched and any(v.shifts_wells(problem, eta) for v in lengths.variances)
+                return excess, error, cost(eta, measure=is_doubtful)
         return math.nan, math.nan, math.nan
 
     def cost(eta: float, measure: bool) -> float:
@@ -122,8 +122,10 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
         return float(steps * gradients_per_step(problem))
 
     safe = first_crossing(lambda eta: sum(gauge.excess(gauge.series(eta))), gauge.ceiling / 2)
-    excess, errors, costs = np.array([cell(eta) for eta in etas]).T
     safe_cost = cost(safe, measure=True) if safe else math.inf
+    # An estimate that is right at the safe step is spared the measurements near it.
+    vouched = 3 * safe if safe and abs(cost(safe, measure=False) / safe_cost - 1) < 0.1 else 0.0
+    excess, errors, costs = np.array([cell(eta) for eta in etas]).T
     return _Row(excess, errors, costs, stability_limit(problem).eta, safe, safe_cost)
 
 

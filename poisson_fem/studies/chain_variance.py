@@ -11,6 +11,7 @@ if it waits on a barrier. Where this estimate is far from σ²(0), the chain's o
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +33,7 @@ from poisson_fem.validation.time_averages import variances_from_chains, variance
 
 _FEWEST_POINTS, _MOST_POINTS, _ROW_VISITS = 16, 1024, 2**21
 _TOL, _WIDE_CUT = 0.03, 100.0
+_SHIFT = 0.3  # of a pass's level in βF, which changes a rate of crossing by as much
 _SLIGHT = 0.1  # a first-order correction, whose square the estimate may miss
 
 
@@ -110,6 +112,12 @@ class ChainVariance:
             < _SLIGHT
         )
 
+    def shifts_wells(self, problem: Problem, eta: float) -> bool:
+        """Whether the batches may move much mass between wells, which `estimate` cannot foresee."""
+        passes = [mode.saddle_level for mode in landscape_of(problem).modes[1:]]
+        heating = eta * batch_variance_factor(problem) * self.heating
+        return heating * max(filter(math.isfinite, passes), default=0.0) > _SHIFT
+
     def _batch_terms(self, problem: Problem, eta: float) -> Floats:
         """What the batches' second, third and fourth cumulants add, relative to σ²(0)."""
         factor = batch_variance_factor(problem)
@@ -152,15 +160,18 @@ def chain_variances(
     estimates = np.array([each.estimate(problem, eta) for each in variances])
     if measure and not all(each.is_first_order(problem, eta) for each in variances):
         from_chains = partial(variances_from_chains, if_unmixed=estimates)
-        for measured in (variances_of_linear_chain, variances_from_kernel, from_chains):
+        # In the plane, a wide law under batch noise takes the kernel longer than chains that mix quickly.
+        pilot = [partial(from_chains, if_cheap=True)] * (problem.dimension == 2 and problem.is_noisy)
+        ways: list[Callable[..., Floats]] = [
+            variances_of_linear_chain,
+            *pilot,
+            variances_from_kernel,
+            from_chains,
+        ]
+        for measured in ways:
             with suppress(AccuracyError, LimitError):
                 return measured(problem, eta, [each.observable for each in variances])
     return estimates
-
-
-def has_several_wells(problem: Problem) -> bool:
-    """Then noise moves mass between them, which `estimate` cannot foresee, and even a table must measure."""
-    return len(landscape_of(problem).modes) > 1
 
 
 def chain_length(u: PoissonSolution, stderr: float, eta: float) -> int:

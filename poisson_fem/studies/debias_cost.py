@@ -25,7 +25,7 @@ from poisson_fem.solution.solution import Solution
 from poisson_fem.solution.solve import solve
 from poisson_fem.studies.advice_length import Forgetting, gradients_per_step
 from poisson_fem.studies.advice_map import entries
-from poisson_fem.studies.chain_variance import ChainVariance, chain_variances, has_several_wells
+from poisson_fem.studies.chain_variance import ChainVariance, chain_variances
 from poisson_fem.validation.stability import stability_limit
 
 MOST_ERRORS = 100
@@ -107,10 +107,7 @@ class _Search:
         self._forecasts = cache(
             lambda n: np.array([Series(solution, eta, n).forecast_error(self._phi) for eta in grid])
         )
-        measure = solution.problem.dimension == 1 or has_several_wells(solution.problem)
-        self._measured = cache(
-            lambda eta: chain_variances(solution.problem, eta, [variance], measure=measure)[0]
-        )
+        self._measured = cache(self._variance_at)
         self._anchor = 0.0, math.inf  # a step, and how far the whole series is from the chain there
 
     def cheapest(self, n: int, error: float) -> tuple[float, float, float]:
@@ -135,6 +132,11 @@ class _Search:
             if steps()[place] < best[2]:
                 best = grid[place], bias, math.ceil(steps()[place])
         return best if math.isfinite(best[2]) else (math.nan,) * 3
+
+    def _variance_at(self, eta: float) -> float:
+        problem = self._solution.problem
+        measure = problem.dimension == 1 or self._variance.shifts_wells(problem, eta)
+        return float(chain_variances(problem, eta, [self._variance], measure=measure)[0])
 
     def _bias(self, eta: float, n: int, aim: float) -> float:
         """By the quickest referee, or else from the dear ones' measure at the largest step alone."""

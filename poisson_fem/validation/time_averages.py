@@ -70,14 +70,14 @@ def _resolving(step: Step, law: Stationary, observables: list[Observable]) -> tu
 
 
 def variances_from_chains(
-    problem: Problem, eta: float, observables: list[Observable], if_unmixed: Floats
+    problem: Problem, eta: float, observables: list[Observable], if_unmixed: Floats, *, if_cheap: bool = False
 ) -> Floats:
     """From the scatter of the means of independent chains. If they have not mixed, at least `if_unmixed`."""
     cost = ensemble_for(problem, eta, np.zeros((_CHAINS, problem.dimension)), 0, observables).step_cost
     rare = _JUMPS * steps_between_jumps(problem, landscape_of(problem).modes[0].point) / _FEWEST_CHAINS
     steps = max(_RELAXATIONS / max(eta * relaxation_rate(problem), 1e-200), rare, 1000)
     chains = min(_CHAINS, int(_WORK / (cost * steps)))
-    if chains < _FEWEST_CHAINS:
+    if chains < _FEWEST_CHAINS or (if_cheap and _CHAINS * cost * steps > _WORK / 4):
         raise LimitError("Chains forget their start too slowly to measure the asymptotic variance.")
     run = sample(problem, eta, chains=chains, steps=math.ceil(steps), observe=observables)
     variances = eta * run.steps * np.array([trusted_variance(each) for each in run.chain_means.values()])

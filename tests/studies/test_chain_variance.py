@@ -99,3 +99,16 @@ def test_a_row_of_high_leverage():
     assert u.chain_length(0.01, 0.04) == pytest.approx(exact / 1e-4, rel=1e-5)
     with pytest.raises(pf.AccuracyError, match="infinite variance"):
         u.chain_length(0.01, 0.06)
+
+
+def test_tables_measure_where_noise_fills_a_light_well():
+    """The estimate is too short here. `chain_length` is held against a dense kernel above."""
+    problem = pf.Problem(
+        ["x"], "(x**2 - 1)**2/4 + z*x + x/5", data={"z": [-1.0, 0.0, 1.0]}, beta=30, batch_size=1
+    )
+    cost = pf.debiasing_cost(problem, "x", order=1, errors=[0.01])
+    u, eta = pf.solve_poisson(problem, "x"), cost.etas[1, 0]
+    assert cost.steps[1, 0] > u.chain_length(0.01, eta)
+    variance = ChainVariance.of(u)
+    assert variance.shifts_wells(problem, 0.05)
+    assert u.chain_length(0.01, 0.05) > 1.5 * variance.estimate(problem, 0.05) / (0.05 * 0.01**2)

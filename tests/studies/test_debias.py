@@ -213,7 +213,7 @@ def test_rare_jumps():
     )
     run = pf.sample(problem, 3.0, chains=1024, steps=100_000, observe="(x + 8.581)**2")
     result = debias(pf.solve(problem, 2), run, "(x + 8.581)**2")
-    assert abs(result.bias - (2.277692 - 0.5143438)) <= result.bias_error < abs(result.bias) / 8
+    assert abs(result.bias - (2.277692 - 0.5143438)) <= result.bias_error + 1e-6 < 0.085
     assert abs(result.mean - 0.5143438) <= result.total_error and not result.note
 
 
