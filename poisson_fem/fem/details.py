@@ -25,6 +25,8 @@ _PARTS = {1: 4, 2: 4, 3: 3}
 
 
 class Bends(Protocol):
+    """Those of one function. It is false if there can be none."""
+
     def __call__(
         self, centres: Floats, edges: Floats, lengths: Floats, resolution: float, order: int
     ) -> tuple[Floats, Floats, Floats, Floats]:
@@ -94,7 +96,7 @@ class Inspection:
     def __call__(self, cells: Cells) -> Hidden:
         zeros, edges = np.zeros(cells.origins.shape), cells.jacobians.transpose(0, 2, 1)
         found, measure = [Hidden(zeros, zeros, 0.0, zeros, "")], None
-        for detail in self.details:
+        for detail in (each for each in self.details if each.bends):
             effects, _, unseen, slopes = self._bends(detail, cells.origins, edges)
             if effects.any():
                 measure = measure or self._sketch(cells)

@@ -54,9 +54,15 @@ class Bends:
 
     def __init__(self, evaluator: Evaluator, scale: float = 1.0) -> None:
         self._evaluator, self._scale = evaluator, scale
-        self._nodes = prepared(evaluator.root)
-        self._bending = [node for node in self._nodes if node.has_parameter and _can_bend(node)]
         self._hulls: dict[int, Floats] = {}
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        return prepared(self._evaluator.root)
+
+    @cached_property
+    def _bending(self) -> list[Node]:
+        return [node for node in self._nodes if node.has_parameter and _can_bend(node)]
 
     def __bool__(self) -> bool:
         return bool(self._bending)

@@ -11,6 +11,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError
 from poisson_fem.problem import algebra, arguments, documents, rows
 from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.problem.bends import Bends
 from poisson_fem.problem.csv_files import read_table
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.gamma_ratios import without_cancelling_gammas
@@ -182,6 +183,11 @@ class Problem:
     @cached_property
     def _rows_differ(self) -> bool:
         return rows.gradients_differ(self._evaluator)
+
+    @property
+    def bends(self) -> Bends:
+        """Those of βF."""
+        return Bends(self._evaluator, self.beta)
 
     def require_smooth(self, is_harmless: Callable[[Floats], bool] | None = None) -> None:
         """Refuse a loss with a kink in the parameters, unless it is a single point that `is_harmless`."""

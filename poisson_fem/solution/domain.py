@@ -23,8 +23,6 @@ from poisson_fem.fem.region import Region, boundary_level
 from poisson_fem.fem.space import Space
 from poisson_fem.landscape.survey import Mode
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.bends import Bends
-from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.settings import HIGHEST_CUT, HIGHEST_PASS, usual_cut
@@ -90,16 +88,13 @@ def region_around(
         gentle_level = min(gentle_level, max(passes) + log(300 * FLOOR / tol))
     if is_gentle or problem.dimension == 1:
         gentle_level = cut
-    bends = Bends(
-        Evaluator(problem.root, problem.dimension, problem.column_names, problem.table), problem.beta
-    )
-    details = (Detail("The loss", bends, order),) if bends else ()
+    details = (Detail("The loss", problem.bends, order),)
     well_levels = np.array([well.level for well in wells])
     return Region(levels, cut, points, well_levels, max(passes), gentle_level, details)
 
 
 def details_of(observable: Observable) -> tuple[Detail, ...]:
-    return (Detail(observable.label, observable.bends, values=observable),) if observable.bends else ()
+    return (Detail(observable.label, observable.bends, values=observable),)
 
 
 def observing(region: Region, observable: Observable) -> Region:

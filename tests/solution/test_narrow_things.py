@@ -171,8 +171,8 @@ def test_the_poisson_solution_at_and_beyond_the_domains_edge():
 
 
 def test_a_bar_on_the_users_mesh_does_not_depend_on_earlier_solves():
-    mesh = skfem.MeshQuad.init_tensor(*[np.linspace(-7, 7, 7)] * 2)
+    mesh = skfem.MeshQuad.init_tensor(*[np.linspace(-5.7, 5.7, 7)] * 2)
     first, second = (pf.Problem(["x", "y"], "x**2/2 + y**2/2", beta=1) for _ in range(2))
-    pf.solve(first, 0, mesh=mesh, adapt=False)
-    bars = [pf.solve(problem, 2, mesh=mesh).error_estimate for problem in (first, second)]
+    pf.solve(first, 3, mesh=mesh, adapt=False)
+    bars = [pf.solve(problem, 0, mesh=mesh).error_estimate for problem in (first, second)]
     np.testing.assert_array_equal(*bars)
