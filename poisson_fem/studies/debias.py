@@ -58,7 +58,7 @@ def debias(solution: Solution, draws: Any, observable: Any, eta: float | None = 
         eta: The step that made the draws. A run knows its own.
 
     Returns:
-        `mean` ± `stderr`, which is `raw_mean` less `bias`. `total_error` counts the bias's own error too.
+        `mean` ± `total_error`, which is `raw_mean` less `bias`. A `note` says if the draws do not fit.
 
     >>> problem = pf.Problem(["x"], "x**2/2", beta=1)
     >>> result = pf.debias(pf.solve(problem, order=3), pf.sample(problem, eta=0.2, steps=1000), "x**2")
