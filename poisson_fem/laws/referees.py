@@ -61,16 +61,10 @@ class Referees:
 
     def mean(self, series: Series, phi: Observable, aim: float | None = None) -> Estimate:
         """The best estimate. The search stops at the error `aim`, or at a few times the series' own."""
-        _, errors, spread = self._solution.integrals(phi)
+        spread = self._solution.integrals(phi).spread
         whole = Series(self._solution, series.eta, self._solution.order)
-        if not series.eta or not phi.root.has_parameter:
-            return Estimate(whole.expect(phi), whole.solver_error(phi), MOMENTS)
-        exact = self._asked(lambda equations: equations.closed_mean(phi, series.eta))
-        if exact == inf:
-            return NO_ESTIMATE
-        if exact is not None and errors is not None:
-            # The Hermite products' Gram matrix costs a few of the sixteen digits, and never ten.
-            return Estimate(whole.expect(phi) + exact, whole.solver_error(phi) + 1e-6 * abs(exact), MOMENTS)
+        if closed := self._closed(whole, phi):
+            return closed
         best = NO_ESTIMATE
         for resolution, referee in self._referees():
             if best.error > resolution * spread:
@@ -79,6 +73,22 @@ class Referees:
             if best.error <= (SLACK * missed if aim is None else aim):
                 break
         return best
+
+    def by_equations(self, series: Series, phi: Observable) -> Estimate:
+        """From the moment equations alone, which take milliseconds."""
+        whole = Series(self._solution, series.eta, self._solution.order)
+        return self._closed(whole, phi) or self._by_moments(whole, phi)
+
+    def _closed(self, whole: Series, phi: Observable) -> Estimate | None:
+        if not whole.eta or not phi.root.has_parameter:
+            return Estimate(whole.expect(phi), whole.solver_error(phi), MOMENTS)
+        exact = self._asked(lambda equations: equations.closed_mean(phi, whole.eta))
+        if exact == inf:
+            return NO_ESTIMATE
+        if exact is None or self._solution.integrals(phi).errors is None:
+            return None
+        # The Hermite products' Gram matrix costs a few of the sixteen digits, and never ten.
+        return Estimate(whole.expect(phi) + exact, whole.solver_error(phi) + 1e-6 * abs(exact), MOMENTS)
 
     def distance(self, series: "Density") -> float:
         """A bound on the total variation between the series and the chain's law."""

@@ -22,11 +22,6 @@ def tolerance_text(goals: Goals) -> str:
 
 
 def describe(advice: Advice) -> Report:
-    elsewhere = (
-        ""
-        if advice.confirmed_at == advice.eta
-        else f", which match the series at η = {advice.confirmed_at:.3g}"
-    )
     is_reached = advice.limited_by not in (STABILITY, SEARCH)
     shortcut = "none"
     if advice.lyapunov_eta is not None:
@@ -40,7 +35,7 @@ def describe(advice: Advice) -> Report:
             f"η = {measured(advice.eta, advice.eta_error) if is_reached else number(advice.eta)}",
         ),
         ("limited by", clipped(advice.limited_by)),
-        ("confirmed by", advice.confirmed_by + elsewhere),
+        ("confirmed by", advice.confirmed_by),
         ("Lyapunov estimate", shortcut),
         ("stability limit", f"η = {number(advice.stability_limit.eta)}"),
         ("burn-in", f"{count(advice.burn_in)} steps of each chain"),
@@ -51,9 +46,9 @@ def describe(advice: Advice) -> Report:
         ("cost", f"{count(advice.gradient_evaluations)} gradients of single rows, with one chain"),
     ]
     warning = Note(
-        "No bias reaches its tolerance. This is the largest step that was confirmed.", warning=True
+        "No bias reaches its tolerance up to this step, the largest that was confirmed.", warning=True
     )
-    caption = "The series is drawn where it is in its range, with its error as a band."
+    caption = "The series is drawn where it is in its range, with a forecast of its error as a band."
     return Report(
         "Step-size advice",
         [*problem_facts(advice.problem), *facts],

@@ -18,21 +18,21 @@ def describe(chart: BiasMap) -> Report:
         texts = np.where(chart.trusted, texts, np.where(chart.stable, "?", "×"))
         return [[f"{eta:g}", *column] for eta, column in zip(chart.etas, texts.T, strict=True)]
 
-    marks = "? is outside the series' range, and × is past the stability limit."
+    marks = "? could not be measured, and × is past the stability limit."
     best = zip(names, chart.safe_etas, chart.safe_costs, chart.stability_limits, strict=True)
     tables = [
         Table(
             "Within tolerance, by batch size",
             ["batch", "η up to", "gradients", "stability limit"],
             [[name, number(eta, 3), count(cost), number(limit, 3)] for name, eta, cost, limit in best],
-            "From the series and its error. The gradients, of single rows, buy standard errors of a fifth "
+            "From the bias and its error. The gradients, of single rows, buy standard errors of a fifth "
             "of the tolerance.",
         ),
         Table(f"Worst {measure}, by step and batch size", ["η", *names], cells(scale * chart.excess), marks),
         Table("Gradient evaluations, by step and batch size", ["η", *names], cells(chart.cost)),
     ]
     facts = [("tolerance", tolerance_text(chart.goals)), ("cheapest batch", names[chart.safe_costs.argmin()])]
-    caption = "Up to the dots, the series and its error together are within tolerance."
+    caption = "Up to the dots, the bias and its error together are within tolerance."
     return Report(
         "Bias over batch size and step",
         [*problem_facts(chart.problem), *facts],

@@ -16,6 +16,7 @@ from poisson_fem.studies.advice_referees import Referees, checked_effort
 from poisson_fem.studies.advice_search import confirmed_crossing, first_crossing
 from poisson_fem.studies.advice_step import Bias, biases_of
 from poisson_fem.studies.conventions import LibraryStep, library_steps
+from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.validation.linearized import linearized_modes
 from poisson_fem.validation.stability import StabilityLimit, lyapunov_estimate, stability_limit
 
@@ -27,8 +28,9 @@ class Advice:
     """`eta` is within `eta_error` of the first step at which a bias reaches its tolerance.
 
     `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is
-    "exact law" or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all give each quantity a
-    standard error of a fifth of its tolerance. `lyapunov_eta` is the step that the linearized chain suggests.
+    "exact law", "moment equations" or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all
+    give each quantity a standard error of a fifth of its tolerance. `lyapunov_eta` is the step that the
+    linearized chain suggests.
     """
 
     problem: Problem
@@ -50,6 +52,7 @@ class Advice:
     solution: Solution = field(repr=False)
 
 
+@with_own_remedies
 def advise(
     problem: Problem,
     sd_tolerance: float | None = None,
@@ -59,7 +62,7 @@ def advise(
     seed: int = 0,
     effort: float = 1.0,
 ) -> Advice:
-    """The largest η up to which every bias is within its tolerance, confirmed by the exact law or by chains.
+    """The largest η up to which every bias is within its tolerance, confirmed against the true kernel.
 
     Parameters:
         problem: A `Problem` with one to three parameters.
@@ -85,7 +88,8 @@ def advise(
     if is_reached:
         limited_by = gauge.labels[gauge.shares(reading.biases).argmax()]
     else:
-        limited_by, error = STABILITY if limit.eta < 1.2 * gauge.ceiling else SEARCH, limit.eta - eta
+        is_at_limit = limit.eta < 1.2 * gauge.ceiling and eta >= gauge.ceiling / 2
+        limited_by, error = STABILITY if is_at_limit else SEARCH, limit.eta - eta
     burn_in, steps = (
         referees.lengths.burn_in(eta),
         referees.lengths.steps(problem, eta, measure=True),
@@ -96,8 +100,8 @@ def advise(
         eta=eta,
         eta_error=error,
         limited_by=limited_by,
-        confirmed_by=witness.sources[0],
-        confirmed_at=witness.eta,
+        confirmed_by=witness,
+        confirmed_at=eta,
         stability_limit=limit,
         libraries=library_steps(problem, eta),
         burn_in=burn_in,

@@ -16,6 +16,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError, LimitError
 from poisson_fem.laws.density import Density
+from poisson_fem.laws.referees import MOMENTS, Referees
 from poisson_fem.problem import algebra
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
@@ -30,6 +31,7 @@ from sgld_kernels.expression import graph
 
 SD_TOLERANCE = 0.05
 MOST_OBSERVABLES = 256
+_WIDE_CUT = 150.0
 
 
 @dataclass(frozen=True)
@@ -145,21 +147,23 @@ class Gauge:
     def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> "Gauge":
         """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
         solvable(problem)
+        cut: float | None = None
         while True:
             try:
-                gauge = cls(solve(problem, order), goals)
+                gauge = cls(solve(problem, order, cut=cut), goals)
                 break
             except (AccuracyError, LimitError) as refusal:
-                if order == 1 or refusal.field == "observable":
-                    raise type(refusal)(
-                        "Advice needs lighter tails or smoother functions here: reparametrize, strengthen "
-                        f"the prior, or change the observable. The solver says: {refusal}"
-                    ) from None
-                order = (order + 1) // 2
+                # The series only guides the referees. They need ρ's own means, which may lie far out.
+                if refusal.field == "observable" and cut is None:
+                    cut = _WIDE_CUT
+                elif order:
+                    order, cut = order // 2, None
+                else:
+                    raise
         with suppress(AccuracyError, LimitError):
             for _ in range(2):
-                if gauge.excess(gauge.reading(0.0, gauge._base, 0 * gauge._base, SERIES))[1] > 3e-3:
-                    gauge = cls(solve(problem, order, tol=gauge.solution.tol / 100), goals)
+                if gauge.excess(gauge.unmoved)[1] > 3e-3:
+                    gauge = cls(solve(problem, order, tol=gauge.solution.tol / 100, cut=cut), goals)
         return gauge
 
     def reading(self, eta: float, means: Floats, errors: Floats, source: str) -> Reading:
@@ -175,7 +179,21 @@ class Gauge:
         errors[:d] *= self.unbiased[sds]
         return Reading(eta, biases, errors, [source] * len(biases))
 
+    @property
+    def unmoved(self) -> Reading:
+        """Of ρ itself, with its own errors."""
+        return self.reading(0.0, self._base, 0 * self._base, SERIES)
+
+    def equations(self, eta: float) -> Reading:
+        """By the moment equations, which see the true kernel. Errors are infinite where they give out."""
+        referees, series = Referees.of(self.solution), series_at(self.solution, eta)
+        means, errors = np.array([referees.by_equations(series, phi)[:2] for phi in self.observables]).T
+        if np.isnan(means[: 2 * self.problem.dimension]).any():
+            return Reading(eta, 0 * self._base, np.full(len(means), math.inf), [MOMENTS] * len(means))
+        return self.reading(eta, np.where(np.isnan(means), self._base, means), errors, MOMENTS)
+
     def series(self, eta: float) -> Reading:
+        """A guide for searches and plots. Its errors are forecasts, and no bars."""
         density = series_at(self.solution, eta)
         means, errors = np.array(
             [(density.expect(phi), density.forecast_error(phi)) for phi in self.observables]

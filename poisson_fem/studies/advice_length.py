@@ -5,6 +5,7 @@ over k steps has the variance σ²/(kη), with the chain's own σ², which count
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError
+from poisson_fem.problem import algebra
+from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solution.gap import relaxation_rate
 from poisson_fem.studies.advice_gauge import Gauge
@@ -20,6 +23,7 @@ from poisson_fem.validation.linearized import Linearized, amplification, lineari
 from sgld_kernels.schemes import SCHEMES
 
 PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
+_USUAL = 100.0  # how far φ strays in most runs, in its spreads
 START = 3.0  # how far off a chain may start, in standard deviations
 
 
@@ -56,6 +60,19 @@ class Forgetting:
         return np.maximum(np.log(START / remainder), 1)
 
 
+def _variance(gauge: Gauge, phi: Observable, spread: float) -> ChainVariance:
+    """If heavy tails leave φ's mean no variance, that of the usual runs, in which φ stays within bounds."""
+    with suppress(AccuracyError):
+        return ChainVariance.solved(gauge.problem, phi)
+    centred = algebra.subtract(phi.root, algebra.number(gauge.solution.coefficients(phi)[0]))
+    square = algebra.power(
+        algebra.multiply(algebra.number(1 / (_USUAL * spread)), centred), algebra.number(2)
+    )
+    damping = algebra.power(algebra.add(algebra.number(1), square), algebra.number(-0.5))
+    bounded = Observable(phi.label, algebra.multiply(centred, damping), phi.parameters)
+    return ChainVariance.solved(gauge.problem, bounded)
+
+
 @dataclass(frozen=True, eq=False)
 class Lengths:
     """For a mean of each of the gauge's observables that has a tolerance, whatever the batch size.
@@ -75,7 +92,7 @@ class Lengths:
         variances, kept, finest = [], [], min(gauge.goals.sd_tolerance, 1.0)
         for phi, tolerance in zip(gauge.observables, tolerances, strict=True):
             if math.isfinite(tolerance) and (spread := gauge.solution.integrals(phi).spread) > 0:
-                variances.append(ChainVariance.solved(gauge.problem, phi))
+                variances.append(_variance(gauge, phi, spread))
                 kept.append(tolerance)
                 finest = min(finest, tolerance / spread)
         return cls(forgetting, variances, np.array(kept), finest)

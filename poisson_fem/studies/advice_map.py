@@ -1,4 +1,4 @@
-"""Bias and cost over batch sizes and steps. One solve for each batch size gives the series at every step."""
+"""Bias and cost over batch sizes and steps. One solve for each batch size serves every step."""
 
 import math
 from collections.abc import Collection
@@ -15,10 +15,12 @@ from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.studies.advice_gauge import Gauge, Goals, goals_of
 from poisson_fem.studies.advice_length import Lengths, gradients_per_step
-from poisson_fem.studies.advice_search import first_crossing
+from poisson_fem.studies.advice_referees import Referees
+from poisson_fem.studies.advice_search import first_crossing, guessed_step
 from poisson_fem.studies.advice_step import IN_RANGE
 from poisson_fem.studies.checkpoint import Place
 from poisson_fem.studies.executors import run_all
+from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.validation.stability import stability_limit
 
 MOST_BATCH_SIZES, MOST_ETAS = 32, 200
@@ -30,8 +32,8 @@ class BiasMap:
     """Arrays have a row for each of `batch_sizes` (None is the full gradient), and a column for each step.
 
     `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run as
-    precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and in the series' range. Up
-    to `safe_etas` the series and its error are within tolerance, and `safe_costs` are the costs there.
+    precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and well measured. Up
+    to `safe_etas` the bias and its error are within tolerance, and `safe_costs` are the costs there.
     """
 
     problem: Problem
@@ -67,6 +69,7 @@ class _Row(NamedTuple):
     safe_cost: float
 
 
+@with_own_remedies
 def bias_map(
     problem: Problem,
     sd_tolerance: float | None = None,
@@ -78,7 +81,7 @@ def bias_map(
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> BiasMap:
-    """The series' bias and a run's cost, by batch size and step.
+    """The bias and a run's cost, by batch size and step.
 
     Parameters:
         problem, sd_tolerance, bias_tolerance, observe: As for `advise`.
@@ -108,20 +111,28 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
     problem = problem.changed(batch_size=size)
     gauge = Gauge.solved(problem, goals, _ORDER[problem.dimension])
 
+    referees = Referees(gauge, 0, 1.0)
+
+    def measured(eta: float, doubt: float, most_dimensions: int) -> tuple[float, float]:
+        return gauge.excess(referees.quick(eta, doubt, most_dimensions).reading)
+
     def cell(eta: float) -> tuple[float, float, float]:
         if eta <= gauge.ceiling:
-            reading = gauge.series(eta)
-            excess, error = gauge.excess(reading)
+            excess, error = measured(eta, IN_RANGE, 1)
             if error <= IN_RANGE * max(excess, 1):
                 is_doubtful = eta > vouched and any(v.shifts_wells(problem, eta) for v in lengths.variances)
                 return excess, error, cost(eta, measure=is_doubtful)
         return math.nan, math.nan, math.nan
 
+    def safe_step(most_dimensions: int) -> float:
+        top = min(gauge.ceiling / 2, 3 * guessed_step(gauge))
+        return first_crossing(lambda eta: sum(measured(eta, IN_RANGE / 10, most_dimensions)), top, 1.4, 8)
+
     def cost(eta: float, measure: bool) -> float:
         steps = lengths.burn_in(eta) + lengths.steps(problem, eta, measure=measure)
         return float(steps * gradients_per_step(problem))
 
-    safe = first_crossing(lambda eta: sum(gauge.excess(gauge.series(eta))), gauge.ceiling / 2)
+    safe = safe_step(1) or safe_step(2)
     safe_cost = cost(safe, measure=True) if safe else math.inf
     # An estimate that is right at the safe step is spared the measurements near it.
     vouched = 3 * safe if safe and abs(cost(safe, measure=False) / safe_cost - 1) < 0.1 else 0.0
@@ -165,7 +176,7 @@ def _usual_etas(gauge: Gauge, sizes: list[int | None]) -> Floats:
     """1, 2 and 5 times powers of ten: from the smallest batch's safe step to the stability limit."""
     problem = gauge.problem
     smallest = Gauge.solved(problem.changed(batch_size=sizes[0]), gauge.goals, 1)
-    low = first_crossing(lambda eta: smallest.excess(smallest.series(eta))[0], smallest.ceiling / 10) / 5
+    low = min(guessed_step(smallest), smallest.ceiling / 10) / 5
     high = 1.1 * min(
         stability_limit(problem.changed(batch_size=sizes[-1])).eta, 10 / gauge.solution.curvatures.max()
     )

@@ -1,16 +1,19 @@
-"""Biases that do not rest on the series alone: from the exact law, or else from chains that have mixed."""
+"""Biases that rest on the true one-step kernel: from the exact law, the moment equations or chains."""
 
 import math
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.laws.referees import MOMENTS
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.studies.advice_gauge import Gauge, Reading
 from poisson_fem.studies.advice_length import Lengths
 from poisson_fem.studies.quantiles import LAW
+from poisson_fem.studies.remedies import reworded
 from poisson_fem.validation.chain_options import MOST_SEED
 from poisson_fem.validation.chain_run import Run
 from poisson_fem.validation.chains import ensemble_for, sample
@@ -24,17 +27,16 @@ _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 _AIM, _WORST = 0.04, 0.3
 _SLIGHT = 5e-4
 _LAW_TOLS = (1e-4, 1e-6, 1e-9, 1e-12)
-_SHARP_SERIES = 0.05
 _LEAST_CHAINS, _MOST_CHAINS, _LEAST_TIMES = 32, 1024, 20
 _DRAWS = 2**20
 
 
 class Evidence(NamedTuple):
-    """The best `reading` at a step, and the `witness` for it, whose own step is larger if it had to be."""
+    """The best `reading` at a step, and who is its `witness`. The moment equations leave no `source`."""
 
     reading: Reading
-    witness: Reading
-    source: ExactLaw | Run
+    witness: str
+    source: ExactLaw | Run | None
 
 
 def checked_effort(effort: Any) -> float:
@@ -56,15 +58,29 @@ class Referees:
         try:
             return self.law(eta, clear=0.9)
         except (AccuracyError, LimitError) as refusal:
-            why = f" The exact law is no help: {refusal}" if self.problem.dimension < 3 else ""
+            why = f" The exact law is no help: {reworded(refusal)}" if self.problem.dimension < 3 else ""
+        found = self.equations(eta)
+        if self._doubt(found.reading) < _AIM or sum(self.gauge.excess(found.reading)) < 0.9:
+            return found
         try:
-            return self._chains_for(eta)
+            return self.chains(eta, _WORST / 3 if self._doubt(found.reading) < _WORST else _AIM)
         except (AccuracyError, LimitError) as refusal:
+            if self._doubt(found.reading) < _WORST:
+                return found
             raise AccuracyError(
-                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why} "
-                "For the series' word alone, use pf.bias_map (--map).",
-                refusal.field,
+                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why}", refusal.field
             ) from None
+
+    def equations(self, eta: float) -> Evidence:
+        return Evidence(self.gauge.equations(eta), MOMENTS, None)
+
+    def quick(self, eta: float, doubt: float, most_dimensions: int = 1) -> Evidence:
+        """The moment equations. If their doubt is larger, the exact law, for so many parameters."""
+        found = self.equations(eta)
+        if not self._doubt(found.reading) <= doubt and self.problem.dimension <= most_dimensions:
+            with suppress(AccuracyError, LimitError):
+                return self.law(eta, clear=0.9)
+        return found
 
     def law(self, eta: float, clear: float = 0.0) -> Evidence:
         """Refined until its error is slight, or the excess is surely below `clear`."""
@@ -83,10 +99,10 @@ class Referees:
                     break
                 raise
             witness = gauge.reading(eta, means, errors, LAW)
-            found.append(Evidence(witness.sharpened_by(gauge.series(eta)), witness, law))
+            found.append(Evidence(witness, LAW, law))
             if self._doubt(witness) < _SLIGHT or sum(gauge.excess(witness)) < clear:
                 break
-        if self._doubt(found[-1].witness) > _WORST:
+        if self._doubt(found[-1].reading) > _WORST:
             raise AccuracyError("Its error is not small beside the tolerance. Use a larger tolerance.")
         return found[-1]
 
@@ -94,28 +110,13 @@ class Referees:
         excess, error = self.gauge.excess(reading)
         return error / max(excess, 1)
 
-    def _chains_for(self, eta: float) -> Evidence:
-        """Chains at a larger step see more bias and mix sooner, and so can vouch for a sharp series."""
-        series, step = self.gauge.series(eta), eta
-        if self._doubt(series) < _SHARP_SERIES:
-            while self._steps(step, _WORST / 2) > self._affordable:
-                if 1.5 * step > self.gauge.ceiling or self._doubt(self.gauge.series(1.5 * step)) > _WORST / 2:
-                    break
-                step *= 1.5
-        found = self.chains(step, _WORST / 3 if self._doubt(series) < _AIM else _AIM)
-        if step == eta:
-            return found
-        if not found.witness.agrees_with(self.gauge.series(step)):
-            raise AccuracyError(
-                f"Chains at η = {step:.3g} contradict the series. Use a larger effort, or a larger tolerance."
-            )
-        return found._replace(reading=series)
-
     def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
         time = self.lengths.forgetting.time(eta)
         if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:
-            effort = 1.1 * self._effort * least / self._affordable
-            remedy = f"effort={effort:.2g}, " if effort <= MOST_EFFORT else ""
+            # The search goes on to steps that take longer, and the runs must also be seen to have mixed.
+            effort = math.ceil(4 * self._effort * least / self._affordable)
+            remedy = f"effort={effort} (up to {effort / 6:.2g} minutes of one core a run), "
+            remedy = remedy if effort <= MOST_EFFORT else ""
             raise AccuracyError(
                 f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all. "
                 f"Use {remedy}a larger tolerance, rescaled parameters, or for deep wells a smaller beta.",
@@ -139,7 +140,7 @@ class Referees:
         witness = self.gauge.reading(eta, means, STANDARD_ERRORS * stderrs, CHAINS)
         if self._doubt(witness) > 1.5 * _WORST:
             raise AccuracyError("The chains' means are too noisy. Use a larger effort.", "effort")
-        return Evidence(witness.sharpened_by(self.gauge.series(eta)), witness, run)
+        return Evidence(witness.sharpened_by(self.gauge.equations(eta)), CHAINS, run)
 
     def _steps(self, eta: float, doubt: float) -> float:
         series = self.gauge.series(eta)

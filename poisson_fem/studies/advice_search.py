@@ -1,7 +1,7 @@
 """The first step at which a bias reaches its tolerance: where the excess, max |bias|/tolerance, is 1.
 
-The series clears all steps up to where its excess and error together reach 1. From there the referees are
-asked in short strides, so that no crossing is stepped over, and then by the secant rule on logarithms.
+The series only says where to begin. From well below that, the referees are asked in short strides, so that no
+crossing is stepped over, and then by the secant rule on logarithms.
 """
 
 import math
@@ -12,28 +12,39 @@ import numpy as np
 
 from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.progress import report
+from poisson_fem.studies.advice_gauge import Gauge
 from poisson_fem.studies.advice_referees import Evidence, Referees
 
 _STRIDE = 1.4
+_CLEAR = 0.5  # an excess from which the search may begin
 _WINDOW = 2e-4  # either side of the aim, within which an excess is taken as the crossing
 _MARGIN = 4e-3  # the most that the aim gives up to be surely within tolerance
 _MOST_TRIALS = 60
 
 
-def first_crossing(excess: Callable[[float], float], ceiling: float) -> float:
+def first_crossing(
+    excess: Callable[[float], float], ceiling: float, stride: float = 1.15, halvings: int = 20
+) -> float:
     """Of a cheap `excess`. It is `ceiling` if there is none, and zero if no step is small enough."""
     low = ceiling
     while not (excess(low) < 0.05 and excess(low / 3) < 0.05) and low > 1e-18 * ceiling:
         low /= 10
     if not excess(low) < 1:
         return 0.0
-    while excess(high := min(1.15 * low, ceiling)) < 1:
+    while excess(high := min(stride * low, ceiling)) < 1:
         if (low := high) == ceiling:
             return ceiling
-    for _ in range(20):
+    for _ in range(halvings):
         middle = (low + high) / 2
         low, high = (middle, high) if excess(middle) < 1 else (low, middle)
     return low
+
+
+def guessed_step(gauge: Gauge) -> float:
+    """Where the series reaches the tolerance. Without one, where a Gaussian as stiff as ρ is 5% too wide."""
+    if not gauge.solution.order:
+        return min(0.2 / float(gauge.solution.curvatures.max()), gauge.ceiling)
+    return first_crossing(lambda eta: gauge.excess(gauge.series(eta))[0] + 1.5 * _WINDOW, gauge.ceiling)
 
 
 class Trial(NamedTuple):
@@ -41,6 +52,10 @@ class Trial(NamedTuple):
     excess: float
     error: float
     evidence: Evidence
+
+    @property
+    def most(self) -> float:
+        return self.excess + self.error
 
     @property
     def aim(self) -> float:
@@ -72,16 +87,15 @@ def confirmed_crossing(referees: Referees) -> Crossing:
         trials.append(Trial(eta, *gauge.excess(evidence.reading), evidence))
         return trials[-1]
 
-    cleared = first_crossing(lambda eta: sum(series(eta)), gauge.ceiling)
-    if not cleared:
+    if not sum(gauge.excess(gauge.unmoved)) < 1:
         raise AccuracyError("The tolerance is below the error of ρ's own moments. Use a larger one.")
-    guess = first_crossing(lambda eta: series(eta)[0] + 1.5 * _WINDOW, gauge.ceiling)
-    # Near the stability limit the series can understate its error, so it clears no step there.
-    last = trial(min(guess, _STRIDE * cleared, gauge.ceiling / 2))
-    for _ in range(3):
-        if not last.evidence.witness.agrees_with(gauge.series(last.evidence.witness.eta)):
-            trials.clear()
-            last = trial(last.eta / 3)
+    cleared, doubtful = _first_in_doubt(referees, min(guessed_step(gauge), gauge.ceiling / 2))
+    try:
+        last = trial(doubtful)
+    except AccuracyError:
+        if not cleared:
+            raise
+        return _furthest(referees, cleared, doubtful)
 
     for _ in range(_MOST_TRIALS):
         slope = _slope(last, trials, series)
@@ -102,13 +116,40 @@ def confirmed_crossing(referees: Referees) -> Crossing:
         try:
             last = trial(eta)
         except (AccuracyError, StabilityError):
-            # Close to the limit, tails grow too heavy for either referee.
-            if math.isfinite(above) or below < gauge.ceiling / 2:
+            # Close to the limit, tails grow too heavy for any referee.
+            if math.isfinite(above):
                 raise
             return Crossing(last.evidence, math.nan, False, trials)
     raise AccuracyError(
         "The bias is too noisy near the tolerance to place the step. Use a larger effort.", "effort"
     )
+
+
+def _quick_trial(referees: Referees, eta: float) -> Trial:
+    evidence = referees.quick(eta, _CLEAR / 2, most_dimensions=2)
+    return Trial(eta, *referees.gauge.excess(evidence.reading), evidence)
+
+
+def _first_in_doubt(referees: Referees, guess: float) -> tuple[Trial | None, float]:
+    """The last step that the quick referees find within tolerance, and the next, up to `guess`."""
+    cleared = _quick_trial(referees, guess / 4)
+    while not cleared.most < _CLEAR:
+        if cleared.eta < (1e-6 if math.isfinite(cleared.most) else 0.02) * guess:
+            return None, guess / _STRIDE  # only chains can tell, and they cannot see a slight bias
+        cleared = _quick_trial(referees, cleared.eta / 4)
+    while (eta := _STRIDE * cleared.eta * (1.3 if cleared.most < _CLEAR else 1)) < guess:
+        if not (trial := _quick_trial(referees, eta)).most < 1:
+            return cleared, eta
+        cleared = trial
+    return cleared, guess
+
+
+def _furthest(referees: Referees, cleared: Trial, beyond: float) -> Crossing:
+    """The largest step that can be confirmed, where no referee reaches the crossing."""
+    for _ in range(4):
+        trial = _quick_trial(referees, math.sqrt(cleared.eta * beyond))
+        cleared, beyond = (trial, beyond) if trial.most < 1 else (cleared, trial.eta)
+    return Crossing(cleared.evidence, math.nan, False, [cleared])
 
 
 def _slope(last: Trial, trials: list[Trial], series: Callable[[float], tuple[float, float]]) -> float:

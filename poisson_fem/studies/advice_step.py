@@ -14,11 +14,12 @@ from poisson_fem.studies.advice_gauge import Gauge, Reading, goals_of, series_at
 from poisson_fem.studies.advice_referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
 from poisson_fem.studies.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.quantiles import Quantiles, Sources
+from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.validation.chain_run import Run
 from poisson_fem.validation.stability import StabilityLimit, require_stable, stability_limit
 
 ENDS = {"2.5%": 0.025, "97.5%": 0.975}
-IN_RANGE = 0.1  # the series' error, as a share of the worst bias or of its tolerance
+IN_RANGE = 0.1  # an error that will do, as a share of the worst bias or of its tolerance
 _LEVELS = list(ENDS.values())
 _ROUGH = 0.1  # a quantile's error, in standard deviations
 _GROUPS = 32
@@ -63,6 +64,7 @@ def biases_of(gauge: Gauge, reading: Reading) -> dict[str, Bias]:
     }
 
 
+@with_own_remedies
 def step_bias(
     problem: Problem,
     step: float,
@@ -96,11 +98,13 @@ def step_bias(
         found = referees.law(eta)
     if found is None and problem.dimension < 3:
         gauge = referees.gauge = Gauge.solved(problem, goals, MOST_ORDER[problem.dimension] * 4 // 5)
-    reading = found.reading if found else gauge.series(eta)
-    excess, error = gauge.excess(reading)
-    if found is None and error > IN_RANGE * max(excess, 1):
+    found = found or referees.equations(eta)
+    excess, error = gauge.excess(found.reading)
+    if found.source is None and not (
+        error <= IN_RANGE * max(excess, 1) and np.isfinite(found.reading.errors).all()
+    ):
         found = _chains(referees, eta)
-        reading = found.reading
+    reading = found.reading
 
     biases = biases_of(gauge, reading)
     unbiased = Sources(series_at(gauge.solution, 0.0, 0))
@@ -111,9 +115,9 @@ def step_bias(
     return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), table | biases)
 
 
-def _ends(referees: Referees, eta: float, found: Evidence | None) -> list[Quantiles]:
+def _ends(referees: Referees, eta: float, found: Evidence) -> list[Quantiles]:
     """Each parameter's interval. Chains are run for them if no other source has them, or only roughly."""
-    gauge, source, ends = referees.gauge, found.source if found else None, []
+    gauge, source, ends = referees.gauge, found.source, []
     if not isinstance(source, Run):
         sources = Sources(source or series_at(gauge.solution, eta))
         with suppress(AccuracyError):
@@ -137,8 +141,7 @@ def _chains(referees: Referees, eta: float) -> Evidence:
         return referees.chains(eta, keep_draws=True)
     except AccuracyError as refusal:
         raise AccuracyError(
-            f"At η = {eta:.3g} neither the series nor the exact law gives the whole table, so it takes "
-            f"chains. {refusal}",
+            f"At η = {eta:.3g} no quicker method gives the whole table, so it takes chains. {refusal}",
             refusal.field,
         ) from None
 

@@ -13,6 +13,7 @@ from poisson_fem.solution.domain import solvable
 from poisson_fem.solution.gap import spectral_gap
 from poisson_fem.studies.check_constants import Constants, paper_constants
 from poisson_fem.studies.check_masses import well_masses
+from poisson_fem.studies.remedies import reworded, with_own_remedies
 from poisson_fem.validation.stability import stability_limit
 
 
@@ -42,6 +43,7 @@ class Check:
     notes: tuple[str, ...]
 
 
+@with_own_remedies
 def check(problem: Problem) -> Check:
     """Find a problem's modes, barriers, spectral gap and stability limit, and the paper's constants.
 
@@ -62,7 +64,7 @@ def check(problem: Problem) -> Check:
         gap: float | None = float(spectral_gap(problem))
     except (AccuracyError, LimitError) as refusal:
         gap = None
-        notes.append(f"No spectral gap is given. {refusal}")
+        notes.append(f"No spectral gap is given. {reworded(refusal)}")
     limit, nowhere = stability_limit(problem), np.full(problem.dimension, np.nan)
     saddles = [nowhere if mode.saddle_point is None else mode.saddle_point for mode in modes[1:]]
     local, far = paper_constants(problem)

@@ -26,6 +26,7 @@ from poisson_fem.solution.solve import solve
 from poisson_fem.studies.advice_length import Forgetting, gradients_per_step
 from poisson_fem.studies.advice_map import entries
 from poisson_fem.studies.chain_variance import ChainVariance, chain_variances
+from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.validation.stability import stability_limit
 
 MOST_ERRORS = 100
@@ -55,6 +56,7 @@ class DebiasingCost:
         return self.steps * gradients_per_step(self.problem)
 
 
+@with_own_remedies
 def debiasing_cost(
     problem: Problem, observable: Any, order: int | None = None, errors: Any = None
 ) -> DebiasingCost:

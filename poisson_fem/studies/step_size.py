@@ -19,6 +19,7 @@ from poisson_fem.solution import domain, settings
 from poisson_fem.solution.solution import Solution
 from poisson_fem.studies.checkpoint import Place, keeping
 from poisson_fem.studies.executors import checked_executor, run_all
+from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.studies.step_size_chains import Chains, plan, run_chains
 from poisson_fem.studies.step_size_law import Measurement, measure_law
 from poisson_fem.studies.step_size_rates import LEAST_POINTS, Rate, measured_rate
@@ -87,6 +88,7 @@ class StepSizeStudy:
         return [rate.verdict for rate in self.tv]
 
 
+@with_own_remedies
 def step_size_study(
     problem: Problem,
     order: int = 2,

@@ -226,7 +226,8 @@ def _gridded(
     below, above = (_reach(size, variance, np.maximum(most, 1e-100)) for most in (-rows.min(1), rows.max(1)))
     middle, reach = (above - below) / 2, (above + below) / 2
     finest = 0.98 * np.minimum(
-        _finest(lattice, states[:, 0] + drift + middle, reach), lattice.spacings[sources]
+        _finest(lattice, states[:, 0] + drift + middle, reach + 10 * step.deviation),
+        lattice.spacings[sources],
     )
     spacings = np.sqrt((step.deviation**2 + (SOFTNESS * finest) ** 2) / 10)
     spacings = np.maximum(spacings, 2 * reach / (_MOST_NODES - 48))

@@ -1,6 +1,7 @@
 """Expected steps come from the closed forms of a Gaussian's stationary variance, or from a dense kernel."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.stats import norm
 
 import poisson_fem as pf
 from poisson_fem.api.advice import advise, bias_map, step_bias
+from poisson_fem.laws.referees import NO_ESTIMATE, Referees
 from poisson_fem.studies import advice_referees, quantiles
 from poisson_fem.studies.advice_search import first_crossing
 from tests.cli.running import EXAMPLES
@@ -118,27 +120,61 @@ def test_the_lyapunov_estimate_fails_on_the_mixture():
     assert (advice.eta, advice.lyapunov_eta) == pytest.approx((0.049, 0.0165), rel=0.01)
 
 
-def test_chains_confirm_three_dimensions():
+def test_the_moment_equations_confirm_three_dimensions():
     advice = advise(pf.Problem(list("xyz"), "x**2/2 + y**2 + 2*z**2", beta=1))
-    assert abs(advice.eta - (2 - 2 / 1.05**2) / 4) <= advice.eta_error < 0.1 * advice.eta
-    assert (advice.limited_by, advice.confirmed_by) == ("sd of z", "chains")
+    assert abs(advice.eta - (2 - 2 / 1.05**2) / 4) <= advice.eta_error < 0.01 * advice.eta
+    assert (advice.limited_by, advice.confirmed_by) == ("sd of z", "moment equations")
 
 
-def test_chains_find_the_step_where_the_series_is_out_of_range(no_law):
+def test_chains_find_the_step_where_the_series_is_out_of_range(no_law, monkeypatch):
+    monkeypatch.setattr(Referees, "by_equations", lambda *_: NO_ESTIMATE)
     advice = advise(GAUSSIAN.changed(scheme="heun"), 0.4)
     exact = brentq(lambda u: np.sqrt(VARIANCE_RATIOS["heun"](u)) - 0.6, 0, 1.99)
     assert abs(advice.eta - exact) <= advice.eta_error < 0.05 * exact
     assert advice.biases["sd of x"].source == "chains"
 
 
-def test_chains_at_a_larger_step_vouch_for_a_tight_tolerance(no_law):
+def test_the_moment_equations_confirm_a_tolerance_too_tight_for_chains(no_law):
     advice = advise(GAUSSIAN, 1e-4, effort=0.01)
     assert abs(advice.eta - (2 - 2 / 1.0001**2)) <= advice.eta_error < 0.01 * advice.eta
-    assert advice.confirmed_at > 10 * advice.eta
-    assert advice.biases["sd of x"].source == "series"
+    assert advice.biases["sd of x"].source == "moment equations"
 
 
-def test_what_cannot_be_confirmed_is_refused():
+@pytest.mark.parametrize(
+    ("loss", "eta"), [("3.5*log(1 + x**2/6)", 0.199), ("x**2/2 + sqrt(x**2 + 0.01**2)", 0.0642)]
+)
+def test_heavy_tails_and_smoothed_kinks(loss, eta):
+    """The steps are from a dense Nyström solve."""
+    assert advise(pf.Problem(["x"], loss, beta=1)).eta == pytest.approx(eta, rel=5e-3)
+
+
+def test_where_the_referees_give_out_the_last_confirmed_step_is_advised(no_law, monkeypatch):
+    asked = Referees.by_equations
+    monkeypatch.setattr(
+        Referees, "by_equations", lambda *given: asked(*given) if given[1].eta < 0.1 else NO_ESTIMATE
+    )
+    advice = advise(GAUSSIAN, effort=1e-9)
+    assert 0.09 < advice.eta < 0.1 < 2 - 2 / 1.05**2 < advice.eta + advice.eta_error
+    assert advice.limited_by == "the end of the search"
+
+
+def test_an_outlier_row():
+    """For a linear chain, Var x = (2/β + η Var z)/(2 − η)."""
+    z = np.append(np.zeros(999), 100.0)
+    advice = advise(pf.Problem(["x"], "(x - z)**2/2", data={"z": z}, beta=1000, batch_size=1))
+    exact = brentq(lambda eta: (2 + 1000 * eta * z.var()) / (2 - eta) - 1.05**2, 0, 1, xtol=1e-18)
+    assert abs(advice.eta - exact) <= advice.eta_error < 1e-3 * exact
+
+
+@pytest.mark.parametrize("call", [advise, bias_map, lambda problem: step_bias(problem, 0.1)])
+def test_a_refusal_names_no_option_of_the_solver(call):
+    with pytest.raises(pf.AccuracyError, match="strengthen the prior") as refusal:
+        call(pf.Problem(["x"], "1.25*log(1 + x**2)", beta=1))
+    assert not re.search("cut=|[Rr]aise tol|the order|memory_limit", str(refusal.value))
+
+
+def test_what_cannot_be_confirmed_is_refused(no_law, monkeypatch):
+    monkeypatch.setattr(Referees, "by_equations", lambda *_: NO_ESTIMATE)
     with pytest.raises(pf.AccuracyError, match=r"cannot be confirmed.*smaller beta"):
         advise(pf.Problem(["x"], "(x**2 - 1)**2/4 + x/100", beta=160, scheme="heun"))
 
@@ -178,7 +214,7 @@ def test_the_bias_of_a_users_step():
         step_bias(GAUSSIAN, 4.2, "welling-teh")
 
 
-@pytest.mark.parametrize(("eta", "source"), [(0.01, "series"), (0.9, "chains"), (1.8, "chains")])
+@pytest.mark.parametrize(("eta", "source"), [(0.01, "series"), (0.9, "series"), (1.8, "chains")])
 def test_the_table_without_an_exact_law(no_law, eta, source):
     result = step_bias(GAUSSIAN, eta)
     check_gaussian_table(result, np.sqrt(2 / (2 - eta)), 0.1)
@@ -188,7 +224,10 @@ def test_the_table_without_an_exact_law(no_law, eta, source):
 def test_the_table_in_three_dimensions():
     result = step_bias(pf.Problem(list("xyz"), "x**2/2 + y**2/4 + z**2/3", beta=1), 0.15)
     check_gaussian_table(result, np.sqrt(2 / 1.85), 0.1)
-    assert (result.biases["sd of x"].source, result.biases["2.5% of x"].source) == ("series", "stretch of ρ")
+    assert (result.biases["sd of x"].source, result.biases["2.5% of x"].source) == (
+        "moment equations",
+        "series",
+    )
 
 
 def test_the_map():
@@ -197,7 +236,7 @@ def test_the_map():
     assert chart.trusted[:, 0].all()
     assert not chart.stable[:, -1].any()
     near = bias_map(NOISY, batch_sizes=[2], etas=[0.9], checkpoint=False)
-    assert (near.stable.item(), near.trusted.item()) == (True, False)
+    assert near.excess.item() == pytest.approx((noisy_sd(0.9) / noisy_sd(0) - 1) / 0.05, rel=1e-5)
     for row, batch in enumerate(chart.batch_sizes):
         known = chart.trusted[row]
         exact = (noisy_sd(chart.etas[known], batch) / noisy_sd(0) - 1) / 0.05

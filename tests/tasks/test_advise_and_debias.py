@@ -19,7 +19,8 @@ def test_advise_with_a_step_and_a_map(gaussian, tmp_path):
     assert document["eta"] == pytest.approx(2 - 2 / 1.05**2, rel=1e-3)
     assert document["libraries"]["welling-teh"]["step"] == pytest.approx(document["eta"] / 2)
     assert document["step"]["biases"]["sd of x"]["relative"] == pytest.approx(np.sqrt(2 / 1.6) - 1, rel=1e-4)
-    assert document["map"]["excess"] == [[pytest.approx((np.sqrt(2 / 1.9) - 1) / 0.05, rel=1e-4), None, None]]
+    excess = [pytest.approx((np.sqrt(2 / (2 - eta)) - 1) / 0.05, rel=1e-4) for eta in (0.1, 1.8)]
+    assert document["map"]["excess"] == [[*excess, None]]
     assert document["map"]["stable"] == [[True, True, False]]
     assert page.read_text().count("<img") == 3
 
