@@ -105,3 +105,14 @@ def hidden_in_loss(
     if left.total > max(allowed, 1e-6):
         raise too_narrow(left, cells, partial(describe, problem.parameters, frame))
     return cells.origins[:, 0] + cells.jacobians[:, 0, 0] / 2, cells.determinants
+
+
+def unseen_in_loss(
+    problem: Problem, levels: Callable[[Floats], Floats], frame: Frame, nodes: Floats, spacing: Floats
+) -> float:
+    """The share of the mass that details of the loss may move, between the nodes of a uniform lattice."""
+    bends = Bends(Evaluator(problem.root, len(spacing), problem.column_names, problem.table), problem.beta)
+    if not bends:
+        return 0.0
+    inspect = Inspection([Detail("The loss", bends)], levels, frame, degree=0)
+    return inspect(_boxes(nodes, spacing, np.eye(len(spacing)))).plain

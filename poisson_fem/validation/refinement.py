@@ -17,6 +17,7 @@ from poisson_fem.validation.batches import MOST_BATCHES
 from poisson_fem.validation.characteristic import newton_coefficients
 from poisson_fem.validation.collocation import MOST_POINTS, Stationary
 from poisson_fem.validation.line import Line, LineLaw
+from poisson_fem.validation.narrow_rule import unseen_in_loss
 from poisson_fem.validation.outline import Outline, Plan
 from poisson_fem.validation.step import Step
 
@@ -138,6 +139,11 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
         if found is not None and (best is None or found[1] < best[1]):
             best = found
         if best is not None and best[1] + floor <= worst:
+            lattice = best[0].lattice
+            nodes = step.position(lattice.points)
+            floor += unseen_in_loss(problem, outline.local_levels, step.frame, nodes, lattice.spacing)
+            if best[1] + floor > worst:
+                raise _refusal(outline, None, worst)
             return best[0], best[1] + floor
     raise _refusal(outline, None if best is None else best[1] + floor, worst)
 

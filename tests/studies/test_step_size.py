@@ -107,7 +107,7 @@ def test_in_three_dimensions_the_chains_are_the_referee():
 
 
 def test_with_no_law_and_no_mixing_nothing_is_confirmed():
-    problem = pf.Problem(["x"], "(x**2 - 1)**2/4 + x/400", beta=160, scheme="heun")
+    problem = pf.Problem(["x", "y"], "(x**2 - 1)**2/4 + x/400 + y**2", beta=160, scheme="heun")
     study = pf.step_size_study(problem, 1)
     assert study.verdicts == ["unresolved"] * 2 and not study.chains
     assert "exact law is refused" in study.notes[0] and "No chains were run" in study.notes[1]

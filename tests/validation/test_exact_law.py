@@ -206,3 +206,10 @@ def test_refusals(call, kind, words):
 def test_rounding_in_a_large_potential_does_not_reach_the_law():
     law = exact_law(problem_of("(x - 1)**2/2 + y**2 + 1000", 1e8, "xy"), 0.01)
     assert law.expect("1e8*y**2") == pytest.approx(2 / (2 * (2 - 0.02)), rel=1e-8)
+
+
+def test_a_dent_between_the_points_of_a_plane_lattice_is_not_missed():
+    """It moves the mean of x by 1.2e-6."""
+    problem = problem_of("x**2/2 + y**2/2 - 0.001*exp(-(x - 1)**2/(2*0.002**2))", 1, "xy")
+    with pytest.raises(AccuracyError, match="narrow"):
+        exact_law(problem, 1e-9)
