@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.chain_peers import PEERS, Workload, double_well, logistic, mixture, with_numba
 from benchmarks.timing import best_of
 from poisson_fem.arrays import Floats
-from poisson_fem.validation.chain_run import Run
-from poisson_fem.validation.chains import sample
+from poisson_fem.chains.run import Run
+from poisson_fem.chains.sample import sample
 
 
 def _check(name: str, ours: Run, theirs: Floats, error: float) -> None:

@@ -17,7 +17,7 @@ import poisson_fem as pf
 from benchmarks.inputs import COMMAND, finished, wells, written
 from benchmarks.timing import best_of
 from poisson_fem.arrays import Floats
-from poisson_fem.validation.stability import lyapunov_estimate
+from poisson_fem.stability.limit import lyapunov_estimate
 
 
 def logistic(dimension: int, rows: int) -> dict:

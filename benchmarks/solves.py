@@ -16,7 +16,7 @@ from ngsolve.meshes import MakeStructured2DMesh, MakeStructured3DMesh
 
 import poisson_fem as pf
 from benchmarks.timing import best_of
-from poisson_fem.expansion.tables import flux_tables
+from poisson_fem.expansion.operators.tables import flux_tables
 
 BETA = 4
 WELLS = "(x**2 - 1)**2/4 + (y - x/2)**2/2 + x/10"

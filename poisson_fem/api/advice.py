@@ -2,11 +2,12 @@
 
 from poisson_fem.api.shown import Shown, returning
 from poisson_fem.api.solution import WithSolution
-from poisson_fem.report import advice as report
-from poisson_fem.report import advice_map as map_report
-from poisson_fem.report.description import Report
-from poisson_fem.studies import advice, advice_map, advice_step
-from poisson_fem.studies.conventions import eta_from, library_steps
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.advice import advise as advice
+from poisson_fem.studies.advice import bias_map as advice_map
+from poisson_fem.studies.advice import map_report, report
+from poisson_fem.studies.advice import step_bias as advice_step
+from poisson_fem.studies.advice.conventions import eta_from, library_steps
 
 __all__ = ["Advice", "BiasMap", "StepBias", "advise", "bias_map", "eta_from", "library_steps", "step_bias"]
 

@@ -3,12 +3,13 @@
 from typing import Any, Self
 
 from poisson_fem.api.shown import Shown, returning
+from poisson_fem.chains import run as chain_run
+from poisson_fem.chains import sample as chains
 from poisson_fem.errors import Error, InputError
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.problem import Problem
-from poisson_fem.report.description import Report
-from poisson_fem.solution.distribution import Distribution
-from poisson_fem.validation import chain_run, chains
+from poisson_fem.rendering.description import Report
+from poisson_fem.solvers.distribution import Distribution
 
 
 class NotObservedError(InputError, KeyError):
@@ -44,14 +45,14 @@ class Run(Shown, chain_run.Run):
         return run
 
     def describe(self) -> Report:
-        from poisson_fem.report.chains import describe
+        from poisson_fem.studies.sample.report import describe
 
         return describe(self, self._predictions)
 
     def _predictions(self) -> list[Distribution]:
         """ρ and π², for a problem that the solver takes."""
         from poisson_fem.laws.density import Density
-        from poisson_fem.solution.solve import solve
+        from poisson_fem.solvers.mesh.solve import solve
 
         for order in (2, 0):
             try:

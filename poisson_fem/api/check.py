@@ -1,9 +1,9 @@
 """A problem's check, as users get it."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.report.check import describe
-from poisson_fem.report.description import Report
-from poisson_fem.studies import check as checking
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.check import check as checking
+from poisson_fem.studies.check.report import describe
 
 
 class Check(Shown, checking.Check):

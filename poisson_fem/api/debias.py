@@ -2,10 +2,10 @@
 
 from poisson_fem.api.shown import Shown, returning
 from poisson_fem.api.solution import WithSolution
-from poisson_fem.report import debias as report
-from poisson_fem.report.description import Report
-from poisson_fem.studies import debias as study
-from poisson_fem.studies import debias_cost
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.debias import cost as debias_cost
+from poisson_fem.studies.debias import debias as study
+from poisson_fem.studies.debias import report
 
 
 class Debiased(WithSolution, study.Debiased):

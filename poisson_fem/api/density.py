@@ -3,10 +3,10 @@
 from poisson_fem.api.marginals import WithMarginals
 from poisson_fem.api.shown import Shown
 from poisson_fem.laws import density
-from poisson_fem.report import density as report
-from poisson_fem.report.description import Report
-from poisson_fem.report.text import first_moments
-from poisson_fem.studies.quantiles import in_range
+from poisson_fem.laws.quantiles import in_range
+from poisson_fem.rendering.description import Report
+from poisson_fem.rendering.text import first_moments
+from poisson_fem.studies.solve import density_report as report
 
 
 class Density(Shown, WithMarginals, density.Density):

@@ -1,9 +1,9 @@
 """The generalization study as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.report.description import Report
-from poisson_fem.report.generalization import describe
-from poisson_fem.studies import generalization
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.generalization import study as generalization
+from poisson_fem.studies.generalization.report import describe
 
 
 class GeneralizationStudy(Shown, generalization.GeneralizationStudy):

@@ -2,10 +2,10 @@
 
 from poisson_fem.api.marginals import WithMarginals
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.report.density import describe_law
-from poisson_fem.report.description import Report
-from poisson_fem.report.text import first_moments
-from poisson_fem.validation import exact_law as laws
+from poisson_fem.exact import law as laws
+from poisson_fem.rendering.description import Report
+from poisson_fem.rendering.text import first_moments
+from poisson_fem.studies.solve.density_report import describe_law
 from poisson_fem.validation.distances import total_variation
 
 __all__ = ["ExactLaw", "exact_law", "total_variation"]

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from poisson_fem.api.shown import Shown
-from poisson_fem.report.density import describe_marginal
-from poisson_fem.report.description import Report
-from poisson_fem.studies.quantiles import Quantiles, SourcedMarginal, Sources, central_levels
+from poisson_fem.laws.quantiles import Quantiles, SourcedMarginal, Sources, central_levels
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.solve.density_report import describe_marginal
 
 
 class Marginal(Shown, SourcedMarginal):

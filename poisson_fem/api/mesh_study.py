@@ -1,9 +1,9 @@
 """`pf.mesh_study`."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.report import mesh_study as report
-from poisson_fem.report.description import Report
-from poisson_fem.studies import mesh
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.mesh import report
+from poisson_fem.studies.mesh import study as mesh
 
 
 class MeshStudy(Shown, mesh.MeshStudy):

@@ -6,8 +6,8 @@ from typing import Any
 import sympy
 
 from poisson_fem.errors import InputError
-from poisson_fem.expansion import expressions
-from poisson_fem.expansion.expressions import Operator, Symbols
+from poisson_fem.expansion.operators import expressions
+from poisson_fem.expansion.operators.expressions import Operator, Symbols
 from poisson_fem.problem.arguments import listed, shown, whole
 from sgld_kernels.schemes import SCHEMES
 

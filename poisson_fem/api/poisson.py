@@ -1,9 +1,9 @@
 """The solution of a Poisson equation as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.report.description import Report
-from poisson_fem.report.solution import describe_poisson
-from poisson_fem.solution import poisson
+from poisson_fem.rendering.description import Report
+from poisson_fem.solvers.poisson import equation as poisson
+from poisson_fem.studies.solve.report import describe_poisson
 
 
 class PoissonSolution(Shown, poisson.PoissonSolution):
@@ -18,7 +18,7 @@ class PoissonSolution(Shown, poisson.PoissonSolution):
         >>> round(u.chain_length(stderr=0.01, eta=0.1), -4)
         200000
         """
-        from poisson_fem.studies.chain_variance import chain_length  # which brings in the chains
+        from poisson_fem.laws.chain_variance import chain_length  # which brings in the chains
 
         return chain_length(self, stderr, eta)
 

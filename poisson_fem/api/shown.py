@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from poisson_fem.errors import InputError
-from poisson_fem.report.description import Report
+from poisson_fem.rendering.description import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,18 +28,18 @@ class Shown:
         return shown
 
     def __repr__(self) -> str:
-        from poisson_fem.report.terminal import plain_text
+        from poisson_fem.rendering.terminal import plain_text
 
         return plain_text(self.describe())
 
     def _repr_html_(self) -> str:
-        from poisson_fem.report.pages import fragment
+        from poisson_fem.rendering.pages import fragment
 
         return fragment(self.describe())
 
     def to_html(self) -> str:
         """A self-contained page with the tables and plots."""
-        from poisson_fem.report.pages import page
+        from poisson_fem.rendering.pages import page
 
         return page(self.describe())
 
@@ -48,7 +48,7 @@ class Shown:
 
         >>> figure = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=1).plot("terms.png")
         """
-        from poisson_fem.report.figures import figure_of
+        from poisson_fem.rendering.figures import figure_of
 
         plots = self.describe().plots
         if not plots:

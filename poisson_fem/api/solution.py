@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from poisson_fem.api.shown import Shown, returning
 from poisson_fem.problem.arguments import positive
-from poisson_fem.report import solution as report
-from poisson_fem.report.description import Report
-from poisson_fem.solution import solution, storage
-from poisson_fem.solution import solve as solver
+from poisson_fem.rendering.description import Report
+from poisson_fem.solvers.files import storage
+from poisson_fem.solvers.mesh import solution
+from poisson_fem.solvers.mesh import solve as solver
+from poisson_fem.studies.solve import report
 
 if TYPE_CHECKING:
     from poisson_fem.api.density import Density
     from poisson_fem.api.marginals import Marginal
-    from poisson_fem.studies.quantiles import Quantiles
+    from poisson_fem.laws.quantiles import Quantiles
 
 
 class Solution(Shown, solution.Solution):
@@ -27,7 +28,7 @@ class Solution(Shown, solution.Solution):
         1.1
         """
         from poisson_fem.api.density import Density
-        from poisson_fem.validation.stability import require_stable
+        from poisson_fem.stability.limit import require_stable
 
         eta = positive(eta, "eta")
         order = self.order if order is None else self.checked_term(order, "order")
@@ -41,7 +42,7 @@ class Solution(Shown, solution.Solution):
         0.8413
         """
         from poisson_fem.api.marginals import Marginal
-        from poisson_fem.studies.quantiles import gibbs_marginal
+        from poisson_fem.laws.quantiles import gibbs_marginal
 
         return Marginal.of(gibbs_marginal(self, name))
 
@@ -59,7 +60,7 @@ class Solution(Shown, solution.Solution):
         >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).interval("x").round(2).tolist()
         [-1.96, 1.96]
         """
-        from poisson_fem.studies.quantiles import central_levels
+        from poisson_fem.laws.quantiles import central_levels
 
         return self.quantile(name, central_levels(probability))
 
@@ -75,7 +76,7 @@ class Solution(Shown, solution.Solution):
 
         >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).export("fields.vtu", eta=0.1)
         """
-        from poisson_fem.solution.export import export
+        from poisson_fem.solvers.files.export import export
 
         export(self, path, None if eta is None else self.density(eta))
 

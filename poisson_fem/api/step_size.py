@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from poisson_fem.api.shown import Shown, returning
 from poisson_fem.api.solution import Solution
-from poisson_fem.report.description import Report
-from poisson_fem.report.step_size import describe
-from poisson_fem.report.step_size_plots import summary_plots
-from poisson_fem.studies import step_size
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.step_size import study as step_size
+from poisson_fem.studies.step_size.plots import summary_plots
+from poisson_fem.studies.step_size.report import describe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,9 +1,9 @@
 """The transient as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.report.description import Report
-from poisson_fem.report.transient import describe
-from poisson_fem.studies import transient as study
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.transient import transient as study
+from poisson_fem.studies.transient.report import describe
 
 
 class Transient(Shown, study.Transient):

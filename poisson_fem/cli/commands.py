@@ -15,8 +15,8 @@ from poisson_fem.cli.outputs import check_outputs, write_outputs
 from poisson_fem.cli.progress import shown_progress
 from poisson_fem.cli.wording import reworded
 from poisson_fem.errors import Error, InputError
-from poisson_fem.report.description import Report
-from poisson_fem.tasks.task import Context, Outcome, Task
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.task import Context, Outcome, Task
 
 _PROBLEM = inspect.Parameter(
     "problem",
@@ -89,7 +89,7 @@ def _execute(task: Task, problem_file: Path, own: dict[str, Any], flags: dict[st
     with shown_progress(), ExitStack() as stack:
         problem, executor = Problem(**keys | overrides), None
         if "scheduler" in flags:
-            from poisson_fem.studies.executors import connect
+            from poisson_fem.execution.executors import connect
 
             executor = stack.enter_context(connect(flags["scheduler"]))
         outcome = task.run(problem, options, Context(executor, flags.get("checkpoint")))
@@ -121,6 +121,6 @@ def _print(outcome: Outcome, task: Task, as_json: bool) -> None:
         return
     from rich.console import Console
 
-    from poisson_fem.report.terminal import show
+    from poisson_fem.rendering.terminal import show
 
     show(outcome.report(), Console())

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from poisson_fem.tasks.options import FILE
+from poisson_fem.studies.options import FILE
 
 # A step that may come in another library's units is still called --eta by those who know the other tasks.
 _ALSO = {"step": ["--eta"]}

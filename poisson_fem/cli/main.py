@@ -64,7 +64,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _refuse(message: str) -> int:
-    from poisson_fem.report.terminal import literal
+    from poisson_fem.rendering.terminal import literal
 
     print(f"Error: {literal(message).plain}", file=sys.stderr)
     return 2

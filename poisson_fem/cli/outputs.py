@@ -6,7 +6,7 @@ from pathlib import Path
 
 from poisson_fem import progress
 from poisson_fem.errors import InputError
-from poisson_fem.tasks.task import Outcome
+from poisson_fem.studies.task import Outcome
 
 
 def _identity(path: Path) -> object:
@@ -38,7 +38,7 @@ def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
                 name,
             ) from None
     if "out" in outputs:
-        from poisson_fem.solution.export import format_of
+        from poisson_fem.solvers.files.export import format_of
 
         format_of(outputs["out"], "out")
 
@@ -50,8 +50,8 @@ def write_outputs(outputs: dict[str, Path], outcome: Outcome) -> None:
         progress.report("Exporting the fields")
         outcome.solution.export(outputs["out"], outcome.eta)
     if "report" in outputs:
-        from poisson_fem.report.pages import page
-        from poisson_fem.solution.files import replacing
+        from poisson_fem.rendering.pages import page
+        from poisson_fem.solvers.files.writing import replacing
 
         html = page(outcome.report())
         with replacing(outputs["report"], "report") as draft:

@@ -46,7 +46,7 @@ def serve(
         raise InputError('The service needs more packages. Run: pip install "poisson-fem[service]"')
     import platformdirs
 
-    from poisson_fem.service import server
+    from poisson_fem.service.http import server
     from poisson_fem.service.settings import Limits, Settings
 
     settings = Settings(

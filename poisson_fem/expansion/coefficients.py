@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.algebra import Field, Formula
 from poisson_fem.expansion.cumulants import batch_weights, cumulant_jets, partitions
-from poisson_fem.expansion.graph import Graph, frame_constants, graph_of, mean_potential
 from poisson_fem.expansion.indices import multi_indices, of_degree
-from poisson_fem.expansion.interpolation import Interpolated, Sums
+from poisson_fem.expansion.jets.program import Program
+from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_of, mean_potential
+from poisson_fem.expansion.jets.tape import ONE, Tape, Value
+from poisson_fem.expansion.operators.algebra import Field, Formula
+from poisson_fem.expansion.operators.tables import flux_tables, generator_tables, reach
 from poisson_fem.expansion.potential import sentinel
-from poisson_fem.expansion.program import Program
-from poisson_fem.expansion.tables import flux_tables, generator_tables, reach
-from poisson_fem.expansion.tape import ONE, Tape, Value
+from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 

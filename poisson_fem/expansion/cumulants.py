@@ -17,10 +17,10 @@ import flint
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.algebra import Polynomial
 from poisson_fem.expansion.indices import Index, index_factorial, multi_indices, of_degree, parent
-from poisson_fem.expansion.jets import UNIT, Jet, Jets
-from poisson_fem.expansion.tape import Value
+from poisson_fem.expansion.jets.arithmetic import UNIT, Jet, Jets
+from poisson_fem.expansion.jets.tape import Value
+from poisson_fem.expansion.operators.algebra import Polynomial
 
 
 @cache

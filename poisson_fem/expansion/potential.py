@@ -7,10 +7,10 @@ from math import comb
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.graph import Graph, frame_constants, graph_of, mean_potential
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.interpolation import Interpolated, Sums
-from poisson_fem.expansion.program import Program
+from poisson_fem.expansion.jets.program import Program
+from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_of, mean_potential
+from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.landscape.descent import descend
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.profiles import Bounds, Faces, walk
 from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search.descent import descend
 
 # The outermost modes from which each face is tried.
 MODES_PER_FACE = 4

@@ -10,10 +10,10 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.landscape import refusals
-from poisson_fem.landscape.descent import Descent, descend
 from poisson_fem.landscape.noise import NOISE, Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, stiffness, units, whiten
+from poisson_fem.landscape.search.descent import Descent, descend
 from poisson_fem.landscape.tails import HORIZON, is_unresolved, require_decay, require_rising
 
 # A walk ends with a step of this share of its length, or of the smaller one if U is undefined there.

@@ -8,9 +8,9 @@ stands as an upper bound.
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.landscape.descent import descend
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples, distances, stiffness, units, whiten
+from poisson_fem.landscape.search.descent import descend
 
 # How far a midpoint may slide at each bisection, as a share of its segment. Segments must shrink, or the
 # path would jump over a ridge that it crosses at a slant.

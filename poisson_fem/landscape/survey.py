@@ -7,13 +7,13 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.extent import enclose
-from poisson_fem.landscape.modes import NO_MASS
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.profiles import Bounds
 from poisson_fem.landscape.saddles import merges
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.search import Hints, Search
+from poisson_fem.landscape.search.modes import NO_MASS
+from poisson_fem.landscape.search.probing import Hints, Search
 from poisson_fem.landscape.shelves import Shelves, find_shelves
 
 # Probes around one centre: for a potential that is cheap to evaluate.

@@ -12,7 +12,7 @@ from poisson_fem.landscape.bulk import DRAWS, bulk_of, normals
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.scatter import HIGHEST_LEVEL, require_rise
+from poisson_fem.landscape.search.scatter import HIGHEST_LEVEL, require_rise
 from poisson_fem.landscape.widths import frame_at
 
 _MOST_WELLS = 64

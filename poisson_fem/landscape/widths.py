@@ -8,10 +8,10 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.landscape import refusals
-from poisson_fem.landscape.descent import FARTHEST
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search.descent import FARTHEST
 
 RISE = 0.5
 # Terms of this size that cancel to less than RISE leave only rounding.

@@ -18,8 +18,8 @@ from poisson_fem.arrays import Floats
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.laws.step_matrices import euler_operators, staged_change
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solution import domain
-from poisson_fem.solution.solution import Solution
+from poisson_fem.solvers.mesh import domain
+from poisson_fem.solvers.mesh.solution import Solution
 from sgld_kernels.expression import graph
 
 _MOST_ROWS_IF_CLOSED = 20_000

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.terrain import landscape_of
-from poisson_fem.fem.quadrature import product_grid
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.fem.elements.quadrature import product_grid
 from poisson_fem.laws.power_series import power_series
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solution import growth
-from poisson_fem.solution.solution import Solution
+from poisson_fem.solvers.mesh import growth
+from poisson_fem.solvers.mesh.solution import Solution
 
 _DEGREE = {1: 16, 2: 12, 3: 8}
 _POINTS_PER_AXIS = {1: 256, 2: 48, 3: 26}

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import AccuracyError, Error
+from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.moment_equations import MomentEquations, Remainder
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solution.series import Series
-from poisson_fem.solution.solution import Solution
-from poisson_fem.validation.chains import ensemble_for, sample
+from poisson_fem.solvers.mesh.series import Series
+from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.validation.distances import total_variation
-from poisson_fem.validation.exact_law import ExactLaw, exact_law
 
 if TYPE_CHECKING:
     from poisson_fem.laws.density import Density

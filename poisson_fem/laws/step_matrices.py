@@ -9,7 +9,7 @@ from math import factorial, sqrt
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.fem.quadrature import product_grid
+from poisson_fem.fem.elements.quadrature import product_grid
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.problem.evaluation import Evaluator
 from sgld_kernels.schemes import SCHEMES

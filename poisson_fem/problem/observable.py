@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.problem import arguments, documents
-from poisson_fem.problem.bends import Bends
+from poisson_fem.problem import arguments
+from poisson_fem.problem.bounds.bends import Bends
+from poisson_fem.problem.bounds.intervals import Enclosure, prepared
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.intervals import Enclosure, prepared
+from poisson_fem.problem.language import documents
 from sgld_kernels.expression.graph import Node
 
 

@@ -9,18 +9,27 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem import algebra, arguments, documents, rows
+from poisson_fem.problem import arguments
 from poisson_fem.problem.arguments import listed, shown
-from poisson_fem.problem.bends import Bends
-from poisson_fem.problem.csv_files import read_table
+from poisson_fem.problem.bounds.bends import Bends
+from poisson_fem.problem.bounds.kinks import refuse_kinks
+from poisson_fem.problem.data import rows
+from poisson_fem.problem.data.csv_files import read_table
+from poisson_fem.problem.data.table import Columns, Table
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.gamma_ratios import without_cancelling_gammas
-from poisson_fem.problem.kinks import refuse_kinks
-from poisson_fem.problem.model import Model, build_model, graph_of, label_of, parameter_names, words_in
+from poisson_fem.problem.language import algebra, documents
+from poisson_fem.problem.language.gamma_ratios import without_cancelling_gammas
+from poisson_fem.problem.language.model import (
+    Model,
+    build_model,
+    graph_of,
+    label_of,
+    parameter_names,
+    words_in,
+)
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.settings import checked_settings
-from poisson_fem.problem.table import Columns, Table
 from sgld_kernels.expression import graph
 
 Spec = str | Callable[..., Any]

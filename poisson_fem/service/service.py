@@ -9,12 +9,12 @@ from typing import Any
 
 import anyio
 
-from poisson_fem.service.jobs import Jobs
+from poisson_fem.service.http.refusals import BusyError, StateError
+from poisson_fem.service.jobs.queue import Jobs
+from poisson_fem.service.jobs.store import Store
+from poisson_fem.service.jobs.workers import ForkServer, Pool, StoppedError, Watch
 from poisson_fem.service.names import CHECKPOINT, JOBS, UPLOADS
-from poisson_fem.service.refusals import BusyError, StateError
 from poisson_fem.service.settings import FILE_SECONDS, LANE_SECONDS, WAITING_CALLS, Limits, Settings
-from poisson_fem.service.store import Store
-from poisson_fem.service.workers import Nursery, Pool, StoppedError, Watch
 
 _WIDTH = 2  # workers in a lane
 _NICENESS = 3  # of jobs, so that the system runs the server and the lanes first
@@ -42,17 +42,20 @@ class Service:
         self._waiters: dict[Callable[[], object], str] = {}
         with ExitStack() as stack:
             self.store = stack.enter_context(closing(Store(settings.store)))
-            self.nursery = stack.enter_context(closing(Nursery(self.store.folder)))
-            checkers, self._workers = Pool(self.nursery), Pool(self.nursery, _NICENESS)
+            self.fork_server = stack.enter_context(closing(ForkServer(self.store.folder)))
+            checkers, self._workers = Pool(self.fork_server), Pool(self.fork_server, _NICENESS)
             checkers.prepare()
             self._workers.prepare()
             # A time limit that is meant to keep jobs short must not stop them being checked or seen.
             patient = replace(limits, seconds=max(limits.seconds, LANE_SECONDS))
             self.check = Lane(checkers, patient)
-            self.evaluate, self.render = Lane(Pool(self.nursery), patient), Lane(Pool(self.nursery), patient)
+            self.evaluate, self.render = (
+                Lane(Pool(self.fork_server), patient),
+                Lane(Pool(self.fork_server), patient),
+            )
             runner = self._run_here
             if settings.scheduler is not None:
-                from poisson_fem.service.cluster import Cluster
+                from poisson_fem.service.jobs.cluster import Cluster
 
                 runner = stack.enter_context(closing(Cluster(settings.scheduler, self.store, limits))).run
             jobs = Jobs(self.store, runner, settings.workers, settings.queue, self._ended)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from poisson_fem.service.settings import POINTS
-from poisson_fem.tasks.options import Observe, Options, Order, Positive
+from poisson_fem.studies.options import Observe, Options, Order, Positive
 
 
 class Submission(Options):

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem.csv_files import read_table
+from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.problem.problem import Problem
+from poisson_fem.service.http.strict_json import parsed
 from poisson_fem.service.names import file_name
 from poisson_fem.service.shapes import Inline, Submission, Uploaded
-from poisson_fem.service.strict_json import parsed
-from poisson_fem.tasks.options import Options
+from poisson_fem.studies.options import Options
+from poisson_fem.studies.task import Task
 from poisson_fem.tasks.registry import task_named
-from poisson_fem.tasks.task import Task
 
 _WAYS = 'Give {"upload": ID} after a POST to /v1/uploads, or {"content": "the text of the file"}.'
 

@@ -1,17 +1,28 @@
-"""The tasks, by name. Each module declares one `TASK`, and imports the numerics only when it runs."""
+"""The tasks, by name. Each study's folder declares one `TASK`, and imports the numerics only when it runs."""
 
 from importlib import import_module
 
 from poisson_fem.errors import InputError
-from poisson_fem.tasks.task import Task
+from poisson_fem.studies.task import Task
 
-NAMES = ("solve", "sample", "study", "mesh-study", "advise", "debias", "transient", "generalize", "check")
+_FOLDERS = {
+    "solve": "solve",
+    "sample": "sample",
+    "study": "step_size",
+    "mesh-study": "mesh",
+    "advise": "advice",
+    "debias": "debias",
+    "transient": "transient",
+    "generalize": "generalization",
+    "check": "check",
+}
+NAMES = tuple(_FOLDERS)
 
 
 def task_named(name: str) -> Task:
     if name not in NAMES:
         raise InputError(f"Unknown task {str(name)[:60]!r}. Choose from {', '.join(NAMES)}.", "task")
-    return import_module(f"poisson_fem.tasks.{name.replace('-', '_')}").TASK
+    return import_module(f"poisson_fem.studies.{_FOLDERS[name]}.task").TASK
 
 
 def all_tasks() -> list[Task]:

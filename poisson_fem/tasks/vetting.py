@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from poisson_fem.tasks.options import Options
-from poisson_fem.tasks.task import Task, observed
+from poisson_fem.studies.options import Options
+from poisson_fem.studies.task import Task, observed
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 def vet(task: Task, problem: "Problem", options: Options) -> None:
     """Raise now, in the same words, what `task.run` would raise about its options and files."""
-    from poisson_fem.fem.mesh_files import read_mesh
-    from poisson_fem.solution import domain, settings
+    from poisson_fem.fem.mesh.files import read_mesh
+    from poisson_fem.solvers.mesh import domain, settings
 
     given, dimension = {name: value for name, value in options if value is not None}, problem.dimension
     if formulas := given.get("observe"):

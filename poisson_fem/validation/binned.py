@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.validation.chain_run import Histogram
+from poisson_fem.chains.run import Histogram
 
 
 class Binned:

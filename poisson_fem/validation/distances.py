@@ -7,7 +7,7 @@ own density, so that density's rule covers it, however the supports and the scal
 import numpy as np
 
 from poisson_fem.errors import AccuracyError, InputError
-from poisson_fem.solution.distribution import Distribution
+from poisson_fem.solvers.distribution import Distribution
 
 _MOST_POINTS = 2**21
 _ROUNDING = 1e-14

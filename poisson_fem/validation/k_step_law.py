@@ -14,17 +14,17 @@ from scipy import fft
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError
-from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.exact.collocation import MOST_POINTS, transition
+from poisson_fem.exact.lattice import Interpolant, Lattice
+from poisson_fem.exact.law import require_low_dimension
+from poisson_fem.exact.step import Step
+from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.arguments import points, positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening, report
-from poisson_fem.validation.collocation import MOST_POINTS, transition
-from poisson_fem.validation.exact_law import require_low_dimension
-from poisson_fem.validation.lattice import Interpolant, Lattice
-from poisson_fem.validation.linearized import batch_variance_factor
-from poisson_fem.validation.stability import require_stable
-from poisson_fem.validation.step import Step
+from poisson_fem.stability.limit import require_stable
+from poisson_fem.stability.linearized import batch_variance_factor
 
 # By dimension. The error counts the difference from a run that is ten times rougher.
 _TARGETS, _QUICK_TARGETS = {1: 1e-12, 2: 1e-8}, {1: 1e-12, 2: 1e-6}

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.special import ndtri
 
 import poisson_fem as pf
-from poisson_fem.studies.quantiles import stretched_marginal
+from poisson_fem.laws.quantiles import stretched_marginal
 
 LEVELS = np.array([0.025, 0.3, 0.975])
 

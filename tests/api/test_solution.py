@@ -65,7 +65,7 @@ def test_the_plot_is_of_the_closed_form(solution, tmp_path):
     ("names", "loss"), [("xy", "(x - 5)**2/2 + 1e8*(y - 3*x)**2/2"), ("xyz", "(x - 5)**2/2 + y**2 + z**2/2")]
 )
 def test_maps_find_the_mass_even_on_a_thin_ridge(names, loss):
-    from poisson_fem.report.figures import figure_of
+    from poisson_fem.rendering.figures import figure_of
 
     figure = figure_of(pf.solve(pf.Problem(list(names), loss, beta=1), 0).describe().plots)
     rho = figure.axes[0].images[0].get_array()

@@ -106,7 +106,7 @@ def test_a_refusal_exits_with_2_and_names_its_cause(gaussian, flags, cause):
 
 
 def test_outputs_are_checked_before_the_work_and_spare_the_inputs(tmp_path, monkeypatch):
-    monkeypatch.setattr("poisson_fem.tasks.task.Task.run", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("poisson_fem.studies.task.Task.run", lambda *_: pytest.fail("the work began"))
     monkeypatch.chdir(tmp_path)
     problem, data = (
         shutil.copy(EXAMPLES / name, ".") for name in ("double_well_minibatch.toml", "tilts.csv")

@@ -9,9 +9,9 @@ import pytest
 
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.expansion.cumulants import batch_weights, cumulant_jets, partitions
-from poisson_fem.expansion.graph import graph_of
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.program import Program
+from poisson_fem.expansion.jets.program import Program
+from poisson_fem.expansion.jets.recording import graph_of
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 

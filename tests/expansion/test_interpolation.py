@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from poisson_fem.expansion.coefficients import Coefficients
-from poisson_fem.expansion.interpolation import Interpolated, Sums
 from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poisson_fem.expansion.graph import Graph
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.program import Program
+from poisson_fem.expansion.jets.program import Program
+from poisson_fem.expansion.jets.recording import Graph
 from sgld_kernels.expression.graph import parameter
 from sgld_kernels.expression.table import F
 

@@ -4,9 +4,9 @@ import pytest
 import sympy
 from sympy import Rational
 
-from poisson_fem.expansion.expressions import generators, modified_drift, step_operators
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.operators import operators
+from poisson_fem.expansion.operators.expressions import generators, modified_drift, step_operators
+from poisson_fem.expansion.operators.generators import operators
 
 x, y, a, h = sympy.symbols("x y a h")
 U = sympy.Function("U")(x)

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poisson_fem.errors import MeshError
-from poisson_fem.fem import mesh_files
-from poisson_fem.fem.mesh_files import read_mesh
-from poisson_fem.fem.mesh_splitting import split_into_simplices
+from poisson_fem.fem.mesh import files as mesh_files
+from poisson_fem.fem.mesh.files import read_mesh
+from poisson_fem.fem.mesh.splitting import split_into_simplices
 
 MESHES = Path(__file__).parents[2] / "meshes"
 VTK_CUBE = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])

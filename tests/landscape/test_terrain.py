@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from poisson_fem.errors import LimitError, LossError
+from poisson_fem.expansion.landscapes import MANY_ROWS, landscape_of
 from poisson_fem.expansion.potential import LossPotential
-from poisson_fem.expansion.terrain import MANY_ROWS, landscape_of
 from poisson_fem.problem.problem import Problem
 
 

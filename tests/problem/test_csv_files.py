@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.problem import limits
-from poisson_fem.problem.csv_files import read_table
+from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.problem.problem import Problem
 
 CLEAN = [[1, 0.5], [0, -1.25], [1, 1500]]

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poisson_fem.errors import Error, InputError, LimitError
-from poisson_fem.problem import documents, limits
+from poisson_fem.problem import limits
+from poisson_fem.problem.language import documents
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import parameter

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.problem.intervals import Enclosure, prepared
+from poisson_fem.problem.bounds.intervals import Enclosure, prepared
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 
 PLANE = pf.Problem(["x", "y"], "x**2 + y**2", beta=1)

@@ -5,8 +5,8 @@ from itertools import permutations
 import meshio
 import numpy as np
 
-from poisson_fem.fem.cells import Cells
-from poisson_fem.fem.mesh_files import read_mesh
+from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.fem.mesh.files import read_mesh
 from tests.fem.test_mesh_files import grid
 
 DIMENSIONS = {

@@ -7,13 +7,13 @@ import numpy as np
 
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.expansion.potential import LossPotential
-from poisson_fem.fem.laplacian import Laplacian
-from poisson_fem.fem.measure import Levels, Measure
-from poisson_fem.fem.space import Field, Space, fields_at
+from poisson_fem.fem.elements.measure import Levels, Measure
+from poisson_fem.fem.elements.space import Field, Space, fields_at
+from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.hierarchy import solve_hierarchy
-from poisson_fem.studies.mesh_orders import predicted_orders
+from poisson_fem.solvers.mesh.hierarchy import solve_hierarchy
+from poisson_fem.studies.mesh.orders import predicted_orders
 from poisson_fem.validation.rates import fit_rate
 from tests.regression.cell_types import DIMENSIONS, box_cells, shear, turn
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.solve import solve
+from poisson_fem.solvers.mesh.solve import solve
 from tests.regression import checks
 from tests.regression.cell_types import DIMENSIONS, centred_mesh
 

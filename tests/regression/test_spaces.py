@@ -9,9 +9,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.linalg import spsolve
 from skfem.helpers import dot
 
-from poisson_fem.fem.factorization import Factorization
-from poisson_fem.fem.space import Space
-from poisson_fem.solution.subcells import subdivided
+from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.elements.subcells import subdivided
+from poisson_fem.fem.linear.factorization import Factorization
 from tests.regression import checks
 from tests.regression.cell_types import DIMENSIONS, box_cells
 

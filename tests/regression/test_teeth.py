@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from poisson_fem.expansion import coefficients, operators, tables
-from poisson_fem.fem import mesh_files
-from poisson_fem.fem.cells import Cells
+from poisson_fem.expansion import coefficients
+from poisson_fem.expansion.operators import generators as operators
+from poisson_fem.expansion.operators import tables
+from poisson_fem.fem.mesh import files as mesh_files
+from poisson_fem.fem.mesh.cells import Cells
 from tests.regression import checks
 from tests.regression.cell_types import box_cells
 

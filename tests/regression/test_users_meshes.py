@@ -8,11 +8,11 @@ import skfem
 from scipy.spatial import KDTree
 
 from poisson_fem.errors import MeshError
-from poisson_fem.fem.cells import Cells
-from poisson_fem.fem.mesh_files import read_mesh
-from poisson_fem.fem.mesh_formats import read_file
+from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.fem.mesh.files import read_mesh
+from poisson_fem.fem.mesh.formats import read_file
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.solve import solve
+from poisson_fem.solvers.mesh.solve import solve
 
 MESHES = Path(__file__).parents[2] / "meshes"
 SHARED = sorted((MESHES.parents[1] / "shared" / "meshes").glob("*.[mv][st][hku]"))

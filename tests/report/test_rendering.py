@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 
-from poisson_fem.report import figures, pages, terminal
-from poisson_fem.report.description import Note, Plot, Report, Table
-from poisson_fem.report.text import measured
+from poisson_fem.rendering import figures, pages, terminal
+from poisson_fem.rendering.description import Note, Plot, Report, Table
+from poisson_fem.rendering.text import measured
 
 MARKUP = r"[/bold] <script>&amp; {{7*7}} :smile: $\nosuch{$"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from poisson_fem.errors import InputError
-from poisson_fem.service.server import _listener
+from poisson_fem.service.http.server import _listener
 from tests.service.cases import GAUSSIAN, SHIFTED, TABLE, refusal, solved
 
 MESHES = Path(__file__).parents[2] / "meshes"

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from poisson_fem.errors import InputError
+from poisson_fem.service.jobs.store import Store
 from poisson_fem.service.settings import UPLOAD_SECONDS
-from poisson_fem.service.store import Store
 
 
 def uploaded(store):

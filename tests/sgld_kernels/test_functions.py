@@ -9,9 +9,9 @@ import pytest
 from mpmath import exp, log, log1p
 
 from poisson_fem import solve
-from poisson_fem.expansion.graph import Graph
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.program import Program as JetProgram
+from poisson_fem.expansion.jets.program import Program as JetProgram
+from poisson_fem.expansion.jets.recording import Graph
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.program import Program

@@ -8,8 +8,8 @@ import poisson_fem as pf
 from poisson_fem.errors import InputError
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.export import FORMATS, SUBCELLS, export
-from poisson_fem.solution.solve import solve
+from poisson_fem.solvers.files.export import FORMATS, SUBCELLS, export
+from poisson_fem.solvers.mesh.solve import solve
 from tests.regression.cell_types import DIMENSIONS, centred_mesh
 
 CENTRE = np.array([0.3, -0.2, 0.1])

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from poisson_fem.errors import InputError
-from poisson_fem.solution.files import replacing
+from poisson_fem.solvers.files.writing import replacing
 
 
 def write(path, text="new"):

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from poisson_fem.errors import AccuracyError
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.gap import spectral_gap
+from poisson_fem.solvers.poisson.gap import spectral_gap
 
 
 def gap_of(names, loss, beta=1):

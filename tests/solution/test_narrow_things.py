@@ -14,7 +14,7 @@ from scipy.integrate import dblquad, quad
 from scipy.special import expit, ndtr
 
 import poisson_fem as pf
-from poisson_fem.solution.transient import transient_terms
+from poisson_fem.solvers.transient.terms import transient_terms
 
 LINE = pf.Problem(["x"], "x**2/2", beta=1)
 PLANE = pf.Problem(["x", "y"], "x**2 - x*y + y**2/2", beta=1)  # x has variance 1, and is no axis of the grid

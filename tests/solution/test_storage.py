@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solution.solve import solve
-from poisson_fem.solution.storage import load, save
+from poisson_fem.solvers.files.storage import load, save
+from poisson_fem.solvers.mesh.solve import solve
 from tests.regression.cell_types import DIMENSIONS, centred_mesh
 
 VERSION_1 = Path(__file__).with_name("version_1.pfem")

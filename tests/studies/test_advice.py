@@ -13,9 +13,10 @@ from scipy.stats import norm
 
 import poisson_fem as pf
 from poisson_fem.api.advice import advise, bias_map, step_bias
+from poisson_fem.laws import quantiles
 from poisson_fem.laws.referees import NO_ESTIMATE, Referees
-from poisson_fem.studies import advice_referees, quantiles
-from poisson_fem.studies.advice_search import first_crossing
+from poisson_fem.studies.advice import referees as advice_referees
+from poisson_fem.studies.advice.search import first_crossing
 from tests.cli.running import EXAMPLES
 from tests.reference.problems import reference_problem
 

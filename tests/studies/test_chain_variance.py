@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.studies.chain_variance import ChainVariance
+from poisson_fem.laws.chain_variance import ChainVariance
 from tests.validation.referees import dense_kernel
 
 Z = np.random.default_rng(0).standard_normal(1000)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 
 import poisson_fem as pf
-from poisson_fem.studies.check_constants import LEVEL, paper_constants
+from poisson_fem.studies.check.constants import LEVEL, paper_constants
 from tests.cli.running import EXAMPLES, run
 from tests.reference.problems import reference_file
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import poisson_fem as pf
-from poisson_fem.studies.executors import connect, run_all
+from poisson_fem.execution.executors import connect, run_all
 from tests.cli.running import EXAMPLES, run
 from tests.studies import jobs
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.studies.conventions import CONVENTIONS, eta_from, library_steps
+from poisson_fem.studies.advice.conventions import CONVENTIONS, eta_from, library_steps
 
 DATA = {"z": [0.3, -1.0, 2.0, 0.5, 1.1]}
 POSTERIOR = pf.Problem(["x"], log_likelihood="-(x - z)**2/2", log_prior="-x**2/8", data=DATA)
@@ -77,6 +77,6 @@ def test_other_schemes_have_no_counterpart():
 
 
 def test_the_tasks_offer_every_convention():
-    from poisson_fem.tasks.advise import Units
+    from poisson_fem.studies.advice.task import Units
 
     assert Units.__origin__.__args__ == ("eta", *CONVENTIONS)

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 import poisson_fem as pf
 from poisson_fem.api.debias import debias, debiasing_cost
-from poisson_fem.studies.debias_draws import average
+from poisson_fem.studies.debias.draws import average
 from tests.cli.running import EXAMPLES
 
 GAUSSIAN = pf.Problem(["x"], "x**2/2", beta=1)

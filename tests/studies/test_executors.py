@@ -14,11 +14,11 @@ from hypothesis.extra import numpy as st_numpy
 
 import poisson_fem as pf
 from poisson_fem import progress
-from poisson_fem.studies import checkpoint, executors, job_keys
-from poisson_fem.studies.checkpoint import Checkpoint, keeping
-from poisson_fem.studies.executors import run_all
-from poisson_fem.studies.records import decode
-from poisson_fem.studies.step_size_chains import Length
+from poisson_fem.execution import checkpoint, executors, job_keys
+from poisson_fem.execution.checkpoint import Checkpoint, keeping
+from poisson_fem.execution.executors import run_all
+from poisson_fem.execution.records import decode
+from poisson_fem.studies.step_size.chains import Length
 from tests.studies import jobs
 
 
@@ -196,7 +196,7 @@ def test_stored_values_come_back_exactly(tmp_path_factory, value):
 
 
 def test_a_stored_name_cannot_call_a_function():
-    for module, name in (("os", "getcwd"), ("poisson_fem.studies.executors", "run_all")):
+    for module, name in (("os", "getcwd"), ("poisson_fem.execution.executors", "run_all")):
         with pytest.raises(ValueError, match="not a stored value"):
             decode(["record", module, name, []], [])
 

@@ -13,10 +13,10 @@ from scipy.stats import binom
 
 import poisson_fem as pf
 from poisson_fem import progress
-from poisson_fem.studies import generalization_jobs
-from poisson_fem.studies.generalization_controls import controls, reference_of
-from poisson_fem.studies.generalization_estimates import Importance, controlled_mean
-from poisson_fem.studies.generalization_population import Population, at_size
+from poisson_fem.studies.generalization import jobs as generalization_jobs
+from poisson_fem.studies.generalization.controls import controls, reference_of
+from poisson_fem.studies.generalization.estimates import Importance, controlled_mean
+from poisson_fem.studies.generalization.population import Population, at_size
 from tests.cli.running import run
 
 CURVATURES = pf.Problem(["x"], "z*x**2/2", data={"z": [1, 3]}, beta=1)

@@ -8,7 +8,7 @@ import pytest
 import skfem
 
 import poisson_fem as pf
-from poisson_fem.studies.mesh_orders import Sweep, predicted_orders
+from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
 from tests.cli.running import EXAMPLES, run
 
 MESHES = Path(__file__).parents[2] / "meshes"

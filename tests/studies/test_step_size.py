@@ -8,7 +8,9 @@ from scipy.special import ndtr
 
 import poisson_fem as pf
 from poisson_fem import progress
-from poisson_fem.studies import step_size_chains, step_size_law, step_size_series
+from poisson_fem.studies.step_size import chains as step_size_chains
+from poisson_fem.studies.step_size import law as step_size_law
+from poisson_fem.studies.step_size import series as step_size_series
 from tests.cli.running import EXAMPLES, run
 from tests.reference.problems import reference_file
 

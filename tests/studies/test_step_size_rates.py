@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poisson_fem.studies.step_size_rates import measured_rate
+from poisson_fem.studies.step_size.rates import measured_rate
 
 ETAS = 0.1 / 2.0 ** np.arange(6)
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.solution.transient import transient_terms
-from poisson_fem.validation.chains import means_from
+from poisson_fem.chains.sample import means_from
+from poisson_fem.solvers.transient.terms import transient_terms
 from poisson_fem.validation.k_step_law import exact_means_from
 from poisson_fem.validation.rates import fit_rate
 from tests.cli.running import EXAMPLES, run

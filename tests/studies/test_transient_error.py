@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.studies.transient_error import Referees
+from poisson_fem.studies.transient.error import Referees
 from tests.validation.referees import dense_kernel
 
 ONE_IN_1000 = np.append(np.zeros(999), 1.0)

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError
+from poisson_fem.studies.solve.task import SolveOptions
+from poisson_fem.studies.task import strict_json
 from poisson_fem.tasks.registry import all_tasks, task_named
-from poisson_fem.tasks.solve import SolveOptions
-from poisson_fem.tasks.task import strict_json
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),

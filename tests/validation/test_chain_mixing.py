@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
+from poisson_fem.chains.sample import sample
+from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation.chains import sample
-from poisson_fem.validation.exact_law import exact_law
 from tests.reference.problems import reference_problem
 
 BOWL = Problem(["x"], "x**2/2", beta=1)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from poisson_fem.chains.sample import means_from, sample
 from poisson_fem.errors import InputError, LimitError, LossError, StabilityError, UnconfinedError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening
-from poisson_fem.validation.chains import means_from, sample
 from tests.reference.problems import reference_problem, reference_values
 
 Z = np.array([-1.3, -0.4, 0.1, 0.2, 1.4])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from poisson_fem.validation import dense
+from poisson_fem.exact import dense
 
 POINTS = 1300
 

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from poisson_fem.chains.run import Histogram
 from poisson_fem.errors import InputError
 from poisson_fem.validation.binned import Binned
-from poisson_fem.validation.chain_run import Histogram
 from poisson_fem.validation.distances import total_variation
 from tests.validation.referees import Mixture
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from poisson_fem.errors import AccuracyError, InputError, LimitError, StabilityError
-from poisson_fem.validation.exact_law import exact_law
-from poisson_fem.validation.marginals import moments
+from poisson_fem.exact.law import exact_law
+from poisson_fem.laws.marginals import moments
 from tests.reference.problems import reference_problem, reference_values
 from tests.validation.referees import (
     TILTED_WELLS,

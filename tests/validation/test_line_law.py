@@ -5,8 +5,8 @@ import pytest
 from scipy import integrate, special
 
 from poisson_fem.errors import AccuracyError
+from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation.exact_law import exact_law
 from tests.validation.referees import dense_law, problem_of
 
 OUTLIER = np.append(np.zeros(999), 1.0)

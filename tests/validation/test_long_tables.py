@@ -5,13 +5,13 @@ import pickle
 import numpy as np
 import pytest
 
-from poisson_fem.expansion.terrain import landscape_of
+from poisson_fem.exact import long_tables
+from poisson_fem.exact.lattice import Lattice
+from poisson_fem.exact.law import exact_law
+from poisson_fem.exact.step import Step
+from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation import long_tables
 from poisson_fem.validation.distances import total_variation
-from poisson_fem.validation.exact_law import exact_law
-from poisson_fem.validation.lattice import Lattice
-from poisson_fem.validation.step import Step
 
 
 def regression(prior="-(a**2 + b**2)/8", outlier=0.0, **keys):

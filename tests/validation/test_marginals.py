@@ -3,8 +3,8 @@ import pytest
 from scipy import linalg, special, stats
 
 from poisson_fem.errors import AccuracyError, InputError
-from poisson_fem.validation.exact_law import exact_law
-from poisson_fem.validation.marginals import Marginal, Stretched, moments
+from poisson_fem.exact.law import exact_law
+from poisson_fem.laws.marginals import Marginal, Stretched, moments
 from tests.validation.referees import Mixture, problem_of
 
 LEVELS = np.array([0.001, 0.025, 0.4, 0.975])

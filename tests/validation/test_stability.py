@@ -7,8 +7,8 @@ from scipy.linalg import solve_discrete_lyapunov
 import poisson_fem as pf
 from poisson_fem.errors import StabilityError
 from poisson_fem.problem.problem import Problem
-from poisson_fem.validation.linearized import linearized_modes
-from poisson_fem.validation.stability import lyapunov_estimate, require_stable, stability_limit
+from poisson_fem.stability.limit import lyapunov_estimate, require_stable, stability_limit
+from poisson_fem.stability.linearized import linearized_modes
 from tests.reference.problems import reference_problem
 from tests.validation.referees import TILTS, batches, dense_kernel, problem_of, regression
 

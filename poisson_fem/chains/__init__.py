@@ -1,0 +1,1 @@
+"""Runs of the sampler itself, and whether they have mixed."""

@@ -1,0 +1,62 @@
+"""Chains that fail as they run: caught running away, or lost to NaN."""
+
+import math
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, LossError, StabilityError
+from poisson_fem.landscape.refusals import undefined
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.wells import Well, place_of
+from sgld_kernels.chain.ensemble import Diverged
+from sgld_kernels.schemes import SCHEMES
+
+
+def _remedy(problem: Problem) -> str:
+    return "Use a smaller step" + (", or a larger batch" if problem.is_noisy else "")
+
+
+def refuse_runaway(problem: Problem, eta: float, wells: list[Well], starts: Floats, path: Floats) -> None:
+    """Refuse a path (times, d, chains) that is absurdly far out."""
+    centre = wells[0].frame.origin
+    reach = math.sqrt(2 * eta / problem.beta) + np.abs(starts - centre).max()
+    reach += max(np.abs(well.frame.origin - centre).max() + well.frame.widths.max() for well in wells)
+    if (farthest := np.abs(path[-1] - centre[:, None]).max()) > 1e12 * reach:
+        raise StabilityError(
+            f"With η = {eta:g} the chains diverge: they are running away from the mode, and have come as far "
+            f"as {farthest:.3g} from it. {_remedy(problem)}.",
+            "eta",
+        )
+
+
+def translated(problem: Problem, eta: float, lost: Diverged) -> Error:
+    """Why a chain became NaN or infinite, judged from the last point at which it was finite."""
+    point = lost.position[None]
+    where = f"step {lost.step:,}, from {place_of(problem, lost.position)}"
+    loss, slope = problem.mean_loss(point)[0], problem.mean_gradient(point)
+    is_huge = np.abs(point).max() > 1e15 or np.isinf(loss)
+    if lost.step == 1 and not np.isfinite(slope).all():
+        return LossError(
+            f"The chains with η = {eta:g} cannot take {where}: the loss or its gradient is not finite there. "
+            "Give another start.",
+            "start",
+        )
+    if np.isnan(loss) and not is_huge:
+        advice = undefined(problem.parameters[:6], lost.position[:6])
+        return LossError(
+            f"With η = {eta:g} a chain left the loss's domain before step {lost.step:,}. {advice} "
+            "A smaller step makes such a move rarer."
+        )
+    if SCHEMES[problem.scheme].is_implicit and not is_huge:
+        return StabilityError(
+            f"With η = {eta:g} the implicit equation could not be solved at {where}. It has one smooth "
+            "solution only if the loss has no kink and η·curvature stays above −1. Use a smaller step, or "
+            "the euler scheme.",
+            "eta",
+        )
+    return StabilityError(
+        f"With η = {eta:g} a chain diverged: it became infinite or undefined at {where}. {_remedy(problem)}, "
+        "or a start nearer to the mode, and check that the loss grows in every direction.",
+        "eta",
+    )

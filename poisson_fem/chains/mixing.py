@@ -1,0 +1,211 @@
+"""Whether chains have forgotten their start, and the burn-in after which they will have.
+
+A start that is A standard deviations off, and relaxes in τ steps, biases the mean of the n steps after a
+burn-in of B by A·exp(−B/τ)·(τ/n)·(1 − exp(−n/τ)). That must be small beside the standard error of C
+chains, sqrt(min(1, 2τ/n)/C). So more chains need a longer burn-in, while a large R-hat from short chains
+that are already stationary does no harm. τ is the longest time that the curvatures or the chains show.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from poisson_fem.arrays import Floats, Integers
+from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
+from poisson_fem.chains.tails import holds_chains, unseen_region
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.linearized import amplification
+from poisson_fem.stability.wells import Well, is_stranded, nearest_well, place_of
+
+# The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
+AIM, ALLOWED = 0.1, 0.5
+_BATCH_TIMES = 10
+_ENOUGH_STAYS = 12
+# What a remedy asks for: the visits that give a variance to 14%, in a run that takes a few hours at most.
+_ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
+# What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
+# heavy tail no number of draws is enough by itself: with 25,000, one mean of exp(x²/3) in 30 is 4 errors off.
+_LEAST_DRAWS, _VARIANCE_ERROR = 200, 0.14
+
+
+class Memory(NamedTuple):
+    """τ, what is slowest, and A."""
+
+    time: float
+    subject: str
+    offset: float = 1.0
+
+    def __str__(self) -> str:
+        return f"{self.subject} takes about {self.time:.2g} steps or more to forget its start"
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The tests for one run of `steps` kept steps. `labels` name the quantities.
+
+    `estimated` holds those whose means are reported, by their places, constants aside.
+    """
+
+    problem: Problem
+    eta: float
+    steps: int
+    wells: list[Well]
+    starts: Floats
+    labels: list[str]
+    estimated: dict[int, Observable]
+    _known_homes: WeakKeyDictionary[Statistics, Integers] = field(default_factory=WeakKeyDictionary)
+
+    @cached_property
+    def foreseen(self) -> Memory:
+        """From the wells' widths, before any step."""
+        slowest = Memory(1.0, self.labels[0])
+        for well in (well for well in self.wells if well.mass > 0.01):
+            frame = well.frame
+            curvatures = 1 / (self.problem.beta * frame.widths**2)
+            curvatures = np.where(np.abs(well.curvatures / curvatures - 1) < 0.1, well.curvatures, curvatures)
+            change = amplification(self.problem.scheme, -self.eta * curvatures)[0]
+            shrinkage = np.where(change > -1, -change, 2 + change)  # 1 − |R|, without cancelling
+            times = np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)
+            subject = self.labels[np.abs(frame.axes[:, times.argmax()]).argmax()]
+            slowest = max(slowest, Memory(float(times.max()), subject))
+        return slowest
+
+    def measured(self, seen: Statistics, first: Floats) -> Memory:
+        """From a stretch of the run, and the quantities' `first` values (quantities, chains)."""
+        d, spacing = self.problem.dimension, seen.steps / seen.segments
+        snapshots = seen.record.snapshots
+        times = np.fmax(correlation_times(snapshots, spacing), seen.integrated_times)
+        memories = [self.foreseen, Memory(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
+        if len(self.wells) > 1:
+            inside = self._homes(seen)[:, None] == np.arange(1, len(self.wells))[:, None]
+            crossing = correlation_times(inside.astype(float), spacing).max()
+            memories.append(Memory(float(crossing), "the choice of well"))
+        away = (first[:, : seen.chains] - seen.mean[:, None]) / np.sqrt(seen.variance)[:, None]
+        offsets = np.abs(np.concatenate([away.mean(axis=1), np.sqrt((away[:d] ** 2).mean(axis=1)) - 1]))
+        return max(memories)._replace(offset=float(offsets[np.isfinite(offsets)].max(initial=0.1)))
+
+    def _homes(self, seen: Statistics) -> Integers:
+        if seen not in self._known_homes:
+            self._known_homes[seen] = nearest_well(
+                self.wells, seen.record.snapshots[:, : self.problem.dimension]
+            )
+        return self._known_homes[seen]
+
+    def burn_in(self, memory: Memory, elapsed: int, bias: float) -> float:
+        """The burn-in that brings the start's effect down to `bias` standard errors."""
+        time, n = memory.time, self.steps
+        # Until the chains have settled, how far they have come says little of how far they have to go.
+        offset = memory.offset if elapsed > 8 * time else max(memory.offset, 1.0)
+        effect = offset * -math.expm1(-n / time) * time / n
+        return time * max(math.log(effect / (bias * math.sqrt(min(1, 2 * time / n) / len(self.starts)))), 0)
+
+    def transient(self, kept: Statistics, memory: Memory, burn_in: int) -> str | None:
+        """Why the burn-in was too short, if it was."""
+        needed = self.burn_in(memory, burn_in + self.steps, AIM)
+        if burn_in < self.burn_in(memory, burn_in + self.steps, ALLOWED):
+            remedy = f"Use burn_in={_round_up(needed):.0f} or more, or a larger step."
+            if memory.time > burn_in + self.steps:
+                remedy += " Correlated or badly scaled parameters mix faster once centred and rescaled."
+            if len(self.wells) > 1:
+                remedy += " If the chains do not cross between the loss's wells, only a smaller beta helps."
+            return f"{memory}, and the burn-in was {burn_in:,}. {remedy}"
+        drifts = kept.drifts(self.problem.dimension)
+        if drifts.max() > 1:
+            longer = _round_up(max(needed, 2 * (burn_in + self.steps)))
+            return (
+                f"{self.labels[drifts.argmax()]} still drifts after the burn-in, by more than its standard "
+                f"error allows. Use burn_in={longer:.0f} or more, or a larger step."
+            )
+        return None
+
+    def shortcoming(self, kept: Statistics, memory: Memory, burn_in: int) -> str | None:
+        """Why the standard errors cannot be trusted, however long the burn-in."""
+        d = self.problem.dimension
+        if well := self._missed_well(kept):
+            return (
+                f"too few visit the well at {place_of(self.problem, well.frame.origin)}, which holds "
+                f"about {well.mass:.2g} of the mass. Use more chains and steps, leave start out, or use a "
+                "smaller beta."
+            )
+        if kept.chains < MANY_CHAINS:
+            least = _BATCH_TIMES * memory.time * max(kept.batches, 32 / kept.chains)
+            if self.steps < least:
+                return (
+                    f"{memory}, which is too long for a standard error from {kept.chains} × {self.steps:,} "
+                    f"steps. Use steps={_round_up(least):.0f} or more, or at least {MANY_CHAINS} chains."
+                )
+        shares = kept.chain_squares[:d].max(axis=1) / (kept.chains * kept.variance[:d])
+        if kept.chains >= 256 and shares.max() > 0.25:
+            return (
+                f"one of them holds {shares.max():.0%} of the variance of "
+                f"{self.labels[shares.argmax()]}, so rare excursions decide the means. Use a smaller step, a "
+                "larger batch, or more steps."
+            )
+        return self._too_few_draws(kept, memory) or self._unseen(kept, burn_in)
+
+    def _unseen(self, kept: Statistics, burn_in: int) -> str | None:
+        region = unseen_region(self.problem, self.eta, self.wells, kept, burn_in, self.estimated)
+        if region is None:
+            return None
+        steps = max(2 * self.steps, region.steps, _ENOUGH_VISITS * region.wait / kept.chains)
+        longer = max(burn_in, 5 * region.steps)
+        remedy = (
+            f"Use steps={_round_up(steps):.0f} and burn_in={_round_up(longer):.0f} or more, a larger step, or"
+            if kept.chains * (steps + longer) < _LONGEST_RUN
+            else "No run is long enough at this step. Use a larger one, or"
+        )
+        return (
+            f"they seldom or never go {region.distance:.2g} widths or more from the mode, where ρ has "
+            f"{region.mass:.2g} of its mass, and that may move the mean of {region.label} by "
+            f"{region.doubt:.2g} or more. {remedy} observe a function that grows more slowly."
+        )
+
+    def _too_few_draws(self, kept: Statistics, memory: Memory) -> str | None:
+        """A run that has missed a tail finds too small a mean and too small an error, both at once."""
+        draws, errors = kept.ess, kept.variance_error
+        if unseen := [place for place in self.estimated if kept.variance[place] == 0]:
+            return (
+                f"{self.labels[unseen[0]]} had one value at every step, so its error is unknown. Use more "
+                "chains and steps, or leave it out of observe."
+            )
+        lack = np.maximum(_LEAST_DRAWS / np.maximum(draws, 1), (errors / _VARIANCE_ERROR) ** 2)
+        place = max(self.estimated, key=lack.__getitem__, default=None)
+        if place is None or lack[place] <= 1:
+            return None
+        steps = _round_up(2 * lack[place] * max(self.steps, 2 * memory.time))
+        note = f"{self.labels[place]} has about {draws[place]:,.0f} effective draws, which is too few "
+        remedy = f"Use steps={steps:.0f} or more, or {_round_up(2 * lack[place]):.0f} times the chains."
+        if draws[place] < _LEAST_DRAWS:
+            return f"{note}for a standard error. {remedy}"
+        return (
+            f"{note}for its heavy tail: its variance is known only to {errors[place]:.0%}. {remedy} If that "
+            "does not help, the variance may be infinite: observe a function that grows more slowly."
+        )
+
+    def _missed_well(self, kept: Statistics) -> Well | None:
+        """One with so few visits that its share is a guess, and short enough of it to move a mean."""
+        d = self.problem.dimension
+        if is_stranded(self.problem, self.wells[0], kept.record.snapshots[:, :d]):
+            return self.wells[0]
+        if len(self.wells) == 1:
+            return None
+        homes = self._homes(kept)
+        for k, well in enumerate(self.wells):
+            inside = homes == k
+            stays = np.count_nonzero(inside[0]) + np.count_nonzero(inside[1:] > inside[:-1])
+            pull = (well.mass - inside.mean()) * np.abs(well.frame.origin - kept.mean[:d])
+            is_missed = stays < _ENOUGH_STAYS and (pull > kept.stderr[:d]).any()
+            if is_missed and holds_chains(self.problem, self.eta, well):
+                return well
+        return None
+
+
+def _round_up(steps: float) -> float:
+    """To two digits."""
+    unit = 10.0 ** max(math.floor(math.log10(max(steps, 1))) - 1, 0)
+    return math.ceil(steps / unit) * unit

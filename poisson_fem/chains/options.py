@@ -1,0 +1,149 @@
+"""The options of a run of chains: their checks, their limits, and the histograms' defaults."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import InputError, LimitError
+from poisson_fem.problem.arguments import points, positive, shown, whole
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.wells import Well
+
+MOST_PARAMETERS = 1000
+MOST_OBSERVABLES = 2000
+MOST_CHAINS = 10**7
+MOST_STEPS = 10**13
+MOST_BINS = 512
+MOST_SEED = 2**128 - 1
+MOST_BYTES = 2**31  # for the draws, and again for the chains' sums
+_SQUARES_UP_TO = 8  # parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The options of `sample`, checked. `starts` is empty unless they were given."""
+
+    problem: Problem
+    eta: float
+    chains: int
+    steps: int
+    burn_in: int | None
+    seed: int
+    observed: dict[str, Observable]
+    starts: Floats
+    bins: int
+    ranges: Floats | None
+    thin: int | None
+
+    @classmethod
+    def checked(cls, problem: Problem, *given: Any) -> Self:
+        """From the raw options, in the order of the fields."""
+        eta, chains, steps, burn_in, seed, observe, start, bins, ranges, thin = given
+        check_problem(problem)
+        return cls(
+            problem,
+            positive(eta, "eta"),
+            whole(chains, "chains", 1, MOST_CHAINS),
+            whole(steps, "steps", 1, MOST_STEPS),
+            None if burn_in is None else whole(burn_in, "burn_in", 0, MOST_STEPS),
+            whole(seed, "seed", 0, MOST_SEED),
+            observables(problem, observe),
+            np.empty((0, problem.dimension)) if start is None else given_starts(problem, start),
+            whole(bins, "bins", 1, MOST_BINS),
+            None if ranges is None else given_ranges(problem, ranges),
+            None if thin is None else whole(thin, "thin", 1),
+        )
+
+    def __post_init__(self) -> None:
+        chains, steps, thin, d = self.chains, self.steps, self.thin, self.problem.dimension
+        if thin is not None:
+            if thin > steps:
+                raise InputError(
+                    f"thin is {thin:,}, so {steps:,} steps give no draw. Use a smaller one.", "thin"
+                )
+            check_memory(chains * (steps // thin) * d, "The draws", "Use a larger thin.", "thin")
+        check_memory(64 * chains * (d + len(self.others)), "The chains' sums", "Use fewer chains.", "chains")
+
+    @cached_property
+    def others(self) -> dict[str, Observable]:
+        """The observables that are not parameters. They follow those among the chains' quantities."""
+        return {label: each for label, each in self.observed.items() if each.root.op != "parameter"}
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Of each observable among the quantities."""
+        later = {label: place for place, label in enumerate(self.others, self.problem.dimension)}
+        return {label: later.get(label, each.root.value) for label, each in self.observed.items()}
+
+
+def check_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"problem must be a Problem, not {shown(problem)}. See Problem.from_file.", "problem"
+        )
+    if problem.dimension > MOST_PARAMETERS:
+        raise LimitError(
+            f"Chains take at most {MOST_PARAMETERS} parameters, and this problem has {problem.dimension:,}. "
+            "Use a model with fewer.",
+            "parameters",
+        )
+
+
+def check_memory(numbers: int, what: str, remedy: str, field: str) -> None:
+    if 8 * numbers > MOST_BYTES:
+        raise LimitError(
+            f"{what} would take {8 * numbers / 2**30:.3g} GiB, "
+            f"and the limit is {MOST_BYTES / 2**30:g} GiB. {remedy}",
+            field,
+        )
+
+
+def observables(problem: Problem, observe: Any) -> dict[str, Observable]:
+    """By label. Different functions with one name, such as two lambdas, are numbered."""
+    if observe is None:
+        names = [name if name.isidentifier() else f"`{name}`" for name in problem.parameters]
+        observe = names + [f"{name}**2" for name in names if len(names) <= _SQUARES_UP_TO]
+    specs = list(observe) if isinstance(observe, Iterable) and not isinstance(observe, str) else [observe]
+    if len(specs) > MOST_OBSERVABLES:
+        raise LimitError(
+            f"observe has {len(specs):,} entries, and the limit is {MOST_OBSERVABLES}.", "observe"
+        )
+    found: dict[str, Observable] = {}
+    for observable in map(problem.observable, specs):
+        is_new = found.get(observable.label, observable) == observable
+        found[observable.label if is_new else f"{observable.label} ({len(found) + 1})"] = observable
+    return found
+
+
+def given_starts(problem: Problem, start: Any) -> Floats:
+    starts = points(start, problem.dimension, "start")
+    if not len(starts):
+        raise InputError("start holds no point. Give one value for each parameter.", "start")
+    return starts
+
+
+def given_ranges(problem: Problem, ranges: Any) -> Floats:
+    """(d, 2), from a pair for each parameter: in their order, or by name."""
+    if isinstance(ranges, Mapping) and set(ranges) == set(problem.parameters):
+        ranges = [ranges[name] for name in problem.parameters]
+    pairs = points(ranges, 2, "ranges")
+    if len(pairs) != problem.dimension or not (pairs[:, 0] < pairs[:, 1]).all():
+        raise InputError(f"ranges needs one (low, high) for each parameter, not {shown(ranges)}.", "ranges")
+    return pairs
+
+
+def covering_ranges(wells: list[Well], path: Floats) -> Floats:
+    """A little more than the positions (times, d, chains) and the heavy wells' bulk."""
+    middle, reach = path.mean(axis=(0, 2)), 4 * path.std(axis=(0, 2))
+    low = np.minimum(path.min(axis=(0, 2)), middle - reach * (len(wells) == 1))
+    high = np.maximum(path.max(axis=(0, 2)), middle + reach * (len(wells) == 1))
+    for well in (well for well in wells if well.mass > 1e-3):
+        reach = 3.5 * np.linalg.norm(well.frame.axes * well.frame.widths, axis=1)
+        low, high = np.minimum(low, well.frame.origin - reach), np.maximum(high, well.frame.origin + reach)
+    margin = 0.1 * (high - low) + 1024 * np.spacing(np.abs(high))
+    return np.stack([low - margin, high + margin], axis=1)

@@ -1,0 +1,308 @@
+"""Runs of SGLD itself: X' = X − η∇F_ζ(X) + sqrt(2η/β) ξ, or the problem's other scheme."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.chains import failures, options
+from poisson_fem.chains.mixing import AIM, ALLOWED, Memory, Mixing
+from poisson_fem.chains.run import Histogram, Run
+from poisson_fem.chains.statistics import Statistics, segment_lengths
+from poisson_fem.errors import InputError, LossError
+from poisson_fem.problem.arguments import positive, shown, whole
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import report
+from poisson_fem.stability.limit import require_stable
+from poisson_fem.stability.wells import starting_points, wells_of
+from sgld_kernels.chain.ensemble import Diverged, Ensemble, Record, Tally
+
+# In the ensemble's units of work: the most for a default burn-in (some ten seconds of one core), and what
+# passes between two tallies of one parameter, so that histograms cost about 2% of a long run.
+BURN_IN_WORK = 4e11
+_TRIFLING_WORK = 2e8  # about what a test of mixing costs
+_TALLY_WORK = 6000
+_LEAST_TALLIES = 200_000
+_GROUPS = 16
+_GUIDES = 1024
+_LEAST_BURN_IN = 200
+_OVERFLOW_STEPS = 16  # an overshoot that squares at each step passes 1e308 in ten
+
+
+def sample(
+    problem: Problem,
+    eta: float,
+    *,
+    chains: int = 4096,
+    steps: int = 10_000,
+    burn_in: int | None = None,
+    seed: int = 0,
+    observe: Any = None,
+    start: Any = None,
+    bins: int = 64,
+    ranges: Any = None,
+    thin: int | None = None,
+) -> Run:
+    """Run independent SGLD chains, and average over the steps that follow the burn-in.
+
+    Parameters:
+        problem: A `Problem` with up to 1000 parameters. Its loss may have kinks.
+        eta: The step η.
+        chains, steps: The number of chains, and of steps kept in each.
+        burn_in: The steps discarded first. By default they grow until the start is forgotten.
+        seed: A chain's random numbers depend only on this and its index.
+        observe: Formulas or NumPy-style functions of x. By default the parameters and, for up to eight, their
+            squares.
+        start: One point, or several that the chains take in turn. By default they start in every well.
+        bins, ranges: The histograms' bins on each axis, and a (low, high) for each parameter.
+        thin: Store every so many kept positions as `draws`.
+
+    Returns:
+        `mean`, `stderr`, `r_hat` and `ess` by observable. Unless it has `mixed`, `stderr` is infinite.
+
+    >>> run = pf.sample(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4, steps=2000)
+    >>> print(f"{run.mean['x**2']:.2f}", run.mixed)  # 1/(1 − η/2)
+    1.25 True
+    """
+    asked = options.Request.checked(
+        problem, eta, chains, steps, burn_in, seed, observe, start, bins, ranges, thin
+    )
+    mixing = _prepared(asked)
+    sampler = _Sampler(
+        mixing, ensemble_for(problem, asked.eta, mixing.starts, asked.seed, [*asked.others.values()])
+    )
+    with np.errstate(all="ignore"):
+        note = sampler.run(asked.burn_in, asked.bins, asked.ranges, asked.thin)
+        if note:
+            # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
+            _advanced(problem, asked.eta, sampler.ensemble, "Sampling", [_OVERFLOW_STEPS])
+    return _result(asked, sampler, note)
+
+
+def _prepared(asked: options.Request) -> Mixing:
+    """The chains' starts and their tests, unless the loss or the step is refused."""
+    problem, eta = asked.problem, asked.eta
+    try:
+        wells = wells_of(problem, asked.starts)
+    except LossError as error:
+        raise type(error)(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
+    require_stable(problem, eta)
+    shape = asked.chains, problem.dimension
+    starts = np.resize(asked.starts, shape) if len(asked.starts) else starting_points(wells, asked.chains)
+    estimated = {
+        asked.places[label]: each for label, each in asked.observed.items() if each.root.has_parameter
+    }
+    return Mixing(problem, eta, asked.steps, wells, starts, [*problem.parameters, *asked.others], estimated)
+
+
+def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Run:
+    kept, places = sampler.kept, asked.places
+
+    def labelled(values: Floats) -> dict[str, float]:
+        return {label: float(values[place]) for label, place in places.items()}
+
+    stderr, ess = kept.stderr.copy(), kept.ess.copy()
+    if note:
+        # The scatter of chains that have not mixed bounds nothing.
+        doubted = list(sampler.mixing.estimated)
+        stderr[doubted], ess[doubted] = math.inf, 0.0
+    marginals, joint = _histograms(asked.problem, sampler.tally, kept.record.counts)
+    return Run(
+        problem=asked.problem,
+        eta=asked.eta,
+        chains=asked.chains,
+        steps=asked.steps,
+        burn_in=sampler.burn_in,
+        seed=asked.seed,
+        mean=labelled(kept.mean),
+        stderr=labelled(stderr),
+        r_hat=labelled(kept.r_hat),
+        ess=labelled(ess),
+        mixed=note is None,
+        mixing_note=f"The chains have not mixed: {note}" if note else "",
+        relaxation_steps=sampler.memory.time,
+        chain_means={label: kept.mean[place] + kept.chain_offsets[place] for label, place in places.items()},
+        marginals=marginals,
+        joint=joint,
+        thin=asked.thin,
+        draws=kept.record.draws if asked.thin else None,
+    )
+
+
+class _Sampler:
+    """The burn-in and the kept steps, which become more burn-in if they show that it was too short."""
+
+    burn_in: int
+    kept: Statistics
+    tally: Tally
+
+    def __init__(self, mixing: Mixing, ensemble: Ensemble) -> None:
+        self.mixing, self.ensemble = mixing, ensemble
+        self.memory = mixing.foreseen
+        self.first: Floats | None = None
+        self.path = mixing.starts.T[None]
+
+    def run(self, burn_in: int | None, bins: int, ranges: Floats | None, thin: int | None) -> str | None:
+        """Why the chains have not mixed, if they have not."""
+        mixing, ensemble, steps = self.mixing, self.ensemble, self.mixing.steps
+        work = ensemble.step_cost * max(ensemble.chains, 16)
+        limit = max(int(BURN_IN_WORK / work), 2 * steps, _LEAST_BURN_IN) if burn_in is None else 0
+        if burn_in is None:
+            wanted = max(mixing.burn_in(self.memory, 0, AIM), 3 * self.memory.time)
+            if mixing.burn_in(self.memory, 0, ALLOWED) > limit:
+                wanted = steps // 2  # the rest of the limit would be wasted
+            burn_in = math.ceil(
+                min(max(wanted, _LEAST_BURN_IN, min(steps // 10, _TRIFLING_WORK / work)), limit)
+            )
+        if burn_in > 1:
+            self._advance("Burning in", [burn_in // 2])
+        length = burn_in - burn_in // 2
+        while True:
+            evidence = self._burn(length, limit)
+            self.burn_in = done = ensemble.steps
+            self.tally = self._tally(bins, ranges)
+            lengths = segment_lengths(steps, ensemble.chains)
+            self.kept = kept = Statistics(self._advance("Sampling", lengths, thin, self.tally))
+            for label, spread in zip(mixing.labels, kept.variance, strict=True):
+                if not math.isfinite(spread):
+                    raise _undefined(label, mixing.eta)
+            self.memory = self._measured(kept)
+            # Past their own length, the kept steps only extrapolate.
+            if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
+                self.memory = evidence._replace(offset=self.memory.offset)
+            if (note := mixing.transient(kept, self.memory, done)) is None:
+                return mixing.shortcoming(kept, self.memory, done)
+            length = min(max(done, self._shortfall()), limit - ensemble.steps)
+            if length <= 0 or mixing.burn_in(self.memory, ensemble.steps, ALLOWED) > limit:
+                return note
+            del self.kept, kept  # their draws
+
+    def _burn(self, length: int, limit: int) -> Memory | None:
+        """Take `length` steps, and more up to `limit` while they seem too few. Gives what they show."""
+        evidence = None
+        while length > 0:
+            record = self._advance("Burning in", segment_lengths(length, self.ensemble.chains))
+            # The kept steps know better, unless they are fewer. Till then, some chains are guide enough.
+            evidence = None
+            if length > self.mixing.steps:
+                evidence = self.memory = self._measured(Statistics(record))
+            elif limit:
+                self.memory = self._measured(Statistics(record.of_first(_GUIDES)))
+            done, short = self.ensemble.steps, self._shortfall()
+            if short <= 0 or self.mixing.burn_in(self.memory, done, ALLOWED) > limit:
+                break
+            length = min(max(short, done // 2), 3 * done, limit - done)
+        return evidence
+
+    def _shortfall(self) -> int:
+        done = self.ensemble.steps
+        return math.ceil(self.mixing.burn_in(self.memory, done, AIM)) - done
+
+    def _measured(self, seen: Statistics) -> Memory:
+        assert self.first is not None
+        return self.mixing.measured(seen, self.first)
+
+    def _advance(
+        self, stage: str, lengths: Any, thin: int | None = None, tally: Tally | None = None
+    ) -> Record:
+        problem, eta = self.mixing.problem, self.mixing.eta
+        record = _advanced(problem, eta, self.ensemble, stage, lengths, thin, tally)
+        self.first = record.snapshots[0].copy() if self.first is None else self.first
+        self.path = record.snapshots[:, : problem.dimension]
+        failures.refuse_runaway(problem, eta, self.mixing.wells, self.mixing.starts, self.path)
+        return record
+
+    def _tally(self, bins: int, ranges: Floats | None) -> Tally:
+        chains, steps = self.ensemble.chains, self.mixing.steps
+        if ranges is None:
+            ranges = options.covering_ranges(self.mixing.wells, self.path[len(self.path) // 2 :])
+        # A tally also stalls the processor, which few chains cannot share among them.
+        every = _TALLY_WORK * self.ensemble.dimension * (1 + 8 // chains) // self.ensemble.step_cost
+        every = max(1, min(every, steps, steps * max(chains, 16) // _LEAST_TALLIES))
+        return Tally(ranges, bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
+
+
+def ensemble_for(
+    problem: Problem, eta: float, starts: Floats, seed: int, observed: list[Observable]
+) -> Ensemble:
+    return Ensemble(
+        problem.root,
+        starts,
+        eta=eta,
+        beta=problem.beta,
+        seed=seed,
+        observables=[each.root for each in observed],
+        columns=problem.column_names,
+        table=problem.table,
+        batch_size=problem.batch_size,
+        replace=problem.replace,
+        scheme=problem.scheme,
+    )
+
+
+def _advanced(problem: Problem, eta: float, ensemble: Ensemble, stage: str, *how: Any) -> Record:
+    try:
+        return ensemble.advance(*how, progress=lambda fraction: report(stage, fraction))  # type: ignore[misc]
+    except Diverged as lost:
+        raise failures.translated(problem, eta, lost) from None
+
+
+def _undefined(label: str, eta: float) -> InputError:
+    return InputError(
+        f"The observable {shown(label)} is undefined or overflows at points that the chains visit with "
+        f"η = {eta:g}. Observe one that is finite for all values of the parameters, or use a smaller step.",
+        "observe",
+    )
+
+
+def _histograms(
+    problem: Problem, tally: Tally, counts: Floats
+) -> tuple[dict[str, Histogram], Histogram | None]:
+    edges = tuple(np.linspace(low, high, tally.bins + 1) for low, high in tally.ranges)
+    joint = None
+    if problem.dimension == 2:
+        joint = Histogram.within_rim(edges, counts)
+        counts = np.stack([counts.sum(axis=2), counts.sum(axis=1)], axis=1)
+    names = enumerate(problem.parameters)
+    return {name: Histogram.within_rim(edges[i : i + 1], counts[:, i]) for i, name in names}, joint
+
+
+def means_from(
+    problem: Problem,
+    eta: float,
+    start: Any,
+    steps: Sequence[int],
+    observable: Any,
+    chains: int = 4096,
+    seed: int = 0,
+) -> tuple[Floats, Floats]:
+    """E φ(X_k) from X_0 = `start`, and its standard error, for each k in `steps`."""
+    options.check_problem(problem)
+    eta, phi, point = (
+        positive(eta, "eta"),
+        problem.observable(observable),
+        options.given_starts(problem, start),
+    )
+    chains, seed = whole(chains, "chains", 2, options.MOST_CHAINS), whole(seed, "seed", 0, options.MOST_SEED)
+    if len(point) > 1:
+        raise InputError(f"start must be one point, not {len(point):,}.", "start")
+    wanted = [whole(k, "steps", 0, options.MOST_STEPS) for k in (steps if np.iterable(steps) else [steps])]
+    options.check_memory(
+        8 * chains * (problem.dimension + 1), "The chains' sums", "Use fewer chains.", "chains"
+    )
+    counts, places = np.unique([0, *wanted], return_inverse=True)
+    ensemble = ensemble_for(problem, eta, np.repeat(point, chains, axis=0), seed, [phi])
+    means, errors, lengths = [phi(point)], [np.zeros(1)], np.diff(counts)
+    together = max(1, 2**20 // (chains * ensemble.quantities))
+    for first in range(0, len(lengths), together):
+        record = _advanced(problem, eta, ensemble, "Sampling", lengths[first : first + together])
+        with np.errstate(all="ignore"):
+            means.append(record.snapshots[1:, -1].mean(axis=1))
+            errors.append(record.snapshots[1:, -1].std(axis=1, ddof=1) / math.sqrt(chains))
+    mean, stderr = np.concatenate(means)[places[1:]], np.concatenate(errors)[places[1:]]
+    if not np.isfinite(mean + stderr).all():
+        raise _undefined(phi.label, eta)
+    return mean, stderr

@@ -1,0 +1,173 @@
+"""Parts of ρ that chains cannot be trusted to have seen. Their own scatter says nothing of those.
+
+Take a coordinate c, which is the distance from the mode or that along an axis, and a region {c > r} with the
+mass m, which adds Φ = E[φ − mean; c > r] to a mean. By Dirichlet's principle, the diffusion enters it at most
+once in the time
+
+    R = β Σ Δ² / E[|∇c|²; shell],        over the shells of thickness Δ on the way,
+
+and takes at least the time mR to fill it. So a run of total time T is in doubt by Φ·sqrt(2R/T), up to Φ, and
+by the part of Φ that is not yet filled. Where the standard error is true, it is larger than that.
+
+The step's own bias is allowed for: ρ is stretched as the linearized chain is, and shells that the chains have
+reached in proportion are taken as open.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.chains.importance import weighted_points
+from poisson_fem.chains.statistics import Statistics
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.linearized import amplification, batch_variance_factor, stability_interval
+from poisson_fem.stability.wells import Well, nearest_well
+
+# The shells' inner radii, in widths of the main well. The first shell is all that is nearer.
+_PER_OCTAVE, _SHELLS = 3, 64
+_THICKNESS = 2 ** (np.arange(-1, _SHELLS - 1) / _PER_OCTAVE) * (2 ** (1 / _PER_OCTAVE) - 1)
+_MOST_AXES = 4
+_WITNESSES = 512  # chains
+# The doubt is a lower bound on the true standard error, so this many measured ones are no chance.
+_MOST_DOUBT = 2.0
+
+
+class Unseen(NamedTuple):
+    """It holds `mass`, takes `steps` to fill, and is entered once in `wait` steps among all chains."""
+
+    label: str
+    doubt: float
+    distance: float
+    mass: float
+    steps: float
+    wait: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Shells:
+    """ρ's weighted points, sorted into the shells of each coordinate."""
+
+    points: Floats
+    weights: Floats
+    homes: Integers
+    axes: Integers
+    members: csr_array
+    conductances: csr_array
+    noise: Floats
+    """The variance of a batch's gradient at the mode, along the frame's axes."""
+
+    @classmethod
+    def of(cls, problem: Problem, wells: list[Well]) -> "_Shells":
+        frame = wells[0].frame
+        points, weights = weighted_points(problem, [well.frame for well in wells])
+        axes = np.argsort(-(weights @ points**4))[:_MOST_AXES]
+        places = _places(points, axes)
+        radial = points**2 @ frame.widths**-2 / (points**2).sum(axis=1)
+        slopes = np.vstack([radial, np.outer(np.tile(frame.widths[axes] ** -2, 2), np.ones(len(points)))])
+        index = places.ravel(), np.tile(np.arange(len(points)), len(places))
+        shape = len(places) * _SHELLS, len(points)
+        noise = np.zeros(problem.dimension)
+        if factor := batch_variance_factor(problem):
+            noise = factor * (problem.row_gradients(frame.origin[None])[0] @ frame.axes).var(axis=0)
+        return cls(
+            points,
+            weights,
+            nearest_well(wells, frame.to_user(points * frame.widths).T),
+            axes,
+            csr_array((np.ones(places.size), index), shape),
+            csr_array((slopes.ravel() / problem.beta, index), shape),
+            noise,
+        )
+
+    def access(self, weights: Floats, positions: Floats, eta: float) -> tuple[Floats, Flags, Floats]:
+        """From each shell outwards: the mass, whether `positions` fall short of it, and R in steps."""
+        masses = _beyond(self.members @ weights)
+        counts = _beyond(np.bincount(_places(positions, self.axes).ravel(), minlength=masses.size))
+        is_closed = (counts < np.maximum(masses * len(positions) / 2, 1)) & (masses < 0.5)
+        conductances = eta * (self.conductances @ weights).reshape(masses.shape)
+        waits = np.zeros_like(masses)
+        waits[:, 1:] = np.where(is_closed, _THICKNESS**2 / conductances, 0).cumsum(axis=1)[:, :-1]
+        return masses, is_closed, np.maximum(waits, 1 / masses)
+
+
+def _places(points: Floats, axes: Integers) -> Integers:
+    """For each coordinate and point, its shell among those of all the coordinates."""
+    along = points[:, axes].T
+    values = np.vstack([np.sqrt(np.einsum("nd,nd->n", points, points)), along, -along])
+    shells = np.minimum(1 + _PER_OCTAVE * np.log2(np.maximum(values, 0.8)), _SHELLS - 1).astype(int)
+    return shells + _SHELLS * np.arange(len(values))[:, None]
+
+
+def _beyond(by_shell: Floats) -> Floats:
+    """Sums over each shell and those outside it: (coordinates, shells, ...)."""
+    return by_shell.reshape(-1, _SHELLS, *by_shell.shape[1:])[:, ::-1].cumsum(axis=1)[:, ::-1]
+
+
+def holds_chains(problem: Problem, eta: float, well: Well) -> bool:
+    """A step throws chains out of a well that it overshoots, whatever mass ρ has there."""
+    return bool(eta < stability_interval(problem.scheme) * problem.beta * well.frame.widths.min() ** 2)
+
+
+def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
+    """How much wider than ρ the linearized chain's law is, along each axis."""
+    steps = np.minimum(eta / (problem.beta * well.frame.widths**2), 0.75 * stability_interval(problem.scheme))
+    change, gain = amplification(problem.scheme, -steps)
+    return np.sqrt(steps * (2 * gain**2 + eta * problem.beta * noise) / -(change * (2 + change)))
+
+
+_known: WeakKeyDictionary[Problem, _Shells] = WeakKeyDictionary()
+
+
+def unseen_region(
+    problem: Problem,
+    eta: float,
+    wells: list[Well],
+    kept: Statistics,
+    burn_in: int,
+    observed: dict[int, Observable],
+) -> Unseen | None:
+    """The worst, if one puts a mean in doubt. `observed` are by their places among the quantities."""
+    if not observed:
+        return None
+    if problem not in _known:
+        _known[problem] = _Shells.of(problem, wells)
+    shells, frame, places = _known[problem], wells[0].frame, list(observed)
+    weights, units = shells.weights, frame.widths
+    if len(wells) == 1:
+        units = units * _stretch(problem, eta, wells[0], shells.noise)
+    else:
+        weights = weights * np.array([holds_chains(problem, eta, well) for well in wells])[shells.homes]
+
+    positions = kept.record.snapshots[1:, : problem.dimension, :_WITNESSES].swapaxes(1, 2)
+    positions = frame.to_local(positions.reshape(-1, problem.dimension)) / units
+    masses, is_closed, waits = shells.access(weights, positions, eta)
+    times = np.fmin(masses * waits, 1e300)
+    unfilled = np.exp(-burn_in / times) * -np.expm1(-kept.steps / times) * times / kept.steps
+    visits = kept.chains * (kept.steps / waits + masses * np.maximum(1 - unfilled, 0))
+    shares = np.where(is_closed, np.maximum(unfilled, np.sqrt(2 / visits)), 0)
+
+    points = frame.to_user(shells.points * units)
+    values = np.column_stack([phi(points) for phi in observed.values()])
+    pulls = np.clip(weights[:, None] * (values - kept.mean[places]) / kept.stderr[places], -1e100, 1e100)
+    pulls[np.isnan(pulls)] = 0  # an observable need not be defined where no chain goes
+    # Less the sum's own noise, so that no single point decides.
+    squares = _beyond(shells.members @ pulls) ** 2 - 1.5 * _beyond(shells.members @ pulls**2)
+    doubts = np.sqrt(np.maximum(squares, 0)) * np.minimum(shares, 1)[:, :, None]
+    if not doubts.max() > _MOST_DOUBT:
+        return None
+    coordinate, shell, k = np.unravel_index(doubts.argmax(), doubts.shape)
+    outermost = np.flatnonzero(doubts[coordinate, :, k] > _MOST_DOUBT)[-1]
+    return Unseen(
+        observed[places[k]].label,
+        float(doubts.max() * kept.stderr[places[k]]),
+        math.pow(2, (shell - 1) / _PER_OCTAVE),
+        float(masses[coordinate, shell]),
+        float(times[coordinate, outermost]),
+        float(waits[coordinate, outermost]),
+    )

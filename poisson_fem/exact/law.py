@@ -1,0 +1,201 @@
+"""The stationary law of the chain itself, in one or two dimensions, with no expansion in η."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.exact.collocation import Stationary
+from poisson_fem.exact.line.law import LineLaw
+from poisson_fem.exact.narrow_rule import narrow_rule
+from poisson_fem.exact.refinement import solve, solve_line
+from poisson_fem.exact.step import Step
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.limit import require_stable
+
+_DEFAULT_GOAL = {1: 2e-12, 2: 1e-9}
+_DEFAULT_WORST = 1e-6
+_MOST_QUADRATURE_POINTS = 2**19
+
+
+class ExactLaw:
+    """The density that one step of the chain leaves unchanged.
+
+    Where ∇F grows faster than linearly, this is the law of the chains that have not left its domain.
+
+    Attributes:
+        truncation_error: A bound on its numerical error, in total variation.
+        escape_rate: The chance per step of leaving the domain.
+    """
+
+    def __init__(self, step: Step, stationary: Stationary | LineLaw, error: float) -> None:
+        self.problem, self.eta = step.problem, step.eta
+        self.truncation_error = error
+        self.escape_rate = stationary.escape_rate
+        self.negative_mass = 0.0
+        self._step, self._stationary = step, stationary
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._step, self._stationary, self.truncation_error)
+
+    def __repr__(self) -> str:
+        return f"ExactLaw(eta={self.eta:g}, total-variation error {self.truncation_error:.1e})"
+
+    @cached_property
+    def _wider(self) -> "ExactLaw | None":
+        """A loose `tol` cuts the tails short. This is the law with more of them, if it can be had."""
+        best, error = _DEFAULT_GOAL[self.problem.dimension], self.truncation_error
+        if error > 100 * best:
+            with suppress(AccuracyError, LimitError):
+                return ExactLaw(self._step, *solve(self._step, max(best, error / 1000), error / 30))
+        return None
+
+    def __call__(self, points: Any) -> Floats:
+        """The density at `points` of shape (m, d); zero outside its domain.
+
+        >>> pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)([0.0, 1.0]).round(4)
+        array([0.3568, 0.2392])
+        """
+        local = self._step.frame.to_local(self.problem.points(points))
+        values = np.maximum(self._stationary.density(self._step.state(local)), 0)
+        values[values > 0] *= np.linalg.det(self._step.jacobian(local[values > 0]))
+        return values
+
+    def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
+        """Points, their volumes and the density there. Each refinement doubles the points per axis."""
+        states, volumes, values = self._stationary.rule(2**refinement)
+        local = self._step.position(states)
+        expansion = np.linalg.det(self._step.jacobian(local))
+        return self._step.frame.to_user(local), volumes / expansion, np.maximum(values, 0) * expansion
+
+    def expect(self, observable: Any) -> float:
+        """The mean of `observable`. `expect_error` bounds its numerical error.
+
+        >>> law = pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)
+        >>> round(law.expect("cos(x)"), 6), law.expect_error("cos(x)") < 1e-9
+        (0.535261, True)
+        """
+        return self.mean_and_error(observable)[0]
+
+    def expect_error(self, observable: Any) -> float:
+        """A bound on the numerical error of `expect`."""
+        return self.mean_and_error(observable)[1]
+
+    def mean_and_error(self, spec: Any) -> tuple[float, float]:
+        observable = self.problem.observable(spec)
+        law, error = self._reaching(observable)
+        frame, (nodes, volumes, _) = self._step.frame, law.quadrature()
+        is_line = isinstance(law._stationary, LineLaw)
+        spacing = (
+            np.median(volumes)[None]
+            if isinstance(law._stationary, LineLaw)
+            else law._stationary.lattice.spacing
+        )
+        pieces = narrow_rule(observable, law, frame, frame.to_local(nodes), spacing, law.truncation_error)
+        means: list[float] = []
+        for refinement in range(20):
+            points, volumes, density = (pieces or law).quadrature(refinement)
+            values, masses = _values(observable, points), volumes * density / (volumes @ density)
+            means.append(float(masses @ values))
+            if not refinement:
+                deviations = np.abs(values - means[0])
+                spread, rounding = masses @ deviations, 8 * np.finfo(float).eps * masses @ np.abs(values)
+                # In the plane, errors of the density lie in its bulk, but for those of the tails.
+                bulk = 0.0 if is_line else deviations[density > 1e-6 * density.max()].max()
+                if spread <= rounding:
+                    bulk = observable.reach(nodes)
+                elif pieces:
+                    # A narrow φ may lie wholly in a tail, where the density is as uncertain as at its peak.
+                    # A graded lattice reaches very far, with errors that fall as its cells widen.
+                    weights = density.max() * (density > 0)
+                    if is_line:
+                        weights = np.minimum(weights, 1 / (1e-300 + abs(frame.to_local(points)[:, 0])))
+                    bulk = max(bulk, (weights * volumes) @ deviations)
+                error += float(
+                    2 * law.truncation_error * bulk + rounding + (pieces.unseen * spread if pieces else 0)
+                )
+                continue
+            changes = np.abs(np.diff(means[-3:]))
+            if changes.max() <= error or len(points) * 2**self.problem.dimension > _MOST_QUADRATURE_POINTS:
+                break
+        return means[-1], error + 2 * float(changes.max())
+
+    def _reaching(self, observable: Observable) -> tuple["ExactLaw", float]:
+        """A law with as much of the tails as this mean needs, and what its own error does to the mean."""
+        step, stationary = self._step, self._stationary
+        points, volumes, density = self.quadrature()
+        if isinstance(stationary, LineLaw):
+            _values(observable, points[~np.isinf(observable(points))])  # an overflow is a matter of the tails
+
+            def phi(states: Floats) -> Floats:
+                return observable(step.frame.to_user(step.position(states[:, None])))
+
+            if not stationary.line.far.outgrown_by(observable) and (longer := stationary.reaching(phi)):
+                return ExactLaw(step, longer, longer.error), longer.mean_error(phi)
+        else:
+            values, masses = _values(observable, points), volumes * density / (volumes @ density)
+            deviations, rim = np.abs(values - masses @ values), stationary.lattice.rim
+            tails = 4 * float(masses[rim] @ deviations[rim])
+            if tails <= 1e-4 * masses @ deviations + 8 * np.finfo(float).eps * masses @ np.abs(values):
+                return self, tails
+            if self._wider is not None:
+                return self._wider._reaching(observable)
+        raise AccuracyError(
+            f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
+            "Use an observable that grows more slowly.",
+            field="observable",
+        )
+
+
+def _values(observable: Observable, points: Floats) -> Floats:
+    if not np.isfinite(values := observable(points)).all():
+        raise InputError(
+            f"{observable.label} is not finite everywhere that the law has mass. "
+            "Use an observable that is defined on the whole line or plane.",
+            field="observable",
+        )
+    return values
+
+
+def require_low_dimension(problem: Problem) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(f"problem must be a pf.Problem, not {type(problem).__name__}.", field="problem")
+    if problem.dimension > 2:
+        raise LimitError(
+            f"The exact law is computed for one or two parameters, and this problem has {problem.dimension}. "
+            "Use pf.sample, which runs the chains themselves.",
+            field="parameters",
+        )
+
+
+def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLaw:
+    """Compute the chain's stationary law, with no expansion in η and no sampling.
+
+    Parameters:
+        problem: A `Problem` with one or two parameters.
+        eta: The step η.
+        tol: The error allowed, in total variation. Without it the aim is 2e-12 in one dimension and 1e-9 in
+            two, and worse than 1e-6 is refused.
+
+    Returns:
+        An `ExactLaw`.
+
+    >>> law = pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)
+    >>> round(law.expect("x**2"), 9)  # 1/(1 − η/2)
+    1.25
+    """
+    require_low_dimension(problem)
+    eta = positive(eta, "eta")
+    if tol is None:
+        goal, worst = _DEFAULT_GOAL[problem.dimension], _DEFAULT_WORST
+    else:
+        goal = worst = min(positive(tol, "tol"), 1e-3)
+    require_stable(problem, eta)
+    step = Step(problem, eta, landscape_of(problem).frame)
+    return ExactLaw(step, *(solve_line if problem.dimension == 1 else solve)(step, goal, worst))

@@ -1,0 +1,326 @@
+"""The stationary law on a line, on a lattice that is refined and extended where its own solution asks.
+
+A relative error in the density at a point shifts all the mass beyond it. So each cell's doubt is its
+roughness, in the masses or in the step, times that mass. For a mean, masses are weighted by the observable.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import binom
+
+from poisson_fem.arrays import Floats
+from poisson_fem.exact.expected_law import ExpectedLaw
+from poisson_fem.exact.line.ends import LineEnds
+from poisson_fem.exact.line.fluxes import SOFTNESS, Balance, balance
+from poisson_fem.exact.line.graded import GRADE, GradedLattice, graded
+from poisson_fem.exact.narrow_rule import hidden_in_loss
+from poisson_fem.exact.step import Step
+
+Function = Callable[[Floats], Floats]
+
+MOST_POINTS = 3000
+_MOST_WORK = 2e9  # for one refinement, in nanoseconds or so
+_ORDER = 16
+_SMOOTH = binom(_ORDER, np.arange(_ORDER + 1)) / 2**_ORDER
+_ROUGH = _SMOOTH * (-1) ** np.arange(_ORDER + 1)
+_EDGE = _ORDER // 2
+# The lattice that checks another is this much finer, which divides the error by about ten.
+_FINER = 1.15
+_FINEST_TARGET, _WORST_DOUBT = 1e-13, 1e-2
+
+
+def _filtered(values: Floats, weights: Floats) -> Floats:
+    return np.abs(np.concatenate([np.zeros(_EDGE), np.convolve(values, weights, "valid"), np.zeros(_EDGE)]))
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A solved lattice, judged for a law or a mean whose error counts `importance` times at each point."""
+
+    line: "Line"
+    balance: Balance
+    importance: Floats
+
+    @cached_property
+    def shares(self) -> Floats:
+        return np.abs(self.balance.masses) * self.importance
+
+    @cached_property
+    def _peak(self) -> int:
+        return int(np.searchsorted(self.balance.lattice.places, self.line.wells[0]))
+
+    @cached_property
+    def beyond(self) -> Floats:
+        """The weighted mass on the far side of each point. A well counts even if this lattice lost it."""
+        shares, peak = self.shares.copy(), self._peak
+        wells = np.searchsorted(self.balance.lattice.places, self.line.wells)
+        shares[wells] += self.line.expected.masses * self.importance[wells] / 10
+        return np.concatenate([np.cumsum(shares[:peak]), np.cumsum(shares[: peak - 1 : -1])[::-1]])
+
+    @cached_property
+    def doubts(self) -> Floats:
+        found, spacings = self.balance, self.balance.lattice.spacings
+        # No refinement helps against rounding, unless that has drowned a tail.
+        sizes, noise = (_filtered(np.abs(each), _SMOOTH) for each in (found.masses, found.noise))
+        roughness = (_filtered(found.masses, _ROUGH) - np.minimum(2 * noise, 1e-7 * sizes)) / (sizes + 1e-300)
+        # The potential changes over a cell by about drift × spacing/variance.
+        with np.errstate(all="ignore"):
+            for values, unit in ((found.drifts, found.variances / spacings), (found.variances, 0)):
+                own = _filtered(values, _ROUGH) / (_filtered(np.abs(values), _SMOOTH) + unit)
+                roughness = np.fmax(roughness, own)
+        return np.maximum(roughness - self.line.blur, 0) * self.beyond / 16
+
+    @cached_property
+    def _stretches(self) -> Floats:
+        with np.errstate(all="ignore"):
+            stretches = np.gradient(self.balance.routes.ends, axis=0) / self.balance.lattice.spacings[:, None]
+        places, ends = self.balance.lattice.places, self.balance.routes.ends
+        return np.where((ends > places[0]) & (ends < places[-1]), np.nan_to_num(np.abs(stretches)), 0) + 1e-9
+
+    @cached_property
+    def aliasing(self) -> float:
+        """Points that land r of the cells there apart, and blurred by v, make a comb of relative height
+
+        exp(−2π² τ² (2/r − 1) − 2π² v/(their distance)²), with τ the boundaries' softness.
+        """
+        lattice, (ends, chances, blurs) = self.balance.lattice, self.balance.routes
+        gaps = self._stretches * lattice.spacings[:, None]
+        ratios = np.interp(np.nan_to_num(ends), lattice.places, lattice.spacings) / gaps
+        heights = np.exp(-2 * np.pi**2 * (SOFTNESS**2 * np.maximum(2 * ratios - 1, 0) + blurs / gaps**2))
+        blurred = np.fmin(self.balance.blurs / self.balance.variances, 1)
+        return float(self.shares @ ((chances * heights).sum(axis=1) + blurred))
+
+    def _unaliased(self, spacings: Floats, target: float) -> Floats:
+        """Finer where points would land too far apart: a comb there is the fault of their own spacing."""
+        places, (ends, chances, blurs) = self.balance.lattice.places, self.balance.routes
+        folds = np.log(np.maximum(10 * self.shares[:, None] * chances / target, 1 + 1e-9)) / (2 * np.pi**2)
+        ratios = np.minimum((1 + folds / SOFTNESS**2) / 2, 0.9)
+        for _ in range(4):
+            spacings = graded(places, spacings)
+            gaps = np.maximum(
+                np.interp(np.nan_to_num(ends), places, spacings) / ratios, np.sqrt(blurs / folds)
+            )
+            spacings = np.minimum(spacings, (gaps / self._stretches).min(axis=1))
+        return spacings
+
+    def tail(self, side: int) -> tuple[float, float, bool]:
+        """The weighted mass past this end, its rate of decay per cell, and whether it is a far power law."""
+        lattice, inward = self.balance.lattice, slice(None, None, -1 if side else 1)
+        shares, cells = self.shares[inward], lattice.count - self._peak if side else self._peak
+        window = max(cells // 6, 1)
+        outer, inner = shares[window : 3 * window].reshape(2, -1).sum(axis=1) + 1e-300
+        rate = math.log(inner / outer) / window
+        distances = abs(lattice.places[[0, -1]] - self.line.wells[0]) / self.spread
+        is_far = distances[side] > 100 and distances.max() > 1e3
+        factor = max(3.0, 1 / max(2 * rate, 1e-3)) if is_far else 8.0
+        return factor * float(shares[:3].sum()), rate, bool(is_far)
+
+    @cached_property
+    def spread(self) -> float:
+        places, masses = self.balance.lattice.places, np.cumsum(np.abs(self.balance.masses))
+        return float(np.ptp(np.interp([0.1, 0.9], masses / masses[-1], places)))
+
+    def leaks(self, side: int) -> Floats:
+        """What the jumps from each point past this end would add, were they followed back."""
+        found = self.balance
+        rate = np.abs(found.masses) @ np.minimum(np.nan_to_num(found.variances, nan=np.inf), self.spread**2)
+        stay = 1.0 if self.is_at_limit(side) else max(1.0, 10 * self.spread**2 / rate)
+        return np.abs(found.masses * found.leaks[:, side]) * stay * self.importance[-side]
+
+    def is_at_limit(self, side: int) -> bool:
+        end, limit = self.balance.lattice.places[-side], self.line.far.limits[side]
+        return bool(abs(end) >= 0.999 * abs(limit))
+
+    @cached_property
+    def outer(self) -> list[float]:
+        return [self.tail(side)[0] + float(self.leaks(side).sum()) for side in (0, 1)]
+
+    @property
+    def doubt(self) -> float:
+        return float(self.doubts.sum() + self.aliasing + sum(self.outer))
+
+    def is_settled(self, target: float) -> bool:
+        """Whether a better lattice would bring the doubt no nearer to `target`."""
+        stuck = sum(self.outer[side] for side in (0, 1) if self.is_at_limit(side))
+        return self.doubt <= target + 10 * stuck
+
+    def successor(self, target: float, finer: float) -> GradedLattice:
+        lattice, ends = self.balance.lattice, []
+        # An end that cuts off mass rings, which says nothing of the spacing there.
+        cells, doubts = np.arange(lattice.count), self.doubts
+        for side in (0, 1):
+            ringing = (
+                10
+                * self.tail(side)[0]
+                * self._is_clean(side)
+                * np.exp(-0.25 * (cells[::-1] if side else cells))
+            )
+            doubts = np.where(doubts > ringing * self.importance / self.importance[-side], doubts, 0)
+            ends.append(self._end(side, target / 8, _EDGE / 2 * (finer > 1)))
+        ratios = np.clip((100 * doubts / target) ** (1 / (_ORDER - 2)), finer, 3)
+        keep = (lattice.places >= ends[0]) & (lattice.places <= ends[1])
+        spacings = np.maximum(self._unaliased(lattice.spacings / ratios, target), lattice.spacings / 5)[keep]
+        return GradedLattice.covering(ends[0], ends[1], lattice.places[keep], spacings)
+
+    def _is_clean(self, side: int) -> bool:
+        """Whether the masses near this end are the law's own, and not noise from a rough place further in."""
+        return bool((self.balance.masses[:: -1 if side else 1][12:20] > 0).all())
+
+    def _end(self, side: int, target: float, least: float) -> float:
+        lattice, sign, inward = self.balance.lattice, 2 * side - 1, slice(None, None, -1 if side else 1)
+        end, spacing = sign * lattice.places[-side], lattice.spacings[-side]
+        (tail, rate, is_far), distance = self.tail(side), end - sign * self.line.wells[0]
+        spare = int(np.searchsorted(self.beyond[inward], target / 1000)) - 2 * _EDGE
+        if not least and spare > 0 and self.importance.max() == 1 and self.outer[side] < target / 100:
+            return float(lattice.places[inward][spare])
+        cells = least + (tail > target and (is_far or self._is_clean(side))) * (
+            4 + math.log(1 + tail / target) / max(rate, 0.03)
+        )
+        # Only a power law is worth a long stride.
+        most = 1e10 if is_far else 30.0 if distance > 30 * self.spread else 0.5
+        end += min(spacing * math.expm1(GRADE * min(cells, 400)) / GRADE, most * distance)
+        if (jumps := self.leaks(side) > target / 30).any():
+            landings = sign * lattice.places + self.balance.landings[:, side]
+            end = max(end, min(1.1 * landings[jumps].max(), end + 1e3 * distance))
+        return float(sign * min(end, abs(self.line.far.limits[side])))
+
+
+@dataclass(frozen=True, eq=False)
+class LineLaw:
+    """The masses of a `fine` lattice, and those of the `rough` one that they were held against."""
+
+    line: "Line"
+    fine: Balance
+    rough: Balance
+    target: float
+
+    @property
+    def escape_rate(self) -> float:
+        return abs(float(self.fine.masses @ self.fine.leaks.sum(axis=1)))
+
+    def density(self, states: Floats) -> Floats:
+        return self.fine.lattice.density(self.fine.masses, states[:, 0])
+
+    def rule(self, factor: int) -> tuple[Floats, Floats, Floats]:
+        places, spacings, masses = self.fine.lattice.refined(self.fine.masses, factor)
+        return places[:, None], spacings, masses / spacings
+
+    @cached_property
+    def error(self) -> float:
+        """In total variation."""
+        fine, rough = self.fine, self.rough
+        others = rough.lattice.density(rough.masses, fine.lattice.places) * fine.lattice.spacings
+        return float(np.abs(others - fine.masses).sum() + 2 * self.line.judged(fine).doubt + fine.noise.sum())
+
+    def mean_error(self, phi: Function) -> float:
+        """What the masses' errors do to the mean of φ. The error of φ's own quadrature is no part of it."""
+        fine, rough, attempt = self.fine, self.rough, self.line.judged(self.fine, phi)
+        values = phi(fine.lattice.places)
+        deviations = values - fine.masses @ values
+        others = rough.lattice.density(rough.masses, fine.lattice.places) * fine.lattice.spacings
+        spread = float(np.abs(fine.masses) @ np.abs(deviations))
+        signs = abs(deviations @ (others - fine.masses)) + 3 * np.abs(deviations @ fine.rounding).max()
+        return float(2 * signs + 2 * spread * (attempt.doubt + self.line.floor) + spread * self.error)
+
+    def reaching(self, phi: Function) -> "LineLaw | None":
+        """This law, or one with as much more of the tails as φ needs. None if they do not fall."""
+        target = min(30 * max(self.target, self.error), max(self.error, 1e-5))
+        attempt = self.line.judged(self.fine, phi)
+        if attempt.doubt < _WORST_DOUBT and attempt.is_settled(target):
+            return self
+        return self.line.refined(attempt, min(target / 10, 1e-5), phi)
+
+
+class Line:
+    def __init__(self, step: Step, expected: ExpectedLaw, blur: float) -> None:
+        self.step, self.expected, self.far = step, expected, LineEnds(step)
+        self.blur, self.floor, self.wells = blur + 1e-15, blur + expected.left_out, expected.centres[:, 0]
+
+    def solve(self, goal: float) -> LineLaw | None:
+        target = max(goal / 4, _FINEST_TARGET)
+        attempt = self._attempt(self._first_lattice(target), None)
+        best = self.refined(attempt, target, None) if attempt else None
+        # The signs may have missed something that the finer lattice began to see.
+        for _ in range(3):
+            if (
+                best is None
+                or best.fine.work > _MOST_WORK / 10
+                or best.error <= max(goal, 30 * best.escape_rate + 10 * best.fine.noise.sum())
+            ):
+                break
+            target = max(target / 10, _FINEST_TARGET)
+            better = self.refined(self.judged(best.fine), target, None)
+            if better is None or not better.error < best.error:
+                break
+            best = better
+        return best
+
+    def judged(self, found: Balance, phi: Function | None = None) -> Attempt:
+        importance = np.ones(found.lattice.count)
+        if phi is not None:
+            values = phi(found.lattice.places)
+            deviations = np.abs(values - values[np.argmax(found.masses)])
+            with np.errstate(invalid="ignore"):
+                importance += deviations / (np.abs(found.masses) @ deviations or 1.0)
+        return Attempt(self, found, importance)
+
+    def refined(self, attempt: Attempt, target: float, phi: Function | None) -> LineLaw | None:
+        """None if a tail's share does not fall, or no lattice within the limit has a finite doubt."""
+        doubts, work = [attempt.doubt], 0.0
+        for _ in range(30):
+            if not math.isfinite(attempt.doubt):
+                return None
+            if attempt.is_settled(target) or (work := work + attempt.balance.work) > _MOST_WORK:
+                break
+            tails = [attempt.tail(side) for side in (0, 1)]
+            if attempt.doubts.max() < 1e-3 and any(far and rate < 1e-3 < mass for mass, rate, far in tails):
+                return None
+            lattice = attempt.successor(target, 1.0)
+            while lattice.count > MOST_POINTS / _FINER**2 and target < attempt.doubt / 100:
+                lattice = attempt.successor(target := 100 * target, 1.0)
+            if (better := self._attempt(lattice, phi, MOST_POINTS / _FINER**2)) is None:
+                break
+            attempt, doubts = better, [*doubts, better.doubt]
+            if len(doubts) > 3 and min(doubts[:-3]) / 2 < min(doubts[-3:]) < 1e-7:
+                break
+        if attempt.doubt > _WORST_DOUBT:
+            return None
+        check = self._attempt(attempt.successor(max(target, 100 * attempt.doubt), _FINER), phi)
+        return LineLaw(self, check.balance, attempt.balance, target) if check else None
+
+    def _attempt(
+        self, lattice: GradedLattice, phi: Function | None, most: float = MOST_POINTS
+    ) -> Attempt | None:
+        return self.judged(balance(self.step, lattice, self.wells), phi) if lattice.count <= most else None
+
+    def _first_lattice(self, target: float) -> GradedLattice:
+        """A Gaussian at each well, ρ's own extent, and whatever is narrow between them."""
+        cut, deviations = 5 - math.log(target), self.expected.extents[:, 0]
+        fineness = 0.7 * target ** (1 / _ORDER)
+        places = (self.wells[:, None] + deviations[:, None] * np.linspace(-4, 4, 33)).ravel()
+        spacings = np.repeat(fineness * deviations, 33)
+        reach = (math.sqrt(2 * cut) + 1) * deviations
+        ends = np.concatenate([self.wells - reach, self.wells + reach, self.far.extent(cut)])
+        low, high = np.clip([ends.min(), ends.max()], *self.far.limits)
+        narrow, widths = self.far.narrow_places(low, high)
+        places, spacings = (
+            np.append(places.clip(low, high), narrow),
+            np.append(spacings, 2 * fineness * widths),
+        )
+        lattice, step = GradedLattice.covering(low, high, places, spacings), self.step
+        middles, lengths = hidden_in_loss(
+            step.problem,
+            self.expected.local_levels,
+            step.frame,
+            step.position(lattice.places[:, None])[:, 0],
+            target,
+        )
+        middles = step.state(middles[:, None])[:, 0]
+        if not (finer := lengths < 3 * np.interp(middles, lattice.places, lattice.spacings)).any():
+            return lattice
+        places, spacings = np.append(places, middles[finer]), np.append(spacings, lengths[finer] / 16)
+        return GradedLattice.covering(low, high, places, spacings)

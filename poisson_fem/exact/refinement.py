@@ -1,0 +1,231 @@
+"""Solve for the stationary law on better and better lattices, until two agree.
+
+Two signs say how good one lattice is: the mass near its edge, and its top Fourier modes. The error is
+estimated from the difference between two lattices, of which the second is both wider and finer.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.exact import collocation, elimination
+from poisson_fem.exact.batches import MOST_BATCHES
+from poisson_fem.exact.characteristic import newton_coefficients
+from poisson_fem.exact.collocation import MOST_POINTS, Stationary
+from poisson_fem.exact.expected_law import ExpectedLaw, Plan
+from poisson_fem.exact.line.law import Line, LineLaw
+from poisson_fem.exact.narrow_rule import unseen_in_loss
+from poisson_fem.exact.step import Step
+
+_MOST_TRANSFORMED = 4e8
+_MOST_ROW_VISITS = 4e9
+_MOST_NEWTON = 30_000
+_FINEST_TARGET = 2e-15
+# True errors reached three times the signs on rippled double wells.
+_SAFETY = 6.0
+# Barriers, in units of βF, from which elimination is preferred and collocation is hopeless.
+_HIGH_BARRIER = {1: 5.0, 2: 10.0}
+_HOPELESS_BARRIER = 20.0
+_UNDERFLOWING_BARRIER = 250.0
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    plan: Plan
+    law: Stationary
+
+    @property
+    def outer_mass(self) -> float:
+        return self.plan.outer_mass(self.law.masses) + max(self.law.escape_rate, self.law.leakage)
+
+    @cached_property
+    def top_mode(self) -> float:
+        return float(self.law.lattice.top_modes(self.law.masses).max())
+
+    @property
+    def doubt(self) -> float:
+        return self.outer_mass + self.top_mode
+
+    def error(self, rougher: "Attempt", trust_signs: bool) -> float:
+        lattice = self.law.lattice
+        difference = np.abs(rougher.law.density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
+        # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
+        explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
+        gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
+        return float(2 * (difference - explained * (1 - gain)) + _SAFETY * self.doubt + self.law.rounding)
+
+    def successors(self, expected: ExpectedLaw, target: float, finer: float) -> Iterator[Plan | None]:
+        """Plans at least `finer` times finer than this one: for `target`, and then for less and less."""
+        plan, lattice = self.plan, self.plan.lattice
+        # Unresolved modes ring across the whole lattice, and say nothing of its edge.
+        cut = plan.cut_for(self.outer_mass, target) if self.outer_mass > self.top_mode else plan.cut
+        ratios = np.maximum(lattice.spacing / lattice.spacing_for(self.law.masses, target), finer)
+        for share in (1.0, 0.6, 0.3):
+            wider = plan.cut + max(share * (cut - plan.cut), 2)
+            yield expected.plan(wider, lattice.spacing / np.maximum(ratios**share, 1.05), lattice, self.law)
+
+
+def _outlined(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float]:
+    """With the error that rounding leaves on any lattice."""
+    expected = ExpectedLaw(step, negligible=min(worst / 10, 10 * goal))
+    frame = step.frame
+    # The loss is evaluated at points that are rounded in the user's coordinates.
+    blur = float(np.finfo(float).eps * (np.abs(frame.origin) @ np.abs(frame.axes) / expected.finest).max())
+    if step.has_stages:
+        # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
+        blur += float(np.finfo(float).eps * expected.extents.max() / step.deviation / 4)
+    if (floor := expected.left_out + blur) > worst:
+        raise AccuracyError(
+            f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}. "
+            "Shift the parameters so that the mode is near 0, or raise tol.",
+            field="tol",
+        )
+    return expected, blur
+
+
+def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
+    """As `solve`, on a graded lattice."""
+    expected, blur = _outlined(step, goal, worst)
+    floor = expected.left_out + blur
+    law = Line(step, expected, blur).solve(min(worst, max(goal, 10 * floor)) - floor)
+    if law is None or not law.error + floor <= worst:
+        raise _refusal(expected, law.error + floor if law else None, worst)
+    return law, law.error + floor
+
+
+def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
+    """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
+    problem, (expected, blur) = step.problem, _outlined(step, goal, worst)
+    floor = expected.left_out + blur
+    goal = min(worst, max(goal, 10 * floor))
+
+    def collocate(plan: Plan, effort: float) -> Stationary | None:
+        count = len(plan.levels)
+        visits = count * problem.rows * (3 if step.has_stages else 1)
+        if (
+            count**2 > effort * MOST_POINTS**2
+            or count * plan.lattice.inside.size > effort * _MOST_TRANSFORMED
+        ):
+            return None
+        if visits * (1 + min(_newton_terms(step), 40) / 10) > _MOST_ROW_VISITS:
+            raise LimitError(
+                f"The exact law would evaluate {problem.rows:,} rows at {visits // problem.rows:,} points, "
+                "which is past its limit. Use fewer rows, or pf.sample."
+            )
+        return collocation.stationary(step, plan.lattice, -plan.levels, goal / 10)
+
+    def eliminate(plan: Plan, effort: float) -> Stationary | None:
+        return elimination.stationary(step, plan.lattice, plan.cut, effort)
+
+    methods = []
+    if expected.barrier < _HOPELESS_BARRIER:
+        methods.append((collocate, MOST_POINTS, math.inf))
+    if not step.has_stages and expected.barrier < _UNDERFLOWING_BARRIER:
+        first = expected.barrier > _HIGH_BARRIER[problem.dimension]
+        methods.insert(
+            0 if first else 1, (eliminate, 250_000, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
+        )
+
+    best: tuple[Stationary, float] | None = None
+    for method, most_points, coarsest in methods:
+        if method is eliminate and step.chances is None:
+            continue
+        found = _refine(expected, method, most_points, coarsest, goal - floor, worst)
+        floor = expected.left_out + blur + step.interpolation_error
+        if found is not None and (best is None or found[1] < best[1]):
+            best = found
+        if best is not None and best[1] + floor <= worst:
+            lattice = best[0].lattice
+            nodes = step.position(lattice.points)
+            floor += unseen_in_loss(problem, expected.local_levels, step.frame, nodes, lattice.spacing)
+            if best[1] + floor > worst:
+                raise _refusal(expected, None, worst)
+            return best[0], best[1] + floor
+    raise _refusal(expected, None if best is None else best[1] + floor, worst)
+
+
+def _newton_terms(step: Step) -> int:
+    problem = step.problem
+    if problem.replace or not problem.is_noisy or problem.batch_size is None:
+        return 0
+    size = min(problem.batch_size, problem.rows - problem.batch_size)
+    terms = len(newton_coefficients(problem.rows, min(size, _MOST_NEWTON))[0])
+    if size * terms > _MOST_NEWTON * 100 ** (2 - problem.dimension):
+        raise LimitError(
+            f"Batches of {problem.batch_size:,} out of {problem.rows:,} rows without replacement are past "
+            "the exact law's limit. Use a smaller batch, replace=true, or pf.sample.",
+            field="batch_size",
+        )
+    return terms
+
+
+def _refine(
+    expected: ExpectedLaw,
+    method: Callable[[Plan, float], Stationary | None],
+    most_points: float,
+    coarsest: float,
+    goal: float,
+    worst: float,
+) -> tuple[Stationary, float] | None:
+    """The best law that `method` reaches within its limits, with its error."""
+
+    def attempt(plan: Plan | None, effort: float = 1.0) -> Attempt | None:
+        law = None if plan is None else method(plan, effort)
+        return None if plan is None or law is None else Attempt(plan, law)
+
+    target, last = max(goal / 3, 10 * _FINEST_TARGET), None
+    while last is None:
+        # Leave room for a better lattice to check the first.
+        last = attempt(expected.first_plan(target, most_points, coarsest), effort=0.55)
+        if last is None and target >= worst / 3:
+            return None
+        target = min(worst / 3, 30 * target) if last is None else target
+
+    best, finer = None, 1.07
+    for _ in range(12):
+        if not math.isfinite(last.doubt):
+            break
+        target = max(target / 30, _FINEST_TARGET)
+        current = next(filter(None, map(attempt, last.successors(expected, target, finer))), None)
+        if current is None:
+            break
+        # Cheap lattices can afford to agree outright. On a high pass the density shows in neither sign.
+        is_cheap = len(current.plan.levels) < most_points / 8
+        error = current.error(last, trust_signs=not is_cheap and expected.barrier < _HOPELESS_BARRIER)
+        is_stuck = best is not None and not error < best[1] / 2 and (best[1] <= worst or not is_cheap)
+        if best is None or error < best[1]:
+            best = current.law, error
+        is_enough = error <= (
+            goal if len(current.plan.levels) < 0.45 * most_points else min(20 * goal, worst)
+        )
+        if is_enough or is_stuck or current.law.rounding > error / 4:
+            break
+        finer = 1.5 ** (1 / expected.step.problem.dimension**2) if error > 100 * current.doubt else 1.07
+        last, target = current, max(target, min(current.doubt, goal))
+    return best
+
+
+def _refusal(expected: ExpectedLaw, reached: float | None, worst: float) -> AccuracyError:
+    if expected.barrier > (10 if expected.step.problem.dimension == 2 else 100):
+        return AccuracyError(
+            f"The wells are parted by a barrier of {expected.barrier:.3g} in βF, so rounding would decide "
+            "their weights in the exact law. Lower beta, or use pf.solve, whose series holds across "
+            f"barriers. With the Euler schemes, a barrier under {_UNDERFLOWING_BARRIER:g} and at most "
+            f"{MOST_BATCHES[2]:,} different batches, a larger step also helps."
+        )
+    if reached is None:
+        return AccuracyError(
+            "The exact law needs a larger grid than its limit allows: the law's tails are heavy, or its "
+            "finest features are narrow beside its extent. Reparametrize so that it is rounder, raise tol, "
+            "or use pf.sample."
+        )
+    return AccuracyError(
+        f"The exact law reached a total-variation error of {reached:.1e}, and not {worst:.1e}. "
+        "Rare long jumps, heavy tails or a step near the stability limit spread it too far. "
+        "Raise tol, use a smaller step, or use pf.sample.",
+        field="tol",
+    )

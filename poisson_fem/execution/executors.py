@@ -1,0 +1,181 @@
+"""Independent jobs on any `concurrent.futures` executor, with the same results on all of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+from poisson_fem import progress
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import Error, InputError
+from poisson_fem.execution.checkpoint import Place, keeping
+from poisson_fem.execution.job_keys import job_keys, package_version
+from poisson_fem.problem.arguments import positive, shown
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+IN_FLIGHT = 256
+
+
+def run_all(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    executor: Executor | None = None,
+    checkpoint: Place = None,
+    *,
+    stage: str = "solving",
+) -> list[Result]:
+    """`function` of each item, in order. With no executor the jobs run here, one after another.
+
+    `function` is defined at the top of a module, or is a `partial` of one that is. It returns numbers, text,
+    arrays, and containers or this package's dataclasses of them. If jobs are refused, the first one's refusal
+    is raised. For `checkpoint`, see `keeping`.
+    """
+    checked_executor(executor)
+    items = list(items)
+    results: dict[int, Result] = {}
+    outside = copy_context()
+
+    with keeping(checkpoint) as store:
+        keys = job_keys(function, items) if store else []
+        for index, key in enumerate(keys):
+            if store and key and (found := store.find(key)):
+                results[index] = found[0]
+
+        def pulse(_: str = "", part: float | None = None) -> None:
+            if store:
+                store.write_if_due()
+            # A job's own stages each start again from zero, so they are shown only if it is the only one.
+            outside.run(progress.report, stage, len(results) / len(items) if len(items) > 1 else part)
+
+        def finished(index: int, result: Result) -> None:
+            results[index] = result
+            if store and (key := keys[index]):
+                store.add(key, result)
+            pulse()
+
+        pulse()
+        jobs = [(index, item) for index, item in enumerate(items) if index not in results]
+        if executor is None:
+            with progress.listening(pulse), one_blas_thread:
+                for index, item in jobs:
+                    finished(index, function(item))
+        else:
+            _run_on(executor, partial(_attempt, function, package_version()), jobs, finished, pulse)
+    return [results[index] for index in range(len(items))]
+
+
+def checked_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor must be a concurrent.futures.Executor, not {shown(executor)}. "
+            "For a Dask client, give client.get_executor().",
+            "executor",
+        )
+
+
+def _run_on(
+    executor: Executor,
+    attempt: Callable[[Any], Any],
+    jobs: list[tuple[int, Any]],
+    finished: Callable[[int, Any], None],
+    pulse: Callable[[], None],
+) -> None:
+    waiting = jobs[::-1]
+    running: dict[Future, int] = {}
+    refusals: dict[int, Error] = {}
+    try:
+        # After a refusal only the earlier jobs matter, since one of them may be refused too.
+        while waiting or any(not refusals or index < min(refusals) for index in running.values()):
+            while waiting and len(running) < IN_FLIGHT:
+                index, item = waiting.pop()
+                running[_submit(executor, attempt, item)] = index
+            wait(running, timeout=0.25, return_when=FIRST_COMPLETED)
+            for future in [future for future in running if future.done()]:
+                index, outcome = running.pop(future), _outcome(future)
+                if isinstance(outcome, Error):
+                    refusals[index] = outcome
+                    waiting.clear()
+                else:
+                    finished(index, outcome)
+            pulse()
+    finally:
+        for future in running:
+            future.cancel()
+    if refusals:
+        raise refusals[min(refusals)]
+
+
+def _submit(executor: Executor, attempt: Callable[[Any], Any], item: Any) -> Future:
+    try:
+        return executor.submit(attempt, item)
+    except RuntimeError as error:
+        raise Error(f"The executor takes no more jobs ({error}). Start a new one.", "executor") from error
+
+
+def _outcome(future: Future) -> Any:
+    try:
+        return future.result()
+    except Exception as error:
+        # Dask's exceptions are known by their module, since it may not be installed.
+        if isinstance(error, BrokenExecutor | CancelledError) or type(error).__module__.startswith(
+            "distributed"
+        ):
+            return Error(
+                f"A job was lost with its worker or its scheduler ({type(error).__name__}), perhaps for "
+                "lack of memory. Run the study again: it resumes from the jobs that finished.",
+                "executor",
+            )
+        raise
+
+
+def _attempt(function: Callable[[Any], Any], version: str, item: Any) -> Any:
+    """Runs on the worker. A refusal travels as a value, so that no executor wraps or logs it."""
+    if package_version() != version:
+        return Error(
+            f"A worker has poisson-fem {package_version()}, and this is {version}. Install the same on both.",
+            "executor",
+        )
+    try:
+        with one_blas_thread:
+            return function(item)
+    except Error as refusal:
+        return refusal
+
+
+@contextmanager
+def connect(address: str | None, timeout: float = 10.0) -> Iterator[Executor | None]:
+    """The executor of the Dask scheduler at `address`, such as tcp://host:8786. With no address, None."""
+    if address is None:
+        yield None
+        return
+    if not isinstance(address, str) or not address.strip():
+        raise InputError(
+            f"scheduler must be an address like tcp://host:8786, not {shown(address)}.", "scheduler"
+        )
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            'A scheduler needs Dask. Install it with: pip install "poisson-fem[dask]"', "scheduler"
+        ) from None
+    try:
+        client = Client(address, timeout=positive(timeout, "timeout"), set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {shown(address)} ({error}). Start one with `dask scheduler`, "
+            "and give the address that it prints.",
+            "scheduler",
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=timeout)
+        except TimeoutError:
+            raise InputError(
+                f"The scheduler at {shown(address)} has no workers. Start some with `dask worker ADDRESS`.",
+                "scheduler",
+            ) from None
+        yield client.get_executor(pure=False)

@@ -1,0 +1,88 @@
+"""A job's key: a digest of its function, its item, and the code and libraries that will run it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+import poisson_fem
+import sgld_kernels
+from poisson_fem.arrays import Floats
+from poisson_fem.execution.records import Tree, encode
+from poisson_fem.problem.language import documents
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+
+_problems: WeakKeyDictionary[Problem, str] = WeakKeyDictionary()
+
+
+class _Opaque(Exception):
+    """Something whose effect on the result cannot be told from its value, such as a user's function."""
+
+
+def job_keys(function: Callable[..., Any], items: Sequence[Any]) -> list[str | None]:
+    """None for a job that holds something opaque: its result must never be reused."""
+    keys: list[str | None] = [None] * len(items)
+    with suppress(_Opaque):
+        common = _digest([_code(), _call(function)])
+        for place, item in enumerate(items):
+            with suppress(_Opaque):
+                keys[place] = _digest([common, item])
+    return keys
+
+
+@cache
+def package_version() -> str:
+    return version("poisson-fem")
+
+
+@cache
+def _code() -> str:
+    """The sources count too, since a checkout changes under one version number."""
+    digest = hashlib.sha256(" ".join([package_version(), version("numpy"), version("scipy")]).encode())
+    for package in (poisson_fem, sgld_kernels):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _call(function: Any) -> list[Any]:
+    if isinstance(function, partial):
+        return [_call(function.func), function.args, function.keywords]
+    if isinstance(function, FunctionType) and "<" not in function.__qualname__:
+        return [function.__module__, function.__qualname__]
+    raise _Opaque
+
+
+def _digest(value: Any) -> str:
+    arrays: list[Floats] = []
+    digest = hashlib.sha256(json.dumps(encode(value, arrays, _describe)).encode())
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _describe(value: Any) -> Tree:
+    match value:
+        case Problem():
+            if value not in _problems:
+                _problems[value] = _digest(value.__reduce__()[1])
+            return ["problem", _problems[value]]
+        case Observable():
+            return ["observable", value.label, documents.encode(value.root)]
+        case np.random.SeedSequence():
+            return ["seed", _digest(value.state)]
+        case partial():
+            return ["partial", _describe(value.func), _digest([value.args, value.keywords])]
+        case FunctionType() if value.__module__.startswith("poisson_fem."):
+            return ["function", *_call(value)]
+    raise _Opaque

@@ -1,0 +1,1 @@
+"""Derivatives of a loss to any order, by Taylor arithmetic."""

@@ -1,0 +1,154 @@
+"""The landscape of a problem's potential U = βF, surveyed once."""
+
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, LimitError, UnconfinedError
+from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.landscape.noise import Guarded
+from poisson_fem.landscape.potential import Potential
+from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search.scatter import scattered_minima
+from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
+from poisson_fem.landscape.wells import Basin, basins
+from poisson_fem.problem.bounds.rounding import RoundingBound
+from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import report
+from sgld_kernels.expression import graph
+
+MOST_PARAMETERS = 3
+# A longer table is searched on a sample of SAMPLE_ROWS rows first.
+MANY_ROWS = 40_000
+SAMPLE_ROWS = 4000
+# The centres of at most this many terms are probed, each for at most this many rows.
+MOST_CENTRES = 32
+# The tip of a cone, such as the centre of a ring (|x| − r)², does no harm this far above the minimum.
+HARMLESS_LEVEL = 20.0
+# Chains would come to rounding noise that begins below this level.
+VISITED_LEVEL = 14.0
+_DESCENT_VALUES = 1e5  # rows × parameters × starting points, where descents are the whole search
+
+_surveyed: WeakKeyDictionary[Problem, Landscape] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class PlainPotential:
+    """U = βF in NumPy, for any dimension, with or without kinks."""
+
+    problem: Problem
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.problem.parameters
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.problem.beta * self.problem.mean_loss(points)
+
+    def gradient(self, points: Floats) -> Floats:
+        return self.problem.beta * self.problem.mean_gradient(points)
+
+    def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        return self(points), self.gradient(points), self.problem.beta * self.problem.mean_hessian(points)
+
+
+def landscape_of(problem: Problem) -> Landscape:
+    """Refuses a loss with too many parameters or a kink, and one for which exp(−βF) is no density."""
+    if problem not in _surveyed:
+        if problem.dimension > MOST_PARAMETERS:
+            raise LimitError(
+                f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
+                f"{problem.dimension}. Run chains with pf.sample, which takes more.",
+                field="parameters",
+            )
+        problem.require_smooth(lambda tip: True)
+        report("Searching for modes")
+        try:
+            landscape = _survey(problem)
+        except Error:
+            problem.require_smooth()
+            raise
+        require_harmless_tips(problem, landscape, HARMLESS_LEVEL)
+        _surveyed[problem] = landscape
+    return _surveyed[problem]
+
+
+def basins_of(problem: Problem, spare: Floats) -> list[Basin]:
+    """The wells of any loss. `spare` points are tried if it is undefined wherever else the search begins."""
+    plain, d = PlainPotential(problem), problem.dimension
+    potential = _guarded(plain, problem)
+    try:
+        landscape = landscape_of(problem)
+    except UnconfinedError:
+        raise
+    except Error:
+        landscape = None  # kinks, many parameters, or a loss that is undefined where chains may not go
+    with np.errstate(all="ignore"):
+        if landscape:
+            landscape.require_sharp(VISITED_LEVEL)
+            potential.is_wary = landscape.blur_point is not None
+            minima = Samples.of(potential, np.array([mode.point for mode in landscape.modes]))
+        else:
+            report("Searching for modes")
+            pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
+            minima = scattered_minima(potential, problem.start, pairs, spare)
+        return basins(potential, minima, plain.gradient if d > MOST_PARAMETERS else None)
+
+
+def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:
+    """Refuse a cone whose tip lies below `level`."""
+    ceiling = (landscape.minimum + level) / problem.beta
+    problem.require_smooth(lambda tip: bool(problem.mean_loss(tip[None])[0] > ceiling))
+
+
+def _survey(problem: Problem) -> Landscape:
+    # A copy, since a potential that held the problem itself would keep its own entry alive.
+    potential = _guarded(LossPotential(problem.changed()), problem)
+    if problem.rows > MANY_ROWS and len(wells := _wells_of_a_sample(problem)):
+        return survey(potential, np.vstack([wells, problem.start]), THOROUGH // 24)
+    effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
+    return survey(potential, problem.start, effort, partial(_centres, problem))
+
+
+def _guarded(potential: Potential, problem: Problem) -> Guarded:
+    bound, beta = RoundingBound(problem), problem.beta
+    return Guarded(potential, lambda points: beta * bound(points))
+
+
+def _wells_of_a_sample(problem: Problem) -> Floats:
+    """Only starts for the search on all rows. A sample may be refused where the whole table is not."""
+    rows = np.random.default_rng(0).choice(problem.rows, SAMPLE_ROWS, replace=False)
+    try:
+        sample = problem.changed(beta=problem.beta, batch_size=None).with_table(problem.table[rows])
+        return np.array([mode.point for mode in _survey(sample).modes])
+    except Error:
+        return np.empty((0, problem.dimension))
+
+
+def _centres(problem: Problem, point: Floats) -> Floats:
+    """Where each quadratic inside a function is stationary, and each linear one vanishes, nearest `point`.
+
+    A well such as −exp(−|x − c|²/ε) can be too narrow for any probe to meet, but the formula gives c.
+    """
+    dimension = problem.dimension
+    table = problem.table[:: -(-problem.rows // MOST_CENTRES)]
+    calls = [node for node in graph.walk(problem.root) if node.op not in graph.CHAINED]
+    inner = dict.fromkeys(
+        arg for node in reversed(calls) for arg in node.args if arg.has_parameter and arg.args
+    )
+    corners, centres = point + np.eye(dimension + 1, dimension, -1), [np.empty((0, dimension))]
+    for node in list(inner)[:MOST_CENTRES]:
+        term = Evaluator(node, dimension, problem.column_names, table if node.has_column else table[:1])
+        gradients, values = term.row_gradients(corners), term.row_losses(corners[:1])[0]
+        usable = np.isfinite(gradients).all(axis=(0, 2)) & np.isfinite(values)
+        slopes, hessians = gradients[0, usable], (gradients[1:, usable] - gradients[0, usable]).swapaxes(0, 1)
+        stationary = -(np.linalg.pinv(hessians) @ slopes[:, :, None])[:, :, 0]
+        roots = -np.linalg.pinv(slopes[:, None])[:, :, 0] * values[usable, None]
+        centres.append(np.where(hessians.any(axis=(1, 2))[:, None], stationary, roots))
+    found = np.unique(np.vstack(centres), axis=0)
+    # A datum next to zero puts its centre where the loss overflows.
+    return point + found[(abs(found) < 1e30).all(axis=1)]

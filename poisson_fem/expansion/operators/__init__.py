@@ -1,0 +1,1 @@
+"""The operators of the expansion in η, in exact arithmetic and with no loss in sight."""

@@ -1,0 +1,1 @@
+"""Sums over many rows, interpolated between a few points."""

@@ -1,0 +1,1 @@
+"""From a region to a mesh that meets a tolerance."""

@@ -1,0 +1,288 @@
+"""Solve, estimate, then refine the mesh or enlarge the domain, until the tolerance is met or cannot be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic
+
+import numpy as np
+
+from poisson_fem import progress
+from poisson_fem.arrays import Flags, Floats
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import AccuracyError, MeshError
+from poisson_fem.fem.adaptivity.details import Hidden
+from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES, Answer, Verdict
+from poisson_fem.fem.adaptivity.grid import first_grid
+from poisson_fem.fem.adaptivity.region import Region, boundary_level
+from poisson_fem.fem.adaptivity.resolving import resolving
+from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.linear.fronts import plan_fronts
+from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.fem.mesh.refinement import as_simplices, fitted, refined, sheets, uniformly_refined
+
+# A judge solves on the coarse and the fine measure, given the lowest level on the boundary.
+Judge = Callable[[Measure, Measure, float], Verdict[Answer]]
+
+MOST_RELIEF = 3.0
+_CUT_STEP = 10.0
+_MOST_ENLARGEMENTS = {1: 6, 2: 2, 3: 2}
+# Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
+_MANY_BOXES, _WASTE = 400, 5
+_THINNEST_TO_SPLIT = 300
+_LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
+# A round that multiplies the unknowns by _BROAD gives a rate, which is trusted for _MOST_ROOM times as many.
+_BROAD, _MOST_ROOM = 1.5, 12.0
+_PATIENCE = 5  # rounds in which the error must halve
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`memory` is in bytes, and `arrays` is how many numbers the judge holds for each quadrature point."""
+
+    tol: float
+    degree: int
+    memory: float
+    arrays: int = 30
+    uniform: bool = False
+    is_degree_free: bool = False
+    outside: float = 1.0  # a bound on the share of ρ that lies outside the user's mesh
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Answer]):
+    answer: Answer
+    errors: Floats
+    rounding: Floats
+    unseen: Floats  # the part of `rounding` that is for details between the samples
+    region: Region
+    boundary_level: float
+    history: list[tuple[int, float]]  # unknowns and the largest error, round by round
+
+
+@one_blas_thread
+def adapt(
+    region: Region,
+    judge: Judge[Answer],
+    goal: Goal,
+    mesh: Cells | None = None,
+    foresee: Judge[None] | None = None,
+) -> Outcome[Answer]:
+    """Start from the user's `mesh`, which is never enlarged, or from an automatic grid.
+
+    `foresee` guesses the tails without solving, which spares a large mesh that is still too short.
+    """
+    history: list[tuple[int, float]] = []
+    tails: list[float] = []
+    since = 0
+    cells, hidden = _first_cells(region, mesh, goal)
+    while True:
+        level, nearest = boundary_level(cells, region.levels)
+        is_new = mesh is None and since == len(history)
+        verdict: Verdict[Any] | None = _short_tails(cells, region, foresee, level, goal) if is_new else None
+        if verdict is None:
+            goal = _affordable(cells, goal, history)
+            outcome, verdict = _solved(cells, region, judge, goal, level, hidden)
+            history += outcome.history
+            if verdict.errors.max() <= goal.tol:
+                return replace(outcome, history=history)
+        if _is_truncated(verdict, goal, can_grow=mesh is None):
+            tails.append(float(verdict.truncation.max()))
+            if mesh is not None and level < region.cut:
+                name = verdict.names[int(verdict.truncation.argmax())]
+                raise cut_off(name, tails[-1], goal.tol, region.levels.describe(nearest))
+            _require_settling(verdict, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
+            region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
+            (cells, hidden), since = _first_cells(region, mesh, goal), len(history)
+        else:
+            _require_progress(verdict, goal, history[since:])
+            _require_reach(cells, goal, history[since:])
+            cells = fitted(_improved(cells, verdict, goal, region), region)
+
+
+def _short_tails(
+    cells: Cells, region: Region, foresee: Judge[None] | None, level: float, goal: Goal
+) -> Verdict[None] | None:
+    """The forecast for a large mesh, if it says that the mesh ends too soon."""
+    if foresee is None or len(cells) <= _MANY_BOXES:
+        return None
+    sketch = _measure(Space(cells, 2), region)
+    verdict = foresee(sketch, sketch, level)
+    return None if verdict.truncation.max() < goal.tol / 2 else verdict
+
+
+def _solved(
+    cells: Cells, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: Hidden
+) -> tuple[Outcome[Answer], Verdict[Answer]]:
+    """One round, on a mesh whose boundary comes down to `level`."""
+    spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
+    progress.report(f"Solving with {spaces[0].size:,} unknowns")
+    coarse, fine = (_measure(space, region) for space in spaces)
+    # Tails are judged as if all the boundary lay at its lowest level, which a box's does not.
+    relief = np.clip(np.log(fine.outer_masses(level).sum() / (20 * goal.outside) + 1e-300), 0, MOST_RELIEF)
+    verdict = judge(coarse, fine, level + relief)
+    unseen = hidden.by_order(len(verdict.names))
+    verdict = replace(
+        verdict, truncation=verdict.truncation + region.pass_leak(level), rounding=verdict.rounding + unseen
+    )
+    history = [(spaces[0].size, float(verdict.errors.max()))]
+    outcome = Outcome(
+        verdict.answer, verdict.errors, verdict.rounding, unseen, region, level + relief, history
+    )
+    return outcome, verdict
+
+
+def _is_truncated(verdict: Verdict[Any], goal: Goal, *, can_grow: bool) -> bool:
+    # The user's mesh cannot grow, so its tails may take more of the tolerance.
+    allowed = goal.tol * (0.5 if can_grow else 0.9)
+    # A tail says little while the solution is still far from resolved.
+    return bool(verdict.truncation.max() > max(allowed, min(verdict.discretization.max(), 1e-2) / 100))
+
+
+def _measure(space: Space, region: Region) -> Measure:
+    return Measure(space, region.levels(space.points))
+
+
+def cut_off(name: str, share: float, tol: float, where: str) -> MeshError:
+    return MeshError(
+        f"The mesh cuts off about {min(share, 1):.1g} of {name}, more than tol = {tol:g} allows; the most "
+        f"near {where}. Extend the mesh there, raise tol, or leave the mesh to the solver.",
+        field="mesh",
+    )
+
+
+def _memory_needed(space: Space, goal: Goal) -> float:
+    element = space.element
+    skeleton = len(element.nodes) - element.interior_dofs
+    needed = 8.0 * len(space.cells) * (len(element.rule.weights) * goal.arrays + skeleton**2)
+    if goal.memory / 30 < needed < goal.memory:
+        # The factor, and half as much again for the fronts in flight.
+        needed += 12.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
+    return needed
+
+
+def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> Goal:
+    """The goal, at a lower degree if the first mesh has so many cells that it hardly needs a high one."""
+    # In 3-D a degree is worth more than room to refine.
+    least, share = (3, 1.0) if cells.dimension == 3 else (4, 1 / 3)
+    while goal.is_degree_free and not history and goal.degree > least:
+        if _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal) < share * goal.memory:
+            return goal
+        goal = replace(goal, degree=goal.degree - 1)
+    require_memory(Space(cells, goal.degree + CHECK_DEGREES), goal, history)
+    return goal
+
+
+def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -> None:
+    needed, count = _memory_needed(space, goal), len(space.cells)
+    if needed > goal.memory:
+        cost = f"needs {needed / 1e9:.2g} GB, for {count:,} cells"
+        if history:
+            best = min(error for _, error in history)
+            reason = f"The error reached {best:.1e}; going on {cost}. Raise tol, lower the order,"
+        else:
+            reason = f"The first mesh {cost}. Use a coarser mesh or degree, lower beta if the wells are deep,"
+        raise AccuracyError(
+            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. "
+            f"{reason} or raise memory_limit.",
+            field="tol",
+        )
+
+
+def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells, Hidden]:
+    """And what may lie between their samples, which refinement only lessens."""
+    cells = first_grid(region) if mesh is None else fitted(mesh, region)
+    cells, hidden = resolving(cells, region, goal.degree, goal.tol, is_free=mesh is None)
+    holders = cells.locate(region.wells)[0]
+    apart = (holders < 0) | (cells.pieces[holders] != cells.pieces[holders[0]])
+    if apart.any():
+        raise MeshError(
+            f"The mesh does not join the well at {region.levels.describe(region.wells[apart.argmax()])} "
+            "to the others through their saddle. Extend the mesh, or raise `cut`.",
+            field="mesh",
+        )
+    return cells.kept(cells.pieces == cells.pieces[holders[0]]), hidden
+
+
+def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, level: float, most: int) -> None:
+    """Refuse as soon as the tails' decay shows that the remaining enlargements will not do."""
+    left = most + 1 - len(tails)
+    # Where ρ itself has settled, a term that lies mostly at the boundary has not even reached its peak.
+    is_growing = tails[-1] > 0.3 and (len(verdict.names) == 1 or verdict.truncation[0] < 1e-3)
+    if is_growing or left == 0 or (len(tails) > 1 and tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
+        raise AccuracyError(
+            f"{verdict.most_truncated} does not settle in the tails: about {min(tails[-1], 1):.1g} of it "
+            f"still lies where βF is {level:.0f} above its minimum, against tol = {tol:g}. The tails are "
+            "too heavy, or the curvature grows too fast in them. Lower the order, or reparametrize (for a "
+            "funnel, use the non-centred form).",
+            field="order",
+        )
+
+
+def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[int, float]]) -> None:
+    errors = [error for _, error in history]
+    is_rounded = verdict.rounding.max() > max(goal.tol, verdict.discretization.max() / 30)
+    # Behind a barrier, a coarse mesh amplifies rounding errors that a finer one does not.
+    is_rounded &= len(errors) > 2 or errors[-1] < 1e-3
+    is_stuck = len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE]) / 2
+    if is_rounded or (is_stuck and history[-1][0] > 3 * history[-_PATIENCE - 1][0]) or len(errors) > 60:
+        raise AccuracyError(
+            f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the "
+            f"error reached {min(errors):.1e} and stopped falling, most likely at the rounding errors of "
+            "the loss and its derivatives. Raise tol or lower the order; centring the data helps too.",
+            field="tol",
+        )
+
+
+def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> None:
+    """Refuse as soon as the rate of convergence shows that memory will run out first.
+
+    Once simplices are refined along whole lines or sheets, the error falls like unknowns^(−degree/d).
+    """
+    if not cells.are_simplices or len(history) < 3:
+        return
+    (before, earlier), (unknowns, error) = history[-2:]
+    if unknowns < _BROAD * before or error > earlier / 2:
+        return
+    room = goal.memory / _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal)
+    rate = max(np.log(earlier / error) / np.log(unknowns / before), goal.degree / cells.dimension)
+    if room < _MOST_ROOM and error * room**-rate > goal.tol:
+        # Rounds overshoot, so the remedy counts on a part of the room only.
+        within = 10 ** np.ceil(np.log10(error * max(room / 3, 1) ** (-0.75 * rate)))
+        raise AccuracyError(
+            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB: the "
+            f"error reached {error:.1e} with {len(cells):,} cells, and falls too slowly. If the loss has a "
+            "smoothed kink or another sharp bend, widen it. Otherwise "
+            f"{f'use tol={within:g}, ' if within <= 0.1 else ''}lower the order, or raise memory_limit.",
+            field="tol",
+        )
+
+
+def _improved(cells: Cells, verdict: Verdict[Answer], goal: Goal, region: Region) -> Cells:
+    if goal.uniform:
+        return uniformly_refined(cells)
+    blame = verdict.blame(
+        np.flatnonzero(verdict.discretization > min(goal.tol, verdict.discretization.max()) / 3).tolist()
+    )
+    # What may be left unrefined: most of the tolerance, or a share of an error that is still far from it.
+    spared = float(
+        np.clip(0.3 * goal.tol / verdict.discretization.max(), _LEAST_SPARED[cells.dimension], 0.5)
+    )
+    widths = region.levels.frame.widths
+    if cells.are_simplices:
+        return refined(cells, _largest(blame.sum(axis=1), spared)[:, None], widths)
+    layers = sheets(cells)
+    marked = _largest(np.bincount(layers.ravel(), blame.ravel()), spared)[layers]
+    if cells.dimension == 2 and len(cells) > _MANY_BOXES:
+        is_wasteful = marked.any(axis=1).sum() > _WASTE * _largest(blame.sum(axis=1), spared).sum()
+        # Triangles that are cut from slivers lose the alignment that made those work.
+        if is_wasteful and np.linalg.cond(cells.jacobians / widths[:, None]).max() < _THINNEST_TO_SPLIT:
+            return as_simplices(cells)
+    return refined(cells, marked, widths)
+
+
+def _largest(errors: Floats, spared: float) -> Flags:
+    """The fewest items that hold all but the share `spared` of the errors (Dörfler's marking)."""
+    ascending = np.sort(errors)
+    # Mirror images differ by rounding, and should be refined together.
+    return errors >= 0.999 * ascending[np.searchsorted(np.cumsum(ascending), spared * errors.sum())]

@@ -1,0 +1,125 @@
+"""Errors in L¹(ρ), from the same solve at two degrees, and the cells to which they are due."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.fem.elements.element import EXTRA_POINTS
+from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.fem.elements.space import Field
+from poisson_fem.fem.linear.laplacian import Laplacian
+
+Answer = TypeVar("Answer")
+
+# The solve that checks another has a degree this much higher.
+CHECK_DEGREES = 2
+# The difference of the two is the first one's error to within 30%, but on a coarse mesh only half of it.
+SAFETY = 4.0
+
+
+@dataclass(frozen=True)
+class Verdict(Generic[Answer]):
+    """Relative errors of each of the named quantities, by cause.
+
+    `blame(which)` spreads the discretization errors of those quantities over the cells' reference axes,
+    as an array (cells, d) in any units.
+    """
+
+    answer: Answer
+    names: Sequence[str]
+    discretization: Floats
+    truncation: Floats
+    rounding: Floats
+    blame: Callable[[Sequence[int]], Floats]
+
+    @property
+    def errors(self) -> Floats:
+        return self.discretization + self.truncation + self.rounding
+
+    @property
+    def most_truncated(self) -> str:
+        """The first of the quantities that suffer about as much as any."""
+        return self.names[int(np.argmax(self.truncation > self.truncation.max() / 10))]
+
+
+def axis_shares(difference: Field, measure: Measure) -> Floats:
+    """What is unresolved along an axis oscillates along it, so its slope there is the larger."""
+    slopes = (difference.reference_gradient() ** 2 * measure.stiffness).sum(axis=2).T + 1e-300
+    return slopes / slopes.sum(axis=1, keepdims=True)
+
+
+def _roughness_shares(values: Floats, measure: Measure) -> Floats:
+    """By the axes of the quadrature rule, along which its points form a grid."""
+    d = measure.space.cells.dimension
+    grid = values.reshape(len(values), *(measure.space.degree + EXTRA_POINTS,) * d)
+    parts = [abs(np.diff(grid, 4, axis=1 + axis)).reshape(len(grid), -1).sum(axis=1) for axis in range(d)]
+    return np.transpose(parts / (np.sum(parts, axis=0) + 1e-300))
+
+
+class Comparison:
+    """The same functions from a coarse and a fine solve. Quantity 0 is ρ's quadrature; the fields follow."""
+
+    def __init__(
+        self,
+        coarse: Measure,
+        fine: Laplacian,
+        fields: Sequence[Field],
+        checks: Sequence[Field],
+        sources: Sequence[Floats] = (),
+    ) -> None:
+        """`sources` are the right-hand side on the coarse and the fine measure, if it is not a flux."""
+        self._coarse, self._sources = coarse, sources
+        self._fine = fine
+        self._checks = checks
+        self._differences = [
+            check.plus(field.raised(fine.space), -1) for field, check in zip(fields, checks, strict=True)
+        ]
+        self._mass_errors = abs(coarse.masses.sum(axis=1) - fine.measure.masses.sum(axis=1))
+
+    def verdict(
+        self, answer: Answer, names: Sequence[str], least_sizes: Floats, boundary_level: float, noise: float
+    ) -> Verdict[Answer]:
+        """Errors are relative to each field's norm or least size. `noise` is the relative rounding error."""
+        measure = self._fine.measure
+        outer = measure.outer_masses(boundary_level)
+        sizes = np.maximum(
+            [1.0, *(measure.mean(abs(check.values)) for check in self._checks)], [1.0, *least_sizes]
+        )
+        gaps = [self._mass_errors.sum(), *(measure.mean(abs(each.values)) for each in self._differences)]
+        # The quadrature's errors shift a field's mean, whether or not they cancel between the two solves.
+        relative = self._mass_errors / measure.masses.sum(axis=1).clip(1e-300)
+        shifts = [
+            0.0,
+            *(relative @ (measure.masses * abs(check.values)).sum(axis=1) for check in self._checks),
+        ]
+        tails = [outer.sum(), *(np.vdot(outer, abs(check.values)) for check in self._checks)]
+        discretization = (SAFETY * np.array(gaps) + shifts) / sizes
+        rounding = np.full(len(sizes), noise)
+
+        def blame(which: Sequence[int]) -> Floats:
+            parts = [self._blame_field(k - 1) if k else self._blame_quadrature() for k in which]
+            return np.sum(
+                [discretization[k] * part / (part.sum() or 1) for k, part in zip(which, parts, strict=True)],
+                axis=0,
+            )
+
+        return Verdict(answer, names, discretization, np.array(tails) / sizes, rounding, blame)
+
+    def _blame_field(self, index: int) -> Floats:
+        """∫ρ|e| = ∫ρ ∇z·∇e, where −Lz = sign e. So a barrier is blamed for offsetting a well."""
+        difference, measure = self._differences[index], self._fine.measure
+        dual = self._fine.solve(source=np.sign(difference.values))
+        local = (measure.stiffness * abs(dual.gradient() * difference.gradient())).sum(axis=(0, 2))
+        blame = local[:, None] * axis_shares(difference, measure)
+        if self._sources:
+            # An error in a source's integral shifts the solution everywhere, and is due to its own cell.
+            rough, exact = self._sources
+            missed = abs((self._coarse.masses * rough).sum(axis=1) - (measure.masses * exact).sum(axis=1))
+            blame += (missed * abs(dual.offset))[:, None] * _roughness_shares(exact, measure)
+        return blame
+
+    def _blame_quadrature(self) -> Floats:
+        return np.outer(self._mass_errors, np.ones(self._fine.space.cells.dimension))

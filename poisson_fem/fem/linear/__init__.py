@@ -1,0 +1,1 @@
+"""The weighted Laplacian: its factors, solves and lowest eigenvalue."""

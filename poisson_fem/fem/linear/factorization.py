@@ -1,0 +1,87 @@
+"""The factor L of K_ij = ∫ stiffness ∇φ_i·∇φ_j + mass φ_i φ_j, without the pinned unknowns.
+
+Cholesky is used where it is safe. Forming K squares the condition number, so on very thin cells, or
+after a pivot that is not positive, the same L comes from QR on the square roots of the energy.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from poisson_fem.arrays import Floats, Integers
+from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.linear import cholesky
+from poisson_fem.fem.linear.fronts import plan_fronts
+
+_THINNEST = 2e4  # the aspect ratio of cells up to which Cholesky is tried
+_CHUNK_ENTRIES = 250_000  # of the cells' matrices that are formed at once, so that they stay in cache
+_STEEP = 1e-9  # cells whose weights span more than this are shifted,
+_SHIFT = 2e-14  # by this share of their diagonal, which iterative refinement takes out again
+
+
+class Factorization:
+    """The weights are given at the quadrature points, and include their volumes."""
+
+    def __init__(self, space: Space, pinned: Integers, stiffness: Floats, mass: Floats | None) -> None:
+        self._space = space
+        self._fronts = plan_fronts(space, pinned)
+        self._factor = np.zeros(self._fronts.panels[-1])
+        self._free = space.size - len(pinned)
+        cells = space.cells
+        aspects = np.linalg.norm(cells.jacobians, axis=(1, 2)) * np.linalg.norm(cells.inverses, axis=(1, 2))
+        steep = stiffness.min(axis=1) < _STEEP * stiffness.max(axis=1)
+        is_factored = aspects.max() < _THINNEST and self._by_cholesky(stiffness, mass, _SHIFT * steep)
+        if not is_factored:
+            self._by_qr(stiffness, mass)
+        # Whether a solve needs iterative refinement to keep ten digits.
+        self.is_delicate = not is_factored or aspects.max() > 30
+
+    def solve(self, load: Floats) -> Floats:
+        """K⁻¹ load, and zero at the pinned unknowns."""
+        ordered = np.empty_like(load)
+        ordered[self._fronts.ranks] = load
+        ordered[self._free :] = 0
+        cholesky.substitute(self._fronts, self._factor, ordered)
+        return ordered[self._fronts.ranks]
+
+    def _of_cells(
+        self, part: slice, stiffness: Floats, mass: Floats | None
+    ) -> tuple[Floats, Floats | None, Floats]:
+        return stiffness[part], None if mass is None else mass[part], self._space.cells.inverses[part]
+
+    def _by_cholesky(self, stiffness: Floats, mass: Floats | None, shifts: Floats) -> bool:
+        element, cells = self._space.element, self._space.cells
+        size = len(element.nodes)
+        updates = np.empty((len(cells), (size - element.interior_dofs) ** 2))
+        chunk = _CHUNK_ENTRIES // size**2 + 1
+        for first in range(0, len(cells), chunk):
+            part = slice(first, first + chunk)
+            matrices, layout = element.matrices(*self._of_cells(part, stiffness, mass))
+            if not cholesky.condense(self._fronts, first, matrices, layout, shifts, self._factor, updates):
+                return False
+        return bool(cholesky.dissect(self._fronts, self._factor, updates))
+
+    def _by_qr(self, stiffness: Floats, mass: Floats | None) -> None:
+        fronts, element, cells = self._fronts, self._space.element, self._space.cells
+        remainders: dict[int, Floats] = {}
+        for node, pivots in enumerate(fronts.pivots):
+            size = fronts.starts[node + 1] - fronts.starts[node]
+            if node < len(cells):
+                root = element.energy_roots(*self._of_cells(slice(node, node + 1), stiffness, mass))[0]
+                root = root[:, fronts.nodes[node, :size]]
+            else:
+                blocks = []
+                for child in fronts.children[node - len(cells)]:
+                    remainder = remainders.pop(child)
+                    block = np.zeros((len(remainder), size))
+                    block[
+                        :,
+                        fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]],
+                    ] = remainder
+                    blocks.append(block)
+                root = np.vstack(blocks)
+            if size:
+                # Householder QR keeps the light rows accurate only if the heavy ones come first.
+                root = root[np.argsort(-abs(root).max(axis=1))]
+                root = np.triu(lapack.dgeqrt(min(32, *root.shape), root)[0][:size])
+            self._factor[fronts.panels[node] : fronts.panels[node + 1]] = root[:pivots].ravel()
+            remainders[node] = root[pivots:size, pivots:]

@@ -1,0 +1,96 @@
+"""The symbolic half of a multifrontal factorization over the tree of cells.
+
+An unknown is eliminated at the lowest node of the tree that holds all of its cells. At the leaves
+that is static condensation, and above them nested dissection.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from poisson_fem.arrays import Integers
+from poisson_fem.fem.elements.space import Space
+
+
+class Fronts(NamedTuple):
+    """A node's front is `members[starts[node]:starts[node + 1]]`, ascending: its own `pivots` come first."""
+
+    children: Integers
+    ranks: Integers  # each unknown's place in the elimination; the pinned ones come last
+    pivots: Integers
+    starts: Integers
+    members: Integers
+    places: Integers  # beside `members`: where a member that is not a pivot stands in the parent's front
+    nodes: Integers  # for each cell, its element's node at each place of its front
+    panels: Integers  # where each node's columns of the factor start
+
+
+def plan_fronts(space: Space, pinned: Integers) -> Fronts:
+    children = space.cells.tree
+    owners = _owners(children, space.dofs, space.size)
+    nodes = 2 * len(space.cells) - 1
+    owners[pinned] = nodes
+    ranks = np.empty(space.size, np.int64)
+    ranks[np.argsort(owners, kind="stable")] = np.arange(space.size)
+    pivots = np.bincount(owners, minlength=nodes + 1)[:nodes]
+    cell_ranks = ranks[space.dofs]
+    cell_nodes = np.argsort(cell_ranks, axis=1)
+    starts, members, places = _merge(children, cell_ranks, cell_nodes, pivots)
+    panels = np.concatenate([[0], np.cumsum(np.diff(starts) * pivots)])
+    return Fronts(children, ranks, pivots, starts, members, places, cell_nodes, panels)
+
+
+@njit(cache=True, nogil=True)
+def _owners(children: Integers, dofs: Integers, size: int) -> Integers:
+    count = len(dofs)
+    parents = np.empty(2 * count - 1, np.int64)
+    for inner in range(count - 1):
+        parents[children[inner, 0]] = parents[children[inner, 1]] = count + inner
+    owners = np.full(size, -1, np.int64)
+    for cell in range(count):
+        for dof in dofs[cell]:
+            ours, theirs = cell, owners[dof]
+            # Parents are numbered above their children, so the lower of the two climbs.
+            while theirs >= 0 and ours != theirs:
+                if ours < theirs:
+                    ours = parents[ours]
+                else:
+                    theirs = parents[theirs]
+            owners[dof] = ours
+    return owners
+
+
+@njit(cache=True, nogil=True)
+def _merge(
+    children: Integers, cell_ranks: Integers, cell_nodes: Integers, pivots: Integers
+) -> tuple[Integers, Integers, Integers]:
+    count, free = len(cell_ranks), pivots.sum()
+    starts = np.zeros(2 * count, np.int64)
+    members = np.empty(3 * cell_ranks.size, np.int32)
+    places = np.empty_like(members)
+    end = 0
+    for cell in range(count):
+        for node in cell_nodes[cell]:
+            if cell_ranks[cell, node] < free:
+                members[end] = cell_ranks[cell, node]
+                end += 1
+        starts[cell + 1] = end
+    for node in range(count, 2 * count - 1):
+        left, right = children[node - count]
+        i, i_end = starts[left] + pivots[left], starts[left + 1]
+        j, j_end = starts[right] + pivots[right], starts[right + 1]
+        if end + (i_end - i) + (j_end - j) > len(members):
+            members, places = np.concatenate((members, members)), np.concatenate((places, places))
+        while i < i_end or j < j_end:
+            lowest = min(members[i] if i < i_end else free, members[j] if j < j_end else free)
+            if i < i_end and members[i] == lowest:
+                places[i] = end - starts[node]
+                i += 1
+            if j < j_end and members[j] == lowest:
+                places[j] = end - starts[node]
+                j += 1
+            members[end] = lowest
+            end += 1
+        starts[node + 1] = end
+    return starts, members, places

@@ -1,0 +1,67 @@
+"""The merge tree of the wells, as the mesh sees it.
+
+A function that is constant in each well has an energy of order e^(−barrier), which the rounding errors of
+the wells' own entries would swamp. So each well has a pinned unknown, and each merge has an indicator of
+its shallower basin, whose gradient is exactly zero wherever it is constant.
+"""
+
+import numpy as np
+from numba import njit
+
+from poisson_fem.arrays import Flags, Integers
+from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.fem.elements.space import Field
+
+# A shallower basin loses under two digits to rounding, and needs no indicator.
+_DEPTH = 4.0
+
+
+def pins_and_indicators(measure: Measure) -> tuple[Integers, list[Field]]:
+    """The deepest well's pin comes first, and has no indicator."""
+    space, levels = measure.space, measure.cell_levels
+    order = np.argsort(levels, kind="stable")
+    parents, merged_at = _flood(order, space.cells.corners)
+    bottoms = np.flatnonzero(levels[merged_at] - levels > _DEPTH)
+    flooded_at = np.argsort(order)
+    indicators = []
+    for bottom in bottoms:
+        vector = np.zeros(space.size)
+        vector[
+            space.dofs[_descends(parents, order, bottom) & (flooded_at < flooded_at[merged_at[bottom]])]
+        ] = 1
+        indicators.append(Field.from_vector(space, vector))
+    cells = np.concatenate([order[:1], bottoms])
+    lowest_points = measure.levels[cells].argmin(axis=1)
+    return space.dofs[cells, space.element.value_table[lowest_points].argmax(axis=1)], indicators
+
+
+@njit(cache=True, nogil=True)
+def _flood(order: Integers, corners: Integers) -> tuple[Integers, Integers]:
+    """Add cells from the lowest up. Returns the bottom of the basin that took each in, and at which cell."""
+    count = len(order)
+    parents, roots, merged_at = np.arange(count), np.arange(count), np.arange(count)
+    turn = np.empty(count, np.int64)
+    holder = np.full(corners.max() + 1, -1, np.int64)
+    for position, cell in enumerate(order):
+        turn[cell], ours = position, cell
+        for vertex in corners[cell]:
+            theirs = holder[vertex]
+            holder[vertex] = cell
+            if theirs < 0:
+                continue
+            while roots[theirs] != theirs:
+                roots[theirs] = roots[roots[theirs]]
+                theirs = roots[theirs]
+            if theirs != ours:
+                ours, higher = (ours, theirs) if turn[ours] < turn[theirs] else (theirs, ours)
+                parents[higher] = roots[higher] = ours
+                merged_at[higher] = cell
+    return parents, merged_at
+
+
+@njit(cache=True, nogil=True)
+def _descends(parents: Integers, order: Integers, bottom: int) -> Flags:
+    below = np.zeros(len(order), np.bool_)
+    for cell in order:
+        below[cell] = cell == bottom or below[parents[cell]]
+    return below

@@ -1,0 +1,95 @@
+"""Conforming refinement: boxes by sheets, simplices one by one, and the trimming of a mesh to a region."""
+
+import logging
+
+import numpy as np
+
+from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.errors import LimitError
+from poisson_fem.fem.adaptivity.region import SAMPLE_DEGREE, Region
+from poisson_fem.fem.mesh.cells import Cells, box_corners, linked_groups
+from poisson_fem.fem.mesh.splitting import split_into_simplices
+
+_MOST_CELLS = 400_000
+_MOST_HALVINGS = 80
+
+# scikit-fem warns of the layout of arrays that its own bisection made.
+logging.getLogger("skfem.mesh.mesh").addFilter(lambda record: "C_CONTIGUOUS" not in str(record.msg))
+
+
+def _corners_by_bits(cells: Cells) -> Integers:
+    """Each box's vertex numbers, indexed by the corner's reference coordinates: (cells, 2, …, 2)."""
+    order = np.lexsort(box_corners(cells.dimension).T[::-1])
+    return cells.corners[:, order].reshape(len(cells), *(2,) * cells.dimension)
+
+
+def sheets(cells: Cells) -> Integers:
+    """Halving a box along an axis forces the same on a whole layer of boxes: its sheet, (cells, d)."""
+    corners = _corners_by_bits(cells)
+    ends = np.stack(
+        [np.moveaxis(corners, 1 + axis, 0).reshape(2, len(cells), -1) for axis in range(cells.dimension)],
+        axis=2,
+    )
+    keys, edges = np.unique(ends[0] * len(cells.vertices) + ends[1], return_inverse=True)
+    return linked_groups(edges.reshape(ends.shape[1:]), len(keys))
+
+
+def halved_boxes(cells: Cells, split: Flags) -> Cells:
+    """Conforming only if whole sheets are split."""
+    # A new vertex is the centre of an edge, face or box, named by that one's first and last corner.
+    bits, corners = box_corners(cells.dimension), _corners_by_bits(cells)
+    parents, halves = np.nonzero((split[:, None] | (bits == 0)).all(axis=2))
+    doubled = np.where(split[parents, None], bits[halves, None] + bits, 2 * bits)
+    first, last = (
+        corners[parents[:, None], *np.moveaxis(end, 2, 0)] for end in (doubled // 2, (doubled + 1) // 2)
+    )
+    keys, numbers = np.unique(first * len(cells.vertices) + last, return_inverse=True)
+    first, last = np.divmod(keys, len(cells.vertices))
+    return Cells((cells.vertices[first] + cells.vertices[last]) / 2, numbers.reshape(len(parents), -1))
+
+
+def refined(cells: Cells, marked: Flags, widths: Floats) -> Cells:
+    """`marked` is (cells, d) for boxes, and (cells, 1) for simplices. Lengths are measured in `widths`."""
+    if not cells.are_simplices:
+        layers = sheets(cells)
+        return halved_boxes(cells, np.isin(layers, layers[marked]))
+    mesh = Cells(cells.vertices / widths, cells.corners).mesh
+    # scikit-fem's bisection of tetrahedra reseeds NumPy's global generator, which is the user's.
+    state = np.random.get_state()  # noqa: NPY002
+    mesh = mesh.refined(np.flatnonzero(marked))
+    np.random.set_state(state)  # noqa: NPY002
+    return Cells(mesh.p.T * widths, np.sort(mesh.t.T, axis=1))
+
+
+def uniformly_refined(cells: Cells) -> Cells:
+    marked = np.ones((len(cells), 1 if cells.are_simplices else cells.dimension), bool)
+    return refined(cells, marked, np.ones(cells.dimension))
+
+
+def as_simplices(cells: Cells) -> Cells:
+    return (
+        cells if cells.are_simplices or cells.dimension == 1 else Cells.of(split_into_simplices(cells.mesh))
+    )
+
+
+def fitted(cells: Cells, region: Region) -> Cells:
+    """The cells that meet the region, refined until none is too steep."""
+    for _ in range(_MOST_HALVINGS):
+        element = cells.element(SAMPLE_DEGREE[cells.dimension])
+        samples = region.levels(cells.mapped(element.nodes), strict=False)
+        well_cells = cells.locate(region.wells)[0]
+        lowest = region.lowest_levels(samples, well_cells)
+        if not cells.are_simplices:
+            samples = samples.reshape(len(cells), *(element.degree + 1,) * cells.dimension)
+        steep = region.too_steep(samples, lowest)
+        if not steep.any():
+            cells = cells.kept(lowest < region.cut)
+            return cells.kept(cells.pieces == cells.pieces[lowest[lowest < region.cut].argmin()])
+        if len(cells) > _MOST_CELLS:
+            break
+        cells = refined(cells, steep, region.levels.frame.widths)
+    raise LimitError(
+        f"The loss changes too fast for the mesh: {len(cells):,} cells do not resolve it. "
+        "Leave the mesh to the solver, or reparametrize so that the posterior is rounder.",
+        field="mesh",
+    )

@@ -1,0 +1,83 @@
+"""The search where probes cannot cover the space, or U has kinks: descents from points at many scales."""
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.landscape import refusals
+from poisson_fem.landscape.noise import NOISE, Guarded
+from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search.descent import Descent, descend, has_escaped
+
+HIGHEST_LEVEL = 60.0
+_SCALES = (1, 10, 3, 100, 0.1)
+
+
+def scattered_minima(potential: Guarded, starts: Floats, pairs: int, spare: Floats) -> Samples:
+    """The distinct ends of descents from `starts`, zero and opposite `pairs` of points, lowest first.
+
+    `spare` points are tried only if U is undefined at all of those.
+    """
+    d = len(potential.names)
+    cloud = np.random.default_rng(0).standard_normal((pairs, d)) * np.resize(_SCALES, (pairs, 1))
+    for points in ([starts, np.zeros(d), cloud, -cloud], [spare[:pairs], np.abs(cloud), np.full(d, 0.5)]):
+        seeds = _sound(potential, Samples.of(potential, np.vstack(points)))
+        if len(seeds):
+            break
+    else:
+        raise refusals.nowhere_defined(potential.names)
+    radii, was_wary = 1 + np.abs(seeds.points).max(axis=1), potential.is_wary
+    ends = _sound(potential, drain(potential, seeds, radii).ends)
+    if potential.is_wary and not was_wary:
+        ends = _sound(potential, drain(potential, seeds, radii).ends)
+    if len(ends) == 0:
+        raise refusals.rounded_away(potential.names, seeds.lowest(1).points[0])
+    ends = ends.lowest(len(ends))
+    if has_escaped(ends)[0]:
+        raise refusals.unbounded(potential.names, ends.points[0])
+    ends = _distinct(potential, ends)
+    return _distinct(potential, _confirmed(potential, ends)) if len(ends) > 1 else ends
+
+
+def drain(
+    potential: Potential, seeds: Samples, radii: Floats | float, basis: Floats | None = None
+) -> Descent:
+    """Far enough down to tell which well each seed belongs to."""
+    basis = np.eye(seeds.dimension) if basis is None else basis
+    return descend(potential, seeds, basis, radii, tolerance=1e-4, steps=200)
+
+
+def _sound(potential: Guarded, samples: Samples) -> Samples:
+    return samples[~potential.is_noise(samples) & (samples.values < NOISE)]
+
+
+def _confirmed(potential: Guarded, ends: Samples) -> Samples:
+    """In a funnel's neck, huge curvatures stall a descent. It goes on in each coordinate's own unit."""
+    curvatures = np.abs(np.diagonal(ends.hessians, axis1=1, axis2=2))
+    units = np.where(curvatures > 0, curvatures**-0.5, 1.0)
+    ends, settled, _ = drain(potential, ends, 1.0, units[:, None, :] * np.eye(ends.dimension))
+    settled[ends.values.argmin()] = True
+    return ends[settled].lowest(len(ends))
+
+
+def _distinct(potential: Potential, ends: Samples) -> Samples:
+    """Ends, lowest first, that no straight path joins to a lower one without a climb."""
+    kept, along = [0], np.array([0.05, 0.25, 0.5, 0.75])[:, None, None]
+    for k in np.flatnonzero(ends.values < ends.values[0] + HIGHEST_LEVEL)[1:]:
+        between = ends.points[k] + along * (ends.points[kept] - ends.points[k])
+        heights = potential(between.reshape(-1, ends.dimension)).reshape(len(along), -1)
+        if not (heights < ends.values[k] + 0.1).all(axis=0).any():
+            kept.append(int(k))
+    return ends[kept]
+
+
+def require_rise(potential: Potential, frame: Frame, floor: float) -> None:
+    """Far out along each axis, and along the line from zero, where separable classes lead."""
+    outward = frame.origin * (frame.widths.max() / np.linalg.norm(frame.origin))  # NaN at zero
+    rays = np.vstack([(frame.axes * frame.widths).T, outward])
+    rays = np.vstack([rays, -rays])
+    rises = potential(frame.origin + 1e8 * rays) - floor
+    if (low := np.flatnonzero(rises < 10)).size:
+        if rises[low[0]] < -1:
+            raise refusals.unbounded(potential.names, rays[low[0]])
+        raise refusals.levels_off(potential.names, rays[low[0]], max(rises[low[0]], 0))

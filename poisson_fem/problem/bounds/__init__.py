@@ -1,0 +1,1 @@
+"""What the graph proves of a loss: its signs, kinks, ranges and rounding."""

@@ -1,0 +1,91 @@
+"""Kinks: places where the loss has no second derivative in the parameters, so that the μ_k do not exist.
+
+They come from max, with which abs and min are written, and from a root of something that touches zero.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import LossError
+from poisson_fem.problem.arguments import listed
+from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign
+from poisson_fem.problem.evaluation import Evaluator
+from sgld_kernels.expression.graph import Node, walk
+
+_STARTS = np.array([[0.37, 0.81, -0.59], [-1.93, 0.23, 2.71]])
+
+
+def refuse_kinks(
+    loss: Evaluator,
+    parameters: Sequence[str],
+    signs: dict[Node, Sign],
+    field: str,
+    is_harmless: Callable[[Floats], bool] | None = None,
+) -> None:
+    """`signs` are those of the subexpressions that hold only data.
+
+    A norm has its kink at one point, the tip of its cone. `is_harmless` may excuse that point.
+    """
+    for node in loss.nodes:
+        if node.has_parameter and (found := _kink(node, loss, signs)):
+            if is_harmless and (tip := _tip(node, loss)) is not None and is_harmless(tip):
+                continue
+            kind, remedy = found
+            inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
+            raise LossError(
+                f"The loss has a kink in {listed(parameters[i] for i in inside)}, from {kind}. "
+                f"The expansion needs a smooth loss: write {remedy}, with a small width w. "
+                "Chains (sample) run on the loss as it is.",
+                field,
+            )
+
+
+def _tip(node: Node, loss: Evaluator) -> Floats | None:
+    """Where a root's base vanishes, if that is a definite quadratic in two or three parameters alone."""
+    if node.op != "pow" or node.args[0].has_column or not 2 <= loss.dimension <= _STARTS.shape[1]:
+        return None
+    base, points = Evaluator(node.args[0], loss.dimension, (), np.empty((1, 0))), _STARTS[:, : loss.dimension]
+    hessians = base.mean_hessian(points)
+    if not np.allclose(hessians[0], hessians[1], rtol=1e-12, atol=0):
+        return None
+    curvatures = np.linalg.eigvalsh(hessians[0])
+    if not curvatures[0] > 1e-12 * curvatures[-1] > 0:
+        return None
+    return points[0] - np.linalg.solve(hessians[0], base.mean_gradient(points)[0])
+
+
+def _kink(node: Node, loss: Evaluator, signs: dict[Node, Sign]) -> tuple[str, str] | None:
+    if absolute_of(node):
+        return "abs(t) or sqrt(t**2)", "sqrt(t**2 + w**2) or w*log(cosh(t/w))"
+    if node.op == "max":
+        return "a max, min or hinge", "max(t, 0) as w*softplus(t/w), and max(a, b) as w*logaddexp(a/w, b/w)"
+    if node.op == "pow":
+        base, exponent = node.args
+        if base.has_parameter and not (exponent.op == "number" and exponent.value.is_integer()):
+            proved = sign(base, signs)
+            if proved is Sign.NONNEGATIVE or (proved is Sign.UNKNOWN and _touches_zero(base, loss)):
+                return "a root of some s that can vanish, as in a norm", "the root of s + w**2"
+    return None
+
+
+def _touches_zero(base: Node, loss: Evaluator) -> bool:
+    """Whether Newton's method finds a minimum of height zero, as x² − 2x + 1 has, for the first row."""
+    if loss.dimension > _STARTS.shape[1]:
+        return False
+    height = Evaluator(base, loss.dimension, loss.columns, loss.table[:1])
+    points = _STARTS[:, : loss.dimension]
+    initial = height.mean_loss(points)
+    for _ in range(12):
+        slopes, hessians = (
+            np.nan_to_num(height.mean_gradient(points)),
+            np.nan_to_num(height.mean_hessian(points)),
+        )
+        with np.errstate(all="ignore"):
+            steps = (np.linalg.pinv(hessians.clip(-1e100, 1e100)) @ slopes[:, :, None])[:, :, 0]
+            points = points - steps
+            settled = (np.abs(steps) <= 1e-9 * (1 + np.abs(points))).all(axis=1)
+        if settled.all():
+            break
+    return bool((settled & (np.abs(height.mean_loss(points)) < 1e-14 * initial)).any())

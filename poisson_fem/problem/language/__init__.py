@@ -1,0 +1,1 @@
+"""Formulas and Python functions, read into the expression graph."""

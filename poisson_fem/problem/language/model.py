@@ -1,0 +1,100 @@
+"""The loss apart from any particular rows: f = loss, or f = −log_likelihood − log_prior/n."""
+
+import numbers
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from poisson_fem.errors import InputError
+from poisson_fem.problem import limits
+from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.language import algebra, formula, tracing
+from poisson_fem.problem.language.writing import written
+from sgld_kernels.expression import graph
+from sgld_kernels.expression.graph import Node
+
+
+@dataclass(frozen=True)
+class Model:
+    parameters: tuple[str, ...]
+    columns: tuple[str, ...]  # those that are used, in the data's order
+    root: Node  # with n still a name
+    sources: dict[str, str]  # what the user wrote, by key
+
+
+def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str] | None) -> Model:
+    """`given` holds the formulas or functions, by key. Without data, `columns` is None."""
+    names = parameter_names(parameters)
+    if ("loss" in given) == ("log_likelihood" in given):
+        raise InputError("Give exactly one of loss and log_likelihood.", "loss")
+    if "loss" in given and "log_prior" in given:
+        raise InputError(
+            "log_prior goes with log_likelihood. With loss, write the prior into it.", "log_prior"
+        )
+    parts = {key: graph_of(spec, key, names, columns) for key, spec in given.items()}
+    prior = parts.get("log_prior", algebra.ZERO)
+    if prior.has_column:
+        raise InputError("log_prior may not use the data. Move that term to log_likelihood.", "log_prior")
+    share = algebra.multiply(algebra.power(graph.ROWS, algebra.MINUS_ONE), algebra.negate(prior))
+    root = parts["loss"] if "loss" in parts else algebra.add(algebra.negate(parts["log_likelihood"]), share)
+    limits.enforce_operations(len(nodes := graph.walk(root)))
+    used = {node.value for node in nodes if node.op == "column"}
+    sources = {
+        key: written(parts[key], names) if callable(spec) else str(spec) for key, spec in given.items()
+    }
+    return Model(names, tuple(name for name in dict.fromkeys(columns or ()) if name in used), root, sources)
+
+
+def graph_of(spec: Any, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:
+    if isinstance(spec, numbers.Real) and not isinstance(spec, bool):
+        spec = shown(spec)
+    if isinstance(spec, str):
+        return formula.parse(spec, field, parameters, columns or ())
+    if callable(spec):
+        return tracing.trace(spec, field, parameters, None if field == "log_prior" else columns)
+    raise InputError(f"{field} must be a formula in quotes or a Python function, not {shown(spec)}.", field)
+
+
+def label_of(spec: Any, root: Node, parameters: Sequence[str]) -> str:
+    """A formula's text, a function's name, or for a lambda the formula that it computes."""
+    if not callable(spec):
+        return str(spec)
+    name = getattr(spec, "__name__", "")
+    return name if name.isidentifier() else written(root, parameters)
+
+
+def words_in(specs: Iterable[Any]) -> set[str]:
+    """Whatever might be a column's name in these formulas and functions."""
+    words: set[str] = set()
+    for spec in specs:
+        if isinstance(spec, str):
+            words.update(
+                word.strip("`") for word in re.findall(r"`[^`]+`|[\w.]+", spec[: limits.FORMULA_LENGTH])
+            )
+        elif code := getattr(spec, "__code__", None):
+            words.update(code.co_names, (text for text in code.co_consts if isinstance(text, str)))
+    return words
+
+
+def parameter_names(raw: Any) -> tuple[str, ...]:
+    if isinstance(raw, str):
+        raw = raw.replace(",", " ").split()
+    ordered = isinstance(raw, Iterable) and not isinstance(raw, set | frozenset | Mapping)
+    names = tuple(raw) if ordered else ()
+    if not names:
+        raise InputError(
+            f'parameters must be a list of names, such as ["a", "b"], not {shown(raw)}.', "parameters"
+        )
+    limits.enforce(len(names), limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
+    for name in names:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise InputError(
+                f"{shown(name)} cannot name a parameter. Use letters, digits and _, and start with a letter.",
+                "parameters",
+            )
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"The parameter {shown(name)} is listed {count} times. List it once.", "parameters")
+    return tuple(map(str, names))

@@ -1,0 +1,68 @@
+"""Plots as Matplotlib figures, in one style. No label is read as mathtext: write symbols in Unicode."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.category import StrCategoryFormatter
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
+from matplotlib.ticker import FixedFormatter, FuncFormatter
+
+from poisson_fem.rendering.description import Plot
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers. Plots name them "C0" to "C7".
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B4C9A", "#555555"]
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=_COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "axes.formatter.limits": (-3, 5),
+    "font.size": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "text.usetex": False,
+}
+_DPI = 150
+
+
+def _without_mathtext(figure: Figure) -> None:
+    """Only the numbers along an axis keep it, for their powers of ten."""
+    numbers = set()
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(axis.get_major_formatter(), FixedFormatter | FuncFormatter | StrCategoryFormatter):
+            numbers |= set(axis.get_minorticklabels())
+        else:
+            numbers |= set(axis.findobj(Text)) - {axis.label}
+    for text in set(figure.findobj(Text)) - numbers:
+        text.set_parse_math(False)
+
+
+def figure_of(plots: Sequence[Plot], new: Callable[..., Figure] = Figure) -> Figure:
+    """The plots one above another. With `new=pyplot.figure` it is one that pyplot shows."""
+    widths, heights = zip(*(plot.size for plot in plots), strict=True)
+    with matplotlib.rc_context(_STYLE):
+        figure = new(figsize=(max(widths), sum(heights)), layout="constrained")
+        parts = figure.subfigures(len(plots), squeeze=False, height_ratios=heights)
+        for plot, part in zip(plots, parts.flat, strict=True):
+            plot.draw(part)
+            if len(plots) > 1 and not part.get_suptitle():
+                part.suptitle(plot.title)
+        # Colours such as "C1" are looked up when they are painted, by which time the style is gone.
+        for line in figure.findobj(matplotlib.lines.Line2D):
+            for name in ("color", "markerfacecolor", "markeredgecolor"):
+                if isinstance(colour := getattr(line, f"get_{name}")(), str) and colour.startswith("C"):
+                    line.set(**{name: matplotlib.colors.to_hex(colour)})
+        for text in figure.findobj(Text):
+            text.set_color(matplotlib.colors.to_rgba(text.get_color()))
+        _without_mathtext(figure)
+    return figure
+
+
+def png(plot: Plot) -> bytes:
+    buffer = io.BytesIO()
+    figure_of([plot]).savefig(buffer, format="png", dpi=_DPI)
+    return buffer.getvalue()

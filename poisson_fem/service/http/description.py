@@ -1,0 +1,92 @@
+"""The OpenAPI schemas of the bodies that workers parse, made from the tasks' own options."""
+
+from typing import Any
+
+from poisson_fem.service.shapes import Inline, Refusal, Uploaded
+from poisson_fem.studies.task import Task
+from poisson_fem.tasks.registry import all_tasks
+from sgld_kernels.schemes import SCHEMES
+
+Schema = dict[str, Any]
+
+REFUSALS: dict[Any, Schema] = {
+    status: {"model": Refusal, "description": description}
+    for status, description in {
+        422: "The input is refused. `field` names the key or option at fault.",
+        "4XX": "Any other refusal, with its cause and remedy.",
+        507: "The store's disk is full.",
+    }.items()
+}
+
+_FILES = [Uploaded.model_json_schema(), Inline.model_json_schema()]
+_NUMBERS = {"type": "array", "items": {"type": "number"}}
+_PROBLEM = {
+    "type": "object",
+    "description": "The keys of a problem file.",
+    "required": ["parameters"],
+    "additionalProperties": False,
+    "properties": {
+        "parameters": {"type": "array", "items": {"type": "string"}, "minItems": 1},
+        "loss": {"type": "string", "description": "f(x, z). It needs beta."},
+        "log_likelihood": {"type": "string", "description": "Of one row, in place of loss."},
+        "log_prior": {"type": "string"},
+        "data": {
+            "anyOf": [{"type": "object", "title": "Columns", "additionalProperties": _NUMBERS}, *_FILES]
+        },
+        "beta": {"type": "number", "exclusiveMinimum": 0},
+        "batch_size": {"type": "integer", "minimum": 1},
+        "replace": {"type": "boolean", "default": True},
+        "scheme": {"enum": list(SCHEMES), "default": "euler"},
+        "start": {"type": "array", "items": _NUMBERS},
+    },
+}
+_EXAMPLE = {
+    "task": "solve",
+    "problem": {"parameters": ["x"], "loss": "(x**2 - 1)**2/4", "beta": 4},
+    "options": {"order": 2, "observe": ["x**2"]},
+}
+
+
+def options_schema(task: Task) -> Schema:
+    """With the ways to give a file in place of each path."""
+    schema = task.options.model_json_schema()
+    for name in task.options.files():
+        option = schema["properties"][name]
+        others = [each for each in option.get("anyOf", []) if each.get("format") != "path"]
+        schema["properties"][name] = {"description": option.get("description", ""), "anyOf": _FILES + others}
+    return schema
+
+
+def _submission(task: Task) -> Schema:
+    options = options_schema(task)
+    return {
+        "type": "object",
+        "title": task.name,
+        "description": task.help,
+        "required": ["task", "problem", *(["options"] if "required" in options else [])],
+        "additionalProperties": False,
+        "properties": {"task": {"const": task.name}, "problem": _PROBLEM, "options": options},
+    }
+
+
+def taking(schema: Schema, **more: Any) -> Schema:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema, **more}}}}
+
+
+def giving(media_type: str) -> dict[int | str, Schema]:
+    return {200: {"content": {media_type: {}}}}
+
+
+SUBMISSION = taking({"oneOf": [_submission(task) for task in all_tasks()]}, example=_EXAMPLE)
+_BYTES = {"type": "string", "format": "binary"}
+FILE = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/octet-stream": {"schema": _BYTES},
+            "multipart/form-data": {
+                "schema": {"type": "object", "required": ["file"], "properties": {"file": _BYTES}}
+            },
+        },
+    }
+}

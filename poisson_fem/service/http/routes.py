@@ -1,0 +1,232 @@
+"""The calls under /v1. The event loop only moves bytes: threads use the store, and workers compute."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from poisson_fem.errors import Error, InputError
+from poisson_fem.service import shapes
+from poisson_fem.service.http import description
+from poisson_fem.service.http.bodies import json_body, receive_file
+from poisson_fem.service.http.refusals import StateError
+from poisson_fem.service.jobs.database import storing
+from poisson_fem.service.names import JOBS, REPORT, RESULT, SOLUTION, UPLOADS
+from poisson_fem.service.service import Service
+from poisson_fem.tasks.registry import NAMES, all_tasks, task_named
+
+router = APIRouter(prefix="/v1", responses=description.REFUSALS)
+
+_JSON, _BINARY = "application/json", "application/octet-stream"
+_REPORT_POLICY = (
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'; sandbox"
+)
+
+
+async def _service(request: Request) -> Service:
+    return request.app.state.service
+
+
+Served = Annotated[Service, Depends(_service)]
+
+
+async def _body(request: Request, service: Served) -> bytes:
+    return await json_body(request, service.settings.body_bytes)
+
+
+Body = Annotated[bytes, Depends(_body)]
+
+
+@router.get("/tasks")
+def list_tasks() -> dict[str, Any]:
+    """The tasks, each with the JSON schema of its options."""
+    return {
+        "tasks": [
+            {key: getattr(task, key) for key in ("name", "help", "gives_solution")}
+            | {"options": description.options_schema(task)}
+            for task in all_tasks()
+        ]
+    }
+
+
+@router.post("/validate", openapi_extra=description.SUBMISSION)
+async def validate(service: Served, body: Body) -> dict[str, Any]:
+    """Check a job without submitting it. With no task, check only the problem."""
+    return (await service.check("check", body, UPLOADS))[2]
+
+
+@router.post("/jobs", status_code=202, response_model=shapes.Job, openapi_extra=description.SUBMISSION)
+async def submit_job(service: Served, body: Body, response: Response) -> dict[str, Any]:
+    """Check a job and queue it. It is on the disk before the answer is sent."""
+    service.jobs.require_room()
+    task, uploads, _ = await service.check("check", body, UPLOADS)
+    if task is None:
+        raise InputError(f"The task is missing. Choose from {', '.join(NAMES)}.", "task")
+    job = await run_in_threadpool(service.jobs.submit, task, body, uploads)
+    response.headers["location"] = f"/v1/jobs/{job.id}"
+    return {**job.model_dump(), "result": None}
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: Served, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000, before: str | None = None
+) -> shapes.JobList:
+    """The newest first. For the next page, give the last id as `before`."""
+    return shapes.JobList(jobs=service.jobs.listed(limit, before))
+
+
+def _with_result(service: Service, job: shapes.JobSummary) -> Response:
+    result = service.store.result(job.id) if job.status == "done" else b"null"
+    return Response(b'%s,"result":%s}' % (job.model_dump_json().encode()[:-1], result), media_type=_JSON)
+
+
+@router.get("/jobs/{id}", response_model=shapes.Job)
+async def get_job(service: Served, id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0) -> Response:
+    """With `wait`, answer when the job ends or after that many seconds."""
+    with service.ending(id) as ended:
+        if wait and (await run_in_threadpool(service.jobs.summary, id)).finished is None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), wait)
+    return await run_in_threadpool(lambda: _with_result(service, service.jobs.summary(id)))
+
+
+@router.post("/jobs/{id}/cancel", response_model=shapes.Job)
+def cancel_job(service: Served, id: str) -> Response:
+    """Stop a job that is queued or running. One that has ended stays as it is."""
+    service.jobs.cancel(id)
+    return _with_result(service, service.jobs.summary(id))
+
+
+@router.delete("/jobs/{id}", status_code=204)
+def delete_job(service: Served, id: str) -> None:
+    """Stop a job, and remove it with its files."""
+    service.jobs.delete(id)
+
+
+@router.get("/jobs/{id}/request")
+def get_request(service: Served, id: str) -> Response:
+    """The body that was submitted."""
+    return Response(service.store.request(id), media_type=_JSON)
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"content-disposition": f'attachment; filename="{name}"'}
+
+
+@router.get("/jobs/{id}/result")
+def get_result(service: Served, id: str) -> Response:
+    """The command line's JSON document."""
+    return Response(service.store.result(id), media_type=_JSON, headers=_attachment(RESULT))
+
+
+def _has_solution(service: Service, job: str) -> bool:
+    return task_named(service.store.job(job)["task"]).gives_solution
+
+
+async def _solved(service: Served, id: str) -> tuple[Path, bytes]:
+    """The saved solution's place in the store, and the job's result."""
+    result = await run_in_threadpool(service.store.result, id)
+    if not await run_in_threadpool(_has_solution, service, id):
+        raise StateError("This job has no solution. Submit the task solve.", "id")
+    return await service.file(id, SOLUTION), result
+
+
+Solved = Annotated[tuple[Path, bytes], Depends(_solved)]
+
+
+def _stored(service: Service, job: str, name: str, media_type: str, headers: dict[str, str]) -> Response:
+    """The file is opened at once, so that deleting the job cannot cut the download short."""
+    try:
+        file = open(service.store.folder / JOBS / job / name, "rb")  # noqa: SIM115
+    except FileNotFoundError:
+        raise StateError("The job has just been deleted. Submit it again.", "id") from None
+
+    def pieces() -> Iterator[bytes]:
+        with file:
+            yield from iter(lambda: file.read(2**20), b"")
+
+    size = {"content-length": str(os.fstat(file.fileno()).st_size)}
+    return StreamingResponse(pieces(), media_type=media_type, headers=headers | size)
+
+
+@router.get("/jobs/{id}/report", response_class=Response, responses=description.giving("text/html"))
+async def get_report(service: Served, id: str) -> Response:
+    """A page with the tables and plots, which needs no other file."""
+    store, headers = service.store, {"content-security-policy": _REPORT_POLICY}
+    await run_in_threadpool(store.result, id)
+    if (store.folder / JOBS / id / REPORT).exists() or not await run_in_threadpool(
+        _has_solution, service, id
+    ):
+        await service.file(id, REPORT)
+        return _stored(service, id, REPORT, "text/html", headers)
+    solved = await _solved(service, id)
+    page = await service.render("report", *solved, await run_in_threadpool(store.request, id))
+    with suppress(Error):  # on a full disk it is drawn again next time
+        await run_in_threadpool(store.keep, id, REPORT, page)
+    await run_in_threadpool(store.tidy, id)
+    return HTMLResponse(page, headers=headers)
+
+
+@router.get("/jobs/{id}/vtu", response_class=Response, responses=description.giving(_BINARY))
+async def get_vtu(
+    service: Served, solved: Solved, eta: Annotated[float | None, Query(gt=0, allow_inf_nan=False)] = None
+) -> Response:
+    """ρ and each μ_k for ParaView, and π^N at `eta`, which is the job's by default."""
+    content = await service.render("vtu", *solved, eta)
+    return Response(content, media_type=_BINARY, headers=_attachment("fields.vtu"))
+
+
+@router.get(
+    "/jobs/{id}/solution",
+    response_class=Response,
+    responses=description.giving(_BINARY),
+    dependencies=[Depends(_solved)],
+)
+def get_solution(service: Served, id: str) -> Response:
+    """The whole solution, for `poisson_fem.load`."""
+    return _stored(service, id, SOLUTION, _BINARY, _attachment(SOLUTION))
+
+
+@router.post("/jobs/{id}/evaluate", openapi_extra=description.taking(shapes.Query.model_json_schema()))
+async def evaluate(service: Served, solved: Solved, body: Body) -> Response:
+    """ρ, each μ_k and π^N at points, and moments with their errors at a step, without solving again."""
+    return Response(await service.evaluate("evaluate", *solved, body), media_type=_JSON)
+
+
+@router.post("/uploads", status_code=201, openapi_extra=description.FILE)
+async def upload(service: Served, request: Request, name: str | None = None) -> shapes.NewUpload:
+    """Keep a table, mesh, baseline or set of draws, for jobs to give as {"upload": id}."""
+    store, settings = service.store, service.settings
+    with storing(), store.draft() as draft:
+        own_name = await receive_file(request, settings.upload_bytes, draft)
+        if not draft.tell():
+            raise InputError("The file is empty. Send its content as the body.", "file")
+        kept = await run_in_threadpool(
+            store.add_upload, draft, name or own_name or "", settings.all_upload_bytes
+        )
+    columns = None
+    with suppress(Error):  # the file is kept, so the client must learn its id
+        columns = await service.check("columns", UPLOADS / kept["id"] / kept["name"])
+    return shapes.NewUpload(**kept, columns=columns)
+
+
+@router.get("/uploads")
+def list_uploads(service: Served) -> shapes.UploadList:
+    return shapes.UploadList(uploads=[shapes.Upload(**each) for each in service.store.uploads()])
+
+
+@router.get("/uploads/{id}")
+def get_upload(service: Served, id: str) -> shapes.Upload:
+    return shapes.Upload(**service.store.upload(id))
+
+
+@router.delete("/uploads/{id}", status_code=204)
+def delete_upload(service: Served, id: str) -> None:
+    """Remove an upload that no job uses."""
+    service.store.delete_upload(id)

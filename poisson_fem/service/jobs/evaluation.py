@@ -1,0 +1,76 @@
+"""A finished solution at new points and at a new step, with no further solve."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from poisson_fem.api.density import Density
+from poisson_fem.api.solution import Solution
+from poisson_fem.laws.quantiles import IN_RANGE
+from poisson_fem.service.shapes import Query
+from poisson_fem.stability.limit import stability_limit
+from poisson_fem.studies.solve.task import density_document, moments_document
+from poisson_fem.studies.task import observed
+
+_OUTSIDE = 1e-4  # the share of ρ beyond each side of the box, before its margin
+
+
+class Evaluator:
+    """Keeps what depends neither on the points nor on the step."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution = solution
+        self._trusted_eta = cache(self._find_trusted_eta)
+
+    def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
+        solution, problem = self.solution, self.solution.problem
+        order = solution.order if query.order is None else solution.checked_term(query.order, "order")
+        formulas = observed(problem, query.observe) if query.observe else usual_observables
+        points = None if query.points is None else problem.points(query.points)
+        density = None if query.eta is None else solution.density(query.eta, order)
+        answer = {"parameters": problem.parameters, "order": order, **self._view}
+        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self._trusted_eta(order)}
+        if points is not None:
+            _, values, resolved = solution.approximation.at(points, slice(order))
+            answer["rho"] = solution.rho(points)
+            answer["mu"] = [np.ones(len(points)), *np.where(resolved, values[1:], np.nan)]
+            if density:
+                answer["pi"] = density(points)
+        if density:
+            answer["density"] = (density_document if query.intervals else moments_document)(density, formulas)
+        return answer
+
+    @cached_property
+    def _view(self) -> dict[str, Any]:
+        rho = Density(self.solution, 1.0, 0)
+        points, volumes, values = rho.quadrature(3 if self.solution.problem.dimension == 1 else 0)
+        levels = [_OUTSIDE, 1 - _OUTSIDE]
+        box = np.quantile(points, levels, axis=0, weights=volumes * values, method="inverted_cdf").T
+        return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": points[values.argmax()]}
+
+    def _find_trusted_eta(self, order: int) -> float | None:
+        """The step at which π^N leaves its range. Its truncation error grows with η."""
+        natural, limit = 1 / self.solution.curvatures.mean(), stability_limit(self.solution.problem).eta
+        least, most = np.log([1e-12 * natural, min(1e3 * natural, 0.999 * limit)])
+
+        @cache
+        def excess(log_eta: float) -> float:
+            return float(np.log(Density(self.solution, np.exp(log_eta), order).truncation_error / IN_RANGE))
+
+        if (
+            self.solution.error_estimate is None
+            or Density(self.solution, 0.0, order).truncation_error > IN_RANGE
+        ):
+            return None
+        # Each step far from the answer may cost an exact law, so the bracket grows from a likely one.
+        low = high = min(np.log(natural / 30), most)
+        while excess(low) > 0:
+            if (low := (high := low) - 1) < least:
+                return None
+        while excess(high) <= 0:
+            if (low := high) == most:
+                return float(np.exp(most))
+            high = min(high + 0.7, most)
+        return float(np.exp(brentq(excess, low, high, xtol=3e-4) - 5e-4))

@@ -1,1 +1,0 @@
-"""The hierarchy μ_1..μ_N, and what is made from it."""

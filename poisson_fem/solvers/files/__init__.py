@@ -1,0 +1,1 @@
+"""Solutions on disk: saved whole, or exported for a viewer."""

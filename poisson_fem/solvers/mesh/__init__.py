@@ -1,0 +1,1 @@
+"""The μ_k by finite elements, in up to three dimensions."""

@@ -1,0 +1,131 @@
+"""Functions that were solved for on a domain, with the finer solve that checks them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from poisson_fem.arrays import Flags, Floats
+from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.fem.adaptivity.region import Region
+from poisson_fem.fem.elements.element import EXTRA_POINTS
+from poisson_fem.fem.elements.measure import STEEP_RISE, Levels, Measure
+from poisson_fem.fem.elements.space import Field, Space, fields_at, fields_in_cells
+from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh.domain import interpolation_accuracy
+
+
+class Solved(NamedTuple):
+    measure: Measure
+    fields: list[Field]
+
+
+class Sampled(NamedTuple):
+    """Local points (cells, m, d), their volumes, ρ there, and the constant 1 followed by the fields."""
+
+    points: Floats
+    volumes: Floats
+    rho: Floats
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """The mesh is in the frame's local coordinates. `cut` and `boundary_level` count from `minimum`."""
+
+    problem: Problem
+    tol: float
+    frame: Frame
+    minimum: float
+    cut: float
+    boundary_level: float
+    main: Solved
+    check: Solved | None
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        tol: float,
+        region: Region,
+        boundary_level: float,
+        main: Solved,
+        check: Solved | None,
+    ) -> Self:
+        levels = region.levels
+        approximation = cls(
+            problem, tol, levels.frame, levels.minimum, region.cut, boundary_level, main, check
+        )
+        # The solve's potential already holds the data sums.
+        vars(approximation)["levels"] = levels
+        return approximation
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "levels"}
+
+    @cached_property
+    def levels(self) -> Levels:
+        potential = LossPotential(self.problem, self.frame, interpolation_accuracy(self.tol))
+        return Levels(potential, self.minimum, self.frame)
+
+    @property
+    def cells(self) -> Cells:
+        return self.main.measure.space.cells
+
+    def rho(self, levels: Floats) -> Floats:
+        return np.exp(-np.fmin(levels, np.inf)) / (self.check or self.main).measure.normalizer
+
+    def at(self, points: Floats, which: slice = slice(None)) -> tuple[Floats, Floats, Flags]:
+        """At users' points: ρ, 1 and the fields (all zero outside the mesh), and where those are resolved."""
+        local = self.frame.to_local(points)
+        cells, reference = self.cells.locate(local)
+        inside = cells >= 0
+        levels = np.full(len(points), np.inf)
+        levels[inside] = self.levels(local[inside], strict=False)
+        fields = self.main.fields[which]
+        values = np.zeros((1 + len(fields), len(points)))
+        values[0] = inside
+        values[1:, inside] = fields_at(fields, cells[inside], reference[inside])
+        # Far up a steep cell, the equation was not what decided the values.
+        ceilings = np.maximum(self.main.measure.levels.min(axis=1) + STEEP_RISE, self.cut)
+        return self.rho(levels), values, levels < ceilings[cells]
+
+    def in_pieces(self, pieces: Cells) -> Self:
+        """The same functions, on parts of the cells."""
+        parents = self.cells.locate(pieces.vertices[pieces.corners].mean(axis=1))[0]
+        parts = np.flatnonzero(pieces.determinants < 0.75 * self.cells.determinants[parents])
+
+        def restricted(solved: Solved) -> Solved:
+            space = Space(pieces, solved.measure.space.degree)
+            nodes = pieces.mapped(space.element.nodes, parts) - self.cells.origins[parents[parts], None]
+            reference = (nodes @ self.cells.inverses[parents[parts]].transpose(0, 2, 1)).reshape(
+                -1, pieces.dimension
+            )
+            variations = [Field(field.space, 0 * field.offset, field.variation) for field in solved.fields]
+            nodal = fields_at(variations, parents[parts].repeat(nodes.shape[1]), reference)
+            fields = [
+                Field(space, field.offset[parents], field.variation[parents]) for field in solved.fields
+            ]
+            for field, values in zip(fields, nodal, strict=True):
+                field.variation[parts] = values.reshape(nodes.shape[:2])
+            return Solved(Measure(space, np.fmin(self.levels(space.points, strict=False), np.inf)), fields)
+
+        other = replace(self, main=restricted(self.main), check=self.check and restricted(self.check))
+        vars(other)["levels"] = self.levels
+        return other
+
+    def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> Sampled:
+        """In the chosen cells, on the solve's own rule repeated `pieces` times along each axis."""
+        space = solved.measure.space
+        rule = space.element.composite_rule(space.degree + EXTRA_POINTS, pieces)
+        points = self.cells.mapped(rule.points, which)
+        levels = solved.measure.levels[which] if pieces == 1 else self.levels(points, strict=False)
+        values = np.ones((1 + len(solved.fields), *levels.shape))
+        if solved.fields:
+            values[1:] = fields_in_cells(solved.fields, rule.points, which)
+        return Sampled(
+            points, np.outer(self.cells.determinants[which], rule.weights), self.rho(levels), values
+        )

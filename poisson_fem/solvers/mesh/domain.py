@@ -1,0 +1,188 @@
+"""Where a problem is solved: the wells that matter, the level that holds them, and users' meshes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import log
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import skfem
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import InputError, LimitError
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.fem.adaptivity.adapt import Goal, cut_off
+from poisson_fem.fem.adaptivity.details import Detail
+from poisson_fem.fem.adaptivity.grid import first_grid
+from poisson_fem.fem.adaptivity.region import Region, boundary_level
+from poisson_fem.fem.elements.measure import FLOOR, Levels, Measure
+from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.fem.mesh.files import read_mesh
+from poisson_fem.landscape.survey import Mode
+from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh.settings import HIGHEST_CUT, HIGHEST_PASS, usual_cut
+
+EPSILON = float(np.finfo(float).eps)
+_NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
+
+_last_meshes: WeakKeyDictionary[Problem, tuple[Any, Cells]] = WeakKeyDictionary()
+_clouds: WeakKeyDictionary[Problem, dict[float, tuple[Floats, Floats, Floats]]] = WeakKeyDictionary()
+
+
+def solvable(problem: Any) -> Problem:
+    """The problem, once its landscape has passed the survey."""
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"Expected a pf.Problem, not {shown(problem)}. Make one with pf.Problem.from_file.", "problem"
+        )
+    landscape_of(problem)
+    return problem
+
+
+def interpolation_accuracy(tol: float) -> float:
+    return tol * 1e-6
+
+
+def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
+    """−log of a well's share of ρ|μ_order|: a wide well holds more, and a narrow one has larger μ_k."""
+    own, other = (np.abs(np.linalg.eigvalsh(each.hessian)) + 1e-300 for each in (mode, lowest))
+    wider = np.log(other / own).sum() / 2
+    return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
+
+
+def region_around(
+    problem: Problem,
+    wells: Sequence[Mode],
+    cut: float,
+    tol: float,
+    order: int = 0,
+    *,
+    is_gentle: bool = False,
+    highest: float = HIGHEST_CUT,
+) -> Region:
+    """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first."""
+    landscape = landscape_of(problem)
+    frame = landscape.frame
+    landscape.require_sharp(log(1 / tol))
+    potential = landscape.guarded(LossPotential(problem, frame, interpolation_accuracy(tol)))
+    levels = Levels(potential, landscape.minimum, frame, landscape.blur_level)
+    points = frame.to_local(np.array([well.point for well in wells]))
+    passes = [0.0, *(well.saddle_level for well in wells[1:])]
+    if len(wells) > 1:
+        cut = max(cut, max(passes) + log(1 / tol) + 2 * order + 6)
+    if cut > highest:
+        raise LimitError(
+            f"The well at {levels.describe(points[np.argmax(passes)])} matters, but lies behind a barrier "
+            f"of over {highest - 50:,.0f} in βF, which no chain will cross. Lower beta, or confine the "
+            "loss to one well.",
+            field="beta",
+        )
+    gentle_level = max(passes) + max(4, log(300 * FLOOR / tol)) if len(wells) > 1 else 0.0
+    if problem.dimension == 3:
+        # Cells are dear, so they may be steep as long as their floors stay well above the pass.
+        gentle_level = min(gentle_level, max(passes) + log(300 * FLOOR / tol))
+    if is_gentle or problem.dimension == 1:
+        gentle_level = cut
+    details = (Detail("The loss", problem.bends, order),)
+    well_levels = np.array([well.level for well in wells])
+    return Region(levels, cut, points, well_levels, max(passes), gentle_level, details)
+
+
+def details_of(observable: Observable) -> tuple[Detail, ...]:
+    return (Detail(observable.label, observable.bends, values=observable),)
+
+
+def observing(region: Region, observable: Observable) -> Region:
+    """The region, for a mesh that must resolve φ too."""
+    return replace(region, details=region.details + details_of(observable))
+
+
+def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:
+    modes = landscape_of(problem).modes
+    return [modes[0], *(mode for mode in modes[1:] if mass_level(mode, modes[0], order) < cut)]
+
+
+def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Floats]:
+    """The modes outside a mesh, and generous estimates of their shares of each ρ|μ_k|: (order + 1, modes)."""
+    landscape = landscape_of(problem)
+    points = np.array([mode.point for mode in landscape.modes])
+    missed = np.flatnonzero(cells.locate(landscape.frame.to_local(points))[0] < 0)
+    shares = np.zeros((order + 1, len(missed)))
+    for column, mode in enumerate(landscape.modes[row] for row in missed):
+        for k in range(order + 1):
+            shares[k, column] = 10 * np.exp(
+                k * np.log1p(mode.level) - mass_level(mode, landscape.modes[0], k)
+            )
+    return points[missed], shares
+
+
+def input_noise(levels: Levels) -> float:
+    """The relative error of ρ from rounding U and the points at which it is taken, and from interpolation."""
+    frame = levels.frame
+    distance = (abs(frame.origin) @ abs(frame.axes) / frame.widths).sum()
+    return float(
+        EPSILON * (1000 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
+    )
+
+
+def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cells:
+    """A user's mesh in local coordinates. It is refused if it cuts off more than `tol` of ρ, or a pass."""
+    levels = region.levels
+    cells = _local_cells(mesh, problem)
+    level, nearest = boundary_level(cells, levels)
+    points, heights, masses = _cloud(problem, tol)
+    held = cells.locate(region.wells)[0] >= 0
+    if held.sum() > 1 and (share := region.pass_leak(level)) > tol:
+        raise cut_off("the pass between the wells", share, tol, levels.describe(nearest))
+    # With every well inside, all that is outside lies above the boundary's level.
+    if not held.all() or masses @ (heights > level - 1) > tol:
+        outside = masses * (cells.locate(points)[0] < 0)
+        if outside.sum() > tol:
+            where = nearest if outside.sum() < 100 * np.exp(-level) else points[outside.argmax()]
+            raise cut_off("ρ", outside.sum(), tol, levels.describe(where))
+    return cells
+
+
+def goal_on(cells: Cells | None, goal: Goal, problem: Problem) -> Goal:
+    """The goal, told how much of ρ the user's mesh leaves out."""
+    if cells is None:
+        return goal
+    points, _, masses = _cloud(problem, goal.tol)
+    return replace(goal, outside=float(masses @ (cells.locate(points)[0] < 0)) + _NO_ACCOUNT * goal.tol)
+
+
+def _local_cells(mesh: Any, problem: Problem) -> Cells:
+    """The last scikit-fem mesh stays checked, with its topology, for sweeps over order and degree.
+
+    It is known by its contents, since its arrays can be changed in place.
+    """
+    contents = (type(mesh), mesh.p.tobytes(), mesh.t.tobytes()) if isinstance(mesh, skfem.Mesh) else None
+    last = _last_meshes.get(problem)
+    if contents and last and last[0] == contents:
+        return last[1]
+    read = read_mesh(mesh, problem.dimension)
+    cells = Cells(landscape_of(problem).frame.to_local(read.p.T), read.t.T)
+    _last_meshes[problem] = contents, cells
+    return cells
+
+
+def _cloud(problem: Problem, tol: float) -> tuple[Floats, Floats, Floats]:
+    """Points all over ρ, their levels and their shares of it, but for those of no account.
+
+    They serve every solve at this `tol`, so they depend on nothing else of any.
+    """
+    known = _clouds.setdefault(problem, {})
+    if tol not in known:
+        d, depth = problem.dimension, log(1 / (_NO_ACCOUNT * tol))
+        wells, cut = wells_with_mass(problem, depth + 5), max(usual_cut(d, 0, tol), depth + 2)
+        region = region_around(problem, wells, cut, tol, highest=HIGHEST_PASS[d])
+        whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[d])
+        measure = Measure(whole, region.levels(whole.points))
+        heavy = measure.masses.ravel() > _NO_ACCOUNT * tol / measure.masses.size
+        known[tol] = whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]
+    return known[tol]

@@ -1,0 +1,202 @@
+"""∫ φ u dρ for u = 1 and for each solved function, with error bars.
+
+The main and the checking solve are compared cell by cell. That keeps the cancellation inside a cell, which
+makes these integrals far more accurate than u itself, and does not trust any cancellation between cells.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.fem.adaptivity.details import Inspection
+from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
+from poisson_fem.fem.elements.measure import Levels, Measure
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solvers.mesh.approximation import Approximation, Solved
+from poisson_fem.solvers.mesh.domain import EPSILON, details_of, missed_wells
+
+_SAFETY = 10.0
+# In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
+_UNCANCELLED = 0.003
+_MOST_POINTS = 3_000_000
+_FEW_PIECES = 500
+
+
+class Integrals(NamedTuple):
+    values: Floats
+    errors: Floats | None
+    spread: float  # φ's mean absolute deviation under ρ
+
+
+def integrals(
+    approximation: Approximation,
+    observable: Observable,
+    sizes: Floats,
+    noise: Floats,
+    turned: Callable[[Floats], Approximation | None] = lambda axes: None,
+) -> Integrals:
+    """`sizes` are the functions' natural sizes, and `noise` their relative rounding errors.
+
+    `turned(axes)` solves for the same functions on a grid along those axes.
+    """
+    whole = approximation
+    approximation, unseen = _resolving(approximation, observable, turned)
+    main, check, tol = approximation.main, approximation.check, approximation.tol
+    phi = _Integrand(approximation, observable)
+    spread = main.measure.mean(abs(phi.on(main)))
+    parts = _by_cell(main, phi.on(main))
+    if check is None:
+        return Integrals(phi.uncentred(parts), None, spread)
+
+    magnitudes = np.array(
+        [np.ones_like(check.measure.masses), *(abs(field.values) for field in check.fields)]
+    )
+    tails = _tails(magnitudes * abs(phi.on(check)), check.measure, approximation.boundary_level)
+    wells, shares = missed_wells(whole.problem, whole.cells, len(main.fields))
+    if len(wells):
+        tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
+    rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
+    if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
+        raise AccuracyError(
+            f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the "
+            f"domain, where βF is {approximation.boundary_level:.0f} above its minimum. If the integral "
+            f"exists, solve with cut={2 * approximation.cut:.0f}, or on a larger mesh.",
+            field="observable",
+        )
+    if spread <= 8 * EPSILON * abs(phi.centre):
+        # All that φ does, it does beyond the domain.
+        reach = observable.reach(whole.frame.to_user(whole.cells.vertices))
+        tails += sizes * check.measure.outer_masses(approximation.boundary_level).sum() * reach
+
+    doubts = _SAFETY * abs(parts - _by_cell(check, phi.on(check)))
+    doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
+    for doubt, field, finer in zip(doubts[1:], main.fields, check.fields, strict=True):
+        difference = finer.values - field.raised(check.measure.space).values
+        doubt += _UNCANCELLED * (check.measure.masses * abs(phi.on(check) * difference)).sum(axis=1)
+    wanted = tol * spread / 2 + rounding[0]
+    hidden = spread * magnitudes.max(axis=2) @ unseen if unseen.any() else 0.0
+    repeats = 1
+    while doubts[0].sum() > wanted:
+        repeats *= 2
+        which = np.flatnonzero(doubts[0] > wanted / (2 * doubts.shape[1]))
+        points = len(check.measure.space.element.rule.weights) * repeats**approximation.cells.dimension
+        if not 0 < len(which) * points <= _MOST_POINTS:
+            break
+        parts[:, which], checked = (phi.subdivided(solved, repeats, which) for solved in (main, check))
+        # Two rules can agree by luck at a kink, so a doubt falls no faster than the error of one does.
+        doubts[:, which] = np.maximum(_SAFETY * abs(parts[:, which] - checked), doubts[:, which] / 3)
+    if doubts[0].sum() > 200 * wanted:
+        raise AccuracyError(
+            f"{observable.label} is too rough to integrate: its mean is uncertain by {doubts[0].sum():.1e}. "
+            "Smooth it, or raise tol.",
+            field="observable",
+        )
+    return Integrals(phi.uncentred(parts), doubts.sum(axis=1) + tails + rounding + hidden, spread)
+
+
+def _resolving(
+    approximation: Approximation, observable: Observable, turned: Callable[[Floats], Approximation | None]
+) -> tuple[Approximation, Floats]:
+    """On pieces of the cells that resolve φ's details, and the share of φ's spread that each may hide."""
+    if not observable.bends:
+        return approximation, np.zeros(0)
+    space, frame = (approximation.check or approximation.main).measure.space, approximation.frame
+    levels = partial(approximation.levels, strict=False)
+    # Without a check nothing subdivides them further, so the pieces are made for the coarsest rule.
+    degree = approximation.main.measure.space.degree if approximation.check else 0
+    inspect = Inspection(details_of(observable), levels, frame, degree)
+    allowed = SPARED[space.cells.dimension] * approximation.tol
+    more = _MOST_POINTS // (2 * len(space.element.rule.weights))
+    cells, left = pieces(space.cells, inspect, allowed, min(more, _FEW_PIECES))
+    # Details that run across the grid take far more pieces than those along it.
+    # In 3-D a second solve is dear, and a step that the samples show does not need it.
+    is_short = (left.leniently() if space.cells.dimension == 3 else left).total > allowed
+    if is_short and approximation.check and (other := turned(left.axes(frame.widths))):
+        fewer, less = pieces(other.cells, inspect, allowed, more)
+        if less.total <= allowed:
+            approximation, cells, left = other, fewer, less
+    if left.total > allowed:
+        cells, left = pieces(cells, inspect, allowed, more)
+    if left.unseen.sum() > min(100 * approximation.tol, 0.1):
+        raise too_narrow(left, cells, approximation.levels.describe, field="observable")
+    if cells is not approximation.cells:
+        approximation = approximation.in_pieces(cells)
+    return approximation, left.unseen.sum(axis=1)
+
+
+def observed(observable: Observable, levels: Levels, local: Floats, masses: Floats) -> Floats:
+    """φ at local points, in the shape of their masses. It must be finite wherever they are not zero."""
+    local = local.reshape(masses.size, -1)
+    values = np.where(masses > 0, observable(levels.frame.to_user(local)).reshape(masses.shape), 0.0)
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"{observable.label} is undefined or infinite at "
+            f"{levels.describe(local[np.isfinite(values).argmin()])}, "
+            "inside the domain. Give an observable that is finite for all real values of the parameters.",
+            field="observable",
+        )
+    return values
+
+
+def _tails(integrands: Floats, measure: Measure, level: float) -> Floats:
+    """Their integrals beyond the boundary, which are the larger the more slowly they fall towards it."""
+    outer = np.tensordot(integrands, measure.outer_masses(level))
+    inner = np.tensordot(integrands, measure.outer_masses(level - 4) * (measure.levels < level - 4))
+    decay = np.log((inner + 1e-300) / (outer + 1e-300)) / 4
+    return outer / np.clip(2 * decay, 0.1, 1)
+
+
+def _by_cell(solved: Solved, centred: Floats) -> Floats:
+    weighted = solved.measure.masses * centred
+    return np.array(
+        [weighted.sum(axis=1), *((weighted * field.values).sum(axis=1) for field in solved.fields)]
+    )
+
+
+class _Integrand:
+    """φ less its mean, which spares the integrals against functions of mean zero any cancellation."""
+
+    def __init__(self, approximation: Approximation, observable: Observable) -> None:
+        self._approximation, self._observable = approximation, observable
+        self._values: dict[int, Floats] = {}
+        self.centre = 0.0
+        main = approximation.main
+        values = self.on(main)
+        self.centre = main.measure.mean(values)
+        values -= self.centre
+
+    def uncentred(self, parts: Floats) -> Floats:
+        totals = parts.sum(axis=1)
+        totals[0] += self.centre
+        return totals
+
+    def on(self, solved: Solved) -> Floats:
+        space = solved.measure.space
+        if space.degree not in self._values:
+            self._values[space.degree] = self._weighed(space.points, solved.measure.masses)
+        return self._values[space.degree]
+
+    def subdivided(self, solved: Solved, repeats: int, which: Floats) -> Floats:
+        sampled = self._approximation.sampled(solved, repeats, which)
+        masses = sampled.volumes * sampled.rho
+        return (sampled.values * (masses * self._weighed(sampled.points, masses))).sum(axis=2)
+
+    def roughness(self, main: Solved, check: Solved) -> Floats:
+        """φ's mean distance from a polynomial, in cells where a higher degree hardly helps: kinks."""
+        measure, distances = check.measure, []
+        for element in (main.measure.space.element, measure.space.element):
+            nodes = measure.space.cells.mapped(element.nodes)
+            nodal = self._observable(self._approximation.frame.to_user(nodes.reshape(-1, element.dimension)))
+            nodal = np.nan_to_num(nodal - self.centre, posinf=0, neginf=0).reshape(nodes.shape[:2])
+            misfit = self.on(check) - nodal @ element.values(measure.space.element.rule.points).T
+            distances.append(
+                (measure.masses * abs(misfit)).sum(axis=1) / measure.masses.sum(axis=1).clip(1e-300)
+            )
+        return np.where(distances[1] > 0.25 * distances[0], distances[1], 0.0)
+
+    def _weighed(self, local: Floats, masses: Floats) -> Floats:
+        return observed(self._observable, self._approximation.levels, local, masses) - self.centre

@@ -1,0 +1,187 @@
+"""From a problem to its μ_1..μ_N."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import Error, InputError
+from poisson_fem.expansion.coefficients import Coefficients
+from poisson_fem.expansion.landscapes import landscape_of, require_harmless_tips
+from poisson_fem.fem.adaptivity import adapt as adaptivity
+from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
+from poisson_fem.fem.adaptivity.grid import first_grid, grid_along
+from poisson_fem.fem.adaptivity.region import Region
+from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.linear.laplacian import Laplacian
+from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh import domain, settings
+from poisson_fem.solvers.mesh.approximation import Approximation, Solved
+from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
+from poisson_fem.solvers.mesh.solution import Solution
+
+
+@one_blas_thread
+def solve(
+    problem: Problem,
+    order: int = 2,
+    *,
+    tol: float | None = None,
+    mesh: Any = None,
+    degree: int | None = None,
+    adapt: bool = True,
+    refinement: str = "local",
+    cut: float | None = None,
+    memory_limit: float = settings.MEMORY_LIMIT,
+) -> Solution:
+    """Solve for the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N), which SGLD with the step η nearly samples.
+
+    Parameters:
+        problem: A `Problem` with one to three parameters and a smooth loss.
+        order: N, up to 8, 5 and 3 in one, two and three dimensions.
+        tol: The relative L¹(ρ) error allowed in each μ_k. By default 1e-6, 1e-4 and 1e-2, by dimension.
+        mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
+        degree: The elements' degree. By default it follows from `tol`.
+        adapt: If false there is one solve, on exactly that mesh, and no error estimate.
+        refinement: "local" or "uniform".
+        cut: The domain reaches at least as far as βF is within this of its minimum.
+        memory_limit: In GB.
+
+    Returns:
+        A `Solution`.
+
+    >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=3)
+    >>> solution.coefficients("x**2").round(6)  # the series of 1/(1 − η/2)
+    array([1.   , 0.5  , 0.25 , 0.125])
+    """
+    if not isinstance(adapt, bool | np.bool_):
+        raise InputError(f"adapt must be True or False, not {shown(adapt)}.", "adapt")
+    if refinement not in ("local", "uniform"):
+        raise InputError(f'refinement must be "local" or "uniform", not {shown(refinement)}.', "refinement")
+    dimension = domain.solvable(problem).dimension
+    order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
+    goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")
+    region = default_region(problem, order, tol, cut)
+    cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
+    if cells is not None and len(region.wells) > 1 and (cells.locate(region.wells)[0] < 0).any():
+        # The user may leave a well out. What that costs is counted with the truncation error.
+        region = default_region(problem, order, tol, cut, cells)
+    if not adapt:
+        space = Space(cells or first_grid(region), goal.degree)
+        adaptivity.require_memory(space, goal, [])
+        return Solver(problem, order, tol, region).once(space)
+    return Solver(problem, order, tol, region).adaptively(domain.goal_on(cells, goal, problem), cells)
+
+
+def default_region(
+    problem: Problem, order: int, tol: float, cut: float | None = None, within: Cells | None = None
+) -> Region:
+    # Each order makes μ_k more singular at the tip of a cone, which must lie that much higher.
+    require_harmless_tips(problem, landscape_of(problem), np.log(1 / tol) + 2 + 7 * order)
+    usual = settings.usual_cut(problem.dimension, order, tol)
+    # A well is worth a mesh only if it holds more than the tails that the usual cut leaves out.
+    wells = domain.wells_with_mass(problem, min(usual, np.log(1 / tol) + 20 + 4 * order), order)
+    if within is not None:
+        holders = within.locate(
+            landscape_of(problem).frame.to_local(np.array([well.point for well in wells]))
+        )[0]
+        wells = [
+            wells[0],
+            *(well for well, holder in zip(wells[1:], holders[1:], strict=True) if holder >= 0),
+        ]
+    cut, highest = settings.checked_cut(cut, usual), settings.HIGHEST_PASS[problem.dimension]
+    return domain.region_around(problem, wells, cut, tol, order, highest=highest)
+
+
+def widened(solution: Solution, cut: float) -> Approximation:
+    """The same solve on a domain that is resolved all the way up to `cut`."""
+    problem, order, tol = solution.problem, solution.order, solution.tol
+    region = default_region(problem, order, tol, cut)
+    solver = Solver(problem, order, tol, replace(region, gentle_level=region.cut))
+    return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
+
+
+def turned(solution: Solution, axes: Floats) -> Approximation | None:
+    """The same solve on a grid along other axes, if that is within reach."""
+    problem, order, tol = solution.problem, solution.order, solution.tol
+    with suppress(Error):
+        region = default_region(problem, order, tol, solution.approximation.cut)
+        if cells := grid_along(region, axes, 10 * len(solution.approximation.cells)):
+            goal = settings.goal_for(problem.dimension, order, tol)
+            return Solver(problem, order, tol, region).adaptively(goal, cells).approximation
+    return None
+
+
+class Solver:
+    """Holds the flux coefficients of a problem, whose data sums serve many meshes."""
+
+    def __init__(self, problem: Problem, order: int, tol: float, region: Region) -> None:
+        self._problem, self._order, self._tol, self._region = problem, order, tol, region
+        accuracy = domain.interpolation_accuracy(tol)
+        self._coefficients = Coefficients(problem, order, landscape_of(problem).frame, accuracy)
+
+    @one_blas_thread
+    def once(self, space: Space) -> Solution:
+        """One solve on exactly this space, which is in the region's local coordinates."""
+        measure = Measure(space, self._region.levels(space.points))
+        laplacian = Laplacian(measure, accuracy=None)
+        fields, curvatures = solve_hierarchy(
+            laplacian, self._coefficients, self._region.levels, self._problem.beta
+        )
+        approximation = Approximation.of(
+            self._problem, self._tol, self._region, np.inf, Solved(measure, fields), None
+        )
+        return Solution(approximation, curvatures, None, np.zeros(self._order + 1), ())
+
+    def adaptively(self, goal: adaptivity.Goal, mesh: Cells | None) -> Solution:
+        outcome = adaptivity.adapt(self._region, self._judge, goal, mesh, self._foresee)
+        main, check, curvatures = outcome.answer
+        approximation = Approximation.of(
+            self._problem, self._tol, outcome.region, outcome.boundary_level, main, check
+        )
+        return Solution(approximation, curvatures, outcome.errors, outcome.rounding, tuple(outcome.history))
+
+    @property
+    def _names(self) -> list[str]:
+        return ["ρ", *(f"μ_{k}" for k in range(1, self._order + 1))]
+
+    def _foresee(self, measure: Measure, _: Measure, boundary_level: float) -> Verdict[None]:
+        """In the tails μ_k grows like |∇U|^2k."""
+        slopes = (
+            Coefficients(self._problem, 0, self._region.levels.frame, 1e-3)
+            .flux(measure.space.points)
+            .gradient
+        )
+        growth = np.where(
+            measure.masses > 0, np.nan_to_num(slopes).clip(-1e15, 1e15).reshape(-1, *measure.masses.shape), 0
+        )
+        terms = [(growth**2).sum(axis=0) ** k for k in range(self._order + 1)]
+        tails = np.array(
+            [np.vdot(measure.outer_masses(boundary_level), term) / measure.mean(term) for term in terms]
+        )
+        # The solved terms' tails come out ten to a hundred times larger.
+        return Verdict(None, self._names, 0 * tails, 30 * tails, 0 * tails, lambda _: tails)
+
+    def _judge(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
+        main, rounding = self._solved(coarse)[1:]
+        laplacian, check, _ = self._solved(fine)
+        verdict = Comparison(coarse, laplacian, main.fields, check.fields).verdict(
+            (Solved(coarse, main.fields), Solved(fine, check.fields), check.curvatures),
+            self._names,
+            (check.curvatures.mean() / 4) ** np.arange(1, self._order + 1),
+            boundary_level,
+            domain.input_noise(self._region.levels) + self._coefficients.relative_error + rounding,
+        )
+        missed = domain.missed_wells(self._problem, fine.space.cells, self._order)[1].sum(axis=1)
+        return replace(verdict, truncation=verdict.truncation + missed)
+
+    def _solved(self, measure: Measure) -> tuple[Laplacian, Hierarchy, float]:
+        laplacian = Laplacian(measure, accuracy=self._tol * 1e-5)
+        hierarchy = solve_hierarchy(laplacian, self._coefficients, self._region.levels, self._problem.beta)
+        return laplacian, hierarchy, laplacian.rounding

@@ -1,0 +1,1 @@
+"""The Poisson equation for any observable, and the spectral gap."""

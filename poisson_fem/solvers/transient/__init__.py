@@ -1,0 +1,1 @@
+"""The modified Kolmogorov equations, by finite elements."""

@@ -1,0 +1,201 @@
+"""The terms of E φ(X_k) ≈ Σ_m η^m v_m(kη, x) from a start x, on a mesh that is refined for those values.
+
+An error in L¹(ρ) says nothing of a start in the tail. So the domain reaches beyond the start, two degrees
+are compared at the start itself, and cells are blamed by how much the diffusion from there visits them.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from math import comb, log
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.expansion.coefficients import Coefficients
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.fem.adaptivity.adapt import adapt
+from poisson_fem.fem.adaptivity.estimate import SAFETY, Verdict, axis_shares
+from poisson_fem.fem.adaptivity.region import Region
+from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import report
+from poisson_fem.solvers.mesh import domain, settings
+from poisson_fem.solvers.mesh.curvature import curvature_at_modes
+from poisson_fem.solvers.transient.system import System, Window
+
+HIGHEST_START = 450.0  # in βF above its minimum
+_NARROWEST_WINDOW, _WIDEST_WINDOW = 3.0, 100.0  # the ratio of times that one factorization serves
+# σ times a window's middle time, in the order of trial. The first is the quickest, but over a time too
+# short for the mesh it carries errors from the wells up into the tail, magnified by the ratio of the weights.
+_SHIFTS = (6.0, 0.6, 0.04, 0.002)
+_BLAME_SAFETY = 4.0
+_ROUNDING = 1e-12  # of the time integration
+
+
+class Terms(NamedTuple):
+    """`values[m, j]` is v_m at the j-th time, within `errors[m, j]`."""
+
+    values: Floats
+    errors: Floats
+    spread: float  # φ's mean absolute deviation under ρ
+
+
+def start_level(problem: Problem, start: Floats) -> float:
+    """βF at the start, above its minimum. A start that no mesh can reach is refused."""
+    level = problem.beta * float(problem.mean_loss(start[None])[0]) - landscape_of(problem).minimum
+    if np.isnan(level):
+        raise InputError("The loss is undefined at start. Start where it is defined.", "start")
+    if level > HIGHEST_START:
+        raise LimitError(
+            f"βF at start is {level:.3g} above its minimum, and the limit is {HIGHEST_START:g}, near which ρ "
+            "underflows. Start nearer a mode, or run chains with pf.sample.",
+            field="start",
+        )
+    return max(level, 0.0)
+
+
+def transient_terms(
+    problem: Problem,
+    observable: Observable,
+    start: Floats,
+    times: Floats,
+    order: int,
+    tol: float,
+    *,
+    memory_limit: float = settings.MEMORY_LIMIT,
+) -> Terms:
+    """v_0..v_order to the relative error `tol`, at increasing times t > 0."""
+    d, level = problem.dimension, start_level(problem, start)
+    region = _region(problem, level, order, tol)
+    goal = settings.goal_for(d, order, tol, None, memory_limit)
+    # The Krylov vectors, and the coefficients of the L_l.
+    goal = replace(goal, arrays=goal.arrays + 30 * (order + 1) + 2 * comb(order + d + 2, d + 1))
+    judge = _Judge(
+        problem,
+        Coefficients(problem, order, region.levels.frame, domain.interpolation_accuracy(tol)),
+        region,
+        observable,
+        region.levels.frame.to_local(start),
+        times / problem.beta,
+        tol,
+        order,
+    )
+    outcome = adapt(domain.observing(region, observable), judge, goal)
+    values, errors, spread = outcome.answer
+    return Terms(values, errors + outcome.unseen[:, None] * (spread + abs(values)), spread)
+
+
+def _region(problem: Problem, level: float, order: int, tol: float) -> Region:
+    """Beside the wells with mass it joins those that may hold the start, or that the start may fall into."""
+    cut = level + min(settings.usual_cut(problem.dimension, order, tol), 100.0)
+    lowest, *others = landscape_of(problem).modes
+    wells = [
+        mode
+        for mode in others
+        if mode.level <= level + 1e-6 * (1 + level)
+        or mode.saddle_level < cut
+        or domain.mass_level(mode, lowest, order) < log(1 / tol) + 10
+    ]
+    region = domain.region_around(problem, [lowest, *wells], cut, tol, order)
+    return replace(region, gentle_level=max(region.gentle_level, level + min(level, log(1 / tol))))
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    """`start` is local, and `times` are t/β."""
+
+    problem: Problem
+    coefficients: Coefficients
+    region: Region
+    observable: Observable
+    start: Floats
+    times: Floats
+    tol: float
+    order: int
+
+    def __call__(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict[Terms]:
+        levels, beta = self.region.levels, self.problem.beta
+        unit = 1 / (beta * curvature_at_modes(self.problem))
+        main, check = (
+            System(measure, self.coefficients, levels, self.observable, self.start, unit)
+            for measure in (coarse, fine)
+        )
+        floor = max(check.spread, 1e3 * domain.EPSILON * abs(check.centre) / self.tol, 1e-300)
+
+        def sizes(values: Floats) -> Floats:
+            return np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
+
+        parts, blames = [], np.zeros((self.order + 1, len(fine.masses), len(self.start)))
+        for first, second in _windows(main, check, self.times, lambda each: self.tol / 40 * sizes(each)):
+            apart, tails, blame = _along_the_way(check, first, second, boundary_level)
+            first.values[:, 0] += main.centre - check.centre
+            blames += blame
+            # Two degrees can agree at one point by luck. The other two measures let nothing cancel.
+            gaps = SAFETY * abs(first.values - second.values) + apart + _BLAME_SAFETY * blame.sum(axis=(1, 2))
+            parts.append(np.broadcast_arrays(second.values, gaps, tails, second.errors + first.errors))
+        values, *errors = np.concatenate(parts, axis=1)
+        size = sizes(values)
+        noise = _ROUNDING + domain.input_noise(levels) + self.coefficients.relative_error
+        errors[1] += size * 10 * np.exp(levels(self.start) - boundary_level)
+        errors[2] += size * noise + 8 * domain.EPSILON * abs(check.centre) * (floor > 1e-300)
+        values[:, 0] += check.centre
+        scales = (beta * unit) ** -np.arange(len(size))
+        terms = Terms((scales * values).T, (scales * sum(errors)).T, check.spread)
+        discretization, truncation, rounding = (each.max(axis=0) / size for each in errors)
+        shares = blames * (discretization / (blames.sum(axis=(1, 2)) + 1e-300))[:, None, None]
+        names = [f"v_{m}" for m in range(len(size))]
+        return Verdict(
+            terms, names, discretization, truncation, rounding, lambda m: shares[list(m)].sum(axis=0)
+        )
+
+
+def _windows(
+    main: System, check: System, times: Floats, allowed: Callable[[Floats], Floats]
+) -> Iterator[tuple[Window, Window]]:
+    """Both solves, over as few spans of time as the integration allows."""
+    span, middle = times[-1] / times[0], np.sqrt(times[0]) * np.sqrt(times[-1])
+    if span <= _WIDEST_WINDOW:
+        for shift in _SHIFTS:
+            report("Integrating in time")
+            first = main.window(times, shift / middle, allowed)
+            if first.has_converged and (second := check.window(times, shift / middle, allowed)).has_converged:
+                yield first, second
+                return
+        if span < _NARROWEST_WINDOW:
+            raise AccuracyError(
+                "The integration in time does not reach tol, most likely for rounding errors in the "
+                "loss's high derivatives. Raise tol, lower the order, or start nearer a mode.",
+                field="tol",
+            )
+    split = np.searchsorted(times, times[0] * min(np.sqrt(span), _WIDEST_WINDOW), side="right")
+    yield from _windows(main, check, times[:split], allowed)
+    yield from _windows(main, check, times[split:], allowed)
+
+
+def _along_the_way(
+    system: System, first: Window, second: Window, boundary_level: float
+) -> tuple[Floats, Floats, Floats]:
+    """For each term, as the diffusion meets them: the degrees' difference, the boundary, and the blame."""
+    laplacian = second.laplacian
+    measure, visits = laplacian.measure, system.visits(laplacian)
+    shares = measure.masses * abs(visits.values)
+    outer = measure.outer_masses(boundary_level) * abs(visits.values)
+    pull = measure.stiffness * abs(visits.gradient())
+    differences = [
+        fine.plus(coarse.raised(fine.space), -1)
+        for coarse, fine in zip(first.smoothed, second.smoothed, strict=True)
+    ]
+    # A cell errs through L, and through the L_l, which see no jump between cells.
+    blames = [
+        ((pull * abs(each.gradient())).sum(axis=0) + shares * abs(source)).sum(axis=1)[:, None]
+        * axis_shares(each, measure)
+        for each, source in zip(differences, system.couplings(differences), strict=True)
+    ]
+    return (
+        np.array([np.vdot(shares, abs(each.values)) for each in differences]),
+        np.array([np.vdot(outer, abs(each.values)) for each in second.smoothed]),
+        np.array(blames) / laplacian.shift,
+    )

@@ -1,0 +1,1 @@
+"""The linearized chain, and the one stability limit."""

@@ -1,0 +1,192 @@
+"""The chain far from the modes, where it is decided whether it has a law.
+
+There a row's gradient is r·G_z(u) at the point r·u, and whatever is bounded, such as a rounded kink or a
+logistic likelihood, has dropped out. The step is u ↦ u − η G_ζ(u), and the chain has a law with a variance
+as long as that shrinks the mean square of u. If G_z(u) = A_z u, that ends where
+
+    M ↦ E (I − ηA_ζ) M (I − ηA_ζ)
+
+expands. Otherwise, as for a squared hinge, the growth is measured.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from poisson_fem.arrays import Floats
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.linearized import batch_variance_factor, explicit_step, stability_interval
+
+# Far past any feature of a loss, yet a fourth power does not overflow.
+_RADIUS, _NEARER = 2.0**130, 2.0**100
+_VALUES = 2**21  # of rows' gradients, at one time
+_MOST_MATRIX_VALUES = 10**7
+_STEPS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class FarField:
+    problem: Problem
+
+    @cached_property
+    def _directions(self) -> Floats:
+        """In opposite pairs."""
+        d = self.problem.dimension
+        pairs = 1 if d == 1 else int(np.clip(_VALUES // (8 * self.problem.rows * d), 3, 16))
+        normals = np.random.default_rng(0).standard_normal((pairs, d))
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        return np.vstack([normals, -normals])
+
+    def _row_slopes(self, directions: Floats, radius: float = _RADIUS) -> Iterator[Floats]:
+        """G_z(u), of shape (directions, rows, d), a few directions at a time."""
+        size = max(1, _VALUES // (self.problem.rows * self.problem.dimension))
+        for first in range(0, len(directions), size):
+            yield self.problem.row_gradients(radius * directions[first : first + size]) / radius
+
+    def _slopes(self, directions: Floats) -> Floats:
+        return self.problem.mean_gradient(_RADIUS * directions) / _RADIUS
+
+    def _sketch(self, directions: Floats, radius: float = _RADIUS) -> Floats:
+        """The mean of G_z(u), and with batches a random sum that shows each row."""
+        rows = self.problem.rows
+        weights = np.full((1 + self.problem.is_noisy, rows), 1 / rows)
+        weights[1:] *= np.random.default_rng(0).standard_normal(rows) * math.sqrt(rows)
+        return np.concatenate([weights @ slopes for slopes in self._row_slopes(directions, radius)])
+
+    @cached_property
+    def has_edge(self) -> bool:
+        """Whether the loss is undefined somewhere."""
+        return bool(np.isnan(self.problem.mean_loss(_RADIUS * self._directions)).any())
+
+    @cached_property
+    def growth(self) -> str:
+        """How the gradient grows: "slowly", "linearly", "linearly by sectors", or "wildly"."""
+        far, near = (self._sketch(self._directions, radius) for radius in (_RADIUS, _NEARER))
+        if not np.isfinite(far + near).all() or self.has_edge:
+            return "wildly"
+        size = np.abs(far).max()
+        if size <= np.abs(near).max() / 2:
+            return "slowly"
+        if np.abs(far - near).max() > 1e-3 * size:
+            return "wildly"
+        first, second = np.split(far, 2)
+        sums = self._sketch(self._directions[: len(first)].sum(axis=0, keepdims=True))
+        is_linear = max(np.abs(first + second).max(), np.abs(sums - first.sum(axis=0)).max()) < 1e-9 * size
+        return "linearly" if is_linear else "linearly by sectors"
+
+    @cached_property
+    def spectrum(self) -> tuple[Floats, Floats]:
+        """The eigenvalues and the axes of the mean of A_z."""
+        return np.linalg.eigh(self._slopes(np.eye(self.problem.dimension)))
+
+    @cached_property
+    def has_random_slopes(self) -> bool:
+        if not self.problem.is_noisy:
+            return False
+        slopes = next(self._row_slopes(self._directions))
+        return self.growth != "linearly" or np.ptp(slopes, axis=1).max() > 1e-12 * np.abs(slopes).max()
+
+    @property
+    def has_formula(self) -> bool:
+        """Whether `limit` is an eigenvalue, and so is exact and cheap."""
+        is_small = self.problem.rows * self.problem.dimension**2 <= _MOST_MATRIX_VALUES
+        return self.growth == "linearly" and (is_small or not self.has_random_slopes)
+
+    @cached_property
+    def limit(self) -> float:
+        """The step at which the mean square begins to grow, for a gradient that grows linearly."""
+        if not self.has_formula:
+            return self._measured_limit()
+        if self.has_random_slopes:
+            return self._mean_square_limit()
+        curvature = self.spectrum[0][-1]
+        return stability_interval(self.problem.scheme) / float(curvature) if curvature > 0 else math.inf
+
+    def _mean_square_limit(self) -> float:
+        """1 over the largest eigenvalue of M ↦ E A_ζ M A_ζ, relative to AM + MA."""
+        curvatures, axes = self.spectrum
+        kept = curvatures > 1e-14 * curvatures[-1]
+        curvatures, axes, d = curvatures[kept], axes[:, kept], int(kept.sum())
+        if not d:
+            return math.inf
+        matrices = np.concatenate([slopes @ axes for slopes in self._row_slopes(axes.T)])
+        matrices = np.ascontiguousarray(matrices.transpose(1, 0, 2))
+        factor, roots = batch_variance_factor(self.problem), np.sqrt(np.add.outer(curvatures, curvatures))
+
+        def image(flat: Floats) -> Floats:
+            moments = flat.reshape(d, d) / roots
+            rows = matrices.reshape(-1, d).T @ (moments @ matrices).reshape(-1, d) / len(matrices)
+            return (
+                (factor * rows + (1 - factor) * np.outer(curvatures, curvatures) * moments) / roots
+            ).ravel()
+
+        if d == 1:
+            return float(1 / image(np.ones(1))[0])
+        operator = LinearOperator((d * d, d * d), image, dtype=float)
+        return float(1 / eigsh(operator, 1, which="LA", v0=roots.ravel() + np.eye(d).ravel(), tol=1e-9)[0][0])
+
+    @cached_property
+    def safe(self) -> float:
+        """A step well below `limit`: half of that at which the steepest direction found begins to grow.
+
+        Directions are led to the steepest by the mean slope, and by the slope of their steepest row.
+        """
+        directions, factor, steepest = self._directions, batch_variance_factor(self.problem), 0.0
+        for _ in range(6):
+            parts = [
+                (each.mean(axis=1), each.var(axis=1), each[range(len(each)), (each**2).sum(axis=2).argmax(1)])
+                for each in self._row_slopes(directions)
+            ]
+            mean, variance, largest = map(np.concatenate, zip(*parts, strict=True))
+            pulls, squares = (mean * directions).sum(axis=1), (mean**2 + factor * variance).sum(axis=1)
+            steepest = max(steepest, (squares / np.where(pulls > 0, pulls, np.inf)).max())
+            leads = np.where(np.arange(len(mean))[:, None] % 2, largest, mean)
+            lengths = np.linalg.norm(leads, axis=1, keepdims=True)
+            directions = np.divide(leads, lengths, out=directions.copy(), where=lengths > 0)
+        return 1 / steepest if steepest > 0 else math.inf
+
+    def _measured_limit(self) -> float:
+        low, expansion = self.safe, cache(self._expansion)
+        if math.isinf(low):
+            return low
+        while expansion(low) > 0:
+            if (low := low / 2) < 1e-6 * self.safe:
+                return low
+        for _ in range(60):
+            if expansion(2 * low) > 0:
+                return float(brentq(expansion, low, 2 * low, xtol=2e-3 * low))
+            low *= 2
+        return math.inf
+
+    def _expansion(self, eta: float) -> float:
+        """The logarithm of the factor by which a step multiplies the mean square, in the long run.
+
+        Each direction branches into one for each row, scaled to a batch's variance, and as many as before are
+        drawn from those by their squared lengths.
+        """
+        problem, generator = self.problem, np.random.default_rng(0)
+        count = int(np.clip(2**13 // (problem.rows * problem.dimension), 8, 256))
+        directions = np.resize(self._directions, (count, problem.dimension))
+        logs, spread = [], math.sqrt(batch_variance_factor(problem))
+        for _ in range(_STEPS):
+            if spread:
+                slopes = np.concatenate(list(self._row_slopes(directions)))
+                slopes = spread * slopes + (1 - spread) * slopes.mean(axis=1, keepdims=True)
+                ends = (directions[:, None] - eta * slopes).reshape(-1, problem.dimension)
+            else:
+                ends = explicit_step(problem.scheme, eta, directions, 0.0, self._slopes)
+            ends = ends[np.argsort(ends[:, 0] / np.linalg.norm(ends, axis=1))]  # like ones are drawn evenly
+            squares = (ends**2).sum(axis=1)
+            if not squares.any():
+                return -1.0
+            logs.append(math.log(squares.mean()))
+            totals = np.cumsum(squares)
+            chosen = np.searchsorted(totals, (np.arange(count) + generator.random()) / count * totals[-1])
+            directions = ends[chosen] / np.sqrt(squares[chosen, None])
+        # A direction with no slope neither grows nor shrinks, and a bounded force brings it back.
+        return float(np.mean(logs[_STEPS // 2 :])) - 1e-9

@@ -1,0 +1,216 @@
+"""The step size from which the chain has no law with a variance.
+
+That is decided far from the modes, and not by the curvature at them. Where the gradient grows linearly, the
+limit is where a step makes the mean square grow. Where it grows faster, every explicit chain diverges in the
+end, and the limit is where a run would meet that. An implicit step is stable, but must have one solution.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakKeyDictionary, ref
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, LossError, StabilityError, UnconfinedError
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability import escape
+from poisson_fem.stability.far_field import FarField
+from poisson_fem.stability.linearized import (
+    Linearized,
+    batch_variance_factor,
+    linearized_modes,
+    stability_interval,
+)
+from poisson_fem.stability.wells import wells_of
+
+# The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
+ESCAPE_RATE = 1e-9
+
+
+@dataclass(frozen=True)
+class StabilityLimit:
+    eta: float
+    kind: str
+    """One of "curvature", "batch noise", "escape", "concavity" and "none"."""
+    reason: str
+
+    def __float__(self) -> float:
+        return self.eta
+
+    def __str__(self) -> str:
+        return f"η = {self.eta:.4g}: {self.reason}"
+
+
+_NO_LIMIT = StabilityLimit(math.inf, "none", "no step is so large that the chain diverges")
+_UNKNOWN = StabilityLimit(math.inf, "none", "only a run can tell whether this chain diverges")
+
+
+def stability_limit(problem: Problem) -> StabilityLimit:
+    """The largest step with a stationary law, and what sets it."""
+    with np.errstate(all="ignore"):
+        return _analysis(problem).limit
+
+
+def require_stable(problem: Problem, eta: float) -> None:
+    """Refuse a step at or past the stability limit."""
+    eta = positive(eta, "eta")
+    with np.errstate(all="ignore"):
+        if _analysis(problem).is_plainly_stable(eta):
+            return
+    if eta >= (limit := stability_limit(problem)).eta:
+        remedy = ", or a larger batch" if limit.kind == "batch noise" else ""
+        raise StabilityError(
+            f"η = {eta:g} is past the chain's stability limit of {limit.eta:.4g}, at which {limit.reason}. "
+            f"Use a step below that{remedy}.",
+            field="eta",
+        )
+
+
+class _Analysis:
+    """Of one problem. A limit that takes a search is found only if a step comes near it."""
+
+    def __init__(self, problem: Problem) -> None:
+        # A weak reference and a copy, since the problem itself would keep its own entry alive.
+        self._problem, self.far = ref(problem), FarField(problem.changed())
+        self.interval, self.passed = stability_interval(problem.scheme), 0.0
+
+    @property
+    def problem(self) -> Problem:
+        problem = self._problem()
+        assert problem is not None
+        return problem
+
+    def is_plainly_stable(self, eta: float) -> bool:
+        if math.isinf(self.interval) or "limit" in vars(self) or self.far.growth == "slowly":
+            return False
+        if self.far.growth != "wildly":
+            return not self.far.has_formula and eta < self.far.safe / 2
+        if not self.has_landscape or eta >= self.along_axes.eta:
+            return False
+        # Escapes grow with the step, so one rate well below the limit's saves the search for that limit.
+        if eta > max(self.passed, self.safe) and self.escape_rate(eta) > ESCAPE_RATE / 1000:
+            return False
+        self.passed = max(self.passed, eta)
+        return True
+
+    @cached_property
+    def limit(self) -> StabilityLimit:
+        if math.isinf(self.interval):
+            return self._implicit_limit()
+        if self.far.growth == "wildly":
+            return self._escape_limit() if self.has_landscape else self.along_axes
+        if self.far.growth == "slowly" or math.isinf(eta := self.far.limit):
+            return _NO_LIMIT
+        if self.far.growth != "linearly":
+            return _overshoot(eta, "far from the mode", is_random=self.far.has_random_slopes)
+        curvature = self.far.spectrum[0][-1]
+        is_random = eta * curvature < 0.999 * self.interval
+        return _overshoot(
+            eta, f"far from the mode, where the curvature is {curvature:.4g}", is_random=is_random
+        )
+
+    def _implicit_limit(self) -> StabilityLimit:
+        if not self.has_landscape:
+            return _UNKNOWN
+        if (concavity := escape.concavity(self.problem)) == 0:
+            return _NO_LIMIT
+        reason = f"the implicit equation has no unique solution where the curvature is {-concavity:.4g}"
+        return StabilityLimit(1 / concavity, "concavity", reason)
+
+    def _escape_limit(self) -> StabilityLimit:
+        highest = self.along_axes.eta
+        eta = escape.onset(self.escape_rate, ESCAPE_RATE, max(self.safe, self.passed), self.usual, highest)
+        if eta >= highest:
+            return self.along_axes if math.isfinite(highest) else _NO_LIMIT
+        reason = (
+            "the gradient grows so fast that a chain overshoots and diverges "
+            f"about once in {1 / ESCAPE_RATE:.0e} steps, and far more often at larger ones"
+        )
+        return StabilityLimit(eta, "escape", reason)
+
+    def escape_rate(self, eta: float) -> float:
+        return escape.escape_rate(self.problem, self.far.has_edge, eta)
+
+    @cached_property
+    def has_landscape(self) -> bool:
+        """Chains also take kinks and many parameters, for which nothing is known of the law's extent."""
+        try:
+            landscape_of(self.problem)
+        except UnconfinedError:
+            raise
+        except Error:
+            return False
+        return True
+
+    @cached_property
+    def usual(self) -> float:
+        """The limit of the chain linearized at the lowest mode."""
+        return self.interval / float(linearized_modes(self.problem)[0].curvatures[-1])
+
+    @cached_property
+    def safe(self) -> float:
+        return escape.safe_step(self.problem, self.usual)
+
+    @cached_property
+    def along_axes(self) -> StabilityLimit:
+        """Where each step along one of the main well's stiffest axes ends farther out, at every distance.
+
+        Just past that, growth is too slow for a short run to show.
+        """
+        problem = self.problem
+        well, factor = wells_of(problem, problem.start)[0], batch_variance_factor(problem)
+        limits, frame = [_UNKNOWN], well.frame
+        for axis in np.argsort(-well.curvatures)[:3]:
+            line = frame.axes[:, axis]
+            rungs = frame.widths[axis] * np.geomspace(1e-2, 1e10, 41 if problem.rows < 1000 else 13)
+            moves = np.concatenate([rungs, -rungs])
+            points = frame.origin + np.outer(moves, line)
+            gradients = problem.mean_gradient(points) / moves[:, None]
+            pulls = gradients @ line
+            # A chain that is pushed off the line may find gentler ground.
+            if (2 * pulls**2 <= (gradients**2).sum(axis=1))[np.isfinite(pulls**2)].any():
+                continue
+            slopes = pulls.copy()
+            if factor:
+                spreads = [(problem.row_gradients(point[None])[0] @ line).var() for point in points]
+                slopes += factor * np.array(spreads) / moves**2 / np.abs(pulls)
+            if np.isfinite(slopes).any() and np.nanmin(pulls) > 0:
+                gentlest = np.nanmin(slopes)
+                is_random = bool(np.nanmin(pulls) < 0.999 * gentlest)
+                where = f"at any distance from the mode, as the curvature is {np.nanmin(pulls):.4g} or more"
+                limits.append(_overshoot(float(self.interval / gentlest), where, is_random=is_random))
+        return min(limits, key=float)
+
+
+def _overshoot(eta: float, where: str, *, is_random: bool) -> StabilityLimit:
+    if is_random:
+        return StabilityLimit(
+            eta, "batch noise", f"the batches' random slopes make the variance grow {where}"
+        )
+    return StabilityLimit(eta, "curvature", f"steps overshoot by more and more {where}")
+
+
+_analyses: WeakKeyDictionary[Problem, _Analysis] = WeakKeyDictionary()
+
+
+def _analysis(problem: Problem) -> _Analysis:
+    if problem not in _analyses:
+        _analyses[problem] = _Analysis(problem)
+    return _analyses[problem]
+
+
+def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:
+    """The mean and covariance of the chain linearized at the lowest mode."""
+    eta = positive(eta, "eta")
+    mode = landscape_of(problem).modes[0]
+    linear = Linearized.at(problem, mode.point, mode.hessian)
+    if linear.curvatures[0] <= 0:
+        raise LossError(
+            "The loss has no curvature along one direction at its lowest mode, so the Lyapunov estimate "
+            "does not exist. Use pf.exact_law or pf.sample."
+        )
+    return mode.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T

@@ -1,0 +1,154 @@
+"""The chain near a mode, where it is linear.
+
+On the axes of the Hessian, with curvatures a_i and z_i = −η a_i, one step of a scheme is
+
+    y_i' = R(z_i) y_i + S(z_i) W_i − η δ_i,
+
+with W the Gaussian increment and δ the batch gradient's deviation from its mean. So the covariance is
+
+    C_ij = (S_i² 2η/β 1{i = j} + η² Cov(δ)_ij) / (1 − R_i R_j).
+
+A step that overshoots the mode does not feel the curvature there, but the mean slope over the width of its
+own law. Around a rounded kink that is far less.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.optimize import brentq
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import StabilityError
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.problem.problem import Problem
+from sgld_kernels.schemes import SCHEMES
+
+
+def batch_variance_factor(problem: Problem) -> float:
+    """The variance of a batch's mean, over that of one row."""
+    if not problem.is_noisy or problem.batch_size is None:
+        return 0.0
+    size, rows = problem.batch_size, problem.rows
+    return (1.0 if problem.replace else (rows - size) / (rows - 1)) / size
+
+
+def amplification(scheme: str, z: Floats) -> tuple[Floats, Floats]:
+    """R(z) − 1 and S(z), from the scheme's tableau."""
+    tableau = SCHEMES[scheme]
+    stages, weights = np.array(tableau.stages, float), np.array(tableau.weights, float)
+    response = z[:, None] * (weights @ np.linalg.inv(np.eye(len(weights)) - z[:, None, None] * stages))
+    return response.sum(axis=1), 1 + response @ np.array(tableau.noise, float)
+
+
+@cache
+def stability_interval(scheme: str) -> float:
+    """The first u > 0 with |R(−u)| = 1."""
+
+    def excess(u: Floats) -> Floats:
+        return np.abs(1 + amplification(scheme, -np.atleast_1d(u))[0]) - 1
+
+    grid = np.geomspace(1e-3, 1e9, 400)
+    if not (unstable := excess(grid) >= 0).any():
+        return math.inf
+    return round(brentq(lambda u: excess(u)[0], *grid[np.argmax(unstable) - 1 :][:2], xtol=1e-15), 14)
+
+
+def explicit_step(
+    scheme: str, eta: float, points: Floats, noise: Floats | float, gradient: Callable[[Floats], Floats]
+) -> Floats:
+    tableau = SCHEMES[scheme]
+    slopes: list[Floats] = []
+    for row, share in zip(tableau.stages, tableau.noise, strict=True):
+        pull = sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
+        slopes.append(gradient(points + float(share) * noise - eta * pull))
+    return points + noise - eta * sum(float(w) * s for w, s in zip(tableau.weights, slopes, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Linearized:
+    problem: Problem
+    point: Floats
+    axes: Floats
+    curvatures: Floats
+    noise: Floats
+    """Cov(δ) on the axes."""
+
+    @classmethod
+    def at(cls, problem: Problem, point: Floats, hessian: Floats, flattest: float = 0.0) -> "Linearized":
+        """From the Hessian of βF. Its eigenvalues below `flattest` are raised to it."""
+        eigenvalues, axes = np.linalg.eigh(hessian)
+        noise = np.zeros_like(axes)
+        if problem.is_noisy:
+            gradients = problem.row_gradients(point[None])[0] @ axes
+            noise += batch_variance_factor(problem) * np.cov(gradients.T, bias=True)
+        return cls(problem, point, axes, np.maximum(eigenvalues, flattest) / problem.beta, noise)
+
+    def averaged(self, eta: float) -> "Linearized":
+        """With the curvatures that steps of this size feel. It has a covariance at any step."""
+        overshot = np.flatnonzero(eta * self.curvatures > stability_interval(self.problem.scheme) / 2)
+        if not len(overshot):
+            return self
+        curvatures = self.curvatures.copy()
+        for axis in overshot.tolist():
+            curvatures[axis] = self._felt_curvature(eta, axis)
+        order = np.argsort(curvatures, kind="stable")
+        noise = self.noise[np.ix_(order, order)]
+        return Linearized(self.problem, self.point, self.axes[:, order], curvatures[order], noise)
+
+    def _felt_curvature(self, eta: float, axis: int) -> float:
+        """The mean curvature a out to the distance s, on the gentler side, at which a gives s² = C."""
+        problem, line, sharpest = self.problem, self.axes[:, axis], self.curvatures[axis]
+
+        def surplus(distance: float, curvature: float) -> float:
+            (change,), (gain,) = amplification(problem.scheme, np.array([-eta * curvature]))
+            source = gain**2 * 2 * eta / problem.beta + eta**2 * self.noise[axis, axis]
+            return float(-change * (2 + change) - source / distance**2)
+
+        def rung(distance: float) -> Floats:
+            slopes = problem.mean_gradient(self.point + np.outer([distance, -distance], line)) @ line
+            return np.array([distance, np.fmin.reduce([*slopes * [1, -1] / distance, sharpest])])
+
+        inner = rung(math.sqrt(eta / problem.beta) / 4)
+        for _ in range(80):
+            outer = rung(math.sqrt(2) * inner[0])
+            if surplus(*outer) > 0:
+                break
+            inner = outer
+        else:
+            return float(sharpest if eta * sharpest < stability_interval(problem.scheme) else 1.5 / eta)
+        if surplus(*inner) > 0:
+            return float(inner[1])
+        share = brentq(lambda t: surplus(*inner + t * (outer - inner)), 0, 1, xtol=1e-15)
+        return float(inner[1] + min(share + 1e-9, 1) * (outer[1] - inner[1]))
+
+    def covariance(self, eta: float) -> Floats:
+        """C on the axes."""
+        change, gain = amplification(self.problem.scheme, -eta * self.curvatures)
+        damping = -(change[:, None] + change + np.outer(change, change))
+        if not (np.diag(damping) > 0).all():
+            raise StabilityError(
+                f"η = {eta:g} overshoots the mode, whose largest curvature is {self.curvatures[-1]:.4g}. "
+                f"Use a step below {2 / self.curvatures[-1]:.4g}.",
+                field="eta",
+            )
+        return (np.diag(gain**2 * 2 * eta / self.problem.beta) + eta**2 * self.noise) / damping
+
+    def widening(self, eta: float) -> Floats:
+        """C in units of the Laplace approximation's standard deviations."""
+        roots = np.sqrt(self.problem.beta * self.curvatures)
+        return self.covariance(eta) * np.outer(roots, roots)
+
+
+def linearized_modes(problem: Problem, eta: float = 0.0) -> list[Linearized]:
+    """One for each mode, lowest first, as steps of size `eta` feel it.
+
+    A direction with no curvature gets what its width suggests.
+    """
+    landscape = landscape_of(problem)
+    flattest = 0.1 / landscape.frame.widths.max() ** 2
+    return [
+        Linearized.at(problem, mode.point, mode.hessian, flattest).averaged(eta) for mode in landscape.modes
+    ]

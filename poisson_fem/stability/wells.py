@@ -1,0 +1,88 @@
+"""The wells in which chains start, each with its Laplace approximation.
+
+Chains that all start in one well look mixed whether or not they ever leave it. So every well that could
+move a mean gets some, in proportion to its mass exp(−U)·Π widths.
+"""
+
+import math
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from poisson_fem.arrays import Floats, Integers
+from poisson_fem.expansion.landscapes import PlainPotential, basins_of
+from poisson_fem.landscape import refusals
+from poisson_fem.landscape.potential import Frame
+from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search.scatter import drain
+from poisson_fem.problem.problem import Problem
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Well:
+    frame: Frame
+    mass: float
+    curvatures: Floats
+    """Of F, along the frame's axes."""
+    pool: Floats
+
+
+_found: WeakKeyDictionary[Problem, list[Well]] = WeakKeyDictionary()
+
+
+def wells_of(problem: Problem, hints: Floats) -> list[Well]:
+    """Heaviest first. `hints` are tried only if the loss is undefined wherever else the search begins."""
+    if problem not in _found:
+        _found[problem] = [
+            Well(frame, mass, curvatures / problem.beta, pool)
+            for frame, mass, curvatures, pool in basins_of(problem, hints)
+        ]
+    return _found[problem]
+
+
+def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
+    """Whether positions (times, d, chains) are too far from a well for its mass, and do not drain into it.
+
+    Such chains are held in a well too high to be listed.
+    """
+    frame, potential = well.frame, PlainPotential(problem)
+    local = frame.axes.T @ (path[..., :256] - frame.origin[:, None])
+    spread = local.std(axis=(0, 2))
+    if not (well.mass * local.mean(axis=(0, 2)) ** 2 > 4 * spread**2).any():
+        return False
+    ends = drain(potential, Samples.of(potential, path[-1, :, :4].T), float(spread.max())).ends
+    return bool((np.abs(frame.to_local(ends.points)) > 3 * frame.widths).any())
+
+
+def place_of(problem: Problem, point: Floats) -> str:
+    """A point's first few coordinates, for a message."""
+    return refusals.place(problem.parameters[:6], point[:6]) + ", ..." * (len(point) > 6)
+
+
+def starting_points(wells: list[Well], chains: int) -> Floats:
+    """A chain's start depends on its index alone, and not on how many chains there are."""
+    index = np.arange(chains)
+    homes = np.searchsorted(np.cumsum([well.mass for well in wells])[:-1], index * _GOLDEN % 1)
+    # A light well gets one chain as soon as there are enough for its share of the variance to show.
+    main, place = wells[0].frame, 0
+    for k, well in enumerate(wells[1:], 1):
+        leverage = 1 + ((main.to_local(well.frame.origin) / main.widths) ** 2).sum()
+        place = max(place + 1, math.ceil(0.01 / (well.mass * leverage)))
+        homes[place : place + 1] = k
+    return np.stack([well.pool for well in wells])[homes, index % len(wells[0].pool)]
+
+
+def nearest_well(wells: list[Well], points: Floats) -> Integers:
+    """For points (..., d, m), the well whose Gaussian, without its mass, is highest at each."""
+    least, nearest = np.inf, np.zeros(points[..., 0, :].shape, np.int8)
+    for k, well in enumerate(wells):
+        frame = well.frame
+        turn, offsets = (frame.axes / frame.widths).T, points - frame.origin[:, None]
+        scaled = turn @ offsets if len(turn) > 1 else turn[0, 0] * offsets  # NumPy is slow at 1 × 1
+        score = np.einsum("...dm,...dm->...m", scaled, scaled) + 2 * np.log(frame.widths).sum()
+        np.maximum(nearest, (score < least) * np.int8(k), out=nearest)
+        least = np.minimum(least, score)
+    return nearest

@@ -1,0 +1,1 @@
+"""Which step and batch size can be afforded."""

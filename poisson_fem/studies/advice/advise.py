@@ -1,0 +1,153 @@
+"""The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import LossError, StabilityError
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
+from poisson_fem.stability.linearized import linearized_modes
+from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
+from poisson_fem.studies.advice.length import gradients_per_step
+from poisson_fem.studies.advice.referees import Referees, checked_effort
+from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
+from poisson_fem.studies.advice.step_bias import Bias, biases_of
+from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
+from poisson_fem.studies.remedies import with_own_remedies
+
+STABILITY, SEARCH = "stability", "the end of the search"
+
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    """`eta` is within `eta_error` of the first step at which a bias reaches its tolerance.
+
+    `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is
+    "exact law", "moment equations" or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all
+    give each quantity a standard error of a fifth of its tolerance. `lyapunov_eta` is the step that the
+    linearized chain suggests.
+    """
+
+    problem: Problem
+    goals: Goals
+    eta: float
+    eta_error: float
+    limited_by: str
+    confirmed_by: str
+    confirmed_at: float
+    stability_limit: StabilityLimit
+    libraries: dict[str, LibraryStep]
+    burn_in: int
+    steps: int
+    gradient_evaluations: int
+    lyapunov_eta: float | None
+    biases: dict[str, Bias]
+    trials: Floats
+    """For each step that was confirmed: η, the worst bias as a multiple of its tolerance, and its error."""
+    solution: Solution = field(repr=False)
+
+
+@with_own_remedies
+def advise(
+    problem: Problem,
+    sd_tolerance: float | None = None,
+    *,
+    bias_tolerance: Any = None,
+    observe: Any = None,
+    seed: int = 0,
+    effort: float = 1.0,
+) -> Advice:
+    """The largest η up to which every bias is within its tolerance, confirmed against the true kernel.
+
+    Parameters:
+        problem: A `Problem` with one to three parameters.
+        sd_tolerance: The relative bias allowed in each parameter's standard deviation. With neither tolerance
+            given, it is 0.05.
+        bias_tolerance: The absolute bias allowed in means, as one number or a dict by formula.
+        observe: The observables that one such number applies to. By default, the parameters.
+        seed: For the chains, if any are run.
+        effort: Multiplies the work that chains may do.
+
+    Returns:
+        The step `eta` ± `eta_error`, the same in other `libraries`, and the `burn_in` and `steps` it needs.
+
+    >>> advice = pf.advise(pf.Problem(["x"], "x**2/2", beta=1), sd_tolerance=0.05)
+    >>> print(f"{advice.eta:.3f}, limited by {advice.limited_by}")  # the sd is (1 − η/2)^(−1/2)
+    0.186, limited by sd of x
+    """
+    goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
+    targets = BiasTargets.solved(problem, goals)
+    referees = Referees(targets, seed, effort)
+    (reading, witness, _), error, is_reached, trials = confirmed_crossing(referees)
+    eta, limit = reading.eta, stability_limit(problem)
+    if is_reached:
+        limited_by = targets.labels[targets.shares(reading.biases).argmax()]
+    else:
+        is_at_limit = limit.eta < 1.2 * targets.ceiling and eta >= targets.ceiling / 2
+        limited_by, error = STABILITY if is_at_limit else SEARCH, limit.eta - eta
+    burn_in, steps = (
+        referees.lengths.burn_in(eta),
+        referees.lengths.steps(problem, eta, measure=True),
+    )
+    return Advice(
+        problem=problem,
+        goals=goals,
+        eta=eta,
+        eta_error=error,
+        limited_by=limited_by,
+        confirmed_by=witness,
+        confirmed_at=eta,
+        stability_limit=limit,
+        libraries=library_steps(problem, eta),
+        burn_in=burn_in,
+        steps=steps,
+        gradient_evaluations=(burn_in + steps) * gradients_per_step(problem),
+        lyapunov_eta=_lyapunov_step(targets),
+        biases=biases_of(targets, reading),
+        trials=np.array([each[:3] for each in trials]),
+        solution=targets.solution,
+    )
+
+
+class LyapunovExcess:
+    """The excess of the chain linearized at the lowest mode, against the Laplace approximation there."""
+
+    def __init__(self, targets: BiasTargets) -> None:
+        self._targets, self._mode = targets, linearized_modes(targets.problem)[0]
+        # As η → 0 the chain's covariance is Laplace's.
+        self._laplace = self._moments(1e-14 / self._mode.curvatures[-1])
+
+    def __call__(self, eta: float) -> float:
+        try:
+            moments = self._moments(eta)
+        except StabilityError:
+            return math.inf
+        biases, sds = moments - self._laplace, self._targets.sds
+        biases[sds] /= self._laplace[sds]
+        return float(self._targets.shares(biases).max())
+
+    def _moments(self, eta: float) -> Floats:
+        mean, covariance = lyapunov_estimate(self._targets.problem, eta)
+        variances, axes = np.linalg.eigh(covariance)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(12)
+        places = np.indices([len(nodes)] * len(mean)).reshape(len(mean), -1).T
+        points = mean + nodes[places] @ (axes * np.sqrt(abs(variances)) @ axes.T)
+        masses = (weights / weights.sum())[places].prod(axis=1)
+        others = [masses @ phi(points) for phi in self._targets.goals.observables.values()]
+        return np.array([*mean, *np.sqrt(np.diag(covariance)), *others])
+
+
+def _lyapunov_step(targets: BiasTargets) -> float | None:
+    """None if the mode is flat, or the linearized chain never reaches the tolerance."""
+    ceiling = 1e3 / linearized_modes(targets.problem)[0].curvatures[0]
+    try:
+        shortcut = LyapunovExcess(targets)
+    except LossError:
+        return None
+    eta = first_crossing(shortcut, ceiling)
+    return eta if eta < ceiling and shortcut(eta) > 0.99 else None

@@ -1,0 +1,186 @@
+"""Bias and cost over batch sizes and steps. One solve for each batch size serves every step."""
+
+import math
+from collections.abc import Collection
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import Error, InputError, LimitError
+from poisson_fem.execution.checkpoint import Place
+from poisson_fem.execution.executors import run_all
+from poisson_fem.problem.arguments import positive, shown
+from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.limit import stability_limit
+from poisson_fem.studies.advice.length import Lengths, gradients_per_step
+from poisson_fem.studies.advice.referees import Referees
+from poisson_fem.studies.advice.search import first_crossing, guessed_step
+from poisson_fem.studies.advice.step_bias import IN_RANGE
+from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
+from poisson_fem.studies.remedies import with_own_remedies
+
+MOST_BATCH_SIZES, MOST_ETAS = 32, 200
+_ORDER = {1: 6, 2: 3, 3: 2}
+
+
+@dataclass(frozen=True, eq=False)
+class BiasMap:
+    """Arrays have a row for each of `batch_sizes` (None is the full gradient), and a column for each step.
+
+    `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run as
+    precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and well measured. Up
+    to `safe_etas` the bias and its error are within tolerance, and `safe_costs` are the costs there.
+    """
+
+    problem: Problem
+    goals: Goals
+    batch_sizes: list[int | None]
+    etas: Floats
+    excess: Floats
+    excess_errors: Floats
+    cost: Floats
+    stability_limits: Floats
+    safe_etas: Floats
+    safe_costs: Floats
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.isfinite(self.excess)
+
+    @property
+    def stable(self) -> np.ndarray:
+        return self.etas < self.stability_limits[:, None]
+
+    @property
+    def cheapest_batch_size(self) -> int | None:
+        return self.batch_sizes[int(self.safe_costs.argmin())]
+
+
+class _Row(NamedTuple):
+    excess: Floats
+    errors: Floats
+    cost: Floats
+    limit: float
+    safe_eta: float
+    safe_cost: float
+
+
+@with_own_remedies
+def bias_map(
+    problem: Problem,
+    sd_tolerance: float | None = None,
+    *,
+    bias_tolerance: Any = None,
+    observe: Any = None,
+    batch_sizes: Any = None,
+    etas: Any = None,
+    executor: Executor | None = None,
+    checkpoint: Place = None,
+) -> BiasMap:
+    """The bias and a run's cost, by batch size and step.
+
+    Parameters:
+        problem, sd_tolerance, bias_tolerance, observe: As for `advise`.
+        batch_sizes: Up to 32 batch sizes, where None is the full gradient.
+        etas: Up to 200 steps.
+        executor, checkpoint: As for `step_size_study`.
+
+    Returns:
+        The `excess` and `cost` of each pair, and `safe_etas`, `safe_costs` and `cheapest_batch_size`.
+
+    >>> problem = pf.Problem(["x"], "(x - z)**2/2", data={"z": [-1, 1]}, beta=1)
+    >>> pf.bias_map(problem, batch_sizes=[1, None]).safe_etas.round(2)
+    array([0.1 , 0.19])
+    """
+    goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
+    sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
+    if etas is not None:
+        etas = np.unique([positive(eta, "etas") for eta in entries(etas, "etas", MOST_ETAS)])
+    targets = BiasTargets.solved(problem, goals, 1)
+    etas = _usual_etas(targets, sizes) if etas is None else etas
+    work = partial(_row, problem, goals, Lengths.of(targets), etas)
+    rows = run_all(work, sizes, executor, checkpoint, stage="Mapping the bias")
+    return BiasMap(problem, goals, sizes, etas, *map(np.array, zip(*rows, strict=True)))
+
+
+def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> _Row:
+    problem = problem.changed(batch_size=size)
+    targets = BiasTargets.solved(problem, goals, _ORDER[problem.dimension])
+
+    referees = Referees(targets, 0, 1.0)
+
+    def measured(eta: float, doubt: float, most_dimensions: int) -> tuple[float, float]:
+        return targets.excess(referees.quick(eta, doubt, most_dimensions).reading)
+
+    def cell(eta: float) -> tuple[float, float, float]:
+        if eta <= targets.ceiling:
+            excess, error = measured(eta, IN_RANGE, 1)
+            if error <= IN_RANGE * max(excess, 1):
+                is_doubtful = eta > vouched and any(v.shifts_wells(problem, eta) for v in lengths.variances)
+                return excess, error, cost(eta, measure=is_doubtful)
+        return math.nan, math.nan, math.nan
+
+    def safe_step(most_dimensions: int) -> float:
+        top = min(targets.ceiling / 2, 3 * guessed_step(targets))
+        return first_crossing(lambda eta: sum(measured(eta, IN_RANGE / 10, most_dimensions)), top, 1.4, 8)
+
+    def cost(eta: float, measure: bool) -> float:
+        steps = lengths.burn_in(eta) + lengths.steps(problem, eta, measure=measure)
+        return float(steps * gradients_per_step(problem))
+
+    safe = safe_step(1) or safe_step(2)
+    safe_cost = cost(safe, measure=True) if safe else math.inf
+    # An estimate that is right at the safe step is spared the measurements near it.
+    vouched = 3 * safe if safe and abs(cost(safe, measure=False) / safe_cost - 1) < 0.1 else 0.0
+    excess, errors, costs = np.array([cell(eta) for eta in etas]).T
+    return _Row(excess, errors, costs, stability_limit(problem).eta, safe, safe_cost)
+
+
+def entries(given: Any, field: str, most: int) -> list:
+    if (
+        isinstance(given, str)
+        or not isinstance(given, Collection)
+        or getattr(given, "ndim", 1) != 1
+        or not len(given)
+    ):
+        raise InputError(f"{field} must be a list of numbers, not {shown(given)}.", field)
+    if len(given) > most:
+        raise LimitError(f"{field} has {len(given):,} entries, and the limit is {most}. Give fewer.", field)
+    return list(given)
+
+
+def _given_sizes(problem: Problem, given: Any) -> list[int | None]:
+    sizes = set()
+    for size in entries(given, "batch_sizes", MOST_BATCH_SIZES):
+        try:
+            sizes.add(problem.changed(batch_size=size).batch_size)
+        except Error as error:
+            error.field = "batch_sizes"
+            raise
+    return sorted(sizes, key=lambda size: size or math.inf)
+
+
+def _usual_sizes(problem: Problem) -> list[int | None]:
+    if problem.scheme != "euler":
+        return [None]
+    ratio = 2 ** max(math.ceil(math.log2(problem.rows) / 6), 1)
+    sizes = [ratio**k for k in range(6) if ratio**k < problem.rows]
+    return _given_sizes(problem, [*sizes, problem.batch_size, None])
+
+
+def _usual_etas(targets: BiasTargets, sizes: list[int | None]) -> Floats:
+    """1, 2 and 5 times powers of ten: from the smallest batch's safe step to the stability limit."""
+    problem = targets.problem
+    smallest = BiasTargets.solved(problem.changed(batch_size=sizes[0]), targets.goals, 1)
+    low = min(guessed_step(smallest), smallest.ceiling / 10) / 5
+    high = 1.1 * min(
+        stability_limit(problem.changed(batch_size=sizes[-1])).eta, 10 / targets.solution.curvatures.max()
+    )
+    low = max(min(low, high / 100), 1e-12 * high)
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    etas = np.array([float(f"{digit}e{decade}") for decade in decades for digit in (1, 2, 5)])
+    return etas[(etas >= low) & (etas <= 2 * high)]

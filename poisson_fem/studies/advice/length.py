@@ -1,0 +1,112 @@
+"""How long a chain must run.
+
+A start is forgotten like exp(−k/τ), with τ = 1/(η·gap) steps, or longer where steps overshoot a mode. A mean
+over k steps has the variance σ²/(kη), with the chain's own σ², which counts the batch noise.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError
+from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
+from poisson_fem.problem.language import algebra
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.poisson.gap import relaxation_rate
+from poisson_fem.stability.linearized import Linearized, amplification, linearized_modes
+from poisson_fem.studies.advice.targets import BiasTargets
+from sgld_kernels.schemes import SCHEMES
+
+PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
+_USUAL = 100.0  # how far φ strays in most runs, in its spreads
+START = 3.0  # how far off a chain may start, in standard deviations
+
+
+def gradients_per_step(problem: Problem) -> int:
+    """Of single rows. An implicit step needs that many for each Newton iteration."""
+    return (problem.batch_size or problem.rows) * len(SCHEMES[problem.scheme].weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Relaxation:
+    """The diffusion's slowest `rate`, and the chain linearized at the lowest `mode`."""
+
+    rate: float
+    mode: Linearized
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Relaxation":
+        rate = relaxation_rate(problem)
+        if not rate > 1e-200:
+            raise AccuracyError(
+                "No chain crosses between the wells of this loss. Use a smaller beta.", "beta"
+            )
+        return cls(rate, linearized_modes(problem)[0])
+
+    def time(self, eta: float) -> float:
+        """τ, in steps."""
+        change = amplification(self.mode.problem.scheme, -eta * self.mode.averaged(eta).curvatures[-1:])[0][0]
+        stiffest = -change if change > -1 else 2 + change  # 1 − |R|, without cancelling
+        return float(max(1 / (eta * self.rate), 1 / stiffest if stiffest > 0 else 0, 1))
+
+    @staticmethod
+    def folds(remainder: Any) -> Any:
+        """The multiples of τ after which the start's effect is `remainder` standard deviations."""
+        return np.maximum(np.log(START / remainder), 1)
+
+
+def _variance(targets: BiasTargets, phi: Observable, spread: float) -> ChainVariance:
+    """If heavy tails leave φ's mean no variance, that of the usual runs, in which φ stays within bounds."""
+    with suppress(AccuracyError):
+        return ChainVariance.solved(targets.problem, phi)
+    centred = algebra.subtract(phi.root, algebra.number(targets.solution.coefficients(phi)[0]))
+    square = algebra.power(
+        algebra.multiply(algebra.number(1 / (_USUAL * spread)), centred), algebra.number(2)
+    )
+    damping = algebra.power(algebra.add(algebra.number(1), square), algebra.number(-0.5))
+    bounded = Observable(phi.label, algebra.multiply(centred, damping), phi.parameters)
+    return ChainVariance.solved(targets.problem, bounded)
+
+
+@dataclass(frozen=True, eq=False)
+class Lengths:
+    """For a mean of each of the targets's observables that has a tolerance, whatever the batch size.
+
+    `finest` is the smallest tolerance, in standard deviations.
+    """
+
+    relaxation: Relaxation
+    variances: list[ChainVariance]
+    tolerances: Floats
+    finest: float
+
+    @classmethod
+    def of(cls, targets: BiasTargets) -> "Lengths":
+        relaxation, tolerances = Relaxation.of(targets.problem), targets.tolerances.copy()
+        tolerances[targets.sds] *= 2  # a variance is off by twice as much
+        variances, kept, finest = [], [], min(targets.goals.sd_tolerance, 1.0)
+        for phi, tolerance in zip(targets.observables, tolerances, strict=True):
+            if math.isfinite(tolerance) and (spread := targets.solution.integrals(phi).spread) > 0:
+                variances.append(_variance(targets, phi, spread))
+                kept.append(tolerance)
+                finest = min(finest, tolerance / spread)
+        return cls(relaxation, variances, np.array(kept), finest)
+
+    def burn_in(self, eta: float) -> int:
+        return math.ceil(self.relaxation.time(eta) * Relaxation.folds(PRECISION * self.finest))
+
+    def steps(
+        self, problem: Problem, eta: float, precision: float = PRECISION, *, measure: bool = False
+    ) -> int:
+        """After burn-in, over all chains, with the batches of `problem`."""
+        variances = chain_variances(problem, eta, self.variances, measure=measure)
+        # A mean with no variance still settles, for most runs at the rate of its usual moves.
+        variances = np.where(
+            np.isfinite(variances), variances, [v.estimate(problem, eta) for v in self.variances]
+        )
+        return max(math.ceil((variances / (precision * self.tolerances) ** 2).max(initial=0) / eta), 1)

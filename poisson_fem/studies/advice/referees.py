@@ -1,0 +1,156 @@
+"""Biases that rest on the true one-step kernel: from the exact law, the moment equations or chains."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.chains.options import MOST_SEED
+from poisson_fem.chains.run import Run
+from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.exact.law import ExactLaw, exact_law
+from poisson_fem.laws.quantiles import LAW
+from poisson_fem.laws.referees import MOMENTS
+from poisson_fem.problem.arguments import positive, whole
+from poisson_fem.studies.advice.length import Lengths
+from poisson_fem.studies.advice.targets import BiasTargets, Reading
+from poisson_fem.studies.remedies import reworded
+
+CHAINS = "chains"
+STANDARD_ERRORS = 4.0  # in the error of a figure from chains
+MOST_EFFORT = 1e4
+_WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
+# Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
+_AIM, _WORST = 0.04, 0.3
+_SLIGHT = 5e-4
+_LAW_TOLS = (1e-4, 1e-6, 1e-9, 1e-12)
+_LEAST_CHAINS, _MOST_CHAINS, _LEAST_TIMES = 32, 1024, 20
+_DRAWS = 2**20
+
+
+class Evidence(NamedTuple):
+    """The best `reading` at a step, and who is its `witness`. The moment equations leave no `source`."""
+
+    reading: Reading
+    witness: str
+    source: ExactLaw | Run | None
+
+
+def checked_effort(effort: Any) -> float:
+    if (effort := positive(effort, "effort")) > MOST_EFFORT:
+        raise LimitError(f"effort is {effort:g}, and the limit is {MOST_EFFORT:g}. Ask for less.", "effort")
+    return effort
+
+
+class Referees:
+    def __init__(self, targets: BiasTargets, seed: int, effort: float) -> None:
+        self.targets, self.problem = targets, targets.problem
+        self._effort, self._seeds = effort, np.random.default_rng(whole(seed, "seed", 0, MOST_SEED))
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        return Lengths.of(self.targets)
+
+    def __call__(self, eta: float) -> Evidence:
+        try:
+            return self.law(eta, clear=0.9)
+        except (AccuracyError, LimitError) as refusal:
+            why = f" The exact law is no help: {reworded(refusal)}" if self.problem.dimension < 3 else ""
+        found = self.equations(eta)
+        if self._doubt(found.reading) < _AIM or sum(self.targets.excess(found.reading)) < 0.9:
+            return found
+        try:
+            return self.chains(eta, _WORST / 3 if self._doubt(found.reading) < _WORST else _AIM)
+        except (AccuracyError, LimitError) as refusal:
+            if self._doubt(found.reading) < _WORST:
+                return found
+            raise AccuracyError(
+                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why}", refusal.field
+            ) from None
+
+    def equations(self, eta: float) -> Evidence:
+        return Evidence(self.targets.equations(eta), MOMENTS, None)
+
+    def quick(self, eta: float, doubt: float, most_dimensions: int = 1) -> Evidence:
+        """The moment equations. If their doubt is larger, the exact law, for so many parameters."""
+        found = self.equations(eta)
+        if not self._doubt(found.reading) <= doubt and self.problem.dimension <= most_dimensions:
+            with suppress(AccuracyError, LimitError):
+                return self.law(eta, clear=0.9)
+        return found
+
+    def law(self, eta: float, clear: float = 0.0) -> Evidence:
+        """Refined until its error is slight, or the excess is surely below `clear`."""
+        targets = self.targets
+        found: list[Evidence] = []
+        # A rough law saves time in two dimensions, but is too rough for quantiles.
+        for tol in _LAW_TOLS[0 if clear and self.problem.dimension == 2 else 1 :]:
+            law = None
+            try:
+                law = exact_law(self.problem, eta, tol)
+                means, errors = np.array([law.mean_and_error(each) for each in targets.observables]).T
+            except (AccuracyError, LimitError):
+                if law is not None and tol > _LAW_TOLS[-1]:
+                    continue  # a finer law reaches further into the tails
+                if found:
+                    break
+                raise
+            witness = targets.reading(eta, means, errors, LAW)
+            found.append(Evidence(witness, LAW, law))
+            if self._doubt(witness) < _SLIGHT or sum(targets.excess(witness)) < clear:
+                break
+        if self._doubt(found[-1].reading) > _WORST:
+            raise AccuracyError("Its error is not small beside the tolerance. Use a larger tolerance.")
+        return found[-1]
+
+    def _doubt(self, reading: Reading) -> float:
+        excess, error = self.targets.excess(reading)
+        return error / max(excess, 1)
+
+    def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
+        time = self.lengths.relaxation.time(eta)
+        if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:
+            # The search goes on to steps that take longer, and the runs must also be seen to have mixed.
+            effort = math.ceil(4 * self._effort * least / self._affordable)
+            remedy = f"effort={effort} (up to {effort / 6:.2g} minutes of one core a run), "
+            remedy = remedy if effort <= MOST_EFFORT else ""
+            raise AccuracyError(
+                f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all. "
+                f"Use {remedy}a larger tolerance, rescaled parameters, or for deep wells a smaller beta.",
+                "effort",
+            )
+        total = min(self._steps(eta, aim), self._affordable)
+        count = _LEAST_CHAINS * int(np.clip(total / (60 * time), _LEAST_CHAINS, _MOST_CHAINS) / _LEAST_CHAINS)
+        steps = math.ceil(total / count)
+        run = sample(
+            self.problem,
+            eta,
+            chains=count,
+            steps=steps,
+            seed=int(self._seeds.integers(2**63)),
+            observe=self.targets.observables,
+            thin=max(count * steps // _DRAWS, 1) if keep_draws else None,
+        )
+        if not run.mixed:
+            raise AccuracyError(f"{run.mixing_note} Here, a larger effort gives longer runs.", "effort")
+        means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
+        witness = self.targets.reading(eta, means, STANDARD_ERRORS * stderrs, CHAINS)
+        if self._doubt(witness) > 1.5 * _WORST:
+            raise AccuracyError("The chains' means are too noisy. Use a larger effort.", "effort")
+        return Evidence(witness.sharpened_by(self.targets.equations(eta)), CHAINS, run)
+
+    def _steps(self, eta: float, doubt: float) -> float:
+        series = self.targets.series(eta)
+        excess, error = self.targets.excess(series)
+        precision = doubt * max(excess - error, 1) / STANDARD_ERRORS
+        shortest = _LEAST_CHAINS * _LEAST_TIMES * self.lengths.relaxation.time(eta)
+        return max(self.lengths.steps(self.problem, eta, precision), shortest, 1e6)
+
+    @cached_property
+    def _affordable(self) -> float:
+        starts = np.zeros((_LEAST_CHAINS, self.problem.dimension))
+        others = [each for each in self.targets.observables if each.root.op != "parameter"]
+        return self._effort * _WORK / ensemble_for(self.problem, 1.0, starts, 0, others).step_cost

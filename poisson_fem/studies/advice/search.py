@@ -1,0 +1,166 @@
+"""The first step at which a bias reaches its tolerance: where the excess, max |bias|/tolerance, is 1.
+
+The series only says where to begin. From well below that, the referees are asked in short strides, so that no
+crossing is stepped over, and then by the secant rule on logarithms.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError, StabilityError
+from poisson_fem.progress import report
+from poisson_fem.studies.advice.referees import Evidence, Referees
+from poisson_fem.studies.advice.targets import BiasTargets
+
+_STRIDE = 1.4
+_CLEAR = 0.5  # an excess from which the search may begin
+_WINDOW = 2e-4  # either side of the aim, within which an excess is taken as the crossing
+_MARGIN = 4e-3  # the most that the aim gives up to be surely within tolerance
+_MOST_TRIALS = 60
+
+
+def first_crossing(
+    excess: Callable[[float], float], ceiling: float, stride: float = 1.15, halvings: int = 20
+) -> float:
+    """Of a cheap `excess`. It is `ceiling` if there is none, and zero if no step is small enough."""
+    low = ceiling
+    while not (excess(low) < 0.05 and excess(low / 3) < 0.05) and low > 1e-18 * ceiling:
+        low /= 10
+    if not excess(low) < 1:
+        return 0.0
+    while excess(high := min(stride * low, ceiling)) < 1:
+        if (low := high) == ceiling:
+            return ceiling
+    for _ in range(halvings):
+        middle = (low + high) / 2
+        low, high = (middle, high) if excess(middle) < 1 else (low, middle)
+    return low
+
+
+def guessed_step(targets: BiasTargets) -> float:
+    """Where the series reaches the tolerance. Without one, where a Gaussian as stiff as ρ is 5% too wide."""
+    if not targets.solution.order:
+        return min(0.2 / float(targets.solution.curvatures.max()), targets.ceiling)
+    return first_crossing(lambda eta: targets.excess(targets.series(eta))[0] + 1.5 * _WINDOW, targets.ceiling)
+
+
+class Trial(NamedTuple):
+    eta: float
+    excess: float
+    error: float
+    evidence: Evidence
+
+    @property
+    def most(self) -> float:
+        return self.excess + self.error
+
+    @property
+    def aim(self) -> float:
+        return 1 - _WINDOW - min(self.error, _MARGIN)
+
+    @property
+    def is_crossing(self) -> bool:
+        return abs(self.excess - self.aim) <= max(_WINDOW, (self.error - _MARGIN) / 2)
+
+
+class Crossing(NamedTuple):
+    """Unless it `is_reached`, the step is the largest that could be confirmed, and has no `error`."""
+
+    evidence: Evidence
+    error: float
+    is_reached: bool
+    trials: list[Trial]
+
+
+def confirmed_crossing(referees: Referees) -> Crossing:
+    targets, trials = referees.targets, []
+
+    def series(eta: float) -> tuple[float, float]:
+        return targets.excess(targets.series(eta))
+
+    def trial(eta: float) -> Trial:
+        report(f"Confirming η = {eta:.3g}")
+        evidence = referees(eta)
+        trials.append(Trial(eta, *targets.excess(evidence.reading), evidence))
+        return trials[-1]
+
+    if not sum(targets.excess(targets.unmoved)) < 1:
+        raise AccuracyError("The tolerance is below the error of ρ's own moments. Use a larger one.")
+    cleared, doubtful = _first_in_doubt(referees, min(guessed_step(targets), targets.ceiling / 2))
+    try:
+        last = trial(doubtful)
+    except AccuracyError:
+        if not cleared:
+            raise
+        return _furthest(referees, cleared, doubtful)
+
+    for _ in range(_MOST_TRIALS):
+        slope = _slope(last, trials, series)
+        above = min((each.eta for each in trials if each.excess > each.aim), default=math.inf)
+        below = max((each.eta for each in trials if each.eta < above), default=0.0)
+        if last.is_crossing:
+            return Crossing(
+                last.evidence, 1.5 * last.eta * (abs(last.excess - 1) + last.error) / slope, True, trials
+            )
+        if below == targets.ceiling:
+            return Crossing(last.evidence, math.nan, False, trials)
+        stride = math.log(last.aim / max(last.excess, 1e-300)) / slope
+        eta = last.eta * math.exp(np.clip(stride, -2, math.log(_STRIDE)))
+        if eta > targets.ceiling / 1.1 and math.log(targets.ceiling / last.eta) < stride:
+            eta = targets.ceiling
+        if not below < eta < above:
+            eta = math.sqrt(below * above) if below else above / 2
+        try:
+            last = trial(eta)
+        except (AccuracyError, StabilityError):
+            # Close to the limit, tails grow too heavy for any referee.
+            if math.isfinite(above):
+                raise
+            return Crossing(last.evidence, math.nan, False, trials)
+    raise AccuracyError(
+        "The bias is too noisy near the tolerance to place the step. Use a larger effort.", "effort"
+    )
+
+
+def _quick_trial(referees: Referees, eta: float) -> Trial:
+    evidence = referees.quick(eta, _CLEAR / 2, most_dimensions=2)
+    return Trial(eta, *referees.targets.excess(evidence.reading), evidence)
+
+
+def _first_in_doubt(referees: Referees, guess: float) -> tuple[Trial | None, float]:
+    """The last step that the quick referees find within tolerance, and the next, up to `guess`."""
+    cleared = _quick_trial(referees, guess / 4)
+    while not cleared.most < _CLEAR:
+        if cleared.eta < (1e-6 if math.isfinite(cleared.most) else 0.02) * guess:
+            return None, guess / _STRIDE  # only chains can tell, and they cannot see a slight bias
+        cleared = _quick_trial(referees, cleared.eta / 4)
+    while (eta := _STRIDE * cleared.eta * (1.3 if cleared.most < _CLEAR else 1)) < guess:
+        if not (trial := _quick_trial(referees, eta)).most < 1:
+            return cleared, eta
+        cleared = trial
+    return cleared, guess
+
+
+def _furthest(referees: Referees, cleared: Trial, beyond: float) -> Crossing:
+    """The largest step that can be confirmed, where no referee reaches the crossing."""
+    for _ in range(4):
+        trial = _quick_trial(referees, math.sqrt(cleared.eta * beyond))
+        cleared, beyond = (trial, beyond) if trial.most < 1 else (cleared, trial.eta)
+    return Crossing(cleared.evidence, math.nan, False, [cleared])
+
+
+def _slope(last: Trial, trials: list[Trial], series: Callable[[float], tuple[float, float]]) -> float:
+    """d log(excess)/d log(η): from the nearest trial that differs by more than noise, or from the series."""
+    distinct = [each for each in trials if abs(each.excess - last.excess) > 2 * (each.error + last.error)]
+    if distinct:
+        eta, excess, *_ = min(distinct, key=lambda each: abs(math.log(each.eta / last.eta)))
+        own = last.excess
+    else:
+        eta = 0.95 * last.eta
+        excess, own = series(eta)[0], series(last.eta)[0]
+    if not (excess and own) or eta == last.eta:
+        return 1.0
+    return float(np.clip(math.log(excess / own) / math.log(eta / last.eta), 0.02, 50))

@@ -1,0 +1,165 @@
+"""What a given step does to each parameter's mean, standard deviation and central 95% interval."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.chains.run import Run
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.laws.quantiles import Quantiles, Sources
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh.settings import MOST_ORDER
+from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
+from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
+from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
+from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of, series_at
+from poisson_fem.studies.remedies import with_own_remedies
+
+ENDS = {"2.5%": 0.025, "97.5%": 0.975}
+IN_RANGE = 0.1  # an error that will do, as a share of the worst bias or of its tolerance
+_LEVELS = list(ENDS.values())
+_ROUGH = 0.1  # a quantile's error, in standard deviations
+_GROUPS = 32
+
+
+@dataclass(frozen=True)
+class Bias:
+    """The chain's stationary value is `unbiased` + `bias`, and `bias` is right within `error`.
+
+    `relative` is the bias in standard deviations of the parameter under ρ, and NaN for an observable.
+    """
+
+    unbiased: float
+    bias: float
+    error: float
+    relative: float
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class StepBias:
+    """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`."""
+
+    problem: Problem
+    eta: float
+    stability_limit: StabilityLimit
+    libraries: dict[str, LibraryStep]
+    biases: dict[str, Bias]
+
+
+def biases_of(targets: BiasTargets, reading: Reading) -> dict[str, Bias]:
+    deviations, units = targets.unbiased[targets.sds], np.ones(len(targets.labels))
+    units[targets.sds] = deviations
+    scales = np.concatenate([deviations, deviations, [math.nan] * len(targets.goals.observables)])
+    biases = reading.biases * units
+    rows = np.column_stack([targets.unbiased, biases, reading.errors * units, biases / scales]).tolist()
+    return {
+        label: Bias(unbiased, bias, error, relative, source)
+        for label, (unbiased, bias, error, relative), source in zip(
+            targets.labels, rows, reading.sources, strict=True
+        )
+    }
+
+
+@with_own_remedies
+def step_bias(
+    problem: Problem,
+    step: float,
+    units: str = OURS,
+    *,
+    temperature: float | None = None,
+    observe: Any = None,
+    seed: int = 0,
+    effort: float = 1.0,
+) -> StepBias:
+    """The bias that a step gives to means, standard deviations and 95% intervals.
+
+    Parameters:
+        problem, seed, effort: As for `advise`.
+        step, units, temperature: The step, as for `eta_from`.
+        observe: Further observables, whose means get a bias too.
+
+    Returns:
+        `biases` by quantity, each with its `unbiased` value, `bias`, `error`, `relative` size and `source`.
+
+    >>> result = pf.step_bias(pf.Problem(["x"], "x**2/2", beta=1), 0.72)
+    >>> print(f"{result.biases['sd of x'].bias:.3f}")
+    0.250
+    """
+    eta, effort = eta_from(problem, step, units, temperature), checked_effort(effort)
+    goals = goals_of(problem, None, None, observe)
+    targets = BiasTargets.solved(problem, goals)
+    require_stable(problem, eta)
+    referees, found = Referees(targets, seed, effort), None
+    with suppress(AccuracyError, LimitError):
+        found = referees.law(eta)
+    if found is None and problem.dimension < 3:
+        targets = referees.targets = BiasTargets.solved(
+            problem, goals, MOST_ORDER[problem.dimension] * 4 // 5
+        )
+    found = found or referees.equations(eta)
+    excess, error = targets.excess(found.reading)
+    if found.source is None and not (
+        error <= IN_RANGE * max(excess, 1) and np.isfinite(found.reading.errors).all()
+    ):
+        found = _chains(referees, eta)
+    reading = found.reading
+
+    biases = biases_of(targets, reading)
+    unbiased = Sources(series_at(targets.solution, 0.0, 0))
+    table: dict[str, Bias] = {}
+    for name, ends in zip(problem.parameters, _ends(referees, eta, found), strict=True):
+        table |= {f"{kind} of {name}": biases[f"{kind} of {name}"] for kind in ("mean", "sd")}
+        table |= _end_biases(name, unbiased.quantile(name, _LEVELS), ends, table[f"sd of {name}"])
+    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), table | biases)
+
+
+def _ends(referees: Referees, eta: float, found: Evidence) -> list[Quantiles]:
+    """Each parameter's interval. Chains are run for them if no other source has them, or only roughly."""
+    targets, source, ends = referees.targets, found.source, []
+    if not isinstance(source, Run):
+        sources = Sources(source or series_at(targets.solution, eta))
+        with suppress(AccuracyError):
+            ends = [sources.quantile(name, _LEVELS) for name in targets.problem.parameters]
+        if (
+            ends
+            and (np.array([each.error.max() for each in ends]) < _ROUGH * targets.unbiased[targets.sds]).all()
+        ):
+            return ends
+        try:
+            source = _chains(referees, eta).source
+        except AccuracyError:
+            if ends:
+                return ends
+            raise
+    return [_sampled_ends(source, index) for index in range(targets.problem.dimension)]
+
+
+def _chains(referees: Referees, eta: float) -> Evidence:
+    try:
+        return referees.chains(eta, keep_draws=True)
+    except AccuracyError as refusal:
+        raise AccuracyError(
+            f"At η = {eta:.3g} no quicker method gives the whole table, so it takes chains. {refusal}",
+            refusal.field,
+        ) from None
+
+
+def _sampled_ends(run: Any, index: int) -> Quantiles:
+    """Groups of chains are independent, so their scatter gives the error."""
+    draws = run.draws[:, :, index]
+    scatter = np.quantile(draws.reshape(_GROUPS, -1), _LEVELS, axis=1).std(axis=1, ddof=1)
+    return Quantiles(np.quantile(draws, _LEVELS), CHAINS, STANDARD_ERRORS * scatter / math.sqrt(_GROUPS))
+
+
+def _end_biases(name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias) -> dict[str, Bias]:
+    shifts, errors = (ends - unbiased).tolist(), (ends.error + unbiased.error).tolist()
+    return {
+        f"{end} of {name}": Bias(
+            float(unbiased[i]), shifts[i], errors[i], shifts[i] / deviation.unbiased, ends.source
+        )
+        for i, end in enumerate(ENDS)
+    }

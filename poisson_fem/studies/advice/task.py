@@ -1,0 +1,121 @@
+"""The task `advise`: the largest step within a tolerance, the bias of a given one, and a map of both."""
+
+from dataclasses import asdict
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.rendering.description import Note, Report
+from poisson_fem.studies.options import Formula, Options, Positive, Seed
+from poisson_fem.studies.task import Context, Outcome, Task, observed
+
+if TYPE_CHECKING:
+    from poisson_fem.api.advice import Advice, BiasMap, StepBias
+    from poisson_fem.problem.problem import Problem
+
+Units = Annotated[
+    Literal["eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"],
+    Field(description="The units of step."),
+]
+Temperature = Annotated[
+    Positive | None, Field(description="The temperature given to BlackJAX or posteriors.")
+]
+
+
+class AdviseOptions(Options):
+    sd_tolerance: Annotated[
+        Annotated[float, Field(gt=0, le=1)] | None,
+        Field(
+            description="Relative bias allowed in standard deviations. 0.05 unless there is a bias tolerance."
+        ),
+    ] = None
+    bias_tolerance: Annotated[
+        Positive | None, Field(description="Bias allowed in the mean of each observable, or else parameter.")
+    ] = None
+    observe: Annotated[list[Formula], Field(max_length=256, description="A formula whose bias matters.")] = []  # noqa: RUF012
+    step: Annotated[Positive | None, Field(description="A step of your own, for a table of its bias.")] = None
+    units: Units = "eta"
+    temperature: Temperature = None
+    map: Annotated[bool, Field(description="Also map the bias and cost over batch size and step.")] = False
+    batch_sizes: Annotated[
+        list[Annotated[int, Field(ge=1)]], Field(max_length=32, description="The map's batch sizes.")
+    ] = []  # noqa: RUF012 (pydantic copies it)
+    etas: Annotated[list[Positive], Field(max_length=200, description="The map's steps, as η.")] = []  # noqa: RUF012
+    effort: Annotated[float, Field(gt=0, le=1e4, description="Multiplies the work that chains may do.")] = 1.0
+    seed: Seed = 0
+
+
+def _check_step(problem: "Problem", options: AdviseOptions) -> None:
+    from poisson_fem.studies.advice.conventions import eta_from
+
+    if options.step is not None:
+        eta_from(problem, options.step, options.units, options.temperature)
+    elif options.units != "eta" or options.temperature is not None:
+        raise InputError("units and temperature describe a step of your own. Give step too.", "step")
+
+
+def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outcome:
+    from poisson_fem.api.advice import advise, bias_map, step_bias
+
+    _check_step(problem, options)
+    observe = observed(problem, options.observe) if options.observe else None
+    goals: dict[str, Any] = options.model_dump(include={"sd_tolerance", "bias_tolerance"}) | {
+        "observe": observe
+    }
+    work: dict[str, Any] = options.model_dump(include={"seed", "effort"})
+    document: dict[str, Any] = {"notes": []}
+    results: list[Advice | StepBias | BiasMap] = []
+
+    if options.step is not None:
+        own = step_bias(
+            problem, options.step, options.units, temperature=options.temperature, observe=observe, **work
+        )
+        results.append(own)
+        document["step"] = _step_document(own)
+    if options.map or options.batch_sizes or options.etas:
+        grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
+        chart = bias_map(problem, **goals, **grid, executor=context.executor, checkpoint=context.checkpoint)
+        results.append(chart)
+        document["map"] = {key: getattr(chart, key) for key in _MAP_KEYS}
+    try:
+        advice = advise(problem, **goals, **work)
+        results.insert(0, advice)
+        document |= _step_document(advice) | {key: getattr(advice, key) for key in _ADVICE_KEYS}
+    except AccuracyError as refusal:
+        if not results:
+            raise
+        document |= {"eta": None, "notes": [f"There is no advice. {refusal}"]}
+
+    def report() -> Report:
+        notes = Report("", notes=[Note(text, warning=True) for text in document["notes"]])
+        return reduce(add, [each.describe() for each in results]) + notes
+
+    return Outcome(document, report)
+
+
+_ADVICE_KEYS = ["eta_error", "limited_by", "confirmed_by", "confirmed_at", "lyapunov_eta"]
+_ADVICE_KEYS += ["burn_in", "steps", "gradient_evaluations"]
+_MAP_KEYS = ["batch_sizes", "etas", "excess", "excess_errors", "cost", "trusted", "stable"]
+_MAP_KEYS += ["stability_limits", "safe_etas", "safe_costs", "cheapest_batch_size"]
+
+
+def _step_document(result: "Advice | StepBias") -> dict[str, Any]:
+    return {
+        "eta": result.eta,
+        "stability_limit": result.stability_limit.eta,
+        "libraries": {units: asdict(each) for units, each in result.libraries.items()},
+        "biases": {label: asdict(each) for label, each in result.biases.items()},
+    }
+
+
+TASK = Task(
+    "advise",
+    "Find the largest step size that keeps the bias within a tolerance.",
+    AdviseOptions,
+    _work,
+    distributes=True,
+    inputs=_check_step,
+)

@@ -1,0 +1,1 @@
+"""Whether SGLD can work on a problem."""

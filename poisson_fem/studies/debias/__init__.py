@@ -1,0 +1,1 @@
+"""Subtracting the step's bias from draws."""

@@ -1,0 +1,99 @@
+"""A debiased estimate, and the cost of an error with and without debiasing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.rendering.description import Note, Plot, Report, Table
+from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.studies.advice.report import count
+from poisson_fem.studies.debias.cost import DebiasingCost
+from poisson_fem.studies.debias.debias import Debiased
+
+
+def describe(results: Sequence[Debiased]) -> Report:
+    """Of observables over the same draws."""
+    rows = [
+        [
+            clipped(each.observable.label),
+            measured(each.raw_mean, each.stderr),
+            measured(each.bias, each.bias_error),
+            measured(each.mean, each.total_error),
+            count(each.ess),
+        ]
+        for each in results
+    ]
+    columns = ["φ", "raw mean", "bias", "debiased", "ESS"]
+    caption = (
+        "The raw mean's ± is its standard error, and the bias's is a bound. "
+        "The debiased mean's is two standard errors and that bound."
+    )
+    warning = "The bias's error exceeds the standard error. A higher order would lessen it."
+    notes = [each.note for each in results if each.note]
+    notes += [warning] * any(each.bias_error > each.stderr and not each.note for each in results)
+    solution, shown = results[0].solution, results[:6]
+
+    def draw(figure: Any) -> None:
+        for axes, each in zip(figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True):
+            axes.errorbar(each.raw_mean, 1, xerr=2 * each.stderr, fmt="o", color="C1", capsize=4)
+            axes.errorbar(each.mean, 0, xerr=each.total_error, fmt="o", color="C0", capsize=4)
+            axes.axvline(solution.coefficients(each.observable)[0], color="C7", linewidth=0.8)
+            axes.set(xlabel=f"mean of {clipped(each.observable.label)}", ylim=(-0.7, 1.7))
+            axes.set_yticks([0, 1], ["debiased", "raw"])
+
+    plot = Plot(
+        "Before and after debiasing",
+        draw,
+        "With 95% bars, or wider. The line is ρ's mean.",
+        (6.5, 0.6 + 1.1 * len(shown)),
+    )
+    return Report(
+        "Debiased means",
+        [*problem_facts(solution.problem), ("step", f"η = {results[0].eta:g}")],
+        [Table(f"Means less their bias to order {solution.order}", columns, rows, caption)],
+        [Note(text, warning=True) for text in notes],
+        [plot],
+    )
+
+
+def describe_cost(cost: DebiasingCost) -> Report:
+    label = clipped(cost.observable.label)
+    names = ["none", *(f"order {n}" for n in range(1, len(cost.etas)))]
+    rows = [
+        [
+            f"{error:g}",
+            name,
+            number(cost.etas[n, i], 3),
+            count(cost.steps[n, i]),
+            count(cost.gradient_evaluations[n, i]),
+            number(cost.steps[0, i] / cost.steps[n, i], 3),
+        ]
+        for i, error in enumerate(cost.errors)
+        for n, name in enumerate(names)
+    ]
+    caption = (
+        "ε is the root-mean-square error. The steps include the burn-in, and gradients are of single rows."
+    )
+
+    def draw(figure: Any) -> None:
+        left, right = figure.subplots(1, 2, sharex=True)
+        for n, name in enumerate(names):
+            left.plot(cost.errors, cost.etas[n], "o-", color=f"C{n}", markersize=4, label=name)
+            right.plot(cost.errors, cost.gradient_evaluations[n], "o-", color=f"C{n}", markersize=4)
+            if (known := np.flatnonzero(np.isfinite(cost.etas[n]))).size:
+                slope = (cost.errors / cost.errors[known[-1]]) ** (1 / (n + 1))
+                left.plot(cost.errors, cost.etas[n, known[-1]] * slope, ":", color=f"C{n}", linewidth=1)
+        left.set(xlabel="error ε", ylabel="best step size η")
+        right.set(xlabel="error ε", ylabel="gradient evaluations")
+        left.legend(title="debiasing")
+        if np.isfinite(cost.etas).any():
+            left.set(xscale="log", yscale="log")
+            right.set(yscale="log")
+
+    return Report(
+        f"The cost of the mean of {label}",
+        [*problem_facts(cost.problem), ("asymptotic variance", number(cost.asymptotic_variance, 3))],
+        [Table("Reaching the error ε", ["ε", "debiasing", "η", "steps", "gradients", "gain"], rows, caption)],
+        plots=[Plot("Cost with and without debiasing", draw, "Dotted lines have the slopes 1/(N + 1).")],
+    )

@@ -1,0 +1,87 @@
+"""The task `debias`: subtract the step's bias from means over draws in a CSV file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from poisson_fem.errors import Error
+from poisson_fem.rendering.description import Report
+from poisson_fem.studies.advice.task import Temperature, Units
+from poisson_fem.studies.options import FILE, Observe, Options, Positive, Tol
+from poisson_fem.studies.task import Context, Outcome, Task, observed
+
+if TYPE_CHECKING:
+    from poisson_fem.problem.problem import Problem
+
+
+class DebiasOptions(Options):
+    draws: Annotated[
+        Path | dict[str, list[float]],
+        FILE,
+        Field(
+            description="A CSV file of draws in order, with a column for each parameter and perhaps `chain`."
+        ),
+    ]
+    step: Annotated[Positive, Field(description="The step size with which they were drawn.")]
+    units: Units = "eta"
+    temperature: Temperature = None
+    observe: Observe = []  # noqa: RUF012 (pydantic copies it)
+    order: Annotated[int, Field(ge=1, le=8, description="How many terms of the bias to subtract.")] = 2
+    tol: Tol = None
+    cost: Annotated[
+        bool, Field(description="Also show what each error costs, with and without debiasing.")
+    ] = False
+
+
+_KEYS = ("mean", "stderr", "raw_mean", "bias", "bias_error", "total_error", "ess", "note")
+_COST_KEYS = ("errors", "etas", "steps", "gradient_evaluations")
+
+
+def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float, Any]:
+    from poisson_fem.problem.data.csv_files import read_table
+    from poisson_fem.studies.advice.conventions import eta_from
+    from poisson_fem.studies.debias.draws import as_chains
+
+    eta = eta_from(problem, options.step, options.units, options.temperature)
+    try:
+        given = options.draws
+        table = read_table(given).expecting(set(problem.parameters)) if isinstance(given, Path) else given
+        chains = as_chains(problem, table)
+    except Error as error:
+        error.field = "draws"
+        raise
+    return eta, chains
+
+
+def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
+    from poisson_fem.api.debias import debiasing_cost
+    from poisson_fem.solvers.mesh.solve import solve
+    from poisson_fem.studies.debias.debias import debias_all
+    from poisson_fem.studies.debias.report import describe
+
+    eta, chains = _step_and_chains(problem, options)
+    formulas = observed(problem, options.observe)
+    solution = solve(problem, options.order, tol=options.tol)
+    results = debias_all(solution, chains, formulas, eta)
+    costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
+    document: dict[str, Any] = {"eta": eta, "order": options.order}
+    document |= {key: {each.observable.label: getattr(each, key) for each in results} for key in _KEYS}
+    if costs:
+        document["cost"] = {
+            label: {key: getattr(each, key) for key in _COST_KEYS} for label, each in costs.items()
+        }
+
+    def report() -> Report:
+        return sum((each.describe() for each in costs.values()), describe(results))
+
+    return Outcome(document, report)
+
+
+TASK = Task(
+    "debias",
+    "Subtract the step size's bias from means over your own draws.",
+    DebiasOptions,
+    _work,
+    inputs=_step_and_chains,
+)

@@ -1,0 +1,1 @@
+"""The generalization gap against the size of the data set."""

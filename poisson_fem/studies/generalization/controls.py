@@ -1,0 +1,112 @@
+"""Control variates for the gap π_z(F − F_z), whose mean is of order 1/n and whose noise is of order n^(−1/2).
+
+With D = F_z − F and the population's own ρ and π^N, tilting by exp(−βD) gives
+
+    π^N_z(−D) ≈ −π^N(D) + β Var_ρ(D),    E π^N(D) = 0,    E Var_ρ(D) = E Var_ρ(f(·, z) − F)/n.
+
+The means hold for any fixed weights, so neither the solver's error nor its quadrature can bias the estimate.
+What is left is of third order in D.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from poisson_fem.arrays import Floats
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh.approximation import Solved
+from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.studies.generalization.population import Tests
+
+_MOST_POINTS = 20_000
+_LEFT_OUT = 1e-6  # of ρ, by the points that are kept
+_BLOCK = 2_000_000  # losses held at once
+
+
+class Reference(NamedTuple):
+    """The population at one size: weights for each ρ μ_k at some points, F there, and F's local minima."""
+
+    points: Floats
+    weights: Floats
+    risks: Floats
+    minima: Floats
+
+    @property
+    def minimizer(self) -> Floats:
+        return self.minima[0]
+
+    def centred(self, losses: Floats) -> Floats:
+        """Functions (functions, points) less F, and then less their means under ρ."""
+        excess = losses - self.risks
+        return excess - (excess @ self.weights[0])[:, None]
+
+
+def term_masses(solved: Solved) -> Floats:
+    """The masses of ρ μ_k at a solve's quadrature points: (terms, points)."""
+    masses = solved.measure.masses.ravel()
+    return np.array([masses, *(masses * field.values.ravel() for field in solved.fields)])
+
+
+def subsample(population: Problem, most_rows: float) -> Problem:
+    if population.rows <= most_rows:
+        return population
+    rows = np.random.default_rng(0).choice(population.rows, int(most_rows), replace=False)
+    return population.with_table(population.table[rows])
+
+
+def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:
+    """All but the minima come from a sample of a population that has more than `most_rows` rows."""
+    sample = subsample(population, most_rows)
+    approximation = solve(sample, order).approximation
+    measure, terms = approximation.main.measure, term_masses(approximation.main)
+    heaviest = np.argsort(-terms[0], kind="stable")
+    enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)
+    kept = heaviest[: min(enough, _MOST_POINTS)]
+    weights = terms[:, kept]
+    return Reference(
+        approximation.frame.to_user(measure.space.points[kept]),
+        weights / weights[0].sum(),
+        (measure.levels.ravel()[kept] + approximation.minimum) / population.beta,
+        np.array([mode.point for mode in landscape_of(population).modes]),
+    )
+
+
+def losses_at(
+    problem: Problem, rows: Floats, points: Floats, held: int = 0
+) -> Iterator[tuple[slice, Floats]]:
+    """The problem's f on other rows, as (rows, points), in blocks that `held` rows would fit in too."""
+    evaluator = Evaluator(problem.root, problem.dimension, problem.column_names, rows)
+    step = _BLOCK // max(len(rows), held) + 1
+    for first in range(0, len(points), step):
+        part = slice(first, first + step)
+        yield part, evaluator.row_losses(points[part]).T
+
+
+def all_losses(problem: Problem, rows: Floats, points: Floats) -> Floats:
+    return np.hstack([losses for _, losses in losses_at(problem, rows, points)])
+
+
+def averaging(tests: Tests) -> csr_array:
+    """The matrix that takes values on the test rows to their means over each test set."""
+    sets, width = tests.picks.shape
+    entries = np.tile(tests.shares, sets), (np.repeat(np.arange(sets), width), tests.picks.ravel())
+    return csr_array(entries, shape=(sets, len(tests.rows)))
+
+
+def controls(reference: Reference, member: Problem, tests: Tests) -> Floats:
+    """For each test set, numbers of mean zero: β Var_ρ(D) less its mean, and then −∫ D μ_k dρ for each k."""
+    means, rho = averaging(tests), reference.weights[0]
+    own, rows = member.mean_loss(reference.points)[None], all_losses(member, tests.rows, reference.points)
+    first = means @ (rows @ reference.weights.T) - own @ reference.weights.T
+    own, rows = reference.centred(own), reference.centred(rows)
+    tested = means @ rows
+    variances = means @ (rows**2 @ rho) - tested**2 @ rho
+    if not tests.is_whole:
+        variances /= 1 - tests.shares[0]
+    # One factor is F_z less the reference, and not less the test rows, whose noise would add to the mean.
+    second = member.beta * (((own - tested) * own) @ rho - variances / member.rows)
+    return np.column_stack([second, first])

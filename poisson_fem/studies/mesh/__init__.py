@@ -1,0 +1,1 @@
+"""Orders of convergence in the cell size and the degree."""

@@ -1,0 +1,133 @@
+"""Running a mesh study's solves, and the floor under each of their errors."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.execution.checkpoint import Place
+from poisson_fem.execution.executors import run_all
+from poisson_fem.fem.elements.measure import FLOOR
+from poisson_fem.fem.elements.space import Space
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solvers.mesh.domain import EPSILON, input_noise
+from poisson_fem.studies.mesh.errors import (
+    NORMS,
+    Measured,
+    Setting,
+    Trial,
+    errors_on,
+    errors_within,
+    reference_on,
+)
+from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
+from poisson_fem.studies.mesh.plan import Plan
+
+_TINY = 1e-6
+
+
+class Sweeper:
+    """Errors are relative to the norms `scales`. `doubted` has each k whose given answer is wrong."""
+
+    def __init__(
+        self, plan: Plan, exact: tuple[Observable | None, ...], executor: Executor | None, checkpoint: Place
+    ) -> None:
+        self._plan, self._executor, self._checkpoint = plan, executor, checkpoint
+        solution, cells = plan.solution, plan.cells
+        self._setting = Setting(solution.problem, exact, cells.vertices, cells.corners, plan.boundary_level)
+        self._reference = None
+        if None in exact:
+            (self._reference,) = self._run("Solving the reference", reference_on, [plan.reference])
+        (check,) = self._measured("Checking the reference", [plan.check])
+        # A μ_k can be zero, and is then measured against its natural size.
+        natural = solution.sizes[1:] * np.array([[1], [1], [self._natural_slope()]])
+        self.scales = np.maximum(check.norms, natural * (solution.sizes > solution.norms)[1:])
+        # An exact answer is off by no more than the truncation, however far it is from the check.
+        is_given = np.array([answer is not None for answer in exact])
+        self._floor = (
+            np.where(is_given, np.minimum(check.errors, check.outer_norms), check.errors) / self.scales
+        )
+        is_far = check.errors[0] > 10 * solution.tol * solution.sizes[1:]
+        self.doubted = tuple(int(k) + 1 for k in np.flatnonzero(is_given & is_far))
+
+    def by_size(self) -> Sweep:
+        plan = self._plan
+        trials, waiting = list(plan.required), plan.optional()
+        found = self._measured("Cutting the cells", trials)
+        predicted = predicted_orders(plan.solution.problem, plan.solution.order, plan.degree)
+        while True:
+            sweep = self._sweep([1 / trial.pieces for trial in trials], trials, found)
+            is_final = all(
+                sweep.is_final(norm, k, predicted[norm][k])
+                for norm in NORMS
+                for k in range(1, plan.solution.order + 1)
+            )
+            if is_final or (finer := next(waiting, None)) is None:
+                return sweep
+            trials.append(finer)
+            found += self._measured(f"Cutting each edge in {finer.pieces}", [finer])
+
+    def by_degree(self) -> Sweep:
+        trials = self._plan.degrees
+        return self._sweep(
+            [trial.degree for trial in trials], trials, self._measured("Raising the degree", trials)
+        )
+
+    def by_level(self) -> Sweep:
+        trial, keeps = self._plan.whole_domain, self._plan.truncations()
+        (whole,) = self._run("Solving on the whole domain", reference_on, [trial])
+        errors = self._run("Truncating the domain", errors_within, list(keeps.values()), whole)
+        cells = self._setting.cells(trial.pieces)
+        return Sweep(
+            np.array(list(keeps)),
+            np.array([keep.sum() for keep in keeps.values()]),
+            np.array([Space(cells.kept(keep), trial.degree).size for keep in keeps.values()]),
+            self._by_norm([each / self.scales for each in errors]),
+            self._by_norm([self._rounding(trial)] * len(keeps)),
+        )
+
+    def _natural_slope(self) -> float:
+        solution = self._plan.solution
+        return float(np.sqrt(solution.problem.beta * solution.curvatures.mean()))
+
+    def _run(self, stage: str, job: Callable[..., Any], items: Sequence[Any], *given: Any) -> list[Any]:
+        function = partial(job, self._setting, *given)
+        return run_all(function, items, self._executor, self._checkpoint, stage=stage)
+
+    def _measured(self, stage: str, trials: Sequence[Trial]) -> list[Measured]:
+        return self._run(stage, errors_on, trials, self._reference)
+
+    def _sweep(self, values: Sequence[float], trials: Sequence[Trial], found: Sequence[Measured]) -> Sweep:
+        errors = np.array([each.errors / self.scales for each in found])
+        floors = np.array([self._floor + self._rounding(trial) for trial in trials])
+        # The added weight is tiny, but can meet huge values in a corner, which overstate its effect.
+        lifted = np.array([each.lifted_norms for each in found]) / self.scales
+        floors += lifted.max(axis=1, keepdims=True).clip(max=np.sqrt(FLOOR))
+        # Tiny errors that have stopped falling show a floor that the estimates missed.
+        for start in range(len(errors) - 1):
+            least, most = errors[start:].min(axis=0), errors[start:].max(axis=0)
+            floors = np.maximum(floors, np.where((most < _TINY) & (least > 0.8 * errors[start]), most, 0))
+        return Sweep(
+            np.array(values),
+            np.array([each.cells for each in found]),
+            np.array([each.unknowns for each in found]),
+            self._by_norm(errors),
+            self._by_norm(floors),
+        )
+
+    def _rounding(self, trial: Trial) -> Floats:
+        """As measured: it grows with the nodes along an axis, and with the derivatives in the flux."""
+        plan = self._plan
+        nodes = len(plan.cells) ** (1 / plan.cells.dimension) * trial.pieces * trial.degree
+        growth = 10 * nodes + nodes**2 / 200 + (nodes / 50) ** np.arange(plan.solution.order)
+        # It is set by the large values of μ_k, which the L¹ norm hardly sees.
+        shares = np.maximum(self.scales[[1, 1, 2]] / self.scales, 1.0)
+        return (input_noise(plan.region.levels) + EPSILON * growth) * shares
+
+    def _by_norm(self, rows: Sequence[Floats] | Floats) -> dict[str, Floats]:
+        table = np.full((len(NORMS), len(rows), self._plan.solution.order + 1), np.nan)
+        table[:, :, 1:] = np.reshape(rows, (len(rows), *self.scales.shape)).swapaxes(0, 1)
+        return dict(zip(NORMS, table, strict=True))

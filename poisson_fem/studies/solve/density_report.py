@@ -1,0 +1,99 @@
+"""The chain's stationary law at one step size, as the series or the exact law has it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import AccuracyError
+from poisson_fem.exact.law import ExactLaw
+from poisson_fem.laws.density import Density
+from poisson_fem.laws.quantiles import SourcedMarginal
+from poisson_fem.rendering.description import Note, Plot, Report, Table
+from poisson_fem.rendering.marginals import FAITHFUL, curve_of, marginals_plot
+from poisson_fem.rendering.text import clipped, measured, number, problem_facts, raised
+from poisson_fem.stability.limit import stability_limit
+from poisson_fem.studies.solve.report import estimate_notes
+
+
+def describe(density: Density, observables: Sequence[str]) -> Report:
+    name, error = raised("π", density.order), density.truncation_error
+    facts = [
+        ("step", f"η = {density.eta:g}"),
+        ("stability limit", f"η = {number(stability_limit(density.problem).eta)}"),
+        ("truncation error", f"{number(error, 2)} in total variation"),
+        ("negative mass", number(density.negative_mass, 2)),
+    ]
+    rows = [[clipped(formula), *_moment(density, formula)] for formula in observables]
+    caption = "The last two bars bound the distance from the chain's own stationary mean."
+    warning = (
+        f"At η = {density.eta:g}, {name} is not to be trusted as a density: its truncation error is "
+        f"{number(error, 2)}. Moments hold within their own bars, and "
+        "quantiles come from another source."
+    )
+    curves = [curve_of(replace(density, order=order)) for order in sorted({0, density.order})]
+    return Report(
+        f"The density {name}",
+        [*problem_facts(density.problem), *facts],
+        [Table(f"Moments at η = {density.eta:g}", ["φ", "under ρ", f"under {name}", "bias"], rows, caption)],
+        estimate_notes(density.solution) + [Note(warning, warning=True)] * (error > FAITHFUL),
+        [marginals_plot(f"{name} at η = {density.eta:g}", curves)],
+    )
+
+
+def _moment(density: Density, formula: str) -> list[str]:
+    try:
+        values, errors, _ = density.solution.integrals(formula)
+    except AccuracyError:
+        return [number(None)] * 3
+    mean, bar = density.expect(formula), density.expect_error(formula)
+    unbiased = measured(values[0], None if errors is None else errors[0])
+    return [unbiased, measured(mean, bar), measured(mean - values[0], bar)]
+
+
+def intervals_table(intervals: Mapping[str, Mapping[str, Any]]) -> Table:
+    """From the entries of a solve's document."""
+    return Table(
+        "Central 95% intervals of the chain's stationary law",
+        ["parameter", "2.5%", "97.5%", "source"],
+        [
+            [name, *map(measured, each["ends"], each["errors"]), each["source"]]
+            for name, each in intervals.items()
+        ],
+    )
+
+
+def describe_law(law: ExactLaw, observables: Sequence[str]) -> Report:
+    rows = []
+    for formula in observables:
+        try:
+            rows.append([clipped(formula), measured(*law.mean_and_error(formula))])
+        except AccuracyError:
+            rows.append([clipped(formula), number(None)])
+    facts = [
+        ("step", f"η = {law.eta:g}"),
+        ("error", f"{number(law.truncation_error, 2)} in total variation"),
+        ("escapes per step", number(law.escape_rate, 2)),
+    ]
+    return Report(
+        "The chain's exact stationary law",
+        [*problem_facts(law.problem), *facts],
+        [Table("Moments", ["φ", "mean"], rows)],
+        plots=[marginals_plot(f"The exact law at η = {law.eta:g}", [curve_of(law)])],
+    )
+
+
+def describe_marginal(marginal: SourcedMarginal) -> Report:
+    def draw(figure: Any) -> None:
+        spots = marginal.law.quantile(np.linspace(2e-4, 1 - 2e-4, 300))
+        x = np.union1d(spots, np.linspace(spots[0], spots[-1], 400))
+        axes = figure.subplots()
+        axes.plot(x, marginal(x))
+        axes.set(xlabel=marginal.name, ylabel="density", ylim=0, title=f"from the {marginal.source}, {error}")
+
+    error = f"probabilities within {number(marginal.error, 2)}"
+    title = f"The marginal of {marginal.name}"
+    return Report(
+        title, [("source", marginal.source), ("error", error)], plots=[Plot(title, draw, size=(6.5, 3.4))]
+    )

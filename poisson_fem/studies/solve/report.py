@@ -1,0 +1,120 @@
+"""What a solve found: each μ_k with its error, the coefficients of observables, and the Poisson equation."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from poisson_fem.rendering.description import Note, Report, Table
+from poisson_fem.rendering.fields import fields_plot, functions_plot
+from poisson_fem.rendering.text import clipped, measured, mu, number, problem_facts
+from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.poisson.equation import PoissonSolution
+
+_NO_ESTIMATE = (
+    "After one solve on a fixed space the discretization error is unknown, and is in none of the errors "
+    "shown. Let the solver adapt to get error bars."
+)
+
+
+def estimate_notes(solution: Solution) -> list[Note]:
+    return [Note(_NO_ESTIMATE, warning=True)] if solution.error_estimate is None else []
+
+
+def describe(solution: Solution) -> Report:
+    errors = solution.error_estimate
+    space = f"{solution.unknowns:,} unknowns at degree {solution.degree}"
+    terms = Table(
+        "Terms",
+        ["term", "L¹(ρ) norm", "relative error"],
+        [
+            [mu(k) if k else "ρ", number(norm), number(None if errors is None else errors[k], 2)]
+            for k, norm in enumerate(solution.norms)
+        ],
+    )
+    return Report(
+        f"Step-size expansion to order {solution.order}",
+        [
+            *problem_facts(solution.problem),
+            ("solve", space + ("" if errors is None else f", tol {solution.tol:g}")),
+        ],
+        [terms],
+        estimate_notes(solution),
+        [fields_plot(solution)],
+    )
+
+
+def coefficients_table(solution: Solution, observables: Sequence[str]) -> Table:
+    rows = []
+    for formula in observables:
+        values, errors, _ = solution.integrals(formula)
+        bars = [None] * len(values) if errors is None else errors
+        rows.append([clipped(formula), *map(measured, values, bars)])
+    return Table(
+        "Coefficients ∫ φ μₖ dρ",
+        ["φ", *(f"k = {k}" for k in range(solution.order + 1))],
+        rows,
+        "The chain's stationary mean of φ is the sum of these times ηᵏ.",
+    )
+
+
+def describe_poisson(u: PoissonSolution) -> Report:
+    return Report(
+        f"Poisson equation L u = φ − ρ(φ) for φ = {clipped(u.observable.label)}",
+        [
+            *problem_facts(u.problem),
+            ("ρ(φ)", number(u.mean, 6)),
+            ("asymptotic variance", measured(u.asymptotic_variance, u.asymptotic_variance_error)),
+            ("relative error of u", number(u.error_estimate, 2)),
+        ],
+        plots=[functions_plot("ρ and the solution u", u.approximation, ["u"])],
+    )
+
+
+def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float | None) -> Table:
+    """From the entries of a solve's document."""
+    keys = [key for key in ("time", "steps") if key in next(iter(entries.values()))]
+    caption = "At small steps, the mean of φ over a time T = η·steps has the variance σ²/T."
+    return Table(
+        "Asymptotic variances"
+        + (f", and the chain for a standard error of {precision:g}" if precision else ""),
+        ["φ", "σ²", *keys],
+        [
+            [
+                clipped(formula),
+                measured(entry["asymptotic_variance"], entry["asymptotic_variance_error"]),
+                *(number(entry[key]) for key in keys),
+            ]
+            for formula, entry in entries.items()
+        ],
+        caption
+        + " Lengths are summed over all chains, after burn-in." * bool(keys)
+        + " They count the step and the batch noise." * ("steps" in keys),
+    )
+
+
+def describe_baseline(comparison: Mapping[str, Any]) -> Report:
+    """From the entry of a solve's document."""
+    offenders, count = comparison["offenders"], comparison["compared"]
+    if not offenders:
+        return Report("", [("baseline", f"passed: all {count} numbers that it shares with this solve agree")])
+    rows = [
+        [
+            each["quantity"] + ("" if each["k"] is None else f" {each['k']}"),
+            clipped(each["observable"] or ""),
+            *(number(each[key], 10) for key in ("baseline", "value")),
+            *(number(each[key], 2) for key in ("difference", "allowed")),
+        ]
+        for each in offenders
+    ]
+    return Report(
+        "",
+        tables=[
+            Table(
+                "Outside the baseline's error bars",
+                ["quantity", "φ", "baseline", "now", "difference", "allowed"],
+                rows,
+            )
+        ],
+        notes=[
+            Note(f"{len(offenders)} of {count} numbers have left the baseline's error bars.", warning=True)
+        ],
+    )

@@ -1,0 +1,217 @@
+"""The task `solve`: the coefficients of observables, and what they give at one step size."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from poisson_fem.errors import AccuracyError, Error, InputError
+from poisson_fem.rendering.description import Note, Report
+from poisson_fem.studies.options import FILE, Observe, Options, Order, Positive, Tol
+from poisson_fem.studies.task import Context, Outcome, Task, observed
+
+if TYPE_CHECKING:
+    from poisson_fem.api.density import Density
+    from poisson_fem.api.solution import Solution
+    from poisson_fem.problem.problem import Problem
+    from poisson_fem.studies.solve.baseline import Baseline
+
+
+class SolveOptions(Options):
+    order: Annotated[Order | None, Field(description="Solve for μ_1 to μ_order. By default 2.")] = None
+    tol: Tol = None
+    observe: Observe = []  # noqa: RUF012 (pydantic copies it)
+    eta: Annotated[Positive | None, Field(description="A step at which to give moments and intervals.")] = (
+        None
+    )
+    mesh: Annotated[Path | None, FILE, Field(description="A Gmsh, VTK or VTU mesh to start from.")] = None
+    degree: Annotated[int | None, Field(ge=1, le=30, description="The elements' polynomial degree.")] = None
+    adapt: Annotated[
+        bool, Field(description="Refine until tol is met, or solve once with no error bars.")
+    ] = True
+    refinement: Annotated[Literal["local", "uniform"], Field(description="Which cells are refined.")] = (
+        "local"
+    )
+    cut: Annotated[
+        Positive | None, Field(description="Reach at least as far as βF is this much above its minimum.")
+    ] = None
+    memory_limit: Annotated[Positive | None, Field(description="For the solver, in GB. By default 4.")] = None
+    poisson: Annotated[bool, Field(description="Add each observable's asymptotic variance.")] = False
+    precision: Annotated[
+        Annotated[float, Field(ge=1e-100, le=1e100)] | None,
+        Field(description="Add the chain length that gives each mean this standard error."),
+    ] = None
+    baseline: Annotated[
+        Path | dict[str, Any] | None,
+        FILE,
+        Field(description="An earlier JSON result. Fail if any number has left its error bars."),
+    ] = None
+
+    def given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+_SPACE = ("tol", "mesh", "degree", "cut", "memory_limit")
+
+
+def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
+    from poisson_fem.api.solution import solve
+
+    baseline, observables = _baseline_and_observables(problem, options)
+    order = options.order if options.order is not None else baseline.order if baseline else 2
+    if baseline:
+        eta = options.eta or (baseline.density and baseline.density.eta)
+        options = options.model_copy(
+            update={"eta": eta, "poisson": options.poisson or bool(baseline.poisson)}
+        )
+    if options.eta is not None:
+        from poisson_fem.solvers.mesh.domain import solvable
+        from poisson_fem.stability.limit import require_stable
+
+        require_stable(solvable(problem), options.eta)
+    solution = solve(problem, order, **options.given(*_SPACE, "adapt", "refinement"))
+    coefficients, notes = {}, []
+    for formula in observables:
+        try:
+            coefficients[formula] = solution.coefficients(formula)
+        except AccuracyError as refusal:
+            # Under heavy tails a moment that nobody asked for may not exist.
+            if options.observe or baseline:
+                raise
+            notes.append(str(refusal))
+    observables = list(coefficients)
+    errors = {formula: solution.coefficient_errors(formula) for formula in observables if options.adapt}
+    document: dict[str, Any] = {
+        "order": order,
+        "tol": solution.tol,
+        "degree": solution.degree,
+        "unknowns": solution.unknowns,
+        "coefficients": coefficients,
+        "coefficient_errors": errors if options.adapt else None,
+        "norms": solution.norms,
+        "error_estimate": solution.error_estimate,
+        "spectral_gap": None,
+        "notes": notes,
+    }
+    try:
+        document["spectral_gap"] = solution.spectral_gap
+    except Error as refusal:
+        document["notes"].append(str(refusal))
+    if options.eta is not None:
+        document["density"] = density_document(solution.density(options.eta), observables)
+    if options.poisson or options.precision:
+        document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
+    if baseline:
+        from poisson_fem.solvers.poisson.gap import GAP_TOL
+
+        document["baseline"] = baseline.compared(document, GAP_TOL[problem.dimension])
+    return Outcome(
+        document,
+        lambda: report_of(solution, document, options.precision),
+        solution,
+        options.eta,
+        passed=not baseline or document["baseline"]["passed"],
+    )
+
+
+def _baseline_and_observables(
+    problem: "Problem", options: SolveOptions
+) -> tuple["Baseline | None", list[str]]:
+    if options.baseline is None:
+        return None, observed(problem, options.observe)
+    from poisson_fem.studies.solve.baseline import Baseline
+
+    if not options.adapt:
+        raise InputError(
+            "A baseline needs error bars, and only a solve that adapts has them. Let it adapt.", "adapt"
+        )
+    baseline = Baseline.read(options.baseline)
+    if options.observe:
+        baseline.require_overlap(options.observe)
+        return baseline, observed(problem, options.observe)
+    try:
+        return baseline, observed(problem, list(baseline.coefficients))
+    except Error as error:
+        raise InputError(f"The baseline is of another problem. {error}", "baseline") from None
+
+
+def density_document(density: "Density", observables: Sequence[str]) -> dict[str, Any]:
+    """π^N at one step. An interval that has no good source is left out, and `notes` says why."""
+    intervals, notes = {}, []
+    for name in density.problem.parameters:
+        try:
+            ends = density.interval(name)
+        except Error as refusal:
+            notes.append(str(refusal))
+        else:
+            intervals[name] = {"ends": ends.tolist(), "errors": ends.error.tolist(), "source": ends.source}
+    return moments_document(density, observables) | {"intervals": intervals, "notes": notes}
+
+
+def moments_document(density: "Density", observables: Sequence[str]) -> dict[str, Any]:
+    from poisson_fem.stability.limit import stability_limit
+
+    return {
+        "eta": density.eta,
+        "stability_limit": stability_limit(density.problem).eta,
+        "mean": {formula: density.expect(formula) for formula in observables},
+        "mean_errors": {formula: density.expect_error(formula) for formula in observables},
+        "truncation_error": density.truncation_error,
+        "negative_mass": density.negative_mass,
+        "in_range": density.in_range,
+    }
+
+
+def _variance(problem: "Problem", formula: str, options: SolveOptions) -> dict[str, float]:
+    from poisson_fem.api.poisson import solve_poisson
+
+    u = solve_poisson(problem, formula, **options.given(*_SPACE))
+    entry = {
+        "asymptotic_variance": u.asymptotic_variance,
+        "asymptotic_variance_error": u.asymptotic_variance_error,
+    }
+    if options.precision and options.eta:
+        steps = u.chain_length(options.precision, options.eta)
+        entry |= {"time": options.eta * steps, "steps": steps}
+    elif options.precision:
+        entry["time"] = u.asymptotic_variance / options.precision**2
+    return entry
+
+
+def report_of(solution: "Solution", document: dict[str, Any], precision: float | None) -> Report:
+    from poisson_fem.rendering.text import number
+    from poisson_fem.solvers.poisson.gap import GAP_TOL
+    from poisson_fem.studies.solve.report import coefficients_table, describe_baseline, variances_table
+
+    observables = list(document["coefficients"])
+    digits = len(f"{0.1 / GAP_TOL[solution.problem.dimension]:.0f}")
+    report = solution.describe() + Report(
+        "",
+        [("spectral gap", number(document["spectral_gap"], digits))],
+        [coefficients_table(solution, observables)],
+        [Note(text) for text in document["notes"]],
+    )
+    if "density" in document:
+        from poisson_fem.studies.solve.density_report import describe, intervals_table
+
+        intervals, notes = (document["density"][key] for key in ("intervals", "notes"))
+        report += describe(solution.density(document["density"]["eta"]), observables)
+        report += Report(
+            "", tables=[intervals_table(intervals)] if intervals else [], notes=list(map(Note, notes))
+        )
+    if "poisson" in document:
+        report += Report("", tables=[variances_table(document["poisson"], precision)])
+    report = replace(report, tables=[table for table in report.tables if table.rows])
+    return report + describe_baseline(document["baseline"]) if "baseline" in document else report
+
+
+TASK = Task(
+    "solve",
+    "Solve for the corrections μ_k, and each observable's bias.",
+    SolveOptions,
+    _work,
+    gives_solution=True,
+    inputs=_baseline_and_observables,
+)

@@ -1,0 +1,222 @@
+"""Chains as referee: how many to run and for how long, and what they say of ρ, each π^N and the exact law.
+
+A mean over n steps has the variance σ²/(nη), with σ² from the Poisson equation. So a bias δ shows at
+z standard errors after n = z²σ²/(ηδ²). Relaxation a start takes several times τ = 1/(η·gap) steps.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.errors import AccuracyError, LimitError, StabilityError
+from poisson_fem.exact.law import exact_law
+from poisson_fem.laws.density import Density
+from poisson_fem.laws.marginals import Marginal
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.distribution import Distribution
+from poisson_fem.solvers.poisson.equation import solve_poisson
+from poisson_fem.solvers.poisson.gap import relaxation_rate
+from poisson_fem.studies.step_size.law import Measurement, law_means
+from poisson_fem.studies.step_size.series import Series, Solves
+from poisson_fem.validation.binned import Binned
+
+# In the chains' units of work, of which one core does some 4e10 a second. Alone, they get four times as much.
+WORK = 2.5e11
+AGREES = 4.0  # standard errors
+_TARGET_Z = 40.0
+_LEAST_DRAWS = 1.5e6  # effective ones, for a smooth histogram
+_BURN_IN = 8.0  # times τ
+_CHAINS = (256, 128, 64, 32)
+_BINS = 48
+
+
+class Length(NamedTuple):
+    eta: float
+    chains: int
+    steps: int
+    burn_in: int
+
+
+class Bins(NamedTuple):
+    """The parameters' `edges` (d, bins + 1), and the `masses` (order + 1, d, bins) of each ρμ_k."""
+
+    edges: Floats
+    masses: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Chains:
+    """One run. `measured.distances` are binned total variations, of the marginal where they are largest.
+
+    Arrays over observables are in the study's order, and those over bins are masses of shape (d, bins).
+    `z[N]` holds the chains' means against π^N, so `z[0]` is against ρ. Unless `mixed`, they confirm nothing.
+    """
+
+    length: Length
+    mixed: bool
+    mixing_note: str
+    measured: Measurement
+    z: Floats
+    edges: Floats
+    histogram: Floats
+    histogram_errors: Floats
+    series_masses: Floats
+    exact_masses: Floats | None = None
+    exact_z: Floats | None = None
+    exact_distance: float | None = None
+
+    @property
+    def eta(self) -> float:
+        return self.length.eta
+
+    @property
+    def matches_exact_law(self) -> bool | None:
+        """None if there is no exact law, or the chains have not mixed."""
+        if self.exact_z is None or not self.mixed or np.isnan(self.exact_z).all():
+            return None
+        return bool(np.nanmax(abs(self.exact_z)) < AGREES)
+
+    @property
+    def rejects_rho(self) -> bool | None:
+        return bool(abs(self.z[0]).max() >= AGREES) if self.mixed else None
+
+
+def plan(
+    solves: Solves,
+    series: Series,
+    observed: dict[str, Observable],
+    effort: float,
+    alone: bool,
+    etas: list[float],
+) -> tuple[list[Length], Bins] | str:
+    """The runs that the work allows, or why there are none.
+
+    Chains that are `alone` run at all of `etas`. Others run at the first at which their bias will show.
+    """
+    problem = solves.problem
+    others = [each for each in observed.values() if each.root.op != "parameter"]
+    cost = ensemble_for(problem, etas[0], np.zeros((_CHAINS[0], problem.dimension)), 0, others).step_cost
+    affordable = WORK * (4 if alone else 1) / cost
+    try:
+        times = np.maximum(1 / (np.array(etas) * max(relaxation_rate(problem), 1e-100)), 2.0)
+        shortest = 2 * _BURN_IN * _CHAINS[-1] * times
+        # A smaller step has less bias to show, and longer to wait for it.
+        totals = effort * affordable * times**2.5 / (times**2.5).sum()
+        if not alone:
+            needed = _steps_to_reject(problem, series, observed, np.array(etas))
+            enough = np.maximum(needed / 4, shortest) <= effort * affordable
+            choice = [int(enough.argmax()) if enough.any() else -1]
+            wanted = np.maximum(2 * _LEAST_DRAWS * times, needed)
+            etas, times, shortest = [etas[choice[0]]], times[choice], shortest[choice]
+            totals = effort * np.minimum(wanted[choice], affordable)
+        if shortest.sum() > 2 * effort * affordable:
+            return (
+                f"No chains were run: at η = {etas[0]:g} they take {times[0]:.2g} steps to mix, "
+                f"which needs an effort of {shortest.sum() / affordable:.2g}. Rescaled parameters mix "
+                "faster, and so does a smaller beta if there are deep wells."
+            )
+        lengths = [_length(*each) for each in zip(etas, times, np.maximum(totals, shortest), strict=True)]
+        return lengths, _bins(solves, series, max(etas))
+    except (AccuracyError, LimitError) as refusal:
+        return f"No chains were run. {refusal}"
+
+
+def _steps_to_reject(
+    problem: Problem, series: Series, observed: dict[str, Observable], etas: Floats
+) -> Floats:
+    """At each step size, for the observable whose bias is largest beside its spread."""
+    biases = {
+        label: abs(etas * np.polyval(terms.values[:0:-1], etas)) for label, terms in series.means.items()
+    }
+    label = max(biases, key=lambda label: biases[label][0] / max(series.spreads[label], 1e-300))
+    if biases[label].all():
+        with suppress(AccuracyError, LimitError):
+            variance = solve_poisson(problem, observed[label], tol=0.1).asymptotic_variance
+            return variance / etas * (_TARGET_Z / biases[label]) ** 2
+    return np.full(len(etas), np.inf)
+
+
+def _length(eta: float, time: float, total: float) -> Length:
+    burn_in = math.ceil(_BURN_IN * time)
+    chains = next((count for count in _CHAINS if total >= 6 * count * burn_in), _CHAINS[-1])
+    return Length(eta, chains, max(math.ceil(total / chains) - burn_in, burn_in), burn_in)
+
+
+def _bins(solves: Solves, series: Series, eta: float) -> Bins:
+    solution, orders = solves(*series.request), np.arange(series.order + 1)
+    # π^N is linear in its terms, so one step gives them all. It is small, so that π^N is like ρ.
+    eta = min(eta, series.step(0.3))
+    marginals = [_marginals(Density(solution, eta, int(order))) for order in orders]
+    ends = np.array([marginal.quantile([1e-4, 1 - 1e-4]) for marginal in marginals[0]])
+    ends += 0.08 * np.diff(ends) * [-1, 1]
+    edges = np.linspace(ends[:, 0], ends[:, 1], _BINS + 1, axis=1)
+    masses = np.diff([_masses(each, edges) for each in marginals], axis=0, prepend=0)
+    return Bins(edges, masses / eta ** orders[:, None, None])
+
+
+def _marginals(distribution: Distribution) -> list[Marginal]:
+    return [Marginal.of(distribution, name) for name in distribution.problem.parameters]
+
+
+def _masses(marginals: list[Marginal], edges: Floats) -> Floats:
+    return np.diff([marginal.cdf(own) for marginal, own in zip(marginals, edges, strict=True)])
+
+
+def run_chains(
+    problem: Problem,
+    series: Series,
+    observed: dict[str, Observable],
+    bins: Bins,
+    with_law: bool,
+    job: tuple[Length, int],
+) -> Chains | str:
+    """One run, from its length and its seed, or why it failed."""
+    length, seed = job
+    eta, orders = length.eta, range(series.order + 1)
+    try:
+        run = sample(
+            problem,
+            **length._asdict(),
+            seed=seed,
+            observe=list(observed.values()),
+            bins=_BINS,
+            ranges=bins.edges[:, [0, -1]],
+        )
+    except StabilityError as refusal:
+        return f"The chains at η = {eta:g} failed. {refusal}"
+    means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
+    binned = Binned(run.marginals.values())
+
+    def scores(values: Floats, bars: Floats) -> Floats:
+        return (means - values) / np.maximum(np.hypot(stderrs if run.mixed else np.nan, bars), 1e-300)
+
+    exact: tuple = ()
+    if with_law:
+        with suppress(AccuracyError, LimitError):
+            law = exact_law(problem, eta, tol=1e-6)
+            masses = _masses(_marginals(law), bins.edges)
+            exact = masses, scores(*law_means(law, observed)), binned.distance(masses)
+
+    predicted = np.cumsum(bins.masses * eta ** np.array(orders)[:, None, None], axis=0)
+    step, terms = np.array(eta), series.means.values()
+    z = [scores(*np.array([(t.partial_sums(step, n), t.floor(step, n)) for t in terms]).T) for n in orders]
+    distances = np.array([binned.distance(masses) for masses in predicted])
+    measured = Measurement(eta, distances, binned.noise_floor, means, stderrs)
+    return Chains(
+        length,
+        bool(run.mixed),
+        run.mixing_note,
+        measured,
+        np.array(z),
+        bins.edges,
+        binned.shares[:, :-1],
+        binned.errors[:, :-1],
+        predicted,
+        *exact,
+    )

@@ -1,0 +1,52 @@
+"""The exact stationary law as referee: its means, and its total variation from each π^N, at one step size."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.exact.law import ExactLaw, exact_law
+from poisson_fem.laws.density import Density
+from poisson_fem.problem.observable import Observable
+from poisson_fem.studies.step_size.series import Series, Solves
+from poisson_fem.validation.distances import total_variation
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A referee's findings at one step: the distance from each π^N, and each observable's mean.
+
+    `floor` and `mean_errors` are the referee's own errors. What it could not measure is NaN.
+    """
+
+    eta: float
+    distances: Floats
+    floor: float
+    means: Floats
+    mean_errors: Floats
+
+
+def measure_law(
+    solves: Solves, series: Series, observed: dict[str, Observable], whole: bool, eta: float
+) -> Measurement | str:
+    """The findings, or why the exact law is refused. Unless `whole`, the means alone."""
+    try:
+        law = exact_law(solves.problem, eta)
+        distances = np.full(series.order + 1, np.nan)
+        if whole:
+            solution = solves(*series.request)
+            distances[:] = [total_variation(law, Density(solution, eta, n)) for n in range(series.order + 1)]
+    except (AccuracyError, LimitError) as refusal:
+        return str(refusal)
+    return Measurement(eta, distances, law.truncation_error, *law_means(law, observed))
+
+
+def law_means(law: ExactLaw, observed: dict[str, Observable]) -> Floats:
+    """The means, and their errors."""
+    means = np.full((2, len(observed)), np.nan)
+    for place, observable in enumerate(observed.values()):
+        with suppress(AccuracyError):
+            means[:, place] = law.mean_and_error(observable)
+    return means

@@ -1,0 +1,145 @@
+"""The tables of a step-size study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from poisson_fem.rendering.description import Note, Report, Table
+from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.studies.step_size.chains import AGREES, Chains
+from poisson_fem.studies.step_size.plots import page_plots, series_name
+from poisson_fem.studies.step_size.rates import Rate
+from poisson_fem.studies.step_size.study import StepSizeStudy
+
+
+def describe(study: StepSizeStudy) -> Report:
+    facts = [
+        *problem_facts(study.problem),
+        ("referee", "the chain's exact stationary law" if study.referee == "exact law" else "chains"),
+        ("tol", f"{study.tol:g}"),
+        ("stability limit", f"η = {number(study.series.stability_limit)}"),
+    ]
+    tables = [_rates_table(study)]
+    if len(study.etas):
+        tables += [_errors_table(study), _test_functions_table(study)]
+    if study.chains:
+        tables += [_means_table(study, study.chains[0]), _runs_table(study)]
+    notes = [Note(text) for text in (*_findings(study), *study.notes)]
+    if any(run.matches_exact_law is False for run in study.chains):
+        notes.append(
+            Note(f"The chains are over {AGREES:g} standard errors from the exact law.", warning=True)
+        )
+    return Report("Step-size study", facts, tables, notes, page_plots(study))
+
+
+def _slope(rate: Rate) -> str:
+    return f"{rate.slope:.2f}" if rate.fit.is_resolved else number(None)
+
+
+def _rates_table(study: StepSizeStudy) -> Table:
+    rows = [
+        [series_name(order), _slope(rate), str(order), str(rate.expected), str(rate.used.sum()), rate.verdict]
+        for order, rate in enumerate(study.tv)
+    ]
+    return Table(
+        "Rates in total variation",
+        ["", "fitted", "guaranteed", "expected", "points", "verdict"],
+        rows,
+        "The paper guarantees the rate N. The first k > N with μₖ ≠ 0 is expected, to within 0.2.",
+    )
+
+
+def _errors_table(study: StepSizeStudy) -> Table:
+    def entry(rate: Rate, place: int) -> str:
+        mark = "*" if rate.at_floor[place] else "" if rate.used[place] else "†"
+        return f"{mark}{rate.errors[place]:.2e}"
+
+    rows = [
+        [f"{eta:g}", *(entry(rate, place) for rate in study.tv), f"{study.tv[-1].floors[place]:.0e}"]
+        for place, eta in enumerate(study.etas)
+        if np.isfinite(study.tv[0].errors[place])
+    ]
+    return Table(
+        "Total variation from the " + ("exact law" if study.referee == "exact law" else "chains, binned"),
+        ["η", *map(series_name, range(study.order + 1)), "floor"],
+        rows,
+        "Not fitted: * too near the noise or discretization floor, † before the asymptotic range.",
+    )
+
+
+def _test_functions_table(study: StepSizeStudy) -> Table:
+    def entry(rate: Rate) -> str:
+        if not rate.fit.is_resolved:
+            return rate.verdict
+        return f"{_slope(rate)} ({rate.expected})" + f" {rate.verdict}" * (rate.verdict != "as expected")
+
+    return Table(
+        "Rates for test functions",
+        ["φ", *map(series_name, range(study.order + 1))],
+        [[clipped(label), *map(entry, rates)] for label, rates in study.test_functions.items()],
+        "Fitted (expected). A mean with no bias, as by symmetry, has no rate to resolve.",
+    )
+
+
+def _referees(study: StepSizeStudy) -> list[str]:
+    has_law = any(run.exact_z is not None for run in study.chains)
+    return [*map(series_name, range(study.order + 1)), *["exact law"] * has_law]
+
+
+def _means_table(study: StepSizeStudy, run: Chains) -> Table:
+    scores = run.z if run.exact_z is None else np.vstack([run.z, run.exact_z])
+    rows = [
+        [
+            clipped(label),
+            measured(mean, error),
+            *(f"{z:.1f}" if np.isfinite(z) else number(None) for z in own),
+        ]
+        for label, mean, error, own in zip(
+            study.test_functions, run.measured.means, run.measured.mean_errors, scores.T, strict=True
+        )
+    ]
+    return Table(
+        f"Chains at η = {run.eta:g}" + ("" if run.mixed else ", which have not mixed"),
+        ["φ", "mean", *(f"z, {name}" for name in _referees(study))],
+        rows,
+        "z is the chains' mean less the prediction, in standard errors.",
+    )
+
+
+def _runs_table(study: StepSizeStudy) -> Table:
+    def row(run: Chains) -> list[str]:
+        exact = [] if run.exact_distance is None else [run.exact_distance]
+        length = f"{run.length.chains} × {run.length.steps:,}" + ("" if run.mixed else ", not mixed")
+        distances = [*run.measured.distances, *exact, run.measured.floor]
+        return [f"{run.eta:g}", length, *(f"{distance:.1e}" for distance in distances)]
+
+    return Table(
+        "Binned total variation from the chains",
+        ["η", "chains × steps", *_referees(study), "noise"],
+        [row(run) for run in study.chains],
+        "In the marginal where it is largest. Noise is what the true law would be expected to show.",
+    )
+
+
+def _findings(study: StepSizeStudy) -> Sequence[str]:
+    if not (mixed := [run for run in study.chains if run.mixed]):
+        return []
+    run = mixed[0]
+
+    def finding(name: str, z: np.ndarray) -> str:
+        largest = np.nanmax(abs(z))
+        return f"{'match' if largest < AGREES else 'reject'} {name} (largest |z| {largest:.1f})"
+
+    findings = [finding("ρ", run.z[0]) if run.rejects_rho else "cannot tell their law from ρ"]
+    if run.exact_z is not None and run.matches_exact_law is not None:
+        findings.insert(0, finding("the exact law", run.exact_z))
+    text = f"At η = {run.eta:g} the chains {' and '.join(findings)}."
+    if run.rejects_rho and study.order:
+        clearest = abs(run.z[0]).argmax()
+        whole, left = abs(run.z[[0, -1], clearest])
+        label = clipped(list(study.test_functions)[clearest])
+        text += (
+            f" Of the bias in {label}, {series_name(study.order)} leaves "
+            f"{left / whole:.1%} unexplained ({left:.1f} standard errors)."
+        )
+    return [text]

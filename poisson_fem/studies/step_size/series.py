@@ -1,0 +1,185 @@
+"""The series under test: which of its terms vanish, where it is asymptotic, and how finely to solve it.
+
+The error of π^N is led by the first term after N that is not zero, so a first solve looks past the order.
+"""
+
+import copy
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.laws.density import Density
+from poisson_fem.laws.marginals import moments
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.mesh.settings import MOST_ORDER
+from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.stability.limit import stability_limit
+
+# By dimension: the further terms of the first solve, and its highest order; the referee's own error.
+_LOOK_AHEAD = {1: (2, MOST_ORDER[1]), 2: (1, 4), 3: (1, 2)}
+_REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}
+_HEADROOM = 50.0
+_MEMORY = 1.0  # GB, for the solves that the study can do without
+
+Request = tuple[int, float | None, float | None]  # the order, tol and memory limit of a solve
+
+
+@dataclass(frozen=True, eq=False)
+class Solves:
+    """A problem's latest solution. It stays in its process: a worker solves again, to the same bits."""
+
+    problem: Problem
+    _latest: dict[tuple, Solution] = field(default_factory=dict, init=False, repr=False)
+
+    def __call__(self, order: int, tol: float | None, memory: float | None) -> Solution:
+        solution = self._latest.get((order, tol, memory))
+        if solution is None:
+            limits: dict[str, Any] = {} if memory is None else {"memory_limit": memory}
+            solution = solve(self.problem, order, tol=tol, **limits)
+            self._latest.clear()
+            self._latest[order, tol, memory] = solution
+        # A copy forgets its interpolants, whose last digits depend on what they were asked before.
+        return replace(solution, approximation=copy.copy(solution.approximation))
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.problem,)
+
+
+class Terms(NamedTuple):
+    """The size of each term k = 0, 1, … of an expansion in η, and its error bar."""
+
+    values: Floats
+    errors: Floats
+
+    def leading(self, order: int) -> int:
+        """The first k > order whose term is not seen to be zero."""
+        later = range(order + 1, len(self.values))
+        return next(filter(self.is_seen, later), max(later.stop, order + 1))
+
+    def is_seen(self, k: int) -> bool:
+        return k < len(self.values) and bool(abs(self.values[k]) > self.errors[k])
+
+    def partial_sums(self, etas: Floats, order: int) -> Floats:
+        return np.polyval(self.values[order::-1], etas)
+
+    def floor(self, etas: Floats, order: int) -> Floats:
+        """The solver's error in the partial sum, and what the terms taken for zero could be."""
+        bounds = self.errors * np.where(np.arange(len(self.errors)) > order, 2, 1)
+        return np.polyval(bounds[: self.leading(order)][::-1], etas)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """`norms` are ½‖μ_k‖ in L¹(ρ), and `means` are ∫ φ μ_k dρ by label. Both may go past `order`.
+
+    At the step `radius`, successive terms are of one size. Those of means are nearer to it at 2/`curvature`.
+    `request` gives the solution, from `Solves`.
+    """
+
+    order: int
+    request: Request
+    tol: float
+    norms: Terms
+    means: dict[str, Terms]
+    spreads: dict[str, float]
+    radius: float
+    curvature: float
+    stability_limit: float
+    notes: tuple[str, ...]
+
+    def step(self, share: float) -> float:
+        """That share of the radius, in two digits. Near the stability limit there is no series to test."""
+        return float(f"{share * min(self.radius, 1.6 * self.stability_limit):.2g}")
+
+
+def expand(
+    solves: Solves, order: int, tol: float | None, observed: dict[str, Observable], steps: Floats, unit: bool
+) -> Series:
+    """Solve finely enough for `steps`, which are shares of the radius if `unit`. A given `tol` is kept to."""
+    dimension = solves.problem.dimension
+    further, highest = _LOOK_AHEAD[dimension]
+    request: Request = order, tol, None
+    solution = scout = solves(*request)
+    observed = observed or default_observables(solution)
+    means = {label: _means(solution, phi) for label, phi in observed.items()}
+    if (ahead := min(max(order + further, 2), highest)) > order:
+        with suppress(AccuracyError, LimitError):
+            scout = solve(solves.problem, ahead, memory_limit=_MEMORY)
+            means = {label: _means(scout, phi) for label, phi in observed.items()}
+    radius, limit = _radius(scout), float(stability_limit(solves.problem))
+    etas = steps * min(radius, 1.6 * limit) if unit else steps
+
+    leading = _norms(scout).leading(order)
+    known = min(leading, scout.order)
+    foreseen = (scout.norms if known == leading else scout.sizes)[known] / 2 * etas**known
+    allowed = np.maximum(
+        foreseen * (etas / radius) ** (leading - known) / _HEADROOM, _REFEREE_FLOOR[dimension]
+    )
+
+    def excess(solution: Solution) -> float:
+        return float((np.polyval(_norms(solution).errors[order:0:-1], etas) * etas / allowed).max())
+
+    notes = []
+    for _ in range(4 if tol is None else 0):
+        if (short := excess(solution)) <= 1:
+            break
+        assert solution.error_estimate is not None
+        reached, before = solution.error_estimate[1 : order + 1].max(), solution
+        for gain in dict.fromkeys((max(2 * short, 4), max(math.sqrt(2 * short), 4))):
+            with suppress(AccuracyError, LimitError):
+                tighter = order, float(f"{reached / gain:.1g}"), _MEMORY
+                solution, request = solves(*tighter), tighter
+                break
+        if solution is before:
+            notes.append(f"tol could not be tightened past {solution.tol:g}, which raises the floors.")
+            break
+
+    def joined(own: Terms, ahead: Terms) -> Terms:
+        return Terms(*(np.append(a, b[len(a) :]) for a, b in zip(own, ahead, strict=True)))
+
+    return Series(
+        order=order,
+        request=request,
+        tol=solution.tol,
+        norms=joined(_norms(solution), _norms(scout)),
+        means={label: joined(_means(solution, phi), means[label]) for label, phi in observed.items()},
+        spreads={label: float(solution.integrals(phi).spread) for label, phi in observed.items()},
+        radius=radius,
+        curvature=float(scout.curvatures.max()),
+        stability_limit=limit,
+        notes=tuple(notes),
+    )
+
+
+def default_observables(solution: Solution) -> dict[str, Observable]:
+    """Each parameter, and its square about the mean: a plain square would mostly repeat a distant mean."""
+    mean, covariance = moments(Density(solution, 0.0, 0))
+    firsts = [name if name.isidentifier() else f"`{name}`" for name in solution.problem.parameters]
+    squares = []
+    for name, centre, deviation in zip(firsts, mean, np.sqrt(np.diag(covariance)), strict=True):
+        shift = round(float(centre), -math.floor(math.log10(deviation / 2)))
+        centred = f"({name} {'-' if shift > 0 else '+'} {abs(shift):.15g})"
+        squares.append(f"{name if abs(centre) < deviation else centred}**2")
+    return {formula: solution.problem.observable(formula) for formula in firsts + squares}
+
+
+def _norms(solution: Solution) -> Terms:
+    assert solution.error_estimate is not None
+    return Terms(solution.norms / 2, solution.error_estimate * solution.sizes / 2)
+
+
+def _means(solution: Solution, observable: Observable) -> Terms:
+    return Terms(solution.coefficients(observable), solution.coefficient_errors(observable))
+
+
+def _radius(solution: Solution) -> float:
+    """From the growth of the terms, whose natural sizes stand in for those that vanish."""
+    sizes = solution.sizes
+    return float(1 / max([solution.curvatures.max() / 2, *(sizes[1:] / sizes[:-1])]))

@@ -1,0 +1,84 @@
+"""A task: its options, and how it turns a problem into a document and a report."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from poisson_fem.errors import Error
+from poisson_fem.rendering.description import Report
+from poisson_fem.rendering.text import first_moments
+from poisson_fem.studies.options import Options
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from poisson_fem.api.solution import Solution
+    from poisson_fem.problem.problem import Problem
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where the work runs and where its finished parts are kept. The front decides that, never a request."""
+
+    executor: "Executor | None" = None
+    checkpoint: Path | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`eta` is the step at which to export `solution`. A result that has not `passed` exits with 1."""
+
+    document: dict[str, Any]
+    report: Callable[[], Report]
+    solution: "Solution | None" = None
+    eta: float | None = None
+    passed: bool = True
+
+
+@dataclass(frozen=True)
+class Task:
+    """`distributes` says that it uses the context, and `gives_solution` that its outcome has one.
+
+    `inputs` quickly reads the task's own files and checks its own options, and refuses as `work` would.
+    """
+
+    name: str
+    help: str
+    options: type[Options]
+    work: Callable[["Problem", Any, Context], Outcome]
+    distributes: bool = False
+    gives_solution: bool = False
+    inputs: Callable[["Problem", Any], object] | None = None
+
+    def run(self, problem: "Problem", options: Options, context: Context | None = None) -> Outcome:
+        """The outcome, with its document in strict JSON's types."""
+        outcome = self.work(problem, options, context or Context())
+        head = {"task": self.name, "format": FORMAT, "parameters": problem.parameters}
+        return replace(outcome, document=strict_json(head | outcome.document))
+
+
+def strict_json(value: Any) -> Any:
+    """Arrays and tuples become lists, and NaN and the infinities become null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def observed(problem: "Problem", formulas: list[str]) -> list[str]:
+    """The formulas without repeats, checked before any work; if none, each parameter and its square."""
+    formulas = formulas or first_moments(problem)
+    for formula in formulas:
+        try:
+            problem.observable(formula)
+        except Error as error:
+            error.field = "observe"
+            raise
+    return list(dict.fromkeys(formulas))

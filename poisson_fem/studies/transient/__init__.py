@@ -1,0 +1,1 @@
+"""Means after k steps from a start."""
