@@ -33,6 +33,8 @@ _CHAIN_WORK = 3e10  # in the chains' units: about a second of one core
 _LEAST_RELAXATIONS = 20  # in each chain
 # The least errors, as shares of φ's spread, that it is worth asking a dear referee for.
 _LAW_RESOLUTION, _CHAIN_RESOLUTION = 1e-7, 1e-2
+# The ranges of the exact law's tolerance, in the order in which they are tried.
+_LAW_TOLS = {1: [(1e-10, 1e-7), (1e-4, 1e-4)], 2: [(1e-9, 1e-5)], 3: []}
 
 Found = TypeVar("Found")
 
@@ -66,7 +68,7 @@ class Referees:
         if closed := self._closed(whole, phi):
             return closed
         best = NO_ESTIMATE
-        for resolution, referee in self._referees():
+        for resolution, referee in self._referees(series.eta):
             if best.error > resolution * spread:
                 best = min(best, referee(whole, phi), key=lambda each: each.error)
             missed = abs(series.expect(phi) - best.mean) + whole.solver_error(phi)
@@ -107,10 +109,12 @@ class Referees:
                 return 1.02 * total_variation(series, law) + 2 * law.truncation_error + 1e-13
         return bound
 
-    def _referees(self) -> Iterator[tuple[float, Callable[[Series, Observable], Estimate]]]:
+    def _referees(self, eta: float) -> Iterator[tuple[float, Callable[[Series, Observable], Estimate]]]:
         dimension = self._solution.problem.dimension
-        if dimension == 1:
+        if dimension == 1 and self._law(eta):
+            # It follows φ as far as the tails go. The others would only miss what makes a mean infinite.
             yield 0.0, self._by_law
+            return
         yield 0.0, self._by_moments
         if dimension == 2:
             yield _LAW_RESOLUTION, self._by_law
@@ -142,10 +146,9 @@ class Referees:
 
     def _solve_law(self, eta: float) -> ExactLaw | None:
         solution = self._solution
-        # In the plane each digit costs, and a law need only be well within the series' own error.
+        # Each digit costs, and a law need only be well within the series' own error.
         needed = Series(solution, eta, solution.order).forecast_tail_distance / 1e4
-        tols: dict[int, list[float | None]] = {1: [None, 1e-4], 2: [min(max(needed, 1e-9), 1e-5)], 3: []}
-        for tol in tols[solution.problem.dimension]:
+        for tol in (float(np.clip(needed, *ends)) for ends in _LAW_TOLS[solution.problem.dimension]):
             with suppress(Error):
                 return exact_law(solution.problem, eta, tol)
         return None

@@ -128,11 +128,11 @@ def test_other_schemes_in_three_dimensions(scheme, variance):
 
 def test_a_long_tables_sample_keeps_its_outlier():
     """The exact law, which takes every row, is the truth."""
-    z = np.append(np.random.default_rng(0).standard_normal(4000), 150)
+    z = np.append(np.random.default_rng(0).standard_normal(4000).round(1), 150)
     problem = problem_of("(x - z)**2/2 + logcosh(x)/4 + y**2/2", 1.0, "xy", data={"z": z}, batch_size=1)
     line = problem_of("(x - z)**2/2 + logcosh(x)/4", data={"z": z}, batch_size=1)
     density = pf.solve(problem, 1).density(0.01)
-    error = miss(density, "x**4", pf.exact_law(line, 0.01).expect("x**4"))
+    error = miss(density, "x**4", pf.exact_law(line, 0.01, 1e-4).expect("x**4"))
     assert error <= density.expect_error("x**4") < 10 * error
     assert density.chain_mean("x**4").source == "moment equations"
 
