@@ -27,11 +27,12 @@ _MOST_ROWS_IF_CLOSED = 20_000
 # degree 8, jumps of 10 standard deviations reach it if they come once in a million relaxation times.
 _TOP_DEGREES = 0.1
 _HIGH_BARRIER = 4.0  # in βF: past it, polynomials of these degrees misjudge the rate of crossing
+_KINK_ERROR = 0.22  # the trapezoid rule's on |sin|, with two points to each arch: 1 − π/4
 _COARSEST_LATTICE = 0.01  # its error in φ's mean, as a share of φ's spread
 
 
 class Remainder(NamedTuple):
-    """`doubt` is twice its change over three degrees. `unseen` is the share of the μ_k that they miss."""
+    """`doubt` is from its change over three degrees. `unseen` is the share of the μ_k that they miss."""
 
     value: float
     doubt: float
@@ -74,8 +75,18 @@ class MomentEquations:
             return None
         if not self._basis.weights @ abs(values - mean) >= spread / 2:
             return None
+        basis, centred, unseen = self._basis, values - mean, self._unseen(degree)
         best, *lower = (self._integral(observable, each) for each in remainders)
-        return Remainder(best, 2 * max(abs(best - each) for each in lower), self._unseen(degree))
+        # A change may be small by cancellation, or the first of many. The product of the norms of what the
+        # lowest degree leaves out, of φ and of the remainder, is neither.
+        size = len(remainders[2])
+        left_out = basis.weights @ centred**2 - (basis.projected(centred)[:size] ** 2).sum()
+        doubt = 2 * max(abs(best - each) for each in lower)
+        doubt += np.sqrt(max(left_out, 0)) * np.linalg.norm(remainders[0][size:])
+        # Galerkin's error in a mean is the product of those in the law and in the Poisson equation.
+        doubt += unseen * abs(best) + unseen**2 * basis.norm(remainders[0], centred)
+        # With a doubt past φ's whole spread, the degrees have not begun to converge.
+        return Remainder(best, float(doubt), unseen) if doubt <= spread else None
 
     def distance(self, eta: float) -> Remainder | None:
         """The remainder's size in total variation."""
@@ -83,10 +94,9 @@ class MomentEquations:
         if not remainders:
             return None
         best, lower, _ = remainders
-        change = best - np.pad(lower, (0, len(best) - len(lower)))
-        return Remainder(
-            self._basis.norm(best) / 2, self._basis.norm(change), self._unseen(self._degree_of(best))
-        )
+        value, change = self._basis.norm(best) / 2, best - np.pad(lower, (0, len(best) - len(lower)))
+        doubt = self._basis.norm(change) + _KINK_ERROR * value
+        return Remainder(value, doubt, self._unseen(self._degree_of(best)))
 
     def _integral(self, observable: Observable, remainder: Floats) -> float:
         values = self._basis.values(observable)

@@ -40,9 +40,9 @@ class Polynomials:
         """∫ f q dρ for each basis function q, given f at the points along the last axis."""
         return values @ self._weighted.T
 
-    def norm(self, polynomial: Floats) -> float:
-        """In L¹(ρ)."""
-        return float(abs(polynomial @ self._weighted[: len(polynomial)]).sum())
+    def norm(self, polynomial: Floats, factor: Floats | float = 1.0) -> float:
+        """Of its product with a factor at the points, in L¹(ρ)."""
+        return float(abs(polynomial @ self._weighted[: len(polynomial)] * factor).sum())
 
     def values(self, observable: Observable) -> Floats:
         return observable(self.solution.approximation.frame.to_user(self.points))
