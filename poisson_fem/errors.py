@@ -1,12 +1,139 @@
-"""Refusals. Each message names the cause and the remedy."""
+"""Refusals: a cause, and remedies as data, which each front words in its own terms.
+
+A remedy that holds in every front is a plain sentence. One that names an option or a call is a `Remedy`, and
+is shown only where it can be applied: fronts and public calls say what they take, with `offering`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from inspect import signature
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+LARGER, SMALLER = "larger", "smaller"
+_SOLVER_OPTIONS = frozenset({"order", "tol", "mesh", "degree", "cut", "memory_limit"})
+
+
+class Remedy(NamedTuple):
+    """A clause with a {} for its `task`, or for each of its `options`. With neither, it is plain advice.
+
+    `options` gives each a value, "larger" or "smaller". `of` is "problem" for a problem's keys, or the one
+    call whose options are meant, where other calls use the same names for other things.
+    """
+
+    text: str
+    options: Mapping[str, Any] = {}
+    task: str | None = None
+    of: str | None = None
+
+
+def setting(text: str, of: str | None = None, **options: Any) -> Remedy:
+    return Remedy(text, options, of=of)
+
+
+RAISE_TOL = setting("raise {}", tol=LARGER)
+RAISE_MEMORY = setting("raise {}", memory_limit=LARGER)
+RAISE_EFFORT = setting("use a larger {}", effort=LARGER)
+LOWER_ORDER = setting("lower the {}", order=SMALLER)
+RAISE_ORDER = setting("solve to a higher {}", order=LARGER)
+ADAPT = setting("solve with {}", adapt=True)
+SAMPLE = Remedy("run chains with {}", task="sample")
+_LAST_RESORTS = Remedy("reparametrize so that the law is rounder"), Remedy("strengthen the prior")
+
+
+class Wording(NamedTuple):
+    """How a front writes an option's name, an option with its value, and a task."""
+
+    name: Callable[[str], str] = str
+    setting: Callable[[str, Any], str] = "{}={}".format
+    task: Callable[[str], str] = "pf.{}".format
+
+    def clause(self, remedy: Remedy) -> str:
+        words = [self.task(remedy.task)] if remedy.task else []
+        for name, value in remedy.options.items():
+            words.append(self.name(name) if value in (LARGER, SMALLER) else self.setting(name, value))
+        return remedy.text.format(*words) if words else remedy.text
+
+    def message(self, refusal: "Error") -> str:
+        if not refusal.remedies:
+            return refusal.cause
+        *others, last = map(self.clause, refusal.remedies)
+        choice = ", ".join([*others, f"or {last}"]) if others else last
+        return f"{refusal.cause} {choice[0].upper()}{choice[1:]}."
+
+
+class _Offer(NamedTuple):
+    call: str
+    options: Collection[str]
+    wording: Wording
+
+    def takes(self, remedy: Remedy) -> bool:
+        if remedy.of == "problem":
+            return True
+        is_own = remedy.of in (None, self.call) and all(name in self.options for name in remedy.options)
+        return is_own and remedy.task != self.call
+
+
+# The front and the public calls that are under way, outermost first.
+_offers: ContextVar[tuple[_Offer, ...]] = ContextVar("offers", default=())
 
 
 class Error(Exception):
-    """A refusal. `field` is the problem key or option at fault, where there is one."""
+    """A refusal: its `cause`, and `remedies`, of which any one may do.
 
-    def __init__(self, message: str, field: str | None = None) -> None:
-        super().__init__(message)
-        self.field = field
+    `field` is the problem key or option at fault, where there is one. As text, in a note too, it has the
+    remedies that the calls under way take, in their front's words.
+    """
+
+    def __init__(self, cause: str, field: str | None = None, remedies: Iterable[Remedy | str] = ()) -> None:
+        super().__init__(cause)
+        self.cause, self.field = cause, field
+        self.remedies = [Remedy(each) if isinstance(each, str) else each for each in remedies]
+
+    def __str__(self) -> str:
+        offers = _offers.get()
+        return (offers[0].wording if offers else Wording()).message(Error(self.cause, None, self._offered()))
+
+    def after(self, preface: str, field: str | None = None) -> Self:
+        """The same refusal, as the reason for another."""
+        return type(self)(f"{preface} {self.cause}", field or self.field, self.remedies)
+
+    def _offered(self) -> list[Remedy]:
+        kept = [each for each in self.remedies if all(offer.takes(each) for offer in _offers.get())]
+        return kept if kept or not self.remedies else [*_LAST_RESORTS]
+
+
+@contextmanager
+def offering(call: str, options: Collection[str], wording: Wording | None = None) -> Iterator[None]:
+    """Inside, and on their way out, refusals name no option but `options` and the problem's keys."""
+    token = _offers.set((*_offers.get(), _Offer(call, options, wording or Wording())))
+    try:
+        yield
+    except Error as refusal:
+        refusal.remedies = refusal._offered()
+        if refusal.field in _SOLVER_OPTIONS and refusal.field not in options:
+            refusal.field = None
+        raise
+    finally:
+        _offers.reset(token)
+
+
+def with_own_remedies(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The call offers its own parameters; and the solver's, if it is handed a solution."""
+    options = set(signature(call).parameters)
+    if "solution" in options:
+        options |= _SOLVER_OPTIONS
+
+    @wraps(call)
+    def offered(*args: Arguments.args, **keys: Arguments.kwargs) -> Result:
+        with offering(call.__name__, options):
+            return call(*args, **keys)
+
+    return offered
 
 
 class InputError(Error):
