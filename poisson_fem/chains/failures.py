@@ -10,7 +10,6 @@ from poisson_fem.landscape.refusals import undefined
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability.wells import Well, place_of
 from sgld_kernels.chain.ensemble import Diverged
-from sgld_kernels.schemes import SCHEMES
 
 
 def _remedy(problem: Problem) -> str:
@@ -48,7 +47,7 @@ def translated(problem: Problem, eta: float, lost: Diverged) -> Error:
             f"With η = {eta:g} a chain left the loss's domain before step {lost.step:,}. {advice} "
             "A smaller step makes such a move rarer."
         )
-    if SCHEMES[problem.scheme].is_implicit and not is_huge:
+    if problem.sampler.dynamics.is_implicit and not is_huge:
         return StabilityError(
             f"With η = {eta:g} the implicit equation could not be solved at {where}. It has one smooth "
             "solution only if the loss has no kink and η·curvature stays above −1. Use a smaller step, or "

@@ -19,7 +19,6 @@ from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_t
 from poisson_fem.chains.tails import holds_chains, unseen_region
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.linearized import amplification
 from poisson_fem.stability.wells import Well, is_stranded, nearest_well, place_of
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
@@ -68,7 +67,7 @@ class Mixing:
             frame = well.frame
             curvatures = 1 / (self.problem.beta * frame.widths**2)
             curvatures = np.where(np.abs(well.curvatures / curvatures - 1) < 0.1, well.curvatures, curvatures)
-            change = amplification(self.problem.scheme, -self.eta * curvatures)[0]
+            change = self.problem.sampler.dynamics.amplification(-self.eta * curvatures)[0]
             shrinkage = np.where(change > -1, -change, 2 + change)  # 1 − |R|, without cancelling
             times = np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)
             subject = self.labels[np.abs(frame.axes[:, times.argmax()]).argmax()]

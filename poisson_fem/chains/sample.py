@@ -237,9 +237,7 @@ def ensemble_for(
         observables=[each.root for each in observed],
         columns=problem.column_names,
         table=problem.table,
-        batch_size=problem.batch_size,
-        replace=problem.replace,
-        scheme=problem.scheme,
+        **problem.sampler.kernel_options,
     )
 
 

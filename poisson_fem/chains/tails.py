@@ -26,7 +26,6 @@ from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.statistics import Statistics
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.linearized import amplification, batch_variance_factor, stability_interval
 from poisson_fem.stability.wells import Well, nearest_well
 
 # The shells' inner radii, in widths of the main well. The first shell is all that is nearer.
@@ -73,7 +72,7 @@ class _Shells:
         index = places.ravel(), np.tile(np.arange(len(points)), len(places))
         shape = len(places) * _SHELLS, len(points)
         noise = np.zeros(problem.dimension)
-        if factor := batch_variance_factor(problem):
+        if factor := problem.sampler.estimator.variance_factor:
             noise = factor * (problem.row_gradients(frame.origin[None])[0] @ frame.axes).var(axis=0)
         return cls(
             points,
@@ -111,13 +110,17 @@ def _beyond(by_shell: Floats) -> Floats:
 
 def holds_chains(problem: Problem, eta: float, well: Well) -> bool:
     """A step throws chains out of a well that it overshoots, whatever mass ρ has there."""
-    return bool(eta < stability_interval(problem.scheme) * problem.beta * well.frame.widths.min() ** 2)
+    return bool(
+        eta < problem.sampler.dynamics.stability_interval * problem.beta * well.frame.widths.min() ** 2
+    )
 
 
 def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
     """How much wider than ρ the linearized chain's law is, along each axis."""
-    steps = np.minimum(eta / (problem.beta * well.frame.widths**2), 0.75 * stability_interval(problem.scheme))
-    change, gain = amplification(problem.scheme, -steps)
+    steps = np.minimum(
+        eta / (problem.beta * well.frame.widths**2), 0.75 * problem.sampler.dynamics.stability_interval
+    )
+    change, gain = problem.sampler.dynamics.amplification(-steps)
     return np.sqrt(steps * (2 * gain**2 + eta * problem.beta * noise) / -(change * (2 + change)))
 
 

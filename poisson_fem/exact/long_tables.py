@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
-from poisson_fem.exact.characteristic import compose
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.step import Step
 from poisson_fem.expansion.row_sums.patch import HIGHEST_DEGREE, Patch
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.progress import report
+from poisson_fem.samplers.characteristic import compose
 from sgld_kernels.threads import map_threaded
 
 LONG = 5000  # rows
@@ -121,6 +121,6 @@ class _Sums:
             if (reach < (self._lattice.high - self._lattice.low) / 2).all():
                 values[:, _DRIFT], values[:, _SENTINEL] = drift, self.sentinel(states)
                 if self._step.problem.is_noisy:
-                    batch = self._step.batch_symbol(moves, self._lattice.wavenumbers)
+                    batch = self._step.estimator.characteristic(moves, self._lattice.wavenumbers)
                     values[:, _BATCH] = batch.reshape(len(states), -1).view(float)
         return values, reach

@@ -14,12 +14,12 @@ import numpy as np
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.exact import collocation, elimination
 from poisson_fem.exact.batches import MOST_BATCHES
-from poisson_fem.exact.characteristic import newton_coefficients
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
 from poisson_fem.exact.expected_law import ExpectedLaw, Plan
 from poisson_fem.exact.line.law import Line, LineLaw
 from poisson_fem.exact.narrow_rule import unseen_in_loss
 from poisson_fem.exact.step import Step
+from poisson_fem.samplers.characteristic import newton_coefficients
 
 _MOST_TRANSFORMED = 4e8
 _MOST_ROW_VISITS = 4e9
@@ -150,13 +150,12 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
 
 def _newton_terms(step: Step) -> int:
     problem = step.problem
-    if problem.replace or not problem.is_noisy or problem.batch_size is None:
+    if not (size := step.estimator.recursion_length()):
         return 0
-    size = min(problem.batch_size, problem.rows - problem.batch_size)
     terms = len(newton_coefficients(problem.rows, min(size, _MOST_NEWTON))[0])
     if size * terms > _MOST_NEWTON * 100 ** (2 - problem.dimension):
         raise LimitError(
-            f"Batches of {problem.batch_size:,} out of {problem.rows:,} rows without replacement are past "
+            f"Batches of {step.estimator.size:,} out of {problem.rows:,} rows without replacement are past "
             "the exact law's limit. Use a smaller batch, replace=true, or pf.sample.",
             field="batch_size",
         )

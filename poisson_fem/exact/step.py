@@ -17,7 +17,6 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.errors import AccuracyError, LimitError
-from poisson_fem.exact import characteristic
 from poisson_fem.exact.batches import Batches, listed_batches
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.tabulated import tabulated
@@ -26,7 +25,9 @@ from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
-from sgld_kernels.schemes import SCHEMES, Scheme
+from poisson_fem.samplers import characteristic
+from poisson_fem.samplers.dynamics import Dynamics
+from poisson_fem.samplers.gradients import GradientEstimator
 
 _MOST_NODES = 10_000
 _MANY_ROWS = 30
@@ -46,8 +47,12 @@ class Step:
         return type(self), (self.problem, self.eta, self.frame)
 
     @property
-    def scheme(self) -> Scheme:
-        return SCHEMES[self.problem.scheme]
+    def dynamics(self) -> Dynamics:
+        return self.problem.sampler.dynamics
+
+    @property
+    def estimator(self) -> GradientEstimator:
+        return self.problem.sampler.estimator
 
     @property
     def deviation(self) -> float:
@@ -56,7 +61,7 @@ class Step:
 
     @property
     def has_stages(self) -> bool:
-        return len(self.scheme.weights) > 1
+        return self.dynamics.stages > 1
 
     def on(self, lattice: Lattice) -> "Step":
         """The same step, made ready for the many stages that start from a lattice's points."""
@@ -71,7 +76,7 @@ class Step:
     def _derivatives(self) -> Interpolated | None:
         """Those of βF, to rounding. In the plane, the implicit step needs them at very many points."""
         problem, frame, widths = self.problem, self.frame, self.frame.widths
-        if not self.scheme.is_implicit or problem.dimension < 2 or problem.rows < _MANY_ROWS:
+        if not self.dynamics.is_implicit or problem.dimension < 2 or problem.rows < _MANY_ROWS:
             return None
 
         def direct(local: Floats) -> Floats:
@@ -98,12 +103,12 @@ class Step:
 
     def state(self, local: Floats) -> Floats:
         """The state of the chain at these positions."""
-        return local + self.eta * self.gradient(local) if self.scheme.is_implicit else local
+        return local + self.eta * self.gradient(local) if self.dynamics.is_implicit else local
 
     def jacobian(self, local: Floats) -> Floats:
         """∂state/∂position."""
         identity = np.eye(local.shape[1])
-        if not self.scheme.is_implicit:
+        if not self.dynamics.is_implicit:
             return np.broadcast_to(identity, (len(local), *identity.shape))
         if self._derivatives:
             return identity + self.eta / self.problem.beta * self._derivatives(local)[2:].T.reshape(-1, 2, 2)
@@ -111,7 +116,7 @@ class Step:
 
     def position(self, states: Floats) -> Floats:
         """The inverse of `state`, by Newton's method with backtracking."""
-        if not self.scheme.is_implicit:
+        if not self.dynamics.is_implicit:
             return states
         local, widths = states.copy(), self.frame.widths
         residual = self.state(local) - states
@@ -169,14 +174,14 @@ class Step:
 
     def drift_and_rows(self, states: Floats) -> tuple[Floats, Floats]:
         """The mean move of a one-stage scheme, and what each row adds to it when it is in the batch."""
-        if not self.problem.is_noisy or self.problem.batch_size is None:
+        if not self.problem.is_noisy:
             return self.mean_move(states), np.zeros_like(states)[:, None]
         gradients = self.problem.row_gradients(self.frame.to_user(states))
         # Rows last: sums over them are then contiguous, and pairwise.
         moves = -self.eta * self.frame.axes.T @ gradients.transpose(0, 2, 1)
         drift = moves.mean(axis=2)
         moves -= drift[..., None]
-        moves /= self.problem.batch_size
+        moves /= self.estimator.size
         return drift, moves.transpose(0, 2, 1)
 
     def symbol(self, states: Floats, lattice: Lattice) -> tuple[Floats, Floats]:
@@ -193,11 +198,11 @@ class Step:
         escape = _outside(states, drift[:, None], lattice)[:, 0].astype(float)
         drift[escape > 0] = 0
         symbol = self.mean_symbol(drift, wavenumbers)
-        if self.problem.is_noisy and (size := self.problem.batch_size):
+        if self.problem.is_noisy:
             lost = _outside(states + drift, moves, lattice)
-            escape = np.minimum(1, escape + size * lost.mean(axis=1))
+            escape = np.minimum(1, escape + self.estimator.size * lost.mean(axis=1))
             moves[lost] = 0
-            symbol = characteristic.compose(symbol, self.batch_symbol(moves, wavenumbers))
+            symbol = characteristic.compose(symbol, self.estimator.characteristic(moves, wavenumbers))
         return symbol, escape
 
     def mean_symbol(self, drift: Floats, wavenumbers: list[Floats]) -> Floats:
@@ -208,14 +213,6 @@ class Step:
         ]
         return reduce(lambda a, b: characteristic.compose(a[:, :, None], b[:, None, :]), factors)
 
-    def batch_symbol(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
-        """The same, for the sum of a batch of the rows' moves."""
-        assert self.problem.batch_size is not None
-        batch = (
-            characteristic.with_replacement if self.problem.replace else characteristic.without_replacement
-        )
-        return batch(moves, self.problem.batch_size, wavenumbers)
-
     def _noise_rule(self, wavenumbers: list[Floats]) -> tuple[Floats, Floats]:
         """Values of W and their weights, enough of them to integrate exp(−ik·W)."""
         nodes, weights = zip(
@@ -223,7 +220,7 @@ class Step:
         )
         if math.prod(map(len, nodes)) > _MOST_NODES:
             raise LimitError(
-                f"At η = {self.eta:g} one step of {self.problem.scheme} spans more of the law than its "
+                f"At η = {self.eta:g} one step of {self.dynamics.name} spans more of the law than its "
                 "quadrature can resolve. Use a smaller step, or pf.sample.",
                 field="eta",
             )
@@ -232,12 +229,10 @@ class Step:
         return self.deviation * noise[shares > 1e-18], shares[shares > 1e-18]
 
     def staged_moves(self, states: Floats, noise: Floats) -> Floats:
-        slopes: list[Floats] = []
-        for row, share in zip(self.scheme.stages, self.scheme.noise, strict=True):
-            stage = states[:, None] + float(share) * noise if share else states[:, None]
-            stage = stage - self.eta * sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
-            slopes.append(self.gradient(stage.reshape(-1, stage.shape[-1])).reshape(stage.shape))
-        return noise - self.eta * sum(float(w) * s for w, s in zip(self.scheme.weights, slopes, strict=True))
+        def gradient(stage: Floats) -> Floats:
+            return self.gradient(stage.reshape(-1, stage.shape[-1])).reshape(stage.shape)
+
+        return self.dynamics.move(self.eta, states[:, None], noise, gradient)
 
 
 def _gradient(problem: Problem, frame: Frame, local: Floats) -> Floats:

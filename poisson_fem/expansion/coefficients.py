@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.cumulants import batch_weights, cumulant_jets, partitions
+from poisson_fem.expansion.cumulants import cumulant_jets
 from poisson_fem.expansion.indices import multi_indices, of_degree
 from poisson_fem.expansion.jets.program import Program
 from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_of, mean_potential
@@ -22,6 +22,7 @@ from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.cumulants import partitions
 
 Tables = Callable[[int, int, str, bool], list[list[Formula]]]
 
@@ -81,12 +82,11 @@ class Coefficients:
     def _sums(self, tables: Tables, scales: list[Floats]) -> Interpolated:
         problem, order, frame = self._problem, self._order, self._frame
         graph, constants = graph_of(problem), frame_constants(problem.beta, frame)
-        batch_size = problem.batch_size if order > 0 and problem.is_noisy else None
-        if batch_size:
-            weights = batch_weights(order + 1, problem.rows, batch_size, problem.replace)
+        if is_noisy := order > 0 and problem.is_noisy:
+            weights = problem.sampler.estimator.cumulant_weights(order + 1)
             sizes = np.array([sum(parts) for parts in partitions(order + 1)], float)
             constants = np.append(constants, weights * problem.beta**sizes)
-        program = _program(graph, order, problem.scheme, bool(batch_size), tables)
+        program = _program(graph, order, problem.scheme, is_noisy, tables)
         sums = Sums(
             partial(program, constants, graph.table(problem)),
             program.work(problem.rows),

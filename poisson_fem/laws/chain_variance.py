@@ -29,7 +29,6 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.poisson.equation import PoissonSolution, solve_poisson
 from poisson_fem.stability.limit import require_stable
-from poisson_fem.stability.linearized import amplification, batch_variance_factor
 
 _FEWEST_POINTS, _MOST_POINTS, _ROW_VISITS = 16, 1024, 2**21
 _TOL, _WIDE_CUT = 0.03, 100.0
@@ -92,7 +91,7 @@ class ChainVariance:
             # Noise may shorten the wait at a barrier, but not if it lies on the pass alone. Assume not.
             return self.diffusion * (1 + max(degree, 0) * slopes + max(skew + bends, 0))
         step = eta * self.curvature
-        (change,), (gain,) = amplification(problem.scheme, np.array([-step]))
+        (change,), (gain,) = problem.sampler.dynamics.amplification(np.array([-step]))
         if change <= -2 or change >= 0:  # the chain is stable only because the well is not Gaussian
             change, gain, step = -1.0, 1.0, 1.0
         widening = heat * gain**2 * 2 * step / (-change * (2 + change))
@@ -106,7 +105,7 @@ class ChainVariance:
         if not self.diffusion:
             return True
         slopes, _, bends = self._batch_terms(problem, eta)
-        heating = max(slopes, eta * batch_variance_factor(problem) * self.heating)
+        heating = max(slopes, eta * problem.sampler.estimator.variance_factor * self.heating)
         return (
             max(abs(self.degree), 1) * (heating + eta * max(self.stiffest, self.curvature) / 2) + bends
             < _SLIGHT
@@ -115,17 +114,14 @@ class ChainVariance:
     def shifts_wells(self, problem: Problem, eta: float) -> bool:
         """Whether the batches may move much mass between wells, which `estimate` cannot foresee."""
         passes = [mode.saddle_level for mode in landscape_of(problem).modes[1:]]
-        heating = eta * batch_variance_factor(problem) * self.heating
+        heating = eta * problem.sampler.estimator.variance_factor * self.heating
         return heating * max(filter(math.isfinite, passes), default=0.0) > _SHIFT
 
     def _batch_terms(self, problem: Problem, eta: float) -> Floats:
         """What the batches' second, third and fourth cumulants add, relative to σ²(0)."""
-        factor = batch_variance_factor(problem)
-        # Without replacement, a batch of nearly all the rows is noisy through the few that it leaves out.
-        reach = -eta / (problem.batch_size or 1)
-        if problem.is_noisy and not problem.replace:
-            reach *= 1 - 2 * (problem.batch_size or 1) / problem.rows
-        return eta * factor * self.noise * reach ** np.arange(3) / self.diffusion
+        estimator = problem.sampler.estimator
+        reach = -eta * estimator.cumulant_ratio
+        return eta * estimator.variance_factor * self.noise * reach ** np.arange(3) / self.diffusion
 
 
 def _row_noise(u: PoissonSolution, importance: Floats) -> Floats:

@@ -26,8 +26,12 @@ class LinearChain:
     """y is local, in widths of the well. A polynomial is its coefficients, and a law is its moments."""
 
     def __init__(self, problem: Problem, eta: float, degree: float, seed: int = 0) -> None:
-        d, frame = problem.dimension, landscape_of(problem).frame
-        if problem.scheme != "euler" or polynomial_degree(problem.root) > 2 or degree > _MOST_DEGREE[d]:
+        d, frame, sampler = problem.dimension, landscape_of(problem).frame, problem.sampler
+        if (
+            not sampler.dynamics.has_gaussian_step
+            or polynomial_degree(problem.root) > 2
+            or degree > _MOST_DEGREE[d]
+        ):
             raise LimitError("The moments of this chain obey no closed recursion of low degree.")
         self._frame, self._series = frame, power_series(d, max(int(degree), 1))
         series, size = self._series, len(self._series.degrees)
@@ -40,13 +44,12 @@ class LinearChain:
         halves, diffusion = series.exponents / 2, eta / problem.beta / frame.widths**2
         gaussian = np.where(halves % 1, 0, diffusion**halves / factorial(halves)).prod(axis=1)
         after = series.times(np.outer(gaussian, np.ones(len(local))), after)
-        if problem.is_noisy and problem.batch_size:
+        if problem.is_noisy:
             shares, of_row = np.full(problem.rows, 1 / problem.rows), []
             for point in self._points:
                 moves = problem.row_gradients(point[None])[0] @ to_moves
                 of_row.append(series.mean_exponential((moves - shares @ moves).T[None], shares))
-            rows = None if problem.replace else problem.rows
-            after = series.times(series.of_batch(np.hstack(of_row), problem.batch_size, rows), after)
+            after = series.times(sampler.estimator.moments(series, np.hstack(of_row)), after)
         self.change = self._fitted(after - self._before) * (series.degrees[:, None] >= series.degrees)
         """M − I."""
         self.change[0] = 0

@@ -42,6 +42,7 @@ class Remainder(NamedTuple):
 class MomentEquations:
     def __init__(self, solution: Solution) -> None:
         self._solution, self._basis, problem = solution, Polynomials(solution), solution.problem
+        self._dynamics = problem.sampler.dynamics
         self._is_closed = polynomial_degree(problem.root) <= 2 and (
             problem.rows <= _MOST_ROWS_IF_CLOSED or not problem.is_noisy
         )
@@ -56,7 +57,7 @@ class MomentEquations:
         It is infinite if that moment is, and None for any other loss or observable.
         """
         degree = polynomial_degree(observable.root)
-        if not self._is_closed or degree > self._basis.degree or self._solution.problem.scheme != "euler":
+        if not self._is_closed or degree > self._basis.degree or not self._dynamics.has_gaussian_step:
             return None
         remainder = self._remainder(eta, max(2 * ceil(degree / 2), 2))
         return inf if remainder is None else self._integral(observable, remainder)
@@ -129,7 +130,7 @@ class MomentEquations:
         if (2 * rates.real + step * abs(rates) ** 2).max() > 1e-9 * abs(rates).max():
             return None
         terms = self._terms(degree) * step ** np.arange(order + 1)[:, None]
-        if self._solution.problem.scheme != "euler":
+        if not self._dynamics.has_gaussian_step:
             return _solved(change, -change @ terms.sum(axis=0))
         # The orders up to N cancel, and are left out.
         parts = self._operators[:, :size, :size] * step ** np.arange(self._basis.degree)[:, None, None]
@@ -140,7 +141,7 @@ class MomentEquations:
     def _change_at(self, eta: float) -> Floats:
         """(P − I)/η."""
         step = eta / self._time
-        if self._solution.problem.scheme != "euler":
+        if not self._dynamics.has_gaussian_step:
             return staged_change(self._basis, eta) / step
         return np.tensordot(step ** np.arange(self._basis.degree), self._operators, 1)
 
@@ -150,7 +151,7 @@ class MomentEquations:
         first, *later = self._operators[:, :size, :size]
         constant = np.eye(size)[0] / basis.gram[0, 0]
         terms = [constant + _solved(first, -first @ constant)]
-        if solution.problem.scheme != "euler":
+        if not self._dynamics.has_gaussian_step:
             fields = solution.approximation.at(solution.approximation.frame.to_user(basis.points))[1][1:]
             scales = self._time ** np.arange(1, solution.order + 1)
             return np.vstack([terms, scales[:, None] * basis.projected(fields)[:, :size]])

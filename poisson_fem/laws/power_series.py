@@ -4,7 +4,7 @@ A series is an array (terms, points), with the terms in the order of `multi_indi
 """
 
 from functools import cache
-from math import comb, factorial
+from math import factorial
 
 import numba
 import numpy as np
@@ -46,28 +46,6 @@ class PowerSeries:
         scales = np.array([[1 / factorial(n)] for n in range(self.degree + 1)])
         tables = [scales * np.polynomial.hermite_e.hermevander(y, self.degree).T for y in points.T]
         return np.prod([table[n] for table, n in zip(tables, self.exponents.T, strict=True)], axis=0)
-
-    def of_batch(self, of_row: Floats, size: int, rows: int | None) -> Floats:
-        """E exp(t·mean of a batch), from E exp(t·row). Give `rows` for a batch without replacement.
-
-        With u_i = exp(t·row_i/size) − 1, it is Σ_j C(size, j) times the mean product of j of the u_i.
-        """
-        single = of_row / float(size) ** self.degrees[:, None]
-        one = np.zeros_like(single)
-        one[0] = 1
-        single[0], means = 0, [one]
-        for j in range(1, min(size, self.degree) + 1):
-            if rows is None:
-                means.append(self.times(single, means[-1]))
-                continue
-            # Newton's identities. The mean of u^m has Stirling's factors on the terms of the mean of u.
-            total, factor = np.zeros_like(single), rows / (rows - j + 1)
-            for m in range(1, j + 1):
-                powers = sum((-1) ** (m - i) * comb(m, i) * float(i) ** self.degrees for i in range(m + 1))
-                total += factor * self.times(np.reshape(powers, (-1, 1)) * single, means[j - m])
-                factor *= -(j - m) / (rows - j + m + 1)
-            means.append(total)
-        return np.tensordot([float(comb(size, j)) for j in range(len(means))], means, 1)
 
 
 power_series = cache(PowerSeries)

@@ -4,6 +4,7 @@ The Hermite products are the terms of exp(t·y − |t|²/2), which a move m mult
 only the moments of the move. For Euler's scheme they are polynomials in η, and P = Σ η^j A_j is a finite sum.
 """
 
+from functools import partial
 from math import factorial, sqrt
 
 import numpy as np
@@ -12,7 +13,6 @@ from poisson_fem.arrays import Floats
 from poisson_fem.fem.elements.quadrature import product_grid
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.problem.evaluation import Evaluator
-from sgld_kernels.schemes import SCHEMES
 
 MOST_ROWS = 1000  # a weighted sample of so many stands for a longer table
 _MOST_ITERATIONS = 30
@@ -23,10 +23,10 @@ def euler_operators(basis: Polynomials, time: float, all_rows: bool) -> Floats:
     series, problem, whitening = basis.series, basis.solution.problem, basis.whitening
     drift = -time * _slopes(basis, basis.points) @ whitening.T
     moves = series.mean_exponential(drift[:, :, None], np.ones(1))
-    if problem.is_noisy and problem.batch_size:
-        rows = None if problem.replace else problem.rows
-        batch = series.of_batch(_row_moves(basis, time, all_rows), problem.batch_size, rows)
-        moves = series.times(moves, batch)
+    if problem.is_noisy:
+        moves = series.times(
+            moves, problem.sampler.estimator.moments(series, _row_moves(basis, time, all_rows))
+        )
     operators = np.array(
         [basis.projected(series.times(moves, basis.hermite, r)) for r in range(basis.degree + 1)]
     )
@@ -48,18 +48,11 @@ def euler_operators(basis: Polynomials, time: float, all_rows: bool) -> Floats:
 def staged_change(basis: Polynomials, eta: float) -> Floats:
     """P − I for a scheme whose stages depend on the Gaussian increment, by quadrature over that."""
     problem, points = basis.solution.problem, basis.points[:, None]
-    scheme, dimension = SCHEMES[problem.scheme], problem.dimension
+    dynamics, dimension = problem.sampler.dynamics, problem.dimension
     nodes, weights = np.polynomial.hermite_e.hermegauss(basis.degree // 2)
     noise = sqrt(2 * eta / problem.beta) * product_grid([nodes] * dimension)
     shares = product_grid([weights / weights.sum()] * dimension).prod(axis=1)
-    slopes: list[Floats] = []
-    for stage, (row, share) in enumerate(zip(scheme.stages, scheme.noise, strict=True)):
-        offset = float(share) * noise if share else np.zeros(dimension)
-        offset = offset - eta * sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
-        if row[stage]:
-            offset = _implicit_offset(basis, offset, eta * float(row[stage]))
-        slopes.append(_slopes(basis, points + offset))
-    moves = noise - eta * sum(float(w) * slope for w, slope in zip(scheme.weights, slopes, strict=True))
+    moves = dynamics.move(eta, points, noise, partial(_slopes, basis), partial(_implicit_offset, basis))
     change = basis.series.mean_exponential((moves @ basis.whitening.T).transpose(0, 2, 1), shares)
     change[0] = 0
     return basis.projected(basis.series.times(change, basis.hermite))

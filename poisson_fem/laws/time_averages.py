@@ -94,11 +94,11 @@ def trusted_variance(values: Floats) -> float:
 
 def steps_between_jumps(problem: Problem, point: Floats) -> float:
     """How seldom a batch holds one of the rows that carry the noise's fourth moment, here or near a mode."""
-    if not problem.is_noisy or not problem.batch_size:
+    if not problem.is_noisy:
         return 0.0
     frame = landscape_of(problem).frame
     probes = np.vstack([point, frame.to_user(np.vstack([np.diag(frame.widths), -np.diag(frame.widths)]))])
     rows = problem.row_gradients(probes) @ frame.axes / frame.widths
     sizes = ((rows - rows.mean(axis=1, keepdims=True)) ** 2).sum(axis=(0, 2))
     fourths = (sizes / (sizes.max() or 1.0)) ** 2 + 1e-100
-    return float(np.mean(fourths**2) / np.mean(fourths) ** 2 / problem.batch_size)
+    return float(np.mean(fourths**2) / np.mean(fourths) ** 2 / problem.sampler.estimator.size)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +29,7 @@ from poisson_fem.problem.language.model import (
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.settings import checked_settings
+from poisson_fem.samplers.sampler import Sampler
 from sgld_kernels.expression import graph
 
 Spec = str | Callable[..., Any]
@@ -71,10 +71,12 @@ class Problem:
     batch_size: int | None
     replace: bool
     scheme: str
+    sampler: Sampler  # what the three above mean
     start: Floats
     _model: Model
     _evaluator: Evaluator
     _signs: dict
+    _rows_differ: bool
 
     def __init__(
         self,
@@ -146,12 +148,13 @@ class Problem:
             _model=model,
             _evaluator=evaluator,
             _signs=rows.checked_signs(evaluator),
+            _rows_differ=rows.gradients_differ(evaluator),
         )
 
     def _set(self, **settings: Any) -> None:
         if settings["beta"] is None and "loss" in self._model.sources:
             raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
-        vars(self).update(checked_settings(self.dimension, self.rows, **settings))
+        vars(self).update(checked_settings(self.dimension, self.rows, self._rows_differ, **settings))
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -185,13 +188,7 @@ class Problem:
     @property
     def is_noisy(self) -> bool:
         """Whether the batch gradient is random."""
-        if self.batch_size is None or (self.batch_size == self.rows and not self.replace):
-            return False
-        return self._rows_differ
-
-    @cached_property
-    def _rows_differ(self) -> bool:
-        return rows.gradients_differ(self._evaluator)
+        return self.sampler.estimator.is_noisy
 
     @property
     def bends(self) -> Bends:
@@ -323,7 +320,6 @@ class Problem:
         if self.table.shape != (1, 0):
             lines.append(f"data: {self.rows:,} rows of {listed(self.column_names) or 'no used column'}")
         lines.append(f"beta: {self.beta:g}{' (the number of rows)' if self.beta_follows_rows else ''}")
-        batches = f"batches of {self.batch_size}, {'with' if self.replace else 'without'} replacement"
-        lines.append(f"gradient: {'full' if self.batch_size is None else batches}")
+        lines.append(f"gradient: {str(self.sampler.estimator).removesuffix(' gradient')}")
         lines.append(f"scheme: {self.scheme}")
         return "\n  ".join(["Problem", *lines])

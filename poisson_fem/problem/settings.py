@@ -7,21 +7,37 @@ import numpy as np
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, points, positive, shown, whole
-from sgld_kernels.schemes import SCHEMES
+from poisson_fem.samplers.dynamics import DYNAMICS
+from poisson_fem.samplers.gradients import (
+    FullGradient,
+    GradientEstimator,
+    WithoutReplacement,
+    WithReplacement,
+)
+from poisson_fem.samplers.sampler import Sampler
 
 
 def checked_settings(
-    dimension: int, rows: int, *, beta: Any, batch_size: Any, replace: Any, scheme: Any, start: Any
+    dimension: int,
+    rows: int,
+    rows_differ: bool,
+    *,
+    beta: Any,
+    batch_size: Any,
+    replace: Any,
+    scheme: Any,
+    start: Any,
 ) -> dict[str, Any]:
     """The settings in their plain forms, by the names of `Problem`'s attributes."""
     if not isinstance(replace, bool | np.bool_):
         raise InputError(f"replace must be true or false, not {shown(replace)}.", "replace")
-    if not isinstance(scheme, str) or scheme not in SCHEMES:
+    if not isinstance(scheme, str) or scheme not in DYNAMICS:
         raise InputError(
-            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), SCHEMES)} "
-            f"The schemes are {', '.join(SCHEMES)}.",
+            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), DYNAMICS)} "
+            f"The schemes are {', '.join(DYNAMICS)}.",
             "scheme",
         )
+    estimator: GradientEstimator = FullGradient(rows)
     if batch_size is not None:
         batch_size = whole(batch_size, "batch_size", 1, limits.BATCH_SIZE)
         if not replace and batch_size > rows:
@@ -30,7 +46,8 @@ def checked_settings(
                 "Use a smaller batch, or replace = true.",
                 "batch_size",
             )
-        if scheme != "euler" and (replace or batch_size < rows):
+        estimator = (WithReplacement if replace else WithoutReplacement)(rows, batch_size, rows_differ)
+        if not (DYNAMICS[scheme].accepts_noise or estimator.exhausts(rows)):
             raise InputError(
                 f"The {scheme} scheme needs the full gradient. Leave batch_size out, or use euler.",
                 "scheme",
@@ -43,5 +60,6 @@ def checked_settings(
         "batch_size": batch_size,
         "replace": bool(replace),
         "scheme": scheme,
+        "sampler": Sampler(DYNAMICS[scheme], estimator),
         "start": starts,
     }

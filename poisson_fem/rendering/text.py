@@ -50,9 +50,7 @@ def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
     facts += [(key, clipped(source, 400)) for key, source in problem.sources.items()]
     if problem.table.shape != (1, 0):
         facts.append(("data", f"{problem.rows:,} rows"))
-    batches = f"batches of {problem.batch_size}, {'with' if problem.replace else 'without'} replacement"
-    gradient = "full gradient" if problem.batch_size is None else batches
-    return [*facts, ("chain", f"β = {problem.beta:g}, {gradient}, {problem.scheme} steps")]
+    return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}")]
 
 
 def first_moments(problem: "Problem") -> list[str]:

@@ -16,7 +16,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.linearized import batch_variance_factor, explicit_step, linearized_modes
+from poisson_fem.stability.linearized import linearized_modes
 
 _WALKERS = 512
 _STEPS = 40
@@ -57,7 +57,7 @@ def safe_step(problem: Problem, usual: float) -> float:
     points = frame.to_user(local)
     with np.errstate(all="ignore"):
         slopes = np.linalg.norm(problem.mean_gradient(points), axis=1)
-        if factor := batch_variance_factor(problem):
+        if factor := problem.sampler.estimator.variance_factor:
             spreads = np.array([problem.row_gradients(point[None])[0].var(axis=0).sum() for point in points])
             slopes += factor * spreads / slopes
         steepest = np.nan_to_num(slopes / np.linalg.norm(local, axis=1), nan=np.inf).max()
@@ -113,7 +113,7 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
 
     def advance(points: Floats) -> tuple[Floats, Floats]:
         """Where walkers are heading, and how far out that is."""
-        ahead = explicit_step(problem.scheme, eta, points, 0.0, mean_gradient)
+        ahead = points + problem.sampler.dynamics.move(eta, points, 0.0, mean_gradient)
         radii = np.linalg.norm((frame.to_local(ahead) - middle) / extent, axis=1)
         return ahead, np.where(np.isnan(problem.mean_loss(ahead)), np.nan, radii) if has_edge else radii
 
@@ -153,7 +153,7 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
             ratio = np.exp((noise**2).sum(axis=1) * (1 - 2.5**-2) / 2) / 2.5**dimension
             weights = weights * 2 / (1 + ratio)
             noise *= math.sqrt(2 * eta / problem.beta)
-            points = explicit_step(problem.scheme, eta, points, noise, batch_gradient)
+            points = points + problem.sampler.dynamics.move(eta, points, noise, batch_gradient)
         return diverging(thrown[_STEPS // 4 :]) / (_STEPS - _STEPS // 4)
 
 
@@ -187,13 +187,15 @@ def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[Vector
 
     def batch(points: Floats) -> Floats:
         # A small batch drawn with replacement, with its deviation scaled to the true batch's variance.
-        size = min(problem.batch_size or 1, _LARGEST_BATCH)
+        size = min(problem.sampler.estimator.size, _LARGEST_BATCH)
         gradients = sample.row_gradients(points)
         chosen = np.take_along_axis(
             gradients, generator.integers(sample.rows, size=(len(points), size, 1)), axis=1
         )
         centre = gradients.mean(axis=1)
-        deviation = (chosen.mean(axis=1) - centre) * math.sqrt(size * batch_variance_factor(problem))
+        deviation = (chosen.mean(axis=1) - centre) * math.sqrt(
+            size * problem.sampler.estimator.variance_factor
+        )
         return centre + offset + (points - origin) @ bend + deviation
 
     return mean, batch if problem.is_noisy else mean

@@ -20,7 +20,6 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.linearized import batch_variance_factor, explicit_step, stability_interval
 
 # Far past any feature of a loss, yet a fourth power does not overflow.
 _RADIUS, _NEARER = 2.0**130, 2.0**100
@@ -105,7 +104,9 @@ class FarField:
         if self.has_random_slopes:
             return self._mean_square_limit()
         curvature = self.spectrum[0][-1]
-        return stability_interval(self.problem.scheme) / float(curvature) if curvature > 0 else math.inf
+        return (
+            self.problem.sampler.dynamics.stability_interval / float(curvature) if curvature > 0 else math.inf
+        )
 
     def _mean_square_limit(self) -> float:
         """1 over the largest eigenvalue of M ↦ E A_ζ M A_ζ, relative to AM + MA."""
@@ -116,7 +117,10 @@ class FarField:
             return math.inf
         matrices = np.concatenate([slopes @ axes for slopes in self._row_slopes(axes.T)])
         matrices = np.ascontiguousarray(matrices.transpose(1, 0, 2))
-        factor, roots = batch_variance_factor(self.problem), np.sqrt(np.add.outer(curvatures, curvatures))
+        factor, roots = (
+            self.problem.sampler.estimator.variance_factor,
+            np.sqrt(np.add.outer(curvatures, curvatures)),
+        )
 
         def image(flat: Floats) -> Floats:
             moments = flat.reshape(d, d) / roots
@@ -136,7 +140,7 @@ class FarField:
 
         Directions are led to the steepest by the mean slope, and by the slope of their steepest row.
         """
-        directions, factor, steepest = self._directions, batch_variance_factor(self.problem), 0.0
+        directions, factor, steepest = self._directions, self.problem.sampler.estimator.variance_factor, 0.0
         for _ in range(6):
             parts = [
                 (each.mean(axis=1), each.var(axis=1), each[range(len(each)), (each**2).sum(axis=2).argmax(1)])
@@ -172,14 +176,14 @@ class FarField:
         problem, generator = self.problem, np.random.default_rng(0)
         count = int(np.clip(2**13 // (problem.rows * problem.dimension), 8, 256))
         directions = np.resize(self._directions, (count, problem.dimension))
-        logs, spread = [], math.sqrt(batch_variance_factor(problem))
+        logs, spread = [], math.sqrt(problem.sampler.estimator.variance_factor)
         for _ in range(_STEPS):
             if spread:
                 slopes = np.concatenate(list(self._row_slopes(directions)))
                 slopes = spread * slopes + (1 - spread) * slopes.mean(axis=1, keepdims=True)
                 ends = (directions[:, None] - eta * slopes).reshape(-1, problem.dimension)
             else:
-                ends = explicit_step(problem.scheme, eta, directions, 0.0, self._slopes)
+                ends = directions + problem.sampler.dynamics.move(eta, directions, 0.0, self._slopes)
             ends = ends[np.argsort(ends[:, 0] / np.linalg.norm(ends, axis=1))]  # like ones are drawn evenly
             squares = (ends**2).sum(axis=1)
             if not squares.any():

@@ -21,9 +21,7 @@ from poisson_fem.stability import escape
 from poisson_fem.stability.far_field import FarField
 from poisson_fem.stability.linearized import (
     Linearized,
-    batch_variance_factor,
     linearized_modes,
-    stability_interval,
 )
 from poisson_fem.stability.wells import wells_of
 
@@ -76,7 +74,7 @@ class _Analysis:
     def __init__(self, problem: Problem) -> None:
         # A weak reference and a copy, since the problem itself would keep its own entry alive.
         self._problem, self.far = ref(problem), FarField(problem.changed())
-        self.interval, self.passed = stability_interval(problem.scheme), 0.0
+        self.interval, self.passed = problem.sampler.dynamics.stability_interval, 0.0
 
     @property
     def problem(self) -> Problem:
@@ -162,7 +160,7 @@ class _Analysis:
         Just past that, growth is too slow for a short run to show.
         """
         problem = self.problem
-        well, factor = wells_of(problem, problem.start)[0], batch_variance_factor(problem)
+        well, factor = wells_of(problem, problem.start)[0], problem.sampler.estimator.variance_factor
         limits, frame = [_UNKNOWN], well.frame
         for axis in np.argsort(-well.curvatures)[:3]:
             line = frame.axes[:, axis]

@@ -13,9 +13,7 @@ own law. Around a rounded kink that is far less.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -24,47 +22,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import StabilityError
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
-from sgld_kernels.schemes import SCHEMES
-
-
-def batch_variance_factor(problem: Problem) -> float:
-    """The variance of a batch's mean, over that of one row."""
-    if not problem.is_noisy or problem.batch_size is None:
-        return 0.0
-    size, rows = problem.batch_size, problem.rows
-    return (1.0 if problem.replace else (rows - size) / (rows - 1)) / size
-
-
-def amplification(scheme: str, z: Floats) -> tuple[Floats, Floats]:
-    """R(z) − 1 and S(z), from the scheme's tableau."""
-    tableau = SCHEMES[scheme]
-    stages, weights = np.array(tableau.stages, float), np.array(tableau.weights, float)
-    response = z[:, None] * (weights @ np.linalg.inv(np.eye(len(weights)) - z[:, None, None] * stages))
-    return response.sum(axis=1), 1 + response @ np.array(tableau.noise, float)
-
-
-@cache
-def stability_interval(scheme: str) -> float:
-    """The first u > 0 with |R(−u)| = 1."""
-
-    def excess(u: Floats) -> Floats:
-        return np.abs(1 + amplification(scheme, -np.atleast_1d(u))[0]) - 1
-
-    grid = np.geomspace(1e-3, 1e9, 400)
-    if not (unstable := excess(grid) >= 0).any():
-        return math.inf
-    return round(brentq(lambda u: excess(u)[0], *grid[np.argmax(unstable) - 1 :][:2], xtol=1e-15), 14)
-
-
-def explicit_step(
-    scheme: str, eta: float, points: Floats, noise: Floats | float, gradient: Callable[[Floats], Floats]
-) -> Floats:
-    tableau = SCHEMES[scheme]
-    slopes: list[Floats] = []
-    for row, share in zip(tableau.stages, tableau.noise, strict=True):
-        pull = sum(float(a) * slope for a, slope in zip(row, slopes, strict=False))
-        slopes.append(gradient(points + float(share) * noise - eta * pull))
-    return points + noise - eta * sum(float(w) * s for w, s in zip(tableau.weights, slopes, strict=True))
+from poisson_fem.samplers.dynamics import Dynamics
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +34,10 @@ class Linearized:
     noise: Floats
     """Cov(δ) on the axes."""
 
+    @property
+    def dynamics(self) -> Dynamics:
+        return self.problem.sampler.dynamics
+
     @classmethod
     def at(cls, problem: Problem, point: Floats, hessian: Floats, flattest: float = 0.0) -> "Linearized":
         """From the Hessian of βF. Its eigenvalues below `flattest` are raised to it."""
@@ -83,12 +45,12 @@ class Linearized:
         noise = np.zeros_like(axes)
         if problem.is_noisy:
             gradients = problem.row_gradients(point[None])[0] @ axes
-            noise += batch_variance_factor(problem) * np.cov(gradients.T, bias=True)
+            noise += problem.sampler.estimator.variance_factor * np.cov(gradients.T, bias=True)
         return cls(problem, point, axes, np.maximum(eigenvalues, flattest) / problem.beta, noise)
 
     def averaged(self, eta: float) -> "Linearized":
         """With the curvatures that steps of this size feel. It has a covariance at any step."""
-        overshot = np.flatnonzero(eta * self.curvatures > stability_interval(self.problem.scheme) / 2)
+        overshot = np.flatnonzero(eta * self.curvatures > self.dynamics.stability_interval / 2)
         if not len(overshot):
             return self
         curvatures = self.curvatures.copy()
@@ -103,7 +65,7 @@ class Linearized:
         problem, line, sharpest = self.problem, self.axes[:, axis], self.curvatures[axis]
 
         def surplus(distance: float, curvature: float) -> float:
-            (change,), (gain,) = amplification(problem.scheme, np.array([-eta * curvature]))
+            (change,), (gain,) = self.dynamics.amplification(np.array([-eta * curvature]))
             source = gain**2 * 2 * eta / problem.beta + eta**2 * self.noise[axis, axis]
             return float(-change * (2 + change) - source / distance**2)
 
@@ -118,7 +80,7 @@ class Linearized:
                 break
             inner = outer
         else:
-            return float(sharpest if eta * sharpest < stability_interval(problem.scheme) else 1.5 / eta)
+            return float(sharpest if eta * sharpest < self.dynamics.stability_interval else 1.5 / eta)
         if surplus(*inner) > 0:
             return float(inner[1])
         share = brentq(lambda t: surplus(*inner + t * (outer - inner)), 0, 1, xtol=1e-15)
@@ -126,7 +88,7 @@ class Linearized:
 
     def covariance(self, eta: float) -> Floats:
         """C on the axes."""
-        change, gain = amplification(self.problem.scheme, -eta * self.curvatures)
+        change, gain = self.dynamics.amplification(-eta * self.curvatures)
         damping = -(change[:, None] + change + np.outer(change, change))
         if not (np.diag(damping) > 0).all():
             raise StabilityError(

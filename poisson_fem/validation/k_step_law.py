@@ -24,7 +24,6 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening, report
 from poisson_fem.stability.limit import require_stable
-from poisson_fem.stability.linearized import batch_variance_factor
 
 # By dimension. The error counts the difference from a run that is ten times rougher.
 _TARGETS, _QUICK_TARGETS = {1: 1e-12, 2: 1e-8}, {1: 1e-12, 2: 1e-6}
@@ -166,8 +165,8 @@ class Powers:
 def _reach(step: Step, states: Floats) -> tuple[Floats, Floats]:
     """The mean moves from these states, and how far from them a step may end along each axis."""
     drift, rows = step.drift_and_rows(states)
-    size = step.problem.batch_size or 1
-    batch = size * math.sqrt(batch_variance_factor(step.problem)) * rows.std(axis=1)
+    size = step.estimator.size
+    batch = size * math.sqrt(step.estimator.variance_factor) * rows.std(axis=1)
     largest = np.abs(rows).max(axis=1)
     return drift, 8 * step.deviation + np.minimum(size * largest, 8 * batch + 4 * largest)
 

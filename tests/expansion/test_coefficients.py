@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from poisson_fem.expansion.coefficients import Coefficients
-from poisson_fem.expansion.cumulants import batch_weights, cumulant_jets, partitions
+from poisson_fem.expansion.cumulants import cumulant_jets
 from poisson_fem.expansion.indices import multi_indices
 from poisson_fem.expansion.jets.program import Program
 from poisson_fem.expansion.jets.recording import graph_of
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.cumulants import batch_weights, partitions
 
 Z = np.array([0.9, -0.2, 0.4, -1.1, 0.1])
 

@@ -11,6 +11,7 @@ from pytest import approx
 
 import poisson_fem as pf
 from poisson_fem.laws.power_series import power_series
+from poisson_fem.samplers.gradients import WithoutReplacement, WithReplacement
 from tests.validation.referees import TILTED_WELLS, TILTS, batches, dense_law, problem_of
 
 # Unit vectors, of which the first is the direction t in which the loss of interest acts.
@@ -160,6 +161,5 @@ def test_a_batchs_moments_are_those_of_all_the_batches(seed, size, replace):
     expected = [
         np.prod(means**alpha, axis=1).mean() / prod(map(factorial, alpha)) for alpha in series.exponents
     ]
-    assert series.of_batch(of_row, size, None if replace else 5)[:, 0] == approx(
-        expected, rel=1e-9, abs=1e-12
-    )
+    estimator = (WithReplacement if replace else WithoutReplacement)(5, size)
+    assert estimator.moments(series, of_row)[:, 0] == approx(expected, rel=1e-9, abs=1e-12)

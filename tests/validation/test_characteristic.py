@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poisson_fem.exact.characteristic import with_replacement, without_replacement
+from poisson_fem.samplers.characteristic import with_replacement, without_replacement
 from tests.validation.referees import batches
 
 WAVENUMBERS = [np.array([0.0, 1.0, 4.0, -3.0]), np.array([0.0, 0.5, 2.0])]

@@ -28,7 +28,7 @@ class LineEnds:
         """Some way past where each step overshoots further than the last, or the loss has no value."""
         local = self._local.reshape(-1, 1)
         is_lost = np.zeros(len(local), bool)
-        if not self._step.scheme.is_implicit:
+        if not self._step.dynamics.is_implicit:
             with np.errstate(all="ignore"):
                 once = local + self._step.mean_move(local)
                 is_lost = ~(np.abs(once) <= 1.001 * np.abs(local))[:, 0]
@@ -63,7 +63,7 @@ class LineEnds:
         for size, levels, local, limit in zip(sizes, self._levels, self._local, self.limits, strict=True):
             # Euler's tails are no lighter than ρ's. Nor are any scheme's, where the loss flattens out.
             last = np.flatnonzero((levels < _UNDERFLOW) & (abs(local) < abs(limit)))[-2:]
-            is_like_rho = len(last) == 2 and (problem.scheme == "euler" or _PROBES[last[1]] > 1e4)
+            is_like_rho = len(last) == 2 and (step.dynamics.has_gaussian_step or _PROBES[last[1]] > 1e4)
             if is_like_rho and size[last[1]] - levels[last[1]] > size[last[0]] - levels[last[0]] - 1e-6:
                 return True
         # Batches that stretch the far field by |A| > 1 make a power tail, too heavy for x^p if E|A|^p > 1.
@@ -82,6 +82,5 @@ class LineEnds:
                     power > 0 and (stretches.clip(1e-3) ** min(power, 1e4) @ step.chances).min() > 1 + 1e-9
                 )
         drift, rows = step.drift_and_rows(far)
-        size, rows = problem.batch_size or 1, np.sort(rows[..., 0] / far, axis=1)
-        most = size * rows[:, 0] if problem.replace else rows[:, :size].sum(axis=1)
+        most = step.estimator.least_sum(rows[..., 0] / far)
         return bool(power > 1e3 and (1 + (drift / far)[:, 0] + most < -1).all())

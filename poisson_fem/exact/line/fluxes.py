@@ -192,7 +192,7 @@ def _moves(step: Step, lattice: GradedLattice, sources: Integers) -> tuple[list[
         return [listed], Routes(states + moves, chances, increment)
     drift, rows = (np.nan_to_num(each[..., 0]).clip(-1e100, 1e100) for each in step.drift_and_rows(states))
     # The mean move stands for the common rows, and the extremes for the rare ones, blurred by the other rows.
-    size, extremes = step.problem.batch_size or 1, np.column_stack([rows.min(axis=1), rows.max(axis=1)])
+    size, extremes = step.estimator.size, np.column_stack([rows.min(axis=1), rows.max(axis=1)])
     common = np.abs(rows).mean(axis=1, keepdims=True) ** 2
     rare = min(size / step.problem.rows, 1)
     routes = Routes(
@@ -221,7 +221,7 @@ def _gridded(
     The blur is taken back from the boundary's own width. Both are wide enough for 1e-15 at a spacing δ if
     their variances are 7.3 δ² and 2.7 δ².
     """
-    states, size = lattice.places[sources, None], step.problem.batch_size or 1
+    states, size = lattice.places[sources, None], step.estimator.size
     variance = size * (rows**2).mean(axis=1)
     below, above = (_reach(size, variance, np.maximum(most, 1e-100)) for most in (-rows.min(1), rows.max(1)))
     middle, reach = (above - below) / 2, (above + below) / 2
@@ -234,7 +234,7 @@ def _gridded(
     for count, some in _by_size(2 * reach / spacings + 48):
         spacing, k = spacings[some, None], 2 * np.pi * fft.rfftfreq(count)
         shifts = np.rint(middle[some, None] / spacing) - count // 2
-        symbol = step.batch_symbol((rows[some] / spacing)[..., None], [k])
+        symbol = step.estimator.characteristic((rows[some] / spacing)[..., None], [k])
         # The symbol is less one, so that small moves lose no digits. The drift alone makes up the rest.
         excess = fft.irfft(symbol * np.exp(-7.3 * k**2 / 2 + 1j * k * shifts), count)
         moves = drift[some, None] + spacing * (shifts + np.arange(count))

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from poisson_fem.samplers.dynamics import DYNAMICS
 from poisson_fem.service.shapes import Inline, Refusal, Uploaded
 from poisson_fem.studies.task import Task
 from poisson_fem.tasks.registry import all_tasks
-from sgld_kernels.schemes import SCHEMES
 
 Schema = dict[str, Any]
 
@@ -36,7 +36,7 @@ _PROBLEM = {
         "beta": {"type": "number", "exclusiveMinimum": 0},
         "batch_size": {"type": "integer", "minimum": 1},
         "replace": {"type": "boolean", "default": True},
-        "scheme": {"enum": list(SCHEMES), "default": "euler"},
+        "scheme": {"enum": list(DYNAMICS), "default": "euler"},
         "start": {"type": "array", "items": _NUMBERS},
     },
 }

@@ -13,7 +13,6 @@ from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
-from poisson_fem.studies.advice.length import gradients_per_step
 from poisson_fem.studies.advice.referees import Referees, checked_effort
 from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
 from poisson_fem.studies.advice.step_bias import Bias, biases_of
@@ -106,7 +105,7 @@ def advise(
         libraries=library_steps(problem, eta),
         burn_in=burn_in,
         steps=steps,
-        gradient_evaluations=(burn_in + steps) * gradients_per_step(problem),
+        gradient_evaluations=(burn_in + steps) * problem.sampler.gradients_per_step,
         lyapunov_eta=_lyapunov_step(targets),
         biases=biases_of(targets, reading),
         trials=np.array([each[:3] for each in trials]),

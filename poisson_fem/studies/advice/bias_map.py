@@ -16,7 +16,7 @@ from poisson_fem.execution.executors import run_all
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.advice.length import Lengths, gradients_per_step
+from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.referees import Referees
 from poisson_fem.studies.advice.search import first_crossing, guessed_step
 from poisson_fem.studies.advice.step_bias import IN_RANGE
@@ -130,7 +130,7 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
 
     def cost(eta: float, measure: bool) -> float:
         steps = lengths.burn_in(eta) + lengths.steps(problem, eta, measure=measure)
-        return float(steps * gradients_per_step(problem))
+        return float(steps * problem.sampler.gradients_per_step)
 
     safe = safe_step(1) or safe_step(2)
     safe_cost = cost(safe, measure=True) if safe else math.inf
@@ -165,7 +165,7 @@ def _given_sizes(problem: Problem, given: Any) -> list[int | None]:
 
 
 def _usual_sizes(problem: Problem) -> list[int | None]:
-    if problem.scheme != "euler":
+    if not problem.sampler.dynamics.accepts_noise:
         return [None]
     ratio = 2 ** max(math.ceil(math.log2(problem.rows) / 6), 1)
     sizes = [ratio**k for k in range(6) if ratio**k < problem.rows]

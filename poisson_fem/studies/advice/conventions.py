@@ -12,6 +12,7 @@ from poisson_fem.chains.options import check_problem
 from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import hint, positive, shown
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.dynamics import EULER
 
 OURS = "eta"
 
@@ -65,7 +66,7 @@ def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
         scale = problem.beta * temperature
         option = None if each.density == "target" else temperature
         steps[units] = LibraryStep(each.library, each.keyword, each.per_step * eta / scale, option, scale)
-    return steps if problem.scheme == "euler" else {}
+    return steps if problem.sampler.dynamics == EULER else {}
 
 
 def eta_from(problem: Problem, step: float, units: str = OURS, temperature: float | None = None) -> float:
@@ -96,7 +97,7 @@ def eta_from(problem: Problem, step: float, units: str = OURS, temperature: floa
         )
     if convention is None:
         return step
-    if problem.scheme != "euler":
+    if problem.sampler.dynamics != EULER:
         raise InputError(
             f"{convention.library} takes Euler steps, and this problem's scheme is {problem.scheme}. "
             'Give the step as η, or use scheme = "euler".',

@@ -18,18 +18,12 @@ from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.poisson.gap import relaxation_rate
-from poisson_fem.stability.linearized import Linearized, amplification, linearized_modes
+from poisson_fem.stability.linearized import Linearized, linearized_modes
 from poisson_fem.studies.advice.targets import BiasTargets
-from sgld_kernels.schemes import SCHEMES
 
 PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
 _USUAL = 100.0  # how far φ strays in most runs, in its spreads
 START = 3.0  # how far off a chain may start, in standard deviations
-
-
-def gradients_per_step(problem: Problem) -> int:
-    """Of single rows. An implicit step needs that many for each Newton iteration."""
-    return (problem.batch_size or problem.rows) * len(SCHEMES[problem.scheme].weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +44,7 @@ class Relaxation:
 
     def time(self, eta: float) -> float:
         """τ, in steps."""
-        change = amplification(self.mode.problem.scheme, -eta * self.mode.averaged(eta).curvatures[-1:])[0][0]
+        change = self.mode.dynamics.amplification(-eta * self.mode.averaged(eta).curvatures[-1:])[0][0]
         stiffest = -change if change > -1 else 2 + change  # 1 − |R|, without cancelling
         return float(max(1 / (eta * self.rate), 1 / stiffest if stiffest > 0 else 0, 1))
 

@@ -26,7 +26,7 @@ from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.mesh.solve import solve
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.bias_map import entries
-from poisson_fem.studies.advice.length import Relaxation, gradients_per_step
+from poisson_fem.studies.advice.length import Relaxation
 from poisson_fem.studies.remedies import with_own_remedies
 
 MOST_ERRORS = 100
@@ -53,7 +53,7 @@ class DebiasingCost:
 
     @property
     def gradient_evaluations(self) -> Floats:
-        return self.steps * gradients_per_step(self.problem)
+        return self.steps * self.problem.sampler.gradients_per_step
 
 
 @with_own_remedies

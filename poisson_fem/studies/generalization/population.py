@@ -144,13 +144,13 @@ def at_size(problem: Problem, table: Floats, size: int) -> Problem:
     """The problem on all of `table`, with the prior and the β that a data set of `size` rows has."""
     document = problem.changed(batch_size=None).with_table(table[:1]).to_document()
     root = documents.decode(document["nodes"], problem.dimension, problem.column_names)
+    sampler = problem.sampler
+    is_drawn = sampler.dynamics.accepts_noise and not sampler.estimator.exhausts(size)
     document["settings"] |= {
         "beta": size if problem.beta_follows_rows else problem.beta,
-        "batch_size": problem.batch_size if problem.replace or (problem.batch_size or size) < size else None,
+        "batch_size": sampler.estimator.size if is_drawn else None,
         "replace": True,
     }
-    if problem.scheme != "euler":
-        document["settings"]["batch_size"] = None
     nodes = documents.encode(algebra.substitute(root, graph.ROWS, algebra.number(size)))
     return Problem.from_document(document | {"nodes": nodes, "rows": len(table), "data": table})
 

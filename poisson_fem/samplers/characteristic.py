@@ -147,13 +147,13 @@ def with_replacement(moves: Floats, size: int, wavenumbers: list[Floats]) -> Flo
     return result
 
 
-def newton_coefficients(rows: int, size: int) -> Floats:
+def newton_coefficients(rows: int, size: int, negligible: float = _NEGLIGIBLE) -> Floats:
     """c with ē_j = Σ_m c[j − 1, m − 1] φ(mk) ē_{j−m}, where ē_j = e_j/C(n, j). Each row sums to 1."""
     j = np.arange(1, size + 1)
     columns = [rows / (rows - j + 1)]
     for m in range(1, size):
         column = -columns[-1] * np.maximum(j - m, 0) / (rows - j + m + 1)
-        if np.abs(column).max() * m < _NEGLIGIBLE:
+        if np.abs(column).max() * m < negligible:
             break
         columns.append(column)
     return np.stack(columns, axis=1)

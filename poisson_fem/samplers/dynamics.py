@@ -1,0 +1,76 @@
+"""How a step moves the chain, given a gradient: a Runge–Kutta discretization of the Langevin diffusion.
+
+On a quadratic loss with curvature a, and with z = −ηa, one step is y' = R(z) y + S(z) W.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from poisson_fem.arrays import Floats, VectorField
+from sgld_kernels.schemes import SCHEMES, Row, Scheme
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    name: str
+    tableau: Scheme
+    order: int
+    """With the full gradient, the stationary law's bias is O(η^order)."""
+    stability_interval: float
+    """The first u > 0 with |R(−u)| = 1."""
+    accepts_noise: bool = False
+    """Whether the gradient may be random."""
+
+    @property
+    def stages(self) -> int:
+        return len(self.tableau.weights)
+
+    @property
+    def is_implicit(self) -> bool:
+        return self.tableau.is_implicit
+
+    @property
+    def has_gaussian_step(self) -> bool:
+        """Whether the move is −η∇F(X) + W, so that its moments are polynomials in η and the gradient."""
+        return self.stages == 1 and not self.is_implicit
+
+    def amplification(self, z: Floats) -> tuple[Floats, Floats]:
+        """R(z) − 1 and S(z)."""
+        stages, weights = np.array(self.tableau.stages, float), np.array(self.tableau.weights, float)
+        response = z[:, None] * (weights @ np.linalg.inv(np.eye(self.stages) - z[:, None, None] * stages))
+        return response.sum(axis=1), 1 + response @ np.array(self.tableau.noise, float)
+
+    def move(
+        self,
+        eta: float,
+        points: Floats,
+        noise: Floats | float,
+        gradient: VectorField,
+        solve: Callable[[Floats, float], Floats] | None = None,
+    ) -> Floats:
+        """X' − X for the increments W in `noise`. A stage without W has the shape of `points` alone.
+
+        An implicit stage needs `solve(target, h)`, which gives the y with y + h∇F(X + y) = target.
+        """
+        slopes: list[Floats] = []
+
+        def displacement(row: Row, increment: Floats | float) -> Floats:
+            pulls = (float(a) * slope for a, slope in zip(row, slopes, strict=False))
+            return increment - eta * sum(pulls, np.zeros(1))
+
+        for stage, (row, share) in enumerate(zip(self.tableau.stages, self.tableau.noise, strict=True)):
+            offset = displacement(row, float(share) * noise if share else 0.0)
+            if row[stage]:
+                assert solve is not None
+                offset = solve(offset, eta * float(row[stage]))
+            slopes.append(gradient(points + offset))
+        return displacement(self.tableau.weights, noise)
+
+
+EULER = Dynamics("euler", SCHEMES["euler"], order=1, stability_interval=2.0, accepts_noise=True)
+IMPLICIT_EULER = Dynamics("implicit-euler", SCHEMES["implicit-euler"], order=1, stability_interval=math.inf)
+HEUN = Dynamics("heun", SCHEMES["heun"], order=2, stability_interval=2.0)
+DYNAMICS = {each.name: each for each in (EULER, IMPLICIT_EULER, HEUN)}

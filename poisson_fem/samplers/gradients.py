@@ -1,0 +1,183 @@
+"""Estimators of ∇F: the mean gradient of a batch of b rows out of n, drawn afresh at each step.
+
+An estimator gives the law of a batch from that of one row, in each form that a solver needs. Those forms are
+asked only of one that `is_noisy`. Their libraries load on first use, since making a problem needs none.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from poisson_fem import samplers
+from poisson_fem.arrays import Floats, Integers
+
+
+class Series(Protocol):
+    """Power series in t, cut at `degree`, as arrays (terms, points)."""
+
+    degree: int
+    degrees: Integers
+
+    def times(self, left: Floats, right: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class GradientEstimator(ABC):
+    rows: int
+    size: int
+    """The rows whose gradients one estimate takes, which is its cost."""
+    rows_differ: bool = True
+    """Whether the rows' gradients do."""
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.rows_differ and not self.exhausts(self.rows)
+
+    @abstractmethod
+    def exhausts(self, rows: int) -> bool:
+        """Whether a batch would hold each row of a table of this length once."""
+
+    @property
+    @abstractmethod
+    def variance_factor(self) -> float:
+        """The estimate's variance over that of one row. It is 0 without noise."""
+
+    @property
+    @abstractmethod
+    def cumulant_ratio(self) -> float:
+        """About how much each higher cumulant's factor is of the one before."""
+
+    @property
+    @abstractmethod
+    def kernel_options(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def cumulant_weights(self, highest: int) -> Floats:
+        """The c_λ of `cumulants`, for each of its `partitions(highest)`."""
+
+    @abstractmethod
+    def characteristic(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
+        """E exp(−ik·sum of a batch's moves) − 1, for moves (points, rows, d) that sum to zero."""
+
+    def recursion_length(self) -> int:
+        """How many steps of Newton's identities `characteristic` takes."""
+        return 0
+
+    @abstractmethod
+    def batches(self, copies: Integers, most: int) -> tuple[Floats, Floats] | None:
+        """Each different batch, as its shares of rows with so many `copies`, and its chance, if few."""
+
+    @abstractmethod
+    def least_sum(self, values: Floats) -> Floats:
+        """Over all batches, of values (points, rows)."""
+
+    def moments(self, series: Series, of_row: Floats) -> Floats:
+        """E exp(t·mean of a batch), from E exp(t·row).
+
+        With u_i = exp(t·row_i/b) − 1, it is Σ_j C(b, j) times the mean product of j of the batch's u_i.
+        """
+        single = of_row / float(self.size) ** series.degrees[:, None]
+        means = [np.zeros_like(single)]
+        means[0][0], single[0] = 1, 0
+        for j, coefficients in enumerate(self._newton(min(self.size, series.degree)), 1):
+            means.append(np.zeros_like(single))
+            for m, coefficient in enumerate(coefficients[:j], 1):
+                # The mean of u^m has Stirling's factors on the terms of the mean of u.
+                terms = [(-1) ** (m - i) * math.comb(m, i) * float(i) ** series.degrees for i in range(m + 1)]
+                means[j] += coefficient * series.times(np.sum(terms, axis=0)[:, None] * single, means[j - m])
+        return np.tensordot([float(math.comb(self.size, j)) for j in range(len(means))], means, 1)
+
+    @abstractmethod
+    def _newton(self, count: int) -> Floats:
+        """c with ē_j = Σ_m c[j − 1, m − 1] mean(u^m) ē_{j−m}, where ē_j is the mean product of j draws."""
+
+
+class WithReplacement(GradientEstimator):
+    def exhausts(self, rows: int) -> bool:
+        return False
+
+    @property
+    def variance_factor(self) -> float:
+        return self.is_noisy / self.size
+
+    @property
+    def cumulant_ratio(self) -> float:
+        return 1 / self.size
+
+    @property
+    def kernel_options(self) -> dict[str, Any]:
+        return {"batch_size": self.size, "replace": True}
+
+    def cumulant_weights(self, highest: int) -> Floats:
+        return samplers.cumulants.batch_weights(highest, self.rows, self.size, replace=True)
+
+    def characteristic(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
+        return samplers.characteristic.with_replacement(moves, self.size, wavenumbers)
+
+    def batches(self, copies: Integers, most: int) -> tuple[Floats, Floats] | None:
+        return samplers.batches.listed(copies, self.size, most, replace=True)
+
+    def least_sum(self, values: Floats) -> Floats:
+        return self.size * values.min(axis=1)
+
+    def _newton(self, count: int) -> Floats:
+        return np.ones((count, 1))
+
+    def __str__(self) -> str:
+        return f"batches of {self.size}, with replacement"
+
+
+class WithoutReplacement(GradientEstimator):
+    """A batch of nearly all the rows is noisy through the few that it leaves out."""
+
+    def exhausts(self, rows: int) -> bool:
+        return self.size >= rows
+
+    @property
+    def variance_factor(self) -> float:
+        return (self.rows - self.size) / (self.rows - 1) / self.size if self.is_noisy else 0.0
+
+    @property
+    def cumulant_ratio(self) -> float:
+        return (1 - 2 * self.size / self.rows) / self.size
+
+    @property
+    def kernel_options(self) -> dict[str, Any]:
+        return {"batch_size": self.size, "replace": False}
+
+    def cumulant_weights(self, highest: int) -> Floats:
+        return samplers.cumulants.batch_weights(highest, self.rows, self.size, replace=False)
+
+    def characteristic(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
+        return samplers.characteristic.without_replacement(moves, self.size, wavenumbers)
+
+    def recursion_length(self) -> int:
+        return min(self.size, self.rows - self.size) if self.is_noisy else 0
+
+    def batches(self, copies: Integers, most: int) -> tuple[Floats, Floats] | None:
+        return samplers.batches.listed(copies, self.size, most, replace=False)
+
+    def least_sum(self, values: Floats) -> Floats:
+        return np.sort(values, axis=1)[:, : self.size].sum(axis=1)
+
+    def _newton(self, count: int) -> Floats:
+        return samplers.characteristic.newton_coefficients(self.rows, count, negligible=0.0)
+
+    def __str__(self) -> str:
+        return f"batches of {self.size}, without replacement"
+
+
+class FullGradient(WithoutReplacement):
+    """The batch of all the rows, however many they are."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(rows, rows)
+
+    def exhausts(self, rows: int) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "full gradient"
