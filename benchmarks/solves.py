@@ -17,6 +17,7 @@ from ngsolve.meshes import MakeStructured2DMesh, MakeStructured3DMesh
 import poisson_fem as pf
 from benchmarks.timing import best_of
 from poisson_fem.expansion.operators.tables import flux_tables
+from poisson_fem.samplers.dynamics import EULER
 
 BETA = 4
 WELLS = "(x**2 - 1)**2/4 + (y - x/2)**2/2 + x/10"
@@ -60,7 +61,7 @@ def with_ngsolve(loss, sides, counts, degree):
 
     first, second = (
         [ng.CF(tuple(map(entry, table[i : i + dimension]))) for i in range(0, len(table), dimension)]
-        for table in flux_tables(dimension, 2, "euler", False)
+        for table in flux_tables(dimension, 2, EULER, False)
     )
     make = MakeStructured2DMesh if dimension == 2 else MakeStructured3DMesh
     mesh = make(True, *counts, mapping=lambda *unit: tuple((2 * np.array(unit) - 1) * sides))

@@ -8,8 +8,8 @@ import sympy
 from poisson_fem.errors import InputError
 from poisson_fem.expansion.operators import expressions
 from poisson_fem.expansion.operators.expressions import Operator, Symbols
-from poisson_fem.problem.arguments import listed, shown, whole
-from sgld_kernels.schemes import SCHEMES
+from poisson_fem.problem.arguments import whole
+from poisson_fem.problem.settings import dynamics_of
 
 MOST_ORDER = 12
 
@@ -78,9 +78,7 @@ def _checked(symbols: Any, order: Any, scheme: Any, is_noisy: bool) -> tuple[Sym
         raise InputError(
             'symbols must be a list of distinct symbols, such as [sympy.Symbol("x")].', "symbols"
         )
-    if not isinstance(scheme, str) or scheme not in SCHEMES:
-        raise InputError(f"Unknown scheme {shown(scheme)}. Choose from {listed(SCHEMES)}.", "scheme")
-    if is_noisy and scheme != "euler":
+    if not dynamics_of(scheme).accepts_noise and is_noisy:
         raise InputError(f"The {scheme} scheme needs the full gradient. Leave is_noisy out.", "is_noisy")
     return symbols, whole(order, "order", 0, MOST_ORDER), scheme
 

@@ -23,8 +23,9 @@ from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.cumulants import partitions
+from poisson_fem.samplers.dynamics import Dynamics
 
-Tables = Callable[[int, int, str, bool], list[list[Formula]]]
+Tables = Callable[[int, int, Dynamics, bool], list[list[Formula]]]
 
 # Later calls ask for nearly the same region.
 _SLACK = 0.05
@@ -86,7 +87,7 @@ class Coefficients:
             weights = problem.sampler.estimator.cumulant_weights(order + 1)
             sizes = np.array([sum(parts) for parts in partitions(order + 1)], float)
             constants = np.append(constants, weights * problem.beta**sizes)
-        program = _program(graph, order, problem.scheme, is_noisy, tables)
+        program = _program(graph, order, problem.sampler.dynamics, is_noisy, tables)
         sums = Sums(
             partial(program, constants, graph.table(problem)),
             program.work(problem.rows),
@@ -97,7 +98,7 @@ class Coefficients:
 
 
 @lru_cache(maxsize=32)
-def _program(graph: Graph, order: int, scheme: str, is_noisy: bool, tables: Tables) -> Program:
+def _program(graph: Graph, order: int, dynamics: Dynamics, is_noisy: bool, tables: Tables) -> Program:
     """∇U, and then the tables' entries."""
     weights = len(partitions(order + 1)) if is_noisy else 0
     jets, loss = graph.record(2 * order + 1, is_framed=True, extra=weights)
@@ -112,7 +113,7 @@ def _program(graph: Graph, order: int, scheme: str, is_noisy: bool, tables: Tabl
         return jets.derivative(fields[field.gamma], field.alpha)
 
     outputs = [jets.derivative(potential, unit) for unit in of_degree(d, 1)]
-    for table in tables(d, order, scheme, is_noisy):
+    for table in tables(d, order, dynamics, is_noisy):
         outputs += [_evaluate(tape, formula, value) for formula in table]
     return Program(tape, outputs)
 

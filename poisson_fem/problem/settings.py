@@ -7,7 +7,7 @@ import numpy as np
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, points, positive, shown, whole
-from poisson_fem.samplers.dynamics import DYNAMICS
+from poisson_fem.samplers.dynamics import DYNAMICS, Dynamics
 from poisson_fem.samplers.gradients import (
     FullGradient,
     GradientEstimator,
@@ -15,6 +15,16 @@ from poisson_fem.samplers.gradients import (
     WithReplacement,
 )
 from poisson_fem.samplers.sampler import Sampler
+
+
+def dynamics_of(scheme: Any) -> Dynamics:
+    if not isinstance(scheme, str) or scheme not in DYNAMICS:
+        raise InputError(
+            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), DYNAMICS)} "
+            f"The schemes are {', '.join(DYNAMICS)}.",
+            "scheme",
+        )
+    return DYNAMICS[scheme]
 
 
 def checked_settings(
@@ -31,12 +41,7 @@ def checked_settings(
     """The settings in their plain forms, by the names of `Problem`'s attributes."""
     if not isinstance(replace, bool | np.bool_):
         raise InputError(f"replace must be true or false, not {shown(replace)}.", "replace")
-    if not isinstance(scheme, str) or scheme not in DYNAMICS:
-        raise InputError(
-            f"Unknown scheme {shown(scheme)}.{hint(shown(scheme), DYNAMICS)} "
-            f"The schemes are {', '.join(DYNAMICS)}.",
-            "scheme",
-        )
+    dynamics = dynamics_of(scheme)
     estimator: GradientEstimator = FullGradient(rows)
     if batch_size is not None:
         batch_size = whole(batch_size, "batch_size", 1, limits.BATCH_SIZE)
@@ -47,7 +52,7 @@ def checked_settings(
                 "batch_size",
             )
         estimator = (WithReplacement if replace else WithoutReplacement)(rows, batch_size, rows_differ)
-        if not (DYNAMICS[scheme].accepts_noise or estimator.exhausts(rows)):
+        if not (dynamics.accepts_noise or estimator.exhausts(rows)):
             raise InputError(
                 f"The {scheme} scheme needs the full gradient. Leave batch_size out, or use euler.",
                 "scheme",
@@ -60,6 +65,6 @@ def checked_settings(
         "batch_size": batch_size,
         "replace": bool(replace),
         "scheme": scheme,
-        "sampler": Sampler(DYNAMICS[scheme], estimator),
+        "sampler": Sampler(dynamics, estimator),
         "start": starts,
     }

@@ -48,7 +48,7 @@ class GradientEstimator(ABC):
     @property
     @abstractmethod
     def cumulant_ratio(self) -> float:
-        """About how much each higher cumulant's factor is of the one before."""
+        """The third cumulant's factor over the variance's, in a long table."""
 
     @property
     @abstractmethod
@@ -101,7 +101,7 @@ class WithReplacement(GradientEstimator):
 
     @property
     def variance_factor(self) -> float:
-        return self.is_noisy / self.size
+        return 1 / self.size if self.is_noisy else 0.0
 
     @property
     def cumulant_ratio(self) -> float:

@@ -7,6 +7,7 @@ from sympy import Rational
 from poisson_fem.expansion.indices import multi_indices
 from poisson_fem.expansion.operators.expressions import generators, modified_drift, step_operators
 from poisson_fem.expansion.operators.generators import operators
+from poisson_fem.samplers.dynamics import DYNAMICS
 
 x, y, a, h = sympy.symbols("x y a h")
 U = sympy.Function("U")(x)
@@ -49,7 +50,7 @@ def test_modified_drift_of_hairer_lubich_and_wanner():
     ],
 )
 def test_generators_have_order_l_plus_one_and_spare_constants(dimension, order, scheme, is_noisy):
-    algebra, _, terms = operators(dimension, order, scheme, is_noisy)
+    algebra, _, terms = operators(dimension, order, DYNAMICS[scheme], is_noisy)
     for number, term in enumerate(terms[1:], 1):
         assert all(1 <= sum(alpha) <= number + 1 for alpha in algebra.by_p(term))
     assert max(map(sum, algebra.by_p(terms[-1]))) == order + 1

@@ -7,6 +7,7 @@ import sympy
 from poisson_fem.expansion.indices import Index, of_degree, parent
 from poisson_fem.expansion.operators.algebra import Algebra, Field, Polynomial
 from poisson_fem.expansion.operators.generators import operators
+from poisson_fem.problem.settings import dynamics_of
 
 # The coefficient of each ∂^α.
 Operator = dict[Index, sympy.Expr]
@@ -17,13 +18,13 @@ def step_operators(
     symbols: Symbols, order: int, scheme: str = "euler", is_noisy: bool = False
 ) -> list[Operator]:
     """A_0, …, A_{order+1}, in the functions U and, with minibatch noise, kappa_γ."""
-    algebra, steps, _ = operators(len(symbols), order, scheme, is_noisy)
+    algebra, steps, _ = operators(len(symbols), order, dynamics_of(scheme), is_noisy)
     return [_operator(algebra, step, _unknown(symbols)) for step in steps]
 
 
 def generators(symbols: Symbols, order: int, scheme: str = "euler", is_noisy: bool = False) -> list[Operator]:
     """L, L_1, …, L_order, in the functions U and, with minibatch noise, kappa_γ."""
-    algebra, _, terms = operators(len(symbols), order, scheme, is_noisy)
+    algebra, _, terms = operators(len(symbols), order, dynamics_of(scheme), is_noisy)
     return [_operator(algebra, term, _unknown(symbols)) for term in terms]
 
 
@@ -31,7 +32,7 @@ def modified_drift(
     drift: Sequence[sympy.Expr], symbols: Symbols, order: int, scheme: str = "euler"
 ) -> list[list[sympy.Expr]]:
     """f_0, …, f_order, such that without noise the scheme follows y' = Σ h^l f_l(y). The drift is −∇U."""
-    algebra, _, terms = operators(len(symbols), order, scheme, is_noisy=False, diffuses=False)
+    algebra, _, terms = operators(len(symbols), order, dynamics_of(scheme), is_noisy=False, diffuses=False)
 
     def derivative(field: Field) -> sympy.Expr:
         rest, axis = parent(field.alpha)

@@ -15,7 +15,8 @@ import flint
 
 from poisson_fem.expansion.indices import Index, index_factorial, multi_indices, parent, shifted
 from poisson_fem.expansion.operators.algebra import Algebra, Polynomial
-from sgld_kernels.schemes import SCHEMES, Row, Scheme
+from poisson_fem.samplers.dynamics import Dynamics
+from sgld_kernels.schemes import Row, Scheme
 
 Series = list[Polynomial]
 
@@ -27,10 +28,12 @@ class Operators(NamedTuple):
 
 
 @cache
-def operators(dimension: int, order: int, scheme: str, is_noisy: bool, diffuses: bool = True) -> Operators:
+def operators(
+    dimension: int, order: int, dynamics: Dynamics, is_noisy: bool, diffuses: bool = True
+) -> Operators:
     """`is_noisy` adds minibatches. Without `diffuses`, W = 0, and the scheme integrates an ODE."""
     algebra = Algebra(dimension, order, is_noisy)
-    exponent = _increment(algebra, SCHEMES[scheme], 2 * order + 3, diffuses)
+    exponent = _increment(algebra, dynamics.tableau, 2 * order + 3, diffuses)
     for gamma in algebra.cumulants:
         term = algebra.cumulant(gamma) * algebra.monomial(algebra.p, gamma) / index_factorial(gamma)
         exponent[2 * sum(gamma)] += (-1) ** sum(gamma) * term

@@ -11,6 +11,7 @@ from functools import cache
 from poisson_fem.expansion.indices import multi_indices, of_degree, shifted
 from poisson_fem.expansion.operators.algebra import Algebra, Formula, Polynomial
 from poisson_fem.expansion.operators.generators import operators
+from poisson_fem.samplers.dynamics import Dynamics
 
 
 def reach(term: int, order: int) -> int:
@@ -19,9 +20,9 @@ def reach(term: int, order: int) -> int:
 
 
 @cache
-def generator_tables(dimension: int, order: int, scheme: str, is_noisy: bool) -> list[list[Formula]]:
+def generator_tables(dimension: int, order: int, dynamics: Dynamics, is_noisy: bool) -> list[list[Formula]]:
     """[l − 1][α]: the coefficient of ∂^α in L_l, for |α| ≤ l + 1."""
-    algebra, _, generators = operators(dimension, order, scheme, is_noisy)
+    algebra, _, generators = operators(dimension, order, dynamics, is_noisy)
     return [
         [algebra.formula(parts.get(alpha, algebra.zero)) for alpha in multi_indices(dimension, term + 1)]
         for term, parts in enumerate(map(algebra.by_p, generators[1:]), 1)
@@ -29,9 +30,9 @@ def generator_tables(dimension: int, order: int, scheme: str, is_noisy: bool) ->
 
 
 @cache
-def flux_tables(dimension: int, order: int, scheme: str, is_noisy: bool) -> list[list[Formula]]:
+def flux_tables(dimension: int, order: int, dynamics: Dynamics, is_noisy: bool) -> list[list[Formula]]:
     """[l − 1][α·d + axis]: B_{l,α}, for |α| ≤ reach(l)."""
-    algebra, _, generators = operators(dimension, order, scheme, is_noisy)
+    algebra, _, generators = operators(dimension, order, dynamics, is_noisy)
     tables = []
     for term, generator in enumerate(generators[1:], 1):
         components = [algebra.by_q(part) for part in _flux(algebra, generator, reach(term, order) > 0)]

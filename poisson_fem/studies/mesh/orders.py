@@ -41,7 +41,7 @@ def _derivatives(problem: Problem, order: int) -> Floats:
     alphas = multi_indices(dimension, order)
     highest = [
         max((sum(alphas[place // dimension]) for place, entry in enumerate(table) if entry), default=-np.inf)
-        for table in flux_tables(dimension, order, problem.scheme, problem.is_noisy)
+        for table in flux_tables(dimension, order, problem.sampler.dynamics, problem.is_noisy)
     ]
     found: list[float] = []
     for k, own in enumerate(highest):
