@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.fem.adaptivity.details import Detail, Inspection
 from poisson_fem.fem.adaptivity.resolving import pieces, too_narrow
 from poisson_fem.fem.elements.measure import describe
-from poisson_fem.fem.elements.quadrature import cube_rule, product_grid
+from poisson_fem.fem.elements.quadrature import cube_rule
 from poisson_fem.fem.mesh.cells import Cells, box_corners
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.bounds.bends import Bends

@@ -27,7 +27,8 @@ from poisson_fem.laws.time_averages import variances_from_chains, variances_from
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.poisson.equation import PoissonSolution, solve_poisson
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import PoissonEquation, Quadrature
 from poisson_fem.stability.limit import require_stable
 
 _FEWEST_POINTS, _MOST_POINTS, _ROW_VISITS = 16, 1024, 2**21
@@ -59,23 +60,22 @@ class ChainVariance:
     def solved(cls, problem: Problem, phi: Observable) -> Self:
         """From a rough solve, on a wider domain if φ grows fast."""
         with suppress(AccuracyError):
-            return cls.of(solve_poisson(problem, phi, tol=_TOL))
-        return cls.of(solve_poisson(problem, phi, tol=_TOL, cut=_WIDE_CUT))
+            return cls.of(solver_for(problem).poisson(phi, _TOL))
+        return cls.of(solver_for(problem).poisson(phi, _TOL, cut=_WIDE_CUT))
 
     @classmethod
-    def of(cls, u: PoissonSolution) -> Self:
-        problem, (measure, (field,)) = u.problem, u.approximation.main
-        energy = (field.gradient() ** 2).sum(axis=0)
-        if not (total := measure.mean(energy)) > 0:
+    def of(cls, u: PoissonEquation) -> Self:
+        problem, rule, slopes = u.problem, u.quadrature(), u.slopes()
+        masses, energy = rule.masses, (slopes**2).sum(axis=1)
+        if not (total := masses @ energy) > 0:
             return cls(u.observable, 0.0, 1.0, 0.0, 0.0, np.zeros(3), 0.0)
-        points = u.approximation.frame.to_user(measure.space.points)
-        phi = np.where(measure.masses > 0, u.observable(points).reshape(energy.shape) - u.mean, 0.0)
-        levels = np.where(measure.masses > 0, measure.levels, 0.0)
+        phi = np.where(masses > 0, u.observable(rule.frame.to_user(rule.points)) - u.mean, 0.0)
+        levels = np.where(masses > 0, rule.levels, 0.0)
         # σ²(0)/2 is the maximum over u of −2 Cov(φ, u) − E|∇u|²/β, so u need not be differentiated.
-        gains = -2 * problem.beta * phi * field.values - energy
-        degree = measure.mean((levels - measure.mean(levels)) * gains) / total - 1
-        rate = 2 * measure.mean(phi**2) / u.asymptotic_variance
-        noise = _row_noise(u, 1 + energy / total) if problem.rows > 1 else np.zeros(4)
+        gains = -2 * problem.beta * phi * rule.terms[1] - energy
+        degree = float(masses @ ((levels - masses @ levels) * gains)) / total - 1
+        rate = 2 * float(masses @ phi**2) / u.asymptotic_variance
+        noise = _row_noise(u, rule, slopes, 1 + energy / total) if problem.rows > 1 else np.zeros(4)
         modes = landscape_of(problem).modes
         stiffest = max(np.linalg.eigvalsh(mode.hessian)[-1] for mode in modes) / problem.beta
         curvature = rate / max(degree, 1)
@@ -124,20 +124,16 @@ class ChainVariance:
         return eta * estimator.variance_factor * self.noise * reach ** np.arange(3) / self.diffusion
 
 
-def _row_noise(u: PoissonSolution, importance: Floats) -> Floats:
+def _row_noise(u: PoissonEquation, rule: Quadrature, slopes: Floats, importance: Floats) -> Floats:
     """`noise` and `heating`, from points spread like ρ times `importance`."""
-    problem, frame, (measure, (field,)) = u.problem, u.approximation.frame, u.approximation.main
-    d, count = problem.dimension, int(np.clip(_ROW_VISITS // problem.rows, _FEWEST_POINTS, _MOST_POINTS))
-    shares = np.cumsum(measure.masses * importance)
-    chosen = np.searchsorted(shares, shares[-1] * (np.arange(count) + 0.5) / count)
-    weights = shares[-1] / (count * importance.ravel()[chosen])
-    axes = np.eye(d, dtype=int)
-    indices = [(0,) * d, *map(tuple, axes), *map(tuple, (axes[:, None] + axes).reshape(-1, d))]
-    derivatives = field.derivatives(indices).reshape(len(indices), -1)[:, chosen].T
-    slopes, hessians = derivatives[:, 1 : d + 1, None], derivatives[:, d + 1 :].reshape(-1, d, d)
+    problem, frame = u.problem, rule.frame
+    count = int(np.clip(_ROW_VISITS // problem.rows, _FEWEST_POINTS, _MOST_POINTS))
+    chosen = rule.spread_like(importance, count)
+    weights = rule.masses @ importance / (count * importance[chosen])
+    slopes, hessians = slopes[chosen, :, None], u.hessians(chosen)
     moments = []
     for some in np.array_split(np.arange(count), min(count, 1 + count * problem.rows // 2**18)):
-        rows = problem.row_gradients(frame.to_user(measure.space.points[chosen[some]])) @ frame.axes
+        rows = problem.row_gradients(frame.to_user(rule.points[chosen[some]])) @ frame.axes
         rows -= rows.mean(axis=1, keepdims=True)
         first, second = (rows @ slopes[some])[..., 0], (rows @ hessians[some] * rows).sum(axis=2)
         second -= second.mean(axis=1, keepdims=True)
@@ -170,7 +166,7 @@ def chain_variances(
     return estimates
 
 
-def chain_length(u: PoissonSolution, stderr: float, eta: float) -> int:
+def chain_length(u: PoissonEquation, stderr: float, eta: float) -> int:
     stderr, eta = positive(stderr, "stderr"), positive(eta, "eta")
     require_stable(u.problem, eta)
     (variance,) = chain_variances(u.problem, eta, [ChainVariance.of(u)])

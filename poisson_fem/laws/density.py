@@ -6,7 +6,7 @@ from math import inf, isfinite
 from typing import Any
 
 from poisson_fem.laws.referees import Estimate, Referees
-from poisson_fem.solvers.mesh.series import Series
+from poisson_fem.solvers.series import Series
 
 
 @dataclass(frozen=True, eq=False)

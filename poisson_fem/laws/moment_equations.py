@@ -18,8 +18,8 @@ from poisson_fem.arrays import Floats
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.laws.step_matrices import euler_operators, staged_change
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.mesh import domain
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.wells import wells_with_mass
 from sgld_kernels.expression import graph
 
 _MOST_ROWS_IF_CLOSED = 20_000
@@ -40,7 +40,7 @@ class Remainder(NamedTuple):
 
 
 class MomentEquations:
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Expansion) -> None:
         self._solution, self._basis, problem = solution, Polynomials(solution), solution.problem
         self._dynamics = problem.sampler.dynamics
         self._is_closed = polynomial_degree(problem.root) <= 2 and (
@@ -152,7 +152,7 @@ class MomentEquations:
         constant = np.eye(size)[0] / basis.gram[0, 0]
         terms = [constant + _solved(first, -first @ constant)]
         if not self._dynamics.has_gaussian_step:
-            fields = solution.approximation.at(solution.approximation.frame.to_user(basis.points))[1][1:]
+            fields = solution.at(basis.rule.frame.to_user(basis.points), solution.order)[1][1:]
             scales = self._time ** np.arange(1, solution.order + 1)
             return np.vstack([terms, scales[:, None] * basis.projected(fields)[:, :size]])
         for _ in range(solution.order):
@@ -161,7 +161,7 @@ class MomentEquations:
 
     def _unseen(self, degree: int) -> float:
         solution = self._solution
-        wells = domain.wells_with_mass(solution.problem, log(1 / solution.tol))[1:]
+        wells = wells_with_mass(solution.problem, log(1 / solution.tol))[1:]
         if not solution.order or any(well.saddle_level > _HIGH_BARRIER for well in wells):
             return 1.0
         scales = self._time ** -np.arange(1.0, solution.order + 1)

@@ -4,13 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.expansion.landscapes import landscape_of
-from poisson_fem.fem.elements.quadrature import product_grid
 from poisson_fem.laws.power_series import power_series
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.mesh import growth
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import Expansion, Quadrature
 
 _DEGREE = {1: 16, 2: 12, 3: 8}
 _POINTS_PER_AXIS = {1: 256, 2: 48, 3: 26}
@@ -24,10 +22,11 @@ class Polynomials:
     coefficients of the Hermite products in `whitening`·(point − `centre`), whose values are `hermite`.
     """
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Expansion) -> None:
         self.solution, dimension = solution, solution.problem.dimension
         self.degree, self.series = _DEGREE[dimension], power_series(dimension, _DEGREE[dimension])
-        self.centre, self.whitening = _whitening(solution)
+        self.rule = solution.quadrature()
+        self.centre, self.whitening = _whitening(self.rule)
         self.points, self.weights = self._lattice()
         self.hermite = self._hermite(self.points)
         basis, self.gram = np.linalg.qr((self.hermite * np.sqrt(self.weights)).T)
@@ -45,7 +44,7 @@ class Polynomials:
         return float(abs(polynomial @ self._weighted[: len(polynomial)] * factor).sum())
 
     def values(self, observable: Observable) -> Floats:
-        return observable(self.solution.approximation.frame.to_user(self.points))
+        return observable(self.rule.frame.to_user(self.points))
 
     def misfit(self, terms: Floats) -> float:
         """The largest share of a μ_k that these polynomials, one for each k ≥ 1, miss in L¹(ρ)."""
@@ -56,39 +55,37 @@ class Polynomials:
 
     @cached_property
     def _probes(self) -> tuple[Floats, Floats, Floats]:
-        """The basis, quadrature weights and the μ_k, at points of the mesh that are spread like the μ_k."""
-        measure, fields = self.solution.approximation.main
-        values = np.array([field.values.ravel() for field in fields])
+        """The basis, quadrature weights and the μ_k, at points that are spread like the μ_k."""
+        rule, values = self.rule, self.rule.terms[1:]
         factor = 1 + (abs(values) / self.solution.sizes[1:, None]).sum(axis=0)
-        chosen = growth.spread_like(measure, factor.reshape(measure.masses.shape))
-        basis = np.linalg.solve(self.gram.T, self._hermite(measure.space.points[chosen]))
-        return basis, measure.masses.ravel() @ factor / len(chosen) / factor[chosen], values[:, chosen]
+        chosen = rule.spread_like(factor)
+        basis = np.linalg.solve(self.gram.T, self._hermite(rule.points[chosen]))
+        return basis, rule.masses @ factor / len(chosen) / factor[chosen], values[:, chosen]
 
     def _hermite(self, local: Floats) -> Floats:
         return self.series.hermite((local - self.centre) @ self.whitening.T)
 
     def _lattice(self) -> tuple[Floats, Floats]:
         """Under exponential tails, a polynomial of degree p reaches the level 4p."""
-        approximation, level = self.solution.approximation, 4.0 * self.degree + 10
+        rule, level = self.rule, 4.0 * self.degree + 10
         scales = _EVEN_WIDTH * np.linalg.norm(np.linalg.inv(self.whitening), axis=1)
-        box = np.array(landscape_of(self.solution.problem).extent(level, approximation.frame))
+        box = np.array(landscape_of(self.solution.problem).extent(level, rule.frame))
         ends = np.arcsinh((box - self.centre) / scales)
         grid = product_grid(list(np.linspace(ends[0], ends[1], _POINTS_PER_AXIS[len(scales)]).T))
         points = self.centre + scales * np.sinh(grid)
-        levels = approximation.levels(points, strict=False)
+        levels = rule.potential(points) - rule.minimum
         weights = np.exp(-levels[levels < level]) * np.cosh(grid[levels < level]).prod(axis=1)
         if len(weights) < 2 * len(self.series.degrees):
             raise np.linalg.LinAlgError("ρ fills too little of its box for the lattice to hold it")
         return points[levels < level], weights / weights.sum()
 
 
-def _whitening(solution: Solution) -> tuple[Floats, Floats]:
+def _whitening(rule: Quadrature) -> tuple[Floats, Floats]:
     """ρ's mean, and a matrix that takes its covariance to the identity.
 
     It is triangular, softest axis first: a share of a stiff coordinate would drown a soft one's equations.
     """
-    measure = solution.approximation.main.measure
-    masses, order = measure.masses.ravel(), np.argsort(-solution.approximation.frame.widths)
-    centre = masses @ measure.space.points
-    offsets = (measure.space.points - centre)[:, order]
+    masses, order = rule.masses, np.argsort(-rule.frame.widths)
+    centre = masses @ rule.points
+    offsets = (rule.points - centre)[:, order]
     return centre, np.linalg.inv(np.linalg.cholesky(offsets.T * masses @ offsets))[:, np.argsort(order)]

@@ -24,8 +24,8 @@ from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import Marginal, Stretched, moments
 from poisson_fem.problem.arguments import positive
 from poisson_fem.solvers.distribution import Distribution
-from poisson_fem.solvers.mesh import domain
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.wells import wells_with_mass
 
 IN_RANGE = 1e-3
 SERIES, LAW, STRETCH, GIBBS = "series", "exact law", "stretch of ρ", "Gibbs density"
@@ -129,14 +129,14 @@ def _marginal(distribution: Distribution, name: str, source: str) -> SourcedMarg
     return SourcedMarginal(Marginal.of(distribution, name, slack), source, floor)
 
 
-def gibbs_marginal(solution: Solution, name: str) -> SourcedMarginal:
+def gibbs_marginal(solution: Expansion, name: str) -> SourcedMarginal:
     """The marginal of ρ itself, which no step size has touched."""
     error = float(_estimate(solution)[0])
     floor = 2 * error + _INTEGRATION[solution.problem.dimension]
     return SourcedMarginal(Marginal.of(Density(solution, 0.0, 0), name, error), GIBBS, floor)
 
 
-def _estimate(solution: Solution) -> Floats:
+def _estimate(solution: Expansion) -> Floats:
     if solution.error_estimate is None:
         raise AccuracyError("A solve with adapt=False has no error estimate. Solve with adapt=True.")
     return solution.error_estimate
@@ -208,7 +208,7 @@ def stretched_marginal(density: Density, name: str) -> SourcedMarginal:
     """From ρ stretched to the series' mean and covariance, if it also has the series' next two moments."""
     solution = density.solution
     _estimate(solution)
-    if len(domain.wells_with_mass(density.problem, 7.0)) > 1:
+    if len(wells_with_mass(density.problem, 7.0)) > 1:
         raise _no_stretch("one stretch cannot follow several wells")
     series, rho = replace(density, order=solution.order), replace(density, order=0)
     mean, covariance = moments(series)

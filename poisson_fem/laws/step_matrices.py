@@ -9,8 +9,7 @@ from math import factorial, sqrt
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
-from poisson_fem.fem.elements.quadrature import product_grid
+from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.problem.evaluation import Evaluator
 
@@ -60,14 +59,14 @@ def staged_change(basis: Polynomials, eta: float) -> Floats:
 
 def _slopes(basis: Polynomials, points: Floats) -> Floats:
     """∇F, in the shape of the points."""
-    potential, beta = basis.solution.approximation.levels.potential, basis.solution.problem.beta
+    potential, beta = basis.rule.potential, basis.solution.problem.beta
     return potential.derivatives(points.reshape(-1, points.shape[-1]))[1].reshape(points.shape) / beta
 
 
 def _implicit_offset(basis: Polynomials, target: Floats, eta: float) -> Floats:
     """The y with y + η∇F(point + y) = target, by Newton's method with the Hessian at the point."""
     solution, points = basis.solution, basis.points
-    hessians = solution.approximation.levels.potential.derivatives(points)[2] / solution.problem.beta
+    hessians = basis.rule.potential.derivatives(points)[2] / solution.problem.beta
     inverses = np.linalg.inv(np.eye(points.shape[1]) + eta * hessians)
     offset, active = (target - eta * _slopes(basis, points[:, None])) @ inverses, np.arange(len(points))
     scale = abs(target @ basis.whitening.T).max()
@@ -83,7 +82,7 @@ def _implicit_offset(basis: Polynomials, target: Floats, eta: float) -> Floats:
 
 def _row_moves(basis: Polynomials, time: float, all_rows: bool) -> Floats:
     """E exp(t·m), for the move m by which one row's gradient departs from the mean."""
-    problem, frame = basis.solution.problem, basis.solution.approximation.frame
+    problem, frame = basis.solution.problem, basis.rule.frame
     to_moves = -time * basis.whitening @ frame.axes.T
     table, shares = problem.table, np.ones(problem.rows)
     if problem.rows > MOST_ROWS and not all_rows:

@@ -12,14 +12,15 @@ if TYPE_CHECKING:
 def vet(task: Task, problem: "Problem", options: Options) -> None:
     """Raise now, in the same words, what `task.run` would raise about its options and files."""
     from poisson_fem.fem.mesh.files import read_mesh
-    from poisson_fem.solvers.mesh import domain, settings
+    from poisson_fem.solvers.mesh import settings
+    from poisson_fem.solvers.wells import solvable
 
     given, dimension = {name: value for name, value in options if value is not None}, problem.dimension
     if formulas := given.get("observe"):
         observed(problem, [formulas] if isinstance(formulas, str) else formulas)
     if "order" in type(options).model_fields:
         if dimension not in settings.MOST_ORDER:
-            domain.solvable(problem)
+            solvable(problem)
         order = settings.checked_order(given.get("order", 0), dimension)
         settings.goal_for(dimension, order, settings.checked_tol(None, dimension), given.get("degree"))
         settings.checked_cut(given.get("cut"), 0.0)

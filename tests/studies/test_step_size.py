@@ -8,9 +8,9 @@ from scipy.special import ndtr
 
 import poisson_fem as pf
 from poisson_fem import progress
+from poisson_fem.solvers.mesh import solver as mesh_solver
 from poisson_fem.studies.step_size import chains as step_size_chains
 from poisson_fem.studies.step_size import law as step_size_law
-from poisson_fem.studies.step_size import series as step_size_series
 from tests.cli.running import EXAMPLES, run
 from tests.reference.problems import reference_file
 
@@ -75,9 +75,9 @@ def test_gaussian_errors_have_their_closed_forms(scheme, variance, in_tv, in_squ
 
 def test_a_wrong_series_is_caught(monkeypatch):
     """The terms of implicit Euler, held against the explicit chain's law."""
-    solve = step_size_series.solve
+    solve = mesh_solver.solve
     monkeypatch.setattr(
-        step_size_series, "solve", lambda _, *a, **k: solve(gaussian(scheme="implicit-euler"), *a, **k)
+        mesh_solver, "solve", lambda _, *a, **k: solve(gaussian(scheme="implicit-euler"), *a, **k)
     )
     study = pf.step_size_study(gaussian(), 2, effort=0.1)
     assert study.verdicts == ["as expected", "slower", "below the guarantee"]
@@ -86,8 +86,8 @@ def test_a_wrong_series_is_caught(monkeypatch):
 
 def test_tol_is_tightened_unless_it_is_given(monkeypatch):
     """At a low degree the solver does no better than it is asked to."""
-    solve = step_size_series.solve
-    monkeypatch.setattr(step_size_series, "solve", lambda *a, **k: solve(*a, **k, degree=5))
+    solve = mesh_solver.solve
+    monkeypatch.setattr(mesh_solver, "solve", lambda *a, **k: solve(*a, **k, degree=5))
     problem = example("double_well")
     tight, given = (
         pf.step_size_study(problem, 2, tol=tol, chains=False, etas=[2e-3, 1e-3, 5e-4]) for tol in (None, 0.01)
@@ -145,7 +145,7 @@ def test_an_interrupted_study_repeats_no_solve(monkeypatch):
         whole = study(executor=threads)
     with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):
         study()
-    monkeypatch.setattr(step_size_series, "solve", None)
+    monkeypatch.setattr(mesh_solver, "solve", None)
     monkeypatch.setattr(step_size_law, "exact_law", None)
     resumed = study()
     np.testing.assert_equal([rate.errors for rate in resumed.tv], [rate.errors for rate in whole.tv])

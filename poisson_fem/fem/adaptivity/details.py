@@ -10,10 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.element import EXTRA_POINTS
 from poisson_fem.fem.elements.measure import Measure
-from poisson_fem.fem.elements.quadrature import product_grid
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.landscape.potential import Frame

@@ -5,10 +5,10 @@ The grid grows outwards as the flood arrives, so the domain comes from U itself 
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.arrays import Flags, Floats, Integers, product_grid
 from poisson_fem.errors import LimitError
 from poisson_fem.fem.adaptivity.region import SAMPLE_DEGREE, Region
-from poisson_fem.fem.elements.quadrature import lobatto_points, product_grid
+from poisson_fem.fem.elements.quadrature import lobatto_points
 from poisson_fem.fem.mesh.cells import Cells, box_corners
 
 _MOST_GRID_CELLS = 4_000_000

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.polynomial import legendre
 from skfem.refdom import RefHex, RefLine, RefQuad
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.element import EXTRA_POINTS, LagrangeElement
-from poisson_fem.fem.elements.quadrature import Rule, cube_rule, gauss_line, lobatto_points, product_grid
+from poisson_fem.fem.elements.quadrature import Rule, cube_rule, gauss_line, lobatto_points
 
 
 def _row_products(first: Floats, second: Floats) -> Floats:

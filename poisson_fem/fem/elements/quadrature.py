@@ -6,18 +6,13 @@ from functools import cache, reduce
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, product_grid
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
     points: Floats
     weights: Floats
-
-
-def product_grid(lines: list[Floats]) -> Floats:
-    """Every combination of the lines' entries, the last axis running fastest."""
-    return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
 
 
 @cache

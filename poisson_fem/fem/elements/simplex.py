@@ -6,9 +6,9 @@ from math import factorial
 import numpy as np
 from skfem.refdom import RefTet, RefTri
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.element import LagrangeElement
-from poisson_fem.fem.elements.quadrature import Rule, lobatto_points, product_grid, simplex_rule
+from poisson_fem.fem.elements.quadrature import Rule, lobatto_points, simplex_rule
 
 
 def _lattice(dimension: int, degree: int) -> Integers:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
-from poisson_fem.fem.elements.quadrature import product_grid
+from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.arrays import BINARY_ORDER, SIMPLICES
 from poisson_fem.fem.mesh.cells import Cells, box_corners

@@ -16,6 +16,7 @@ from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.domain import interpolation_accuracy
+from poisson_fem.solvers.protocol import Quadrature
 
 
 class Solved(NamedTuple):
@@ -77,6 +78,19 @@ class Approximation:
 
     def rho(self, levels: Floats) -> Floats:
         return np.exp(-np.fmin(levels, np.inf)) / (self.check or self.main).measure.normalizer
+
+    def quadrature(self, *, finer: bool = False) -> Quadrature:
+        measure, fields = (self.check if finer else None) or self.main
+        return Quadrature(
+            self.frame,
+            self.levels.potential,
+            self.minimum,
+            measure.space.points,
+            measure.levels.ravel(),
+            measure.masses.ravel(),
+            (measure.outer_masses(self.boundary_level) if self.check else 0 * measure.masses).ravel(),
+            np.array([np.ones(measure.masses.size), *(field.values.ravel() for field in fields)]),
+        )
 
     def at(self, points: Floats, which: slice = slice(None)) -> tuple[Floats, Floats, Flags]:
         """At users' points: ρ, 1 and the fields (all zero outside the mesh), and where those are resolved."""

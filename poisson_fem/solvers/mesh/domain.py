@@ -10,7 +10,7 @@ import numpy as np
 import skfem
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError, LimitError
+from poisson_fem.errors import LimitError
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.fem.adaptivity.adapt import Goal, cut_off
@@ -22,10 +22,10 @@ from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.files import read_mesh
 from poisson_fem.landscape.survey import Mode
-from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.settings import HIGHEST_CUT, HIGHEST_PASS, usual_cut
+from poisson_fem.solvers.wells import mass_level, wells_with_mass
 
 EPSILON = float(np.finfo(float).eps)
 _NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
@@ -34,25 +34,8 @@ _last_meshes: WeakKeyDictionary[Problem, tuple[Any, Cells]] = WeakKeyDictionary(
 _clouds: WeakKeyDictionary[Problem, dict[float, tuple[Floats, Floats, Floats]]] = WeakKeyDictionary()
 
 
-def solvable(problem: Any) -> Problem:
-    """The problem, once its landscape has passed the survey."""
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"Expected a pf.Problem, not {shown(problem)}. Make one with pf.Problem.from_file.", "problem"
-        )
-    landscape_of(problem)
-    return problem
-
-
 def interpolation_accuracy(tol: float) -> float:
     return tol * 1e-6
-
-
-def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
-    """−log of a well's share of ρ|μ_order|: a wide well holds more, and a narrow one has larger μ_k."""
-    own, other = (np.abs(np.linalg.eigvalsh(each.hessian)) + 1e-300 for each in (mode, lowest))
-    wider = np.log(other / own).sum() / 2
-    return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
 
 
 def region_around(
@@ -100,11 +83,6 @@ def details_of(observable: Observable) -> tuple[Detail, ...]:
 def observing(region: Region, observable: Observable) -> Region:
     """The region, for a mesh that must resolve φ too."""
     return replace(region, details=region.details + details_of(observable))
-
-
-def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:
-    modes = landscape_of(problem).modes
-    return [modes[0], *(mode for mode in modes[1:] if mass_level(mode, modes[0], order) < cut)]
 
 
 def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Floats]:

@@ -6,7 +6,6 @@ makes these integrals far more accurate than u itself, and does not trust any ca
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,18 +17,13 @@ from poisson_fem.fem.elements.measure import Levels, Measure
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.domain import EPSILON, details_of, missed_wells
+from poisson_fem.solvers.protocol import Integrals
 
 _SAFETY = 10.0
 # In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
 _UNCANCELLED = 0.003
 _MOST_POINTS = 3_000_000
 _FEW_PIECES = 500
-
-
-class Integrals(NamedTuple):
-    values: Floats
-    errors: Floats | None
-    spread: float  # φ's mean absolute deviation under ρ
 
 
 def integrals(

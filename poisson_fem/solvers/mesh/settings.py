@@ -6,11 +6,11 @@ from typing import Any
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.fem.adaptivity.adapt import Goal
 from poisson_fem.problem.arguments import positive, shown, whole
+from poisson_fem.solvers.protocol import MEMORY_LIMIT
 
 DEFAULT_TOL = {1: 1e-6, 2: 1e-4, 3: 1e-2}
 MOST_ORDER = {1: 8, 2: 5, 3: 3}
 MOST_DEGREE = {1: 30, 2: 16, 3: 8}
-MEMORY_LIMIT = 4.0  # GB
 HIGHEST_CUT = 600.0
 # On a line μ_k' = J_k whatever the weight, so there it does no harm that ρ underflows in a barrier.
 HIGHEST_PASS = {1: 20_000.0, 2: HIGHEST_CUT, 3: HIGHEST_CUT}

@@ -1,28 +1,29 @@
 """The terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N) for one problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
-from poisson_fem.problem.arguments import whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import growth
 from poisson_fem.solvers.mesh.approximation import Approximation
-from poisson_fem.solvers.mesh.integrals import Integrals, integrals
+from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.poisson.gap import spectral_gap
+from poisson_fem.solvers.protocol import Expansion, Integrals, Quadrature
+
+_KINK_REFINEMENT = {1: 5, 2: 1, 3: 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Solution(Expansion):
     """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order.
 
     Attributes:
@@ -39,9 +40,6 @@ class Solution:
     error_estimate: Floats | None
     rounding: Floats
     history: tuple[tuple[int, float], ...]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     @property
     def problem(self) -> Problem:
@@ -63,24 +61,22 @@ class Solution:
     def unknowns(self) -> int:
         return self.approximation.main.measure.space.size
 
-    @cached_property
-    def norms(self) -> Floats:
-        """‖μ_k‖ in L¹(ρ)."""
-        measure, fields = self.approximation.main
-        return np.array([1.0, *(measure.mean(abs(field.values)) for field in fields)])
+    def quadrature(self, *, finer: bool = False) -> Quadrature:
+        return self.approximation.quadrature(finer=finer)
 
-    @property
-    def sizes(self) -> Floats:
-        """max(‖μ_k‖, (λ/4)^k), to which `tol` is relative. λ is ρ's mean of ΔF/d."""
-        return np.maximum(self.norms, (self.curvatures.mean() / 4) ** np.arange(self.order + 1))
+    def at(self, points: Floats, order: int) -> tuple[Floats, Floats]:
+        return self.approximation.at(points, slice(order))[:2]
 
-    @cached_property
-    def tail_curvatures(self) -> Floats:
-        return growth.tail_curvatures(self.approximation, self.sizes[-1])
+    def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
+        approximation, d = self.approximation, self.problem.dimension
+        pieces = 2 ** (_KINK_REFINEMENT[d] if refinement is None else refinement)
+        points, volumes, rho, values = approximation.sampled(approximation.main, pieces)
+        points = approximation.frame.to_user(points.reshape(-1, d))
+        return points, volumes.ravel(), rho.ravel(), values.reshape(-1, len(points))
 
-    @cached_property
-    def ripple_rate(self) -> float:
-        return growth.ripple_rate(self.approximation)
+    def fresh(self) -> Self:
+        # A copy forgets its interpolants.
+        return replace(self, approximation=copy(self.approximation))
 
     @property
     def spectral_gap(self) -> float:
@@ -132,27 +128,6 @@ class Solution:
 
         return mu
 
-    def coefficients(self, observable: Any) -> Floats:
-        """∫ φ μ_k dρ for k = 0..order: the coefficients in η of the chain's mean of the `observable` φ.
-
-        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).coefficients(lambda x: x[0] ** 4).round(6)
-        array([3.  , 3.  , 2.25])
-        """
-        return self.integrals(observable).values.copy()
-
-    def coefficient_errors(self, observable: Any) -> Floats:
-        """Absolute bars of the `observable`'s coefficients, for discretization, truncation and rounding.
-
-        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).coefficient_errors("x**2") < 1e-6
-        array([ True,  True,  True])
-        """
-        errors = self.integrals(observable).errors
-        if errors is None:
-            raise InputError(
-                "A solve with adapt=False has no error estimate. Solve with adapt=True.", "adapt"
-            )
-        return errors.copy()
-
     def integrals(self, observable: Any) -> Integrals:
         from poisson_fem.solvers.mesh.solve import turned  # which builds Solutions
 
@@ -162,14 +137,6 @@ class Solution:
                 self.approximation, observable, self.sizes, self.rounding, partial(turned, self)
             )
         return self._integrals[observable]
-
-    def checked_term(self, k: Any, field: str) -> int:
-        k = whole(k, field, 0)
-        if k > self.order:
-            raise InputError(
-                f"This solution has terms up to order {self.order}, not {k}. Solve with order={k}.", field
-            )
-        return k
 
     @cached_property
     def _integrals(self) -> dict[Observable, Integrals]:

@@ -25,6 +25,8 @@ from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
 from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import MEMORY_LIMIT
+from poisson_fem.solvers.wells import solvable, wells_with_mass
 
 
 @one_blas_thread
@@ -38,7 +40,7 @@ def solve(
     adapt: bool = True,
     refinement: str = "local",
     cut: float | None = None,
-    memory_limit: float = settings.MEMORY_LIMIT,
+    memory_limit: float = MEMORY_LIMIT,
 ) -> Solution:
     """Solve for the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N), which SGLD with the step η nearly samples.
 
@@ -64,7 +66,7 @@ def solve(
         raise InputError(f"adapt must be True or False, not {shown(adapt)}.", "adapt")
     if refinement not in ("local", "uniform"):
         raise InputError(f'refinement must be "local" or "uniform", not {shown(refinement)}.', "refinement")
-    dimension = domain.solvable(problem).dimension
+    dimension = solvable(problem).dimension
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")
     region = default_region(problem, order, tol, cut)
@@ -75,8 +77,10 @@ def solve(
     if not adapt:
         space = Space(cells or first_grid(region), goal.degree)
         adaptivity.require_memory(space, goal, [])
-        return Solver(problem, order, tol, region).once(space)
-    return Solver(problem, order, tol, region).adaptively(domain.goal_on(cells, goal, problem), cells)
+        return HierarchySolver(problem, order, tol, region).once(space)
+    return HierarchySolver(problem, order, tol, region).adaptively(
+        domain.goal_on(cells, goal, problem), cells
+    )
 
 
 def default_region(
@@ -86,7 +90,7 @@ def default_region(
     require_harmless_tips(problem, landscape_of(problem), np.log(1 / tol) + 2 + 7 * order)
     usual = settings.usual_cut(problem.dimension, order, tol)
     # A well is worth a mesh only if it holds more than the tails that the usual cut leaves out.
-    wells = domain.wells_with_mass(problem, min(usual, np.log(1 / tol) + 20 + 4 * order), order)
+    wells = wells_with_mass(problem, min(usual, np.log(1 / tol) + 20 + 4 * order), order)
     if within is not None:
         holders = within.locate(
             landscape_of(problem).frame.to_local(np.array([well.point for well in wells]))
@@ -103,7 +107,7 @@ def widened(solution: Solution, cut: float) -> Approximation:
     """The same solve on a domain that is resolved all the way up to `cut`."""
     problem, order, tol = solution.problem, solution.order, solution.tol
     region = default_region(problem, order, tol, cut)
-    solver = Solver(problem, order, tol, replace(region, gentle_level=region.cut))
+    solver = HierarchySolver(problem, order, tol, replace(region, gentle_level=region.cut))
     return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
 
 
@@ -114,11 +118,11 @@ def turned(solution: Solution, axes: Floats) -> Approximation | None:
         region = default_region(problem, order, tol, solution.approximation.cut)
         if cells := grid_along(region, axes, 10 * len(solution.approximation.cells)):
             goal = settings.goal_for(problem.dimension, order, tol)
-            return Solver(problem, order, tol, region).adaptively(goal, cells).approximation
+            return HierarchySolver(problem, order, tol, region).adaptively(goal, cells).approximation
     return None
 
 
-class Solver:
+class HierarchySolver:
     """Holds the flux coefficients of a problem, whose data sums serve many meshes."""
 
     def __init__(self, problem: Problem, order: int, tol: float, region: Region) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, Integers
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, adapt
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
@@ -21,8 +21,10 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
-from poisson_fem.solvers.mesh.integrals import Integrals, integrals, observed
+from poisson_fem.solvers.mesh.integrals import integrals, observed
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
+from poisson_fem.solvers.protocol import MEMORY_LIMIT, Integrals, Quadrature
+from poisson_fem.solvers.wells import mass_level, solvable
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,18 @@ class PoissonSolution:
         assert self._integrals.errors is not None
         return float(2 * self._integrals.errors[1])
 
+    def quadrature(self) -> Quadrature:
+        return self.approximation.quadrature()
+
+    def slopes(self) -> Floats:
+        return self.approximation.main.fields[0].gradient().reshape(self.problem.dimension, -1).T
+
+    def hessians(self, places: Integers) -> Floats:
+        d, (field,) = self.problem.dimension, self.approximation.main.fields
+        axes = np.eye(d, dtype=int)
+        indices = [(0,) * d, *map(tuple, axes), *map(tuple, (axes[:, None] + axes).reshape(-1, d))]
+        return field.derivatives(indices)[d + 1 :].reshape(d * d, -1)[:, places].T.reshape(-1, d, d)
+
     def _widened(self, cut: float) -> Approximation:
         problem, tol = self.problem, self.approximation.tol
         region, goal = _region(problem, tol, cut), settings.goal_for(problem.dimension, 2, tol)
@@ -94,7 +108,7 @@ def solve_poisson(
     mesh: Any = None,
     degree: int | None = None,
     cut: float | None = None,
-    memory_limit: float = settings.MEMORY_LIMIT,
+    memory_limit: float = MEMORY_LIMIT,
 ) -> PoissonSolution:
     """Solve the Poisson equation L u = φ − ρ(φ), which gives the variance of φ's time averages.
 
@@ -109,7 +123,7 @@ def solve_poisson(
     >>> round(u.asymptotic_variance, 6)
     2.0
     """
-    dimension = domain.solvable(problem).dimension
+    dimension = solvable(problem).dimension
     observable, tol = problem.observable(observable), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, 2, tol, degree, memory_limit)
     region = _region(problem, tol, cut)
@@ -122,9 +136,7 @@ def _region(problem: Problem, tol: float, cut: float | None) -> Region:
     lowest, *others = landscape_of(problem).modes
     # A well adds mass²/(rate of crossing) to σ², so a light one can matter if it is deep.
     wells = [
-        mode
-        for mode in others
-        if 2 * domain.mass_level(mode, lowest) - mode.saddle_level < np.log(1 / tol) + 10
+        mode for mode in others if 2 * mass_level(mode, lowest) - mode.saddle_level < np.log(1 / tol) + 10
     ]
     return domain.region_around(problem, [lowest, *wells], cut, tol)
 

@@ -22,6 +22,7 @@ from poisson_fem.landscape.survey import Mode
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain
 from poisson_fem.solvers.poisson.gap_line import gap_on_line
+from poisson_fem.solvers.wells import wells_with_mass
 
 GAP_TOL = {1: 1e-7, 2: 5e-5, 3: 5e-3}
 _DEGREE = {1: 10, 2: 6, 3: 3}
@@ -48,7 +49,7 @@ def relaxation_rate(problem: Problem) -> float:
 
     Unlike the spectral gap it always exists, and it is what sets a burn-in.
     """
-    region = domain.region_around(problem, domain.wells_with_mass(problem, 14.0), 14.0, 1e-2, is_gentle=True)
+    region = domain.region_around(problem, wells_with_mass(problem, 14.0), 14.0, 1e-2, is_gentle=True)
 
     def judge(coarse: Measure, fine: Measure, _: float) -> Verdict[float]:
         return judge_gap(coarse, fine, np.inf, tol=1e-2)
@@ -64,7 +65,7 @@ def _gap_of_potential(problem: Problem) -> float:
     others = landscape_of(problem).modes[1:]
     if any(_UNDERFLOW < mode.saddle_level - mode.level < np.inf for mode in others):
         return 0.0
-    wells = domain.wells_with_mass(problem, 20.0)
+    wells = wells_with_mass(problem, 20.0)
     gap = _gap_on(problem, wells)
     slow = [mode for mode in others if mode not in wells and _escape_rate(mode) < 100 * gap]
     return _gap_on(problem, wells + slow) if slow else gap

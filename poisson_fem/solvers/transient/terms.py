@@ -23,8 +23,9 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.mesh.curvature import curvature_at_modes
+from poisson_fem.solvers.protocol import MEMORY_LIMIT
 from poisson_fem.solvers.transient.system import System, Window
+from poisson_fem.solvers.wells import curvature_at_modes, mass_level
 
 HIGHEST_START = 450.0  # in βF above its minimum
 _NARROWEST_WINDOW, _WIDEST_WINDOW = 3.0, 100.0  # the ratio of times that one factorization serves
@@ -65,7 +66,7 @@ def transient_terms(
     order: int,
     tol: float,
     *,
-    memory_limit: float = settings.MEMORY_LIMIT,
+    memory_limit: float = MEMORY_LIMIT,
 ) -> Terms:
     """v_0..v_order to the relative error `tol`, at increasing times t > 0."""
     d, level = problem.dimension, start_level(problem, start)
@@ -97,7 +98,7 @@ def _region(problem: Problem, level: float, order: int, tol: float) -> Region:
         for mode in others
         if mode.level <= level + 1e-6 * (1 + level)
         or mode.saddle_level < cut
-        or domain.mass_level(mode, lowest, order) < log(1 / tol) + 10
+        or mass_level(mode, lowest, order) < log(1 / tol) + 10
     ]
     region = domain.region_around(problem, [lowest, *wells], cut, tol, order)
     return replace(region, gentle_level=max(region.gentle_level, level + min(level, log(1 / tol))))

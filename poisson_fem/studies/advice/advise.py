@@ -9,7 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError, StabilityError
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
@@ -48,7 +48,7 @@ class Advice:
     biases: dict[str, Bias]
     trials: Floats
     """For each step that was confirmed: η, the worst bias as a multiple of its tolerance, and its error."""
-    solution: Solution = field(repr=False)
+    solution: Expansion = field(repr=False)
 
 
 @with_own_remedies

@@ -15,6 +15,7 @@ from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import run_all
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.referees import Referees
@@ -24,7 +25,6 @@ from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
 from poisson_fem.studies.remedies import with_own_remedies
 
 MOST_BATCH_SIZES, MOST_ETAS = 32, 200
-_ORDER = {1: 6, 2: 3, 3: 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def bias_map(
 
 def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> _Row:
     problem = problem.changed(batch_size=size)
-    targets = BiasTargets.solved(problem, goals, _ORDER[problem.dimension])
+    targets = BiasTargets.solved(problem, goals, solver_for(problem).usual_order)
 
     referees = Referees(targets, 0, 1.0)
 

@@ -17,7 +17,7 @@ from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.poisson.gap import relaxation_rate
+from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.linearized import Linearized, linearized_modes
 from poisson_fem.studies.advice.targets import BiasTargets
 
@@ -35,7 +35,7 @@ class Relaxation:
 
     @classmethod
     def of(cls, problem: Problem) -> "Relaxation":
-        rate = relaxation_rate(problem)
+        rate = solver_for(problem).relaxation_rate()
         if not rate > 1e-200:
             raise AccuracyError(
                 "No chain crosses between the wells of this loss. Use a smaller beta.", "beta"

@@ -11,7 +11,7 @@ from poisson_fem.chains.run import Run
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.laws.quantiles import Quantiles, Sources
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.settings import MOST_ORDER
+from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
@@ -97,9 +97,7 @@ def step_bias(
     with suppress(AccuracyError, LimitError):
         found = referees.law(eta)
     if found is None and problem.dimension < 3:
-        targets = referees.targets = BiasTargets.solved(
-            problem, goals, MOST_ORDER[problem.dimension] * 4 // 5
-        )
+        targets = referees.targets = BiasTargets.solved(problem, goals, solver_for(problem).high_order)
     found = found or referees.equations(eta)
     excess, error = targets.excess(found.reading)
     if found.source is None and not (

@@ -23,9 +23,8 @@ from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.domain import solvable
-from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import stability_limit
 from sgld_kernels.expression import graph
 
@@ -79,7 +78,7 @@ def parameter(problem: Problem, index: int) -> Observable:
     return Observable(problem.parameters[index], graph.parameter(index), problem.parameters)
 
 
-def standardized(solution: Solution, phi: Observable) -> tuple[float, float, Observable, Observable]:
+def standardized(solution: Expansion, phi: Observable) -> tuple[float, float, Observable, Observable]:
     """φ's mean and standard deviation under ρ, and φ in those units, and the square of that."""
 
     def powers(scale: float) -> tuple[Observable, Observable]:
@@ -96,7 +95,7 @@ def standardized(solution: Solution, phi: Observable) -> tuple[float, float, Obs
     return mean, deviation, *powers(deviation or 1.0)
 
 
-def series_at(solution: Solution, eta: float, order: int | None = None) -> Density:
+def series_at(solution: Expansion, eta: float, order: int | None = None) -> Density:
     order = solution.order if order is None else order
     return Density(solution, eta, order)
 
@@ -127,7 +126,7 @@ class Reading:
 class BiasTargets:
     """Turns means of `observables` into biases, and those into shares of their tolerances."""
 
-    def __init__(self, solution: Solution, goals: Goals) -> None:
+    def __init__(self, solution: Expansion, goals: Goals) -> None:
         self.solution, self.problem, self.goals = solution, solution.problem, goals
         names, d = self.problem.parameters, self.problem.dimension
         means, deviations, firsts, seconds = zip(
@@ -146,11 +145,11 @@ class BiasTargets:
     @classmethod
     def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> "BiasTargets":
         """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
-        solvable(problem)
+        solver = solver_for(problem)
         cut: float | None = None
         while True:
             try:
-                targets = cls(solve(problem, order, cut=cut), goals)
+                targets = cls(solver.solve(order, cut=cut), goals)
                 break
             except (AccuracyError, LimitError) as refusal:
                 # The series only guides the referees. They need ρ's own means, which may lie far out.
@@ -163,7 +162,7 @@ class BiasTargets:
         with suppress(AccuracyError, LimitError):
             for _ in range(2):
                 if targets.excess(targets.unmoved)[1] > 3e-3:
-                    targets = cls(solve(problem, order, tol=targets.solution.tol / 100, cut=cut), goals)
+                    targets = cls(solver.solve(order, tol=targets.solution.tol / 100, cut=cut), goals)
         return targets
 
     def reading(self, eta: float, means: Floats, errors: Floats, source: str) -> Reading:

@@ -9,8 +9,8 @@ from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
-from poisson_fem.solvers.mesh.domain import solvable
 from poisson_fem.solvers.poisson.gap import spectral_gap
+from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.check.constants import Constants, paper_constants
 from poisson_fem.studies.check.masses import well_masses

@@ -12,8 +12,8 @@ from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.descent import descend
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.domain import mass_level
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.wells import mass_level
 
 # By dimension: doublings of the solver's quadrature, and the neighbours among which a point descends.
 _REFINEMENT = {1: 6, 2: 1, 3: 0}
@@ -37,7 +37,9 @@ def _integrated(problem: Problem) -> Floats:
     from scipy.spatial import KDTree
 
     landscape, dimension = landscape_of(problem), problem.dimension
-    points, volumes, rho = Density(solve(problem, 0, tol=1e-3), 0.0, 0).quadrature(_REFINEMENT[dimension])
+    points, volumes, rho = Density(solver_for(problem).solve(0, tol=1e-3), 0.0, 0).quadrature(
+        _REFINEMENT[dimension]
+    )
     kept = volumes * rho > 1e-2 * _LIGHT / len(rho)
     masses, rho, frame = (volumes * rho)[kept], rho[kept], landscape.frame
     scaled = frame.to_local(points[kept]) / frame.widths

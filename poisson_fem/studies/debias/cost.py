@@ -19,11 +19,10 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import domain
-from poisson_fem.solvers.mesh.series import Series
-from poisson_fem.solvers.mesh.settings import MOST_ORDER
-from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import Expansion, Solver
+from poisson_fem.solvers.series import Series
+from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.bias_map import entries
 from poisson_fem.studies.advice.length import Relaxation
@@ -75,14 +74,16 @@ def debiasing_cost(
     >>> [f"{eta:.1g}" for eta in cost.etas[:, 0]]  # the step that each order allows
     ['0.001', '0.04', '0.1']
     """
-    d = domain.solvable(problem).dimension
+    solver = solver_for(solvable(problem))
     phi = problem.observable(observable)
-    order = whole((2 if d < 3 else 1) if order is None else order, "order", 1, MOST_ORDER[d] - 1)
+    order = whole(
+        min(2, solver.high_order - 1) if order is None else order, "order", 1, solver.most_order - 1
+    )
     if errors is not None:
         errors = np.unique([positive(each, "errors") for each in entries(errors, "errors", MOST_ERRORS)])[
             ::-1
         ]
-    solution, variance = _solved_beyond(problem, order, phi), ChainVariance.solved(problem, phi)
+    solution, variance = _solved_beyond(solver, order, phi), ChainVariance.solved(problem, phi)
     if not (deviation := variance.deviation):
         raise InputError(f"{phi.label} is constant. Give an observable that varies.", "observable")
     if errors is None:
@@ -101,7 +102,7 @@ class _Search:
     """Forecasts propose a step of the `grid`, and are scaled by what is measured there."""
 
     def __init__(
-        self, solution: Solution, variance: ChainVariance, relaxation: Relaxation, grid: Floats
+        self, solution: Expansion, variance: ChainVariance, relaxation: Relaxation, grid: Floats
     ) -> None:
         self._solution, self._variance, self._grid, self._phi = solution, variance, grid, variance.observable
         self._estimates = np.array([variance.estimate(solution.problem, eta) for eta in grid])
@@ -155,10 +156,10 @@ class _Search:
         return min(quick, abs(value - whole.expect(phi)) + tail)
 
 
-def _solved_beyond(problem: Problem, order: int, phi: Observable) -> Solution:
+def _solved_beyond(solver: Solver, order: int, phi: Observable) -> Expansion:
     """The next term is the bias that is left. More, where they are cheap, tighten the bound on it."""
-    if (cheap := {1: 6, 2: 4, 3: 2}[problem.dimension]) > order + 1:
+    if solver.high_order > order + 1:
         with suppress(AccuracyError, LimitError):
-            (solution := solve(problem, cheap)).integrals(phi)
+            (solution := solver.solve(solver.high_order)).integrals(phi)
             return solution
-    return solve(problem, order + 1)
+    return solver.solve(order + 1)

@@ -13,7 +13,7 @@ from poisson_fem.errors import AccuracyError, Error, InputError
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.studies.advice.targets import parameter, standardized
 from poisson_fem.studies.debias.draws import Average, as_chains, average
 from poisson_fem.studies.debias.prediction import Prediction
@@ -30,7 +30,7 @@ class Debiased:
     ρ's own mean. Where the bar had to be widened for that, `note` says what may be the cause.
     """
 
-    solution: Solution = field(repr=False)
+    solution: Expansion = field(repr=False)
     observable: Observable
     eta: float
     mean: float
@@ -47,7 +47,7 @@ class Debiased:
         return 2 * self.stderr + self.bias_error
 
 
-def debias(solution: Solution, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
+def debias(solution: Expansion, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
     """Subtract the step's bias from the mean of an observable over SGLD's draws.
 
     Parameters:
@@ -68,8 +68,10 @@ def debias(solution: Solution, draws: Any, observable: Any, eta: float | None = 
     return debias_all(solution, draws, [observable], eta)[0]
 
 
-def debias_all(solution: Solution, draws: Any, observables: list, eta: float | None = None) -> list[Debiased]:
-    if not isinstance(solution, Solution):
+def debias_all(
+    solution: Expansion, draws: Any, observables: list, eta: float | None = None
+) -> list[Debiased]:
+    if not isinstance(solution, Expansion):
         raise InputError(f"solution must come from pf.solve, and not be {shown(solution)}.", "solution")
     if not solution.order:
         raise InputError("A solution of order 0 has no bias to subtract. Solve with order=2.", "solution")
@@ -91,7 +93,7 @@ def debias_all(solution: Solution, draws: Any, observables: list, eta: float | N
 
 
 def _held_against_rho(
-    solution: Solution, prediction: Prediction, phi: Observable, raw: Average
+    solution: Expansion, prediction: Prediction, phi: Observable, raw: Average
 ) -> tuple[float, float, str]:
     """The bias to subtract, an error with which the bar holds ρ's own mean, and why if that took more."""
     bias, error = prediction.bias(phi, raw.stderr)

@@ -5,7 +5,7 @@ import math
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.debias.draws import Average
 
@@ -15,7 +15,7 @@ _AIM = 0.25  # the referee's error, as a share of the draws' standard error
 
 
 class Prediction:
-    def __init__(self, solution: Solution, eta: float) -> None:
+    def __init__(self, solution: Expansion, eta: float) -> None:
         require_stable(solution.problem, eta)
         self._solution, self._series = solution, Density(solution, eta, solution.order)
 

@@ -56,13 +56,13 @@ def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float,
 
 def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
     from poisson_fem.api.debias import debiasing_cost
-    from poisson_fem.solvers.mesh.solve import solve
+    from poisson_fem.solvers.choice import solver_for
     from poisson_fem.studies.debias.debias import debias_all
     from poisson_fem.studies.debias.report import describe
 
     eta, chains = _step_and_chains(problem, options)
     formulas = observed(problem, options.observe)
-    solution = solve(problem, options.order, tol=options.tol)
+    solution = solver_for(problem).solve(options.order, tol=options.tol)
     results = debias_all(solution, chains, formulas, eta)
     costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
     document: dict[str, Any] = {"eta": eta, "order": options.order}

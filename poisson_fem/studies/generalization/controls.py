@@ -18,8 +18,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.approximation import Solved
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
 from poisson_fem.studies.generalization.population import Tests
 
 _MOST_POINTS = 20_000
@@ -45,12 +44,6 @@ class Reference(NamedTuple):
         return excess - (excess @ self.weights[0])[:, None]
 
 
-def term_masses(solved: Solved) -> Floats:
-    """The masses of ρ μ_k at a solve's quadrature points: (terms, points)."""
-    masses = solved.measure.masses.ravel()
-    return np.array([masses, *(masses * field.values.ravel() for field in solved.fields)])
-
-
 def subsample(population: Problem, most_rows: float) -> Problem:
     if population.rows <= most_rows:
         return population
@@ -61,16 +54,16 @@ def subsample(population: Problem, most_rows: float) -> Problem:
 def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:
     """All but the minima come from a sample of a population that has more than `most_rows` rows."""
     sample = subsample(population, most_rows)
-    approximation = solve(sample, order).approximation
-    measure, terms = approximation.main.measure, term_masses(approximation.main)
+    rule = solver_for(sample).solve(order).quadrature()
+    terms = rule.masses * rule.terms
     heaviest = np.argsort(-terms[0], kind="stable")
     enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)
     kept = heaviest[: min(enough, _MOST_POINTS)]
     weights = terms[:, kept]
     return Reference(
-        approximation.frame.to_user(measure.space.points[kept]),
+        rule.frame.to_user(rule.points[kept]),
         weights / weights[0].sum(),
-        (measure.levels.ravel()[kept] + approximation.minimum) / population.beta,
+        (rule.levels[kept] + rule.minimum) / population.beta,
         np.array([mode.point for mode in landscape_of(population).modes]),
     )
 

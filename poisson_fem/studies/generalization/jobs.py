@@ -12,8 +12,8 @@ from poisson_fem.arrays import Floats
 from poisson_fem.chains.sample import sample
 from poisson_fem.errors import AccuracyError, Error, LossError
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.approximation import Approximation, Solved
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import Quadrature
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.generalization.controls import (
     Reference,
@@ -21,7 +21,6 @@ from poisson_fem.studies.generalization.controls import (
     averaging,
     controls,
     losses_at,
-    term_masses,
 )
 from poisson_fem.studies.generalization.population import Tests
 
@@ -82,18 +81,17 @@ def measure(setting: Setting, data: DataSet) -> Measured:
     with naming(f"A data set of {len(data.rows):,} rows from the population"):
         member = setting.model.with_table(data.rows)
         require_stable(member, setting.eta)
-        solution = solve(member, setting.order, tol=setting.tol)
-        approximation, terms = solution.approximation, setting.order + 1
-        assert approximation.check is not None
+        solution = solver_for(member).solve(setting.order, tol=setting.tol)
+        fine, terms = solution.quadrature(finer=True), setting.order + 1
         probes = gaps = excesses = errors = variates = np.empty((0, terms))
         if data.probes is not None:
             each = eye_array(len(data.probes), format="csr")
-            above, own, _ = _integrals(approximation, approximation.check, data.probes, each)
+            above, own, _ = _integrals(member, fine, data.probes, each)
             probes = above + own
         if data.tests is not None:
             rows, means = data.tests.rows, averaging(data.tests)
-            rough, rough_own, _ = _integrals(approximation, approximation.main, rows, means)
-            gaps, own, tails = _integrals(approximation, approximation.check, rows, means)
+            rough, rough_own, _ = _integrals(member, solution.quadrature(), rows, means)
+            gaps, own, tails = _integrals(member, fine, rows, means)
             excesses = gaps + own
             excesses[:, 0] -= means @ all_losses(member, rows, setting.reference.minimizer[None])[:, 0]
             rounding = solution.sizes * (solution.rounding / member.beta + 1e-15 * abs(own[0]))
@@ -104,14 +102,13 @@ def measure(setting: Setting, data: DataSet) -> Measured:
 
 
 def _integrals(
-    approximation: Approximation, solved: Solved, rows: Floats, means: csr_array
+    member: Problem, rule: Quadrature, rows: Floats, means: csr_array
 ) -> tuple[Floats, Floats, Floats]:
     """Against each ρ μ_k: the `means` of f over `rows` less F_z, then F_z, then the boundary's share."""
-    member, measure, masses = approximation.problem, solved.measure, term_masses(solved)
-    kept = masses[0] > 0
-    masses, points = masses[:, kept], approximation.frame.to_user(measure.space.points[kept])
-    heights, lowest = measure.levels.ravel()[kept] / member.beta, approximation.minimum / member.beta
-    outer = abs(masses) * (measure.outer_masses(approximation.boundary_level).ravel()[kept] / masses[0])
+    kept = rule.masses > 0
+    masses, points = (rule.masses * rule.terms)[:, kept], rule.frame.to_user(rule.points[kept])
+    heights, lowest = rule.levels[kept] / member.beta, rule.minimum / member.beta
+    outer = abs(rule.terms[:, kept]) * rule.outer_masses[kept]
     totals, sizes = np.zeros((means.shape[0], len(masses))), np.empty(len(points))
     for part, losses in losses_at(member, rows, points, means.shape[0]):
         if not np.isfinite(losses).all():

@@ -13,19 +13,16 @@ from poisson_fem.chains.options import MOST_SEED, check_problem
 from poisson_fem.errors import AccuracyError, Error, InputError, LimitError
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor, run_all
-from poisson_fem.expansion.landscapes import MOST_PARAMETERS
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.mesh.curvature import curvature_at_modes
-from poisson_fem.solvers.poisson.gap import relaxation_rate
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.wells import curvature_at_modes
 from poisson_fem.studies.counts import counts
 from poisson_fem.studies.generalization.controls import all_losses, reference_of
 from poisson_fem.studies.generalization.population import Population, Sampler, at_size
 from poisson_fem.studies.generalization.size import SizeResult, study_size
 from poisson_fem.validation.rates import RateFit, fit_rate
 
-USUAL_SOLVES = {1: 100, 2: 60, 3: 30}
 LEAST_DATASETS, MOST_DATASETS = 10, 100_000
 MOST_SIZES, MOST_SIZE = 30, 1_000_000
 MOST_VALUES = 100_000_000  # in all the data sets of one size
@@ -146,7 +143,7 @@ class GeneralizationStudy:
         variance = _variance_of_losses(everyone)
         size = max(size, ceil(2 * everyone.beta * variance / epsilon))
         eta = self.eta * min(1.0, (size * epsilon / 4 / (truncation + 1e-300)) ** (1 / (self.order + 1)))
-        rate = relaxation_rate(at_size(self.problem, self.population, size))
+        rate = solver_for(at_size(self.problem, self.population, size)).relaxation_rate()
         distance = np.sqrt(variance / size) + epsilon / 2
         return Plan(epsilon, size, eta, ceil(2 * log(max(4 * distance / epsilon, e)) / (rate * eta)))
 
@@ -190,16 +187,17 @@ def generalization_study(
     array([0.012])
     """
     check_problem(problem)
-    if (d := problem.dimension) > MOST_PARAMETERS:
-        domain.solvable(problem)
+    solver = solver_for(problem)
     sizes = counts(sizes, "sizes", 1, MOST_SIZE, MOST_SIZES)
     eta, seed = None if eta is None else positive(eta, "eta"), whole(seed, "seed", 0, MOST_SEED)
-    order, tol = settings.checked_order(order, d), settings.checked_tol(tol, d)
+    order, tol = solver.checked_order(order), solver.checked_tol(tol)
     datasets = None if datasets is None else whole(datasets, "datasets", LEAST_DATASETS, MOST_DATASETS)
     epsilon = None if epsilon is None else positive(epsilon, "epsilon")
     if not isinstance(chains, bool | np.bool_):
         raise InputError(f"chains must be True or False, not {shown(chains)}.", "chains")
-    if (values := (datasets or USUAL_SOLVES[d]) * (max(sizes) + 256) * problem.table.shape[1]) > MOST_VALUES:
+    if (
+        values := (datasets or solver.usual_solves) * (max(sizes) + 256) * problem.table.shape[1]
+    ) > MOST_VALUES:
         raise LimitError(
             f"The data sets of one size would hold {values:,} values, and the limit is {MOST_VALUES:,}. "
             "Use smaller sizes, or fewer datasets.",
@@ -215,7 +213,7 @@ def generalization_study(
         for size in sorted(set(sizes)):
             # Each size has its own streams, so that it does not depend on the others.
             trial, rng = np.random.default_rng([seed, size]).spawn(2)
-            count = datasets or population.affordable(trial, size, USUAL_SOLVES[d])
+            count = datasets or population.affordable(trial, size, solver.usual_solves)
             found[size] = study_size(
                 population,
                 size,

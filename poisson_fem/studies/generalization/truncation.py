@@ -16,7 +16,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
 from poisson_fem.studies.generalization.controls import all_losses, losses_at
 from poisson_fem.studies.generalization.estimates import weighted_mean
 from poisson_fem.studies.generalization.jobs import Setting
@@ -66,7 +66,7 @@ def _bound(values: Floats, errors: Floats, weights: Floats) -> float:
 
 
 def _density(setting: Setting, problem: Problem) -> Density:
-    return Density(solve(problem, setting.order, tol=setting.tol), setting.eta, setting.order)
+    return Density(solver_for(problem).solve(setting.order, tol=setting.tol), setting.eta, setting.order)
 
 
 def _remainder(density: Density | None, phi: Observable) -> tuple[float, float]:
@@ -81,9 +81,8 @@ def _remainder(density: Density | None, phi: Observable) -> tuple[float, float]:
 
 def _observables(setting: Setting, density: Density, rows: Floats, shares: Floats) -> list[Observable]:
     """F − F_z and F up to constants, as sums of f over the few rows that span the others' losses."""
-    member, approximation = density.problem, density.solution.approximation
-    measure = approximation.main.measure
-    own = approximation.frame.to_user(measure.space.points[measure.masses.ravel() > 1e-12])
+    member, rule = density.problem, density.solution.quadrature()
+    own = rule.frame.to_user(rule.points[rule.masses > 1e-12])
     points = np.vstack([_spread(own, _POINTS), _spread(setting.reference.points, _POINTS)])
     risks = np.concatenate([shares @ losses for _, losses in losses_at(member, rows, points)])
     targets = np.column_stack([risks - member.mean_loss(points), risks])

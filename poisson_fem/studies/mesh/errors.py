@@ -23,7 +23,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain
 from poisson_fem.solvers.mesh.approximation import Approximation
-from poisson_fem.solvers.mesh.solve import Solver
+from poisson_fem.solvers.mesh.solve import HierarchySolver
 
 NORMS = ("L1", "L2", "H1")
 
@@ -79,7 +79,11 @@ class Setting:
 
     def solved(self, cells: Cells, degree: int) -> Approximation:
         region = domain.region_around(self.problem, landscape_of(self.problem).modes[:1], 1.0, _TOL)
-        return Solver(self.problem, len(self.exact), _TOL, region).once(Space(cells, degree)).approximation
+        return (
+            HierarchySolver(self.problem, len(self.exact), _TOL, region)
+            .once(Space(cells, degree))
+            .approximation
+        )
 
     def fields(self, reference: Reference) -> list[Field]:
         space = Space(self.cells(reference.trial.pieces), reference.trial.degree)

@@ -14,7 +14,9 @@ from poisson_fem.execution.executors import checked_executor
 from poisson_fem.problem.arguments import shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import domain, settings
+from poisson_fem.solvers.mesh import settings
+from poisson_fem.solvers.protocol import MEMORY_LIMIT
+from poisson_fem.solvers.wells import solvable
 from poisson_fem.studies.mesh.errors import NORMS
 from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
 from poisson_fem.studies.mesh.plan import Plan
@@ -84,7 +86,7 @@ def mesh_study(
     meshes: int | None = None,
     tol: float | None = None,
     cut: float | None = None,
-    memory_limit: float = settings.MEMORY_LIMIT,
+    memory_limit: float = MEMORY_LIMIT,
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> MeshStudy:
@@ -107,7 +109,7 @@ def mesh_study(
     array([3.])
     """
     checked_executor(executor)
-    dimension = domain.solvable(problem).dimension
+    dimension = solvable(problem).dimension
     order = settings.checked_order(whole(order, "order", 1), dimension)
     answers = checked_exact(exact, problem, order)
     plan = Plan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)

@@ -8,6 +8,7 @@ from poisson_fem.rendering.fields import fields_plot, functions_plot
 from poisson_fem.rendering.text import clipped, measured, mu, number, problem_facts
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.poisson.equation import PoissonSolution
+from poisson_fem.solvers.protocol import Expansion
 
 _NO_ESTIMATE = (
     "After one solve on a fixed space the discretization error is unknown, and is in none of the errors "
@@ -15,7 +16,7 @@ _NO_ESTIMATE = (
 )
 
 
-def estimate_notes(solution: Solution) -> list[Note]:
+def estimate_notes(solution: Expansion) -> list[Note]:
     return [Note(_NO_ESTIMATE, warning=True)] if solution.error_estimate is None else []
 
 

@@ -67,7 +67,7 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
             update={"eta": eta, "poisson": options.poisson or bool(baseline.poisson)}
         )
     if options.eta is not None:
-        from poisson_fem.solvers.mesh.domain import solvable
+        from poisson_fem.solvers.wells import solvable
         from poisson_fem.stability.limit import require_stable
 
         require_stable(solvable(problem), options.eta)

@@ -3,10 +3,9 @@
 The error of π^N is led by the first term after N that is not zero, so a first solve looks past the order.
 """
 
-import copy
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +16,11 @@ from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import moments
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.settings import MOST_ORDER
-from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.mesh.solve import solve
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import stability_limit
 
-# By dimension: the further terms of the first solve, and its highest order; the referee's own error.
-_LOOK_AHEAD = {1: (2, MOST_ORDER[1]), 2: (1, 4), 3: (1, 2)}
-_REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}
+_REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}  # the referee's own error, by dimension
 _HEADROOM = 50.0
 _MEMORY = 1.0  # GB, for the solves that the study can do without
 
@@ -36,17 +32,16 @@ class Solves:
     """A problem's latest solution. It stays in its process: a worker solves again, to the same bits."""
 
     problem: Problem
-    _latest: dict[tuple, Solution] = field(default_factory=dict, init=False, repr=False)
+    _latest: dict[tuple, Expansion] = field(default_factory=dict, init=False, repr=False)
 
-    def __call__(self, order: int, tol: float | None, memory: float | None) -> Solution:
+    def __call__(self, order: int, tol: float | None, memory: float | None) -> Expansion:
         solution = self._latest.get((order, tol, memory))
         if solution is None:
             limits: dict[str, Any] = {} if memory is None else {"memory_limit": memory}
-            solution = solve(self.problem, order, tol=tol, **limits)
+            solution = solver_for(self.problem).solve(order, tol=tol, **limits)
             self._latest.clear()
             self._latest[order, tol, memory] = solution
-        # A copy forgets its interpolants, whose last digits depend on what they were asked before.
-        return replace(solution, approximation=copy.copy(solution.approximation))
+        return solution.fresh()
 
     def __reduce__(self) -> tuple:
         return type(self), (self.problem,)
@@ -103,15 +98,14 @@ def expand(
     solves: Solves, order: int, tol: float | None, observed: dict[str, Observable], steps: Floats, unit: bool
 ) -> Series:
     """Solve finely enough for `steps`, which are shares of the radius if `unit`. A given `tol` is kept to."""
-    dimension = solves.problem.dimension
-    further, highest = _LOOK_AHEAD[dimension]
+    dimension, solver = solves.problem.dimension, solver_for(solves.problem)
     request: Request = order, tol, None
     solution = scout = solves(*request)
     observed = observed or default_observables(solution)
     means = {label: _means(solution, phi) for label, phi in observed.items()}
-    if (ahead := min(max(order + further, 2), highest)) > order:
+    if (ahead := solver.look_ahead(order)) > order:
         with suppress(AccuracyError, LimitError):
-            scout = solve(solves.problem, ahead, memory_limit=_MEMORY)
+            scout = solver.solve(ahead, memory_limit=_MEMORY)
             means = {label: _means(scout, phi) for label, phi in observed.items()}
     radius, limit = _radius(scout), float(stability_limit(solves.problem))
     etas = steps * min(radius, 1.6 * limit) if unit else steps
@@ -123,7 +117,7 @@ def expand(
         foreseen * (etas / radius) ** (leading - known) / _HEADROOM, _REFEREE_FLOOR[dimension]
     )
 
-    def excess(solution: Solution) -> float:
+    def excess(solution: Expansion) -> float:
         return float((np.polyval(_norms(solution).errors[order:0:-1], etas) * etas / allowed).max())
 
     notes = []
@@ -158,7 +152,7 @@ def expand(
     )
 
 
-def default_observables(solution: Solution) -> dict[str, Observable]:
+def default_observables(solution: Expansion) -> dict[str, Observable]:
     """Each parameter, and its square about the mean: a plain square would mostly repeat a distant mean."""
     mean, covariance = moments(Density(solution, 0.0, 0))
     firsts = [name if name.isidentifier() else f"`{name}`" for name in solution.problem.parameters]
@@ -170,16 +164,16 @@ def default_observables(solution: Solution) -> dict[str, Observable]:
     return {formula: solution.problem.observable(formula) for formula in firsts + squares}
 
 
-def _norms(solution: Solution) -> Terms:
+def _norms(solution: Expansion) -> Terms:
     assert solution.error_estimate is not None
     return Terms(solution.norms / 2, solution.error_estimate * solution.sizes / 2)
 
 
-def _means(solution: Solution, observable: Observable) -> Terms:
+def _means(solution: Expansion, observable: Observable) -> Terms:
     return Terms(solution.coefficients(observable), solution.coefficient_errors(observable))
 
 
-def _radius(solution: Solution) -> float:
+def _radius(solution: Expansion) -> float:
     """From the growth of the terms, whose natural sizes stand in for those that vanish."""
     sizes = solution.sizes
     return float(1 / max([solution.curvatures.max() / 2, *(sizes[1:] / sizes[:-1])]))

@@ -18,8 +18,9 @@ from poisson_fem.execution.executors import checked_executor, run_all
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.studies.step_size.chains import Chains, plan, run_chains
@@ -67,7 +68,7 @@ class StepSizeStudy:
         return self.series.tol
 
     @cached_property
-    def solution(self) -> Solution:
+    def solution(self) -> Expansion:
         return self.solves(*self.series.request)
 
     @property
@@ -129,9 +130,9 @@ def step_size_study(
     if effort > MOST_EFFORT:
         raise LimitError(f"effort is {effort:g}, and the limit is {MOST_EFFORT:g}. Ask for less.", "effort")
     checked_executor(executor)
-    dimension = domain.solvable(problem).dimension
-    order = settings.checked_order(order, dimension)
-    tol = None if tol is None else settings.checked_tol(tol, dimension)
+    solver, dimension = solver_for(solvable(problem)), problem.dimension
+    order = solver.checked_order(order)
+    tol = None if tol is None else solver.checked_tol(tol)
     observed = {} if observe is None else chain_options.observables(problem, observe)
     if len(observed) > MOST_OBSERVABLES:
         raise LimitError(f"A study takes at most {MOST_OBSERVABLES} test functions. Give fewer.", "observe")

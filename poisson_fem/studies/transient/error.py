@@ -20,8 +20,8 @@ from poisson_fem.laws.time_averages import steps_between_jumps, trusted_variance
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
-from poisson_fem.solvers.mesh.curvature import curvature_at_modes
 from poisson_fem.solvers.transient.terms import start_level
+from poisson_fem.solvers.wells import curvature_at_modes
 from poisson_fem.validation.k_step_law import successive_means
 from sgld_kernels.chain.ensemble import Diverged
 

@@ -12,12 +12,11 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import points, positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.mesh.curvature import curvature_at_modes, curvature_in_bulk
-from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.mesh.solve import solve
-from poisson_fem.solvers.poisson.gap import spectral_gap
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.growth import curvature_in_bulk
+from poisson_fem.solvers.protocol import MEMORY_LIMIT, Expansion
 from poisson_fem.solvers.transient.terms import start_level, transient_terms
+from poisson_fem.solvers.wells import curvature_at_modes, solvable
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.counts import counts
 from poisson_fem.studies.transient.error import Referees
@@ -91,7 +90,7 @@ def transient(
     order: int = 2,
     *,
     tol: float | None = None,
-    memory_limit: float = settings.MEMORY_LIMIT,
+    memory_limit: float = MEMORY_LIMIT,
 ) -> Transient:
     """Predict the mean of an observable after k steps from one point, to O(η^(order + 1)), without chains.
 
@@ -109,13 +108,13 @@ def transient(
     >>> result.mean.round(2)  # (1 − η)^k
     array([0.9 , 0.35])
     """
-    d = domain.solvable(problem).dimension
+    solver = solver_for(solvable(problem))
     phi, eta = problem.observable(observable), positive(eta, "eta")
-    order, tol = settings.checked_order(order, d), settings.checked_tol(tol, d)
+    order, tol = solver.checked_order(order), solver.checked_tol(tol)
     origin = _checked_start(problem, phi, start)
     steps = np.array(counts(steps, "steps", 0, MOST_STEPS, MOST_COUNTS), np.int64)
     require_stable(problem, eta)
-    solution = solve(problem, max(order, 1), tol=tol, memory_limit=memory_limit)
+    solution = solver.solve(max(order, 1), tol=tol, memory_limit=memory_limit)
     _require_convergence(solution, origin, eta)
 
     distinct, places = np.unique(np.append(0, steps), return_inverse=True)
@@ -128,7 +127,7 @@ def transient(
     stationary = Density(solution, eta, order)
     gap = rate = np.nan
     with suppress(AccuracyError):
-        gap = spectral_gap(problem)
+        gap = solver.spectral_gap()
         rate = _decay_rate(problem, phi, origin, gap, tol)
     limit, (settled, doubt, _) = stationary.expect(phi), stationary.chain_mean(phi)
     if len(distinct) > 1 and phi.root.has_parameter:
@@ -162,7 +161,7 @@ def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
     return origin[0].copy()
 
 
-def _require_convergence(solution: Solution, start: Floats, eta: float) -> None:
+def _require_convergence(solution: Expansion, start: Floats, eta: float) -> None:
     """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
     problem = solution.problem
     curvatures = {

@@ -8,8 +8,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.curvature import series_rate
-from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.growth import series_rate
+from poisson_fem.solvers.protocol import Expansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Series:
     error bars, since they are blind to rare large jumps and to a term that vanishes by chance.
     """
 
-    solution: Solution
+    solution: Expansion
     eta: float
     order: int
 
@@ -34,7 +34,7 @@ class Series:
         >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.1)([0.0, 1.0]).round(3)
         array([0.389, 0.242])
         """
-        rho, values, _ = self.solution.approximation.at(self.problem.points(points), slice(self.order))
+        rho, values = self.solution.at(self.problem.points(points), self.order)
         return rho * (self._powers[: self.order + 1] @ values)
 
     def expect(self, observable: Any) -> float:
@@ -107,15 +107,13 @@ class Series:
     @cached_property
     def negative_mass(self) -> float:
         """∫ max(−π^N, 0), to about 1% (3% in 3-D). Being zero does not make π^N accurate."""
-        _, volumes, values = self.quadrature({1: 5, 2: 1, 3: 0}[self.problem.dimension])
+        _, volumes, values = self.quadrature(None)
         return float(volumes @ np.maximum(-values, 0.0))
 
-    def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
+    def quadrature(self, refinement: int | None = 0) -> tuple[Floats, Floats, Floats]:
         """Points, their volumes and the density there. Each refinement doubles the points per axis."""
-        approximation = self.solution.approximation
-        points, volumes, rho, values = approximation.sampled(approximation.main, 2**refinement)
-        density = rho * np.tensordot(self._powers[: self.order + 1], values[: self.order + 1], 1)
-        return approximation.frame.to_user(points.reshape(volumes.size, -1)), volumes.ravel(), density.ravel()
+        points, volumes, rho, values = self.solution.tabulated(refinement)
+        return points, volumes, rho * (self._powers[: self.order + 1] @ values[: self.order + 1])
 
     @property
     def _powers(self) -> Floats:

@@ -1,0 +1,40 @@
+"""What every solver takes from the landscape: that it passes the survey, and the wells that matter."""
+
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.errors import InputError
+from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.landscape.survey import Mode
+from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.problem import Problem
+
+
+def solvable(problem: Any) -> Problem:
+    """The problem, once its landscape has passed the survey."""
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"Expected a pf.Problem, not {shown(problem)}. Make one with pf.Problem.from_file.", "problem"
+        )
+    landscape_of(problem)
+    return problem
+
+
+def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
+    """−log of a well's share of ρ|μ_order|: a wide well holds more, and a narrow one has larger μ_k."""
+    own, other = (np.abs(np.linalg.eigvalsh(each.hessian)) + 1e-300 for each in (mode, lowest))
+    wider = np.log(other / own).sum() / 2
+    return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
+
+
+def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:
+    modes = landscape_of(problem).modes
+    return [modes[0], *(mode for mode in modes[1:] if mass_level(mode, modes[0], order) < cut)]
+
+
+def curvature_at_modes(problem: Problem) -> float:
+    """The largest eigenvalue of ∇²F in a well with mass, or what the lowest well's width makes of it."""
+    hessians = np.array([well.hessian for well in wells_with_mass(problem, 20.0)])
+    narrowest = landscape_of(problem).frame.widths.min()
+    return float(max(np.linalg.eigvalsh(hessians).max(), narrowest**-2) / problem.beta)
