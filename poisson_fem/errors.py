@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from inspect import signature
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 LARGER, SMALLER = "larger", "smaller"
 _SOLVER_OPTIONS = frozenset({"order", "tol", "mesh", "degree", "cut", "memory_limit"})
@@ -42,7 +41,7 @@ LOWER_ORDER = setting("lower the {}", order=SMALLER)
 RAISE_ORDER = setting("solve to a higher {}", order=LARGER)
 ADAPT = setting("solve with {}", adapt=True)
 SAMPLE = Remedy("run chains with {}", task="sample")
-_LAST_RESORTS = Remedy("reparametrize so that the law is rounder"), Remedy("strengthen the prior")
+ROUNDER = Remedy("reparametrize so that the law is rounder (for a funnel, use the non-centred form)")
 
 
 class Wording(NamedTuple):
@@ -104,7 +103,12 @@ class Error(Exception):
 
     def _offered(self) -> list[Remedy]:
         kept = [each for each in self.remedies if all(offer.takes(each) for offer in _offers.get())]
-        return kept if kept or not self.remedies else [*_LAST_RESORTS]
+        return kept if kept or not self.remedies else [ROUNDER, Remedy("strengthen the prior")]
+
+
+def noted(cause: str, *remedies: Remedy | str) -> str:
+    """A shortcoming that is no refusal, worded as one."""
+    return str(Error(cause, None, remedies))
 
 
 @contextmanager
@@ -122,18 +126,18 @@ def offering(call: str, options: Collection[str], wording: Wording | None = None
         _offers.reset(token)
 
 
-def with_own_remedies(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def with_own_remedies(call: Call) -> Call:
     """The call offers its own parameters; and the solver's, if it is handed a solution."""
     options = set(signature(call).parameters)
     if "solution" in options:
         options |= _SOLVER_OPTIONS
 
     @wraps(call)
-    def offered(*args: Arguments.args, **keys: Arguments.kwargs) -> Result:
+    def offered(*args: Any, **keys: Any) -> Any:
         with offering(call.__name__, options):
             return call(*args, **keys)
 
-    return offered
+    return cast(Call, offered)
 
 
 class InputError(Error):

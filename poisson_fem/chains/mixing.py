@@ -17,6 +17,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.chains.tails import holds_chains, unseen_region
+from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability.wells import Well, is_stranded, nearest_well, place_of
@@ -30,6 +31,8 @@ _ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
 # What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
 # heavy tail no number of draws is enough by itself: with 25,000, one mean of exp(x²/3) in 30 is 4 errors off.
 _LEAST_DRAWS, _VARIANCE_ERROR = 200, 0.14
+_MORE = setting("use more {} and {}", "sample", chains=LARGER, steps=LARGER)
+_SLOWER = "observe a function that grows more slowly"
 
 
 class Memory(NamedTuple):
@@ -107,18 +110,21 @@ class Mixing:
         """Why the burn-in was too short, if it was."""
         needed = self.burn_in(memory, burn_in + self.steps, AIM)
         if burn_in < self.burn_in(memory, burn_in + self.steps, ALLOWED):
-            remedy = f"Use burn_in={_round_up(needed):.0f} or more, or a larger step."
+            note = noted(
+                f"{memory}, and the burn-in was {burn_in:,}.", _at_least(burn_in=needed), "a larger step"
+            )
             if memory.time > burn_in + self.steps:
-                remedy += " Correlated or badly scaled parameters mix faster once centred and rescaled."
+                note += " Correlated or badly scaled parameters mix faster once centred and rescaled."
             if len(self.wells) > 1:
-                remedy += " If the chains do not cross between the loss's wells, only a smaller beta helps."
-            return f"{memory}, and the burn-in was {burn_in:,}. {remedy}"
+                note += " If the chains do not cross between the loss's wells, only a smaller beta helps."
+            return note
         drifts = kept.drifts(self.problem.dimension)
         if drifts.max() > 1:
-            longer = _round_up(max(needed, 2 * (burn_in + self.steps)))
-            return (
+            return noted(
                 f"{self.labels[drifts.argmax()]} still drifts after the burn-in, by more than its standard "
-                f"error allows. Use burn_in={longer:.0f} or more, or a larger step."
+                "error allows.",
+                _at_least(burn_in=max(needed, 2 * (burn_in + self.steps))),
+                "a larger step",
             )
         return None
 
@@ -126,24 +132,31 @@ class Mixing:
         """Why the standard errors cannot be trusted, however long the burn-in."""
         d = self.problem.dimension
         if well := self._missed_well(kept):
-            return (
+            return noted(
                 f"too few visit the well at {place_of(self.problem, well.frame.origin)}, which holds "
-                f"about {well.mass:.2g} of the mass. Use more chains and steps, leave start out, or use a "
-                "smaller beta."
+                f"about {well.mass:.2g} of the mass.",
+                _MORE,
+                setting("use {}", "sample", start=None),
+                "use a smaller beta",
             )
         if kept.chains < MANY_CHAINS:
             least = _BATCH_TIMES * memory.time * max(kept.batches, 32 / kept.chains)
             if self.steps < least:
-                return (
+                return noted(
                     f"{memory}, which is too long for a standard error from {kept.chains} × {self.steps:,} "
-                    f"steps. Use steps={_round_up(least):.0f} or more, or at least {MANY_CHAINS} chains."
+                    "steps.",
+                    _at_least(steps=least),
+                    _at_least(chains=MANY_CHAINS),
+                    "use a larger step",
                 )
         shares = kept.chain_squares[:d].max(axis=1) / (kept.chains * kept.variance[:d])
         if kept.chains >= 256 and shares.max() > 0.25:
-            return (
+            return noted(
                 f"one of them holds {shares.max():.0%} of the variance of "
-                f"{self.labels[shares.argmax()]}, so rare excursions decide the means. Use a smaller step, a "
-                "larger batch, or more steps."
+                f"{self.labels[shares.argmax()]}, so rare excursions decide the means.",
+                "use a smaller step",
+                "a larger batch",
+                setting("more {}", "sample", steps=LARGER),
             )
         return self._too_few_draws(kept, memory) or self._unseen(kept, burn_in)
 
@@ -153,37 +166,40 @@ class Mixing:
             return None
         steps = max(2 * self.steps, region.steps, _ENOUGH_VISITS * region.wait / kept.chains)
         longer = max(burn_in, 5 * region.steps)
-        remedy = (
-            f"Use steps={_round_up(steps):.0f} and burn_in={_round_up(longer):.0f} or more, a larger step, or"
-            if kept.chains * (steps + longer) < _LONGEST_RUN
-            else "No run is long enough at this step. Use a larger one, or"
-        )
-        return (
+        is_in_reach = kept.chains * (steps + longer) < _LONGEST_RUN
+        return noted(
             f"they seldom or never go {region.distance:.2g} widths or more from the mode, where ρ has "
             f"{region.mass:.2g} of its mass, and that may move the mean of {region.label} by "
-            f"{region.doubt:.2g} or more. {remedy} observe a function that grows more slowly."
+            f"{region.doubt:.2g} or more.{'' if is_in_reach else ' No run is long enough at this step.'}",
+            *[_at_least(steps=steps, burn_in=longer)] * is_in_reach,
+            "use a larger step",
+            _SLOWER,
         )
 
     def _too_few_draws(self, kept: Statistics, memory: Memory) -> str | None:
         """A run that has missed a tail finds too small a mean and too small an error, both at once."""
         draws, errors = kept.ess, kept.variance_error
         if unseen := [place for place in self.estimated if kept.variance[place] == 0]:
-            return (
-                f"{self.labels[unseen[0]]} had one value at every step, so its error is unknown. Use more "
-                "chains and steps, or leave it out of observe."
+            return noted(
+                f"{self.labels[unseen[0]]} had one value at every step, so its error is unknown.",
+                _MORE,
+                "do not observe it",
             )
         lack = np.maximum(_LEAST_DRAWS / np.maximum(draws, 1), (errors / _VARIANCE_ERROR) ** 2)
         place = max(self.estimated, key=lack.__getitem__, default=None)
         if place is None or lack[place] <= 1:
             return None
-        steps = _round_up(2 * lack[place] * max(self.steps, 2 * memory.time))
+        steps = _at_least(steps=2 * lack[place] * max(self.steps, 2 * memory.time))
         note = f"{self.labels[place]} has about {draws[place]:,.0f} effective draws, which is too few "
-        remedy = f"Use steps={steps:.0f} or more, or {_round_up(2 * lack[place]):.0f} times the chains."
+        chains = _at_least(chains=2 * lack[place] * kept.chains)
         if draws[place] < _LEAST_DRAWS:
-            return f"{note}for a standard error. {remedy}"
-        return (
-            f"{note}for its heavy tail: its variance is known only to {errors[place]:.0%}. {remedy} If that "
-            "does not help, the variance may be infinite: observe a function that grows more slowly."
+            return noted(f"{note}for a standard error.", steps, chains, "use a larger step")
+        return noted(
+            f"{note}for its heavy tail: its variance is known only to {errors[place]:.0%}, and may be "
+            "infinite.",
+            steps,
+            chains,
+            _SLOWER,
         )
 
     def _missed_well(self, kept: Statistics) -> Well | None:
@@ -202,6 +218,11 @@ class Mixing:
             if is_missed and holds_chains(self.problem, self.eta, well):
                 return well
         return None
+
+
+def _at_least(**counts: float) -> Remedy:
+    text = f"use {' and '.join(['{}'] * len(counts))} or more"
+    return Remedy(text, {name: round(_round_up(count)) for name, count in counts.items()}, of="sample")
 
 
 def _round_up(steps: float) -> float:

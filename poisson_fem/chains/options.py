@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError, LimitError
+from poisson_fem.errors import LARGER, SMALLER, InputError, LimitError, Remedy, setting
 from poisson_fem.problem.arguments import points, positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -20,6 +20,7 @@ MOST_CHAINS = 10**7
 MOST_STEPS = 10**13
 MOST_BINS = 512
 MOST_SEED = 2**128 - 1
+FEWER_CHAINS = setting("use fewer {}", "sample", chains=SMALLER)
 MOST_BYTES = 2**31  # for the draws, and again for the chains' sums
 _SQUARES_UP_TO = 8  # parameters
 
@@ -66,8 +67,10 @@ class Request:
                 raise InputError(
                     f"thin is {thin:,}, so {steps:,} steps give no draw. Use a smaller one.", "thin"
                 )
-            check_memory(chains * (steps // thin) * d, "The draws", "Use a larger thin.", "thin")
-        check_memory(64 * chains * (d + len(self.others)), "The chains' sums", "Use fewer chains.", "chains")
+            check_memory(
+                chains * (steps // thin) * d, "The draws", setting("use a larger {}", "sample", thin=LARGER)
+            )
+        check_memory(64 * chains * (d + len(self.others)), "The chains' sums", FEWER_CHAINS)
 
     @cached_property
     def others(self) -> dict[str, Observable]:
@@ -94,12 +97,12 @@ def check_problem(problem: Any) -> None:
         )
 
 
-def check_memory(numbers: int, what: str, remedy: str, field: str) -> None:
+def check_memory(numbers: int, what: str, remedy: Remedy) -> None:
     if 8 * numbers > MOST_BYTES:
         raise LimitError(
-            f"{what} would take {8 * numbers / 2**30:.3g} GiB, "
-            f"and the limit is {MOST_BYTES / 2**30:g} GiB. {remedy}",
-            field,
+            f"{what} would take {8 * numbers / 2**30:.3g} GiB, and the limit is {MOST_BYTES / 2**30:g} GiB.",
+            next(iter(remedy.options)),
+            [remedy],
         )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import InputError
+from poisson_fem.errors import InputError, setting
 from poisson_fem.problem.problem import Problem
 
 
@@ -75,7 +75,9 @@ class Run:
     def to_arviz(self) -> Any:
         """The draws as an `arviz.InferenceData`."""
         if self.draws is None:
-            raise InputError("This run kept no draws. Sample again with thin=, such as thin=100.", "thin")
+            raise InputError(
+                "This run kept no draws.", "thin", [setting("sample again with {}, say", thin=100)]
+            )
         try:
             import arviz
         except ImportError:

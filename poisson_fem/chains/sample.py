@@ -88,7 +88,7 @@ def _prepared(asked: options.Request) -> Mixing:
     try:
         wells = wells_of(problem, asked.starts)
     except LossError as error:
-        raise type(error)(f"The chains cannot settle, with η = {eta:g} or any other. {error}") from None
+        raise error.after(f"The chains cannot settle, with η = {eta:g} or any other.") from None
     require_stable(problem, eta)
     shape = asked.chains, problem.dimension
     starts = np.resize(asked.starts, shape) if len(asked.starts) else starting_points(wells, asked.chains)
@@ -288,9 +288,7 @@ def means_from(
     if len(point) > 1:
         raise InputError(f"start must be one point, not {len(point):,}.", "start")
     wanted = [whole(k, "steps", 0, options.MOST_STEPS) for k in (steps if np.iterable(steps) else [steps])]
-    options.check_memory(
-        8 * chains * (problem.dimension + 1), "The chains' sums", "Use fewer chains.", "chains"
-    )
+    options.check_memory(8 * chains * (problem.dimension + 1), "The chains' sums", options.FEWER_CHAINS)
     counts, places = np.unique([0, *wanted], return_inverse=True)
     ensemble = ensemble_for(problem, eta, np.repeat(point, chains, axis=0), seed, [phi])
     means, errors, lengths = [phi(point)], [np.zeros(1)], np.diff(counts)

@@ -4,18 +4,15 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from poisson_fem.cli.flags import flag, flag_for, value_for
+from poisson_fem.cli.flags import WORDING, flag, flag_for, value_for
 from poisson_fem.cli.outputs import check_outputs, write_outputs
 from poisson_fem.cli.progress import shown_progress
-from poisson_fem.cli.wording import reworded
-from poisson_fem.errors import Error, InputError
-from poisson_fem.rendering.description import Report
+from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.studies.task import Context, Outcome, Task
 
 _PROBLEM = inspect.Parameter(
@@ -53,9 +50,10 @@ def command_for(task: Task) -> Callable[..., None]:
         flags = {name: value for name, value in flags.items() if value not in (None, [])}
         own = {name: value_for(flags.pop(name), field) for name, field in fields.items() if name in flags}
         try:
-            _execute(task, flags["problem"], own, flags)
+            with offering(task.name, fields, WORDING):
+                _execute(task, flags["problem"], own, flags)
         except Error as refusal:
-            raise Error(reworded(str(refusal), fields), refusal.field) from None
+            raise Error(WORDING.message(refusal), refusal.field) from None
 
     vars(command)["__signature__"] = inspect.Signature(
         [
@@ -93,31 +91,20 @@ def _execute(task: Task, problem_file: Path, own: dict[str, Any], flags: dict[st
 
             executor = stack.enter_context(connect(flags["scheduler"]))
         outcome = task.run(problem, options, Context(executor, flags.get("checkpoint")))
-    outcome = _with_reworded_notes(outcome, task)
     try:
         with shown_progress():
             write_outputs(outputs, outcome)
     finally:
         # A full disk must not cost the result too.
-        _print(outcome, task, flags.get("as_json", False))
+        _print(outcome, flags.get("as_json", False))
     raise typer.Exit(0 if outcome.passed else 1)
 
 
-def _with_reworded_notes(outcome: Outcome, task: Task) -> Outcome:
-    def report() -> Report:
-        whole, options = outcome.report(), task.options.model_fields
-        return replace(
-            whole, notes=[replace(note, text=reworded(note.text, options)) for note in whole.notes]
-        )
-
-    return replace(outcome, report=report)
-
-
-def _print(outcome: Outcome, task: Task, as_json: bool) -> None:
+def _print(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         print(json.dumps(outcome.document, indent=2, allow_nan=False), flush=True)
         for note in outcome.document.get("notes") or ():
-            typer.echo(f"Note: {reworded(note, task.options.model_fields)}", err=True)
+            typer.echo(f"Note: {note}", err=True)
         return
     from rich.console import Console
 

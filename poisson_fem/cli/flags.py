@@ -8,10 +8,24 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
+from poisson_fem.errors import Wording
 from poisson_fem.studies.options import FILE
 
 # A step that may come in another library's units is still called --eta by those who know the other tasks.
 _ALSO = {"step": ["--eta"]}
+
+
+def _spelled(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _with_value(name: str, value: Any) -> str:
+    if (name, value) == ("batch_size", None):
+        return "--full-gradient"
+    return _spelled(name) if value is True else f"{_spelled(name)} {value}"
+
+
+WORDING = Wording(_spelled, _with_value, "poisson-fem {}".format)
 
 
 def flag(name: str, kind: Any, description: str, *spellings: str, **details: Any) -> inspect.Parameter:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.line.law import LineLaw
 from poisson_fem.exact.narrow_rule import narrow_rule
@@ -168,9 +168,9 @@ def require_low_dimension(problem: Problem) -> None:
         raise InputError(f"problem must be a pf.Problem, not {type(problem).__name__}.", field="problem")
     if problem.dimension > 2:
         raise LimitError(
-            f"The exact law is computed for one or two parameters, and this problem has {problem.dimension}. "
-            "Use pf.sample, which runs the chains themselves.",
-            field="parameters",
+            f"The exact law is computed for one or two parameters, and this problem has {problem.dimension}.",
+            "parameters",
+            [SAMPLE],
         )
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Remedy, setting
 from poisson_fem.exact import collocation, elimination
 from poisson_fem.exact.batches import MOST_BATCHES
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
@@ -31,6 +31,7 @@ _SAFETY = 6.0
 _HIGH_BARRIER = {1: 5.0, 2: 10.0}
 _HOPELESS_BARRIER = 20.0
 _UNDERFLOWING_BARRIER = 250.0
+_RAISE_TOL = RAISE_TOL._replace(of="exact_law")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +81,9 @@ def _outlined(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float
         blur += float(np.finfo(float).eps * expected.extents.max() / step.deviation / 4)
     if (floor := expected.left_out + blur) > worst:
         raise AccuracyError(
-            f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}. "
-            "Shift the parameters so that the mode is near 0, or raise tol.",
-            field="tol",
+            f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}.",
+            "tol",
+            ["shift the parameters so that the mode is near 0", _RAISE_TOL],
         )
     return expected, blur
 
@@ -114,7 +115,8 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
         if visits * (1 + min(_newton_terms(step), 40) / 10) > _MOST_ROW_VISITS:
             raise LimitError(
                 f"The exact law would evaluate {problem.rows:,} rows at {visits // problem.rows:,} points, "
-                "which is past its limit. Use fewer rows, or pf.sample."
+                "which is past its limit.",
+                remedies=["use fewer rows", SAMPLE],
             )
         return collocation.stationary(step, plan.lattice, -plan.levels, goal / 10)
 
@@ -156,8 +158,9 @@ def _newton_terms(step: Step) -> int:
     if size * terms > _MOST_NEWTON * 100 ** (2 - problem.dimension):
         raise LimitError(
             f"Batches of {step.estimator.size:,} out of {problem.rows:,} rows without replacement are past "
-            "the exact law's limit. Use a smaller batch, replace=true, or pf.sample.",
-            field="batch_size",
+            "the exact law's limit.",
+            "batch_size",
+            ["use a smaller batch", setting("use {}", "problem", replace=True), SAMPLE],
         )
     return terms
 
@@ -212,19 +215,20 @@ def _refusal(expected: ExpectedLaw, reached: float | None, worst: float) -> Accu
     if expected.barrier > (10 if expected.step.problem.dimension == 2 else 100):
         return AccuracyError(
             f"The wells are parted by a barrier of {expected.barrier:.3g} in βF, so rounding would decide "
-            "their weights in the exact law. Lower beta, or use pf.solve, whose series holds across "
-            f"barriers. With the Euler schemes, a barrier under {_UNDERFLOWING_BARRIER:g} and at most "
-            f"{MOST_BATCHES[2]:,} different batches, a larger step also helps."
+            "their weights in the exact law. With the Euler schemes, a barrier under "
+            f"{_UNDERFLOWING_BARRIER:g} and at most {MOST_BATCHES[2]:,} different batches, a larger step "
+            "helps.",
+            remedies=["lower beta", Remedy("use {}, whose series holds across barriers", task="solve")],
         )
     if reached is None:
         return AccuracyError(
             "The exact law needs a larger grid than its limit allows: the law's tails are heavy, or its "
-            "finest features are narrow beside its extent. Reparametrize so that it is rounder, raise tol, "
-            "or use pf.sample."
+            "finest features are narrow beside its extent.",
+            remedies=["reparametrize so that it is rounder", _RAISE_TOL, SAMPLE],
         )
     return AccuracyError(
         f"The exact law reached a total-variation error of {reached:.1e}, and not {worst:.1e}. "
-        "Rare long jumps, heavy tails or a step near the stability limit spread it too far. "
-        "Raise tol, use a smaller step, or use pf.sample.",
-        field="tol",
+        "Rare long jumps, heavy tails or a step near the stability limit spread it too far.",
+        "tol",
+        [_RAISE_TOL, "use a smaller step", SAMPLE],
     )

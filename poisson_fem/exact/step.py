@@ -16,7 +16,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from poisson_fem.arrays import Floats, VectorField
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import SAMPLE, AccuracyError, LimitError
 from poisson_fem.exact.batches import Batches, listed_batches
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.tabulated import tabulated
@@ -221,8 +221,9 @@ class Step:
         if math.prod(map(len, nodes)) > _MOST_NODES:
             raise LimitError(
                 f"At η = {self.eta:g} one step of {self.dynamics.name} spans more of the law than its "
-                "quadrature can resolve. Use a smaller step, or pf.sample.",
-                field="eta",
+                "quadrature can resolve.",
+                "eta",
+                ["use a smaller step", SAMPLE],
             )
         noise = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
         shares = reduce(np.multiply.outer, [w / w.sum() for w in weights]).ravel()

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, LimitError, UnconfinedError
+from poisson_fem.errors import Error, LimitError, Remedy, UnconfinedError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Potential
@@ -62,8 +62,9 @@ def landscape_of(problem: Problem) -> Landscape:
         if problem.dimension > MOST_PARAMETERS:
             raise LimitError(
                 f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
-                f"{problem.dimension}. Run chains with pf.sample, which takes more.",
-                field="parameters",
+                f"{problem.dimension}.",
+                "parameters",
+                [Remedy("run chains with {}, which takes more", task="sample")],
             )
         problem.require_smooth(lambda tip: True)
         report("Searching for modes")

@@ -104,8 +104,10 @@ def endless_valley(names: tuple[str, ...], point: Floats) -> LossError:
 
 def undefined(names: tuple[str, ...], point: Floats) -> LossError:
     return LossError(
-        f"The loss is undefined next to {place(names, point)}, where exp(−βF) still has mass: a log, a root "
-        f"or a power meets a negative number there, or a term overflows. {_REPARAMETRIZE}"
+        f"The loss or one of its derivatives is undefined next to {place(names, point)}, where exp(−βF) "
+        "still has mass: a log, a root or a power meets a negative number there, or a term overflows. "
+        f"{_REPARAMETRIZE}",
+        "loss",
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import SAMPLE, SMALLER, AccuracyError, InputError, setting
 from poisson_fem.laws.panels import Panels, resolve
 from poisson_fem.problem import arguments
 from poisson_fem.solvers.distribution import Distribution
@@ -111,7 +111,8 @@ class Marginal:
                 return cls(name, float(mean[order[0]]), float(root[0, 0]), panels)
         raise AccuracyError(
             f"The marginal of {name} could not be integrated: its mass came to {mass:.9g}. The density is "
-            "too rough or too thin a ridge. Solve with a smaller tol, or take the marginal from pf.sample."
+            "too rough or too thin a ridge.",
+            remedies=[setting("solve with a smaller {}", tol=SMALLER), SAMPLE],
         )
 
     @cached_property
@@ -179,8 +180,9 @@ class Stretched:
         except np.linalg.LinAlgError:
             raise AccuracyError(
                 "The covariance to stretch to is not positive definite, as happens when η is past the "
-                "range of the series. Use a smaller step, or pf.sample.",
-                field="eta",
+                "range of the series.",
+                "eta",
+                ["use a smaller step", SAMPLE],
             ) from None
         # The symmetric root of LLᵀ is U S Uᵀ, where L = U S Vᵀ. The factors are applied one at a time.
         (self._base_axes, self._base_scales, _), (self._axes, self._scales, _) = map(np.linalg.svd, roots)

@@ -18,7 +18,7 @@ from numpy.polynomial.hermite_e import hermeval
 from scipy.special import ndtri
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, Error, InputError
+from poisson_fem.errors import ADAPT, RAISE_ORDER, SAMPLE, AccuracyError, Error, InputError
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import Marginal, Stretched, moments
@@ -105,9 +105,9 @@ class SourcedMarginal:
         if (unsure := doubt > 0.8 * np.minimum(levels, 1 - levels)).any():
             raise AccuracyError(
                 f"The quantile of {self.name} at {levels[unsure][0]:g} is too far in the tail: "
-                f"the {self.source} has the probability there only to {doubt[unsure][0]:.1g}. Use a level "
-                "nearer to 0.5, a smaller step or a higher order, or draws from pf.sample.",
+                f"the {self.source} has the probability there only to {doubt[unsure][0]:.1g}.",
                 "levels",
+                ["use a level nearer to 0.5", "use a smaller step", RAISE_ORDER, SAMPLE],
             )
         below, above = self.law.quantile([levels - doubt, levels + doubt])
         error = np.maximum(abs(values - below), abs(above - values)) + 4 * np.spacing(abs(values))
@@ -138,7 +138,7 @@ def gibbs_marginal(solution: Expansion, name: str) -> SourcedMarginal:
 
 def _estimate(solution: Expansion) -> Floats:
     if solution.error_estimate is None:
-        raise AccuracyError("A solve with adapt=False has no error estimate. Solve with adapt=True.")
+        raise AccuracyError("A solve that does not adapt has no error estimate.", "adapt", [ADAPT])
     return solution.error_estimate
 
 
@@ -177,15 +177,17 @@ class Sources:
         if not isinstance(law := self._law, Error):
             yield self._once(name, LAW, law)
         assert isinstance(density, Density)
+        assert isinstance(law, Error)
         if (name, STRETCH) not in self._found:
             try:
                 self._found[name, STRETCH] = stretched_marginal(density, name)
             except AccuracyError as error:
                 raise AccuracyError(
                     f"At η = {density.eta:g} the marginal of {name} has no good source. The series may be "
-                    f"off by {density.truncation_error:.2g} in total variation. {error} "
-                    f"(The exact law is refused too: {law})",
+                    f"off by {density.truncation_error:.2g} in total variation. {error.cause} "
+                    f"(The exact law is refused too: {law.cause})",
                     "eta",
+                    error.remedies,
                 ) from None
         yield self._found[name, STRETCH]
 
@@ -232,5 +234,5 @@ def stretched_marginal(density: Density, name: str) -> SourcedMarginal:
 
 def _no_stretch(reason: str) -> AccuracyError:
     return AccuracyError(
-        f"A stretch of ρ will not do, since {reason}. Use a smaller step, a higher order, or pf.sample."
+        f"A stretch of ρ will not do, since {reason}.", remedies=["use a smaller step", RAISE_ORDER, SAMPLE]
     )

@@ -136,7 +136,7 @@ class Problem:
             root = algebra.substitute(model.root, graph.ROWS, algebra.number(len(table)))
             root = without_cancelling_gammas(root)
         except Error as error:
-            raise type(error)(f"In {field}, with n = {len(table)}: {error}", field) from None
+            raise error.after(f"In {field}, with n = {len(table)}:", field) from None
         evaluator = Evaluator(root, len(model.parameters), model.columns, table)
         vars(self).update(
             parameters=model.parameters,

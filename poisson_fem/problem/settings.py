@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.errors import InputError
+from poisson_fem.errors import InputError, setting
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, points, positive, shown, whole
 from poisson_fem.samplers.dynamics import DYNAMICS, Dynamics
@@ -47,15 +47,16 @@ def checked_settings(
         batch_size = whole(batch_size, "batch_size", 1, limits.BATCH_SIZE)
         if not replace and batch_size > rows:
             raise InputError(
-                f"batch_size is {batch_size}, but there are only {rows} rows to draw without replacement. "
-                "Use a smaller batch, or replace = true.",
+                f"batch_size is {batch_size}, but there are only {rows} rows to draw without replacement.",
                 "batch_size",
+                ["use a smaller batch", setting("{}", "problem", replace=True)],
             )
         estimator = (WithReplacement if replace else WithoutReplacement)(rows, batch_size, rows_differ)
         if not (dynamics.accepts_noise or estimator.exhausts(rows)):
             raise InputError(
-                f"The {scheme} scheme needs the full gradient. Leave batch_size out, or use euler.",
+                f"The {scheme} scheme needs the full gradient.",
                 "scheme",
+                [setting("use {}", "problem", batch_size=None), "use euler"],
             )
     starts = points([] if start is None else start, dimension, "start").copy()
     limits.enforce(len(starts), limits.STARTS, "starting points", "One near each mode is enough.", "start")

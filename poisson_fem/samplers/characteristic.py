@@ -16,7 +16,7 @@ from numpy.polynomial.chebyshev import chebpts1
 from scipy import fft
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LimitError
+from poisson_fem.errors import SAMPLE, LimitError
 
 _NEGLIGIBLE = 1e-17
 _BLOCK = 64
@@ -60,8 +60,9 @@ def harmonics(moves: Floats, shares: Floats, wavenumbers: list[Floats], weights:
     if max(sizes) > _MOST_NODES or (math.prod(sizes) > 10_000 and rows * math.prod(sizes) > 10**8):
         raise LimitError(
             "Single rows, or a scheme's stages, move the chain too far beside the law's width for the exact "
-            "law. Use a smaller step, a larger batch if there are batches, or pf.sample.",
-            field="batch_size",
+            "law.",
+            "batch_size",
+            ["use a smaller step", "use a larger batch if there are batches", SAMPLE],
         )
     table = np.zeros((count, sizes[0], sizes[-1] if dimension == 2 else 1))
     block = max(1, 2**16 // max(sizes))

@@ -38,10 +38,24 @@ class Query(Options):
     intervals: Annotated[bool, Field(description="Add 95% intervals, which can take seconds.")] = False
 
 
+class Remedy(BaseModel):
+    """Options to set, another task to run, or with neither, advice on the problem itself."""
+
+    text: str
+    options: Annotated[
+        dict[str, Any], Field(description='For each option or problem key: a value, "larger" or "smaller".')
+    ]
+    task: str | None
+
+
 class Refusal(BaseModel):
-    error: str
+    error: Annotated[str, Field(description="The cause and the remedies, as one text.")]
     field: str | None
     kind: str
+    cause: Annotated[str, Field(description="`error` without `remedies`.")]
+    remedies: Annotated[
+        list[Remedy], Field(description="Any one may do. If there are none, `cause` says what to do.")
+    ]
 
 
 class Progress(BaseModel):
@@ -63,6 +77,8 @@ class JobSummary(BaseModel):
     error: str | None
     field: str | None
     kind: str | None
+    cause: str | None
+    remedies: list[Remedy] | None
     downloads: list[str] = []
 
 

@@ -6,9 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.problem.problem import Problem
+from poisson_fem.service.http.refusals import WORDING
 from poisson_fem.service.http.strict_json import parsed
 from poisson_fem.service.names import file_name
 from poisson_fem.service.shapes import Inline, Submission, Uploaded
@@ -80,6 +81,7 @@ def opened(body: bytes, uploads: Path) -> Iterator[Request]:
                 if value is not None and not isinstance(value, Path) and not _takes_content(task, name):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
+            stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
         yield Request(task, keys, options, files.used)
 
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import ADAPT, AccuracyError, InputError, setting
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.problem.arguments import whole
 from poisson_fem.problem.observable import Observable
@@ -134,16 +134,16 @@ class Expansion(ABC):
         """
         errors = self.integrals(observable).errors
         if errors is None:
-            raise InputError(
-                "A solve with adapt=False has no error estimate. Solve with adapt=True.", "adapt"
-            )
+            raise InputError("A solve that does not adapt has no error estimate.", "adapt", [ADAPT])
         return errors.copy()
 
     def checked_term(self, k: Any, field: str) -> int:
         k = whole(k, field, 0)
         if k > self.order:
             raise InputError(
-                f"This solution has terms up to order {self.order}, not {k}. Solve with order={k}.", field
+                f"This solution has terms up to order {self.order}, not {k}.",
+                field,
+                [setting("solve with {}", order=k)],
             )
         return k
 

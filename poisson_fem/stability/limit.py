@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, LossError, StabilityError, UnconfinedError
+from poisson_fem.errors import SAMPLE, Error, LossError, Remedy, StabilityError, UnconfinedError
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.problem import Problem
@@ -209,6 +209,7 @@ def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:
     if linear.curvatures[0] <= 0:
         raise LossError(
             "The loss has no curvature along one direction at its lowest mode, so the Lyapunov estimate "
-            "does not exist. Use pf.exact_law or pf.sample."
+            "does not exist.",
+            remedies=[Remedy("use {}", task="exact_law"), SAMPLE],
         )
     return mode.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T

@@ -6,7 +6,7 @@ own density, so that density's rule covers it, however the supports and the scal
 
 import numpy as np
 
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import SMALLER, AccuracyError, InputError, setting
 from poisson_fem.solvers.distribution import Distribution
 
 _MOST_POINTS = 2**21
@@ -61,8 +61,8 @@ def _share(own: Distribution, other: Distribution, rest: float) -> float:
         if len(points) * 2**dimension > _MOST_POINTS:
             if len(changes) and changes[-1] > 0.03:
                 raise AccuracyError(
-                    "The two densities differ on a finer scale than can be integrated. "
-                    "Solve for them with a smaller tol."
+                    "The two densities differ on a finer scale than can be integrated.",
+                    remedies=[setting("solve for them with a smaller {}", tol=SMALLER)],
                 )
             break
     return estimates[-1]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import SAMPLE, AccuracyError, InputError
 from poisson_fem.exact.collocation import MOST_POINTS, transition
 from poisson_fem.exact.lattice import Interpolant, Lattice
 from poisson_fem.exact.law import require_low_dimension
@@ -218,7 +218,7 @@ def _regridded(
 def _refusal() -> AccuracyError:
     return AccuracyError(
         "The exact k-step law cannot be followed from this start: it travels too far beside its width, "
-        "diverges, or has features too fine for its grid. Start nearer a mode, use a smaller step, "
-        "or use pf.sample.",
-        field="start",
+        "diverges, or has features too fine for its grid.",
+        "start",
+        ["start nearer a mode", "use a smaller step", SAMPLE],
     )

@@ -1,20 +1,4 @@
-import pytest
-
-from poisson_fem.cli.wording import reworded
 from tests.cli.running import EXAMPLES, run
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("Use burn_in=500 or more, or pf.sample.", "Use --burn-in 500 or more, or poisson-fem sample."),
-        ("Raise tol or memory_limit.", "Raise tol or --memory-limit."),
-        ("Solve with adapt=True.", "Solve without --no-adapt."),
-        ("No column 'burn_in' in a/burn_in, nor log_prior.\n    x*burn_in", None),
-    ],
-)
-def test_remedies_become_flags_and_the_users_text_stays(message, expected):
-    assert reworded(message, ["burn_in", "memory_limit", "tol", "adapt"]) == (expected or message)
 
 
 def test_a_refusal_names_the_command(tmp_path):

@@ -44,5 +44,5 @@ def solved(server, problem=GAUSSIAN, **options):
 
 def refusal(response):
     """The status and the field of an answer that has the shape of a refusal."""
-    assert set(response.json()) == {"error", "field", "kind"}
+    assert set(response.json()) == {"error", "field", "kind", "cause", "remedies"}
     return response.status_code, response.json()["field"]

@@ -76,7 +76,7 @@ def test_terms_far_beyond_the_domain_come_from_a_wider_solve():
     np.testing.assert_allclose(found - found[0], expected, rtol=1e-6)
     assert np.isnan(solution.mu(1)([[0, 14]], outside=np.nan)).all()
     assert solution.density(0.01)([[0, 1e3]]) == 0
-    with pytest.raises(pf.Error, match=r"not known at .*y = 1000.*outside=np.nan"):
+    with pytest.raises(pf.Error, match=r"not known at .*y = 1000.*outside=nan"):
         solution.mu(1)([[0, 1e3]])
 
 

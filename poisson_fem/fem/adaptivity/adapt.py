@@ -9,7 +9,18 @@ import numpy as np
 from poisson_fem import progress
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.errors import AccuracyError, MeshError
+from poisson_fem.errors import (
+    LARGER,
+    LOWER_ORDER,
+    RAISE_MEMORY,
+    RAISE_TOL,
+    ROUNDER,
+    SMALLER,
+    AccuracyError,
+    MeshError,
+    Remedy,
+    setting,
+)
 from poisson_fem.fem.adaptivity.details import Hidden
 from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES, Answer, Verdict
 from poisson_fem.fem.adaptivity.grid import first_grid
@@ -146,8 +157,9 @@ def _measure(space: Space, region: Region) -> Measure:
 def cut_off(name: str, share: float, tol: float, where: str) -> MeshError:
     return MeshError(
         f"The mesh cuts off about {min(share, 1):.1g} of {name}, more than tol = {tol:g} allows; the most "
-        f"near {where}. Extend the mesh there, raise tol, or leave the mesh to the solver.",
-        field="mesh",
+        f"near {where}.",
+        "mesh",
+        [setting("extend the {} there", mesh=LARGER), RAISE_TOL, "leave the mesh to the solver"],
     )
 
 
@@ -179,13 +191,20 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         cost = f"needs {needed / 1e9:.2g} GB, for {count:,} cells"
         if history:
             best = min(error for _, error in history)
-            reason = f"The error reached {best:.1e}; going on {cost}. Raise tol, lower the order,"
+            reason, remedies = f"The error reached {best:.1e}; going on {cost}.", [RAISE_TOL, LOWER_ORDER]
         else:
-            reason = f"The first mesh {cost}. Use a coarser mesh or degree, lower beta if the wells are deep,"
+            reason, remedies = (
+                f"The first mesh {cost}.",
+                [
+                    setting("use a coarser {}", mesh=SMALLER),
+                    setting("lower the {}", degree=SMALLER),
+                    Remedy("lower beta if the wells are deep"),
+                ],
+            )
         raise AccuracyError(
-            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. "
-            f"{reason} or raise memory_limit.",
-            field="tol",
+            f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. {reason}",
+            "tol",
+            [*remedies, RAISE_MEMORY],
         )
 
 
@@ -198,8 +217,9 @@ def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells,
     if apart.any():
         raise MeshError(
             f"The mesh does not join the well at {region.levels.describe(region.wells[apart.argmax()])} "
-            "to the others through their saddle. Extend the mesh, or raise `cut`.",
-            field="mesh",
+            "to the others through their saddle.",
+            "mesh",
+            [setting("extend the {}", mesh=LARGER), setting("raise {}", cut=LARGER)],
         )
     return cells.kept(cells.pieces == cells.pieces[holders[0]]), hidden
 
@@ -213,9 +233,9 @@ def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, lev
         raise AccuracyError(
             f"{verdict.most_truncated} does not settle in the tails: about {min(tails[-1], 1):.1g} of it "
             f"still lies where βF is {level:.0f} above its minimum, against tol = {tol:g}. The tails are "
-            "too heavy, or the curvature grows too fast in them. Lower the order, or reparametrize (for a "
-            "funnel, use the non-centred form).",
-            field="order",
+            "too heavy, or the curvature grows too fast in them.",
+            "order",
+            [*[LOWER_ORDER] * (len(verdict.names) > 1), ROUNDER],
         )
 
 
@@ -229,8 +249,9 @@ def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[
         raise AccuracyError(
             f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the "
             f"error reached {min(errors):.1e} and stopped falling, most likely at the rounding errors of "
-            "the loss and its derivatives. Raise tol or lower the order; centring the data helps too.",
-            field="tol",
+            "the loss and its derivatives.",
+            "tol",
+            [RAISE_TOL, LOWER_ORDER, "centre the data"],
         )
 
 
@@ -251,10 +272,14 @@ def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -
         within = 10 ** np.ceil(np.log10(error * max(room / 3, 1) ** (-0.75 * rate)))
         raise AccuracyError(
             f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB: the "
-            f"error reached {error:.1e} with {len(cells):,} cells, and falls too slowly. If the loss has a "
-            "smoothed kink or another sharp bend, widen it. Otherwise "
-            f"{f'use tol={within:g}, ' if within <= 0.1 else ''}lower the order, or raise memory_limit.",
-            field="tol",
+            f"error reached {error:.1e} with {len(cells):,} cells, and falls too slowly.",
+            "tol",
+            [
+                "if the loss has a smoothed kink or another sharp bend, widen it",
+                *[setting("use {}", tol=float(f"{within:g}"))] * bool(within <= 0.1),
+                LOWER_ORDER,
+                RAISE_MEMORY,
+            ],
         )
 
 

@@ -6,7 +6,7 @@ The grid grows outwards as the flood arrives, so the domain comes from U itself 
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers, product_grid
-from poisson_fem.errors import LimitError
+from poisson_fem.errors import ROUNDER, SAMPLE, LimitError
 from poisson_fem.fem.adaptivity.region import SAMPLE_DEGREE, Region
 from poisson_fem.fem.elements.quadrature import lobatto_points
 from poisson_fem.fem.mesh.cells import Cells, box_corners
@@ -121,8 +121,8 @@ class _Grid:
             return self.region.levels.undefined_at(self.undefined_at)
         return LimitError(
             f"The region where βF is within {self.region.cut:.0f} of its minimum is too long and thin to "
-            f"mesh with {_MOST_CELLS[self.dimension]:,} cells. Reparametrize so that the posterior is "
-            "rounder (for a funnel, use the non-centred form), or run chains with pf.sample.",
+            f"mesh with {_MOST_CELLS[self.dimension]:,} cells.",
+            remedies=[ROUNDER, SAMPLE],
         )
 
     def _position(self, indices: Integers) -> Floats:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
-from poisson_fem.errors import LimitError
+from poisson_fem.errors import SAMPLE, LimitError
 from poisson_fem.fem.adaptivity.details import Hidden, Inspection
 from poisson_fem.fem.adaptivity.grid import grid_along
 from poisson_fem.fem.adaptivity.region import Region
@@ -63,8 +63,9 @@ def too_narrow(
     where = cells.vertices[cells.corners[hidden.shares.sum(axis=1).argmax()]].mean(axis=0)
     return LimitError(
         f"{hidden.name} has a bump, step or pole near {describe(where)} that is too narrow: "
-        f"{len(cells):,} cells do not resolve it. Make it wider, or run chains with pf.sample.",
-        field=field,
+        f"{len(cells):,} cells do not resolve it.",
+        field,
+        ["make it wider", SAMPLE],
     )
 
 

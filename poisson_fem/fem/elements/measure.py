@@ -10,6 +10,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError
 from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.refusals import undefined
 
 # A cell that lies higher is weighted as if it lay here, which keeps its matrix from underflow.
 HIGHEST_LEVEL = 640.0
@@ -47,12 +48,7 @@ class Levels:
         return describe(self.potential.names, self.frame, point)
 
     def undefined_at(self, point: Floats) -> LossError:
-        return LossError(
-            f"The loss or one of its derivatives is undefined at {self.describe(point)}, inside the domain. "
-            "Reparametrize so that it is smooth for all real values: for a positive σ, use log_sigma as the "
-            "parameter, write exp(log_sigma) for σ, and add the Jacobian log_sigma to the log prior.",
-            field="loss",
-        )
+        return undefined(self.potential.names, self.frame.to_user(point))
 
 
 class Measure:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LossError
+from poisson_fem.errors import LossError, Remedy
 from poisson_fem.problem.arguments import listed
 from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign
 from poisson_fem.problem.evaluation import Evaluator
@@ -36,9 +36,12 @@ def refuse_kinks(
             inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
             raise LossError(
                 f"The loss has a kink in {listed(parameters[i] for i in inside)}, from {kind}. "
-                f"The expansion needs a smooth loss: write {remedy}, with a small width w. "
-                "Chains (sample) run on the loss as it is.",
+                "The expansion needs a smooth loss.",
                 field,
+                [
+                    f"write {remedy}, with a small width w",
+                    Remedy("run chains with {} on the loss as it is", task="sample"),
+                ],
             )
 
 

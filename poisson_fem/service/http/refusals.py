@@ -1,8 +1,9 @@
 """The service's own refusals. Any other `Error` is a 422."""
 
+import json
 from typing import Any
 
-from poisson_fem.errors import Error, LimitError
+from poisson_fem.errors import Error, LimitError, Wording
 
 
 class MalformedError(Error):
@@ -59,5 +60,17 @@ STATUSES = {
 }
 
 
+WORDING = Wording(json.dumps, lambda name, value: json.dumps({name: value})[1:-1], 'the task "{}"'.format)
+
+
 def refusal_document(error: Error) -> dict[str, Any]:
-    return {"error": str(error), "field": error.field, "kind": type(error).__name__}
+    return {
+        "error": WORDING.message(error),
+        "field": error.field,
+        "kind": type(error).__name__,
+        "cause": error.cause,
+        "remedies": [
+            {"text": WORDING.clause(each), "options": dict(each.options), "task": each.task}
+            for each in error.remedies
+        ],
+    }

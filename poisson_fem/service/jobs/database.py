@@ -36,6 +36,8 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+# Added to any store that lacks them. Older releases ignore these columns, so the version stays.
+_REMEDIES = "BEGIN; ALTER TABLE jobs ADD cause TEXT; ALTER TABLE jobs ADD remedies TEXT; COMMIT;"
 
 
 @contextmanager
@@ -104,6 +106,10 @@ class Database:
             )
         if not tables:
             self._writer.executescript("PRAGMA auto_vacuum = FULL;" + _SCHEMA)
+        if not self._writer.execute(
+            "SELECT 1 FROM pragma_table_info('jobs') WHERE name = 'cause'"
+        ).fetchall():
+            self._writer.executescript(_REMEDIES)
         self._writer.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
             "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 4194304;"

@@ -4,6 +4,7 @@ A job is done as soon as its result is stored, and may then still be making the 
 If that file is lost, the job is repeated: a request always gives the same outcome.
 """
 
+import json
 import logging
 import threading
 import time
@@ -190,4 +191,4 @@ def _summary(row: dict[str, Any], running: _Running | None, ahead: int | None) -
         row |= {"status": "running", "started": running.started, "progress": running.progress}
     elif row["status"] == "queued":
         row["ahead"] = ahead
-    return JobSummary(**row)
+    return JobSummary(**row | {"remedies": json.loads(row["remedies"] or "null")})

@@ -4,6 +4,7 @@ A file reaches the disk before the row that promises it, and leaves after that r
 files with no row, and those are swept away at the next start.
 """
 
+import json
 import os
 import shutil
 import sqlite3
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from poisson_fem.errors import Error, InputError
-from poisson_fem.service.http.refusals import NotFoundError, SizeError, StateError
+from poisson_fem.service.http.refusals import NotFoundError, SizeError, StateError, refusal_document
 from poisson_fem.service.jobs.database import Database, storing
 from poisson_fem.service.jobs.workers import SCRATCH
 from poisson_fem.service.names import CHECKPOINT, ID, JOBS, UPLOADS, file_name, new_id
@@ -90,15 +91,14 @@ class Store:
 
     def end(self, job: str, status: str, started: float | None, outcome: bytes | Error | None) -> bool:
         """Record a result, a refusal or nothing, unless the job has already ended or gone. Says whether."""
-        failure = (
-            (str(outcome), outcome.field, type(outcome).__name__) if isinstance(outcome, Error) else None
-        )
+        failure = refusal_document(outcome) if isinstance(outcome, Error) else {}
+        refusal = [failure.get(key) for key in ("error", "field", "kind", "cause")]
 
         def end(database: sqlite3.Connection) -> bool:
             changed = database.execute(
-                "UPDATE jobs SET status = ?, started = ?, finished = ?, error = ?, field = ?, kind = ? "
-                "WHERE id = ? AND status = 'queued'",
-                (status, started, time.time(), *(failure or [None] * 3), job),
+                "UPDATE jobs SET status = ?, started = ?, finished = ?, error = ?, field = ?, kind = ?, "
+                "cause = ?, remedies = ? WHERE id = ? AND status = 'queued'",
+                (status, started, time.time(), *refusal, json.dumps(failure.get("remedies")), job),
             )
             if changed.rowcount and isinstance(outcome, bytes):
                 database.execute("INSERT INTO results VALUES (?, ?)", (job, outcome))

@@ -9,18 +9,18 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from poisson_fem import progress
 from poisson_fem.api.solution import load
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.rendering.pages import page
-from poisson_fem.service.http.refusals import StorageError
+from poisson_fem.service.http.refusals import WORDING, StorageError
 from poisson_fem.service.http.strict_json import encoded, parsed
 from poisson_fem.service.jobs.evaluation import Evaluator
 from poisson_fem.service.names import REPORT, RESULT, SOLUTION
@@ -31,6 +31,7 @@ from poisson_fem.studies.task import Context, strict_json
 from poisson_fem.tasks.vetting import vet
 
 _QUICK_SECONDS = 1.0
+_offering_of_solve = partial(offering, "solve", solve.TASK.options.model_fields, WORDING)
 
 
 def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[str, Any]]:
@@ -105,13 +106,15 @@ def _evaluator(path: Path) -> Evaluator:
 
 def evaluate(path: Path, result: bytes, body: bytes) -> bytes:
     query = Query.checked(parsed(body or b"{}"))
-    return encoded(strict_json(_evaluator(path).answer(query, list(json.loads(result)["coefficients"]))))
+    with _offering_of_solve():
+        return encoded(strict_json(_evaluator(path).answer(query, list(json.loads(result)["coefficients"]))))
 
 
 def report(path: Path, result: bytes, body: bytes) -> bytes:
     """The page of a solve, from its saved solution."""
     precision = (json.loads(body).get("options") or {}).get("precision")
-    return _page(solve.report_of(_evaluator(path).solution, json.loads(result), precision))
+    with _offering_of_solve():
+        return _page(solve.report_of(_evaluator(path).solution, json.loads(result), precision))
 
 
 def vtu(path: Path, result: bytes, eta: float | None) -> bytes:
@@ -129,8 +132,8 @@ def for_clients(error: Exception) -> Error | None:
     if not isinstance(error, Error):
         return None
     folders = rf"(?:{re.escape(os.getcwd())}/|\b(?=(?:jobs|uploads|scratch)/\w{{8}}))(?:[\w.-]+/)+"
-    message = re.sub(folders, "", str(error)).encode(errors="replace").decode()
-    return type(error)(message, error.field and error.field[:100])
+    message = re.sub(folders, "", error.cause).encode(errors="replace").decode()
+    return type(error)(message, error.field and error.field[:100], error.remedies)
 
 
 def warm_up() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import ADAPT, AccuracyError, InputError
 from poisson_fem.fem.elements.space import fields_in_cells
 from poisson_fem.fem.elements.subcells import subcells
 from poisson_fem.problem.arguments import shown
@@ -93,7 +93,7 @@ def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:
         highest = min(highest, max(doubtful, _level_holding(solution, solution.tol / 2)))
     corners = corners[(levels < highest)[corners].all(axis=1)]
     if not len(corners):
-        raise AccuracyError("The mesh is too coarse to show ρ. Solve with adapt=True.", "adapt")
+        raise AccuracyError("The mesh is too coarse to show ρ.", "adapt", [ADAPT])
     is_used = np.bincount(corners.ravel(), minlength=len(local)) > 0
     corners = (is_used.cumsum() - 1)[corners]
     return frame.to_user(local[is_used]), kind, corners, levels[is_used], terms[:, is_used]

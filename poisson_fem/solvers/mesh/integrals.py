@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import LARGER, RAISE_TOL, AccuracyError, InputError, setting
 from poisson_fem.fem.adaptivity.details import Inspection
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
 from poisson_fem.fem.elements.measure import Levels, Measure
@@ -57,9 +57,14 @@ def integrals(
     if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
         raise AccuracyError(
             f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the "
-            f"domain, where βF is {approximation.boundary_level:.0f} above its minimum. If the integral "
-            f"exists, solve with cut={2 * approximation.cut:.0f}, or on a larger mesh.",
-            field="observable",
+            f"domain, where βF is {approximation.boundary_level:.0f} above its minimum.",
+            "observable",
+            [
+                setting("if the integral exists, solve with {}", cut=round(2 * approximation.cut)),
+                setting("solve on a larger {}", mesh=LARGER),
+                "use an observable that grows more slowly",
+                "strengthen the prior",
+            ],
         )
     if spread <= 8 * EPSILON * abs(phi.centre):
         # All that φ does, it does beyond the domain.
@@ -85,9 +90,9 @@ def integrals(
         doubts[:, which] = np.maximum(_SAFETY * abs(parts[:, which] - checked), doubts[:, which] / 3)
     if doubts[0].sum() > 200 * wanted:
         raise AccuracyError(
-            f"{observable.label} is too rough to integrate: its mean is uncertain by {doubts[0].sum():.1e}. "
-            "Smooth it, or raise tol.",
-            field="observable",
+            f"{observable.label} is too rough to integrate: its mean is uncertain by {doubts[0].sum():.1e}.",
+            "observable",
+            ["smooth it", RAISE_TOL],
         )
     return Integrals(phi.uncentred(parts), doubts.sum(axis=1) + tails + rounding + hidden, spread)
 

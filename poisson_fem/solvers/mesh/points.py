@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import LARGER, Error, InputError, setting
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF
 from poisson_fem.fem.elements.space import fields_at
 from poisson_fem.solvers.mesh.approximation import Approximation
@@ -46,9 +46,14 @@ class PointValues:
             raise InputError(
                 f"{self.name} is not known at {levels.describe(local)}, where βF is "
                 f"{levels(local, strict=False):.3g} above its minimum: that is outside the part of the "
-                "domain that the solve resolves. Pass outside=np.nan to skip such points, or solve with a "
-                "larger cut or mesh.",
-                field="points",
+                "domain that the solve resolves.",
+                "points",
+                [
+                    "ask for points nearer a mode",
+                    setting("pass {} to skip such points", outside=np.nan),
+                    setting("solve with a larger {}", cut=LARGER),
+                    setting("solve on a larger {}", mesh=LARGER),
+                ],
             )
         return values
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.errors import with_own_remedies
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, adapt
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
@@ -100,6 +101,7 @@ class PoissonSolution:
         return integrals(self.approximation, self.observable, np.array([1.0, self._size]), self.rounding)
 
 
+@with_own_remedies
 def solve_poisson(
     problem: Problem,
     observable: Any,

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import Goal, adapt
 from poisson_fem.fem.adaptivity.estimate import Verdict
@@ -37,6 +37,7 @@ _REMEDY = "A narrower prior, or parameters in which the posterior is rounder, br
 _gaps: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
 
 
+@with_own_remedies
 def spectral_gap(problem: Problem) -> float:
     """To the relative error GAP_TOL."""
     if problem not in _gaps:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.errors import LOWER_ORDER, RAISE_TOL, SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import adapt
@@ -52,8 +52,9 @@ def start_level(problem: Problem, start: Floats) -> float:
     if level > HIGHEST_START:
         raise LimitError(
             f"βF at start is {level:.3g} above its minimum, and the limit is {HIGHEST_START:g}, near which ρ "
-            "underflows. Start nearer a mode, or run chains with pf.sample.",
-            field="start",
+            "underflows.",
+            "start",
+            ["start nearer a mode", SAMPLE],
         )
     return max(level, 0.0)
 
@@ -168,8 +169,9 @@ def _windows(
         if span < _NARROWEST_WINDOW:
             raise AccuracyError(
                 "The integration in time does not reach tol, most likely for rounding errors in the "
-                "loss's high derivatives. Raise tol, lower the order, or start nearer a mode.",
-                field="tol",
+                "loss's high derivatives.",
+                "tol",
+                [RAISE_TOL, LOWER_ORDER, "start nearer a mode"],
             )
     split = np.searchsorted(times, times[0] * min(np.sqrt(span), _WIDEST_WINDOW), side="right")
     yield from _windows(main, check, times[:split], allowed)

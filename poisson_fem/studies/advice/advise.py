@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LossError, StabilityError
+from poisson_fem.errors import LossError, StabilityError, with_own_remedies
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
@@ -17,7 +17,6 @@ from poisson_fem.studies.advice.referees import Referees, checked_effort
 from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
 from poisson_fem.studies.advice.step_bias import Bias, biases_of
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
-from poisson_fem.studies.remedies import with_own_remedies
 
 STABILITY, SEARCH = "stability", "the end of the search"
 

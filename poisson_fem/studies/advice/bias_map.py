@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, InputError, LimitError
+from poisson_fem.errors import Error, InputError, LimitError, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import run_all
 from poisson_fem.problem.arguments import positive, shown
@@ -22,7 +22,6 @@ from poisson_fem.studies.advice.referees import Referees
 from poisson_fem.studies.advice.search import first_crossing, guessed_step
 from poisson_fem.studies.advice.step_bias import IN_RANGE
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
-from poisson_fem.studies.remedies import with_own_remedies
 
 MOST_BATCH_SIZES, MOST_ETAS = 32, 200
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from poisson_fem.chains.options import check_problem
-from poisson_fem.errors import InputError
+from poisson_fem.errors import InputError, setting
 from poisson_fem.problem.arguments import hint, positive, shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.dynamics import EULER
@@ -111,17 +111,20 @@ def _scale(problem: Problem, convention: _Convention, temperature: Any) -> float
     if temperature is None:
         if not is_posterior and not math.isclose(usual, 1):
             raise InputError(
-                f"A {convention.library} step depends on how its log density is scaled. Give temperature=1 "
-                f"if that is −β·F, or temperature={usual:.6g} if it is −{problem.beta * usual:g}·F.",
+                f"A {convention.library} step depends on how its log density is scaled.",
                 "temperature",
+                [
+                    setting("give {} if that is −β·F", temperature=1),
+                    setting(f"{{}} if it is −{problem.beta * usual:g}·F", temperature=float(f"{usual:.6g}")),
+                ],
             )
         return problem.beta * usual
     scale = problem.beta * positive(temperature, "temperature")
     if is_posterior and not any(math.isclose(scale, each, rel_tol=1e-3) for each in (1, problem.rows)):
         raise InputError(
             f"At temperature {temperature:g}, {convention.library} samples with "
-            f"β = {problem.beta * usual / temperature:.6g}, and this problem has β = {problem.beta:g}. "
-            f"Set the problem's beta to the former, or use temperature={usual:.6g}.",
+            f"β = {problem.beta * usual / temperature:.6g}, and this problem has β = {problem.beta:g}.",
             "temperature",
+            ["set the problem's beta to the former", setting("use {}", temperature=float(f"{usual:.6g}"))],
         )
     return scale

@@ -10,17 +10,17 @@ import numpy as np
 from poisson_fem.chains.options import MOST_SEED
 from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import RAISE_EFFORT, AccuracyError, LimitError, setting
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.quantiles import LAW
 from poisson_fem.laws.referees import MOMENTS
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.targets import BiasTargets, Reading
-from poisson_fem.studies.remedies import reworded
 
 CHAINS = "chains"
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
+MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
 MOST_EFFORT = 1e4
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 # Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
@@ -58,7 +58,7 @@ class Referees:
         try:
             return self.law(eta, clear=0.9)
         except (AccuracyError, LimitError) as refusal:
-            why = f" The exact law is no help: {reworded(refusal)}" if self.problem.dimension < 3 else ""
+            why = f" The exact law is no help: {refusal.cause}" if self.problem.dimension < 3 else ""
         found = self.equations(eta)
         if self._doubt(found.reading) < _AIM or sum(self.targets.excess(found.reading)) < 0.9:
             return found
@@ -68,7 +68,9 @@ class Referees:
             if self._doubt(found.reading) < _WORST:
                 return found
             raise AccuracyError(
-                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal}{why}", refusal.field
+                f"The bias at η = {eta:.3g} cannot be confirmed. {refusal.cause}{why}",
+                refusal.field,
+                refusal.remedies,
             ) from None
 
     def equations(self, eta: float) -> Evidence:
@@ -115,12 +117,16 @@ class Referees:
         if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:
             # The search goes on to steps that take longer, and the runs must also be seen to have mixed.
             effort = math.ceil(4 * self._effort * least / self._affordable)
-            remedy = f"effort={effort} (up to {effort / 6:.2g} minutes of one core a run), "
-            remedy = remedy if effort <= MOST_EFFORT else ""
+            longer = setting(f"use {{}} (up to {effort / 6:.2g} minutes of one core a run)", effort=effort)
             raise AccuracyError(
-                f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all. "
-                f"Use {remedy}a larger tolerance, rescaled parameters, or for deep wells a smaller beta.",
+                f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all.",
                 "effort",
+                [
+                    *[longer] * (effort <= MOST_EFFORT),
+                    "use a larger tolerance",
+                    "rescale the parameters",
+                    "for deep wells use a smaller beta",
+                ],
             )
         total = min(self._steps(eta, aim), self._affordable)
         count = _LEAST_CHAINS * int(np.clip(total / (60 * time), _LEAST_CHAINS, _MOST_CHAINS) / _LEAST_CHAINS)
@@ -135,11 +141,11 @@ class Referees:
             thin=max(count * steps // _DRAWS, 1) if keep_draws else None,
         )
         if not run.mixed:
-            raise AccuracyError(f"{run.mixing_note} Here, a larger effort gives longer runs.", "effort")
+            raise AccuracyError(run.mixing_note, "effort", MORE_EFFORT)
         means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
         witness = self.targets.reading(eta, means, STANDARD_ERRORS * stderrs, CHAINS)
         if self._doubt(witness) > 1.5 * _WORST:
-            raise AccuracyError("The chains' means are too noisy. Use a larger effort.", "effort")
+            raise AccuracyError("The chains' means are too noisy.", "effort", MORE_EFFORT)
         return Evidence(witness.sharpened_by(self.targets.equations(eta)), CHAINS, run)
 
     def _steps(self, eta: float, doubt: float) -> float:

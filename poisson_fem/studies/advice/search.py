@@ -12,7 +12,7 @@ import numpy as np
 
 from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.progress import report
-from poisson_fem.studies.advice.referees import Evidence, Referees
+from poisson_fem.studies.advice.referees import MORE_EFFORT, Evidence, Referees
 from poisson_fem.studies.advice.targets import BiasTargets
 
 _STRIDE = 1.4
@@ -120,9 +120,7 @@ def confirmed_crossing(referees: Referees) -> Crossing:
             if math.isfinite(above):
                 raise
             return Crossing(last.evidence, math.nan, False, trials)
-    raise AccuracyError(
-        "The bias is too noisy near the tolerance to place the step. Use a larger effort.", "effort"
-    )
+    raise AccuracyError("The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT)
 
 
 def _quick_trial(referees: Referees, eta: float) -> Trial:

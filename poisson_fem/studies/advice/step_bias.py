@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.chains.run import Run
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.laws.quantiles import Quantiles, Sources
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
@@ -16,7 +16,6 @@ from poisson_fem.stability.limit import StabilityLimit, require_stable, stabilit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
 from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of, series_at
-from poisson_fem.studies.remedies import with_own_remedies
 
 ENDS = {"2.5%": 0.025, "97.5%": 0.975}
 IN_RANGE = 0.1  # an error that will do, as a share of the worst bias or of its tolerance
@@ -140,9 +139,8 @@ def _chains(referees: Referees, eta: float) -> Evidence:
     try:
         return referees.chains(eta, keep_draws=True)
     except AccuracyError as refusal:
-        raise AccuracyError(
-            f"At η = {eta:.3g} no quicker method gives the whole table, so it takes chains. {refusal}",
-            refusal.field,
+        raise refusal.after(
+            f"At η = {eta:.3g} no quicker method gives the whole table, so it takes chains."
         ) from None
 
 

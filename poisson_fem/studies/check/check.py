@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
@@ -14,7 +14,6 @@ from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.check.constants import Constants, paper_constants
 from poisson_fem.studies.check.masses import well_masses
-from poisson_fem.studies.remedies import reworded, with_own_remedies
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +63,7 @@ def check(problem: Problem) -> Check:
         gap: float | None = float(spectral_gap(problem))
     except (AccuracyError, LimitError) as refusal:
         gap = None
-        notes.append(f"No spectral gap is given. {reworded(refusal)}")
+        notes.append(f"No spectral gap is given. {refusal}")
     limit, nowhere = stability_limit(problem), np.full(problem.dimension, np.nan)
     saddles = [nowhere if mode.saddle_point is None else mode.saddle_point for mode in modes[1:]]
     local, far = paper_constants(problem)

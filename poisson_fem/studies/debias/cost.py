@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.errors import AccuracyError, InputError, LimitError, with_own_remedies
 from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import positive, whole
@@ -26,7 +26,6 @@ from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.bias_map import entries
 from poisson_fem.studies.advice.length import Relaxation
-from poisson_fem.studies.remedies import with_own_remedies
 
 MOST_ERRORS = 100
 _PER_DECADE = 60

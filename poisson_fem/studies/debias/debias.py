@@ -9,7 +9,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.run import Run
-from poisson_fem.errors import AccuracyError, Error, InputError
+from poisson_fem.errors import AccuracyError, Error, InputError, Remedy, setting, with_own_remedies
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -47,6 +47,7 @@ class Debiased:
         return 2 * self.stderr + self.bias_error
 
 
+@with_own_remedies
 def debias(solution: Expansion, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
     """Subtract the step's bias from the mean of an observable over SGLD's draws.
 
@@ -74,7 +75,9 @@ def debias_all(
     if not isinstance(solution, Expansion):
         raise InputError(f"solution must come from pf.solve, and not be {shown(solution)}.", "solution")
     if not solution.order:
-        raise InputError("A solution of order 0 has no bias to subtract. Solve with order=2.", "solution")
+        raise InputError(
+            "A solution of order 0 has no bias to subtract.", "solution", [setting("solve with {}", order=2)]
+        )
     problem, results = solution.problem, []
     observables = [problem.observable(each) for each in observables]
     prediction = Prediction(solution, eta := _step_of(problem, draws, eta))
@@ -133,7 +136,9 @@ def _step_of(problem: Problem, draws: Any, eta: Any) -> float:
                     "draws",
                 )
     if eta is None and recorded is None:
-        raise InputError("Give eta, the step with which the draws were made. See pf.eta_from.", "eta")
+        raise InputError(
+            "Give eta, the step with which the draws were made.", "eta", [Remedy("see {}", task="eta_from")]
+        )
     eta = positive(recorded if eta is None else eta, "eta")
     if recorded is not None and not math.isclose(eta, positive(recorded, "eta"), rel_tol=1e-9):
         raise InputError(f"eta is {eta:g}, but the draws have η = {recorded:g}. Leave eta out.", "eta")

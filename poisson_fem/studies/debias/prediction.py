@@ -2,7 +2,7 @@
 
 import math
 
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import RAISE_ORDER, AccuracyError, InputError
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.protocol import Expansion
@@ -36,9 +36,9 @@ class Prediction:
         if missed - error > allowed or error > max(allowed, _RANGE * spread):
             raise AccuracyError(
                 f"η = {series.eta:g} is outside the range of the order-{series.order} series, which has the "
-                f"bias of {phi.label} only as {bias:.3g} ± {missed + error:.2g}. Solve to a higher order, or "
-                "sample with a smaller step.",
+                f"bias of {phi.label} only as {bias:.3g} ± {missed + error:.2g}.",
                 "eta",
+                [RAISE_ORDER, "sample with a smaller step"],
             )
         return float(bias), float(missed + error + floor)
 
@@ -74,6 +74,6 @@ class Prediction:
         else:
             sampler = "Another sampler may be why. Check the scheme, "
         return (
-            f"{sampler}the step's units (pf.eta_from) and the order of the parameters. Leave out the "
+            f"{sampler}the step's units and the order of the parameters. Leave out the "
             "burn-in, and run long enough to visit every well and to meet every rare row."
         )

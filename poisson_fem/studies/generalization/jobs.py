@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, eye_array
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.sample import sample
-from poisson_fem.errors import AccuracyError, Error, LossError
+from poisson_fem.errors import AccuracyError, Error, LossError, Remedy
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Quadrature
@@ -70,11 +70,8 @@ def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(
-            f"{subject} is refused, and the study cannot do without it. {error} "
-            "Larger sizes or a stronger prior may help too.",
-            error.field,
-        ) from None
+        error.remedies.append(Remedy("use larger sizes or a stronger prior"))
+        raise error.after(f"{subject} is refused, and the study cannot do without it.") from None
 
 
 def measure(setting: Setting, data: DataSet) -> Measured:

@@ -77,7 +77,7 @@ def study_size(
     try:
         model = population.problem.with_table(population.rows(rng, size))
     except Error as error:
-        raise type(error)(f"With {size:,} rows: {error}", "sizes") from None
+        raise error.after(f"With {size:,} rows:", "sizes") from None
     with naming(f"The population, with the prior and β of {size:,} rows,"):
         everyone = at_size(population.problem, population.table, size)
         job = partial(reference_of, solved, most_rows=reference_rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.options import MOST_SEED, check_problem
-from poisson_fem.errors import AccuracyError, Error, InputError, LimitError
+from poisson_fem.errors import AccuracyError, Error, InputError, LimitError, with_own_remedies
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor, run_all
 from poisson_fem.problem.arguments import positive, shown, whole
@@ -151,6 +151,7 @@ class GeneralizationStudy:
         return np.array([getattr(result, name) for result in self.results])
 
 
+@with_own_remedies
 def generalization_study(
     problem: Problem,
     sizes: Any = (10, 20, 40),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Flags
-from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.errors import RAISE_MEMORY, SMALLER, AccuracyError, LimitError, setting
 from poisson_fem.fem.adaptivity.adapt import require_memory
 from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES
 from poisson_fem.fem.adaptivity.grid import first_grid
@@ -67,9 +67,14 @@ class Plan:
             if not self._fits(trial):
                 raise LimitError(
                     f"The study needs {len(self.cells) * trial.pieces**dimension:,} cells of degree "
-                    f"{trial.degree}, which do not fit in {self._goal.memory / 1e9:g} GB. Start from a "
-                    "coarser mesh, ask for a lower degree or fewer meshes, or raise memory_limit.",
+                    f"{trial.degree}, which do not fit in {self._goal.memory / 1e9:g} GB.",
                     "memory_limit",
+                    [
+                        setting("start from a coarser {}", mesh=SMALLER),
+                        setting("ask for a lower {}", degree=SMALLER),
+                        setting("ask for fewer {}", meshes=SMALLER),
+                        RAISE_MEMORY,
+                    ],
                 )
 
     def optional(self) -> Iterator[Trial]:

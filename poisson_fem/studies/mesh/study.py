@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import Error, InputError, with_own_remedies
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor
 from poisson_fem.problem.arguments import shown, whole
@@ -76,6 +76,7 @@ class MeshStudy:
         return {norm: np.array([np.nan, *(entry(norm, k + 1) for k in range(self.order))]) for norm in NORMS}
 
 
+@with_own_remedies
 def mesh_study(
     problem: Problem,
     order: int = 2,
@@ -145,7 +146,7 @@ def checked_exact(exact: Any, problem: Problem, order: int) -> tuple[Observable 
         try:
             answers[int(key) - 1] = None if spec is None else problem.observable(_as_formula(spec))
         except Error as error:
-            raise type(error)(f"In the exact μ_{key}: {error}", "exact") from None
+            raise error.after(f"In the exact μ_{key}:", "exact") from None
     return tuple(answers)
 
 

@@ -12,7 +12,7 @@ from poisson_fem.errors import InputError, LimitError
 from poisson_fem.studies.task import FORMAT
 
 _MOST_BYTES = 2**25
-_REMEDY = "Save one with: poisson-fem solve PROBLEM.toml --json > baseline.json"
+_REMEDY = "Give the JSON document of an earlier solve."
 
 
 Bar = Annotated[float, Field(ge=0)]

@@ -12,7 +12,15 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import options as chain_options
-from poisson_fem.errors import AccuracyError, InputError, LimitError, StabilityError
+from poisson_fem.errors import (
+    RAISE_EFFORT,
+    AccuracyError,
+    InputError,
+    LimitError,
+    StabilityError,
+    noted,
+    with_own_remedies,
+)
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor, run_all
 from poisson_fem.problem.arguments import positive, shown, whole
@@ -22,7 +30,6 @@ from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import require_stable
-from poisson_fem.studies.remedies import with_own_remedies
 from poisson_fem.studies.step_size.chains import Chains, plan, run_chains
 from poisson_fem.studies.step_size.law import Measurement, measure_law
 from poisson_fem.studies.step_size.rates import LEAST_POINTS, Rate, measured_rate
@@ -168,7 +175,7 @@ def _checked_steps(problem: Problem, etas: Any) -> list[float]:
     try:
         require_stable(problem, steps[0])
     except StabilityError as error:
-        raise StabilityError(str(error), "etas") from None
+        raise StabilityError(error.cause, "etas", error.remedies) from None
     return steps
 
 
@@ -242,7 +249,7 @@ class _Study:
             self._chains.append(run)
             if not run.mixed:
                 self.notes.append(
-                    f"At η = {run.eta:g} the chains have not mixed, and confirm nothing. Raise effort."
+                    noted(f"At η = {run.eta:g} the chains have not mixed, and confirm nothing.", RAISE_EFFORT)
                 )
             elif alone:
                 self._found.append(run.measured)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import SAMPLE, AccuracyError, InputError, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import points, positive
 from poisson_fem.problem.observable import Observable
@@ -81,6 +81,7 @@ class Transient:
         return self.eta ** np.arange(self.order + 1)
 
 
+@with_own_remedies
 def transient(
     problem: Problem,
     observable: Any,
@@ -173,14 +174,16 @@ def _require_convergence(solution: Expansion, start: Floats, eta: float) -> None
     if eta * curvatures[place] >= 1:
         raise AccuracyError(
             f"The transient's series diverges at η = {eta:g}, since the curvature {place} makes one step "
-            f"overshoot. Use a step well below {1 / curvatures[place]:.3g}, or run chains with pf.sample.",
-            field="eta",
+            f"overshoot.",
+            "eta",
+            [f"use a step well below {1 / curvatures[place]:.3g}", SAMPLE],
         )
     if eta * (ripples := solution.ripple_rate) >= 1:
         raise AccuracyError(
             f"The transient's series diverges at η = {eta:g}, since one step's noise jumps over the loss's "
-            f"finest features. Use a step well below {1 / ripples:.3g}, or run chains with pf.sample.",
-            field="eta",
+            f"finest features.",
+            "eta",
+            [f"use a step well below {1 / ripples:.3g}", SAMPLE],
         )
 
 
