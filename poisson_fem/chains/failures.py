@@ -8,7 +8,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, LossError, StabilityError
 from poisson_fem.landscape.refusals import undefined
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import Well, place_of
+from poisson_fem.stability.wells import Well
 from sgld_kernels.chain.ensemble import Diverged
 
 
@@ -32,7 +32,7 @@ def refuse_runaway(problem: Problem, eta: float, wells: list[Well], starts: Floa
 def translated(problem: Problem, eta: float, lost: Diverged) -> Error:
     """Why a chain became NaN or infinite, judged from the last point at which it was finite."""
     point = lost.position[None]
-    where = f"step {lost.step:,}, from {place_of(problem, lost.position)}"
+    where = f"step {lost.step:,}, from {problem.parameter_space.describe(lost.position)}"
     loss, slope = problem.mean_loss(point)[0], problem.mean_gradient(point)
     is_huge = np.abs(point).max() > 1e15 or np.isinf(loss)
     if lost.step == 1 and not np.isfinite(slope).all():
@@ -42,7 +42,7 @@ def translated(problem: Problem, eta: float, lost: Diverged) -> Error:
             "start",
         )
     if np.isnan(loss) and not is_huge:
-        advice = undefined(problem.parameters[:6], lost.position[:6])
+        advice = undefined(problem.parameter_space, lost.position)
         return LossError(
             f"With η = {eta:g} a chain left the loss's domain before step {lost.step:,}. {advice} "
             "A smaller step makes such a move rarer."

@@ -20,7 +20,7 @@ from poisson_fem.chains.tails import holds_chains, unseen_region
 from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import Well, is_stranded, nearest_well, place_of
+from poisson_fem.stability.wells import Well, is_stranded, nearest_well
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
 AIM, ALLOWED = 0.1, 0.5
@@ -133,8 +133,8 @@ class Mixing:
         d = self.problem.dimension
         if well := self._missed_well(kept):
             return noted(
-                f"too few visit the well at {place_of(self.problem, well.frame.origin)}, which holds "
-                f"about {well.mass:.2g} of the mass.",
+                f"too few visit the well at {self.problem.parameter_space.describe(well.frame.origin)}, "
+                f"which holds about {well.mass:.2g} of the mass.",
                 _MORE,
                 setting("use {}", "sample", start=None),
                 "use a smaller beta",

@@ -109,7 +109,7 @@ def check_memory(numbers: int, what: str, remedy: Remedy) -> None:
 def observables(problem: Problem, observe: Any) -> dict[str, Observable]:
     """By label. Different functions with one name, such as two lambdas, are numbered."""
     if observe is None:
-        names = [name if name.isidentifier() else f"`{name}`" for name in problem.parameters]
+        names = list(problem.parameters)
         observe = names + [f"{name}**2" for name in names if len(names) <= _SQUARES_UP_TO]
     specs = list(observe) if isinstance(observe, Iterable) and not isinstance(observe, str) else [observe]
     if len(specs) > MOST_OBSERVABLES:
@@ -124,7 +124,7 @@ def observables(problem: Problem, observe: Any) -> dict[str, Observable]:
 
 
 def given_starts(problem: Problem, start: Any) -> Floats:
-    starts = points(start, problem.dimension, "start")
+    starts = problem.parameter_space.points(start, "start")
     if not len(starts):
         raise InputError("start holds no point. Give one value for each parameter.", "start")
     return starts

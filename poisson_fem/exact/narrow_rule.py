@@ -16,6 +16,7 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem import Problem
 
 _SPACINGS = 4  # along a box: two of the law's shortest waves
@@ -70,7 +71,9 @@ def narrow_rule(
         if less.total < left.total:
             cells, left = fewer, less
     if left.unseen.sum() > _MOST_UNSEEN:
-        raise too_narrow(left, cells, partial(describe, observable.parameters, frame), field="observable")
+        raise too_narrow(
+            left, cells, partial(describe, ParameterSpace(observable.parameters), frame), field="observable"
+        )
     return NarrowRule(cells, frame, density, float(left.unseen.sum()))
 
 
@@ -103,7 +106,7 @@ def hidden_in_loss(
     inspect = Inspection([Detail("The loss", bends)], levels, frame, degree=0)
     cells, left = pieces(intervals(nodes), inspect, allowed, _MOST_PIECES)
     if left.total > max(allowed, 1e-6):
-        raise too_narrow(left, cells, partial(describe, problem.parameters, frame))
+        raise too_narrow(left, cells, partial(describe, problem.parameter_space, frame))
     return cells.origins[:, 0] + cells.jacobians[:, 0, 0] / 2, cells.determinants
 
 

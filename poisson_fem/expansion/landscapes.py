@@ -17,7 +17,8 @@ from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
 from poisson_fem.landscape.wells import Basin, basins
 from poisson_fem.problem.bounds.rounding import RoundingBound
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.parameters import ParameterSpace
+from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.progress import report
 from sgld_kernels.expression import graph
 
@@ -43,8 +44,8 @@ class PlainPotential:
     problem: Problem
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return self.problem.parameters
+    def coordinates(self) -> ParameterSpace:
+        return self.problem.parameter_space
 
     def __call__(self, points: Floats) -> Floats:
         return self.problem.beta * self.problem.mean_loss(points)
@@ -122,9 +123,8 @@ def _guarded(potential: Potential, problem: Problem) -> Guarded:
 
 def _wells_of_a_sample(problem: Problem) -> Floats:
     """Only starts for the search on all rows. A sample may be refused where the whole table is not."""
-    rows = np.random.default_rng(0).choice(problem.rows, SAMPLE_ROWS, replace=False)
     try:
-        sample = problem.changed(beta=problem.beta, batch_size=None).with_table(problem.table[rows])
+        sample = subsample(problem.changed(beta=problem.beta, batch_size=None), SAMPLE_ROWS)
         return np.array([mode.point for mode in _survey(sample).modes])
     except Error:
         return np.empty((0, problem.dimension))

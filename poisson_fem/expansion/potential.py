@@ -26,7 +26,7 @@ class LossPotential:
     """
 
     def __init__(self, problem: Problem, frame: Frame | None = None, accuracy: float = 1e-12) -> None:
-        self.names = problem.parameters
+        self.coordinates = problem.parameter_space
         self._problem, self._frame, self._accuracy = problem, frame, accuracy
         self._interpolated: list[Interpolated] = []
 
@@ -35,7 +35,7 @@ class LossPotential:
 
     def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         values = self._derivatives(points).T
-        return values[:, 0], values[:, 1 : 1 + len(self.names)], values[:, self._hessian]
+        return values[:, 0], values[:, 1 : 1 + self.coordinates.dimension], values[:, self._hessian]
 
     @property
     def relative_error(self) -> float:
@@ -53,13 +53,13 @@ class LossPotential:
     @cached_property
     def _hessian(self) -> Floats:
         """Where its entries are among the derivatives."""
-        d = len(self.names)
+        d = self.coordinates.dimension
         places, (rows, columns) = np.empty((d, d), int), np.triu_indices(d)
         places[rows, columns] = places[columns, rows] = 1 + d + np.arange(len(rows))
         return places
 
     def _sums(self, degree: int) -> Callable[[Floats], Floats]:
-        problem, frame, d = self._problem, self._frame, len(self.names)
+        problem, frame, d = self._problem, self._frame, self.coordinates.dimension
         graph = graph_of(problem)
         program = _program(graph, degree, frame is not None)
         direct = partial(program, frame_constants(problem.beta, frame), graph.table(problem))

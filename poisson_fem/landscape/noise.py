@@ -28,7 +28,7 @@ class Guarded:
     def __init__(
         self, potential: Potential, rounding: Callable[[Floats], Floats], is_wary: bool = False
     ) -> None:
-        self.names, self.rounding, self.is_wary = potential.names, rounding, is_wary
+        self.coordinates, self.rounding, self.is_wary = potential.coordinates, rounding, is_wary
         self._potential = potential
 
     @property

@@ -8,12 +8,25 @@ import numpy as np
 from poisson_fem.arrays import Floats
 
 
+class Coordinates(Protocol):
+    """The parameter space, as far as a search and its messages need it."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def dimension(self) -> int: ...
+
+    def describe(self, point: Floats, digits: int = 4) -> str: ...
+
+    def heading(self, vector: Floats) -> str: ...
+
+
 class Potential(Protocol):
     """U = βF. Where it is undefined it is NaN, and where it overflows, infinite."""
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """The coordinates' names, for messages."""
+    def coordinates(self) -> Coordinates: ...
 
     def __call__(self, points: Floats) -> Floats:
         """U at points of shape (m, d)."""

@@ -81,7 +81,7 @@ def walk(
         trial, settled, _ = _floor_at(potential, inside, steps, tangents, along[active], across[active])
         under, undefined = trial.values < bounds.ceiling, trial.values == np.inf
         for index in np.flatnonzero(undefined & (steps <= SLACK_AT_AN_EDGE * length)):
-            raise refusals.undefined(potential.names, inside.points[index])
+            raise refusals.undefined(potential.coordinates, inside.points[index])
         # A profile that stops rising may have run into noise, which is a wall to close in on.
         noisy = under & ((trial.values <= inside.values) | ~settled | potential.is_wary)
         noisy[noisy] = potential.is_noise(trial[noisy])
@@ -118,7 +118,7 @@ def walk(
         active = active[~(finished | unresolved | (lengths[active] > bounds.horizon))]
         if len(active) == 0:
             return Walks(here, last_steps, passed, is_blurred)
-    raise refusals.endless_valley(potential.names, here.points[active[0]])
+    raise refusals.endless_valley(potential.coordinates, here.points[active[0]])
 
 
 def _look_back(

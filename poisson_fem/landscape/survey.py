@@ -74,7 +74,7 @@ class Landscape:
     def require_sharp(self, level: float) -> None:
         """Refuse if U is noise somewhere below `level`."""
         if self.blur_point is not None and self.blur_level < level:
-            raise refusals.blurred(self._potential.names, self.blur_point, self.blur_level)
+            raise refusals.blurred(self._potential.coordinates, self.blur_point, self.blur_level)
 
 
 def survey(
@@ -84,7 +84,7 @@ def survey(
 
     Raises a LossError unless exp(−U) is integrable, and defined wherever it has mass.
     """
-    starts = np.reshape(starts, (-1, len(potential.names)))
+    starts = np.reshape(starts, (-1, potential.coordinates.dimension))
     with np.errstate(all="ignore"):
         search = Search(potential, starts, hints, effort)
         found = search.minima

@@ -33,15 +33,15 @@ def require_decay(potential: Guarded, trail: Samples, lengths: Floats, across: F
     # A valley with a level floor is taken to be not much broader than it is long.
     curvatures = np.maximum(np.abs(ends.principal(across)[0]), (1e3 * lengths[:, None]) ** -2.0)
     broadening = -0.5 * np.diff(np.log(curvatures).sum(axis=1))[0]
-    names, vector = potential.names, np.diff(ends.points, axis=0)[0]
+    coordinates, vector = potential.coordinates, np.diff(ends.points, axis=0)[0]
     if level < -1:
-        raise refusals.unbounded(names, vector)
+        raise refusals.unbounded(coordinates, vector)
     if level < 0.01:
-        raise refusals.flat(names, vector)
+        raise refusals.flat(coordinates, vector)
     if rise < 0.01 * span:
-        raise refusals.levels_off(names, vector, level)
+        raise refusals.levels_off(coordinates, vector, level)
     if rise - broadening < 1.02 * span:
-        raise refusals.heavy_tail(names, vector)
+        raise refusals.heavy_tail(coordinates, vector)
 
 
 def require_rising(
@@ -56,4 +56,6 @@ def require_rising(
     errors = potential.rounding(floors.points) * np.linalg.norm(tangents, axis=1)
     is_steep = slopes[1] * lengths[1] > 1.02 and slopes[1] > slopes[0] / 2
     if not (is_steep or floors.values[1] > floors.values[0] + 1 or slopes[1] > max(slopes[0], errors[1])):
-        raise refusals.levels_off_into_noise(potential.names, floors.points[1], floors.values[1] - floor)
+        raise refusals.levels_off_into_noise(
+            potential.coordinates, floors.points[1], floors.values[1] - floor
+        )

@@ -44,15 +44,15 @@ def frame_at(potential: Guarded, mode: Samples) -> Frame:
         poor = (below > 0) & (above < np.inf) & ((guess <= below) | (guess >= above) | (attempt > 2))
         widths = np.where(found, widths, np.minimum(np.where(poor, np.sqrt(below * above), guess), longest))
     if (curvatures * widths**2 > SHARPEST).any():
-        raise refusals.singular(potential.names, origin)
+        raise refusals.singular(potential.coordinates, origin)
     if widths.max() > 1e5 * widths.min():
         # Along a flat direction, rounding alone may add up to a rise.
         noisy = potential.is_noise(Samples.of(potential, origin + (axes * widths).T))
         endless, rises = endless | noisy, np.where(noisy, 0.0, rises)
     for axis in np.flatnonzero(endless):
         if rises[axis] < 0.05:
-            raise refusals.flat(potential.names, axes[:, axis])
-        raise refusals.levels_off(potential.names, axes[:, axis], rises[axis])
+            raise refusals.flat(potential.coordinates, axes[:, axis])
+        raise refusals.levels_off(potential.coordinates, axes[:, axis], rises[axis])
     return Frame(origin, axes, widths)
 
 

@@ -66,20 +66,15 @@ class Marginal:
     @classmethod
     def of(cls, distribution: Distribution, name: str, slack: float = 0.0) -> "Marginal":
         """The mass may miss 1 by `slack` more, for a density whose own rule is no better than that."""
-        names = distribution.problem.parameters
-        if not isinstance(name, str) or name not in names:
-            raise InputError(
-                f"{arguments.shown(name)} is not a parameter. Choose from {arguments.listed(names)}.",
-                "parameter",
-            )
-        order = np.argsort([other != name for other in names], kind="stable")
+        space = distribution.problem.parameter_space
+        order = np.argsort(np.arange(space.dimension) != space.index(name), kind="stable")
         points, volumes, values = distribution.quadrature()
         total = float(volumes @ values)
         mean, centred, masses = _centred(points, volumes * values)
         root = _triangular_root(centred[:, order], masses)
         cloud = np.linalg.solve(root.T, centred[:, order].T).T
         to_user, volume = root[:, np.argsort(order)], np.diag(root).prod() / total
-        first_panels, depth, tol, mass_tol = _EFFORT[len(names)]
+        first_panels, depth, tol, mass_tol = _EFFORT[space.dimension]
         # A rule's points are dense where its density needs them, so their ranks place the first panels.
         lightest = np.argsort(np.abs(masses))
         cloud = cloud[lightest[np.cumsum(np.abs(masses[lightest])) > 1e-4 * tol]]
@@ -89,7 +84,7 @@ class Marginal:
 
             def density(owners: Integers, places: Floats) -> Floats:
                 inner = np.column_stack([fixed[owners], places])
-                size = _BLOCK // 64 ** (len(names) - inner.shape[1])
+                size = _BLOCK // 64 ** (space.dimension - inner.shape[1])
                 return np.concatenate(
                     [integrated(part, edges) for part in np.split(inner, range(size, len(inner), size))]
                 )
@@ -97,12 +92,12 @@ class Marginal:
             return resolve(density, len(fixed), edges[fixed.shape[1]], tol, depth)
 
         def integrated(fixed: Floats, edges: Floats) -> Floats:
-            if fixed.shape[1] == len(names):
+            if fixed.shape[1] == space.dimension:
                 return volume * distribution(mean + fixed @ to_user)
             panels = slices(fixed, edges)
             return np.bincount(panels.owners, panels.integrals, len(fixed))
 
-        for effort in (1, 2, 4, 16)[: 5 - len(names)]:
+        for effort in (1, 2, 4, 16)[: 5 - space.dimension]:
             edges = np.quantile(cloud, np.linspace(0, 1, effort * first_panels + 1), axis=0).T
             edges[:, [0, -1]] += 0.05 * np.ptp(edges, axis=1)[:, None] * [-1, 1]
             panels = slices(np.empty((1, 0)), edges)

@@ -170,8 +170,7 @@ class Sources:
 
     def _candidates(self, name: str) -> Iterator[SourcedMarginal]:
         density = self._distribution
-        if name not in density.problem.parameters:
-            Marginal.of(density, name)  # which refuses, and lists the names
+        density.problem.parameter_space.index(name)  # which refuses any other name
         if isinstance(density, Density) and in_range(density):
             yield self._once(name, SERIES, density)
         if not isinstance(law := self._law, Error):
@@ -215,7 +214,7 @@ def stretched_marginal(density: Density, name: str) -> SourcedMarginal:
     series, rho = replace(density, order=solution.order), replace(density, order=0)
     mean, covariance = moments(series)
     stretch = Stretched(rho, mean, covariance)
-    index = density.problem.parameters.index(name)
+    index = density.problem.parameter_space.index(name)
     standard = f"(({name} - ({mean[index]:.17g}))/{np.sqrt(covariance[index, index]):.17g})"
     formulas = [form.format(standard) for form in _HERMITE]
     own = np.array([stretch.expect(formula) for formula in formulas])

@@ -8,7 +8,6 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem import arguments
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.kinks import refuse_kinks
@@ -18,15 +17,9 @@ from poisson_fem.problem.data.table import Columns, Table
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import algebra, documents
 from poisson_fem.problem.language.gamma_ratios import without_cancelling_gammas
-from poisson_fem.problem.language.model import (
-    Model,
-    build_model,
-    graph_of,
-    label_of,
-    parameter_names,
-    words_in,
-)
+from poisson_fem.problem.language.model import Model, build_model, graph_of, label_of, words_in
 from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.settings import checked_settings
 from poisson_fem.samplers.sampler import Sampler
@@ -60,6 +53,7 @@ class Problem:
     (3, 3.0)
     """
 
+    parameter_space: ParameterSpace
     parameters: tuple[str, ...]
     dimension: int
     column_names: tuple[str, ...]
@@ -137,10 +131,11 @@ class Problem:
             root = without_cancelling_gammas(root)
         except Error as error:
             raise error.after(f"In {field}, with n = {len(table)}:", field) from None
-        evaluator = Evaluator(root, len(model.parameters), model.columns, table)
+        evaluator = Evaluator(root, model.space.dimension, model.columns, table)
         vars(self).update(
-            parameters=model.parameters,
-            dimension=len(model.parameters),
+            parameter_space=model.space,
+            parameters=model.space.names,
+            dimension=model.space.dimension,
             column_names=model.columns,
             table=table,
             rows=len(table),
@@ -154,7 +149,7 @@ class Problem:
     def _set(self, **settings: Any) -> None:
         if settings["beta"] is None and "loss" in self._model.sources:
             raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
-        vars(self).update(checked_settings(self.dimension, self.rows, self._rows_differ, **settings))
+        vars(self).update(checked_settings(self.parameter_space, self.rows, self._rows_differ, **settings))
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -212,7 +207,7 @@ class Problem:
 
     def points(self, raw: Any) -> Floats:
         """Users' points as a finite array (m, d)."""
-        return arguments.points(raw, self.dimension, "points")
+        return self.parameter_space.points(raw)
 
     def _array(self, points: Floats) -> Floats:
         # Iterations may wander to infinity, and want NaN back rather than a refusal.
@@ -289,11 +284,11 @@ class Problem:
                 and ("loss" in sources or "log_likelihood" in sources)
                 and all(isinstance(text, str) for text in (*columns, *sources.values()))
             ):
-                names = parameter_names(parameters)
-                root = documents.decode(nodes, len(names), set(columns))
+                space = ParameterSpace.of(parameters)
+                root = documents.decode(nodes, space.dimension, set(columns))
                 problem = object.__new__(cls)
                 problem._bind(
-                    Model(names, tuple(columns), root, sources), rows.stored_table(data, columns, count)
+                    Model(space, tuple(columns), root, sources), rows.stored_table(data, columns, count)
                 )
                 problem._set(**settings)
                 return problem
@@ -323,3 +318,11 @@ class Problem:
         lines.append(f"gradient: {str(self.sampler.estimator).removesuffix(' gradient')}")
         lines.append(f"scheme: {self.scheme}")
         return "\n  ".join(["Problem", *lines])
+
+
+def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generator = 0) -> Problem:
+    """The problem itself or, if its table is longer, the same on so many rows drawn at random."""
+    if problem.rows <= most_rows:
+        return problem
+    chosen = np.random.default_rng(seed).choice(problem.rows, int(most_rows), replace=False)
+    return problem.with_table(problem.table[chosen])

@@ -6,7 +6,8 @@ import numpy as np
 
 from poisson_fem.errors import InputError, setting
 from poisson_fem.problem import limits
-from poisson_fem.problem.arguments import hint, points, positive, shown, whole
+from poisson_fem.problem.arguments import hint, positive, shown, whole
+from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.samplers.dynamics import DYNAMICS, Dynamics
 from poisson_fem.samplers.gradients import (
     FullGradient,
@@ -28,7 +29,7 @@ def dynamics_of(scheme: Any) -> Dynamics:
 
 
 def checked_settings(
-    dimension: int,
+    space: ParameterSpace,
     rows: int,
     rows_differ: bool,
     *,
@@ -58,7 +59,7 @@ def checked_settings(
                 "scheme",
                 [setting("use {}", "problem", batch_size=None), "use euler"],
             )
-    starts = points([] if start is None else start, dimension, "start").copy()
+    starts = space.points([] if start is None else start, "start").copy()
     limits.enforce(len(starts), limits.STARTS, "starting points", "One near each mode is enough.", "start")
     return {
         "beta": float(rows) if beta is None else positive(beta, "beta"),

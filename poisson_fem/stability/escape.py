@@ -15,7 +15,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.expansion.landscapes import landscape_of
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.stability.linearized import linearized_modes
 
 _WALKERS = 512
@@ -175,10 +175,8 @@ def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[Vector
 
     A sample stands in for a long table, corrected to the table's gradient and Hessian at the mode.
     """
-    sample, origin = problem, landscape_of(problem).frame.origin[None]
-    if problem.rows > _MOST_ROWS:
-        rows = problem.table[generator.choice(problem.rows, _MOST_ROWS, replace=False)]
-        sample = problem.changed(batch_size=None).with_table(rows)
+    sample = subsample(problem.changed(batch_size=None), _MOST_ROWS, generator)
+    origin = landscape_of(problem).frame.origin[None]
     offset = problem.mean_gradient(origin) - sample.mean_gradient(origin)
     bend = (problem.mean_hessian(origin) - sample.mean_hessian(origin))[0]
 

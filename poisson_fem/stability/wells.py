@@ -12,7 +12,6 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.expansion.landscapes import PlainPotential, basins_of
-from poisson_fem.landscape import refusals
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import drain
@@ -55,11 +54,6 @@ def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
         return False
     ends = drain(potential, Samples.of(potential, path[-1, :, :4].T), float(spread.max())).ends
     return bool((np.abs(frame.to_local(ends.points)) > 3 * frame.widths).any())
-
-
-def place_of(problem: Problem, point: Floats) -> str:
-    """A point's first few coordinates, for a message."""
-    return refusals.place(problem.parameters[:6], point[:6]) + ", ..." * (len(point) > 6)
 
 
 def starting_points(wells: list[Well], chains: int) -> Floats:

@@ -19,7 +19,7 @@ from poisson_fem.exact.lattice import Interpolant, Lattice
 from poisson_fem.exact.law import require_low_dimension
 from poisson_fem.exact.step import Step
 from poisson_fem.expansion.landscapes import landscape_of
-from poisson_fem.problem.arguments import points, positive, shown, whole
+from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening, report
@@ -41,7 +41,7 @@ def exact_means_from(
     """E φ(X_k) given X_0 = `start`, for each k in `steps`, and bounds on their numerical errors."""
     require_low_dimension(problem)
     eta, phi = positive(eta, "eta"), problem.observable(observable)
-    origin = points([start], problem.dimension, "start")
+    origin = problem.parameter_space.points([start], "start")
     if np.ndim(np.asarray(steps, object)) != 1:
         raise InputError(f"steps must be a list of step counts, not {shown(steps)}.", field="steps")
     counts = [whole(k, "steps", 0, _MOST_STEPS) for k in steps]

@@ -1,6 +1,5 @@
 """The Gibbs measure ρ ∝ exp(−U) at the quadrature points of a space."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +8,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError
 from poisson_fem.fem.elements.space import Field, Space
-from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape.potential import Coordinates, Frame, Potential
 from poisson_fem.landscape.refusals import undefined
 
 # A cell that lies higher is weighted as if it lay here, which keeps its matrix from underflow.
@@ -22,9 +21,9 @@ FLOOR = 1e-10
 _WILDEST = 30.0
 
 
-def describe(names: Sequence[str], frame: Frame, point: Floats) -> str:
+def describe(coordinates: Coordinates, frame: Frame, point: Floats) -> str:
     """A local point, as the user would write it."""
-    return ", ".join(f"{name} = {value:.6g}" for name, value in zip(names, frame.to_user(point), strict=True))
+    return coordinates.describe(frame.to_user(point), digits=6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +44,10 @@ class Levels:
         return levels.reshape(points.shape[:-1])
 
     def describe(self, point: Floats) -> str:
-        return describe(self.potential.names, self.frame, point)
+        return describe(self.potential.coordinates, self.frame, point)
 
     def undefined_at(self, point: Floats) -> LossError:
-        return undefined(self.potential.names, self.frame.to_user(point))
+        return undefined(self.potential.coordinates, self.frame.to_user(point))
 
 
 class Measure:

@@ -31,4 +31,4 @@ def require_defined(potential: Potential, seen: Samples, frame: Frame, ceiling: 
         if len(inner) == 0:
             return
     if confirmed.any():
-        raise refusals.undefined(potential.names, outer[confirmed][0])
+        raise refusals.undefined(potential.coordinates, outer[confirmed][0])

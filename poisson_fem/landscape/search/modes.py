@@ -23,8 +23,8 @@ class Minima:
 
     def __init__(self, potential: Guarded) -> None:
         self.potential = potential
-        self.frame = Frame.identity(len(potential.names))
-        self.samples = Samples.of(potential, np.empty((0, len(potential.names))))
+        self.frame = Frame.identity(potential.coordinates.dimension)
+        self.samples = Samples.of(potential, np.empty((0, potential.coordinates.dimension)))
         self.isolated = np.zeros(0, bool)
 
     @property
@@ -89,22 +89,22 @@ class Minima:
     def _refuse_failures(self, descent: Descent) -> None:
         """A descent that ends lowest of all must end at a minimum, and none with mass at an edge."""
         ends, settled, blocked = descent
-        names, lowest = self.potential.names, int(ends.values.argmin())
+        coordinates, lowest = self.potential.coordinates, int(ends.values.argmin())
         point, depth, escaped = ends.points[lowest], ends.values[lowest], has_escaped(ends)[lowest]
         unresolved = is_unresolved(ends)[lowest]
         if depth <= self.floor and (escaped or unresolved or not settled[lowest]):
             if blocked[lowest] and not escaped:
-                raise refusals.undefined(names, point)
+                raise refusals.undefined(coordinates, point)
             # A fall to infinity is gentle over the distance come. A fall into a singularity is not.
             steep = abs(ends.gradients[lowest] @ point) > 1e4 * (1 + abs(depth))
             if point @ point < 1e-20 or (steep and point @ point < 1e18):
-                raise refusals.singular(names, point)
+                raise refusals.singular(coordinates, point)
             if escaped or depth < -1e6:
-                raise refusals.unbounded(names, point)
-            raise (refusals.rounded_away if unresolved else refusals.no_minimum)(names, point)
+                raise refusals.unbounded(coordinates, point)
+            raise (refusals.rounded_away if unresolved else refusals.no_minimum)(coordinates, point)
         floor = min(ends.values[lowest], self.floor)
         for row in np.flatnonzero(blocked & settled & (ends.values < floor + NO_MASS)):
-            raise refusals.undefined(names, ends.points[row])
+            raise refusals.undefined(coordinates, ends.points[row])
 
     def _refuse_recurrence(self) -> None:
         """Wells as deep as the lowest, at distances of many different magnitudes, are a periodic loss."""
@@ -113,7 +113,7 @@ class Minima:
             shifts = points - points[np.abs(points).max(axis=1).argmin()]
             lengths = np.linalg.norm(whiten(self.frame, self.frame.origin + shifts), axis=1)
             if len(np.unique(np.floor(np.log10(lengths + 1)))) > 5:
-                raise refusals.recurring(self.potential.names, shifts[lengths.argmax()])
+                raise refusals.recurring(self.potential.coordinates, shifts[lengths.argmax()])
 
 
 def _distinct(minima: Samples, frame: Frame) -> Samples:

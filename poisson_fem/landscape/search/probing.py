@@ -36,7 +36,7 @@ class Search:
 
     def __init__(self, potential: Guarded, starts: Floats, hints: Hints | None, effort: int) -> None:
         """Every start is descended from. `effort` probes go around one centre."""
-        self.potential, self.effort, self.dimension = potential, effort, len(potential.names)
+        self.potential, self.effort, self.dimension = potential, effort, potential.coordinates.dimension
         self.hints = hints or (lambda point: starts[:0])
         self.minima = Minima(potential)
         self.seen, self.untried = self.minima.samples, np.zeros(0, bool)
@@ -63,7 +63,7 @@ class Search:
         seeds = given + self.seen[lowest]
         seeds = seeds[seeds.values < np.inf]
         if len(seeds) == 0:
-            raise refusals.nowhere_defined(self.potential.names)
+            raise refusals.nowhere_defined(self.potential.coordinates)
         sizes = np.abs(seeds.points).max(axis=1)
         self._descend(seeds, np.where(sizes > 0, sizes / 2, 1.0), steps=40)
 
@@ -176,6 +176,6 @@ class Search:
         if sound.any():
             self.minima.admit(descent)
         if seeds.values.min() < self.minima.floor - 1:
-            raise refusals.rounded_away(self.potential.names, seeds.lowest(1).points[0])
+            raise refusals.rounded_away(self.potential.coordinates, seeds.lowest(1).points[0])
         # Those that are still on their way lie on the floors of valleys, where few probes land.
         self._keep(descent.ends[~descent.settled], untried=False)

@@ -18,23 +18,23 @@ def scattered_minima(potential: Guarded, starts: Floats, pairs: int, spare: Floa
 
     `spare` points are tried only if U is undefined at all of those.
     """
-    d = len(potential.names)
+    d = potential.coordinates.dimension
     cloud = np.random.default_rng(0).standard_normal((pairs, d)) * np.resize(_SCALES, (pairs, 1))
     for points in ([starts, np.zeros(d), cloud, -cloud], [spare[:pairs], np.abs(cloud), np.full(d, 0.5)]):
         seeds = _sound(potential, Samples.of(potential, np.vstack(points)))
         if len(seeds):
             break
     else:
-        raise refusals.nowhere_defined(potential.names)
+        raise refusals.nowhere_defined(potential.coordinates)
     radii, was_wary = 1 + np.abs(seeds.points).max(axis=1), potential.is_wary
     ends = _sound(potential, drain(potential, seeds, radii).ends)
     if potential.is_wary and not was_wary:
         ends = _sound(potential, drain(potential, seeds, radii).ends)
     if len(ends) == 0:
-        raise refusals.rounded_away(potential.names, seeds.lowest(1).points[0])
+        raise refusals.rounded_away(potential.coordinates, seeds.lowest(1).points[0])
     ends = ends.lowest(len(ends))
     if has_escaped(ends)[0]:
-        raise refusals.unbounded(potential.names, ends.points[0])
+        raise refusals.unbounded(potential.coordinates, ends.points[0])
     ends = _distinct(potential, ends)
     return _distinct(potential, _confirmed(potential, ends)) if len(ends) > 1 else ends
 
@@ -79,5 +79,5 @@ def require_rise(potential: Potential, frame: Frame, floor: float) -> None:
     rises = potential(frame.origin + 1e8 * rays) - floor
     if (low := np.flatnonzero(rises < 10)).size:
         if rises[low[0]] < -1:
-            raise refusals.unbounded(potential.names, rays[low[0]])
-        raise refusals.levels_off(potential.names, rays[low[0]], max(rises[low[0]], 0))
+            raise refusals.unbounded(potential.coordinates, rays[low[0]])
+        raise refusals.levels_off(potential.coordinates, rays[low[0]], max(rises[low[0]], 0))

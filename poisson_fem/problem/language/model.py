@@ -2,7 +2,6 @@
 
 import numbers
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +11,14 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.language import algebra, formula, tracing
 from poisson_fem.problem.language.writing import written
+from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.graph import Node
 
 
 @dataclass(frozen=True)
 class Model:
-    parameters: tuple[str, ...]
+    space: ParameterSpace
     columns: tuple[str, ...]  # those that are used, in the data's order
     root: Node  # with n still a name
     sources: dict[str, str]  # what the user wrote, by key
@@ -26,14 +26,14 @@ class Model:
 
 def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str] | None) -> Model:
     """`given` holds the formulas or functions, by key. Without data, `columns` is None."""
-    names = parameter_names(parameters)
+    space = ParameterSpace.of(parameters)
     if ("loss" in given) == ("log_likelihood" in given):
         raise InputError("Give exactly one of loss and log_likelihood.", "loss")
     if "loss" in given and "log_prior" in given:
         raise InputError(
             "log_prior goes with log_likelihood. With loss, write the prior into it.", "log_prior"
         )
-    parts = {key: graph_of(spec, key, names, columns) for key, spec in given.items()}
+    parts = {key: graph_of(spec, key, space.names, columns) for key, spec in given.items()}
     prior = parts.get("log_prior", algebra.ZERO)
     if prior.has_column:
         raise InputError("log_prior may not use the data. Move that term to log_likelihood.", "log_prior")
@@ -42,9 +42,9 @@ def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str
     limits.enforce_operations(len(nodes := graph.walk(root)))
     used = {node.value for node in nodes if node.op == "column"}
     sources = {
-        key: written(parts[key], names) if callable(spec) else str(spec) for key, spec in given.items()
+        key: written(parts[key], space.names) if callable(spec) else str(spec) for key, spec in given.items()
     }
-    return Model(names, tuple(name for name in dict.fromkeys(columns or ()) if name in used), root, sources)
+    return Model(space, tuple(name for name in dict.fromkeys(columns or ()) if name in used), root, sources)
 
 
 def graph_of(spec: Any, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:
@@ -76,25 +76,3 @@ def words_in(specs: Iterable[Any]) -> set[str]:
         elif code := getattr(spec, "__code__", None):
             words.update(code.co_names, (text for text in code.co_consts if isinstance(text, str)))
     return words
-
-
-def parameter_names(raw: Any) -> tuple[str, ...]:
-    if isinstance(raw, str):
-        raw = raw.replace(",", " ").split()
-    ordered = isinstance(raw, Iterable) and not isinstance(raw, set | frozenset | Mapping)
-    names = tuple(raw) if ordered else ()
-    if not names:
-        raise InputError(
-            f'parameters must be a list of names, such as ["a", "b"], not {shown(raw)}.', "parameters"
-        )
-    limits.enforce(len(names), limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
-    for name in names:
-        if not isinstance(name, str) or not name.isidentifier():
-            raise InputError(
-                f"{shown(name)} cannot name a parameter. Use letters, digits and _, and start with a letter.",
-                "parameters",
-            )
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"The parameter {shown(name)} is listed {count} times. List it once.", "parameters")
-    return tuple(map(str, names))

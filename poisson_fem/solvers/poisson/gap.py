@@ -15,7 +15,6 @@ from poisson_fem.fem.adaptivity.estimate import Verdict
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.linear.spectrum import judge_gap
-from poisson_fem.landscape import refusals
 from poisson_fem.landscape.search.probing import OUTLOOK
 from poisson_fem.landscape.shelves import Shelves
 from poisson_fem.landscape.survey import Mode
@@ -132,7 +131,7 @@ def _require_steepening(problem: Problem, shelves: Shelves) -> None:
     distances = np.abs(frame.to_local(shelves.points) / frame.widths).max(axis=1)
     endless = shelves.points[(distances > _ENDLESS) | (shelves.levels > _ENDLESS_LEVEL)]
     if len(endless):
-        heading = refusals.heading(problem.parameters, endless[-1] - frame.origin)
+        heading = problem.parameter_space.heading(endless[-1] - frame.origin)
         raise AccuracyError(
             f"The spectral gap does not settle: the slope stays small {heading}, so that tail is exponential "
             "or heavier, and L has no gap or no slowest mode. A term that grows as the square of the "
@@ -156,7 +155,7 @@ def _gap_beyond_reach(problem: Problem, region: Region, gap: float, shelves: She
     if len(shelves.levels):
         slowest = shelves.rates.argmin()
         cause = (
-            f"the diffusion is slower near {refusals.place(problem.parameters, shelves.points[slowest])}, "
+            f"the diffusion is slower near {problem.parameter_space.describe(shelves.points[slowest])}, "
             f"where βF is {shelves.levels[slowest]:.3g} above its minimum, which no mesh can reach"
         )
     raise AccuracyError(

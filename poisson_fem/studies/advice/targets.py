@@ -26,7 +26,6 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import stability_limit
-from sgld_kernels.expression import graph
 
 SD_TOLERANCE = 0.05
 MOST_OBSERVABLES = 256
@@ -52,7 +51,7 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
             )
         observe = list(bias_tolerance)
     if observe is None and bias_tolerance is not None:
-        observe = [parameter(problem, i) for i in range(problem.dimension)]
+        observe = problem.parameter_space.observables()
     found = {} if observe is None else observables(problem, observe)
     if len(found) > MOST_OBSERVABLES:
         raise LimitError(f"There are {len(found):,} observables. Give {MOST_OBSERVABLES} at most.", "observe")
@@ -72,10 +71,6 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
             "sd_tolerance",
         )
     return Goals(math.inf if sd_tolerance is None else float(sd_tolerance), found, tolerances)
-
-
-def parameter(problem: Problem, index: int) -> Observable:
-    return Observable(problem.parameters[index], graph.parameter(index), problem.parameters)
 
 
 def standardized(solution: Expansion, phi: Observable) -> tuple[float, float, Observable, Observable]:
@@ -130,7 +125,7 @@ class BiasTargets:
         self.solution, self.problem, self.goals = solution, solution.problem, goals
         names, d = self.problem.parameters, self.problem.dimension
         means, deviations, firsts, seconds = zip(
-            *(standardized(solution, parameter(self.problem, i)) for i in range(d)), strict=True
+            *(standardized(solution, phi) for phi in self.problem.parameter_space.observables()), strict=True
         )
         self.observables = [*firsts, *seconds, *goals.observables.values()]
         self.labels = [f"{kind} of {name}" for kind in ("mean", "sd") for name in names] + [

@@ -14,7 +14,7 @@ from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.protocol import Expansion
-from poisson_fem.studies.advice.targets import parameter, standardized
+from poisson_fem.studies.advice.targets import standardized
 from poisson_fem.studies.debias.draws import Average, as_chains, average
 from poisson_fem.studies.debias.prediction import Prediction
 
@@ -83,8 +83,8 @@ def debias_all(
     prediction = Prediction(solution, eta := _step_of(problem, draws, eta))
     if not isinstance(draws, Run):
         draws = as_chains(problem, draws)
-        for index in range(problem.dimension):
-            for phi in standardized(solution, parameter(problem, index))[2:]:
+        for parameter in problem.parameter_space.observables():
+            for phi in standardized(solution, parameter)[2:]:
                 prediction.misfit(phi, _draws_average(draws, phi), f"{phi.label}, standardized by ρ,")
     for phi in observables:
         raw = _run_average(draws, phi) if isinstance(draws, Run) else _draws_average(draws, phi)

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.studies.generalization.population import Tests
 
@@ -42,13 +42,6 @@ class Reference(NamedTuple):
         """Functions (functions, points) less F, and then less their means under ρ."""
         excess = losses - self.risks
         return excess - (excess @ self.weights[0])[:, None]
-
-
-def subsample(population: Problem, most_rows: float) -> Problem:
-    if population.rows <= most_rows:
-        return population
-    rows = np.random.default_rng(0).choice(population.rows, int(most_rows), replace=False)
-    return population.with_table(population.table[rows])
 
 
 def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:

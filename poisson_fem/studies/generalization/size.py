@@ -9,7 +9,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error
-from poisson_fem.studies.generalization.controls import all_losses, reference_of, subsample
+from poisson_fem.problem.problem import subsample
+from poisson_fem.studies.generalization.controls import all_losses, reference_of
 from poisson_fem.studies.generalization.estimates import Importance, controlled_mean, weighted_mean
 from poisson_fem.studies.generalization.jobs import (
     ChainJob,

@@ -155,7 +155,7 @@ def expand(
 def default_observables(solution: Expansion) -> dict[str, Observable]:
     """Each parameter, and its square about the mean: a plain square would mostly repeat a distant mean."""
     mean, covariance = moments(Density(solution, 0.0, 0))
-    firsts = [name if name.isidentifier() else f"`{name}`" for name in solution.problem.parameters]
+    firsts = list(solution.problem.parameters)
     squares = []
     for name, centre, deviation in zip(firsts, mean, np.sqrt(np.diag(covariance)), strict=True):
         shift = round(float(centre), -math.floor(math.log10(deviation / 2)))

@@ -23,9 +23,8 @@ def _term(m: int) -> str:
 
 def describe(result: Transient) -> Report:
     label, problem = clipped(result.observable.label), result.problem
-    start = ", ".join(f"{name} = {x:.6g}" for name, x in zip(problem.parameters, result.start, strict=True))
     facts = [
-        ("start", start),
+        ("start", problem.parameter_space.describe(result.start, digits=6)),
         ("stationary limit", measured(result.limit, result.limit_error)),
         (
             "decay rate",

@@ -31,9 +31,8 @@ class TransientOptions(Options):
 
 
 def _start(problem: "Problem", options: TransientOptions) -> object:
-    from poisson_fem.problem.arguments import points
 
-    return points(options.start, problem.dimension, "start")
+    return problem.parameter_space.points(options.start, "start")
 
 
 def _work(problem: "Problem", options: TransientOptions, _: Context) -> Outcome:

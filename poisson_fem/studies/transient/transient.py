@@ -9,7 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, with_own_remedies
 from poisson_fem.laws.density import Density
-from poisson_fem.problem.arguments import points, positive
+from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
@@ -153,7 +153,7 @@ def transient(
 
 
 def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
-    origin = points(start, problem.dimension, "start")
+    origin = problem.parameter_space.points(start, "start")
     if len(origin) != 1:
         raise InputError(f"start must be one point, not {len(origin):,}.", "start")
     start_level(problem, origin[0])
