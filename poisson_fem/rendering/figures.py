@@ -1,6 +1,7 @@
 """Plots as Matplotlib figures, in one style. No label is read as mathtext: write symbols in Unicode."""
 
 import io
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from matplotlib.ticker import FixedFormatter, FuncFormatter
 
+from poisson_fem.errors import InputError
 from poisson_fem.rendering.description import Plot
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Plots name them "C0" to "C7".
@@ -66,3 +68,23 @@ def png(plot: Plot) -> bytes:
     buffer = io.BytesIO()
     figure_of([plot]).savefig(buffer, format="png", dpi=_DPI)
     return buffer.getvalue()
+
+
+def plotted(plots: Sequence[Plot], path: str | os.PathLike | None) -> "Figure":
+    """One figure, saved to `path` or else left open in pyplot."""
+    if not plots:
+        raise InputError("This result has no picture. Print it for its tables.")
+    if path is None:
+        from matplotlib import pyplot
+
+        return figure_of(plots, pyplot.figure)
+    figure = figure_of(plots)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError('path must name a file, such as "plot.png".', "path")
+    if (suffix := os.path.splitext(path)[1][1:].lower()) not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"A plot cannot be saved as {suffix!r}. Name a .png, .pdf or .svg file.", "path")
+    try:
+        figure.savefig(path, dpi=150)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.", "path") from None
+    return figure

@@ -1,7 +1,6 @@
 """A task: its options, and how it turns a problem into a document and a report."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
+from poisson_fem.result import task_document
 from poisson_fem.studies.options import Options
 
 if TYPE_CHECKING:
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
     from poisson_fem.api.solution import Solution
     from poisson_fem.problem.problem import Problem
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -57,19 +55,7 @@ class Task:
     def run(self, problem: "Problem", options: Options, context: Context | None = None) -> Outcome:
         """The outcome, with its document in strict JSON's types."""
         outcome = self.work(problem, options, context or Context())
-        head = {"task": self.name, "format": FORMAT, "parameters": problem.parameters}
-        return replace(outcome, document=strict_json(head | outcome.document))
-
-
-def strict_json(value: Any) -> Any:
-    """Arrays and tuples become lists, and NaN and the infinities become null."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return replace(outcome, document=task_document(self.name, problem.parameters, outcome.document))
 
 
 def observed(problem: "Problem", formulas: list[str]) -> list[str]:

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError
+from poisson_fem.result import strict_json
 from poisson_fem.studies.solve.task import SolveOptions
-from poisson_fem.studies.task import strict_json
 from poisson_fem.tasks.registry import all_tasks, task_named
 
 JSON = st.recursive(

@@ -20,6 +20,7 @@ from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.rendering.pages import page
+from poisson_fem.result import strict_json
 from poisson_fem.service.http.refusals import WORDING, StorageError
 from poisson_fem.service.http.strict_json import encoded, parsed
 from poisson_fem.service.jobs.evaluation import Evaluator
@@ -27,7 +28,7 @@ from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.shapes import Query
 from poisson_fem.service.submission import opened
 from poisson_fem.studies.solve import task as solve
-from poisson_fem.studies.task import Context, strict_json
+from poisson_fem.studies.task import Context
 from poisson_fem.tasks.vetting import vet
 
 _QUICK_SECONDS = 1.0

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from poisson_fem.errors import InputError, LimitError
-from poisson_fem.studies.task import FORMAT
+from poisson_fem.result import FORMAT
 
 _MOST_BYTES = 2**25
 _REMEDY = "Give the JSON document of an earlier solve."
