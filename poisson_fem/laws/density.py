@@ -8,6 +8,9 @@ from typing import Any
 from poisson_fem.laws.referees import Estimate, Referees
 from poisson_fem.solvers.series import Series
 
+# On a measured distance, so that its bar still holds when it is rounded to the two digits that are shown.
+MARGIN = 1.05
+
 
 @dataclass(frozen=True, eq=False)
 class Density(Series):
@@ -26,10 +29,10 @@ class Density(Series):
         """A bound on the distance of `expect` from the chain's mean of `observable`. It may be infinite.
 
         >>> round(pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.2).expect_error("x**2"), 4)
-        0.0011
+        0.0012
         """
         mean, error, _ = self.chain_mean(observable)
-        return abs(self.expect(observable) - mean) + error if isfinite(error) else inf
+        return MARGIN * abs(self.expect(observable) - mean) + error if isfinite(error) else inf
 
     @cached_property
     def truncation_error(self) -> float:

@@ -105,8 +105,8 @@ class Referees:
         is_loose = series.problem.dimension == 1 or bound > max(SLACK * measured, _LAW_RESOLUTION)
         if is_loose and (law := self._law(series.eta)):
             with suppress(AccuracyError):
-                # The distance itself is integrated to 1%, or to rounding.
-                return 1.02 * total_variation(series, law) + 2 * law.truncation_error + 1e-13
+                # The distance itself is integrated to 1% or to rounding, and is shown to two digits.
+                return 1.06 * total_variation(series, law) + 2 * law.truncation_error + 1e-13
         return bound
 
     def _referees(self, eta: float) -> Iterator[tuple[float, Callable[[Series, Observable], Estimate]]]:

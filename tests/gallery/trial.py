@@ -24,7 +24,7 @@ MOST_REFUSED = 0.01
 
 def main(arguments=None):
     options = _parser().parse_args(arguments)
-    indices = (index for index in count() if options.family in (None, draws.family_of(index)))
+    indices = (index for index in count() if draws.family_of(index) in options.family)
     indices = list(islice(indices, options.size)) if options.only is None else [options.only]
     if options.only is not None:
         print(reproducer(draws.case(options.seed, options.only)))
@@ -123,7 +123,7 @@ def _parser():
     parser = argparse.ArgumentParser(prog="python -m tests.gallery.trial", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="each seed has losses of its own")
     parser.add_argument("--size", type=int, default=draws.SIZE, help="how many losses")
-    parser.add_argument("--family", choices=list(draws.SHARES), help="only losses of this family")
+    parser.add_argument("--family", nargs="+", choices=draws.SHARES, default=draws.SHARES, help="only these")
     parser.add_argument("--only", type=int, metavar="INDEX", help="one loss, which is printed as a program")
     parser.add_argument(
         "--calls", nargs="+", choices=list(CALLS), help="these calls on every loss, and no others"

@@ -15,6 +15,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.sample import ensemble_for
 from poisson_fem.errors import AccuracyError, LimitError
+from poisson_fem.laws.density import MARGIN
 from poisson_fem.laws.linear_chain import linear_means
 from poisson_fem.laws.time_averages import steps_between_jumps, trusted_variance
 from poisson_fem.problem.observable import Observable
@@ -57,18 +58,18 @@ class Referees:
         last = math.ceil(settled - 1)
         guesses = np.append(means[counts < last], limit)
         found, errors = self.means(np.append(counts[counts < last], last), guesses)
-        bounds = abs(found - guesses) + errors
+        bounds = MARGIN * abs(found - guesses) + errors
         left = bounds[-1] + limit_error
         if not math.isfinite(left):
             left, last = abs(self.observable(self.start[None])[0] - limit) + self.spread + limit_error, 0
         elif abs(found[-1] - limit) > errors[-1] + limit_error + 1e-9 * (self.spread + abs(limit)):
             return self._bounds(counts, means)  # the chain has not settled as the diffusion has
         left = left * np.exp((last - counts[is_late]) / (_SLOWEST * time))
-        return np.append(bounds[:-1], abs(means[is_late] - limit) + limit_error + left)
+        return np.append(bounds[:-1], MARGIN * abs(means[is_late] - limit) + limit_error + left)
 
     def _bounds(self, counts: Integers, means: Floats) -> Floats:
         found, errors = self.means(counts, means)
-        return abs(found - means) + errors
+        return MARGIN * abs(found - means) + errors
 
     def means(self, counts: Integers, guesses: Floats) -> tuple[Floats, Floats]:
         """The chain's means and their errors, which are infinite where no referee can vouch."""
