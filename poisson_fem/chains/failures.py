@@ -7,8 +7,8 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, LossError, StabilityError
 from poisson_fem.landscape.refusals import undefined
+from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import Well
 from sgld_kernels.chain.ensemble import Diverged
 
 

@@ -17,10 +17,11 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.chains.tails import holds_chains, unseen_region
+from poisson_fem.chains.wells import is_stranded, nearest_well
 from poisson_fem.errors import LARGER, Remedy, noted, setting
+from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import Well, is_stranded, nearest_well
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
 AIM, ALLOWED = 0.1, 0.5
@@ -68,8 +69,8 @@ class Mixing:
         slowest = Memory(1.0, self.labels[0])
         for well in (well for well in self.wells if well.mass > 0.01):
             frame = well.frame
-            curvatures = 1 / (self.problem.beta * frame.widths**2)
-            curvatures = np.where(np.abs(well.curvatures / curvatures - 1) < 0.1, well.curvatures, curvatures)
+            is_quadratic = np.abs(well.curvatures * frame.widths**2 - 1) < 0.1
+            curvatures = np.where(is_quadratic, well.curvatures, frame.widths**-2) / self.problem.beta
             change = self.problem.sampler.dynamics.amplification(-self.eta * curvatures)[0]
             shrinkage = np.where(change > -1, -change, 2 + change)  # 1 − |R|, without cancelling
             times = np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)

@@ -9,10 +9,10 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LARGER, SMALLER, InputError, LimitError, Remedy, setting
+from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.arguments import points, positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import Well
 
 MOST_PARAMETERS = 1000
 MOST_OBSERVABLES = 2000

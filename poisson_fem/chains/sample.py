@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import failures, options
 from poisson_fem.chains.mixing import AIM, ALLOWED, Memory, Mixing
 from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.chains.statistics import Statistics, segment_lengths
+from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import InputError, LossError
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.stability.limit import require_stable
-from poisson_fem.stability.wells import starting_points, wells_of
 from sgld_kernels.chain.ensemble import Diverged, Ensemble, Record, Tally
 
 # In the ensemble's units of work: the most for a default burn-in (some ten seconds of one core), and what

@@ -16,7 +16,6 @@ reached in proportion are taken as open.
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,9 +23,11 @@ from scipy.sparse import csr_array
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.statistics import Statistics
+from poisson_fem.chains.wells import nearest_well
+from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import Well, nearest_well
 
 # The shells' inner radii, in widths of the main well. The first shell is all that is nearer.
 _PER_OCTAVE, _SHELLS = 3, 64
@@ -124,7 +125,9 @@ def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
     return np.sqrt(steps * (2 * gain**2 + eta * problem.beta * noise) / -(change * (2 + change)))
 
 
-_known: WeakKeyDictionary[Problem, _Shells] = WeakKeyDictionary()
+@remembered(depends_on_sampler=True, keyed=False)
+def _shells(problem: Problem, wells: list[Well]) -> _Shells:
+    return _Shells.of(problem, wells)
 
 
 def unseen_region(
@@ -138,9 +141,7 @@ def unseen_region(
     """The worst, if one puts a mean in doubt. `observed` are by their places among the quantities."""
     if not observed:
         return None
-    if problem not in _known:
-        _known[problem] = _Shells.of(problem, wells)
-    shells, frame, places = _known[problem], wells[0].frame, list(observed)
+    shells, frame, places = _shells(problem, wells), wells[0].frame, list(observed)
     weights, units = shells.weights, frame.widths
     if len(wells) == 1:
         units = units * _stretch(problem, eta, wells[0], shells.noise)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.long_tables import is_long
 from poisson_fem.exact.step import Step
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.stability.linearized import Linearized, linearized_modes
 

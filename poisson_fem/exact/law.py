@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.exact.collocation import Stationary
@@ -13,7 +14,6 @@ from poisson_fem.exact.line.law import LineLaw
 from poisson_fem.exact.narrow_rule import narrow_rule
 from poisson_fem.exact.refinement import solve, solve_line
 from poisson_fem.exact.step import Step
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem

@@ -15,12 +15,12 @@ from functools import cached_property, lru_cache, reduce
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.errors import SAMPLE, AccuracyError, LimitError
 from poisson_fem.exact.batches import Batches, listed_batches
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.tabulated import tabulated
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame

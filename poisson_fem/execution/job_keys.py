@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,11 +16,10 @@ import poisson_fem
 import sgld_kernels
 from poisson_fem.arrays import Floats
 from poisson_fem.execution.records import Tree, encode
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.language import documents
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-
-_problems: WeakKeyDictionary[Problem, str] = WeakKeyDictionary()
 
 
 class _Opaque(Exception):
@@ -71,12 +69,15 @@ def _digest(value: Any) -> str:
     return digest.hexdigest()
 
 
+@remembered(depends_on_sampler=True)
+def _fingerprint(problem: Problem) -> str:
+    return _digest(problem.__reduce__()[1])
+
+
 def _describe(value: Any) -> Tree:
     match value:
         case Problem():
-            if value not in _problems:
-                _problems[value] = _digest(value.__reduce__()[1])
-            return ["problem", _problems[value]]
+            return ["problem", _fingerprint(value)]
         case Observable():
             return ["observable", value.label, documents.encode(value.root)]
         case np.random.SeedSequence():

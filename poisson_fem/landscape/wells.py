@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,8 @@ _MOST_WELLS = 64
 _LEAST_MASS = 1e-12
 
 
-class Basin(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Well:
     """`curvatures` are U's along the frame's axes, and `pool` holds points that are typical of the well."""
 
     frame: Frame
@@ -28,8 +29,10 @@ class Basin(NamedTuple):
     pool: Floats
 
 
-def basins(potential: Guarded, minima: Samples, gradient: Callable[[Floats], Floats] | None) -> list[Basin]:
-    """Heaviest first, from `minima` lowest first. Given U's `gradient`, a lone well may move to its bulk."""
+def wells_around(
+    potential: Guarded, minima: Samples, gradient: Callable[[Floats], Floats] | None
+) -> list[Well]:
+    """Heaviest first, from `minima` lowest first. With U's `gradient`, a lone well may move to its bulk."""
     frames = {0: frame_at(potential, minima[:1])}
     require_rise(potential, frames[0], minima.values[0])
     for k in np.flatnonzero(minima.values < minima.values[0] + HIGHEST_LEVEL)[1:_MOST_WELLS]:
@@ -37,11 +40,11 @@ def basins(potential: Guarded, minima: Samples, gradient: Callable[[Floats], Flo
             frames[k] = frame_at(potential, minima[[k]])
     minima, found = minima[list(frames)], list(frames.values())
     if gradient and len(found) == 1 and (bulk := bulk_of(potential, gradient, minima, found[0])):
-        return [Basin(bulk, 1.0, bulk.widths**-2, _pool(potential, bulk, potential(bulk.origin[None])[0]))]
+        return [Well(bulk, 1.0, bulk.widths**-2, _pool(potential, bulk, potential(bulk.origin[None])[0]))]
     weights = np.array([np.log(frame.widths).sum() for frame in found]) - minima.values
     masses = np.exp(weights - weights.max())
     return [
-        Basin(
+        Well(
             found[k],
             float(masses[k] / masses.sum()),
             (found[k].axes * (minima.hessians[k] @ found[k].axes)).sum(axis=0),

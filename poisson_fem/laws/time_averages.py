@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import AccuracyError, LimitError
@@ -13,7 +14,6 @@ from poisson_fem.exact.lattice import Interpolant, Lattice
 from poisson_fem.exact.law import require_low_dimension
 from poisson_fem.exact.refinement import solve
 from poisson_fem.exact.step import Step
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for

@@ -15,6 +15,7 @@ from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.problem.data.table import Columns, Table
 from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.findings import Findings
 from poisson_fem.problem.language import algebra, documents
 from poisson_fem.problem.language.gamma_ratios import without_cancelling_gammas
 from poisson_fem.problem.language.model import Model, build_model, graph_of, label_of, words_in
@@ -67,6 +68,7 @@ class Problem:
     scheme: str
     sampler: Sampler  # what the three above mean
     start: Floats
+    findings: Findings
     _model: Model
     _evaluator: Evaluator
     _signs: dict
@@ -140,6 +142,7 @@ class Problem:
             table=table,
             rows=len(table),
             root=root,
+            findings=Findings(),
             _model=model,
             _evaluator=evaluator,
             _signs=rows.checked_signs(evaluator),
@@ -164,9 +167,16 @@ class Problem:
         'heun'
         """
         refuse_unknown(keys, SETTINGS)
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        other = self.without_findings()
         other._set(**self._settings | keys)
+        if keys.keys() <= {"batch_size", "replace", "scheme"}:
+            vars(other).update(findings=Findings(self.findings.of_target))
+        return other
+
+    def without_findings(self) -> Self:
+        """A copy of which nothing has been worked out yet."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), findings=Findings())
         return other
 
     def with_table(self, table: Any) -> Self:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.errors import InputError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.landscape.survey import Mode
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.problem import Problem

@@ -9,12 +9,12 @@ thrown far out counts only if it does not come back, as it may from a wall such 
 import itertools
 import math
 from collections.abc import Callable
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, VectorField
-from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.stability.linearized import linearized_modes
 
@@ -28,18 +28,15 @@ _MOST_ROWS = 512
 _LARGEST_BATCH = 64
 _LEVEL = 25.0
 
-_boxes: WeakKeyDictionary[Problem, tuple[Floats, Floats]] = WeakKeyDictionary()
-
 
 def _directions(dimension: int) -> Floats:
     directions = np.array([d for d in itertools.product((-1.0, 0.0, 1.0), repeat=dimension) if any(d)])
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
+@remembered(depends_on_sampler=False)
 def _box(problem: Problem) -> tuple[Floats, Floats]:
-    if problem not in _boxes:
-        _boxes[problem] = landscape_of(problem).extent(_LEVEL)
-    return _boxes[problem]
+    return landscape_of(problem).extent(_LEVEL)
 
 
 def _extent(problem: Problem, eta: float) -> Floats:

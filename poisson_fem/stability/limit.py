@@ -8,14 +8,15 @@ end, and the limit is where a run would meet that. An implicit step is stable, b
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of, wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import SAMPLE, Error, LossError, Remedy, StabilityError, UnconfinedError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability import escape
 from poisson_fem.stability.far_field import FarField
@@ -23,7 +24,6 @@ from poisson_fem.stability.linearized import (
     Linearized,
     linearized_modes,
 )
-from poisson_fem.stability.wells import wells_of
 
 # The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
 ESCAPE_RATE = 1e-9
@@ -50,14 +50,14 @@ _UNKNOWN = StabilityLimit(math.inf, "none", "only a run can tell whether this ch
 def stability_limit(problem: Problem) -> StabilityLimit:
     """The largest step with a stationary law, and what sets it."""
     with np.errstate(all="ignore"):
-        return _analysis(problem).limit
+        return _search(problem).limit
 
 
 def require_stable(problem: Problem, eta: float) -> None:
     """Refuse a step at or past the stability limit."""
     eta = positive(eta, "eta")
     with np.errstate(all="ignore"):
-        if _analysis(problem).is_plainly_stable(eta):
+        if _search(problem).is_plainly_stable(eta):
             return
     if eta >= (limit := stability_limit(problem)).eta:
         remedy = ", or a larger batch" if limit.kind == "batch noise" else ""
@@ -68,12 +68,12 @@ def require_stable(problem: Problem, eta: float) -> None:
         )
 
 
-class _Analysis:
-    """Of one problem. A limit that takes a search is found only if a step comes near it."""
+class _LimitSearch:
+    """What is known so far of one chain's limit. A costly one is found only if a step comes near it."""
 
     def __init__(self, problem: Problem) -> None:
-        # A weak reference and a copy, since the problem itself would keep its own entry alive.
-        self._problem, self.far = ref(problem), FarField(problem.changed())
+        # A weak reference and a copy, since the problem itself keeps this search.
+        self._problem, self.far = ref(problem), FarField(problem.without_findings())
         self.interval, self.passed = problem.sampler.dynamics.stability_interval, 0.0
 
     @property
@@ -192,13 +192,9 @@ def _overshoot(eta: float, where: str, *, is_random: bool) -> StabilityLimit:
     return StabilityLimit(eta, "curvature", f"steps overshoot by more and more {where}")
 
 
-_analyses: WeakKeyDictionary[Problem, _Analysis] = WeakKeyDictionary()
-
-
-def _analysis(problem: Problem) -> _Analysis:
-    if problem not in _analyses:
-        _analyses[problem] = _Analysis(problem)
-    return _analyses[problem]
+@remembered(depends_on_sampler=True)
+def _search(problem: Problem) -> _LimitSearch:
+    return _LimitSearch(problem)
 
 
 def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import StabilityError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.dynamics import Dynamics
 

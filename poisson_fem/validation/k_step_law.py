@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError
 from poisson_fem.exact.collocation import MOST_POINTS, transition
 from poisson_fem.exact.lattice import Interpolant, Lattice
 from poisson_fem.exact.law import require_low_dimension
 from poisson_fem.exact.step import Step
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.analysis import landscape_of
 from poisson_fem.problem.problem import Problem
 
 MULLER_BROWN = (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.analysis import landscape_of
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from tests.landscape.losses import FUNNEL, MULLER_BROWN, PLACEMENTS, RING, SEPARABLE, UNMOVED

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from poisson_fem.expansion.landscapes import landscape_of
+from poisson_fem.analysis import landscape_of
 from poisson_fem.problem.problem import Problem
 from tests.landscape.losses import FUNNEL, MULLER_BROWN, PLACEMENTS, PRINZ, RING, UNMOVED, Placement
 

@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
+from poisson_fem.analysis import landscape_of, wells_of
 from poisson_fem.errors import LossError, UnconfinedError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.bounds.rounding import RoundingBound
-from poisson_fem.stability.wells import wells_of
 
 SURGERIES = {
     "m": [47, 148, 119, 810, 211, 196, 148, 215, 207, 97, 256, 360],

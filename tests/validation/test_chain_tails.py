@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
+from poisson_fem.analysis import wells_of
 from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.sample import sample
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.wells import wells_of
 
 WIDE = "-log(0.9999*exp(-x**2/2) + 1e-6*exp(-x**2/20000))"
 

@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.exact import long_tables
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.law import exact_law
 from poisson_fem.exact.step import Step
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
 from poisson_fem.validation.distances import total_variation
 

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.exact.step import Step
-from poisson_fem.expansion.landscapes import landscape_of
 
 # In widths of the landscape's frame.
 _PROBES = np.concatenate([np.geomspace(1, 1e3, 32)[:-1], np.geomspace(1e3, 1e40, 24)])

@@ -3,7 +3,6 @@
 from collections import Counter
 from functools import lru_cache
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -40,15 +39,14 @@ class Graph:
             if node.args and node not in inner
         }
         self._numbers = [node for node in nodes if node.op == "number"]
-        self._tables: WeakKeyDictionary[Problem, Floats] = WeakKeyDictionary()
 
     def table(self, problem: "Problem") -> Floats:
         """The features, of shape (features, rows)."""
-        if problem not in self._tables:
+        if self not in (known := problem.findings.of_target):
             table = np.empty((len(self.features), problem.rows))
             arrays.tabulate(self.features, problem.column_names, problem.table, table)
-            self._tables[problem] = table
-        return self._tables[problem]
+            known[self] = table
+        return known[self]
 
     def record(self, degree: int, is_framed: bool, extra: int = 0) -> tuple[Jets, Jet]:
         """A new tape with the jet of f. Its constants are `frame_constants`, and then `extra` more."""

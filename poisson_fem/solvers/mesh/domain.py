@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import log
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import skfem
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LimitError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.fem.adaptivity.adapt import Goal, cut_off
 from poisson_fem.fem.adaptivity.details import Detail
@@ -22,6 +21,7 @@ from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.files import read_mesh
 from poisson_fem.landscape.survey import Mode
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.settings import HIGHEST_CUT, HIGHEST_PASS, usual_cut
@@ -29,9 +29,6 @@ from poisson_fem.solvers.wells import mass_level, wells_with_mass
 
 EPSILON = float(np.finfo(float).eps)
 _NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
-
-_last_meshes: WeakKeyDictionary[Problem, tuple[Any, Cells]] = WeakKeyDictionary()
-_clouds: WeakKeyDictionary[Problem, dict[float, tuple[Floats, Floats, Floats]]] = WeakKeyDictionary()
 
 
 def interpolation_accuracy(tol: float) -> float:
@@ -140,27 +137,25 @@ def _local_cells(mesh: Any, problem: Problem) -> Cells:
     It is known by its contents, since its arrays can be changed in place.
     """
     contents = (type(mesh), mesh.p.tobytes(), mesh.t.tobytes()) if isinstance(mesh, skfem.Mesh) else None
-    last = _last_meshes.get(problem)
+    last = problem.findings.of_target.get(_local_cells)
     if contents and last and last[0] == contents:
         return last[1]
     read = read_mesh(mesh, problem.dimension)
     cells = Cells(landscape_of(problem).frame.to_local(read.p.T), read.t.T)
-    _last_meshes[problem] = contents, cells
+    problem.findings.of_target[_local_cells] = contents, cells
     return cells
 
 
+@remembered(depends_on_sampler=False)
 def _cloud(problem: Problem, tol: float) -> tuple[Floats, Floats, Floats]:
     """Points all over ρ, their levels and their shares of it, but for those of no account.
 
     They serve every solve at this `tol`, so they depend on nothing else of any.
     """
-    known = _clouds.setdefault(problem, {})
-    if tol not in known:
-        d, depth = problem.dimension, log(1 / (_NO_ACCOUNT * tol))
-        wells, cut = wells_with_mass(problem, depth + 5), max(usual_cut(d, 0, tol), depth + 2)
-        region = region_around(problem, wells, cut, tol, highest=HIGHEST_PASS[d])
-        whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[d])
-        measure = Measure(whole, region.levels(whole.points))
-        heavy = measure.masses.ravel() > _NO_ACCOUNT * tol / measure.masses.size
-        known[tol] = whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]
-    return known[tol]
+    d, depth = problem.dimension, log(1 / (_NO_ACCOUNT * tol))
+    wells, cut = wells_with_mass(problem, depth + 5), max(usual_cut(d, 0, tol), depth + 2)
+    region = region_around(problem, wells, cut, tol, highest=HIGHEST_PASS[d])
+    whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[d])
+    measure = Measure(whole, region.levels(whole.points))
+    heavy = measure.masses.ravel() > _NO_ACCOUNT * tol / measure.masses.size
+    return whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of, require_harmless_tips
 from poisson_fem.arrays import Floats
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error, InputError
 from poisson_fem.expansion.coefficients import Coefficients
-from poisson_fem.expansion.landscapes import landscape_of, require_harmless_tips
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
 from poisson_fem.fem.adaptivity.grid import first_grid, grid_along

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import with_own_remedies
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, adapt
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
 from poisson_fem.fem.adaptivity.region import Region

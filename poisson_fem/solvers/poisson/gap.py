@@ -4,12 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from math import log
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import Goal, adapt
 from poisson_fem.fem.adaptivity.estimate import Verdict
 from poisson_fem.fem.adaptivity.region import Region
@@ -18,6 +17,7 @@ from poisson_fem.fem.linear.spectrum import judge_gap
 from poisson_fem.landscape.search.probing import OUTLOOK
 from poisson_fem.landscape.shelves import Shelves
 from poisson_fem.landscape.survey import Mode
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain
 from poisson_fem.solvers.poisson.gap_line import gap_on_line
@@ -33,15 +33,11 @@ _EDGE = 10.0  # levels by which the cut must clear a shelf
 _ENDLESS, _ENDLESS_LEVEL = 1e10, OUTLOOK / 20
 _REMEDY = "A narrower prior, or parameters in which the posterior is rounder, bring the slowest mode closer."
 
-_gaps: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
-
 
 @with_own_remedies
 def spectral_gap(problem: Problem) -> float:
     """To the relative error GAP_TOL."""
-    if problem not in _gaps:
-        _gaps[problem] = _gap_of_potential(problem) / problem.beta
-    return _gaps[problem]
+    return _gap_of_potential(problem) / problem.beta
 
 
 def relaxation_rate(problem: Problem) -> float:
@@ -61,6 +57,7 @@ def _goal(problem: Problem, tol: float) -> Goal:
     return Goal(tol, _DEGREE[problem.dimension], _MEMORY[problem.dimension], arrays=100)
 
 
+@remembered(depends_on_sampler=False)
 def _gap_of_potential(problem: Problem) -> float:
     others = landscape_of(problem).modes[1:]
     if any(_UNDERFLOW < mode.saddle_level - mode.level < np.inf for mode in others):

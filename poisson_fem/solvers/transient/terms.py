@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LOWER_ORDER, RAISE_TOL, SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.expansion.coefficients import Coefficients
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.adaptivity.adapt import adapt
 from poisson_fem.fem.adaptivity.estimate import SAFETY, Verdict, axis_shares
 from poisson_fem.fem.adaptivity.region import Region

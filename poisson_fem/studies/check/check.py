@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.solvers.poisson.gap import spectral_gap

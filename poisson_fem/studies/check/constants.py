@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import AccuracyError, LimitError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.descent import descend

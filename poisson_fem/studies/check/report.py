@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.rendering.description import Note, Plot, Report, Table

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.solvers.choice import solver_for

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.errors import InputError
-from poisson_fem.expansion.landscapes import landscape_of
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.fem.elements.subcells import subdivided

@@ -1,45 +1,21 @@
-"""The wells in which chains start, each with its Laplace approximation.
+"""Which well each chain starts in, and which it is in later.
 
 Chains that all start in one well look mixed whether or not they ever leave it. So every well that could
 move a mean gets some, in proportion to its mass exp(−U)·Π widths.
 """
 
 import math
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from poisson_fem.analysis import PlainPotential
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.expansion.landscapes import PlainPotential, basins_of
-from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import drain
+from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.problem import Problem
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-@dataclass(frozen=True, eq=False)
-class Well:
-    frame: Frame
-    mass: float
-    curvatures: Floats
-    """Of F, along the frame's axes."""
-    pool: Floats
-
-
-_found: WeakKeyDictionary[Problem, list[Well]] = WeakKeyDictionary()
-
-
-def wells_of(problem: Problem, hints: Floats) -> list[Well]:
-    """Heaviest first. `hints` are tried only if the loss is undefined wherever else the search begins."""
-    if problem not in _found:
-        _found[problem] = [
-            Well(frame, mass, curvatures / problem.beta, pool)
-            for frame, mass, curvatures, pool in basins_of(problem, hints)
-        ]
-    return _found[problem]
 
 
 def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:

@@ -1,8 +1,11 @@
-"""The landscape of a problem's potential U = βF, surveyed once."""
+"""The modes and wells of a problem's potential U = βF, each searched for once.
+
+`landscape_of` is the full survey, for a smooth loss in up to three dimensions. `wells_of` takes its modes
+where there is one, and otherwise the ends of scattered descents. Both are kept in `problem.findings`.
+"""
 
 from dataclasses import dataclass
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,9 +17,10 @@ from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import scattered_minima
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
-from poisson_fem.landscape.wells import Basin, basins
+from poisson_fem.landscape.wells import Well, wells_around
 from poisson_fem.problem.bounds.rounding import RoundingBound
 from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.progress import report
@@ -33,8 +37,6 @@ HARMLESS_LEVEL = 20.0
 # Chains would come to rounding noise that begins below this level.
 VISITED_LEVEL = 14.0
 _DESCENT_VALUES = 1e5  # rows × parameters × starting points, where descents are the whole search
-
-_surveyed: WeakKeyDictionary[Problem, Landscape] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -57,30 +59,30 @@ class PlainPotential:
         return self(points), self.gradient(points), self.problem.beta * self.problem.mean_hessian(points)
 
 
+@remembered(depends_on_sampler=False)
 def landscape_of(problem: Problem) -> Landscape:
     """Refuses a loss with too many parameters or a kink, and one for which exp(−βF) is no density."""
-    if problem not in _surveyed:
-        if problem.dimension > MOST_PARAMETERS:
-            raise LimitError(
-                f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
-                f"{problem.dimension}.",
-                "parameters",
-                [Remedy("run chains with {}, which takes more", task="sample")],
-            )
-        problem.require_smooth(lambda tip: True)
-        report("Searching for modes")
-        try:
-            landscape = _survey(problem)
-        except Error:
-            problem.require_smooth()
-            raise
-        require_harmless_tips(problem, landscape, HARMLESS_LEVEL)
-        _surveyed[problem] = landscape
-    return _surveyed[problem]
+    if problem.dimension > MOST_PARAMETERS:
+        raise LimitError(
+            f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
+            f"{problem.dimension}.",
+            "parameters",
+            [Remedy("run chains with {}, which takes more", task="sample")],
+        )
+    problem.require_smooth(lambda tip: True)
+    report("Searching for modes")
+    try:
+        landscape = _survey(problem)
+    except Error:
+        problem.require_smooth()
+        raise
+    require_harmless_tips(problem, landscape, HARMLESS_LEVEL)
+    return landscape
 
 
-def basins_of(problem: Problem, spare: Floats) -> list[Basin]:
-    """The wells of any loss. `spare` points are tried if it is undefined wherever else the search begins."""
+@remembered(depends_on_sampler=False, keyed=False)
+def wells_of(problem: Problem, spare: Floats) -> list[Well]:
+    """Heaviest first. `spare` points are tried only if the loss is undefined at the other starts."""
     plain, d = PlainPotential(problem), problem.dimension
     potential = _guarded(plain, problem)
     try:
@@ -98,7 +100,7 @@ def basins_of(problem: Problem, spare: Floats) -> list[Basin]:
             report("Searching for modes")
             pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
             minima = scattered_minima(potential, problem.start, pairs, spare)
-        return basins(potential, minima, plain.gradient if d > MOST_PARAMETERS else None)
+        return wells_around(potential, minima, plain.gradient if d > MOST_PARAMETERS else None)
 
 
 def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:
@@ -108,8 +110,7 @@ def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) 
 
 
 def _survey(problem: Problem) -> Landscape:
-    # A copy, since a potential that held the problem itself would keep its own entry alive.
-    potential = _guarded(LossPotential(problem.changed()), problem)
+    potential = _guarded(LossPotential(problem.without_findings()), problem)
     if problem.rows > MANY_ROWS and len(wells := _wells_of_a_sample(problem)):
         return survey(potential, np.vstack([wells, problem.start]), THOROUGH // 24)
     effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
