@@ -38,7 +38,9 @@ def methods(cls):
     return {
         name: method
         for name, method in inspect.getmembers(cls, inspect.isroutine)
-        if (name == "__call__" or not name.startswith("_")) and ">>>" in (method.__doc__ or "")
+        if (name == "__call__" or not name.startswith("_"))
+        and ">>>" in (method.__doc__ or "")
+        and inspect.getmodule(method)  # NumPy's own have none
     }
 
 

@@ -1,7 +1,6 @@
 """Step-size advice as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.api.solution import WithSolution
 from poisson_fem.rendering.description import Report
 from poisson_fem.studies.advice import advise as advice
 from poisson_fem.studies.advice import bias_map as advice_map
@@ -12,7 +11,7 @@ from poisson_fem.studies.advice.conventions import eta_from, library_steps
 __all__ = ["Advice", "BiasMap", "StepBias", "advise", "bias_map", "eta_from", "library_steps", "step_bias"]
 
 
-class Advice(WithSolution, advice.Advice):
+class Advice(Shown, advice.Advice):
     """`eta` ± `eta_error`, the same in other `libraries`, and the `burn_in` and `steps` that it needs."""
 
     def describe(self) -> Report:

@@ -5,11 +5,11 @@ from typing import Any, Self
 from poisson_fem.api.shown import Shown, returning
 from poisson_fem.chains import run as chain_run
 from poisson_fem.chains import sample as chains
+from poisson_fem.distribution import Distribution
 from poisson_fem.errors import Error, InputError
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.rendering.description import Report
-from poisson_fem.solvers.distribution import Distribution
 
 
 class NotObservedError(InputError, KeyError):

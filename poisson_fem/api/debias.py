@@ -1,14 +1,13 @@
 """Debiasing as users hold it."""
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.api.solution import WithSolution
 from poisson_fem.rendering.description import Report
 from poisson_fem.studies.debias import cost as debias_cost
 from poisson_fem.studies.debias import debias as study
 from poisson_fem.studies.debias import report
 
 
-class Debiased(WithSolution, study.Debiased):
+class Debiased(Shown, study.Debiased):
     """`mean` ± `total_error`, which is `raw_mean` less `bias`. A `note` says if the draws do not fit."""
 
     def describe(self) -> Report:

@@ -2,11 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from poisson_fem.api.shown import Shown, returning
-from poisson_fem.api.solution import Solution
 from poisson_fem.rendering.description import Report
 from poisson_fem.studies.step_size import study as step_size
 from poisson_fem.studies.step_size.plots import summary_plots
@@ -19,10 +17,6 @@ if TYPE_CHECKING:
 class StepSizeStudy(Shown, step_size.StepSizeStudy):
     def describe(self) -> Report:
         return describe(self)
-
-    @cached_property
-    def solution(self) -> Solution:
-        return Solution.of(self.solves(*self.series.request))
 
     def plot(self, path: str | os.PathLike | None = None) -> "Figure":
         """The chains' histogram, their bias and the rates in one row, saved to `path` or left open in pyplot.

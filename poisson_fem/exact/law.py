@@ -8,6 +8,7 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
+from poisson_fem.distribution import WithMarginals
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.line.law import LineLaw
@@ -17,6 +18,7 @@ from poisson_fem.exact.step import Step
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.stability.limit import require_stable
 
 _DEFAULT_GOAL = {1: 2e-12, 2: 1e-9}
@@ -24,8 +26,8 @@ _DEFAULT_WORST = 1e-6
 _MOST_QUADRATURE_POINTS = 2**19
 
 
-class ExactLaw:
-    """The density that one step of the chain leaves unchanged.
+class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
+    """The density that one step of the chain leaves unchanged. It answers the same calls as π^N.
 
     Where ∇F grows faster than linearly, this is the law of the chains that have not left its domain.
 
@@ -43,9 +45,6 @@ class ExactLaw:
 
     def __reduce__(self) -> tuple:
         return type(self), (self._step, self._stationary, self.truncation_error)
-
-    def __repr__(self) -> str:
-        return f"ExactLaw(eta={self.eta:g}, total-variation error {self.truncation_error:.1e})"
 
     @cached_property
     def _wider(self) -> "ExactLaw | None":

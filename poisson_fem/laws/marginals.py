@@ -12,10 +12,10 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SAMPLE, SMALLER, AccuracyError, InputError, setting
 from poisson_fem.laws.panels import Panels, resolve
 from poisson_fem.problem import arguments
-from poisson_fem.solvers.distribution import Distribution
 from poisson_fem.validation.distances import total_variation
 
 # By dimension: first panels per axis, halvings, the tolerance of a panel, and that of the total mass.
@@ -54,7 +54,7 @@ def _numbers(raw: Any, field: str) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal:
+class MarginalLaw:
     """The law of one parameter. Its calls keep the shape of their argument."""
 
     name: str
@@ -64,7 +64,7 @@ class Marginal:
     """The density of (parameter − centre)/scale."""
 
     @classmethod
-    def of(cls, distribution: Distribution, name: str, slack: float = 0.0) -> "Marginal":
+    def of(cls, distribution: Distribution, name: str, slack: float = 0.0) -> "MarginalLaw":
         """The mass may miss 1 by `slack` more, for a density whose own rule is no better than that."""
         space = distribution.problem.parameter_space
         order = np.argsort(np.arange(space.dimension) != space.index(name), kind="stable")

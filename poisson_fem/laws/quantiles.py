@@ -18,17 +18,17 @@ from numpy.polynomial.hermite_e import hermeval
 from scipy.special import ndtri
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import ADAPT, RAISE_ORDER, SAMPLE, AccuracyError, Error, InputError
+from poisson_fem.distribution import Distribution
+from poisson_fem.errors import ADAPT, RAISE_ORDER, SAMPLE, AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.density import Density
-from poisson_fem.laws.marginals import Marginal, Stretched, moments
-from poisson_fem.problem.arguments import positive
-from poisson_fem.solvers.distribution import Distribution
+from poisson_fem.laws.marginals import MarginalLaw, Stretched, moments
+from poisson_fem.laws.referees import LAW
+from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.wells import wells_with_mass
 
-IN_RANGE = 1e-3
-SERIES, LAW, STRETCH, GIBBS = "series", "exact law", "stretch of ρ", "Gibbs density"
+SERIES, STRETCH, GIBBS = "series", "stretch of ρ", "Gibbs density"
 
 # What integrating a marginal may add to the error of its distribution function, by dimension.
 _INTEGRATION = {1: 1e-11, 2: 3e-6, 3: 1e-4}
@@ -37,11 +37,6 @@ _HERMITE = ("{0}", "{0}**2 - 1", "{0}**3 - 3*{0}", "{0}**4 - 6*{0}**2 + 3")
 _SKEWNESS, _KURTOSIS = 1.0, (-0.7, 2.0)
 _SAFETY = 2.0
 _WORST_STRETCH = 0.1
-
-
-def in_range(density: Density) -> bool:
-    """Whether π^N is known to be the chain's law as a density, and not only in its moments."""
-    return density.solution.error_estimate is not None and density.truncation_error <= IN_RANGE
 
 
 class Quantiles(np.ndarray):
@@ -75,10 +70,15 @@ class Quantiles(np.ndarray):
 
 
 @dataclass(frozen=True, eq=False)
-class SourcedMarginal:
-    """The stationary law of one parameter. Its calls keep the shape of their argument."""
+class Marginal(Result, report="solve.density_report:marginal"):
+    """One parameter's stationary law. Call it for its density. Its calls keep the shape of their argument.
 
-    law: Marginal
+    Attributes:
+        cdf, quantile: Its distribution function, and the inverse of that as `Quantiles`.
+        source, error: Where it comes from, and how far `cdf` may be off.
+    """
+
+    law: MarginalLaw
     source: str
     floor: float
     misfits: Floats = field(default_factory=lambda: np.zeros(0))
@@ -122,18 +122,18 @@ class SourcedMarginal:
         return self.floor + doubt * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
 
 
-def _marginal(distribution: Distribution, name: str, source: str) -> SourcedMarginal:
+def _marginal(distribution: Distribution, name: str, source: str) -> Marginal:
     # A law's lattice has its mass only to the law's own error.
     slack = distribution.truncation_error * (source == LAW)
     floor = distribution.truncation_error + slack + _INTEGRATION[distribution.problem.dimension]
-    return SourcedMarginal(Marginal.of(distribution, name, slack), source, floor)
+    return Marginal(MarginalLaw.of(distribution, name, slack), source, floor)
 
 
-def gibbs_marginal(solution: Expansion, name: str) -> SourcedMarginal:
+def gibbs_marginal(solution: Expansion, name: str) -> Marginal:
     """The marginal of ρ itself, which no step size has touched."""
     error = float(_estimate(solution)[0])
     floor = 2 * error + _INTEGRATION[solution.problem.dimension]
-    return SourcedMarginal(Marginal.of(Density(solution, 0.0, 0), name, error), GIBBS, floor)
+    return Marginal(MarginalLaw.of(Density(solution, 0.0, 0), name, error), GIBBS, floor)
 
 
 def _estimate(solution: Expansion) -> Floats:
@@ -142,20 +142,14 @@ def _estimate(solution: Expansion) -> Floats:
     return solution.error_estimate
 
 
-def central_levels(probability: Any) -> list[float]:
-    if (probability := positive(probability, "probability")) >= 1:
-        raise InputError(f"probability must be below 1, such as 0.95, not {probability:g}.", "probability")
-    return [(1 - probability) / 2, (1 + probability) / 2]
-
-
 class Sources:
-    """The marginals of one density or exact law. Each is computed once."""
+    """The marginals of one solution's ρ, density or exact law. Each is computed once."""
 
-    def __init__(self, distribution: Density | ExactLaw) -> None:
+    def __init__(self, distribution: Expansion | Density | ExactLaw) -> None:
         self._distribution = distribution
-        self._found: dict[tuple[str, str], SourcedMarginal] = {}
+        self._found: dict[tuple[str, str], Marginal] = {}
 
-    def marginal(self, name: str) -> SourcedMarginal:
+    def marginal(self, name: str) -> Marginal:
         return next(self._candidates(name))
 
     def quantile(self, name: str, levels: Any) -> Quantiles:
@@ -168,10 +162,13 @@ class Sources:
             marginal = next(candidates)
         return marginal.quantile(levels)
 
-    def _candidates(self, name: str) -> Iterator[SourcedMarginal]:
+    def _candidates(self, name: str) -> Iterator[Marginal]:
         density = self._distribution
         density.problem.parameter_space.index(name)  # which refuses any other name
-        if isinstance(density, Density) and in_range(density):
+        if isinstance(density, Expansion):
+            yield gibbs_marginal(density, name)
+            return
+        if isinstance(density, Density) and density.in_range:
             yield self._once(name, SERIES, density)
         if not isinstance(law := self._law, Error):
             yield self._once(name, LAW, law)
@@ -190,7 +187,7 @@ class Sources:
                 ) from None
         yield self._found[name, STRETCH]
 
-    def _once(self, name: str, source: str, distribution: Distribution) -> SourcedMarginal:
+    def _once(self, name: str, source: str, distribution: Distribution) -> Marginal:
         if (name, source) not in self._found:
             self._found[name, source] = _marginal(distribution, name, source)
         return self._found[name, source]
@@ -199,13 +196,14 @@ class Sources:
     def _law(self) -> ExactLaw | Error:
         if isinstance(self._distribution, ExactLaw):
             return self._distribution
+        assert isinstance(self._distribution, Density)
         try:
             return exact_law(self._distribution.problem, self._distribution.eta)
         except Error as refusal:
             return refusal
 
 
-def stretched_marginal(density: Density, name: str) -> SourcedMarginal:
+def stretched_marginal(density: Density, name: str) -> Marginal:
     """From ρ stretched to the series' mean and covariance, if it also has the series' next two moments."""
     solution = density.solution
     _estimate(solution)
@@ -225,7 +223,7 @@ def stretched_marginal(density: Density, name: str) -> SourcedMarginal:
     floor = _INTEGRATION[density.problem.dimension]
     with suppress(AccuracyError):
         if np.isfinite(misfits).all():
-            marginal = SourcedMarginal(Marginal.of(stretch, name), STRETCH, floor, misfits)
+            marginal = Marginal(MarginalLaw.of(stretch, name), STRETCH, floor, misfits)
             if marginal.error <= _WORST_STRETCH:
                 return marginal
     raise _no_stretch("the series' moments are too uncertain, or too far from those of any stretch")

@@ -6,17 +6,22 @@ itself: how fast it relaxes, and the Poisson equation L u = φ − ρ(φ). `choi
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.distribution import WithMarginals
 from poisson_fem.errors import ADAPT, AccuracyError, InputError, setting
 from poisson_fem.landscape.potential import Frame, Potential
-from poisson_fem.problem.arguments import whole
+from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers import growth
+
+if TYPE_CHECKING:
+    from poisson_fem.laws.density import Density
 
 MEMORY_LIMIT = 4.0  # GB
 
@@ -51,8 +56,8 @@ class Quadrature(NamedTuple):
         return np.searchsorted(shares, shares[-1] * (np.arange(count) + 0.5) / count)
 
 
-class Expansion(ABC):
-    """μ_1..μ_N for one problem. Arrays indexed by k run over k = 0..order."""
+class Expansion(WithMarginals, Result, ABC):
+    """μ_1..μ_N for one problem. Arrays indexed by k run over k = 0..order. A subclass names its report."""
 
     curvatures: Floats
     """The eigenvalues of ρ's mean of ∇²F."""
@@ -117,6 +122,18 @@ class Expansion(ABC):
     @cached_property
     def ripple_rate(self) -> float:
         return growth.ripple_rate(self)
+
+    def density(self, eta: float, order: int | None = None) -> "Density":
+        """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused.
+
+        >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1))
+        >>> round(solution.density(eta=0.2, order=1).expect("x**2"), 6)
+        1.1
+        """
+        from poisson_fem.laws.density import Density  # a layer above
+
+        eta = positive(eta, "eta")
+        return Density(self, eta, self.order if order is None else self.checked_term(order, "order"))
 
     def coefficients(self, observable: Any) -> Floats:
         """∫ φ μ_k dρ for k = 0..order: the coefficients in η of the chain's mean of the `observable` φ.

@@ -14,8 +14,8 @@ from poisson_fem.studies.options import Options
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from poisson_fem.api.solution import Solution
     from poisson_fem.problem.problem import Problem
+    from poisson_fem.solvers.mesh.solution import Solution
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ own density, so that density's rule covers it, however the supports and the scal
 
 import numpy as np
 
+from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SMALLER, AccuracyError, InputError, setting
-from poisson_fem.solvers.distribution import Distribution
 
 _MOST_POINTS = 2**21
 _ROUNDING = 1e-14

@@ -4,7 +4,7 @@ from scipy import linalg, special, stats
 
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.exact.law import exact_law
-from poisson_fem.laws.marginals import Marginal, Stretched, moments
+from poisson_fem.laws.marginals import MarginalLaw, Stretched, moments
 from tests.validation.referees import Mixture, problem_of
 
 LEVELS = np.array([0.001, 0.025, 0.4, 0.975])
@@ -26,7 +26,7 @@ def test_marginals_of_gaussian_mixtures(components, accuracy):
         parts = [
             (w, stats.norm(mean[axis], np.linalg.norm(root[axis]))) for w, mean, root in mixture.components
         ]
-        marginal = Marginal.of(mixture, name)
+        marginal = MarginalLaw.of(mixture, name)
         values = marginal.quantile(LEVELS)
         np.testing.assert_allclose(sum(w * part.cdf(values) for w, part in parts), LEVELS, atol=accuracy / 10)
         np.testing.assert_allclose(marginal.cdf(values), LEVELS, atol=1e-9)
@@ -36,14 +36,16 @@ def test_marginals_of_gaussian_mixtures(components, accuracy):
 
 
 def test_long_tailed_quantiles_are_students():
-    marginal = Marginal.of(exact_law(problem_of("5.5*log(1 + x**2/10)"), 1e-10), "x")
+    marginal = MarginalLaw.of(exact_law(problem_of("5.5*log(1 + x**2/10)"), 1e-10), "x")
     np.testing.assert_allclose(marginal.quantile(LEVELS), stats.t.ppf(LEVELS, 10), atol=1e-7)
     assert marginal([-np.inf, 1e9]).tolist() == [0, 0]
     assert marginal.cdf([-np.inf, 1e9]) == pytest.approx([0, 1], abs=1e-12)
 
 
 def test_curved_valley():
-    marginal = Marginal.of(exact_law(problem_of("x**2/2 + (y - x**2/4)**2/2", 1, "xy"), 1e-9, tol=1e-7), "y")
+    marginal = MarginalLaw.of(
+        exact_law(problem_of("x**2/2 + (y - x**2/4)**2/2", 1, "xy"), 1e-9, tol=1e-7), "y"
+    )
     x, weights = np.polynomial.hermite_e.hermegauss(80)
     levels = special.ndtr(marginal.quantile(LEVELS)[:, None] - x**2 / 4) @ weights / weights.sum()
     np.testing.assert_allclose(levels, LEVELS, atol=1e-7)
@@ -73,7 +75,7 @@ def test_refusals():
     with pytest.raises(AccuracyError, match="positive definite"):
         Stretched(base, [0, 0], [[1, 2], [2, 1]])
     with pytest.raises(InputError, match="x, y"):
-        Marginal.of(base, "z")
+        MarginalLaw.of(base, "z")
     for levels in (0, 95, np.nan, "half"):
         with pytest.raises(InputError, match="levels"):
-            Marginal.of(base, "x").quantile(levels)
+            MarginalLaw.of(base, "x").quantile(levels)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from poisson_fem.api.density import Density
-from poisson_fem.api.solution import Solution
-from poisson_fem.laws.quantiles import IN_RANGE
+from poisson_fem.laws.density import IN_RANGE, Density
 from poisson_fem.service.shapes import Query
+from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.solve.task import density_document, moments_document
+from poisson_fem.studies.solve.density_report import document, moments_document
 from poisson_fem.studies.task import observed
 
 _OUTSIDE = 1e-4  # the share of ρ beyond each side of the box, before its margin
@@ -39,12 +38,12 @@ class Evaluator:
             if density:
                 answer["pi"] = density(points)
         if density:
-            answer["density"] = (density_document if query.intervals else moments_document)(density, formulas)
+            answer["density"] = (document if query.intervals else moments_document)(density, formulas)
         return answer
 
     @cached_property
     def _view(self) -> dict[str, Any]:
-        rho = Density(self.solution, 1.0, 0)
+        rho = Density(self.solution, 0.0, 0)
         points, volumes, values = rho.quadrature(3 if self.solution.problem.dimension == 1 else 0)
         levels = [_OUTSIDE, 1 - _OUTSIDE]
         box = np.quantile(points, levels, axis=0, weights=volumes * values, method="inverted_cdf").T

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from poisson_fem import progress
-from poisson_fem.api.solution import load
 from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.rendering.description import Note, Report
@@ -27,6 +26,7 @@ from poisson_fem.service.jobs.evaluation import Evaluator
 from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.shapes import Query
 from poisson_fem.service.submission import opened
+from poisson_fem.solvers.files.storage import load
 from poisson_fem.studies.solve import task as solve
 from poisson_fem.studies.task import Context
 from poisson_fem.tasks.vetting import vet

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.distribution import Distribution
 from poisson_fem.errors import ADAPT, AccuracyError, InputError
 from poisson_fem.fem.elements.space import fields_in_cells
 from poisson_fem.fem.elements.subcells import subcells
 from poisson_fem.problem.arguments import shown
-from poisson_fem.solvers.distribution import Distribution
 from poisson_fem.solvers.files.writing import checked_path, replacing
 from poisson_fem.solvers.mesh.approximation import Solved
 from poisson_fem.solvers.mesh.solution import Solution

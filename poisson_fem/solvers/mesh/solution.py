@@ -1,5 +1,6 @@
 """The terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N) for one problem."""
 
+import os
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ _KINK_REFINEMENT = {1: 5, 2: 1, 3: 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Solution(Expansion):
+class Solution(Expansion, report="solve.report", task="solve"):
     """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order.
 
     Attributes:
@@ -127,6 +128,24 @@ class Solution(Expansion):
             return at(points, outside) if k else np.ones(len(points))
 
         return mu
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the whole solution to `path`, with its problem and data, for `load`.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).save("normal.pfem")
+        """
+        from poisson_fem.solvers.files.storage import save  # which builds Solutions
+
+        save(self, path)
+
+    def export(self, path: str | os.PathLike, eta: float | None = None) -> None:
+        """Write ρ, each μ_k and, given `eta`, π^N to `path`: .vtu or .vtk for ParaView, or .msh for Gmsh.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).export("fields.vtu", eta=0.1)
+        """
+        from poisson_fem.solvers.files.export import export
+
+        export(self, path, None if eta is None else self.density(eta))
 
     def integrals(self, observable: Any) -> Integrals:
         from poisson_fem.solvers.mesh.solve import turned  # which builds Solutions

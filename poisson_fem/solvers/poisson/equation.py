@@ -20,6 +20,7 @@ from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.integrals import integrals, observed
@@ -29,7 +30,7 @@ from poisson_fem.solvers.wells import mass_level, solvable
 
 
 @dataclass(frozen=True, eq=False)
-class PoissonSolution:
+class PoissonSolution(Result, report="solve.report:poisson"):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values.
 
     Attributes:
@@ -73,6 +74,19 @@ class PoissonSolution:
     def asymptotic_variance_error(self) -> float:
         assert self._integrals.errors is not None
         return float(2 * self._integrals.errors[1])
+
+    def chain_length(self, stderr: float, eta: float) -> int:
+        """The steps of size `eta`, over all chains and after burn-in, that give φ's mean this `stderr`.
+
+        They count the batch noise and the step's own effect, which `asymptotic_variance` does not.
+
+        >>> u = pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")
+        >>> round(u.chain_length(stderr=0.01, eta=0.1), -4)
+        200000
+        """
+        from poisson_fem.laws.chain_variance import chain_length  # a layer above
+
+        return chain_length(self, stderr, eta)
 
     def quadrature(self) -> Quadrature:
         return self.approximation.quadrature()

@@ -12,13 +12,11 @@ from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import RAISE_EFFORT, AccuracyError, LimitError, setting
 from poisson_fem.exact.law import ExactLaw, exact_law
-from poisson_fem.laws.quantiles import LAW
-from poisson_fem.laws.referees import MOMENTS
+from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.targets import BiasTargets, Reading
 
-CHAINS = "chains"
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
 MOST_EFFORT = 1e4

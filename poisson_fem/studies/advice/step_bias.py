@@ -9,13 +9,14 @@ import numpy as np
 
 from poisson_fem.chains.run import Run
 from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
-from poisson_fem.laws.quantiles import Quantiles, Sources
+from poisson_fem.laws.density import Density
+from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
-from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of, series_at
+from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of
 
 ENDS = {"2.5%": 0.025, "97.5%": 0.975}
 IN_RANGE = 0.1  # an error that will do, as a share of the worst bias or of its tolerance
@@ -106,7 +107,7 @@ def step_bias(
     reading = found.reading
 
     biases = biases_of(targets, reading)
-    unbiased = Sources(series_at(targets.solution, 0.0, 0))
+    unbiased = Density(targets.solution, 0.0, 0)
     table: dict[str, Bias] = {}
     for name, ends in zip(problem.parameters, _ends(referees, eta, found), strict=True):
         table |= {f"{kind} of {name}": biases[f"{kind} of {name}"] for kind in ("mean", "sd")}
@@ -118,9 +119,9 @@ def _ends(referees: Referees, eta: float, found: Evidence) -> list[Quantiles]:
     """Each parameter's interval. Chains are run for them if no other source has them, or only roughly."""
     targets, source, ends = referees.targets, found.source, []
     if not isinstance(source, Run):
-        sources = Sources(source or series_at(targets.solution, eta))
+        law = source or targets.solution.density(eta)
         with suppress(AccuracyError):
-            ends = [sources.quantile(name, _LEVELS) for name in targets.problem.parameters]
+            ends = [law.quantile(name, _LEVELS) for name in targets.problem.parameters]
         if (
             ends
             and (np.array([each.error.max() for each in ends]) < _ROUGH * targets.unbiased[targets.sds]).all()

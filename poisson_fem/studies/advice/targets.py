@@ -16,7 +16,6 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.options import check_problem, observables
 from poisson_fem.errors import AccuracyError, InputError, LimitError
-from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import SERIES
 from poisson_fem.laws.referees import MOMENTS, Referees
 from poisson_fem.problem.arguments import positive
@@ -25,6 +24,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.series import Series
 from poisson_fem.stability.limit import stability_limit
 
 SD_TOLERANCE = 0.05
@@ -88,11 +88,6 @@ def standardized(solution: Expansion, phi: Observable) -> tuple[float, float, Ob
     unit = solution.integrals(phi).spread or 1.0
     deviation = unit * math.sqrt(max(solution.coefficients(powers(unit)[1])[0], 0))
     return mean, deviation, *powers(deviation or 1.0)
-
-
-def series_at(solution: Expansion, eta: float, order: int | None = None) -> Density:
-    order = solution.order if order is None else order
-    return Density(solution, eta, order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +175,7 @@ class BiasTargets:
 
     def equations(self, eta: float) -> Reading:
         """By the moment equations, which see the true kernel. Errors are infinite where they give out."""
-        referees, series = Referees.of(self.solution), series_at(self.solution, eta)
+        referees, series = Referees.of(self.solution), Series(self.solution, eta, self.solution.order)
         means, errors = np.array([referees.by_equations(series, phi)[:2] for phi in self.observables]).T
         if np.isnan(means[: 2 * self.problem.dimension]).any():
             return Reading(eta, 0 * self._base, np.full(len(means), math.inf), [MOMENTS] * len(means))
@@ -188,7 +183,7 @@ class BiasTargets:
 
     def series(self, eta: float) -> Reading:
         """A guide for searches and plots. Its errors are forecasts, and no bars."""
-        density = series_at(self.solution, eta)
+        density = Series(self.solution, eta, self.solution.order)
         means, errors = np.array(
             [(density.expect(phi), density.forecast_error(phi)) for phi in self.observables]
         ).T

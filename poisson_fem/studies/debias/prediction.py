@@ -3,10 +3,8 @@
 import math
 
 from poisson_fem.errors import RAISE_ORDER, AccuracyError, InputError
-from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.protocol import Expansion
-from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.debias.draws import Average
 
 _IMPLAUSIBLE = 6.0  # standard errors
@@ -16,8 +14,7 @@ _AIM = 0.25  # the referee's error, as a share of the draws' standard error
 
 class Prediction:
     def __init__(self, solution: Expansion, eta: float) -> None:
-        require_stable(solution.problem, eta)
-        self._solution, self._series = solution, Density(solution, eta, solution.order)
+        self._solution, self._series = solution, solution.density(eta)
 
     def bias(self, phi: Observable, stderr: float) -> tuple[float, float]:
         """The series' bias of φ and a bound on its error, unless that makes it useless."""

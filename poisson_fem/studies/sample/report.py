@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from poisson_fem.chains.run import Run
+from poisson_fem.distribution import Distribution
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.marginals import curve_of, deferred_plot
 from poisson_fem.rendering.text import clipped, measured, problem_facts
-from poisson_fem.solvers.distribution import Distribution
 
 
 def describe(run: Run, predictions: Callable[[], Sequence[Distribution]]) -> Report:

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.errors import AccuracyError
+from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw
 from poisson_fem.laws.density import Density
-from poisson_fem.laws.quantiles import SourcedMarginal
+from poisson_fem.laws.quantiles import Marginal
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.marginals import FAITHFUL, curve_of, marginals_plot
-from poisson_fem.rendering.text import clipped, measured, number, problem_facts, raised
+from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts, raised
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.solve.report import estimate_notes
 
 
-def describe(density: Density, observables: Sequence[str]) -> Report:
+def describe(density: Density, observables: Sequence[str] | None = None) -> Report:
+    observables = first_moments(density.problem) if observables is None else observables
     name, error = raised("π", density.order), density.truncation_error
     facts = [
         ("step", f"η = {density.eta:g}"),
@@ -52,6 +53,32 @@ def _moment(density: Density, formula: str) -> list[str]:
     return [unbiased, measured(mean, bar), measured(mean - values[0], bar)]
 
 
+def document(density: Density, observables: Sequence[str] | None = None) -> dict[str, Any]:
+    """π^N at one step. An interval that has no good source is left out, and `notes` says why."""
+    observables = first_moments(density.problem) if observables is None else observables
+    intervals, notes = {}, []
+    for name in density.problem.parameters:
+        try:
+            ends = density.interval(name)
+        except Error as refusal:
+            notes.append(str(refusal))
+        else:
+            intervals[name] = {"ends": ends.tolist(), "errors": ends.error.tolist(), "source": ends.source}
+    return moments_document(density, observables) | {"intervals": intervals, "notes": notes}
+
+
+def moments_document(density: Density, observables: Sequence[str]) -> dict[str, Any]:
+    return {
+        "eta": density.eta,
+        "stability_limit": stability_limit(density.problem).eta,
+        "mean": {formula: density.expect(formula) for formula in observables},
+        "mean_errors": {formula: density.expect_error(formula) for formula in observables},
+        "truncation_error": density.truncation_error,
+        "negative_mass": density.negative_mass,
+        "in_range": density.in_range,
+    }
+
+
 def intervals_table(intervals: Mapping[str, Mapping[str, Any]]) -> Table:
     """From the entries of a solve's document."""
     return Table(
@@ -64,9 +91,9 @@ def intervals_table(intervals: Mapping[str, Mapping[str, Any]]) -> Table:
     )
 
 
-def describe_law(law: ExactLaw, observables: Sequence[str]) -> Report:
+def describe_law(law: ExactLaw) -> Report:
     rows = []
-    for formula in observables:
+    for formula in first_moments(law.problem):
         try:
             rows.append([clipped(formula), measured(*law.mean_and_error(formula))])
         except AccuracyError:
@@ -84,7 +111,15 @@ def describe_law(law: ExactLaw, observables: Sequence[str]) -> Report:
     )
 
 
-def describe_marginal(marginal: SourcedMarginal) -> Report:
+def document_law(law: ExactLaw) -> dict[str, Any]:
+    return {"eta": law.eta, "truncation_error": law.truncation_error, "escape_rate": law.escape_rate}
+
+
+def document_marginal(marginal: Marginal) -> dict[str, Any]:
+    return {"name": marginal.name, "source": marginal.source, "error": marginal.error}
+
+
+def describe_marginal(marginal: Marginal) -> Report:
     def draw(figure: Any) -> None:
         spots = marginal.law.quantile(np.linspace(2e-4, 1 - 2e-4, 300))
         x = np.union1d(spots, np.linspace(spots[0], spots[-1], 400))

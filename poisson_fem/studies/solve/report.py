@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.fields import fields_plot, functions_plot
-from poisson_fem.rendering.text import clipped, measured, mu, number, problem_facts
+from poisson_fem.rendering.text import clipped, first_moments, measured, mu, number, problem_facts
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.protocol import Expansion
@@ -43,6 +44,35 @@ def describe(solution: Solution) -> Report:
     )
 
 
+def document(solution: Solution, observables: Sequence[str] | None = None) -> dict[str, Any]:
+    coefficients, notes, gap = {}, [], None
+    for formula in first_moments(solution.problem) if observables is None else observables:
+        try:
+            coefficients[formula] = solution.coefficients(formula)
+        except AccuracyError as refusal:
+            # Under heavy tails a moment that nobody asked for may not exist.
+            if observables is not None:
+                raise
+            notes.append(str(refusal))
+    try:
+        gap = solution.spectral_gap
+    except Error as refusal:
+        notes.append(str(refusal))
+    errors = {formula: solution.integrals(formula).errors for formula in coefficients}
+    return {
+        "order": solution.order,
+        "tol": solution.tol,
+        "degree": solution.degree,
+        "unknowns": solution.unknowns,
+        "coefficients": coefficients,
+        "coefficient_errors": None if solution.error_estimate is None else errors,
+        "norms": solution.norms,
+        "error_estimate": solution.error_estimate,
+        "spectral_gap": gap,
+        "notes": notes,
+    }
+
+
 def coefficients_table(solution: Solution, observables: Sequence[str]) -> Table:
     rows = []
     for formula in observables:
@@ -68,6 +98,13 @@ def describe_poisson(u: PoissonSolution) -> Report:
         ],
         plots=[functions_plot("ρ and the solution u", u.approximation, ["u"])],
     )
+
+
+def document_poisson(u: PoissonSolution) -> dict[str, float]:
+    return {
+        "asymptotic_variance": u.asymptotic_variance,
+        "asymptotic_variance_error": u.asymptotic_variance_error,
+    }
 
 
 def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float | None) -> Table:

@@ -1,21 +1,19 @@
 """The task `solve`: the coefficients of observables, and what they give at one step size."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from poisson_fem.errors import AccuracyError, Error, InputError
+from poisson_fem.errors import Error, InputError
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.studies.options import FILE, Observe, Options, Order, Positive, Tol
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
-    from poisson_fem.api.density import Density
-    from poisson_fem.api.solution import Solution
     from poisson_fem.problem.problem import Problem
+    from poisson_fem.solvers.mesh.solution import Solution
     from poisson_fem.studies.solve.baseline import Baseline
 
 
@@ -57,7 +55,8 @@ _SPACE = ("tol", "mesh", "degree", "cut", "memory_limit")
 
 
 def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
-    from poisson_fem.api.solution import solve
+    from poisson_fem.solvers.mesh.solve import solve
+    from poisson_fem.studies.solve import density_report, report
 
     baseline, observables = _baseline_and_observables(problem, options)
     order = options.order if options.order is not None else baseline.order if baseline else 2
@@ -72,35 +71,10 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
 
         require_stable(solvable(problem), options.eta)
     solution = solve(problem, order, **options.given(*_SPACE, "adapt", "refinement"))
-    coefficients, notes = {}, []
-    for formula in observables:
-        try:
-            coefficients[formula] = solution.coefficients(formula)
-        except AccuracyError as refusal:
-            # Under heavy tails a moment that nobody asked for may not exist.
-            if options.observe or baseline:
-                raise
-            notes.append(str(refusal))
-    observables = list(coefficients)
-    errors = {formula: solution.coefficient_errors(formula) for formula in observables if options.adapt}
-    document: dict[str, Any] = {
-        "order": order,
-        "tol": solution.tol,
-        "degree": solution.degree,
-        "unknowns": solution.unknowns,
-        "coefficients": coefficients,
-        "coefficient_errors": errors if options.adapt else None,
-        "norms": solution.norms,
-        "error_estimate": solution.error_estimate,
-        "spectral_gap": None,
-        "notes": notes,
-    }
-    try:
-        document["spectral_gap"] = solution.spectral_gap
-    except Error as refusal:
-        document["notes"].append(str(refusal))
+    document = report.document(solution, observables if options.observe or baseline else None)
+    observables = list(document["coefficients"])
     if options.eta is not None:
-        document["density"] = density_document(solution.density(options.eta), observables)
+        document["density"] = density_report.document(solution.density(options.eta), observables)
     if options.poisson or options.precision:
         document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
     if baseline:
@@ -137,41 +111,11 @@ def _baseline_and_observables(
         raise InputError(f"The baseline is of another problem. {error}", "baseline") from None
 
 
-def density_document(density: "Density", observables: Sequence[str]) -> dict[str, Any]:
-    """π^N at one step. An interval that has no good source is left out, and `notes` says why."""
-    intervals, notes = {}, []
-    for name in density.problem.parameters:
-        try:
-            ends = density.interval(name)
-        except Error as refusal:
-            notes.append(str(refusal))
-        else:
-            intervals[name] = {"ends": ends.tolist(), "errors": ends.error.tolist(), "source": ends.source}
-    return moments_document(density, observables) | {"intervals": intervals, "notes": notes}
-
-
-def moments_document(density: "Density", observables: Sequence[str]) -> dict[str, Any]:
-    from poisson_fem.stability.limit import stability_limit
-
-    return {
-        "eta": density.eta,
-        "stability_limit": stability_limit(density.problem).eta,
-        "mean": {formula: density.expect(formula) for formula in observables},
-        "mean_errors": {formula: density.expect_error(formula) for formula in observables},
-        "truncation_error": density.truncation_error,
-        "negative_mass": density.negative_mass,
-        "in_range": density.in_range,
-    }
-
-
 def _variance(problem: "Problem", formula: str, options: SolveOptions) -> dict[str, float]:
-    from poisson_fem.api.poisson import solve_poisson
+    from poisson_fem.solvers.poisson.equation import solve_poisson
 
     u = solve_poisson(problem, formula, **options.given(*_SPACE))
-    entry = {
-        "asymptotic_variance": u.asymptotic_variance,
-        "asymptotic_variance_error": u.asymptotic_variance_error,
-    }
+    entry = u.to_document()
     if options.precision and options.eta:
         steps = u.chain_length(options.precision, options.eta)
         entry |= {"time": options.eta * steps, "steps": steps}

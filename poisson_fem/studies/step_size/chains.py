@@ -13,14 +13,14 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.distribution import Distribution
 from poisson_fem.errors import AccuracyError, LimitError, StabilityError
 from poisson_fem.exact.law import exact_law
 from poisson_fem.laws.density import Density
-from poisson_fem.laws.marginals import Marginal
+from poisson_fem.laws.marginals import MarginalLaw
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.distribution import Distribution
 from poisson_fem.studies.step_size.law import Measurement, law_means
 from poisson_fem.studies.step_size.series import Series, Solves
 from poisson_fem.validation.binned import Binned
@@ -159,11 +159,11 @@ def _bins(solves: Solves, series: Series, eta: float) -> Bins:
     return Bins(edges, masses / eta ** orders[:, None, None])
 
 
-def _marginals(distribution: Distribution) -> list[Marginal]:
-    return [Marginal.of(distribution, name) for name in distribution.problem.parameters]
+def _marginals(distribution: Distribution) -> list[MarginalLaw]:
+    return [MarginalLaw.of(distribution, name) for name in distribution.problem.parameters]
 
 
-def _masses(marginals: list[Marginal], edges: Floats) -> Floats:
+def _masses(marginals: list[MarginalLaw], edges: Floats) -> Floats:
     return np.diff([marginal.cdf(own) for marginal, own in zip(marginals, edges, strict=True)])
 
 

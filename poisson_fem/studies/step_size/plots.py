@@ -8,7 +8,6 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.rendering.description import Plot
-from poisson_fem.rendering.fields import fields_plot
 from poisson_fem.rendering.text import clipped, raised
 from poisson_fem.studies.step_size.chains import Chains
 from poisson_fem.studies.step_size.rates import Rate
@@ -29,14 +28,16 @@ def _colour(order: int) -> str:
     return f"C{(order - 1) % 7}" if order else "0.3"
 
 
-def _draw_fields(solution: Any, figure: Any) -> None:
-    fields_plot(solution).draw(figure)
-
-
 def page_plots(study: StepSizeStudy) -> list[Plot]:
     dimension = study.problem.dimension
     height = 7.8 if dimension == 3 else 3.0 * (1 + study.order // 3)
-    plots = [Plot("ρ and its corrections μₖ", lambda f: _draw_fields(study.solution, f), size=(9.0, height))]
+    plots = [
+        Plot(
+            "ρ and its corrections μₖ",
+            lambda f: study.solution.describe().plots[0].draw(f),
+            size=(9.0, height),
+        )
+    ]
     if study.chains:
         run = study.chains[0]
         caption = "Marginal densities, averaged over each bin, and their differences from ρ. Bars are ±2 s.e."
