@@ -71,9 +71,7 @@ class Mixing:
             frame = well.frame
             is_quadratic = np.abs(well.curvatures * frame.widths**2 - 1) < 0.1
             curvatures = np.where(is_quadratic, well.curvatures, frame.widths**-2) / self.problem.beta
-            change = self.problem.sampler.dynamics.amplification(-self.eta * curvatures)[0]
-            shrinkage = np.where(change > -1, -change, 2 + change)  # 1 − |R|, without cancelling
-            times = np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)
+            times = self.problem.sampler.dynamics.relaxation_steps(-self.eta * curvatures)
             subject = self.labels[np.abs(frame.axes[:, times.argmax()]).argmax()]
             slowest = max(slowest, Memory(float(times.max()), subject))
         return slowest

@@ -43,6 +43,12 @@ class Dynamics:
         response = z[:, None] * (weights @ np.linalg.inv(np.eye(self.stages) - z[:, None, None] * stages))
         return response.sum(axis=1), 1 + response @ np.array(self.tableau.noise, float)
 
+    def relaxation_steps(self, z: Floats) -> Floats:
+        """1/(1 − |R(z)|), without cancelling, or 0 where a step does not contract."""
+        change = self.amplification(z)[0]
+        shrinkage = np.where(change > -1, -change, 2 + change)
+        return np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)
+
     def move(
         self,
         eta: float,

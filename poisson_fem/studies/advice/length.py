@@ -44,9 +44,8 @@ class Relaxation:
 
     def time(self, eta: float) -> float:
         """τ, in steps."""
-        change = self.mode.dynamics.amplification(-eta * self.mode.averaged(eta).curvatures[-1:])[0][0]
-        stiffest = -change if change > -1 else 2 + change  # 1 − |R|, without cancelling
-        return float(max(1 / (eta * self.rate), 1 / stiffest if stiffest > 0 else 0, 1))
+        (stiffest,) = self.mode.dynamics.relaxation_steps(-eta * self.mode.averaged(eta).curvatures[-1:])
+        return float(max(1 / (eta * self.rate), stiffest, 1))
 
     @staticmethod
     def folds(remainder: Any) -> Any:
