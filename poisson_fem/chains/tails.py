@@ -72,9 +72,7 @@ class _Shells:
         slopes = np.vstack([radial, np.outer(np.tile(frame.widths[axes] ** -2, 2), np.ones(len(points)))])
         index = places.ravel(), np.tile(np.arange(len(points)), len(places))
         shape = len(places) * _SHELLS, len(points)
-        noise = np.zeros(problem.dimension)
-        if factor := problem.sampler.estimator.variance_factor:
-            noise = factor * (problem.row_gradients(frame.origin[None])[0] @ frame.axes).var(axis=0)
+        (noise,) = problem.gradient_noise(frame.origin[None], frame.axes)
         return cls(
             points,
             weights,

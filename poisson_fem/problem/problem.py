@@ -232,6 +232,12 @@ class Problem:
         """∇f, of shape (m, rows, d)."""
         return self._evaluator.row_gradients(self._array(points))
 
+    def gradient_noise(self, points: Floats, axes: Floats) -> Floats:
+        """The variances (m, k) of the sampler's gradient along `axes` (d, k)."""
+        if not (factor := self.sampler.estimator.variance_factor):
+            return np.zeros((len(points), axes.shape[1]))
+        return factor * np.array([(self.row_gradients(x[None])[0] @ axes).var(axis=0) for x in points])
+
     def mean_loss(self, points: Floats) -> Floats:
         """F at `points` (m, d), of shape (m,). `row_losses` gives f, of shape (m, rows).
 

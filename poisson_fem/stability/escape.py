@@ -54,9 +54,8 @@ def safe_step(problem: Problem, usual: float) -> float:
     points = frame.to_user(local)
     with np.errstate(all="ignore"):
         slopes = np.linalg.norm(problem.mean_gradient(points), axis=1)
-        if factor := problem.sampler.estimator.variance_factor:
-            spreads = np.array([problem.row_gradients(point[None])[0].var(axis=0).sum() for point in points])
-            slopes += factor * spreads / slopes
+        if problem.is_noisy:
+            slopes += problem.gradient_noise(points, frame.axes).sum(axis=1) / slopes
         steepest = np.nan_to_num(slopes / np.linalg.norm(local, axis=1), nan=np.inf).max()
     return float(np.clip(1 / steepest, 1e-12 * usual, usual / 2))
 

@@ -160,7 +160,7 @@ class _LimitSearch:
         Just past that, growth is too slow for a short run to show.
         """
         problem = self.problem
-        well, factor = wells_of(problem, problem.start)[0], problem.sampler.estimator.variance_factor
+        well = wells_of(problem, problem.start)[0]
         limits, frame = [_UNKNOWN], well.frame
         for axis in np.argsort(-well.curvatures)[:3]:
             line = frame.axes[:, axis]
@@ -173,9 +173,8 @@ class _LimitSearch:
             if (2 * pulls**2 <= (gradients**2).sum(axis=1))[np.isfinite(pulls**2)].any():
                 continue
             slopes = pulls.copy()
-            if factor:
-                spreads = [(problem.row_gradients(point[None])[0] @ line).var() for point in points]
-                slopes += factor * np.array(spreads) / moves**2 / np.abs(pulls)
+            if problem.is_noisy:
+                slopes += problem.gradient_noise(points, line[:, None])[:, 0] / moves**2 / np.abs(pulls)
             if np.isfinite(slopes).any() and np.nanmin(pulls) > 0:
                 gentlest = np.nanmin(slopes)
                 is_random = bool(np.nanmin(pulls) < 0.999 * gentlest)
