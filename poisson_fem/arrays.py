@@ -1,4 +1,4 @@
-"""Names for the array types that cross layers, and a grid of points."""
+"""Names for the array types that cross layers, the machine epsilon, and a grid of points."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,8 @@ Floats = NDArray[Any]
 Integers = NDArray[Any]
 Flags = NDArray[Any]
 VectorField = Callable[[Floats], Floats]
+
+EPSILON = float(np.finfo(float).eps)
 
 
 def product_grid(lines: list[Floats]) -> Floats:

@@ -1,7 +1,6 @@
 """Runs of SGLD itself: X' = X − η∇F_ζ(X) + sqrt(2η/β) ξ, or the problem's other scheme."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.chains.statistics import Statistics, segment_lengths
 from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import InputError, LossError
-from poisson_fem.problem.arguments import positive, shown, whole
+from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
@@ -267,39 +266,3 @@ def _histograms(
         counts = np.stack([counts.sum(axis=2), counts.sum(axis=1)], axis=1)
     names = enumerate(problem.parameters)
     return {name: Histogram.within_rim(edges[i : i + 1], counts[:, i]) for i, name in names}, joint
-
-
-def means_from(
-    problem: Problem,
-    eta: float,
-    start: Any,
-    steps: Sequence[int],
-    observable: Any,
-    chains: int = 4096,
-    seed: int = 0,
-) -> tuple[Floats, Floats]:
-    """E φ(X_k) from X_0 = `start`, and its standard error, for each k in `steps`."""
-    options.check_problem(problem)
-    eta, phi, point = (
-        positive(eta, "eta"),
-        problem.observable(observable),
-        options.given_starts(problem, start),
-    )
-    chains, seed = whole(chains, "chains", 2, options.MOST_CHAINS), whole(seed, "seed", 0, options.MOST_SEED)
-    if len(point) > 1:
-        raise InputError(f"start must be one point, not {len(point):,}.", "start")
-    wanted = [whole(k, "steps", 0, options.MOST_STEPS) for k in (steps if np.iterable(steps) else [steps])]
-    options.check_memory(8 * chains * (problem.dimension + 1), "The chains' sums", options.FEWER_CHAINS)
-    counts, places = np.unique([0, *wanted], return_inverse=True)
-    ensemble = ensemble_for(problem, eta, np.repeat(point, chains, axis=0), seed, [phi])
-    means, errors, lengths = [phi(point)], [np.zeros(1)], np.diff(counts)
-    together = max(1, 2**20 // (chains * ensemble.quantities))
-    for first in range(0, len(lengths), together):
-        record = _advanced(problem, eta, ensemble, "Sampling", lengths[first : first + together])
-        with np.errstate(all="ignore"):
-            means.append(record.snapshots[1:, -1].mean(axis=1))
-            errors.append(record.snapshots[1:, -1].std(axis=1, ddof=1) / math.sqrt(chains))
-    mean, stderr = np.concatenate(means)[places[1:]], np.concatenate(errors)[places[1:]]
-    if not np.isfinite(mean + stderr).all():
-        raise _undefined(phi.label, eta)
-    return mean, stderr

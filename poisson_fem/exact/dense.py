@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 
 _LEAST_FOR_SINGLE = 1200
 _CONTRACTION = 0.05
@@ -53,7 +53,7 @@ def _refined(matrix: Floats, right: Floats, precision: type) -> tuple[Solved, fl
             break
     blocks = np.array_split(np.arange(len(matrix)), 1 + len(matrix) // 64)
     sizes = sum(np.abs(matrix[:, each[0] : each[-1] + 1]) @ np.abs(solution[each]) for each in blocks)
-    errors = np.finfo(float).eps * sizes * np.random.default_rng(0).standard_normal((len(matrix), 4)).T
+    errors = EPSILON * sizes * np.random.default_rng(0).standard_normal((len(matrix), 4)).T
     rounding = float(np.abs(_response(factors, errors.T)).sum(axis=0).max())
     return Solved(solution, rounding, factors), float(change)
 

@@ -10,7 +10,7 @@ import math
 import numba
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.step import Step
@@ -65,7 +65,7 @@ def stationary(step: Step, lattice: Lattice, cut: float, effort: float) -> Stati
     leaks = 1 - band.sum(axis=1) / np.prod(deviations[:dimension] * math.sqrt(2 * math.pi))
     masses = _eliminate(band)
     masses /= masses.sum()
-    rounding = 8 * np.finfo(float).eps * math.sqrt(count * width)
+    rounding = 8 * EPSILON * math.sqrt(count * width)
     return Stationary(lattice, masses[order], float(masses @ np.where(leaks > 1e-9, leaks, 0)), rounding)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.long_tables import is_long
@@ -174,7 +174,7 @@ class ExpectedLaw:
         cut = self.highest_saddle + 2 - math.log(target)
         spacing = np.minimum(0.9 * np.pi * self.finest / math.sqrt(-2 * math.log(target)), coarsest)
         # A large βF is rounded, and no lattice resolves that noise. The solve itself needs only gradients.
-        resolvable = max(target, np.finfo(float).eps * abs(self.minimum) / self.temperature)
+        resolvable = max(target, EPSILON * abs(self.minimum) / self.temperature)
         plan = self.plan(cut, spacing)
         if self._interpolated:
             resolvable = max(resolvable, self._interpolated.relative_error / 10 / self.temperature)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.distribution import WithMarginals
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.exact.collocation import Stationary
@@ -104,7 +104,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             means.append(float(masses @ values))
             if not refinement:
                 deviations = np.abs(values - means[0])
-                spread, rounding = masses @ deviations, 8 * np.finfo(float).eps * masses @ np.abs(values)
+                spread, rounding = masses @ deviations, 8 * EPSILON * masses @ np.abs(values)
                 # In the plane, errors of the density lie in its bulk, but for those of the tails.
                 bulk = 0.0 if is_line else deviations[density > 1e-6 * density.max()].max()
                 if spread <= rounding:
@@ -141,7 +141,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             values, masses = _values(observable, points), volumes * density / (volumes @ density)
             deviations, rim = np.abs(values - masses @ values), stationary.lattice.rim
             tails = 4 * float(masses[rim] @ deviations[rim])
-            if tails <= 1e-4 * masses @ deviations + 8 * np.finfo(float).eps * masses @ np.abs(values):
+            if tails <= 1e-4 * masses @ deviations + 8 * EPSILON * masses @ np.abs(values):
                 return self, tails
             if self._wider is not None:
                 return self._wider._reaching(observable)

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from poisson_fem.arrays import EPSILON
 from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Remedy, setting
 from poisson_fem.exact import collocation, elimination
 from poisson_fem.exact.batches import MOST_BATCHES
@@ -75,10 +76,10 @@ def _outlined(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float
     expected = ExpectedLaw(step, negligible=min(worst / 10, 10 * goal))
     frame = step.frame
     # The loss is evaluated at points that are rounded in the user's coordinates.
-    blur = float(np.finfo(float).eps * (np.abs(frame.origin) @ np.abs(frame.axes) / expected.finest).max())
+    blur = float(EPSILON * (np.abs(frame.origin) @ np.abs(frame.axes) / expected.finest).max())
     if step.has_stages:
         # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
-        blur += float(np.finfo(float).eps * expected.extents.max() / step.deviation / 4)
+        blur += float(EPSILON * expected.extents.max() / step.deviation / 4)
     if (floor := expected.left_out + blur) > worst:
         raise AccuracyError(
             f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}.",

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.arrays import EPSILON, Flags, Floats, Integers
 from poisson_fem.landscape.potential import Frame, Potential
-
-EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ t times that falls as a power of t.
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats
+from poisson_fem.arrays import EPSILON, Flags, Floats
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.noise import Guarded
-from poisson_fem.landscape.samples import EPSILON, Samples
+from poisson_fem.landscape.samples import Samples
 
 # From this many widths on, a tail is taken to go on as it is.
 HORIZON = 1e12

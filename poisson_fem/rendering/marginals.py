@@ -41,12 +41,8 @@ def curve_of(distribution: Distribution) -> Curve:
     return Curve(label if trusted else f"{label}: not to be trusted", distribution, trusted)
 
 
-def marginals_plot(
-    title: str, curves: Sequence[Curve] = (), run: "Run | None" = None, caption: str = ""
-) -> Plot:
-    return deferred_plot(
-        title, (run or curves[0].distribution).problem.parameters, lambda: curves, run, caption
-    )
+def marginals_plot(title: str, curves: Sequence[Curve]) -> Plot:
+    return deferred_plot(title, curves[0].distribution.problem.parameters, lambda: curves, None)
 
 
 def deferred_plot(

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError
 from poisson_fem.exact.collocation import MOST_POINTS, transition
 from poisson_fem.exact.lattice import Interpolant, Lattice
@@ -93,7 +93,7 @@ def _mean(
         means.append(float(shares @ values))
         deviations, shells = abs(values - means[-1]), np.log(heights / target) // np.log(_SHELL)
         outer, inner = (float(shares[shells == n] @ deviations[shells == n]) for n in (0, 1))
-        rounding = 8 * float(np.finfo(float).eps * shares @ abs(values))
+        rounding = 8 * float(EPSILON * shares @ abs(values))
         # A geometric series, thrice over, since the shells' ratio drifts.
         tails = 3 * outer**2 / (inner - outer) if inner > outer else math.inf if outer > rounding else 0.0
         error = 2 * (lost + target) * deviations[heights > 1e-6].max() + tails + rounding

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.chains.sample import means_from
+from poisson_fem.chains.sample import ensemble_for
 from poisson_fem.solvers.transient.terms import transient_terms
 from poisson_fem.validation.k_step_law import exact_means_from
 from poisson_fem.validation.rates import fit_rate
@@ -150,7 +150,9 @@ def test_decay_rate_is_that_of_the_slowest_mode_that_is_excited():
 def test_chains_follow_the_series_and_not_the_diffusion():
     problem = pf.Problem(["x"], WELLS, data=TILTS, beta=4, batch_size=1)
     result = pf.transient(problem, "x**2", start=[1.6], eta=0.05, steps=[3, 20, 100])
-    means, errors = means_from(problem, 0.05, [1.6], [3, 20, 100], "x**2", chains=200_000)
+    chains = ensemble_for(problem, 0.05, np.full((200_000, 1), 1.6), 0, [problem.observable("x**2")])
+    squares = chains.advance(np.diff([0, 3, 20, 100])).snapshots[1:, -1]
+    means, errors = squares.mean(axis=1), squares.std(axis=1, ddof=1) / np.sqrt(200_000)
     assert (abs(means - result.mean) < 4 * errors).all()
     assert abs(means - result.terms[0])[0] > 10 * errors[0]
 

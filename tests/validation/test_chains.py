@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from poisson_fem.chains.sample import means_from, sample
+from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import InputError, LimitError, LossError, StabilityError, UnconfinedError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening
@@ -116,8 +116,10 @@ def test_a_seed_and_burn_in_fix_the_paths():
 
 
 def test_means_from_a_point():
-    steps = np.array([0, 1, 5, 5, 40])
-    mean, stderr = means_from(BOWL, 0.1, [3.0], steps, "x**2", chains=100_000)
+    steps = np.array([0, 1, 5, 40])
+    chains = ensemble_for(BOWL, 0.1, np.full((100_000, 1), 3.0), 0, [BOWL.observable("x**2")])
+    squares = chains.advance(np.diff(steps)).snapshots[:, -1]
+    mean, stderr = squares.mean(axis=1), squares.std(axis=1, ddof=1) / np.sqrt(100_000)
     assert (np.abs(mean - 9 * 0.81**steps - (1 - 0.81**steps) / 0.95) <= 4 * stderr).all()
     assert stderr[0] == 0 and stderr.max() < 0.02
 

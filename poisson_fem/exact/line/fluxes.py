@@ -21,7 +21,7 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 from scipy.special import binom, softmax
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.exact.line.graded import GradedLattice
 from poisson_fem.exact.step import Step
 from poisson_fem.progress import report
@@ -172,7 +172,7 @@ def _null_vector(matrix: Any, peak: int) -> tuple[Floats, Floats]:
         masses = solved(unit / scales)
         masses += solved((unit - matrix @ masses) / scales)
         terms = sizes @ np.abs(masses)
-        errors = np.maximum(np.abs(unit - matrix @ masses), np.finfo(float).eps * terms)
+        errors = np.maximum(np.abs(unit - matrix @ masses), EPSILON * terms)
         if (errors <= 2e-15 * terms + 1e-200).all():
             break
     signs = np.random.default_rng(0).standard_normal((len(unit), 4))

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.expansion.row_sums.patch import HIGHEST_DEGREE, Patch
 
-_EPSILON = np.finfo(float).eps
 _CHECKS = 16
 _SAMPLE = 1024
 _MOST_TERMS = 20_000
@@ -163,9 +162,7 @@ class Interpolated:
             values = np.hstack([values, new])
             # Rounding at the largest value spreads over the whole patch.
             norms = self._norms(values)
-            best, worst = (
-                amplification * (scales.noise + _EPSILON * n) for n in (norms.min(1), norms.max(1))
-            )
+            best, worst = (amplification * (scales.noise + EPSILON * n) for n in (norms.min(1), norms.max(1)))
             if not np.all(worst <= np.maximum(self._accuracy * self._size(values), _DYNAMIC_RANGE * best)):
                 return _Failure.TOO_ROUGH
             patch.extend(indices, new)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
+from scipy.special import roots_jacobi
 
 from poisson_fem.arrays import Floats, product_grid
 
@@ -17,15 +17,9 @@ class Rule:
 
 @cache
 def gauss_line(count: int, power: int = 0) -> Rule:
-    """Gauss–Jacobi on [0, 1] for the weight (1 − t)^power, by Golub and Welsch."""
-    if power == 0:
-        points, weights = np.polynomial.legendre.leggauss(count)
-        return Rule((points + 1) / 2, weights / 2)
-    index = np.arange(count)
-    total = 2 * index + power
-    coupling = 2 * index[1:] * (index[1:] + power) / (total[1:] * np.sqrt(total[1:] ** 2 - 1.0))
-    points, vectors = eigh_tridiagonal(-(power**2) / (total * (total + 2.0)), coupling)
-    return Rule((points + 1) / 2, vectors[0] ** 2 / (power + 1))
+    """Gauss–Jacobi on [0, 1] for the weight (1 − t)^power."""
+    points, weights = roots_jacobi(count, power, 0)
+    return Rule((points + 1) / 2, weights / 2 ** (power + 1))
 
 
 @cache
@@ -33,10 +27,7 @@ def lobatto_points(degree: int) -> Floats:
     """The degree + 1 Gauss–Lobatto points of [0, 1]; the midpoint for degree 0."""
     if degree < 2:
         return np.array([0.0, 1.0] if degree else [0.5])
-    index = np.arange(1, degree - 1)
-    coupling = np.sqrt(index * (index + 2) / ((2 * index + 1) * (2 * index + 3)))
-    inner = eigh_tridiagonal(np.zeros(degree - 1), coupling, eigvals_only=True)
-    return np.concatenate([[0.0], (inner - inner[::-1]) / 4 + 0.5, [1.0]])
+    return np.concatenate([[0.0], (roots_jacobi(degree - 1, 1, 1)[0] + 1) / 2, [1.0]])
 
 
 def _product(lines: list[Rule]) -> Rule:

@@ -3,7 +3,7 @@
 import numpy as np
 import skfem
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.errors import MeshError
 
 Blocks = dict[str, Integers]
@@ -61,7 +61,7 @@ def whitened(points: Floats) -> tuple[Floats, Floats]:
     Tolerances in these coordinates do not mind how a mesh is shifted, stretched or rotated.
     """
     centred = points - points.mean(axis=1, keepdims=True)
-    rounding = 4 * np.finfo(float).eps * np.abs(points).max(axis=1)
+    rounding = 4 * EPSILON * np.abs(points).max(axis=1)
     factor = np.asarray(np.linalg.qr(centred.T, mode="r")).T / np.sqrt(points.shape[1])
     if factor.shape[1] < len(points) or (np.abs(factor.diagonal()) <= rounding).any():
         raise refusal("The mesh is degenerate: it is flat, and encloses nothing. Check its coordinates.")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Floats
+from poisson_fem.arrays import EPSILON, Flags, Floats
 from poisson_fem.landscape.potential import Potential
-from poisson_fem.landscape.samples import EPSILON, Samples, stiffness
+from poisson_fem.landscape.samples import Samples, stiffness
 
 # No loss has its mass beyond these, so a descent that passes one is falling for good.
 FARTHEST = 1e40

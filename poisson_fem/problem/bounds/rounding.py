@@ -6,7 +6,7 @@ order its error is at most ε Σ_v |v ∂f/∂v| (Wilkinson's running error boun
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
 
@@ -28,4 +28,4 @@ class RoundingBound(Evaluator):
                 for node, adjoint in self._adjoints(values):
                     if node.args:
                         block += np.fmax(np.abs(adjoint * values[node]), 0.0)  # 0·∞ counts as 0
-            return np.finfo(float).eps / 2 * sums.mean(axis=1)
+            return EPSILON / 2 * sums.mean(axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 import skfem
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import LimitError
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.fem.adaptivity.adapt import Goal, cut_off
@@ -27,7 +27,6 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.settings import HIGHEST_CUT, HIGHEST_PASS, usual_cut
 from poisson_fem.solvers.wells import mass_level, wells_with_mass
 
-EPSILON = float(np.finfo(float).eps)
 _NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
 
 

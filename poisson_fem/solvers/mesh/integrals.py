@@ -9,14 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import LARGER, RAISE_TOL, AccuracyError, InputError, setting
 from poisson_fem.fem.adaptivity.details import Inspection
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
 from poisson_fem.fem.elements.measure import Levels, Measure
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
-from poisson_fem.solvers.mesh.domain import EPSILON, details_of, missed_wells
+from poisson_fem.solvers.mesh.domain import details_of, missed_wells
 from poisson_fem.solvers.protocol import Integrals
 
 _SAFETY = 10.0

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import LOWER_ORDER, RAISE_TOL, SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.fem.adaptivity.adapt import adapt
@@ -125,7 +125,7 @@ class _Judge:
             System(measure, self.coefficients, levels, self.observable, self.start, unit)
             for measure in (coarse, fine)
         )
-        floor = max(check.spread, 1e3 * domain.EPSILON * abs(check.centre) / self.tol, 1e-300)
+        floor = max(check.spread, 1e3 * EPSILON * abs(check.centre) / self.tol, 1e-300)
 
         def sizes(values: Floats) -> Floats:
             return np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
@@ -142,7 +142,7 @@ class _Judge:
         size = sizes(values)
         noise = _ROUNDING + domain.input_noise(levels) + self.coefficients.relative_error
         errors[1] += size * 10 * np.exp(levels(self.start) - boundary_level)
-        errors[2] += size * noise + 8 * domain.EPSILON * abs(check.centre) * (floor > 1e-300)
+        errors[2] += size * noise + 8 * EPSILON * abs(check.centre) * (floor > 1e-300)
         values[:, 0] += check.centre
         scales = (beta * unit) ** -np.arange(len(size))
         terms = Terms((scales * values).T, (scales * sum(errors)).T, check.spread)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import run_all
 from poisson_fem.fem.elements.measure import FLOOR
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.mesh.domain import EPSILON, input_noise
+from poisson_fem.solvers.mesh.domain import input_noise
 from poisson_fem.studies.mesh.errors import (
     NORMS,
     Measured,
