@@ -76,6 +76,10 @@ class Result:
         return self.describe().plots
 
 
+def attributes(source: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
 def task_document(task: str, parameters: Sequence[str], body: Mapping[str, Any]) -> dict[str, Any]:
     return strict_json({"task": task, "format": FORMAT, "parameters": parameters, **body})
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import InputError, setting
+from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,29 @@ class Histogram:
         return density
 
 
+class NotObservedError(InputError, KeyError):
+    __str__ = InputError.__str__
+
+
+class ByObservable(dict):
+    """Values by label. The function that was observed is a key too."""
+
+    problem: Problem
+
+    def __missing__(self, key: Any) -> Any:
+        label = self.problem.observable(key).label if callable(key) else None
+        # Functions of one name get numbered labels, and could then be mistaken for each other.
+        if label in self and not any(other.startswith(f"{label} (") for other in self):
+            return self[label]
+        raise NotObservedError(
+            f"The run has no estimate under {shown(label or key)}. It has {listed(list(self))}. "
+            "For another, sample again with it in observe.",
+            "observe",
+        )
+
+
 @dataclass(frozen=True, eq=False)
-class Run:
+class Run(Result, report="sample.report", task="sample"):
     """Estimates by the observables' labels. Unless `mixed`, `stderr` is infinite and `ess` is zero."""
 
     problem: Problem = field(repr=False)
@@ -71,6 +94,11 @@ class Run:
     thin: int | None
     draws: Floats | None = field(repr=False)
     """(chains, steps // thin, d)."""
+
+    def __post_init__(self) -> None:
+        for name in ("mean", "stderr", "r_hat", "ess", "chain_means"):
+            values = vars(self)[name] = ByObservable(vars(self)[name])
+            values.problem = self.problem
 
     def to_arviz(self) -> Any:
         """The draws as an `arviz.InferenceData`."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
-from poisson_fem.result import task_document
+from poisson_fem.result import Result, task_document
 from poisson_fem.studies.options import Options
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ class Outcome:
     solution: "Solution | None" = None
     eta: float | None = None
     passed: bool = True
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        return cls(result.to_document(), result.describe)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import poisson_fem as pf
-from poisson_fem.api.advice import advise, bias_map, step_bias
+from poisson_fem import advise, bias_map, step_bias
 from poisson_fem.laws import quantiles
 from poisson_fem.laws.referees import NO_ESTIMATE, Referees
 from poisson_fem.studies.advice import referees as advice_referees

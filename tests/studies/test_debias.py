@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import poisson_fem as pf
-from poisson_fem.api.debias import debias, debiasing_cost
+from poisson_fem import debias, debiasing_cost
 from poisson_fem.studies.debias.draws import average
 from tests.cli.running import EXAMPLES
 

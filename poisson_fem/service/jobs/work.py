@@ -12,9 +12,10 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 from typing import Any
 
-from poisson_fem import progress
+from poisson_fem import progress, studies
 from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.rendering.description import Note, Report
@@ -139,17 +140,8 @@ def for_clients(error: Exception) -> Error | None:
 
 def warm_up() -> None:
     """Import what jobs need, and load their compiled code, by doing two small ones."""
-    for name in (
-        "advice",
-        "chains",
-        "check",
-        "debias",
-        "generalization",
-        "mesh_study",
-        "step_size",
-        "transient",
-    ):
-        import_module(f"poisson_fem.api.{name}")
+    for module in walk_packages(studies.__path__, f"{studies.__name__}."):
+        import_module(module.name)
     import_module("poisson_fem.rendering.figures")
 
     line = {"parameters": ["x"], "loss": "x**4/4 - x**2/2 + z*x", "data": {"z": [-0.1, 0.1]}, "batch_size": 1}

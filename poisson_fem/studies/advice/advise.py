@@ -9,6 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError, StabilityError, with_own_remedies
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
@@ -22,7 +23,7 @@ STABILITY, SEARCH = "stability", "the end of the search"
 
 
 @dataclass(frozen=True, eq=False)
-class Advice:
+class Advice(Result, report="advice.report", task="advise"):
     """`eta` is within `eta_error` of the first step at which a bias reaches its tolerance.
 
     `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is

@@ -15,6 +15,7 @@ from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import run_all
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.length import Lengths
@@ -27,7 +28,7 @@ MOST_BATCH_SIZES, MOST_ETAS = 32, 200
 
 
 @dataclass(frozen=True, eq=False)
-class BiasMap:
+class BiasMap(Result, report="advice.map_report"):
     """Arrays have a row for each of `batch_sizes` (None is the full gradient), and a column for each step.
 
     `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run as

@@ -6,6 +6,7 @@ import numpy as np
 
 from poisson_fem.rendering.description import Plot, Report, Table
 from poisson_fem.rendering.text import number, problem_facts
+from poisson_fem.result import attributes
 from poisson_fem.studies.advice.bias_map import BiasMap
 from poisson_fem.studies.advice.report import count, excess_axis, tolerance_text
 
@@ -79,3 +80,8 @@ def _draw(figure: Any, chart: BiasMap) -> None:
     if (shown := chart.cost[(chart.excess > 0.01) & (chart.excess < 100)]).size:
         right.set(xlim=(shown.min() / 2, shown.max() * 2), xscale="log", yscale="log")
     right.legend(title="batch size", loc="upper right", ncols=1 + len(rows) // 5)
+
+
+def document(chart: BiasMap) -> dict[str, Any]:
+    cells = attributes(chart, "batch_sizes", "etas", "excess", "excess_errors", "cost", "trusted", "stable")
+    return cells | attributes(chart, "stability_limits", "safe_etas", "safe_costs", "cheapest_batch_size")

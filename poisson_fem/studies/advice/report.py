@@ -1,12 +1,14 @@
 """Step-size advice, and the bias of a given step."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.result import attributes
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
 from poisson_fem.studies.advice.conventions import LibraryStep
 from poisson_fem.studies.advice.step_bias import IN_RANGE, Bias, StepBias
@@ -162,3 +164,18 @@ def _draw_intervals(figure: Any, result: StepBias) -> None:
             )
         axes.set(xlabel=f"{name}: mean and central 95% interval", ylim=(-0.7, 1.7))
         axes.set_yticks([0, 1], ["chain", "ρ"])
+
+
+def document(advice: Advice) -> dict[str, Any]:
+    evidence = attributes(advice, "eta_error", "limited_by", "confirmed_by", "confirmed_at", "lyapunov_eta")
+    run = attributes(advice, "burn_in", "steps", "gradient_evaluations")
+    return {"notes": [], **document_step(advice), **evidence, **run}
+
+
+def document_step(result: Advice | StepBias) -> dict[str, Any]:
+    return {
+        "eta": result.eta,
+        "stability_limit": result.stability_limit.eta,
+        "libraries": {units: asdict(each) for units, each in result.libraries.items()},
+        "biases": {label: asdict(each) for label, each in result.biases.items()},
+    }

@@ -12,6 +12,7 @@ from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
@@ -40,7 +41,7 @@ class Bias:
 
 
 @dataclass(frozen=True, eq=False)
-class StepBias:
+class StepBias(Result, report="advice.report:step"):
     """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`."""
 
     problem: Problem

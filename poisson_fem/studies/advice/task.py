@@ -1,6 +1,5 @@
 """The task `advise`: the largest step within a tolerance, the bias of a given one, and a map of both."""
 
-from dataclasses import asdict
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,11 +8,11 @@ from pydantic import Field
 
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.rendering.description import Note, Report
+from poisson_fem.result import Result
 from poisson_fem.studies.options import Formula, Options, Positive, Seed
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
-    from poisson_fem.api.advice import Advice, BiasMap, StepBias
     from poisson_fem.problem.problem import Problem
 
 Units = Annotated[
@@ -58,7 +57,9 @@ def _check_step(problem: "Problem", options: AdviseOptions) -> None:
 
 
 def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outcome:
-    from poisson_fem.api.advice import advise, bias_map, step_bias
+    from poisson_fem.studies.advice.advise import advise
+    from poisson_fem.studies.advice.bias_map import bias_map
+    from poisson_fem.studies.advice.step_bias import step_bias
 
     _check_step(problem, options)
     observe = observed(problem, options.observe) if options.observe else None
@@ -67,23 +68,23 @@ def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outco
     }
     work: dict[str, Any] = options.model_dump(include={"seed", "effort"})
     document: dict[str, Any] = {"notes": []}
-    results: list[Advice | StepBias | BiasMap] = []
+    results: list[Result] = []
 
     if options.step is not None:
         own = step_bias(
             problem, options.step, options.units, temperature=options.temperature, observe=observe, **work
         )
         results.append(own)
-        document["step"] = _step_document(own)
+        document["step"] = own.to_document()
     if options.map or options.batch_sizes or options.etas:
         grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
         chart = bias_map(problem, **goals, **grid, executor=context.executor, checkpoint=context.checkpoint)
         results.append(chart)
-        document["map"] = {key: getattr(chart, key) for key in _MAP_KEYS}
+        document["map"] = chart.to_document()
     try:
         advice = advise(problem, **goals, **work)
         results.insert(0, advice)
-        document |= _step_document(advice) | {key: getattr(advice, key) for key in _ADVICE_KEYS}
+        document |= advice.to_document()
     except AccuracyError as refusal:
         if not results:
             raise
@@ -94,21 +95,6 @@ def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outco
         return reduce(add, [each.describe() for each in results]) + notes
 
     return Outcome(document, report)
-
-
-_ADVICE_KEYS = ["eta_error", "limited_by", "confirmed_by", "confirmed_at", "lyapunov_eta"]
-_ADVICE_KEYS += ["burn_in", "steps", "gradient_evaluations"]
-_MAP_KEYS = ["batch_sizes", "etas", "excess", "excess_errors", "cost", "trusted", "stable"]
-_MAP_KEYS += ["stability_limits", "safe_etas", "safe_costs", "cheapest_batch_size"]
-
-
-def _step_document(result: "Advice | StepBias") -> dict[str, Any]:
-    return {
-        "eta": result.eta,
-        "stability_limit": result.stability_limit.eta,
-        "libraries": {units: asdict(each) for units, each in result.libraries.items()},
-        "biases": {label: asdict(each) for label, each in result.biases.items()},
-    }
 
 
 TASK = Task(

@@ -9,6 +9,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
+from poisson_fem.result import Result
 from poisson_fem.solvers.poisson.gap import spectral_gap
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
@@ -17,7 +18,9 @@ from poisson_fem.studies.check.masses import well_masses
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class Check(Result, report="check.report", task="check"):
+    """A problem's modes, barriers, spectral gap and stability limit, and the paper's constants."""
+
     problem: Problem = field(repr=False)
     modes: Floats
     """(k, d), lowest first."""

@@ -1,6 +1,7 @@
 """The tables of a problem's check, and a picture of its landscape."""
 
 import math
+from dataclasses import asdict
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -123,3 +124,10 @@ def _marks(axes: Any, modes: Floats, saddles: Floats) -> None:
         axes.annotate(
             str(k + 1), mode, (0, 6), textcoords="offset points", ha="center", color="C1", weight="bold"
         )
+
+
+def document(check: Check) -> dict[str, Any]:
+    found = {name: value for name, value in vars(check).items() if name != "problem"}
+    for name in ("constants", "far_constants"):
+        found[name] = asdict(found[name]) | {"step_bound": found[name].step_bound}
+    return found

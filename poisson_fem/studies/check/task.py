@@ -1,6 +1,5 @@
 """The task `check`: a problem's wells, spectral gap and stability limit, and the paper's constants."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from poisson_fem.studies.options import Options
@@ -15,13 +14,9 @@ class CheckOptions(Options):
 
 
 def _work(problem: "Problem", _: CheckOptions, __: Context) -> Outcome:
-    from poisson_fem.api.check import check
+    from poisson_fem.studies.check.check import check
 
-    result = check(problem)
-    document = {name: value for name, value in vars(result).items() if name != "problem"}
-    for name in ("constants", "far_constants"):
-        document[name] = asdict(document[name]) | {"step_bound": document[name].step_bound}
-    return Outcome(document, result.describe)
+    return Outcome.of(check(problem))
 
 
 TASK = Task("check", "Find the modes, barriers, spectral gap and stability limit.", CheckOptions, _work)

@@ -19,6 +19,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion, Solver
 from poisson_fem.solvers.series import Series
@@ -34,7 +35,7 @@ _MOST_TRIALS, _WORTHWHILE = 8, 0.95  # another step is tried if it promises this
 
 
 @dataclass(frozen=True, eq=False)
-class DebiasingCost:
+class DebiasingCost(Result, report="debias.report:cost"):
     """Arrays have a row for each N = 0..order, where 0 is no debiasing, and a column for each of `errors`.
 
     `steps` include the burn-in. `biases` bound what is left of the bias at `etas`. An error that is below the

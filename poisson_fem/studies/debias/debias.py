@@ -13,6 +13,7 @@ from poisson_fem.errors import AccuracyError, Error, InputError, Remedy, setting
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.studies.advice.targets import standardized
 from poisson_fem.studies.debias.draws import Average, as_chains, average
@@ -23,7 +24,7 @@ _CHANCE = 3.0  # standard errors, which honest draws exceed once in 370 runs
 
 
 @dataclass(frozen=True, eq=False)
-class Debiased:
+class Debiased(Result, report="debias.report", task="debias"):
     """`mean` = `raw_mean` − `bias` estimates ρ(φ).
 
     `stderr` is that of the draws, and `bias_error` bounds the bias that is left. `total_error` always holds
@@ -40,6 +41,14 @@ class Debiased:
     bias_error: float
     ess: float
     note: str
+
+    @property
+    def problem(self) -> Problem:
+        return self.solution.problem
+
+    @property
+    def order(self) -> int:
+        return self.solution.order
 
     @property
     def total_error(self) -> float:

@@ -7,12 +7,17 @@ import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.result import attributes
 from poisson_fem.studies.advice.report import count
 from poisson_fem.studies.debias.cost import DebiasingCost
 from poisson_fem.studies.debias.debias import Debiased
 
 
-def describe(results: Sequence[Debiased]) -> Report:
+def describe(result: Debiased) -> Report:
+    return describe_all([result])
+
+
+def describe_all(results: Sequence[Debiased]) -> Report:
     """Of observables over the same draws."""
     rows = [
         [
@@ -97,3 +102,17 @@ def describe_cost(cost: DebiasingCost) -> Report:
         [Table("Reaching the error ε", ["ε", "debiasing", "η", "steps", "gradients", "gain"], rows, caption)],
         plots=[Plot("Cost with and without debiasing", draw, "Dotted lines have the slopes 1/(N + 1).")],
     )
+
+
+def document(result: Debiased) -> dict[str, Any]:
+    return document_all([result])
+
+
+def document_all(results: Sequence[Debiased]) -> dict[str, Any]:
+    names = ("mean", "stderr", "raw_mean", "bias", "bias_error", "total_error", "ess", "note")
+    by_label = {name: {each.observable.label: getattr(each, name) for each in results} for name in names}
+    return attributes(results[0], "eta", "order") | by_label
+
+
+def document_cost(cost: DebiasingCost) -> dict[str, Any]:
+    return attributes(cost, "errors", "etas", "steps", "gradient_evaluations")

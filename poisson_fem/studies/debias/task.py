@@ -34,10 +34,6 @@ class DebiasOptions(Options):
     ] = False
 
 
-_KEYS = ("mean", "stderr", "raw_mean", "bias", "bias_error", "total_error", "ess", "note")
-_COST_KEYS = ("errors", "etas", "steps", "gradient_evaluations")
-
-
 def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float, Any]:
     from poisson_fem.problem.data.csv_files import read_table
     from poisson_fem.studies.advice.conventions import eta_from
@@ -55,25 +51,22 @@ def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float,
 
 
 def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
-    from poisson_fem.api.debias import debiasing_cost
     from poisson_fem.solvers.choice import solver_for
+    from poisson_fem.studies.debias.cost import debiasing_cost
     from poisson_fem.studies.debias.debias import debias_all
-    from poisson_fem.studies.debias.report import describe
+    from poisson_fem.studies.debias.report import describe_all, document_all
 
     eta, chains = _step_and_chains(problem, options)
     formulas = observed(problem, options.observe)
     solution = solver_for(problem).solve(options.order, tol=options.tol)
     results = debias_all(solution, chains, formulas, eta)
     costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
-    document: dict[str, Any] = {"eta": eta, "order": options.order}
-    document |= {key: {each.observable.label: getattr(each, key) for each in results} for key in _KEYS}
+    document = document_all(results)
     if costs:
-        document["cost"] = {
-            label: {key: getattr(each, key) for key in _COST_KEYS} for label, each in costs.items()
-        }
+        document["cost"] = {label: each.to_document() for label, each in costs.items()}
 
     def report() -> Report:
-        return sum((each.describe() for each in costs.values()), describe(results))
+        return sum((each.describe() for each in costs.values()), describe_all(results))
 
     return Outcome(document, report)
 

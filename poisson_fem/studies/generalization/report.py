@@ -7,6 +7,7 @@ import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import measured, number, problem_facts, raised
+from poisson_fem.result import attributes
 from poisson_fem.studies.generalization.study import GeneralizationStudy
 
 
@@ -136,3 +137,14 @@ def _draw(study: GeneralizationStudy, figure: Any) -> None:
         panel.set_xticks([], minor=True)
         _plain_ticks(panel)
         panel.legend(ncols=3 if panel is scaled else 1, columnspacing=0.8)
+
+
+def document(study: GeneralizationStudy) -> dict[str, Any]:
+    return {
+        **attributes(study, "sizes", "eta", "order", "tol", "seed", "mean", "stderr"),
+        **attributes(study, "mean_by_order", "stderr_by_order", "solver_error", "truncation_error"),
+        **attributes(study, "rate", "constant", "stability", "stability_constant"),
+        **attributes(study, "suboptimality", "suboptimality_stderr", "chain_mean", "chain_stderr", "notes"),
+        "datasets": [each.datasets for each in study.results],
+        "plan": study.plan and study.plan._asdict(),
+    }

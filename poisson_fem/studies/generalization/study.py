@@ -15,6 +15,7 @@ from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor, run_all
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.wells import curvature_at_modes
 from poisson_fem.studies.counts import counts
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class GeneralizationStudy:
+class GeneralizationStudy(Result, report="generalization.report", task="generalize"):
     """Arrays have one entry for each of `sizes`. If `plan` was refused it is None, and `notes` say why."""
 
     problem: Problem = field(repr=False)

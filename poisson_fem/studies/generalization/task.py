@@ -1,6 +1,6 @@
 """The task `generalize`: the expected generalization gap against the size of the data set."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -9,12 +9,6 @@ from poisson_fem.studies.task import Context, Outcome, Task
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
-
-_ATTRIBUTES = (
-    *("sizes", "eta", "order", "tol", "seed", "mean", "stderr", "mean_by_order", "stderr_by_order"),
-    *("solver_error", "truncation_error", "rate", "constant", "stability", "stability_constant"),
-    *("suboptimality", "suboptimality_stderr", "chain_mean", "chain_stderr", "notes"),
-)
 
 
 class GeneralizeOptions(Options):
@@ -50,15 +44,12 @@ def _population(problem: "Problem", options: GeneralizeOptions) -> object:
 
 
 def _work(problem: "Problem", options: GeneralizeOptions, context: Context) -> Outcome:
-    from poisson_fem.api.generalization import generalization_study
+    from poisson_fem.studies.generalization.study import generalization_study
 
     study = generalization_study(
         problem, **options.model_dump(), executor=context.executor, checkpoint=context.checkpoint
     )
-    document: dict[str, Any] = {name: getattr(study, name) for name in _ATTRIBUTES}
-    document["datasets"] = [each.datasets for each in study.results]
-    document["plan"] = study.plan and study.plan._asdict()
-    return Outcome(document, study.describe)
+    return Outcome.of(study)
 
 
 TASK = Task(

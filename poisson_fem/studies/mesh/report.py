@@ -7,6 +7,7 @@ import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, mu, number, problem_facts
+from poisson_fem.result import attributes
 from poisson_fem.studies.mesh.orders import Sweep
 from poisson_fem.studies.mesh.study import MeshStudy
 
@@ -178,3 +179,16 @@ def _draw_decay(study: MeshStudy, sweep: Sweep, label: str, figure: Any) -> None
             decay = np.exp((levels[0] - levels) / (1 if norm == "L1" else 2))
             guide = sweep.errors[norm][0, 1:].max() * 5 * decay
             axes.plot(levels[guide > 1e-15], guide[guide > 1e-15], "--", color="C7", linewidth=0.8)
+
+
+def document(study: MeshStudy) -> dict[str, Any]:
+    return {
+        **attributes(study, "order", "degree", "cell_type", "rates", "predicted", "verdicts", "degree_gains"),
+        **attributes(
+            study, "level_rates", "exact", "doubted", "reference_degree", "boundary_level", "scales"
+        ),
+        **{
+            name: vars(sweep) | {"above_floor": {norm: sweep.above_floor(norm) for norm in sweep.errors}}
+            for name, sweep in attributes(study, "by_size", "by_degree", "by_level").items()
+        },
+    }

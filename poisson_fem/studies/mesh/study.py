@@ -14,6 +14,7 @@ from poisson_fem.execution.executors import checked_executor
 from poisson_fem.problem.arguments import shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import settings
 from poisson_fem.solvers.protocol import MEMORY_LIMIT
 from poisson_fem.solvers.wells import solvable
@@ -24,7 +25,7 @@ from poisson_fem.studies.mesh.sweeps import Sweeper
 
 
 @dataclass(frozen=True, eq=False)
-class MeshStudy:
+class MeshStudy(Result, report="mesh.report", task="mesh-study"):
     """Tables by norm ("L1", "L2", "H1") hold one entry for each k = 0..order, and NaN or "" for k = 0.
 
     Errors are relative to `scales`. `exact[k]` is the label of the answer that was given for μ_k, or None

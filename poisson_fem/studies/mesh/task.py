@@ -1,7 +1,7 @@
 """The task `mesh-study`: the errors and observed orders of each μ_k."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -11,7 +11,6 @@ from poisson_fem.studies.task import Context, Outcome, Task
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
-    from poisson_fem.studies.mesh.orders import Sweep
 
 
 class MeshStudyOptions(Options):
@@ -35,15 +34,12 @@ class MeshStudyOptions(Options):
 
 
 def _work(problem: "Problem", options: MeshStudyOptions, context: Context) -> Outcome:
-    from poisson_fem.api.mesh_study import mesh_study
+    from poisson_fem.studies.mesh.study import mesh_study
 
     given = {name: value for name, value in options if value is not None}
     given["exact"] = _by_term(options.exact)
     study = mesh_study(problem, **given, executor=context.executor, checkpoint=context.checkpoint)
-    names = ["order", "degree", "cell_type", "rates", "predicted", "verdicts", "degree_gains", "level_rates"]
-    names += ["exact", "doubted", "reference_degree", "boundary_level", "scales"]
-    sweeps = {name: _sweep_document(getattr(study, name)) for name in ("by_size", "by_degree", "by_level")}
-    return Outcome({name: getattr(study, name) for name in names} | sweeps, study.describe)
+    return Outcome.of(study)
 
 
 def _check_inputs(problem: "Problem", options: MeshStudyOptions) -> None:
@@ -63,10 +59,6 @@ def _by_term(entries: list[str]) -> dict[str, str]:
             raise InputError(f"exact gives μ_{key} twice. Write each entry as k=formula.", "exact")
         exact[key] = formula.strip()
     return exact
-
-
-def _sweep_document(sweep: "Sweep") -> dict[str, Any]:
-    return vars(sweep) | {"above_floor": {norm: sweep.above_floor(norm) for norm in sweep.errors}}
 
 
 TASK = Task(

@@ -1,16 +1,17 @@
 """What a run of chains found, and its histograms under the solver's densities."""
 
-from collections.abc import Callable, Sequence
+from typing import Any
 
 from poisson_fem.chains.run import Run
 from poisson_fem.distribution import Distribution
+from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.marginals import curve_of, deferred_plot
 from poisson_fem.rendering.text import clipped, measured, problem_facts
+from poisson_fem.result import attributes
 
 
-def describe(run: Run, predictions: Callable[[], Sequence[Distribution]]) -> Report:
-    """`predictions` is called only if the picture is drawn."""
+def describe(run: Run) -> Report:
     facts = [
         ("step", f"η = {run.eta:g}"),
         (
@@ -39,8 +40,33 @@ def describe(run: Run, predictions: Callable[[], Sequence[Distribution]]) -> Rep
             deferred_plot(
                 f"The chains' histograms at η = {run.eta:g}",
                 run.problem.parameters,
-                lambda: [curve_of(each) for each in predictions()],
+                lambda: [curve_of(each) for each in _predictions(run)],
                 run,
             )
         ],
     )
+
+
+def _predictions(run: Run) -> list[Distribution]:
+    """ρ and π², for a problem that the solver takes."""
+    from poisson_fem.laws.density import Density
+    from poisson_fem.solvers.mesh.solve import solve
+
+    for order in (2, 0):
+        try:
+            solution = solve(run.problem, order)
+        except Error:
+            continue
+        return [Density(solution, run.eta, each) for each in sorted({0, order})]
+    return []
+
+
+def document(run: Run) -> dict[str, Any]:
+    return {
+        **attributes(run, "eta", "chains", "steps", "burn_in", "seed"),
+        **attributes(run, "mean", "stderr", "r_hat", "ess", "mixed", "relaxation_steps"),
+        "histograms": {
+            name: {"edges": each.edges[0], "density": each.density} for name, each in run.marginals.items()
+        },
+        "notes": [] if run.mixed else [run.mixing_note],
+    }

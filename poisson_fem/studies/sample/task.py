@@ -24,33 +24,11 @@ class SampleOptions(Options):
     bins: Annotated[int, Field(ge=1, le=512, description="The bins of each parameter's histogram.")] = 64
 
 
-_KEYS = (
-    "eta",
-    "chains",
-    "steps",
-    "burn_in",
-    "seed",
-    "mean",
-    "stderr",
-    "r_hat",
-    "ess",
-    "mixed",
-    "relaxation_steps",
-)
-
-
 def _work(problem: "Problem", options: SampleOptions, _: Context) -> Outcome:
-    from poisson_fem.api.chains import sample
+    from poisson_fem.chains.sample import sample
 
     observe = observed(problem, options.observe) if options.observe else None
-    run = sample(problem, observe=observe, **options.model_dump(exclude={"observe"}))
-    document = {key: getattr(run, key) for key in _KEYS} | {
-        "histograms": {
-            name: {"edges": each.edges[0], "density": each.density} for name, each in run.marginals.items()
-        },
-        "notes": [] if run.mixed else [run.mixing_note],
-    }
-    return Outcome(document, run.describe)
+    return Outcome.of(sample(problem, observe=observe, **options.model_dump(exclude={"observe"})))
 
 
 TASK = Task("sample", "Run SGLD chains, for means with standard errors.", SampleOptions, _work)

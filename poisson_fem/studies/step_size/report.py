@@ -1,13 +1,16 @@
 """The tables of a step-size study."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.result import attributes
 from poisson_fem.studies.step_size.chains import AGREES, Chains
 from poisson_fem.studies.step_size.plots import page_plots, series_name
+from poisson_fem.studies.step_size.plots import summary_plots as summary_plots
 from poisson_fem.studies.step_size.rates import Rate
 from poisson_fem.studies.step_size.study import StepSizeStudy
 
@@ -143,3 +146,47 @@ def _findings(study: StepSizeStudy) -> Sequence[str]:
             f"{left / whole:.1%} unexplained ({left:.1f} standard errors)."
         )
     return [text]
+
+
+def document(study: StepSizeStudy) -> dict[str, Any]:
+    return {
+        "order": study.order,
+        "tol": study.tol,
+        "referee": study.referee,
+        "stability_limit": study.series.stability_limit,
+        "etas": study.etas,
+        "tv_rates": study.tv_rates,
+        "expected_rates": study.expected_rates,
+        "verdicts": study.verdicts,
+        "total_variation": [*map(_rate_document, study.tv)],
+        "test_functions": {
+            label: [*map(_rate_document, rates)] for label, rates in study.test_functions.items()
+        },
+        "chains": [_run_document(run, list(study.test_functions)) for run in study.chains],
+        "notes": study.notes,
+    }
+
+
+def _rate_document(rate: Rate) -> dict[str, Any]:
+    names = ("guaranteed", "expected", "verdict", "errors", "floors", "at_floor", "used")
+    return {"rate": rate.slope} | attributes(rate, *names)
+
+
+def _run_document(run: Chains, labels: list[str]) -> dict[str, Any]:
+    def labelled(values: Any) -> dict[str, Any] | None:
+        return None if values is None else dict(zip(labels, values, strict=True))
+
+    return run.length._asdict() | {
+        "mixed": run.mixed,
+        "mixing_note": run.mixing_note,
+        "matches_exact_law": run.matches_exact_law,
+        "rejects_rho": run.rejects_rho,
+        "mean": labelled(run.measured.means),
+        "stderr": labelled(run.measured.mean_errors),
+        "z_exact_law": labelled(run.exact_z),
+        "z_rho": labelled(run.z[0]),
+        "z_series": labelled(run.z.T),
+        "binned_tv": run.measured.distances,
+        "binned_tv_exact_law": run.exact_distance,
+        "noise_floor": run.measured.floor,
+    }

@@ -26,6 +26,7 @@ from poisson_fem.execution.executors import checked_executor, run_all
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.wells import solvable
@@ -50,7 +51,7 @@ _NOISE_MARGIN = 4.0
 
 
 @dataclass(frozen=True, eq=False)
-class StepSizeStudy:
+class StepSizeStudy(Result, report="step_size.report", task="study"):
     """`referee` is "exact law" or "chains". `tv` and each of `test_functions` have a Rate for each N."""
 
     solves: Solves = field(repr=False)
@@ -94,6 +95,10 @@ class StepSizeStudy:
     @property
     def verdicts(self) -> list[str]:
         return [rate.verdict for rate in self.tv]
+
+    def _plots(self) -> Any:
+        """`plot` has the histogram, the bias and the rates in one row, and `to_html` every picture."""
+        return self._reported("summary_plots")
 
 
 @with_own_remedies

@@ -1,6 +1,6 @@
 """The task `study`: the rates at which π^N approaches the chain's law, with chains beside them."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -9,8 +9,6 @@ from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
-    from poisson_fem.studies.step_size.chains import Chains
-    from poisson_fem.studies.step_size.rates import Rate
 
 
 class StudyOptions(Options):
@@ -29,7 +27,7 @@ class StudyOptions(Options):
 
 
 def _work(problem: "Problem", options: StudyOptions, context: Context) -> Outcome:
-    from poisson_fem.api.step_size import step_size_study
+    from poisson_fem.studies.step_size.study import step_size_study
 
     study = step_size_study(
         problem,
@@ -43,46 +41,7 @@ def _work(problem: "Problem", options: StudyOptions, context: Context) -> Outcom
         executor=context.executor,
         checkpoint=context.checkpoint,
     )
-    document = {
-        "order": study.order,
-        "tol": study.tol,
-        "referee": study.referee,
-        "stability_limit": study.series.stability_limit,
-        "etas": study.etas,
-        "tv_rates": study.tv_rates,
-        "expected_rates": study.expected_rates,
-        "verdicts": study.verdicts,
-        "total_variation": [*map(_rate, study.tv)],
-        "test_functions": {label: [*map(_rate, rates)] for label, rates in study.test_functions.items()},
-        "chains": [_run(run, list(study.test_functions)) for run in study.chains],
-        "notes": study.notes,
-    }
-    return Outcome(document, study.describe)
-
-
-def _rate(rate: "Rate") -> dict[str, Any]:
-    names = ("guaranteed", "expected", "verdict", "errors", "floors", "at_floor", "used")
-    return {"rate": rate.slope} | {name: getattr(rate, name) for name in names}
-
-
-def _run(run: "Chains", labels: list[str]) -> dict[str, Any]:
-    def labelled(values: Any) -> dict[str, Any] | None:
-        return None if values is None else dict(zip(labels, values, strict=True))
-
-    return run.length._asdict() | {
-        "mixed": run.mixed,
-        "mixing_note": run.mixing_note,
-        "matches_exact_law": run.matches_exact_law,
-        "rejects_rho": run.rejects_rho,
-        "mean": labelled(run.measured.means),
-        "stderr": labelled(run.measured.mean_errors),
-        "z_exact_law": labelled(run.exact_z),
-        "z_rho": labelled(run.z[0]),
-        "z_series": labelled(run.z.T),
-        "binned_tv": run.measured.distances,
-        "binned_tv_exact_law": run.exact_distance,
-        "noise_floor": run.measured.floor,
-    }
+    return Outcome.of(study)
 
 
 TASK = Task(

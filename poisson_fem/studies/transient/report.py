@@ -10,6 +10,7 @@ import numpy as np
 from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, mu, number, problem_facts, raised
+from poisson_fem.result import attributes
 from poisson_fem.solvers.transient.terms import transient_terms
 from poisson_fem.studies.transient.transient import MOST_STEPS, Transient
 
@@ -105,3 +106,12 @@ def _draw(result: Transient, figure: Any) -> None:
             decay.semilogy(times, line, ":", color="0.3", label=f"spectral gap {result.spectral_gap:.3g}")
         decay.legend()
     decay.set(xlabel="time t = kη", title="Its decay")
+
+
+def document(result: Transient) -> dict[str, Any]:
+    return {
+        "observable": result.observable.label,
+        **attributes(result, "start", "eta", "order", "tol", "steps", "mean", "error", "solver_error"),
+        **attributes(result, "truncation_error", "terms", "term_errors", "limit", "limit_error"),
+        **attributes(result, "decay_rate", "spectral_gap"),
+    }

@@ -10,11 +10,6 @@ from poisson_fem.studies.task import Context, Outcome, Task, observed
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
 
-_ATTRIBUTES = (
-    *("start", "eta", "order", "tol", "steps", "mean", "error", "solver_error", "truncation_error"),
-    *("terms", "term_errors", "limit", "limit_error", "decay_rate", "spectral_gap"),
-)
-
 
 class TransientOptions(Options):
     start: Annotated[list[float], Field(min_length=1, max_length=3, description="Where the chain starts.")]
@@ -36,13 +31,10 @@ def _start(problem: "Problem", options: TransientOptions) -> object:
 
 
 def _work(problem: "Problem", options: TransientOptions, _: Context) -> Outcome:
-    from poisson_fem.api.transient import transient
+    from poisson_fem.studies.transient.transient import transient
 
     (formula,) = observed(problem, [options.observe or problem.parameters[0]])
-    result = transient(problem, formula, **options.model_dump(exclude={"observe"}))
-    return Outcome(
-        {"observable": formula} | {name: getattr(result, name) for name in _ATTRIBUTES}, result.describe
-    )
+    return Outcome.of(transient(problem, formula, **options.model_dump(exclude={"observe"})))
 
 
 TASK = Task(

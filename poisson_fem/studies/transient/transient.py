@@ -12,6 +12,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.growth import curvature_in_bulk
 from poisson_fem.solvers.protocol import MEMORY_LIMIT, Expansion
@@ -27,7 +28,7 @@ _RESOLVED = 100.0  # how far above its error a fall of v_0 must stand to give a 
 
 
 @dataclass(frozen=True, eq=False)
-class Transient:
+class Transient(Result, report="transient.report", task="transient"):
     """Arrays have one entry for each of `steps`. `terms[m]` is v_m(kη, start), within `term_errors[m]`.
 
     `truncation_error` is measured against the chain's true kernel, and is infinite where nothing can.
