@@ -10,7 +10,7 @@ import typer
 
 from poisson_fem.cli.commands import command_for
 from poisson_fem.errors import Error
-from poisson_fem.tasks.registry import NAMES, all_tasks, task_named
+from poisson_fem.studies.registry import NAMES, all_tasks, task_named
 
 
 def _version(wanted: bool) -> None:

@@ -14,8 +14,8 @@ from poisson_fem.service.http.strict_json import parsed
 from poisson_fem.service.names import file_name
 from poisson_fem.service.shapes import Inline, Submission, Uploaded
 from poisson_fem.studies.options import Options
+from poisson_fem.studies.registry import task_named
 from poisson_fem.studies.task import Task
-from poisson_fem.tasks.registry import task_named
 
 _WAYS = 'Give {"upload": ID} after a POST to /v1/uploads, or {"content": "the text of the file"}.'
 

@@ -7,7 +7,7 @@ import pytest
 
 from poisson_fem import progress
 from poisson_fem.cli.progress import shown_progress
-from poisson_fem.tasks.registry import NAMES, all_tasks
+from poisson_fem.studies.registry import NAMES, all_tasks
 from tests.cli.running import EXAMPLES, run
 
 HEAVY = {"numpy", "scipy", "sympy", "numba", "skfem", "matplotlib", "pandas"}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import poisson_fem as pf
-from poisson_fem.tasks.registry import NAMES, task_named
+from poisson_fem.studies.registry import NAMES, task_named
 from tests.cli.running import run
 from tests.service.cases import EXACT, GAUSSIAN, SHIFTED, TABLE, refusal, solved
 

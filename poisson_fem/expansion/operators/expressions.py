@@ -11,6 +11,7 @@ from poisson_fem.expansion.operators.algebra import Algebra, Field, Polynomial
 from poisson_fem.expansion.operators.generators import operators
 from poisson_fem.problem.arguments import whole
 from poisson_fem.problem.settings import dynamics_of
+from poisson_fem.samplers.dynamics import Dynamics
 
 # The coefficient of each ∂^α.
 Operator = dict[Index, sympy.Expr]

@@ -4,8 +4,8 @@ from typing import Any
 
 from poisson_fem.samplers.dynamics import DYNAMICS
 from poisson_fem.service.shapes import Inline, Refusal, Uploaded
+from poisson_fem.studies.registry import all_tasks
 from poisson_fem.studies.task import Task
-from poisson_fem.tasks.registry import all_tasks
 
 Schema = dict[str, Any]
 

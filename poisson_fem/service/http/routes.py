@@ -19,7 +19,7 @@ from poisson_fem.service.http.refusals import StateError
 from poisson_fem.service.jobs.database import storing
 from poisson_fem.service.names import JOBS, REPORT, RESULT, SOLUTION, UPLOADS
 from poisson_fem.service.service import Service
-from poisson_fem.tasks.registry import NAMES, all_tasks, task_named
+from poisson_fem.studies.registry import NAMES, all_tasks, task_named
 
 router = APIRouter(prefix="/v1", responses=description.REFUSALS)
 

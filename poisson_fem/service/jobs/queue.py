@@ -20,7 +20,7 @@ from poisson_fem.service.jobs.store import Store
 from poisson_fem.service.jobs.workers import StoppedError, Watch
 from poisson_fem.service.names import RESULT
 from poisson_fem.service.shapes import JobSummary, Progress
-from poisson_fem.tasks.registry import task_named
+from poisson_fem.studies.registry import task_named
 
 # Runs the job with this id, and delivers its result and its file.
 Runner = Callable[[str, Watch], None]

@@ -24,13 +24,13 @@ from poisson_fem.result import strict_json
 from poisson_fem.service.http.refusals import WORDING, StorageError
 from poisson_fem.service.http.strict_json import encoded, parsed
 from poisson_fem.service.jobs.evaluation import Evaluator
+from poisson_fem.service.jobs.vetting import vet
 from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.shapes import Query
 from poisson_fem.service.submission import opened
 from poisson_fem.solvers.files.storage import load
 from poisson_fem.studies.solve import task as solve
 from poisson_fem.studies.task import Context
-from poisson_fem.tasks.vetting import vet
 
 _QUICK_SECONDS = 1.0
 _offering_of_solve = partial(offering, "solve", solve.TASK.options.model_fields, WORDING)

@@ -184,9 +184,8 @@ def _draw_decay(study: MeshStudy, sweep: Sweep, label: str, figure: Any) -> None
 def document(study: MeshStudy) -> dict[str, Any]:
     return {
         **attributes(study, "order", "degree", "cell_type", "rates", "predicted", "verdicts", "degree_gains"),
-        **attributes(
-            study, "level_rates", "exact", "doubted", "reference_degree", "boundary_level", "scales"
-        ),
+        **attributes(study, "level_rates", "exact", "doubted", "reference_degree"),
+        **attributes(study, "boundary_level", "scales"),
         **{
             name: vars(sweep) | {"above_floor": {norm: sweep.above_floor(norm) for norm in sweep.errors}}
             for name, sweep in attributes(study, "by_size", "by_degree", "by_level").items()

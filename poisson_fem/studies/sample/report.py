@@ -50,11 +50,11 @@ def describe(run: Run) -> Report:
 def _predictions(run: Run) -> list[Distribution]:
     """ρ and π², for a problem that the solver takes."""
     from poisson_fem.laws.density import Density
-    from poisson_fem.solvers.mesh.solve import solve
+    from poisson_fem.solvers.choice import solver_for
 
     for order in (2, 0):
         try:
-            solution = solve(run.problem, order)
+            solution = solver_for(run.problem).solve(order)
         except Error:
             continue
         return [Density(solution, run.eta, each) for each in sorted({0, order})]

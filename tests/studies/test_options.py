@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError
 from poisson_fem.result import strict_json
+from poisson_fem.studies.registry import all_tasks, task_named
 from poisson_fem.studies.solve.task import SolveOptions
-from poisson_fem.tasks.registry import all_tasks, task_named
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),

@@ -1,1 +1,0 @@
-"""Each task's options and result document, declared once for every front."""
