@@ -13,7 +13,7 @@ from scipy.stats import binom
 
 import poisson_fem as pf
 from poisson_fem import progress
-from poisson_fem.solvers.mesh import solver as mesh_solver
+from poisson_fem.studies.generalization import jobs as generalization_jobs
 from poisson_fem.studies.generalization.controls import controls, reference_of
 from poisson_fem.studies.generalization.estimates import Importance, controlled_mean
 from poisson_fem.studies.generalization.population import Population, at_size
@@ -155,8 +155,8 @@ def test_results_do_not_depend_on_the_executor_or_the_other_sizes():
 
 
 def test_an_interrupted_study_keeps_its_solves(tmp_path, monkeypatch):
-    solves, solve = [], mesh_solver.solve
-    monkeypatch.setattr(mesh_solver, "solve", lambda *a, **k: solves.append(1) or solve(*a, **k))
+    solves, solver_for = [], generalization_jobs.solver_for
+    monkeypatch.setattr(generalization_jobs, "solver_for", lambda each: solves.append(1) or solver_for(each))
 
     def study():
         return pf.generalization_study(CURVATURES, [10], 0.1, datasets=50, chains=False, checkpoint=tmp_path)
