@@ -7,7 +7,7 @@ is shown only where it can be applied: fronts and public calls say what they tak
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from inspect import signature
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -69,6 +69,7 @@ class _Offer(NamedTuple):
     call: str
     options: Collection[str]
     wording: Wording
+    quoted: list["Error"]
 
     def takes(self, remedy: Remedy) -> bool:
         if remedy.of == "problem":
@@ -94,8 +95,10 @@ class Error(Exception):
         self.remedies = [Remedy(each) if isinstance(each, str) else each for each in remedies]
 
     def __str__(self) -> str:
-        offers = _offers.get()
-        return (offers[0].wording if offers else Wording()).message(Error(self.cause, None, self._offered()))
+        offers, shown = _offers.get(), type(self)(self.cause, self.field, self._offered())
+        if offers:
+            offers[0].quoted.append(shown)
+        return (offers[0].wording if offers else Wording()).message(shown)
 
     def after(self, preface: str, field: str | None = None) -> Self:
         """The same refusal, as the reason for another."""
@@ -112,16 +115,33 @@ def noted(cause: str, *remedies: Remedy | str) -> str:
 
 
 @contextmanager
-def offering(call: str, options: Collection[str], wording: Wording | None = None) -> Iterator[None]:
-    """Inside, and on their way out, refusals name no option but `options` and the problem's keys."""
-    token = _offers.set((*_offers.get(), _Offer(call, options, wording or Wording())))
+def offering(call: str, options: Collection[str], wording: Wording | None = None) -> Iterator[list[Error]]:
+    """Inside, and on their way out, refusals name no option but `options` and the problem's keys.
+
+    A front is given the list of those that are put into words meanwhile, as in notes.
+    """
+    offer = _Offer(call, frozenset(options), wording or Wording(), [])
+    token = _offers.set((*_offers.get(), offer))
     try:
-        yield
+        yield offer.quoted
     except Error as refusal:
         refusal.remedies = refusal._offered()
         if refusal.field in _SOLVER_OPTIONS and refusal.field not in options:
             refusal.field = None
         raise
+    finally:
+        _offers.reset(token)
+
+
+def carrying_offers(job: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The job, whose notes are worded in another thread or process as they would be here."""
+    return partial(_with_offers, tuple(offer._replace(quoted=[]) for offer in _offers.get()), job)
+
+
+def _with_offers(offers: tuple[_Offer, ...], job: Callable[[Any], Any], item: Any) -> Any:
+    token = _offers.set(offers)
+    try:
+        return job(item)
     finally:
         _offers.reset(token)
 

@@ -53,6 +53,9 @@ def command_for(task: Task) -> Callable[..., None]:
             with offering(task.name, fields, WORDING):
                 _execute(task, flags["problem"], own, flags)
         except Error as refusal:
+            name = refusal.field or ""
+            if "_" in name and name in fields and refusal.cause.startswith(name):
+                refusal.cause = WORDING.name(name) + refusal.cause.removeprefix(name)
             raise Error(WORDING.message(refusal), refusal.field) from None
 
     vars(command)["__signature__"] = inspect.Signature(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from poisson_fem import progress
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import Error, InputError, carrying_offers
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.job_keys import job_keys, package_version
 from poisson_fem.problem.arguments import positive, shown
@@ -111,7 +111,7 @@ def _run_on(
 
 def _submit(executor: Executor, attempt: Callable[[Any], Any], item: Any) -> Future:
     try:
-        return executor.submit(attempt, item)
+        return executor.submit(carrying_offers(attempt), item)
     except RuntimeError as error:
         raise Error(f"The executor takes no more jobs ({error}). Start a new one.", "executor") from error
 

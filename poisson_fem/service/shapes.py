@@ -83,7 +83,12 @@ class JobSummary(BaseModel):
 
 
 class Job(JobSummary):
-    result: Annotated[dict[str, Any] | None, Field(description="The command line's JSON document.")]
+    result: Annotated[
+        dict[str, Any] | None,
+        Field(
+            description="The command line's JSON document. `quoted`, if there, has the refusals in its notes."
+        ),
+    ]
 
 
 class JobList(BaseModel):

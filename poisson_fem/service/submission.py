@@ -58,6 +58,7 @@ class Request(NamedTuple):
     problem_keys: dict[str, Any]
     options: Options | None
     uploads: dict[str, str]
+    quoted: list[Error]
 
     def problem(self) -> Problem:
         data = self.problem_keys["data"]
@@ -71,6 +72,7 @@ def opened(body: bytes, uploads: Path) -> Iterator[Request]:
     given = Submission.checked(parsed(body))
     with ExitStack() as stack:
         files, task, options = Files(uploads, stack), None, None
+        quoted: list[Error] = []
         keys = given.problem | {"data": files.resolved(given.problem.get("data"), "data")}
         if given.task is not None:
             task, values = task_named(given.task), given.options or {}
@@ -81,8 +83,8 @@ def opened(body: bytes, uploads: Path) -> Iterator[Request]:
                 if value is not None and not isinstance(value, Path) and not _takes_content(task, name):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
-            stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
-        yield Request(task, keys, options, files.used)
+            quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
+        yield Request(task, keys, options, files.used, quoted)
 
 
 def _takes_content(task: Task, name: str) -> bool:

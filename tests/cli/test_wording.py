@@ -1,3 +1,5 @@
+import re
+
 from tests.cli.running import EXAMPLES, run
 
 
@@ -22,3 +24,21 @@ def test_a_step_may_be_given_as_eta():
         for flag in ("--eta", "--step")
     ]
     assert documents[0] == documents[1]
+
+
+def test_the_flags_that_refusals_name_work(tmp_path):
+    (path := tmp_path / "rows.toml").write_text(
+        'parameters = ["x"]\nloss = "(x - z)^2/2"\nbeta = 1\nbatch_size = 1\ndata = {z = [-1, 1]}'
+    )
+    for flags, remedy in [
+        (["--scheme", "heun"], r"--full-gradient"),
+        (["--batch-size", 3, "--no-replace"], r"--replace"),
+        (["--order", 0, "--observe", "exp(9*x)"], r"--cut \d+"),
+    ]:
+        refused = run("solve", path, *flags)
+        assert refused.code == 2
+        assert run("solve", path, *flags, *re.search(remedy, refused.err)[0].split()).code == 0
+
+
+def test_an_option_at_fault_is_spelled_as_its_flag():
+    assert "--memory-limit" in run("solve", EXAMPLES / "double_well.toml", "--memory-limit", -1).err

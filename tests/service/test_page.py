@@ -153,7 +153,10 @@ def test_mistakes_refusals_and_uploads(page, server):
     page.click("#solve")
     expect(page.locator("#solution .refusal")).to_be_visible()
     failed = server.job(urlsplit(page.url).path.split("/")[-1])
-    assert page.text_content("#solution .refusal") == failed["error"]
+    in_the_pages_terms = (
+        f"{failed['cause']} W{failed['remedies'][0]['text'][1:]}, or press “Run chains at this η”."
+    )
+    assert page.text_content("#solution .refusal") == in_the_pages_terms
 
     markup = "<img src=x onerror=alert(1)>"
     table = f"{markup},other\n1,a\n2,b\n6,c\n".encode()
@@ -380,3 +383,10 @@ def test_no_number_is_cut_and_a_note_is_printed_once(page, server):
                 return own.right <= Math.min(frame.right + 1, innerWidth);
             })"""
         )
+
+
+def test_remedies_name_the_pages_controls(page, server):
+    page.goto(f"{server.url}/jobs/{server.submit('solve', GAUSSIAN, order=0, observe=['exp(9*x)'])}")
+    expect(page.locator("#solution .refusal")).to_contain_text("minimum. Give a larger “Mesh”, or use an")
+    page.goto(f"{server.url}/jobs/{server.submit('sample', GAUSSIAN, eta=0.01, chains=2, steps=100)}")
+    expect(page.locator("#step")).to_contain_text(re.compile(r"Set “(steps|burn-in)” to \d+"))

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import time
 from contextlib import closing
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from poisson_fem.errors import InputError
+from poisson_fem.errors import RAISE_TOL, Error, InputError
 from poisson_fem.service.jobs.store import Store
 from poisson_fem.service.settings import UPLOAD_SECONDS
 
@@ -32,6 +33,10 @@ def test_a_version_1_store_opens(tmp_path):
     with closing(Store(tmp_path)) as store:
         assert store.result("a" * 32) == b'{"spectral_gap":1.0}'
         assert store.unfinished() == ["b" * 32] and b"x**2/2" in store.request("b" * 32)
+        assert store.job("a" * 32)["remedies"] is None
+        store.end("b" * 32, "failed", 0.0, Error("Too hard.", "tol", [RAISE_TOL]))
+    with closing(Store(tmp_path)) as store:
+        assert json.loads(store.job("b" * 32)["remedies"])[0]["options"] == {"tol": "larger"}
 
 
 def test_only_old_uploads_that_no_job_uses_expire(tmp_path, monkeypatch):

@@ -108,7 +108,8 @@ def test_a_solvers_refusal_arrives_word_for_word(server, loss, options):
     with pytest.raises(pf.Error) as raised:
         pf.solve(pf.Problem(**problem)).density(**options)
     error = raised.value
-    assert (job["status"], job["error"]) == ("failed", str(error))
+    assert (job["status"], job["cause"], len(job["remedies"])) == ("failed", error.cause, len(error.remedies))
+    assert job["error"] == str(error).replace("pf.sample", 'the task "sample"')
     assert (job["field"], job["kind"]) == (error.field, type(error).__name__)
     assert refusal(server.client.get(f"/v1/jobs/{job['id']}/report")) == (409, "id")
 
@@ -129,3 +130,20 @@ def test_the_trusted_step_is_where_the_density_leaves_its_range(server):
     eta = server.evaluate(job).json()["trusted_eta"]
     assert server.evaluate(job, eta=eta).json()["density"]["in_range"]
     assert not server.evaluate(job, eta=1.002 * eta).json()["density"]["in_range"]
+
+
+def test_a_client_can_follow_the_remedies(server):
+    unit, options = GAUSSIAN | {"beta": 1}, {"order": 0, "observe": ["exp(9*x)"]}
+    job = server.finished(server.submit("solve", unit, **options))
+    wider = job["remedies"][0]["options"]
+    assert f'"cut": {wider["cut"]}' in job["error"]
+    mean = server.result("solve", unit, **options, **wider)["coefficients"]["exp(9*x)"][0]
+    assert mean == pytest.approx(np.exp(40.5), rel=1e-6)  # the Gaussian's moment generating function
+
+    options = {"eta": 0.01, "chains": 64, "steps": 2000}
+    [quoted] = server.result("sample", GAUSSIAN, **options, burn_in=1)["quoted"]
+    assert server.result("sample", GAUSSIAN, **options | quoted["remedies"][0]["options"])["mixed"]
+
+    four = {"parameters": list("abcd"), "loss": "a**2 + b**2 + c**2 + d**2", "beta": 1}
+    [remedy] = server.post("solve", four).json()["remedies"]
+    assert server.result(remedy["task"], four, eta=0.1, steps=1000)["mixed"]

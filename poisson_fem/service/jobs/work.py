@@ -21,7 +21,7 @@ from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.rendering.pages import page
 from poisson_fem.result import strict_json
-from poisson_fem.service.http.refusals import WORDING, StorageError
+from poisson_fem.service.http.refusals import WORDING, StorageError, refusal_document
 from poisson_fem.service.http.strict_json import encoded, parsed
 from poisson_fem.service.jobs.evaluation import Evaluator
 from poisson_fem.service.jobs.vetting import vet
@@ -71,7 +71,13 @@ def run(body: bytes, uploads: Path, checkpoint: Path) -> Iterator[tuple[str, byt
     with opened(body, uploads) as request:
         assert request.task and request.options is not None
         outcome = request.task.run(request.problem(), request.options, Context(None, checkpoint))
-        result = RESULT, encoded(outcome.document)
+        text = encoded(outcome.document)
+        quoted = {
+            each["error"]: each
+            for each in map(refusal_document, request.quoted)
+            if each["remedies"] and encoded(each["error"])[1:-1] in text
+        }
+        result = RESULT, encoded(outcome.document | {"quoted": [*quoted.values()]}) if quoted else text
         if not outcome.solution:
             yield result
             yield REPORT, _page(outcome.report())

@@ -1,6 +1,7 @@
 // Calls to the server. The token travels in a header and rests in this tab's storage: never in an address.
 
 import { byId } from "./dom.js";
+import { worded } from "./remedies.js";
 
 const KEY = "poisson-fem token";
 
@@ -53,7 +54,7 @@ export async function send(path, { body, signal } = {}) {
     return send(path, { body, signal });
   }
   const answer = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
-  throw new Refusal(answer.error, answer.field, response.status);
+  throw new Refusal(worded(answer), answer.field, response.status);
 }
 
 export const call = async (path, how) => (await send(path, how)).json();

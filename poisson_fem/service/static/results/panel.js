@@ -3,6 +3,7 @@
 import { call, jobPath, send } from "../api.js";
 import { byId, fill, hint, html, refusal, save } from "../dom.js";
 import { counted } from "../format.js";
+import { inPageTerms } from "../remedies.js";
 
 const DOWNLOADS = {
   result: ["JSON", "json"],
@@ -68,6 +69,7 @@ export class Panel {
       }
     }
     this.#running = null;
+    job = inPageTerms(job);
     fill(this.#line, job.status === "failed" && refusal(job.error), job.status === "cancelled" && hint("Cancelled."));
     fill(this.#links, job.downloads.map((name) => this.#download(job, name)));
     return job;
