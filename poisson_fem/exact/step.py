@@ -20,7 +20,6 @@ from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.errors import SAMPLE, AccuracyError, LimitError
 from poisson_fem.exact.batches import Batches, listed_batches
 from poisson_fem.exact.lattice import Lattice
-from poisson_fem.exact.tabulated import tabulated
 from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
@@ -33,6 +32,7 @@ _MOST_NODES = 10_000
 _MANY_ROWS = 30
 _LEVEL = 40.0  # of βF, below which the implicit step's law lies
 _WORK_OF_ROW = 400  # a gradient and a Hessian in NumPy, in the units of `Sums`
+_PAYING_POINTS = 2**14  # an interpolant of the stages' gradient may cost half as many direct sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +68,15 @@ class Step:
         if not self.has_stages or self.problem.rows < _MANY_ROWS:
             return self
         reach = 9 * self.deviation + self.eta * np.abs(self.gradient(lattice.points[lattice.rim])).max(axis=0)
-        return replace(
-            self, quick_gradient=tabulated(self.gradient, lattice.low - reach, lattice.high + reach)
-        )
+        problem, frame, low, high = self.problem, self.frame, lattice.low - reach, lattice.high + reach
+
+        def direct(local: Floats) -> Floats:
+            return problem.beta * _gradient(problem, frame, local).T
+
+        sums = Sums(direct, _WORK_OF_ROW * problem.rows, frame.widths, [problem.dimension])
+        gradients = Interpolated(sums, sentinel(problem, frame), frame.widths, accuracy=1e-14, slack=0.0)
+        gradients.prepare(Lattice.covering(low, high, (high - low) / _PAYING_POINTS ** (1 / len(low))).points)
+        return replace(self, quick_gradient=lambda local: gradients(local).T / problem.beta)
 
     @cached_property
     def _derivatives(self) -> Interpolated | None:
