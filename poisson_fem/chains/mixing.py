@@ -24,9 +24,9 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
-AIM, ALLOWED = 0.1, 0.5
-_BATCH_TIMES = 10
-_ENOUGH_STAYS = 12
+AIM, ALLOWED = 0.1, 0.5  # at 0.5, a 95% interval still covers 92%
+_BATCH_TIMES = 10  # batches of b = 10τ steps understate a variance by τ/b, and so its root by 5%
+_ENOUGH_STAYS = 12  # they give a well's weight to about 1/sqrt(12), or 30%
 # What a remedy asks for: the visits that give a variance to 14%, in a run that takes a few hours at most.
 _ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
 # What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
@@ -37,7 +37,7 @@ _SLOWER = "observe a function that grows more slowly"
 
 
 class Memory(NamedTuple):
-    """τ, what is slowest, and A."""
+    """The relaxation time τ, the quantity that is slowest, and how far off its start is, A."""
 
     time: float
     subject: str

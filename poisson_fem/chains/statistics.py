@@ -10,10 +10,10 @@ from poisson_fem.arrays import Floats
 from sgld_kernels.chain.ensemble import Record
 
 # Fewer chains than this give too rough a standard error, and are each cut into batches.
-MANY_CHAINS = 16
-_BATCHES = 32
+MANY_CHAINS = 16  # a standard error from n means is itself uncertain by 1/sqrt(2(n − 1)): 18%
+_BATCHES = 32  # likewise 13%
 _FALSE_ALARM = 1e-4  # for a whole run's tests of drift
-_SIGNIFICANT = 5.0
+_SIGNIFICANT = 5.0  # standard errors of a correlation, which chance exceeds once in two million
 
 
 def segment_lengths(steps: int, chains: int) -> Floats:

@@ -21,7 +21,7 @@ class Batches(NamedTuple):
 
 
 def listed_batches(problem: Problem) -> Batches | None:
-    """Of a problem whose batch gradient is random."""
+    """Every different batch of a noisy gradient, or None if there are too many to list."""
     most = MOST_BATCHES[problem.dimension]
     if len(np.unique(problem.table[:, 0])) > most:
         return None

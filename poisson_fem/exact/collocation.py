@@ -112,6 +112,7 @@ def stationary(step: Step, lattice: Lattice, guess: Floats, allowance: float) ->
     unit = np.zeros(len(matrix))
     unit[peak] = 1 / scales[peak]
     solved = dense.solved(matrix, unit)
+    # The solve's rounding is sampled with four sets of random signs. The 6 is a margin over that.
     masses, rounding = solved.solution, 6 * solved.rounding
     escape_rate = max(abs(float(leaks @ masses)), float(moved.escape @ masses))
 

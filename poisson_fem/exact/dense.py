@@ -41,7 +41,7 @@ def solved(matrix: Floats, right: Floats) -> Solved:
 
 
 def _refined(matrix: Floats, right: Floats, precision: type) -> tuple[Solved, float]:
-    """With the size of the last correction."""
+    """The solution by iterative refinement, and the size of its last correction."""
     lifted = np.multiply(matrix, _LIFT, dtype=precision, order="F")
     factors = lu_factor(lifted, overwrite_a=True, check_finite=False)
     solution = _response(factors, right)

@@ -65,6 +65,7 @@ def stationary(step: Step, lattice: Lattice, cut: float, effort: float) -> Stati
     leaks = 1 - band.sum(axis=1) / np.prod(deviations[:dimension] * math.sqrt(2 * math.pi))
     masses = _eliminate(band)
     masses /= masses.sum()
+    # Nothing cancels, so the band's roundings add up like a random walk. The 8 is a margin.
     rounding = 8 * EPSILON * math.sqrt(count * width)
     return Stationary(lattice, masses[order], float(masses @ np.where(leaks > 1e-9, leaks, 0)), rounding)
 

@@ -84,6 +84,7 @@ class ExpectedLaw:
                 depth -= min(saddle, 1e300) * (1 - 1 / hottest)
             else:
                 depth -= min(saddle, 1e300) * min(1.0, (step.eta * linear[0].curvatures[-1] / 2) ** 2)
+            # Laplace's mass, with a margin of 10.
             if (mass := 10 * math.exp(-max(depth, 0))) < negligible:
                 self.left_out += mass
             else:

@@ -116,6 +116,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
                     if is_line:
                         weights = np.minimum(weights, 1 / (1e-300 + abs(frame.to_local(points)[:, 0])))
                     bulk = max(bulk, (weights * volumes) @ deviations)
+                # |∫ φ d(p − q)| ≤ 2 TV(p, q) max|φ − mean|.
                 error += float(
                     2 * law.truncation_error * bulk + rounding + (pieces.unseen * spread if pieces else 0)
                 )
@@ -140,6 +141,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         else:
             values, masses = _values(observable, points), volumes * density / (volumes @ density)
             deviations, rim = np.abs(values - masses @ values), stationary.lattice.rim
+            # The rim's part stands for all that lies beyond it. The 4 is a margin.
             tails = 4 * float(masses[rim] @ deviations[rim])
             if tails <= 1e-4 * masses @ deviations + 8 * EPSILON * masses @ np.abs(values):
                 return self, tails

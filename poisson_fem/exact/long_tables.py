@@ -22,7 +22,7 @@ from sgld_kernels.threads import map_threaded
 LONG = 5000  # rows
 _FINEST = 3e-14
 # An error in the drift, as a share of its largest value, moves the law by up to this many times as much.
-_AMPLIFICATION = 100.0
+_AMPLIFICATION = 100.0  # a margin, not derived
 _PRODUCTS_PER_ROW = 60  # of an interpolant that takes a third of the direct sum's time
 _CHECKS, _SENTINEL_ROWS = 8, 4
 _DRIFT, _SENTINEL, _BATCH = slice(0, 2), slice(2, 4), slice(4, None)

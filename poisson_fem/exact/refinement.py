@@ -27,7 +27,7 @@ _MOST_ROW_VISITS = 4e9
 _MOST_NEWTON = 30_000
 _FINEST_TARGET = 2e-15
 # True errors reached three times the signs on rippled double wells.
-_SAFETY = 6.0
+_SAFETY = 6.0  # twice that
 # Barriers, in units of βF, from which elimination is preferred and collocation is hopeless.
 _HIGH_BARRIER = {1: 5.0, 2: 10.0}
 _HOPELESS_BARRIER = 20.0
@@ -57,6 +57,7 @@ class Attempt:
         difference = np.abs(rougher.law.density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
         # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
         explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
+        # The power 0.8, below the signs' own rate of 1, and the factors 10 and 2 are margins.
         gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
         return float(2 * (difference - explained * (1 - gain)) + _SAFETY * self.doubt + self.law.rounding)
 
@@ -71,8 +72,8 @@ class Attempt:
             yield expected.plan(wider, lattice.spacing / np.maximum(ratios**share, 1.05), lattice, self.law)
 
 
-def _outlined(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float]:
-    """With the error that rounding leaves on any lattice."""
+def _expected_law(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float]:
+    """A guess at the law, and the error that rounding leaves on any lattice."""
     expected = ExpectedLaw(step, negligible=min(worst / 10, 10 * goal))
     frame = step.frame
     # The loss is evaluated at points that are rounded in the user's coordinates.
@@ -91,7 +92,7 @@ def _outlined(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float
 
 def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
     """As `solve`, on a graded lattice."""
-    expected, blur = _outlined(step, goal, worst)
+    expected, blur = _expected_law(step, goal, worst)
     floor = expected.left_out + blur
     law = Line(step, expected, blur).solve(min(worst, max(goal, 10 * floor)) - floor)
     if law is None or not law.error + floor <= worst:
@@ -101,7 +102,7 @@ def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
 
 def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
-    problem, (expected, blur) = step.problem, _outlined(step, goal, worst)
+    problem, (expected, blur) = step.problem, _expected_law(step, goal, worst)
     floor = expected.left_out + blur
     goal = min(worst, max(goal, 10 * floor))
 

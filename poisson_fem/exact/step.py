@@ -56,7 +56,7 @@ class Step:
 
     @property
     def deviation(self) -> float:
-        """Of W along each axis."""
+        """The standard deviation of the increment W along each axis."""
         return math.sqrt(2 * self.eta / self.problem.beta)
 
     @property
@@ -97,7 +97,7 @@ class Step:
 
     @property
     def interpolation_error(self) -> float:
-        """So far, in the gradient of βF times the law's width, and so in the law."""
+        """What interpolation has cost so far in ∇βF times the law's width, and so in the law."""
         return self._derivatives.relative_error if self._derivatives else 0.0
 
     def gradient(self, local: Floats) -> Floats:
@@ -173,7 +173,7 @@ class Step:
         return -self.eta * self._batches.shares @ gradients
 
     def mean_move(self, states: Floats) -> Floats:
-        """With no noise of either kind."""
+        """The move with the full gradient and W = 0."""
         if self.has_stages:
             return self.staged_moves(states, np.zeros((1, states.shape[1])))[:, 0]
         return -self.eta * self.gradient(self.position(states))
@@ -212,7 +212,7 @@ class Step:
         return symbol, escape
 
     def mean_symbol(self, drift: Floats, wavenumbers: list[Floats]) -> Floats:
-        """The same, for the drift and W alone."""
+        """E exp(−ik·(drift + W)) − 1."""
         factors = [
             np.expm1(-1j * np.outer(drift[:, axis], k) - (self.deviation * k) ** 2 / 2)
             for axis, k in enumerate(wavenumbers)

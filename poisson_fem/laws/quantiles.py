@@ -31,11 +31,11 @@ from poisson_fem.solvers.wells import wells_with_mass
 SERIES, STRETCH, GIBBS = "series", "stretch of ρ", "Gibbs density"
 
 # What integrating a marginal may add to the error of its distribution function, by dimension.
-_INTEGRATION = {1: 1e-11, 2: 3e-6, 3: 1e-4}
+_INTEGRATION = {1: 1e-11, 2: 3e-6, 3: 1e-4}  # margins of 10 to 100 over a panel's tolerance
 _HERMITE = ("{0}", "{0}**2 - 1", "{0}**3 - 3*{0}", "{0}**4 - 6*{0}**2 + 3")
 # Edgeworth's series is about a Gaussian: the largest skewness, and the range of the excess kurtosis.
 _SKEWNESS, _KURTOSIS = 1.0, (-0.7, 2.0)
-_SAFETY = 2.0
+_SAFETY = 2.0  # times the misfit of four Hermite moments: a margin for the higher ones, not derived
 _WORST_STRETCH = 0.1
 
 

@@ -197,7 +197,7 @@ class Problem:
 
     @property
     def bends(self) -> Bends:
-        """Those of βF."""
+        """Where βF may bend too sharply for a mesh's samples to show it."""
         return Bends(self._evaluator, self.beta)
 
     def require_smooth(self, is_harmless: Callable[[Floats], bool] | None = None) -> None:

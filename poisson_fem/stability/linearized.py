@@ -61,7 +61,10 @@ class Linearized:
         return Linearized(self.problem, self.point, self.axes[:, order], curvatures[order], noise)
 
     def _felt_curvature(self, eta: float, axis: int) -> float:
-        """The mean curvature a out to the distance s, on the gentler side, at which a gives s² = C."""
+        """The curvature a that a chain feels whose spread s reaches past the mode's sharp tip.
+
+        It is the mean out to s, on the side where that is less, and s² is the variance that a gives.
+        """
         problem, line, sharpest = self.problem, self.axes[:, axis], self.curvatures[axis]
 
         def surplus(distance: float, curvature: float) -> float:

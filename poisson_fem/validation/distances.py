@@ -10,7 +10,7 @@ from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SMALLER, AccuracyError, InputError, setting
 
 _MOST_POINTS = 2**21
-_ROUNDING = 1e-14
+_ROUNDING = 1e-14  # of a distance between unit masses: some 50 ε, a margin
 
 
 def total_variation(p: Distribution, q: Distribution) -> float:

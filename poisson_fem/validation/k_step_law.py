@@ -96,6 +96,7 @@ def _mean(
         rounding = 8 * float(EPSILON * shares @ abs(values))
         # A geometric series, thrice over, since the shells' ratio drifts.
         tails = 3 * outer**2 / (inner - outer) if inner > outer else math.inf if outer > rounding else 0.0
+        # |∫ φ d(p − q)| ≤ 2 TV(p, q) max|φ − mean|, over the bulk.
         error = 2 * (lost + target) * deviations[heights > 1e-6].max() + tails + rounding
         change = abs(np.diff(means[-3:])).max(initial=0)
         if len(means) > 1 and (change <= error or len(points) > _MOST_QUADRATURE_POINTS):

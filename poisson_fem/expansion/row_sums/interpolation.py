@@ -192,7 +192,7 @@ class Interpolated:
 
     @cached_property
     def _scales(self) -> _Scales:
-        """A size is the lesser on the mode's two sides. Fourth differences show the rounding."""
+        """Sizes are the smaller of two values, a width each way from the mode. Noise is a 4th difference."""
         corner = self._widths * np.array([0.8, -0.6, 0.7])[: len(self._widths)]
         values = self._both(np.outer([-1, 1, *(0.03 + 3e-5 * np.arange(8))], corner))
         size = np.fmin(*self._norms(values[:, :2]).T)

@@ -24,7 +24,7 @@ _PARTS = {1: 4, 2: 4, 3: 3}
 
 
 class Bends(Protocol):
-    """Those of one function. It is false if there can be none."""
+    """The sharp bends of one function. It is false if there can be none."""
 
     def __call__(
         self, centres: Floats, edges: Floats, lengths: Floats, resolution: float, order: int

@@ -50,7 +50,7 @@ class _Found(NamedTuple):
 
 
 class Bends:
-    """Those of `scale` times the mean over the evaluator's rows. It is false if there can be none."""
+    """The sharp bends of `scale` times the mean over the rows. It is false if there can be none."""
 
     def __init__(self, evaluator: Evaluator, scale: float = 1.0) -> None:
         self._evaluator, self._scale = evaluator, scale

@@ -31,7 +31,7 @@ _NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_
 
 
 def interpolation_accuracy(tol: float) -> float:
-    return tol * 1e-6
+    return tol * 1e-6  # a margin, so that interpolated sums hardly show in a bar
 
 
 def region_around(
@@ -89,6 +89,7 @@ def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Fl
     shares = np.zeros((order + 1, len(missed)))
     for column, mode in enumerate(landscape.modes[row] for row in missed):
         for k in range(order + 1):
+            # Laplace's mass, times (1 + level)^k for the growth of μ_k. The 10 is a margin.
             shares[k, column] = 10 * np.exp(
                 k * np.log1p(mode.level) - mass_level(mode, landscape.modes[0], k)
             )
@@ -99,6 +100,7 @@ def input_noise(levels: Levels) -> float:
     """The relative error of ρ from rounding U and the points at which it is taken, and from interpolation."""
     frame = levels.frame
     distance = (abs(frame.origin) @ abs(frame.axes) / frame.widths).sum()
+    # Rounding moves U by ε|U|, and a point by ε times its distance in widths. The 1000 is a margin.
     return float(
         EPSILON * (1000 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
     )

@@ -19,9 +19,9 @@ from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.domain import details_of, missed_wells
 from poisson_fem.solvers.protocol import Integrals
 
-_SAFETY = 10.0
+_SAFETY = 10.0  # times the two solves' difference in a cell: a margin, not derived
 # In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
-_UNCANCELLED = 0.003
+_UNCANCELLED = 0.003  # calibrated on hard problems, not derived
 _MOST_POINTS = 3_000_000
 _FEW_PIECES = 500
 
@@ -53,6 +53,7 @@ def integrals(
     wells, shares = missed_wells(whole.problem, whole.cells, len(main.fields))
     if len(wells):
         tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
+    # 8 ε allows for a few roundings in each value of φ: a margin.
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
     if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
         raise AccuracyError(

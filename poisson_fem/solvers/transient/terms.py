@@ -32,8 +32,8 @@ _NARROWEST_WINDOW, _WIDEST_WINDOW = 3.0, 100.0  # the ratio of times that one fa
 # σ times a window's middle time, in the order of trial. The first is the quickest, but over a time too
 # short for the mesh it carries errors from the wells up into the tail, magnified by the ratio of the weights.
 _SHIFTS = (6.0, 0.6, 0.04, 0.002)
-_BLAME_SAFETY = 4.0
-_ROUNDING = 1e-12  # of the time integration
+_BLAME_SAFETY = 4.0  # times the cells' errors, summed with no cancellation: a margin, not derived
+_ROUNDING = 1e-12  # of the time integration: a floor of some thousands of ε, not derived
 
 
 class Terms(NamedTuple):
@@ -141,6 +141,7 @@ class _Judge:
         values, *errors = np.concatenate(parts, axis=1)
         size = sizes(values)
         noise = _ROUNDING + domain.input_noise(levels) + self.coefficients.relative_error
+        # A path climbs from the start to the boundary with a chance near exp(−rise). The 10 is a margin.
         errors[1] += size * 10 * np.exp(levels(self.start) - boundary_level)
         errors[2] += size * noise + 8 * EPSILON * abs(check.centre) * (floor > 1e-300)
         values[:, 0] += check.centre

@@ -118,7 +118,7 @@ class Average(NamedTuple):
 
 
 def average(values: Floats) -> Average:
-    """Of values (chains, draws) from stationary chains."""
+    """The mean of values (chains, draws) from stationary chains, with its standard error."""
     mean = float(values.mean())
     centred = values - mean
     if not np.ptp(values):

@@ -18,7 +18,7 @@ def describe(result: Debiased) -> Report:
 
 
 def describe_all(results: Sequence[Debiased]) -> Report:
-    """Of observables over the same draws."""
+    """One report for several observables over the same draws."""
     rows = [
         [
             clipped(each.observable.label),
