@@ -38,7 +38,7 @@ def _filtered(values: Floats, weights: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
+class LineAttempt:
     """A solved lattice, judged for a law or a mean whose error counts `importance` times at each point."""
 
     line: "Line"
@@ -259,16 +259,16 @@ class Line:
             best = better
         return best
 
-    def judged(self, found: Balance, phi: Function | None = None) -> Attempt:
+    def judged(self, found: Balance, phi: Function | None = None) -> LineAttempt:
         importance = np.ones(found.lattice.count)
         if phi is not None:
             values = phi(found.lattice.places)
             deviations = np.abs(values - values[np.argmax(found.masses)])
             with np.errstate(invalid="ignore"):
                 importance += deviations / (np.abs(found.masses) @ deviations or 1.0)
-        return Attempt(self, found, importance)
+        return LineAttempt(self, found, importance)
 
-    def refined(self, attempt: Attempt, target: float, phi: Function | None) -> LineLaw | None:
+    def refined(self, attempt: LineAttempt, target: float, phi: Function | None) -> LineLaw | None:
         """None if a tail's share does not fall, or no lattice within the limit has a finite doubt."""
         doubts, work = [attempt.doubt], 0.0
         for _ in range(30):
@@ -294,7 +294,7 @@ class Line:
 
     def _attempt(
         self, lattice: GradedLattice, phi: Function | None, most: float = MOST_POINTS
-    ) -> Attempt | None:
+    ) -> LineAttempt | None:
         return self.judged(balance(self.step, lattice, self.wells), phi) if lattice.count <= most else None
 
     def _first_lattice(self, target: float) -> GradedLattice:
