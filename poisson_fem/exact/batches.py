@@ -12,7 +12,7 @@ from poisson_fem.problem.problem import Problem
 MOST_BATCHES = {1: 128, 2: 5000}
 
 
-class Batches(NamedTuple):
+class ListedBatches(NamedTuple):
     """`rows` has the different rows, and `shares` says how much of each batch each of them makes up."""
 
     rows: Evaluator
@@ -20,11 +20,13 @@ class Batches(NamedTuple):
     chances: Floats
 
 
-def listed_batches(problem: Problem) -> Batches | None:
+def listed_batches(problem: Problem) -> ListedBatches | None:
     """Every different batch of a noisy gradient, or None if there are too many to list."""
     most = MOST_BATCHES[problem.dimension]
     if len(np.unique(problem.table[:, 0])) > most:
         return None
     rows, copies = np.unique(problem.table, axis=0, return_counts=True)
     found = problem.sampler.estimator.batches(copies, most)
-    return found and Batches(Evaluator(problem.root, problem.dimension, problem.column_names, rows), *found)
+    return found and ListedBatches(
+        Evaluator(problem.root, problem.dimension, problem.column_names, rows), *found
+    )

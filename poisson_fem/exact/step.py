@@ -18,7 +18,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.errors import SAMPLE, AccuracyError, LimitError
-from poisson_fem.exact.batches import Batches, listed_batches
+from poisson_fem.exact.batches import ListedBatches, listed_batches
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
@@ -153,7 +153,7 @@ class Step:
         )
 
     @cached_property
-    def _batches(self) -> Batches | None:
+    def _batches(self) -> ListedBatches | None:
         return listed_batches(self.problem) if self.problem.is_noisy else None
 
     @property
