@@ -16,7 +16,7 @@ from poisson_fem.studies.task import observed
 _OUTSIDE = 1e-4  # the share of ρ beyond each side of the box, before its margin
 
 
-class Evaluator:
+class SolutionReader:
     """Keeps what depends neither on the points nor on the step."""
 
     def __init__(self, solution: Solution) -> None:
