@@ -16,7 +16,7 @@ from poisson_fem.expansion.indices import multi_indices, of_degree
 from poisson_fem.expansion.jets.program import Program
 from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_of, mean_potential
 from poisson_fem.expansion.jets.tape import ONE, Tape, Value
-from poisson_fem.expansion.operators.algebra import Field, Formula
+from poisson_fem.expansion.operators.algebra import FieldDerivative, Formula
 from poisson_fem.expansion.operators.tables import flux_tables, generator_tables, reach
 from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
@@ -109,7 +109,7 @@ def _program(graph: Graph, order: int, dynamics: Dynamics, is_noisy: bool, table
         fields |= cumulant_jets(jets, loss, order, tape.constants[-weights:])
 
     @cache
-    def value(field: Field) -> Value:
+    def value(field: FieldDerivative) -> Value:
         return jets.derivative(fields[field.gamma], field.alpha)
 
     outputs = [jets.derivative(potential, unit) for unit in of_degree(d, 1)]
@@ -118,7 +118,7 @@ def _program(graph: Graph, order: int, dynamics: Dynamics, is_noisy: bool, table
     return Program(tape, outputs)
 
 
-def _evaluate(tape: Tape, formula: Formula, value: Callable[[Field], Value]) -> Value:
+def _evaluate(tape: Tape, formula: Formula, value: Callable[[FieldDerivative], Value]) -> Value:
     products = [(float(weight), [*map(value, fields)]) for weight, fields in formula]
     return _horner(tape, [product for product in products if all(number for number, _ in product[1])])
 

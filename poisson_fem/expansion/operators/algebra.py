@@ -15,7 +15,7 @@ from poisson_fem.expansion.indices import Index, index_factorial, multi_indices,
 Polynomial = Any  # flint.fmpq_mpoly
 
 
-class Field(NamedTuple):
+class FieldDerivative(NamedTuple):
     """∂^α κ_γ, or ∂^α U where γ = 0."""
 
     gamma: Index
@@ -23,7 +23,7 @@ class Field(NamedTuple):
 
 
 # A polynomial in the fields alone: a coefficient and a product of fields for each term.
-Formula = list[tuple[Fraction, tuple[Field, ...]]]
+Formula = list[tuple[Fraction, tuple[FieldDerivative, ...]]]
 
 
 class Algebra:
@@ -33,9 +33,13 @@ class Algebra:
         self.dimension = dimension
         origin, *gammas = multi_indices(dimension, order + 1)
         self.cumulants = [gamma for gamma in gammas if is_noisy and sum(gamma) >= 2]
-        self.fields = [Field(origin, alpha) for alpha in multi_indices(dimension, 2 * order + 1)[1:]]
+        self.fields = [
+            FieldDerivative(origin, alpha) for alpha in multi_indices(dimension, 2 * order + 1)[1:]
+        ]
         for gamma in self.cumulants:
-            self.fields += [Field(gamma, a) for a in multi_indices(dimension, 2 * order + 1 - sum(gamma))]
+            self.fields += [
+                FieldDerivative(gamma, a) for a in multi_indices(dimension, 2 * order + 1 - sum(gamma))
+            ]
         self._ring = flint.fmpq_mpoly_ctx.get(("v", 2 * dimension + len(self.fields)))
         variables = self._ring.gens()
         self.p, self.q = variables[:dimension], variables[dimension : 2 * dimension]
@@ -43,13 +47,13 @@ class Algebra:
         self.zero, self.one = self._ring.constant(0), self._ring.constant(1)
 
     def potential(self, alpha: Index) -> Polynomial:
-        return self._variables[Field((0,) * self.dimension, alpha)]
+        return self._variables[FieldDerivative((0,) * self.dimension, alpha)]
 
     def slope(self, axis: int) -> Polynomial:
         return self._variables[self.fields[axis]]
 
     def cumulant(self, gamma: Index) -> Polynomial:
-        return self._variables[Field(gamma, (0,) * self.dimension)]
+        return self._variables[FieldDerivative(gamma, (0,) * self.dimension)]
 
     def monomial(self, variables: list[Polynomial], alpha: Index) -> Polynomial:
         product = self.one
@@ -62,7 +66,8 @@ class Algebra:
         first = 2 * self.dimension
         return self.add(
             [
-                polynomial.derivative(first + k) * self._variables[Field(gamma, shifted(alpha, axis))]
+                polynomial.derivative(first + k)
+                * self._variables[FieldDerivative(gamma, shifted(alpha, axis))]
                 for k, degree in enumerate(polynomial.degrees()[first:])
                 if degree > 0
                 for gamma, alpha in [self.fields[k]]

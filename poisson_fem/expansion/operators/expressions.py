@@ -7,7 +7,7 @@ import sympy
 
 from poisson_fem.errors import InputError
 from poisson_fem.expansion.indices import Index, of_degree, parent
-from poisson_fem.expansion.operators.algebra import Algebra, Field, Polynomial
+from poisson_fem.expansion.operators.algebra import Algebra, FieldDerivative, Polynomial
 from poisson_fem.expansion.operators.generators import operators
 from poisson_fem.problem.arguments import whole
 from poisson_fem.problem.settings import dynamics_of
@@ -79,7 +79,7 @@ def modified_drift(
         raise InputError("drift must be a list of SymPy expressions, one for each symbol.", "drift")
     algebra, _, terms = operators(*checked, is_noisy=False, diffuses=False)
 
-    def derivative(field: Field) -> sympy.Expr:
+    def derivative(field: FieldDerivative) -> sympy.Expr:
         rest, axis = parent(field.alpha)
         return -sympy.diff(drift[axis], *zip(symbols, rest, strict=True))
 
@@ -102,15 +102,17 @@ def _is_list_of(values: Any, kind: type) -> bool:
     return isinstance(values, list | tuple) and all(isinstance(each, kind) for each in values)
 
 
-def _unknown(symbols: Symbols) -> Callable[[Field], sympy.Expr]:
-    def derivative(field: Field) -> sympy.Expr:
+def _unknown(symbols: Symbols) -> Callable[[FieldDerivative], sympy.Expr]:
+    def derivative(field: FieldDerivative) -> sympy.Expr:
         name = "kappa_" + "".join(map(str, field.gamma)) if any(field.gamma) else "U"
         return sympy.Function(name)(*symbols).diff(*zip(symbols, field.alpha, strict=True))
 
     return derivative
 
 
-def _operator(algebra: Algebra, polynomial: Polynomial, value: Callable[[Field], sympy.Expr]) -> Operator:
+def _operator(
+    algebra: Algebra, polynomial: Polynomial, value: Callable[[FieldDerivative], sympy.Expr]
+) -> Operator:
     return {
         alpha: sympy.Add(
             *(
