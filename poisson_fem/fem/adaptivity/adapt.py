@@ -21,7 +21,7 @@ from poisson_fem.errors import (
     Remedy,
     setting,
 )
-from poisson_fem.fem.adaptivity.details import Hidden
+from poisson_fem.fem.adaptivity.details import HiddenErrors
 from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES, Answer, Verdict
 from poisson_fem.fem.adaptivity.grid import first_grid
 from poisson_fem.fem.adaptivity.region import Region, boundary_level
@@ -123,7 +123,7 @@ def _short_tails(
 
 
 def _solved(
-    cells: Cells, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: Hidden
+    cells: Cells, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: HiddenErrors
 ) -> tuple[Outcome[Answer], Verdict[Answer]]:
     """One round, on a mesh whose boundary comes down to `level`."""
     spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
@@ -208,7 +208,7 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         )
 
 
-def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells, Hidden]:
+def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells, HiddenErrors]:
     """And what may lie between their samples, which refinement only lessens."""
     cells = first_grid(region) if mesh is None else fitted(mesh, region)
     cells, hidden = resolving(cells, region, goal.degree, goal.tol, is_free=mesh is None)

@@ -45,7 +45,7 @@ class Detail(NamedTuple):
     values: Callable[[Floats], Floats] | None = None
 
 
-class Hidden(NamedTuple):
+class HiddenErrors(NamedTuple):
     """Relative errors, by cell and reference axis: all, and those that no comparison of samples reveals."""
 
     shares: Floats
@@ -63,7 +63,7 @@ class Hidden(NamedTuple):
         steps = np.linspace(1, 0, count)[::-1]
         return self.plain ** (1 - steps) * float(self.unseen.sum()) ** steps
 
-    def leniently(self) -> "Hidden":
+    def leniently(self) -> "HiddenErrors":
         return self._replace(shares=self.unseen)
 
     def axes(self, widths: Floats) -> Floats:
@@ -92,9 +92,9 @@ class Inspection:
     degree: int
     flat_level: float = -np.inf
 
-    def __call__(self, cells: Cells) -> Hidden:
+    def __call__(self, cells: Cells) -> HiddenErrors:
         zeros, edges = np.zeros(cells.origins.shape), cells.jacobians.transpose(0, 2, 1)
-        found, measure = [Hidden(zeros, zeros, 0.0, zeros, "")], None
+        found, measure = [HiddenErrors(zeros, zeros, 0.0, zeros, "")], None
         for detail in (each for each in self.details if each.bends):
             effects, _, unseen, slopes = self._bends(detail, cells.origins, edges)
             if effects.any():
@@ -102,15 +102,15 @@ class Inspection:
                 normals = np.einsum("ca,caj->cj", slopes, cells.inverses)
                 if detail.values is None:
                     shares, plain = self._of_potential(detail, measure, np.flatnonzero(effects.any(axis=1)))
-                    found.append(Hidden(shares, shares, plain, normals, detail.name))
+                    found.append(HiddenErrors(shares, shares, plain, normals, detail.name))
                 else:
                     masses = self._masses(measure.levels.min(axis=1), cells.determinants, measure)
                     shares = effects * masses[:, None] / self._spread(detail.values, measure)
                     unseen = shares * unseen[:, None]
-                    found.append(Hidden(shares, unseen, float(unseen.sum()), normals, detail.name))
+                    found.append(HiddenErrors(shares, unseen, float(unseen.sum()), normals, detail.name))
         shares, unseen = np.sum([(each.shares, each.unseen) for each in found], axis=0)
         most = max(found, key=lambda each: each.total)
-        return Hidden(shares, unseen, sum(each.plain for each in found), most.normals, most.name)
+        return HiddenErrors(shares, unseen, sum(each.plain for each in found), most.normals, most.name)
 
     def _bends(self, detail: Detail, origins: Floats, edges: Floats, parts: int = 1) -> tuple[Floats, ...]:
         """In boxes of which so many `parts` fit along a cell."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import SAMPLE, LimitError
-from poisson_fem.fem.adaptivity.details import Hidden, Inspection
+from poisson_fem.fem.adaptivity.details import HiddenErrors, Inspection
 from poisson_fem.fem.adaptivity.grid import grid_along
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.mesh.cells import Cells
@@ -24,7 +24,7 @@ _SHORTEST = 1e-13  # of an edge, relative to its coordinates
 
 def resolving(
     cells: Cells, region: Region, degree: int, tol: float, *, is_free: bool
-) -> tuple[Cells, Hidden]:
+) -> tuple[Cells, HiddenErrors]:
     """A mesh that resolves the region's details, and what is left of them.
 
     It refines `cells`, unless it `is_free` to turn the grid so that the details run along it.
@@ -58,7 +58,7 @@ def resolving(
 
 
 def too_narrow(
-    hidden: Hidden, cells: Cells, describe: Callable[[Floats], str], field: str | None = None
+    hidden: HiddenErrors, cells: Cells, describe: Callable[[Floats], str], field: str | None = None
 ) -> LimitError:
     where = cells.vertices[cells.corners[hidden.shares.sum(axis=1).argmax()]].mean(axis=0)
     return LimitError(
@@ -69,7 +69,7 @@ def too_narrow(
     )
 
 
-def pieces(cells: Cells, inspect: Inspection, allowed: float, more: int) -> tuple[Cells, Hidden]:
+def pieces(cells: Cells, inspect: Inspection, allowed: float, more: int) -> tuple[Cells, HiddenErrors]:
     """Parts of the cells, at most so many `more`, which need not meet face to face; and what they hide."""
 
     def split(cells: Cells, marked: Flags) -> Cells:
@@ -84,11 +84,11 @@ def pieces(cells: Cells, inspect: Inspection, allowed: float, more: int) -> tupl
 
 def _halved(
     cells: Cells,
-    inspect: Callable[[Cells], Hidden],
+    inspect: Callable[[Cells], HiddenErrors],
     split: Callable[[Cells, Flags], Cells],
     allowed: float,
     most: int,
-) -> tuple[Cells, Hidden]:
+) -> tuple[Cells, HiddenErrors]:
     """The worst cells first, until no more than `allowed` is hidden or there would be too many."""
     hidden = inspect(cells)
     for _ in range(_MOST_HALVINGS):
