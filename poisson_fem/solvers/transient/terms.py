@@ -36,7 +36,7 @@ _BLAME_SAFETY = 4.0  # times the cells' errors, summed with no cancellation: a m
 _ROUNDING = 1e-12  # of the time integration: a floor of some thousands of ε, not derived
 
 
-class Terms(NamedTuple):
+class TransientTerms(NamedTuple):
     """`values[m, j]` is v_m at the j-th time, within `errors[m, j]`."""
 
     values: Floats
@@ -68,7 +68,7 @@ def transient_terms(
     tol: float,
     *,
     memory_limit: float = MEMORY_LIMIT,
-) -> Terms:
+) -> TransientTerms:
     """v_0..v_order to the relative error `tol`, at increasing times t > 0."""
     d, level = problem.dimension, start_level(problem, start)
     region = _region(problem, level, order, tol)
@@ -87,7 +87,7 @@ def transient_terms(
     )
     outcome = adapt(domain.observing(region, observable), judge, goal)
     values, errors, spread = outcome.answer
-    return Terms(values, errors + outcome.unseen[:, None] * (spread + abs(values)), spread)
+    return TransientTerms(values, errors + outcome.unseen[:, None] * (spread + abs(values)), spread)
 
 
 def _region(problem: Problem, level: float, order: int, tol: float) -> Region:
@@ -118,7 +118,7 @@ class _Judge:
     tol: float
     order: int
 
-    def __call__(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict[Terms]:
+    def __call__(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict[TransientTerms]:
         levels, beta = self.region.levels, self.problem.beta
         unit = 1 / (beta * curvature_at_modes(self.problem))
         main, check = (
@@ -146,7 +146,7 @@ class _Judge:
         errors[2] += size * noise + 8 * EPSILON * abs(check.centre) * (floor > 1e-300)
         values[:, 0] += check.centre
         scales = (beta * unit) ** -np.arange(len(size))
-        terms = Terms((scales * values).T, (scales * sum(errors)).T, check.spread)
+        terms = TransientTerms((scales * values).T, (scales * sum(errors)).T, check.spread)
         discretization, truncation, rounding = (each.max(axis=0) / size for each in errors)
         shares = blames * (discretization / (blames.sum(axis=(1, 2)) + 1e-300))[:, None, None]
         names = [f"v_{m}" for m in range(len(size))]
