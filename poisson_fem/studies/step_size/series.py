@@ -47,7 +47,7 @@ class Solves:
         return type(self), (self.problem,)
 
 
-class Terms(NamedTuple):
+class TermSizes(NamedTuple):
     """The size of each term k = 0, 1, … of an expansion in η, and its error bar."""
 
     values: Floats
@@ -81,8 +81,8 @@ class Series:
     order: int
     request: Request
     tol: float
-    norms: Terms
-    means: dict[str, Terms]
+    norms: TermSizes
+    means: dict[str, TermSizes]
     spreads: dict[str, float]
     radius: float
     curvature: float
@@ -135,8 +135,8 @@ def expand(
             notes.append(f"tol could not be tightened past {solution.tol:g}, which raises the floors.")
             break
 
-    def joined(own: Terms, ahead: Terms) -> Terms:
-        return Terms(*(np.append(a, b[len(a) :]) for a, b in zip(own, ahead, strict=True)))
+    def joined(own: TermSizes, ahead: TermSizes) -> TermSizes:
+        return TermSizes(*(np.append(a, b[len(a) :]) for a, b in zip(own, ahead, strict=True)))
 
     return Series(
         order=order,
@@ -164,13 +164,13 @@ def default_observables(solution: Expansion) -> dict[str, Observable]:
     return {formula: solution.problem.observable(formula) for formula in firsts + squares}
 
 
-def _norms(solution: Expansion) -> Terms:
+def _norms(solution: Expansion) -> TermSizes:
     assert solution.error_estimate is not None
-    return Terms(solution.norms / 2, solution.error_estimate * solution.sizes / 2)
+    return TermSizes(solution.norms / 2, solution.error_estimate * solution.sizes / 2)
 
 
-def _means(solution: Expansion, observable: Observable) -> Terms:
-    return Terms(solution.coefficients(observable), solution.coefficient_errors(observable))
+def _means(solution: Expansion, observable: Observable) -> TermSizes:
+    return TermSizes(solution.coefficients(observable), solution.coefficient_errors(observable))
 
 
 def _radius(solution: Expansion) -> float:
