@@ -44,7 +44,7 @@ class DataSet(NamedTuple):
     probes: Floats | None
 
 
-class Measured(NamedTuple):
+class MeasuredGaps(NamedTuple):
     """The last axis is k. `gaps` and `excesses`, of F over its minimum, have a row for each test set.
 
     `errors` are the solver's, in a gap and in an excess. `probes` holds ∫ f(·, row) μ_k dρ_z for each probe.
@@ -74,7 +74,7 @@ def naming(subject: str) -> Iterator[None]:
         raise error.after(f"{subject} is refused, and the study cannot do without it.") from None
 
 
-def measure(setting: Setting, data: DataSet) -> Measured:
+def measure(setting: Setting, data: DataSet) -> MeasuredGaps:
     with naming(f"A data set of {len(data.rows):,} rows from the population"):
         member = setting.model.with_table(data.rows)
         require_stable(member, setting.eta)
@@ -95,7 +95,7 @@ def measure(setting: Setting, data: DataSet) -> Measured:
             error = _SAFETY * abs(gaps - rough).mean(axis=0) + tails + rounding
             errors = np.array([error, error + _SAFETY * abs(own - rough_own)])
             variates = controls(setting.reference, member, data.tests)
-    return Measured(gaps, excesses, errors, variates, probes)
+    return MeasuredGaps(gaps, excesses, errors, variates, probes)
 
 
 def _integrals(

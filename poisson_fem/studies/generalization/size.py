@@ -15,7 +15,7 @@ from poisson_fem.studies.generalization.estimates import Importance, controlled_
 from poisson_fem.studies.generalization.jobs import (
     ChainJob,
     DataSet,
-    Measured,
+    MeasuredGaps,
     Setting,
     chain_gap,
     measure,
@@ -86,7 +86,7 @@ def study_size(
     setting = Setting(model, eta, solved, tol, reference)
     draws = population.draws(rng, size, datasets, Importance(model, everyone, reference))
     jobs, pairs = _with_neighbours(setting, draws, population.probes(rng))
-    results: list[Measured] = run(partial(measure, setting), jobs, stage=f"Solving data sets, n = {size}")
+    results: list[MeasuredGaps] = run(partial(measure, setting), jobs, stage=f"Solving data sets, n = {size}")
 
     def drawn(name: str) -> Floats:
         return np.array([getattr(results[table], name)[test] for table, test in draws.which])
