@@ -20,7 +20,7 @@ ONE: Value = (1.0, 0)
 POINT, ROW = 1, 2
 
 
-class Node(NamedTuple):
+class TapeEntry(NamedTuple):
     """op(Σ terms, other), or the mean of Σ terms over the rows. An input has no terms."""
 
     op: str
@@ -37,12 +37,12 @@ class Tape:
     def __init__(self, constants: int, dimension: int, columns: int) -> None:
         self.varies = [0] * (1 + constants) + [POINT] * dimension + [ROW] * columns
         self.inputs = len(self.varies)
-        self.nodes = [Node("sum", (), 0, False)] * self.inputs
+        self.nodes = [TapeEntry("sum", (), 0, False)] * self.inputs
         inputs = [(1.0, node) for node in range(1, self.inputs)]
         self.constants = inputs[:constants]
         self.coordinates = inputs[constants : constants + dimension]
         self.columns = inputs[constants + dimension :]
-        self._known: dict[Node, int] = {}
+        self._known: dict[TapeEntry, int] = {}
 
     def dot(self, products: Iterable[tuple[float, Value, Value]]) -> Value:
         """Σ number · left · right."""
@@ -121,7 +121,7 @@ class Tape:
         return (weight, self._node("sum", ((1.0, left, right),)) if right else left)
 
     def _node(self, op: str, terms: tuple[Term, ...], other: int = 0, is_mean: bool = False) -> int:
-        node = Node(op, terms, other, is_mean)
+        node = TapeEntry(op, terms, other, is_mean)
         number = self._known.setdefault(node, len(self.nodes))
         if number == len(self.nodes):
             varies = self.varies[other]
