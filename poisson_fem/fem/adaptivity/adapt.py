@@ -61,7 +61,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Answer]):
+class Adapted(Generic[Answer]):
     answer: Answer
     errors: Floats
     rounding: Floats
@@ -78,7 +78,7 @@ def adapt(
     goal: Goal,
     mesh: Cells | None = None,
     foresee: Judge[None] | None = None,
-) -> Outcome[Answer]:
+) -> Adapted[Answer]:
     """Start from the user's `mesh`, which is never enlarged, or from an automatic grid.
 
     `foresee` guesses the tails without solving, which spares a large mesh that is still too short.
@@ -124,7 +124,7 @@ def _short_tails(
 
 def _solved(
     cells: Cells, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: HiddenErrors
-) -> tuple[Outcome[Answer], Verdict[Answer]]:
+) -> tuple[Adapted[Answer], Verdict[Answer]]:
     """One round, on a mesh whose boundary comes down to `level`."""
     spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
     progress.report(f"Solving with {spaces[0].size:,} unknowns")
@@ -137,7 +137,7 @@ def _solved(
         verdict, truncation=verdict.truncation + region.pass_leak(level), rounding=verdict.rounding + unseen
     )
     history = [(spaces[0].size, float(verdict.errors.max()))]
-    outcome = Outcome(
+    outcome = Adapted(
         verdict.answer, verdict.errors, verdict.rounding, unseen, region, level + relief, history
     )
     return outcome, verdict
