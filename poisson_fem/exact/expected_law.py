@@ -26,7 +26,7 @@ def symmetric_power(matrix: Floats, power: float) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class LatticePlan:
     """A lattice on the set where the expected law's level is below `cut`."""
 
     lattice: Lattice
@@ -139,7 +139,7 @@ class ExpectedLaw:
 
     def plan(
         self, cut: float, spacing: Floats, near: Lattice | None = None, rough: Stationary | None = None
-    ) -> Plan | None:
+    ) -> LatticePlan | None:
         """The lattice on the kept wells, or None if their box is too large.
 
         `near` suggests the box, and a `rough` law may show that the expected law is too wide.
@@ -166,11 +166,11 @@ class ExpectedLaw:
             below = box.indices[keep].min(axis=0) == 0
             above = box.indices[keep].max(axis=0) == np.array(box.shape) - 1
             if not (below.any() or above.any()):
-                return Plan(box.restricted(keep), levels[keep], cut)
+                return LatticePlan(box.restricted(keep), levels[keep], cut)
             low, high = low - 0.4 * below * (high - low), high + 0.4 * above * (high - low)
         return None
 
-    def first_plan(self, target: float, most_points: float, coarsest: float = math.inf) -> Plan | None:
+    def first_plan(self, target: float, most_points: float, coarsest: float = math.inf) -> LatticePlan | None:
         """A plan that resolves the expected law itself to `target`."""
         cut = self.highest_saddle + 2 - math.log(target)
         spacing = np.minimum(0.9 * np.pi * self.finest / math.sqrt(-2 * math.log(target)), coarsest)

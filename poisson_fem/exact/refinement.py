@@ -16,7 +16,7 @@ from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Rem
 from poisson_fem.exact import collocation, elimination
 from poisson_fem.exact.batches import MOST_BATCHES
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
-from poisson_fem.exact.expected_law import ExpectedLaw, Plan
+from poisson_fem.exact.expected_law import ExpectedLaw, LatticePlan
 from poisson_fem.exact.line.law import Line, LineLaw
 from poisson_fem.exact.narrow_rule import unseen_in_loss
 from poisson_fem.exact.step import Step
@@ -37,7 +37,7 @@ _RAISE_TOL = RAISE_TOL._replace(of="exact_law")
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    plan: Plan
+    plan: LatticePlan
     law: Stationary
 
     @property
@@ -61,7 +61,7 @@ class Attempt:
         gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
         return float(2 * (difference - explained * (1 - gain)) + _SAFETY * self.doubt + self.law.rounding)
 
-    def successors(self, expected: ExpectedLaw, target: float, finer: float) -> Iterator[Plan | None]:
+    def successors(self, expected: ExpectedLaw, target: float, finer: float) -> Iterator[LatticePlan | None]:
         """Plans at least `finer` times finer than this one: for `target`, and then for less and less."""
         plan, lattice = self.plan, self.plan.lattice
         # Unresolved modes ring across the whole lattice, and say nothing of its edge.
@@ -106,7 +106,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     floor = expected.left_out + blur
     goal = min(worst, max(goal, 10 * floor))
 
-    def collocate(plan: Plan, effort: float) -> Stationary | None:
+    def collocate(plan: LatticePlan, effort: float) -> Stationary | None:
         count = len(plan.levels)
         visits = count * problem.rows * (3 if step.has_stages else 1)
         if (
@@ -122,7 +122,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
             )
         return collocation.stationary(step, plan.lattice, -plan.levels, goal / 10)
 
-    def eliminate(plan: Plan, effort: float) -> Stationary | None:
+    def eliminate(plan: LatticePlan, effort: float) -> Stationary | None:
         return elimination.stationary(step, plan.lattice, plan.cut, effort)
 
     methods = []
@@ -169,7 +169,7 @@ def _newton_terms(step: Step) -> int:
 
 def _refine(
     expected: ExpectedLaw,
-    method: Callable[[Plan, float], Stationary | None],
+    method: Callable[[LatticePlan, float], Stationary | None],
     most_points: float,
     coarsest: float,
     goal: float,
@@ -177,7 +177,7 @@ def _refine(
 ) -> tuple[Stationary, float] | None:
     """The best law that `method` reaches within its limits, with its error."""
 
-    def attempt(plan: Plan | None, effort: float = 1.0) -> Attempt | None:
+    def attempt(plan: LatticePlan | None, effort: float = 1.0) -> Attempt | None:
         law = None if plan is None else method(plan, effort)
         return None if plan is None or law is None else Attempt(plan, law)
 
