@@ -35,7 +35,7 @@ _LEVELS = 6
 _CELL_TYPES = {(1, 2): "lines", (2, 3): "triangles", (2, 4): "quadrilaterals", (3, 4): "tetrahedra"}
 
 
-class Plan:
+class SweepPlan:
     """`solution` is an ordinary solve. It refuses what cannot be solved, and finds the domain and a mesh."""
 
     def __init__(self, problem: Problem, order: int, degree: Any, meshes: Any, **options: Any) -> None:

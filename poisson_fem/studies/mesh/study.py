@@ -20,7 +20,7 @@ from poisson_fem.solvers.protocol import MEMORY_LIMIT
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.studies.mesh.errors import NORMS
 from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
-from poisson_fem.studies.mesh.plan import Plan
+from poisson_fem.studies.mesh.plan import SweepPlan
 from poisson_fem.studies.mesh.sweeps import Sweeper
 
 
@@ -114,7 +114,7 @@ def mesh_study(
     dimension = solvable(problem).dimension
     order = settings.checked_order(whole(order, "order", 1), dimension)
     answers = checked_exact(exact, problem, order)
-    plan = Plan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)
+    plan = SweepPlan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)
     with keeping(checkpoint) as store:
         sweeper = Sweeper(plan, answers, executor, store or False)
         return MeshStudy(

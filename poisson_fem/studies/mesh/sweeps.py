@@ -24,7 +24,7 @@ from poisson_fem.studies.mesh.errors import (
     reference_on,
 )
 from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
-from poisson_fem.studies.mesh.plan import Plan
+from poisson_fem.studies.mesh.plan import SweepPlan
 
 _TINY = 1e-6
 
@@ -33,7 +33,11 @@ class Sweeper:
     """Errors are relative to the norms `scales`. `doubted` has each k whose given answer is wrong."""
 
     def __init__(
-        self, plan: Plan, exact: tuple[Observable | None, ...], executor: Executor | None, checkpoint: Place
+        self,
+        plan: SweepPlan,
+        exact: tuple[Observable | None, ...],
+        executor: Executor | None,
+        checkpoint: Place,
     ) -> None:
         self._plan, self._executor, self._checkpoint = plan, executor, checkpoint
         solution, cells = plan.solution, plan.cells
