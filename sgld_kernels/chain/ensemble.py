@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sgld_kernels.chain import kernel
 from sgld_kernels.chain.batches import Batching
 from sgld_kernels.chain.kernel import NEVER, Arguments
-from sgld_kernels.chain.program import Program
+from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES
 from sgld_kernels.simd import streams
@@ -26,7 +26,7 @@ _SLICE_WORK = 1e10
 _THREAD_WORK = 2e7
 _NORMAL_COST, _INDEX_COST, _NEWTON_GRADIENTS = 34, 14, 20
 
-_program = lru_cache(maxsize=32)(Program)
+_program = lru_cache(maxsize=32)(ChainProgram)
 
 
 class Diverged(Exception):
@@ -194,7 +194,7 @@ def _call(given: Arguments, first_block: int, last_block: int, now: int, until: 
     return tuple(given._replace(first_block=first_block, last_block=last_block, **times, **own))
 
 
-def _width(chains: int, program: Program, batching: Batching) -> int:
+def _width(chains: int, program: ChainProgram, batching: Batching) -> int:
     """Several registers' worth of lanes hide latency, until their values spill or their code grows long."""
     values = program.dimension + len(program.features)
     if chains == 1:

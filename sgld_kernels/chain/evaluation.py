@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from sgld_kernels.chain.batches import Batches
-from sgld_kernels.chain.program import Program, is_function
+from sgld_kernels.chain.program import ChainProgram, is_function
 from sgld_kernels.expression.functions import across_lanes
 from sgld_kernels.expression.graph import MINUS_ONE, Node, walk
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
@@ -21,7 +21,7 @@ _CHUNK_VALUES = 3000  # doubles handed from loop to loop, which should stay in t
 
 def evaluated(
     lanes: Lanes,
-    program: Program,
+    program: ChainProgram,
     roots: Sequence[Node],
     leaves: Mapping[str, Memory],
     batches: Batches | None = None,
@@ -34,7 +34,7 @@ def evaluated(
 
 
 class _Evaluation:
-    def __init__(self, lanes: Lanes, program: Program, leaves: Mapping[str, Memory]) -> None:
+    def __init__(self, lanes: Lanes, program: ChainProgram, leaves: Mapping[str, Memory]) -> None:
         self.lanes, self.features, self.leaves = lanes, program.features, leaves
         self.is_long = program.row_cost + program.step_cost > _LONG_CODE
         self.values: dict[Node, Vector] = {}

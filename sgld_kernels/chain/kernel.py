@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sgld_kernels.chain.batches import Batches, Batching
 from sgld_kernels.chain.evaluation import evaluated
-from sgld_kernels.chain.program import Program
+from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.chain.step import Step
 from sgld_kernels.schemes import Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, compiled
@@ -54,7 +54,9 @@ class Arguments(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def kernel_for(program: Program, scheme: Scheme, batching: Batching, width: int) -> Callable[[tuple], None]:
+def kernel_for(
+    program: ChainProgram, scheme: Scheme, batching: Batching, width: int
+) -> Callable[[tuple], None]:
     def write(lanes: Lanes, values: list) -> None:
         given = Arguments(*values)
         for block in lanes.range(given.first_block, given.last_block):
@@ -64,7 +66,7 @@ def kernel_for(program: Program, scheme: Scheme, batching: Batching, width: int)
 
 
 class _Block:
-    def __init__(self, lanes: Lanes, program: Program, given: Arguments, first_chain: Vector) -> None:
+    def __init__(self, lanes: Lanes, program: ChainProgram, given: Arguments, first_chain: Vector) -> None:
         self.lanes, self.program, self.given, self.first_chain = lanes, program, given, first_chain
         self.d = program.dimension
         self.count = self.d + len(program.observables)

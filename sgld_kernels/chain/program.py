@@ -24,7 +24,7 @@ def _cost(node: Node) -> int:
     return _FUNCTION_COST if is_function(node) else bool(node.args)
 
 
-class Program:
+class ChainProgram:
     """The gradient's `features` are the columns of the table that the chains read."""
 
     def __init__(self, loss: Node, observables: tuple[Node, ...], dimension: int, is_implicit: bool) -> None:

@@ -9,7 +9,7 @@ from fractions import Fraction
 from sgld_kernels.chain.batches import Batches
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.implicit import solve_stage
-from sgld_kernels.chain.program import Program
+from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory
@@ -20,7 +20,7 @@ from sgld_kernels.simd.vector import Vector
 @dataclass
 class Step:
     lanes: Lanes
-    program: Program
+    program: ChainProgram
     scheme: Scheme
     batches: Batches
     eta: Vector

@@ -10,11 +10,11 @@ from mpmath import exp, log, log1p
 
 from poisson_fem import solve
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.jets.program import Program as JetProgram
+from poisson_fem.expansion.jets.program import ChainProgram as JetProgram
 from poisson_fem.expansion.jets.recording import Graph
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.chain.evaluation import evaluated
-from sgld_kernels.chain.program import Program
+from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.expression import table
 from sgld_kernels.expression.arrays import compute
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES, T, U, across_lanes
@@ -84,7 +84,7 @@ def in_chains(problems, points):
 
     def write(lanes, given):
         for k, problem in enumerate(problems):
-            program = Program(problem.root, (problem.root,), 1, is_implicit=True)
+            program = ChainProgram(problem.root, (problem.root,), 1, is_implicit=True)
             roots = program.observables + program.gradient + program.hessian_product
             yield from evaluated(
                 lanes, program, roots, {"parameter": [given[k]], "direction": [lanes.constant(1.0)]}
