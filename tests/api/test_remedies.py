@@ -16,7 +16,7 @@ import pytest
 import poisson_fem as pf
 from poisson_fem.cli.flags import WORDING
 from poisson_fem.errors import RAISE_TOL, SAMPLE, carrying_offers, noted, offering, setting
-from poisson_fem.studies.advice.referees import Referees
+from poisson_fem.studies.advice.referees import AdviceReferees
 
 SOURCE = Path(pf.__file__).parent
 GAUSSIAN = pf.Problem(["x"], "x**2/2", beta=1)
@@ -90,8 +90,8 @@ def test_the_cut_that_a_refusal_gives_works_and_only_a_call_with_a_cut_gives_it(
 
 
 def test_the_effort_that_advice_asks_for_is_enough(monkeypatch):
-    monkeypatch.setattr(Referees, "__call__", Referees.chains)
-    monkeypatch.setattr(Referees, "quick", lambda referees, eta, *_, **__: referees.chains(eta))
+    monkeypatch.setattr(AdviceReferees, "__call__", AdviceReferees.chains)
+    monkeypatch.setattr(AdviceReferees, "quick", lambda referees, eta, *_, **__: referees.chains(eta))
     problem = GAUSSIAN.changed(scheme="heun")
     with pytest.raises(pf.AccuracyError, match=r"Use effort=") as refusal:
         pf.advise(problem, 0.4, effort=1e-5)

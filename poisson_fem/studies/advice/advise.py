@@ -14,7 +14,7 @@ from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
-from poisson_fem.studies.advice.referees import Referees, checked_effort
+from poisson_fem.studies.advice.referees import AdviceReferees, checked_effort
 from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
 from poisson_fem.studies.advice.step_bias import Bias, biases_of
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
@@ -81,7 +81,7 @@ def advise(
     """
     goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
     targets = BiasTargets.solved(problem, goals)
-    referees = Referees(targets, seed, effort)
+    referees = AdviceReferees(targets, seed, effort)
     (reading, witness, _), error, is_reached, trials = confirmed_crossing(referees)
     eta, limit = reading.eta, stability_limit(problem)
     if is_reached:

@@ -19,7 +19,7 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.length import Lengths
-from poisson_fem.studies.advice.referees import Referees
+from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.search import first_crossing, guessed_step
 from poisson_fem.studies.advice.step_bias import IN_RANGE
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
@@ -111,7 +111,7 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
     problem = problem.changed(batch_size=size)
     targets = BiasTargets.solved(problem, goals, solver_for(problem).usual_order)
 
-    referees = Referees(targets, 0, 1.0)
+    referees = AdviceReferees(targets, 0, 1.0)
 
     def measured(eta: float, doubt: float, most_dimensions: int) -> tuple[float, float]:
         return targets.excess(referees.quick(eta, doubt, most_dimensions).reading)

@@ -43,7 +43,7 @@ def checked_effort(effort: Any) -> float:
     return effort
 
 
-class Referees:
+class AdviceReferees:
     def __init__(self, targets: BiasTargets, seed: int, effort: float) -> None:
         self.targets, self.problem = targets, targets.problem
         self._effort, self._seeds = effort, np.random.default_rng(whole(seed, "seed", 0, MOST_SEED))

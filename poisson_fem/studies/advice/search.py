@@ -12,7 +12,7 @@ import numpy as np
 
 from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.progress import report
-from poisson_fem.studies.advice.referees import MORE_EFFORT, Evidence, Referees
+from poisson_fem.studies.advice.referees import MORE_EFFORT, AdviceReferees, Evidence
 from poisson_fem.studies.advice.targets import BiasTargets
 
 _STRIDE = 1.4
@@ -75,7 +75,7 @@ class Crossing(NamedTuple):
     trials: list[Trial]
 
 
-def confirmed_crossing(referees: Referees) -> Crossing:
+def confirmed_crossing(referees: AdviceReferees) -> Crossing:
     targets, trials = referees.targets, []
 
     def series(eta: float) -> tuple[float, float]:
@@ -123,12 +123,12 @@ def confirmed_crossing(referees: Referees) -> Crossing:
     raise AccuracyError("The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT)
 
 
-def _quick_trial(referees: Referees, eta: float) -> Trial:
+def _quick_trial(referees: AdviceReferees, eta: float) -> Trial:
     evidence = referees.quick(eta, _CLEAR / 2, most_dimensions=2)
     return Trial(eta, *referees.targets.excess(evidence.reading), evidence)
 
 
-def _first_in_doubt(referees: Referees, guess: float) -> tuple[Trial | None, float]:
+def _first_in_doubt(referees: AdviceReferees, guess: float) -> tuple[Trial | None, float]:
     """The last step that the quick referees find within tolerance, and the next, up to `guess`."""
     cleared = _quick_trial(referees, guess / 4)
     while not cleared.most < _CLEAR:
@@ -142,7 +142,7 @@ def _first_in_doubt(referees: Referees, guess: float) -> tuple[Trial | None, flo
     return cleared, guess
 
 
-def _furthest(referees: Referees, cleared: Trial, beyond: float) -> Crossing:
+def _furthest(referees: AdviceReferees, cleared: Trial, beyond: float) -> Crossing:
     """The largest step that can be confirmed, where no referee reaches the crossing."""
     for _ in range(4):
         trial = _quick_trial(referees, math.sqrt(cleared.eta * beyond))

@@ -16,7 +16,13 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
-from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, Evidence, Referees, checked_effort
+from poisson_fem.studies.advice.referees import (
+    CHAINS,
+    STANDARD_ERRORS,
+    AdviceReferees,
+    Evidence,
+    checked_effort,
+)
 from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of
 
 ENDS = {"2.5%": 0.025, "97.5%": 0.975}
@@ -94,7 +100,7 @@ def step_bias(
     goals = goals_of(problem, None, None, observe)
     targets = BiasTargets.solved(problem, goals)
     require_stable(problem, eta)
-    referees, found = Referees(targets, seed, effort), None
+    referees, found = AdviceReferees(targets, seed, effort), None
     with suppress(AccuracyError, LimitError):
         found = referees.law(eta)
     if found is None and problem.dimension < 3:
@@ -116,7 +122,7 @@ def step_bias(
     return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), table | biases)
 
 
-def _ends(referees: Referees, eta: float, found: Evidence) -> list[Quantiles]:
+def _ends(referees: AdviceReferees, eta: float, found: Evidence) -> list[Quantiles]:
     """Each parameter's interval. Chains are run for them if no other source has them, or only roughly."""
     targets, source, ends = referees.targets, found.source, []
     if not isinstance(source, Run):
@@ -137,7 +143,7 @@ def _ends(referees: Referees, eta: float, found: Evidence) -> list[Quantiles]:
     return [_sampled_ends(source, index) for index in range(targets.problem.dimension)]
 
 
-def _chains(referees: Referees, eta: float) -> Evidence:
+def _chains(referees: AdviceReferees, eta: float) -> Evidence:
     try:
         return referees.chains(eta, keep_draws=True)
     except AccuracyError as refusal:
