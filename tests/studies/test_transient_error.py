@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import poisson_fem as pf
-from poisson_fem.studies.transient.error import Referees
+from poisson_fem.studies.transient.error import TransientReferees
 from tests.validation.referees import dense_kernel
 
 ONE_IN_1000 = np.append(np.zeros(999), 1.0)
@@ -75,8 +75,10 @@ def test_chains_vouch_in_three_dimensions():
     problem = pf.Problem(["x", "y", "w"], "(x**2 + 2*y**2 + w**2)/2 + w**4", beta=2)
     steps = np.array([1, 4])
     exact = np.cos(0.9**steps) * np.exp(-(1 - 0.81**steps) / 3.8)
-    referees = Referees(problem, problem.observable("cos(x)"), np.array([1.0, 0.5, 0.0]), 0.1, 0.2, 1.0)
+    referees = TransientReferees(
+        problem, problem.observable("cos(x)"), np.array([1.0, 0.5, 0.0]), 0.1, 0.2, 1.0
+    )
     means, errors = referees.means(steps, exact)
     assert (abs(means - exact) <= errors).all() and errors.max() < 3e-3
-    wild = Referees(problem, problem.observable("exp(20*x)"), referees.start, 0.1, 1.0, 1.0)
+    wild = TransientReferees(problem, problem.observable("exp(20*x)"), referees.start, 0.1, 1.0, 1.0)
     assert np.isinf(wild.means(steps, exact)[1]).all()

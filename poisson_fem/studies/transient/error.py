@@ -37,7 +37,7 @@ _WORK, _WORK_OF_COUNT = 5e10, 1000  # for one ensemble, about a second of one co
 
 
 @dataclass(frozen=True, eq=False)
-class Referees:
+class TransientReferees:
     """`spread` is φ's under ρ, and `gap` is the diffusion's, or NaN."""
 
     problem: Problem

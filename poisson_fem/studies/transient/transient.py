@@ -20,7 +20,7 @@ from poisson_fem.solvers.transient.terms import start_level, transient_terms
 from poisson_fem.solvers.wells import curvature_at_modes, solvable
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.counts import counts
-from poisson_fem.studies.transient.error import Referees
+from poisson_fem.studies.transient.error import TransientReferees
 
 MOST_STEPS = 10**18
 MOST_COUNTS = 10_000
@@ -133,7 +133,7 @@ def transient(
         rate = _decay_rate(problem, phi, origin, gap, tol)
     limit, (settled, doubt, _) = stationary.expect(phi), stationary.chain_mean(phi)
     if len(distinct) > 1 and phi.root.has_parameter:
-        referees = Referees(problem, phi, origin, eta, solution.integrals(phi).spread, gap)
+        referees = TransientReferees(problem, phi, origin, eta, solution.integrals(phi).spread, gap)
         means = eta ** np.arange(order + 1) @ values[:, 1:]
         truncation[1:] = referees.distances(distinct[1:], means, settled, doubt)
     return Transient(
