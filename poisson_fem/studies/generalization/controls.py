@@ -26,7 +26,7 @@ _LEFT_OUT = 1e-6  # of ρ, by the points that are kept
 _BLOCK = 2_000_000  # losses held at once
 
 
-class Reference(NamedTuple):
+class PopulationSolve(NamedTuple):
     """The population at one size: weights for each ρ μ_k at some points, F there, and F's local minima."""
 
     points: Floats
@@ -44,7 +44,7 @@ class Reference(NamedTuple):
         return excess - (excess @ self.weights[0])[:, None]
 
 
-def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> Reference:
+def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> PopulationSolve:
     """All but the minima come from a sample of a population that has more than `most_rows` rows."""
     sample = subsample(population, most_rows)
     rule = solver_for(sample).solve(order).quadrature()
@@ -53,7 +53,7 @@ def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> 
     enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)
     kept = heaviest[: min(enough, _MOST_POINTS)]
     weights = terms[:, kept]
-    return Reference(
+    return PopulationSolve(
         rule.frame.to_user(rule.points[kept]),
         weights / weights[0].sum(),
         (rule.levels[kept] + rule.minimum) / population.beta,
@@ -83,7 +83,7 @@ def averaging(tests: Tests) -> csr_array:
     return csr_array(entries, shape=(sets, len(tests.rows)))
 
 
-def controls(reference: Reference, member: Problem, tests: Tests) -> Floats:
+def controls(reference: PopulationSolve, member: Problem, tests: Tests) -> Floats:
     """For each test set, numbers of mean zero: β Var_ρ(D) less its mean, and then −∫ D μ_k dρ for each k."""
     means, rho = averaging(tests), reference.weights[0]
     own, rows = member.mean_loss(reference.points)[None], all_losses(member, tests.rows, reference.points)

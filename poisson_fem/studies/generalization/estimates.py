@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax, stdtrit
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
-from poisson_fem.studies.generalization.controls import Reference, losses_at
+from poisson_fem.studies.generalization.controls import PopulationSolve, losses_at
 
 _POINTS, _STRETCH, _WELLS = 48, 4.0, 8
 _FOLDS = 30
@@ -26,7 +26,7 @@ _FIT_DRAWS, _FIT_DISTINCT, _MANY = 30, 10, 100
 class Importance:
     """The guess t, from tilting the population's ρ by exp(−βD) at a few points, for D = F_z − F."""
 
-    def __init__(self, model: Problem, everyone: Problem, reference: Reference) -> None:
+    def __init__(self, model: Problem, everyone: Problem, reference: PopulationSolve) -> None:
         # The points follow the cube root of ρ's weights, so that light wells keep some.
         rho, beta = reference.weights[0], model.beta
         shares = np.cbrt(rho) / np.cbrt(rho).sum()

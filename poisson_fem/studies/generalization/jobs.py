@@ -16,7 +16,7 @@ from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Quadrature
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.generalization.controls import (
-    Reference,
+    PopulationSolve,
     all_losses,
     averaging,
     controls,
@@ -35,7 +35,7 @@ class Setting(NamedTuple):
     eta: float
     order: int
     tol: float
-    reference: Reference
+    reference: PopulationSolve
 
 
 class DataSet(NamedTuple):
