@@ -53,7 +53,7 @@ def _checked(shape: Any, value: Any, field: str) -> Any:
         raise InputError(f"In {field}: {error} {_WAYS}", field) from None
 
 
-class Request(NamedTuple):
+class JobRequest(NamedTuple):
     task: Task | None
     problem_keys: dict[str, Any]
     options: Options | None
@@ -67,7 +67,7 @@ class Request(NamedTuple):
 
 
 @contextmanager
-def opened(body: bytes, uploads: Path) -> Iterator[Request]:
+def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
     """The request, whose inline files last as long as the block."""
     given = Submission.checked(parsed(body))
     with ExitStack() as stack:
@@ -84,7 +84,7 @@ def opened(body: bytes, uploads: Path) -> Iterator[Request]:
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
             quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
-        yield Request(task, keys, options, files.used, quoted)
+        yield JobRequest(task, keys, options, files.used, quoted)
 
 
 def _takes_content(task: Task, name: str) -> bool:
