@@ -11,7 +11,7 @@ from itertools import chain, count
 from math import comb, factorial
 
 from poisson_fem.expansion.indices import Index, index_factorial
-from poisson_fem.expansion.jets.series import Series
+from poisson_fem.expansion.jets.series import JetFunction
 from poisson_fem.expansion.jets.tape import ONE, ZERO, Tape, Value, scaled
 from sgld_kernels.expression.functions import PRIMITIVES
 
@@ -79,13 +79,13 @@ class Jets:
             logarithm = (((-1) ** (k + 1) / k, 0) for k in count(1))
             return self._compose(chain([value], logarithm), self._relative(arguments[0], base))
         if any(changes[1:]) and not function.shifts:
-            series = Series(self, op, arguments)
+            series = JetFunction(self, op, arguments)
             return self.add(series[k] for k in range(self.degree + 1))
 
         # The series in the first argument alone is cheap, and is then composed with that argument's change.
         line = Jets(self.tape, 1, self.degree)
         first, *others = ({0: _value(argument)} for argument in arguments)
-        series = Series(line, op, [first | {line.units[0]: ONE}, *others])
+        series = JetFunction(line, op, [first | {line.units[0]: ONE}, *others])
         terms = (series[k].get(k * line.units[0], ZERO) for k in count(2))
         # Each argument enters by its own slope, so a negligible one costs no digits.
         linear = [(1.0, series.slope(place), change) for place, change in enumerate(changes) if change]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _slope = lru_cache(maxsize=1024)(derivatives.slope)
 
 
-class Series:
+class JetFunction:
     """The function `op` of some jets."""
 
     def __init__(self, jets: "Jets", op: str, arguments: Sequence["Jet"]) -> None:
