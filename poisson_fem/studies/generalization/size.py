@@ -35,7 +35,7 @@ _MOST_REPLACED = 64
 _LEAST_REFERENCE, _REFERENCE_PER_ROW = 4000, 200
 
 
-class Series(NamedTuple):
+class MeanByOrder(NamedTuple):
     """A mean under π^N for N = 0..order. `stderr` includes `solver_error`, and not `truncation_error`."""
 
     mean: Floats
@@ -52,8 +52,8 @@ class SizeResult:
     beta: float
     datasets: int
     solves: int
-    gap: Series
-    suboptimality: Series
+    gap: MeanByOrder
+    suboptimality: MeanByOrder
     stability: float
     chain_mean: float
     chain_stderr: float
@@ -132,7 +132,7 @@ def _series(
     solver_errors: Floats,
     tail: float,
     order: int,
-) -> Series:
+) -> MeanByOrder:
     """`tail` bounds what the last order leaves out."""
     means, errors = np.transpose(
         [
@@ -142,7 +142,7 @@ def _series(
     )
     terms = abs(np.diff(means, prepend=0.0))
     left_out = terms.sum() - np.cumsum(terms) + tail
-    return Series(
+    return MeanByOrder(
         *(each[: order + 1] for each in (means, np.hypot(errors, solver_errors), solver_errors, left_out))
     )
 
