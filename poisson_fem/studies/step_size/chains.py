@@ -22,7 +22,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.studies.step_size.law import Measurement, law_means
-from poisson_fem.studies.step_size.series import Series, Solves
+from poisson_fem.studies.step_size.series import PredictedTerms, Solves
 from poisson_fem.validation.binned import Binned
 
 # In the chains' units of work, of which one core does some 4e10 a second. Alone, they get four times as much.
@@ -88,7 +88,7 @@ class Chains:
 
 def plan(
     solves: Solves,
-    series: Series,
+    series: PredictedTerms,
     observed: dict[str, Observable],
     effort: float,
     alone: bool,
@@ -127,7 +127,7 @@ def plan(
 
 
 def _steps_to_reject(
-    problem: Problem, series: Series, observed: dict[str, Observable], etas: Floats
+    problem: Problem, series: PredictedTerms, observed: dict[str, Observable], etas: Floats
 ) -> Floats:
     """At each step size, for the observable whose bias is largest beside its spread."""
     biases = {
@@ -147,7 +147,7 @@ def _length(eta: float, time: float, total: float) -> Length:
     return Length(eta, chains, max(math.ceil(total / chains) - burn_in, burn_in), burn_in)
 
 
-def _bins(solves: Solves, series: Series, eta: float) -> Bins:
+def _bins(solves: Solves, series: PredictedTerms, eta: float) -> Bins:
     solution, orders = solves(*series.request), np.arange(series.order + 1)
     # π^N is linear in its terms, so one step gives them all. It is small, so that π^N is like ρ.
     eta = min(eta, series.step(0.3))
@@ -169,7 +169,7 @@ def _masses(marginals: list[MarginalLaw], edges: Floats) -> Floats:
 
 def run_chains(
     problem: Problem,
-    series: Series,
+    series: PredictedTerms,
     observed: dict[str, Observable],
     bins: Bins,
     with_law: bool,

@@ -10,7 +10,7 @@ from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.observable import Observable
-from poisson_fem.studies.step_size.series import Series, Solves
+from poisson_fem.studies.step_size.series import PredictedTerms, Solves
 from poisson_fem.validation.distances import total_variation
 
 
@@ -29,7 +29,7 @@ class Measurement:
 
 
 def measure_law(
-    solves: Solves, series: Series, observed: dict[str, Observable], whole: bool, eta: float
+    solves: Solves, series: PredictedTerms, observed: dict[str, Observable], whole: bool, eta: float
 ) -> Measurement | str:
     """The findings, or why the exact law is refused. Unless `whole`, the means alone."""
     try:

@@ -71,7 +71,7 @@ class TermSizes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class PredictedTerms:
     """`norms` are ½‖μ_k‖ in L¹(ρ), and `means` are ∫ φ μ_k dρ by label. Both may go past `order`.
 
     At the step `radius`, successive terms are of one size. Those of means are nearer to it at 2/`curvature`.
@@ -96,7 +96,7 @@ class Series:
 
 def expand(
     solves: Solves, order: int, tol: float | None, observed: dict[str, Observable], steps: Floats, unit: bool
-) -> Series:
+) -> PredictedTerms:
     """Solve finely enough for `steps`, which are shares of the radius if `unit`. A given `tol` is kept to."""
     dimension, solver = solves.problem.dimension, solver_for(solves.problem)
     request: Request = order, tol, None
@@ -138,7 +138,7 @@ def expand(
     def joined(own: TermSizes, ahead: TermSizes) -> TermSizes:
         return TermSizes(*(np.append(a, b[len(a) :]) for a, b in zip(own, ahead, strict=True)))
 
-    return Series(
+    return PredictedTerms(
         order=order,
         request=request,
         tol=solution.tol,

@@ -34,7 +34,7 @@ from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.step_size.chains import Chains, plan, run_chains
 from poisson_fem.studies.step_size.law import Measurement, measure_law
 from poisson_fem.studies.step_size.rates import LEAST_POINTS, Rate, measured_rate
-from poisson_fem.studies.step_size.series import Series, Solves, expand
+from poisson_fem.studies.step_size.series import PredictedTerms, Solves, expand
 
 MOST_STEP_SIZES = 50
 MOST_OBSERVABLES = 50
@@ -55,7 +55,7 @@ class StepSizeStudy(Result, report="step_size.report", task="study"):
     """`referee` is "exact law" or "chains". `tv` and each of `test_functions` have a Rate for each N."""
 
     solves: Solves = field(repr=False)
-    series: Series = field(repr=False)
+    series: PredictedTerms = field(repr=False)
     referee: str
     etas: Floats
     tv: tuple[Rate, ...]
@@ -187,7 +187,9 @@ def _checked_steps(problem: Problem, etas: Any) -> list[float]:
 class _Study:
     """Gathers the referees' findings."""
 
-    def __init__(self, run: Any, solves: Solves, series: Series, observed: dict[str, Observable]) -> None:
+    def __init__(
+        self, run: Any, solves: Solves, series: PredictedTerms, observed: dict[str, Observable]
+    ) -> None:
         self._run, self._solves, self._series, self._observed = run, solves, series, observed
         self._referee = "chains"
         self._found: list[Measurement] = []
