@@ -28,7 +28,7 @@ _SAFETY = 3.0
 _CHAINS, _DRAWS, _MOST_THIN = 512, 16, 1000
 
 
-class Setting(NamedTuple):
+class SizeSetting(NamedTuple):
     """`model` is a data set of the size in question, and lends its loss and its chain to the others."""
 
     model: Problem
@@ -74,7 +74,7 @@ def naming(subject: str) -> Iterator[None]:
         raise error.after(f"{subject} is refused, and the study cannot do without it.") from None
 
 
-def measure(setting: Setting, data: DataSet) -> MeasuredGaps:
+def measure(setting: SizeSetting, data: DataSet) -> MeasuredGaps:
     with naming(f"A data set of {len(data.rows):,} rows from the population"):
         member = setting.model.with_table(data.rows)
         require_stable(member, setting.eta)
@@ -128,7 +128,7 @@ def _integrals(
     return totals, own, outer @ sizes
 
 
-def chain_gap(setting: Setting, job: ChainJob) -> tuple[float, float, str]:
+def chain_gap(setting: SizeSetting, job: ChainJob) -> tuple[float, float, str]:
     """The chains' mean of F − F_z on the first test set, its standard error, and any fault in mixing."""
     member = setting.model.with_table(job.rows)
     with naming(f"A run of chains on {len(job.rows):,} rows from the population"):
@@ -149,7 +149,7 @@ def chain_gap(setting: Setting, job: ChainJob) -> tuple[float, float, str]:
     return float(gaps.mean()), float(gaps.std(ddof=1) / np.sqrt(_CHAINS)), run.mixing_note
 
 
-def thinning(setting: Setting) -> int:
+def thinning(setting: SizeSetting) -> int:
     """Steps between draws: about the time to cross the population's ρ along its longest axis."""
     points, weights = setting.reference.points, setting.reference.weights[0]
     variance = weights @ ((points - weights @ points) ** 2).sum(axis=1)

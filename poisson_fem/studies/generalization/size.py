@@ -16,7 +16,7 @@ from poisson_fem.studies.generalization.jobs import (
     ChainJob,
     DataSet,
     MeasuredGaps,
-    Setting,
+    SizeSetting,
     chain_gap,
     measure,
     naming,
@@ -83,7 +83,7 @@ def study_size(
         everyone = at_size(population.problem, population.table, size)
         job = partial(reference_of, solved, most_rows=reference_rows)
         (reference,) = run(job, [everyone], stage=f"Solving the population, n = {size}")
-    setting = Setting(model, eta, solved, tol, reference)
+    setting = SizeSetting(model, eta, solved, tol, reference)
     draws = population.draws(rng, size, datasets, Importance(model, everyone, reference))
     jobs, pairs = _with_neighbours(setting, draws, population.probes(rng))
     results: list[MeasuredGaps] = run(partial(measure, setting), jobs, stage=f"Solving data sets, n = {size}")
@@ -147,7 +147,9 @@ def _series(
     )
 
 
-def _with_neighbours(setting: Setting, draws: Draws, probes: Floats) -> tuple[list[DataSet], list[list[int]]]:
+def _with_neighbours(
+    setting: SizeSetting, draws: Draws, probes: Floats
+) -> tuple[list[DataSet], list[list[int]]]:
     """The jobs, and pairs of them that differ in one row, replaced by the probe that is least like it."""
     reference = setting.reference
 
@@ -173,7 +175,7 @@ def _with_neighbours(setting: Setting, draws: Draws, probes: Floats) -> tuple[li
 
 
 def _chains(
-    setting: Setting, draws: Draws, gaps: Floats, rng: np.random.Generator, run: Run
+    setting: SizeSetting, draws: Draws, gaps: Floats, rng: np.random.Generator, run: Run
 ) -> tuple[float, float, str]:
     """The chains' gap less that of π^N, which serves as their control variate, over the first few draws."""
     jobs = []

@@ -19,7 +19,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.studies.generalization.controls import all_losses, losses_at
 from poisson_fem.studies.generalization.estimates import weighted_mean
-from poisson_fem.studies.generalization.jobs import Setting
+from poisson_fem.studies.generalization.jobs import SizeSetting
 from poisson_fem.studies.generalization.population import Draws
 from sgld_kernels.expression import graph
 
@@ -37,7 +37,7 @@ def first_draws(draws: Draws) -> Draws:
     return Draws(draws.tables[:tables], draws.tests[:tables], *(each[:end] for each in draws[2:]))
 
 
-def truncation_errors(setting: Setting, population: Problem, draws: Draws) -> tuple[float, float]:
+def truncation_errors(setting: SizeSetting, population: Problem, draws: Draws) -> tuple[float, float]:
     """Bounds for the gap and the suboptimality. They are infinite if some chain's law cannot be had."""
     control = None
     with suppress(Error):
@@ -65,7 +65,7 @@ def _bound(values: Floats, errors: Floats, weights: Floats) -> float:
     return abs(mean) + _STANDARD_ERRORS * stderr + float(np.average(errors, weights=weights))
 
 
-def _density(setting: Setting, problem: Problem) -> Density:
+def _density(setting: SizeSetting, problem: Problem) -> Density:
     return Density(solver_for(problem).solve(setting.order, tol=setting.tol), setting.eta, setting.order)
 
 
@@ -79,7 +79,7 @@ def _remainder(density: Density | None, phi: Observable) -> tuple[float, float]:
     return 0.0, inf
 
 
-def _observables(setting: Setting, density: Density, rows: Floats, shares: Floats) -> list[Observable]:
+def _observables(setting: SizeSetting, density: Density, rows: Floats, shares: Floats) -> list[Observable]:
     """F − F_z and F up to constants, as sums of f over the few rows that span the others' losses."""
     member, rule = density.problem, density.solution.quadrature()
     own = rule.frame.to_user(rule.points[rule.masses > 1e-12])
