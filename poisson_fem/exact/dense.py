@@ -19,7 +19,7 @@ _MOST_ROUNDING = 2e-12
 _LIFT = 2.0**40
 
 
-class Solved(NamedTuple):
+class DenseSolution(NamedTuple):
     """`rounding` is the 1-norm of the solution's response to errors of rounding's size, with random signs."""
 
     solution: Floats
@@ -31,7 +31,7 @@ class Solved(NamedTuple):
         return _response(self.factors, right)
 
 
-def solved(matrix: Floats, right: Floats) -> Solved:
+def solved(matrix: Floats, right: Floats) -> DenseSolution:
     """For a matrix whose entries are at most 1."""
     if len(matrix) >= _LEAST_FOR_SINGLE:
         found, change = _refined(matrix, right, np.float32)
@@ -40,7 +40,7 @@ def solved(matrix: Floats, right: Floats) -> Solved:
     return _refined(matrix, right, np.float64)[0]
 
 
-def _refined(matrix: Floats, right: Floats, precision: type) -> tuple[Solved, float]:
+def _refined(matrix: Floats, right: Floats, precision: type) -> tuple[DenseSolution, float]:
     """The solution by iterative refinement, and the size of its last correction."""
     lifted = np.multiply(matrix, _LIFT, dtype=precision, order="F")
     factors = lu_factor(lifted, overwrite_a=True, check_finite=False)
@@ -55,7 +55,7 @@ def _refined(matrix: Floats, right: Floats, precision: type) -> tuple[Solved, fl
     sizes = sum(np.abs(matrix[:, each[0] : each[-1] + 1]) @ np.abs(solution[each]) for each in blocks)
     errors = EPSILON * sizes * np.random.default_rng(0).standard_normal((len(matrix), 4)).T
     rounding = float(np.abs(_response(factors, errors.T)).sum(axis=0).max())
-    return Solved(solution, rounding, factors), float(change)
+    return DenseSolution(solution, rounding, factors), float(change)
 
 
 def _response(factors: tuple[Floats, Floats], right: Floats) -> Floats:
