@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sgld_kernels.chain.batches import Batches, Batching
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.program import ChainProgram
-from sgld_kernels.chain.step import Step
+from sgld_kernels.chain.step import StepEmitter
 from sgld_kernels.schemes import Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, compiled
 from sgld_kernels.simd.normals import Normals
@@ -90,7 +90,7 @@ class _Block:
         batches = Batches(
             lanes, batching, rows, given.table, columns, given.rows, given.batch_size, given.taken
         )
-        step = Step(
+        step = StepEmitter(
             lanes, self.program, scheme, batches, given.eta, given.noise_scale, self.position, normals
         )
 
@@ -118,7 +118,7 @@ class _Block:
         for stream, seed in zip((noise, rows), seeds, strict=True):
             lanes.copy(stream.state, seed, WORDS)
 
-    def _run(self, step: Step, now: Variable, stop: Vector) -> None:
+    def _run(self, step: StepEmitter, now: Variable, stop: Vector) -> None:
         """Take steps up to `stop`, with a pause at each draw and each tally."""
         lanes, given = self.lanes, self.given
         origin = given.edges[0]

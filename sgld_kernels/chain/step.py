@@ -18,7 +18,7 @@ from sgld_kernels.simd.vector import Vector
 
 
 @dataclass
-class Step:
+class StepEmitter:
     lanes: Lanes
     program: ChainProgram
     scheme: Scheme
