@@ -34,7 +34,7 @@ _TABLE_ENTRIES = 200_000
 Jet = tuple[Floats, Floats]
 
 
-class Trial(NamedTuple):
+class TrialSpace(NamedTuple):
     """A space: the first mesh with each edge in `pieces`, and a degree."""
 
     pieces: int
@@ -44,7 +44,7 @@ class Trial(NamedTuple):
 class Reference(NamedTuple):
     """A solve, as plain arrays that can be sent to a worker."""
 
-    trial: Trial
+    trial: TrialSpace
     offsets: Floats
     variations: Floats
 
@@ -90,14 +90,14 @@ class Setting:
         return [Field(space, *parts) for parts in zip(reference.offsets, reference.variations, strict=True)]
 
 
-def reference_on(setting: Setting, trial: Trial) -> Reference:
+def reference_on(setting: Setting, trial: TrialSpace) -> Reference:
     fields = setting.solved(setting.cells(trial.pieces), trial.degree).main.fields
     return Reference(
         trial, np.array([each.offset for each in fields]), np.array([each.variation for each in fields])
     )
 
 
-def errors_on(setting: Setting, reference: Reference | None, trial: Trial) -> Measured:
+def errors_on(setting: Setting, reference: Reference | None, trial: TrialSpace) -> Measured:
     """Against the exact μ_k where it is given, and against the reference otherwise."""
     approximation = setting.solved(setting.cells(trial.pieces), trial.degree)
     measure, fields = approximation.main

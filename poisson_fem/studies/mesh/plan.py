@@ -21,7 +21,7 @@ from poisson_fem.problem.arguments import whole
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.solve import default_region, solve
-from poisson_fem.studies.mesh.errors import Trial
+from poisson_fem.studies.mesh.errors import TrialSpace
 
 # Steps of about √2 reach the asymptotic range with fewer unknowns than halving does.
 _PIECES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -60,7 +60,7 @@ class SweepPlan:
         self.cell_type = _CELL_TYPES.get((dimension, self.cells.corners.shape[1]), "hexahedra")
         self.boundary_level = boundary_level(self.cells, self.region.levels)[0]
         ladder = _PIECES if dimension < 3 else range(1, len(_PIECES) + 1)
-        self.required = [Trial(pieces, self.degree) for pieces in ladder[: count or _LEAST_MESHES]]
+        self.required = [TrialSpace(pieces, self.degree) for pieces in ladder[: count or _LEAST_MESHES]]
         self._further = ladder[_LEAST_MESHES:] if count is None else ()
         self.reference = self._reference()
         for trial in (self.required[-1], self.reference):
@@ -77,29 +77,29 @@ class SweepPlan:
                     ],
                 )
 
-    def optional(self) -> Iterator[Trial]:
+    def optional(self) -> Iterator[TrialSpace]:
         """The finer meshes that may follow the required ones."""
-        trials = [Trial(pieces, self.degree) for pieces in self._further]
+        trials = [TrialSpace(pieces, self.degree) for pieces in self._further]
         budget = _FINEST_POINTS[self.cells.dimension]
         if self.cell_type == "hexahedra":
             budget = budget * 2 // 5  # they have six times the unknowns of tetrahedra for each point
         return takewhile(lambda trial: self._points(trial) <= budget and self._fits(trial), trials)
 
     @property
-    def check(self) -> Trial:
+    def check(self) -> TrialSpace:
         """Its distance from the reference bounds the reference's error."""
-        return Trial(self.reference.pieces, self.reference.degree - 1)
+        return TrialSpace(self.reference.pieces, self.reference.degree - 1)
 
     @property
-    def degrees(self) -> list[Trial]:
-        return [Trial(1, degree) for degree in range(1, self.reference.degree - 1)]
+    def degrees(self) -> list[TrialSpace]:
+        return [TrialSpace(1, degree) for degree in range(1, self.reference.degree - 1)]
 
     @property
-    def whole_domain(self) -> Trial:
+    def whole_domain(self) -> TrialSpace:
         """The space to truncate: every μ_k converges at its degree, and its cells follow U's levels."""
         degree = max(self.degree, self.solution.order)
         budget = _REFERENCE_POINTS[self.cells.dimension] / 2
-        trials = [Trial(pieces, degree) for pieces in _PIECES[:4]]
+        trials = [TrialSpace(pieces, degree) for pieces in _PIECES[:4]]
         return max(trial for trial in trials if trial.pieces == 1 or self._points(trial) < budget)
 
     def truncations(self) -> dict[float, Flags]:
@@ -121,20 +121,20 @@ class SweepPlan:
         pieces[keep] = cells.kept(keep).pieces
         return pieces == pieces[holders[0]] if np.ptp(pieces[holders]) == 0 else None
 
-    def _reference(self) -> Trial:
+    def _reference(self) -> TrialSpace:
         """The most accurate space within the budget. A higher degree counts for more than smaller cells."""
         dimension, least = self.cells.dimension, self.degree + 3
         degrees = range(least, max(least + (dimension < 3), _REFERENCE_DEGREE[dimension]) + 1)
-        trials = [Trial(pieces, degree) for degree in degrees for pieces in _PIECES[:6]]
+        trials = [TrialSpace(pieces, degree) for degree in degrees for pieces in _PIECES[:6]]
         ranked = sorted(trials, key=lambda trial: -trial.pieces * trial.degree**2)
         budget = _REFERENCE_POINTS[dimension]
         return next((each for each in ranked if self._points(each) <= budget and self._fits(each)), trials[0])
 
-    def _points(self, trial: Trial) -> int:
+    def _points(self, trial: TrialSpace) -> int:
         rule = self.cells.element(trial.degree).rule
         return len(self.cells) * trial.pieces**self.cells.dimension * len(rule.weights)
 
-    def _fits(self, trial: Trial) -> bool:
+    def _fits(self, trial: TrialSpace) -> bool:
         # Before the mesh is made, which for a hopeless one would itself be too much.
         if 8 * self._goal.arrays * self._points(trial) > self._goal.memory:
             return False

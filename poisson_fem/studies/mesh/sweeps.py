@@ -18,7 +18,7 @@ from poisson_fem.studies.mesh.errors import (
     NORMS,
     Measured,
     Setting,
-    Trial,
+    TrialSpace,
     errors_on,
     errors_within,
     reference_on,
@@ -101,10 +101,12 @@ class Sweeper:
         function = partial(job, self._setting, *given)
         return run_all(function, items, self._executor, self._checkpoint, stage=stage)
 
-    def _measured(self, stage: str, trials: Sequence[Trial]) -> list[Measured]:
+    def _measured(self, stage: str, trials: Sequence[TrialSpace]) -> list[Measured]:
         return self._run(stage, errors_on, trials, self._reference)
 
-    def _sweep(self, values: Sequence[float], trials: Sequence[Trial], found: Sequence[Measured]) -> Sweep:
+    def _sweep(
+        self, values: Sequence[float], trials: Sequence[TrialSpace], found: Sequence[Measured]
+    ) -> Sweep:
         errors = np.array([each.errors / self.scales for each in found])
         floors = np.array([self._floor + self._rounding(trial) for trial in trials])
         # The added weight is tiny, but can meet huge values in a corner, which overstate its effect.
@@ -122,7 +124,7 @@ class Sweeper:
             self._by_norm(floors),
         )
 
-    def _rounding(self, trial: Trial) -> Floats:
+    def _rounding(self, trial: TrialSpace) -> Floats:
         """As measured: it grows with the nodes along an axis, and with the derivatives in the flux."""
         plan = self._plan
         nodes = len(plan.cells) ** (1 / plan.cells.dimension) * trial.pieces * trial.degree
