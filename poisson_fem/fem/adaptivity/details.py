@@ -23,7 +23,7 @@ _LEAST_SINE = 0.2  # of the angle between two faces of a box
 _PARTS = {1: 4, 2: 4, 3: 3}
 
 
-class Bends(Protocol):
+class BendFinder(Protocol):
     """The sharp bends of one function. It is false if there can be none."""
 
     def __call__(
@@ -40,7 +40,7 @@ class Detail(NamedTuple):
     """Of U, as the terms up to `order` feel it, or of a function with these `values` at users' points."""
 
     name: str
-    bends: Bends
+    bends: BendFinder
     order: int = 0
     values: Callable[[Floats], Floats] | None = None
 
