@@ -13,7 +13,7 @@ from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.kinks import refuse_kinks
 from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.csv_files import read_table
-from poisson_fem.problem.data.table import Columns, Table
+from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import Findings
 from poisson_fem.problem.language import algebra, documents
@@ -92,7 +92,7 @@ class Problem:
         refuse_unknown(unknown)
         if isinstance(data, str | os.PathLike):
             data = read_table(data)
-        elif data is not None and not isinstance(data, Table):
+        elif data is not None and not isinstance(data, DataTable):
             data = Columns(data)
         if data is None and batch_size is not None:
             raise InputError("batch_size needs data to draw from. Give data, or leave it out.", "batch_size")
@@ -122,7 +122,7 @@ class Problem:
         if not isinstance(mapping, Mapping):
             raise InputError(f"A problem is a mapping of keys to values, not {shown(mapping)}.", "problem")
         refuse_unknown(mapping)
-        if not isinstance(mapping.get("data"), Mapping | Table | None):
+        if not isinstance(mapping.get("data"), Mapping | DataTable | None):
             raise InputError('data must be inline columns, such as {"y": [1, 2]}, and not a path.', "data")
         return cls(**{key: value for key, value in mapping.items() if value is not None})
 

@@ -20,7 +20,7 @@ from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.csv_layout import NUMBER, find_layout, is_blank, records
 from poisson_fem.problem.data.csv_numbers import GROUPED, Column, doubtful
 from poisson_fem.problem.data.csv_summaries import MOST_COLUMNS, find_summary
-from poisson_fem.problem.data.table import FEWER_ROWS, Table, bad_cell, enforce_size
+from poisson_fem.problem.data.table import FEWER_ROWS, DataTable, bad_cell, enforce_size
 
 _SAMPLE_CHARACTERS = 2**20
 _CELLS_AT_ONCE = 2**11
@@ -41,7 +41,7 @@ def read_table(path: str | os.PathLike, name: str | None = None) -> "CsvFile":
     return CsvFile(Path(path), name or os.fspath(path), set())
 
 
-class CsvFile(Table):
+class CsvFile(DataTable):
     def __init__(self, path: Path, name: str, mentioned: set[str]) -> None:
         self.path, self.name = path, name
         with self._open() as file:
@@ -62,7 +62,7 @@ class CsvFile(Table):
             len(self.names), limits.COLUMNS, "columns", "Leave out those that are not used.", "data"
         )
 
-    def expecting(self, words: set[str]) -> Table:
+    def expecting(self, words: set[str]) -> DataTable:
         return CsvFile(self.path, self.name, words)
 
     def _unreadable(self, cause: str) -> InputError:

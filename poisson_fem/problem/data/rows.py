@@ -10,7 +10,7 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import listed, whole
 from poisson_fem.problem.bounds.signs import Sign, sign_of
-from poisson_fem.problem.data.table import Columns, Table, enforce_size
+from poisson_fem.problem.data.table import Columns, DataTable, enforce_size
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import documents
 from sgld_kernels.expression.graph import Node, walk
@@ -30,7 +30,7 @@ def as_table(data: Any, names: Sequence[str]) -> Floats:
             enforce_size(len(array), 0)
             return np.empty(array.shape)
         data = dict(zip(names, array.T, strict=True))
-    return (data if isinstance(data, Table) else Columns(data)).numbers(names)
+    return (data if isinstance(data, DataTable) else Columns(data)).numbers(names)
 
 
 def stored_table(data: Any, names: Sequence[str], count: Any) -> Floats:

@@ -16,7 +16,7 @@ FEWER_ROWS = "Use a random subsample of the rows."
 _MISSING = {"", "na", "nan", "nat", "n/a", "#n/a", "<na>", "null", "none", "masked", "."}
 
 
-class Table(ABC):
+class DataTable(ABC):
     names: tuple[str, ...]
 
     def numbers(self, names: Sequence[str]) -> Floats:
@@ -33,7 +33,7 @@ class Table(ABC):
                 )
         return self._numbers([places[name][0] for name in names])
 
-    def expecting(self, words: set[str]) -> "Table":
+    def expecting(self, words: set[str]) -> "DataTable":
         """The table, given that its columns' names are probably among `words`."""
         return self
 
@@ -69,7 +69,7 @@ def bad_cell(where: str, name: str, cell: object) -> InputError:
     return InputError(f"In {where}, column {shown(name)} {problem}.", "data")
 
 
-class Columns(Table):
+class Columns(DataTable):
     """Columns in memory: a mapping of names to sequences, a data frame, or a structured array."""
 
     def __init__(self, data: Any) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import hint, listed, shown
-from poisson_fem.problem.data.table import Columns, Table
+from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.problem import Problem
 
 _CHAIN_COLUMNS = ("chain", ".chain", "chain__")
@@ -26,7 +26,7 @@ def as_chains(problem: Problem, draws: Any) -> Floats:
     draws = draws.posterior if isinstance(draws, Mapping) and hasattr(draws, "posterior") else draws
     if isinstance(draws, Mapping):
         chains = _by_name(problem, draws)
-    elif isinstance(draws, Table) or hasattr(draws, "columns"):
+    elif isinstance(draws, DataTable) or hasattr(draws, "columns"):
         chains = _from_table(problem, draws)
     else:
         chains = _numbers(draws, "draws")
@@ -94,7 +94,7 @@ def _from_table(problem: Problem, draws: Any) -> Floats:
     if "chain" in getattr(getattr(draws, "index", None), "names", ()):
         draws = draws.reset_index("chain")
     try:
-        table = draws if isinstance(draws, Table) else Columns(draws)
+        table = draws if isinstance(draws, DataTable) else Columns(draws)
         _require_names(problem, table.names)
         marks = [name for name in _CHAIN_COLUMNS if name in table.names and name not in problem.parameters]
         numbers = table.numbers([*problem.parameters, *marks[:1]])
