@@ -10,7 +10,7 @@ from mpmath import exp, log, log1p
 
 from poisson_fem import solve
 from poisson_fem.expansion.indices import multi_indices
-from poisson_fem.expansion.jets.program import ChainProgram as JetProgram
+from poisson_fem.expansion.jets.program import Program
 from poisson_fem.expansion.jets.recording import Graph
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.chain.evaluation import evaluated
@@ -75,7 +75,7 @@ def in_numpy(problem, points):
 
 def in_jets(problem, points, degree):
     jets, jet = Graph(problem.root, 1).record(degree, is_framed=False)
-    program = JetProgram(jets.tape, [jets.derivative(jet, alpha) for alpha in multi_indices(1, degree)])
+    program = Program(jets.tape, [jets.derivative(jet, alpha) for alpha in multi_indices(1, degree)])
     return program(np.ones(1), np.empty((0, 1)), np.reshape(points, (-1, 1)))
 
 
