@@ -36,7 +36,7 @@ _MORE = setting("use more {} and {}", "sample", chains=LARGER, steps=LARGER)
 _SLOWER = "observe a function that grows more slowly"
 
 
-class Relaxation(NamedTuple):
+class Timescale(NamedTuple):
     """The relaxation time τ, the quantity that is slowest, and how far off its start is, A."""
 
     time: float
@@ -64,28 +64,28 @@ class Mixing:
     _known_homes: WeakKeyDictionary[Statistics, Integers] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
-    def foreseen(self) -> Relaxation:
+    def foreseen(self) -> Timescale:
         """From the wells' widths, before any step."""
-        slowest = Relaxation(1.0, self.labels[0])
+        slowest = Timescale(1.0, self.labels[0])
         for well in (well for well in self.wells if well.mass > 0.01):
             frame = well.frame
             is_quadratic = np.abs(well.curvatures * frame.widths**2 - 1) < 0.1
             curvatures = np.where(is_quadratic, well.curvatures, frame.widths**-2) / self.problem.beta
             times = self.problem.sampler.dynamics.relaxation_steps(-self.eta * curvatures)
             subject = self.labels[np.abs(frame.axes[:, times.argmax()]).argmax()]
-            slowest = max(slowest, Relaxation(float(times.max()), subject))
+            slowest = max(slowest, Timescale(float(times.max()), subject))
         return slowest
 
-    def measured(self, seen: Statistics, first: Floats) -> Relaxation:
+    def measured(self, seen: Statistics, first: Floats) -> Timescale:
         """From a stretch of the run, and the quantities' `first` values (quantities, chains)."""
         d, spacing = self.problem.dimension, seen.steps / seen.segments
         snapshots = seen.record.snapshots
         times = np.fmax(correlation_times(snapshots, spacing), seen.integrated_times)
-        memories = [self.foreseen, Relaxation(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
+        memories = [self.foreseen, Timescale(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
         if len(self.wells) > 1:
             inside = self._homes(seen)[:, None] == np.arange(1, len(self.wells))[:, None]
             crossing = correlation_times(inside.astype(float), spacing).max()
-            memories.append(Relaxation(float(crossing), "the choice of well"))
+            memories.append(Timescale(float(crossing), "the choice of well"))
         away = (first[:, : seen.chains] - seen.mean[:, None]) / np.sqrt(seen.variance)[:, None]
         offsets = np.abs(np.concatenate([away.mean(axis=1), np.sqrt((away[:d] ** 2).mean(axis=1)) - 1]))
         return max(memories)._replace(offset=float(offsets[np.isfinite(offsets)].max(initial=0.1)))
@@ -97,7 +97,7 @@ class Mixing:
             )
         return self._known_homes[seen]
 
-    def burn_in(self, memory: Relaxation, elapsed: int, bias: float) -> float:
+    def burn_in(self, memory: Timescale, elapsed: int, bias: float) -> float:
         """The burn-in that brings the start's effect down to `bias` standard errors."""
         time, n = memory.time, self.steps
         # Until the chains have settled, how far they have come says little of how far they have to go.
@@ -105,7 +105,7 @@ class Mixing:
         effect = offset * -math.expm1(-n / time) * time / n
         return time * max(math.log(effect / (bias * math.sqrt(min(1, 2 * time / n) / len(self.starts)))), 0)
 
-    def transient(self, kept: Statistics, memory: Relaxation, burn_in: int) -> str | None:
+    def transient(self, kept: Statistics, memory: Timescale, burn_in: int) -> str | None:
         """Why the burn-in was too short, if it was."""
         needed = self.burn_in(memory, burn_in + self.steps, AIM)
         if burn_in < self.burn_in(memory, burn_in + self.steps, ALLOWED):
@@ -127,7 +127,7 @@ class Mixing:
             )
         return None
 
-    def shortcoming(self, kept: Statistics, memory: Relaxation, burn_in: int) -> str | None:
+    def shortcoming(self, kept: Statistics, memory: Timescale, burn_in: int) -> str | None:
         """Why the standard errors cannot be trusted, however long the burn-in."""
         d = self.problem.dimension
         if well := self._missed_well(kept):
@@ -175,7 +175,7 @@ class Mixing:
             _SLOWER,
         )
 
-    def _too_few_draws(self, kept: Statistics, memory: Relaxation) -> str | None:
+    def _too_few_draws(self, kept: Statistics, memory: Timescale) -> str | None:
         """A run that has missed a tail finds too small a mean and too small an error, both at once."""
         draws, errors = kept.ess, kept.variance_error
         if unseen := [place for place in self.estimated if kept.variance[place] == 0]:

@@ -8,7 +8,7 @@ import numpy as np
 from poisson_fem.analysis import wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import failures, options
-from poisson_fem.chains.mixing import AIM, ALLOWED, Mixing, Relaxation
+from poisson_fem.chains.mixing import AIM, ALLOWED, Mixing, Timescale
 from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.chains.statistics import Statistics, segment_lengths
 from poisson_fem.chains.wells import starting_points
@@ -180,7 +180,7 @@ class _Sampler:
                 return note
             del self.kept, kept  # their draws
 
-    def _burn(self, length: int, limit: int) -> Relaxation | None:
+    def _burn(self, length: int, limit: int) -> Timescale | None:
         """Take `length` steps, and more up to `limit` while they seem too few. Gives what they show."""
         evidence = None
         while length > 0:
@@ -201,7 +201,7 @@ class _Sampler:
         done = self.ensemble.steps
         return math.ceil(self.mixing.burn_in(self.memory, done, AIM)) - done
 
-    def _measured(self, seen: Statistics) -> Relaxation:
+    def _measured(self, seen: Statistics) -> Timescale:
         assert self.first is not None
         return self.mixing.measured(seen, self.first)
 
