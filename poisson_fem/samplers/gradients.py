@@ -15,7 +15,7 @@ from poisson_fem import samplers
 from poisson_fem.arrays import Floats, Integers
 
 
-class PowerSeries(Protocol):
+class SeriesArithmetic(Protocol):
     """Power series in t, cut at `degree`, as arrays (terms, points)."""
 
     degree: int
@@ -74,7 +74,7 @@ class GradientEstimator(ABC):
     def least_sum(self, values: Floats) -> Floats:
         """Over all batches, of values (points, rows)."""
 
-    def moments(self, series: PowerSeries, of_row: Floats) -> Floats:
+    def moments(self, series: SeriesArithmetic, of_row: Floats) -> Floats:
         """E exp(t·mean of a batch), from E exp(t·row).
 
         With u_i = exp(t·row_i/b) − 1, it is Σ_j C(b, j) times the mean product of j of the batch's u_i.
