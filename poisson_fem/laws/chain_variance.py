@@ -32,7 +32,7 @@ from poisson_fem.solvers.protocol import PoissonEquation, Quadrature
 from poisson_fem.stability.limit import require_stable
 
 _FEWEST_POINTS, _MOST_POINTS, _ROW_VISITS = 16, 1024, 2**21
-_TOL, _WIDE_CUT = 0.03, 100.0
+_TOL = 0.03
 _SHIFT = 0.3  # of a pass's level in βF, which changes a rate of crossing by as much
 _SLIGHT = 0.1  # a first-order correction, whose square the estimate may miss
 
@@ -58,10 +58,7 @@ class ChainVariance:
 
     @classmethod
     def solved(cls, problem: Problem, phi: Observable) -> Self:
-        """From a rough solve, on a wider domain if φ grows fast."""
-        with suppress(AccuracyError):
-            return cls.of(solver_for(problem).poisson(phi, _TOL))
-        return cls.of(solver_for(problem).poisson(phi, _TOL, cut=_WIDE_CUT))
+        return cls.of(solver_for(problem).poisson(phi, _TOL))
 
     @classmethod
     def of(cls, u: PoissonEquation) -> Self:

@@ -210,17 +210,11 @@ class Solver(ABC):
 
     @abstractmethod
     def solve(
-        self,
-        order: int,
-        *,
-        tol: float | None = None,
-        cut: float | None = None,
-        memory_limit: float = MEMORY_LIMIT,
-    ) -> Expansion:
-        """It follows ρ's tails at least until βF is `cut` above its minimum."""
+        self, order: int, *, tol: float | None = None, memory_limit: float = MEMORY_LIMIT
+    ) -> Expansion: ...
 
     @abstractmethod
-    def poisson(self, observable: Observable, tol: float, cut: float | None = None) -> PoissonEquation: ...
+    def poisson(self, observable: Observable, tol: float) -> PoissonEquation: ...
 
     @abstractmethod
     def relaxation_rate(self) -> float:

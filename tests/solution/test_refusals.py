@@ -56,12 +56,36 @@ def test_heavy_tails_have_terms_but_no_gap_and_no_high_moments():
         solution.coefficients("x**4")
 
 
-def test_an_observable_that_outgrows_the_domain_is_right_with_the_cut_that_the_refusal_names():
-    problem = pf.Problem(["x"], "x**2/2", beta=1)
-    with pytest.raises(pf.AccuracyError, match=r"cut=(\d+)") as refusal:
-        pf.solve(problem, 0).coefficients("exp(9*x)")
-    cut = int(str(refusal.value).split("cut=")[1].split(",")[0])
-    assert pf.solve(problem, 0, cut=cut).coefficients("exp(9*x)")[0] == pytest.approx(np.exp(40.5), rel=1e-6)
+@pytest.mark.parametrize(
+    ("names", "loss", "order", "rate"),
+    [("x", "x**2/2", 2, 9), ("xy", "(x**2 + y**2)/2", 3, 3.5), ("xyw", "(x**2 + y**2 + w**2)/2", 1, 3)],
+)
+def test_an_observable_that_outgrows_the_domain_widens_it(names, loss, order, rate, tmp_path):
+    """The chain's mean is exp(a/(1 − η/2)) with a = rate²/2, which generates Laguerre's polynomials."""
+    pf.solve(pf.Problem(list(names), loss, beta=1), order).save(tmp_path / "saved.npz")
+    solution, formula, a = pf.load(tmp_path / "saved.npz"), f"exp({rate}*x)", rate**2 / 2
+    exact = np.exp(a) * np.array([1, a / 2, (a + a**2 / 2) / 4, (a + a**2 + a**3 / 6) / 8])[: order + 1]
+    errors = solution.coefficient_errors(formula)
+    assert (abs(solution.coefficients(formula) - exact) <= errors).all()
+    assert (errors < solution.tol * exact).all()
+
+
+@pytest.mark.parametrize("formula", ["exp(x**2/2)", "exp(6*x) + exp(y**4/1000)"])
+def test_an_integral_that_does_not_exist_is_refused(formula):
+    with pytest.raises(pf.AccuracyError, match="does not exist"):
+        pf.solve(pf.Problem(["x", "y"], "(x**2 + y**2)/2", beta=1), 0).coefficients(formula)
+
+
+def test_a_time_average_under_students_t_has_a_variance_only_with_enough_degrees_of_freedom():
+    """With 12 of them ρ(x⁴) = 5.4, and σ² = 2 ∫ (∫ₓ^∞ (φ − 5.4) dρ)²/ρ dx. With 10, that diverges."""
+    # The inner integral is ρ (12 + x²)(x³ + 3.6x)/8, and x² has the moments 1.2, 5.4, 54, 1134, 61236.
+    exact = 2 * np.polynomial.polynomial.polypow([43.2, 15.6, 1], 2) @ [1.2, 5.4, 54, 1134, 61236] / 64
+    finite, infinite = (
+        pf.solve_poisson(pf.Problem(["x"], f"{a}*log(1 + x**2/12)", beta=1), "x**4") for a in (6.5, 5.5)
+    )
+    assert finite.asymptotic_variance == pytest.approx(exact, rel=1e-6)
+    with pytest.raises(pf.AccuracyError, match="does not exist"):
+        _ = infinite.asymptotic_variance
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,8 @@ class Inspection:
     def _masses(self, lowest: Floats, volumes: Floats, measure: Measure) -> Floats:
         flat = self.flat_level
         levels = (lowest - flat).clip(min=0) if flat >= 0 else lowest
-        return volumes * np.exp(-levels) / max(measure.normalizer, 1e-100)
+        # A mass that would overflow is far past any tolerance as it is.
+        return volumes * np.exp(-levels.clip(min=-200)) / max(measure.normalizer, 1e-100)
 
     def _spread(self, function: Callable[[Floats], Floats], measure: Measure) -> float:
         """As far as the samples show it. While they show nothing, every detail matters."""

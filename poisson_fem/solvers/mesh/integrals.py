@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
-from poisson_fem.errors import LARGER, RAISE_TOL, AccuracyError, InputError, setting
+from poisson_fem.errors import RAISE_TOL, AccuracyError, InputError
 from poisson_fem.fem.adaptivity.details import Inspection
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
 from poisson_fem.fem.elements.measure import Levels, Measure
@@ -19,6 +19,7 @@ from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.domain import details_of, missed_wells
 from poisson_fem.solvers.protocol import Integrals
 
+OUTGROWN = "grows too fast in the tails"
 _SAFETY = 10.0  # times the two solves' difference in a cell: a margin, not derived
 # In case the two solves agree by luck, this share of the bound that trusts no cancellation is added.
 _UNCANCELLED = 0.003  # calibrated on hard problems, not derived
@@ -57,15 +58,10 @@ def integrals(
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
     if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
         raise AccuracyError(
-            f"{observable.label} grows too fast in the tails: much of its integral lies at the edge of the "
-            f"domain, where βF is {approximation.boundary_level:.0f} above its minimum.",
+            f"{observable.label} {OUTGROWN}: its integral does not exist, or lies further out than a mesh "
+            "can follow.",
             "observable",
-            [
-                setting("if the integral exists, solve with {}", cut=round(2 * approximation.cut)),
-                setting("solve on a larger {}", mesh=LARGER),
-                "use an observable that grows more slowly",
-                "strengthen the prior",
-            ],
+            ["use an observable that grows more slowly", "strengthen the prior"],
         )
     if spread <= 8 * EPSILON * abs(phi.centre):
         # All that φ does, it does beyond the domain.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.approximation import Approximation
 from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
+from poisson_fem.solvers.mesh.widening import reaching
 from poisson_fem.solvers.poisson.gap import spectral_gap
 from poisson_fem.solvers.protocol import Expansion, Integrals, Quadrature
 
@@ -148,13 +149,16 @@ class Solution(Expansion, report="solve.report", task="solve"):
         export(self, path, None if eta is None else self.density(eta))
 
     def integrals(self, observable: Any) -> Integrals:
-        from poisson_fem.solvers.mesh.solve import turned  # which builds Solutions
+        from poisson_fem.solvers.mesh.solve import turned, widened  # which builds Solutions
 
         observable = self.problem.observable(observable)
         if observable not in self._integrals:
-            self._integrals[observable] = integrals(
-                self.approximation, observable, self.sizes, self.rounding, partial(turned, self)
-            )
+            self._integrals[observable] = reaching(
+                self.approximation,
+                observable,
+                lambda each: integrals(each, observable, self.sizes, self.rounding, partial(turned, each)),
+                vars(self).setdefault("_widened", lru_cache(2)(partial(widened, self))),
+            )[1]
         return self._integrals[observable]
 
     @cached_property

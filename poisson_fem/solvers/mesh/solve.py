@@ -111,12 +111,12 @@ def widened(solution: Solution, cut: float) -> Approximation:
     return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
 
 
-def turned(solution: Solution, axes: Floats) -> Approximation | None:
+def turned(solved: Approximation, axes: Floats) -> Approximation | None:
     """The same solve on a grid along other axes, if that is within reach."""
-    problem, order, tol = solution.problem, solution.order, solution.tol
+    problem, order, tol = solved.problem, len(solved.main.fields), solved.tol
     with suppress(Error):
-        region = default_region(problem, order, tol, solution.approximation.cut)
-        if cells := grid_along(region, axes, 10 * len(solution.approximation.cells)):
+        region = default_region(problem, order, tol, solved.cut)
+        if cells := grid_along(region, axes, 10 * len(solved.cells)):
             goal = settings.goal_for(problem.dimension, order, tol)
             return HierarchySolver(problem, order, tol, region).adaptively(goal, cells).approximation
     return None

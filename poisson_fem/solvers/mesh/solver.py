@@ -27,8 +27,8 @@ class MeshSolver(Solver):
     def solve(self, order: int, **options: Any) -> Expansion:
         return solve(self.problem, order, **options)
 
-    def poisson(self, observable: Observable, tol: float, cut: float | None = None) -> PoissonEquation:
-        return solve_poisson(self.problem, observable, tol=tol, cut=cut)
+    def poisson(self, observable: Observable, tol: float) -> PoissonEquation:
+        return solve_poisson(self.problem, observable, tol=tol)
 
     def relaxation_rate(self) -> float:
         return gap.relaxation_rate(self.problem)

@@ -25,6 +25,7 @@ from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.integrals import integrals, observed
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
+from poisson_fem.solvers.mesh.widening import reaching
 from poisson_fem.solvers.protocol import MEMORY_LIMIT, Integrals, Quadrature
 from poisson_fem.solvers.wells import mass_level, solvable
 
@@ -63,17 +64,17 @@ class PoissonSolution(Result, report="solve.report:poisson"):
     @property
     def mean(self) -> float:
         """ρ(φ)."""
-        return float(self._integrals.values[0])
+        return float(self._reached[1].values[0])
 
     @property
     def asymptotic_variance(self) -> float:
         """σ² of the diffusion, per unit of time. The chain's differs from it by O(η)."""
-        return float(-2 * self._integrals.values[1])
+        return float(-2 * self._reached[1].values[1])
 
     @property
     def asymptotic_variance_error(self) -> float:
-        assert self._integrals.errors is not None
-        return float(2 * self._integrals.errors[1])
+        assert self._reached[1].errors is not None
+        return float(2 * self._reached[1].errors[1])
 
     def chain_length(self, stderr: float, eta: float) -> int:
         """The steps of size `eta`, over all chains and after burn-in, that give φ's mean this `stderr`.
@@ -89,13 +90,13 @@ class PoissonSolution(Result, report="solve.report:poisson"):
         return chain_length(self, stderr, eta)
 
     def quadrature(self) -> Quadrature:
-        return self.approximation.quadrature()
+        return self._reached[0].quadrature()
 
     def slopes(self) -> Floats:
-        return self.approximation.main.fields[0].gradient().reshape(self.problem.dimension, -1).T
+        return self._reached[0].main.fields[0].gradient().reshape(self.problem.dimension, -1).T
 
     def hessians(self, places: Integers) -> Floats:
-        d, (field,) = self.problem.dimension, self.approximation.main.fields
+        d, (field,) = self.problem.dimension, self._reached[0].main.fields
         axes = np.eye(d, dtype=int)
         indices = [(0,) * d, *map(tuple, axes), *map(tuple, (axes[:, None] + axes).reshape(-1, d))]
         return field.derivatives(indices)[d + 1 :].reshape(d * d, -1)[:, places].T.reshape(-1, d, d)
@@ -111,8 +112,12 @@ class PoissonSolution(Result, report="solve.report:poisson"):
         return measure.mean(abs(field.values))
 
     @cached_property
-    def _integrals(self) -> Integrals:
-        return integrals(self.approximation, self.observable, np.array([1.0, self._size]), self.rounding)
+    def _reached(self) -> tuple[Approximation, Integrals]:
+        """On a domain that holds σ², which may be wider than u needs."""
+        phi, sizes = self.observable, np.array([1.0, self._size])
+        return reaching(
+            self.approximation, phi, lambda each: integrals(each, phi, sizes, self.rounding), self._widened
+        )
 
 
 @with_own_remedies

@@ -29,7 +29,6 @@ from poisson_fem.stability.limit import stability_limit
 
 SD_TOLERANCE = 0.05
 MOST_OBSERVABLES = 256
-_WIDE_CUT = 150.0
 
 
 @dataclass(frozen=True)
@@ -136,23 +135,19 @@ class BiasTargets:
     def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> "BiasTargets":
         """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
         solver = solver_for(problem)
-        cut: float | None = None
         while True:
             try:
-                targets = cls(solver.solve(order, cut=cut), goals)
+                targets = cls(solver.solve(order), goals)
                 break
-            except (AccuracyError, LimitError) as refusal:
-                # The series only guides the referees. They need ρ's own means, which may lie far out.
-                if refusal.field == "observable" and cut is None:
-                    cut = _WIDE_CUT
-                elif order:
-                    order, cut = order // 2, None
-                else:
+            except (AccuracyError, LimitError):
+                # The series only guides the referees, who need ρ's own means.
+                if not order:
                     raise
+                order //= 2
         with suppress(AccuracyError, LimitError):
             for _ in range(2):
                 if targets.excess(targets.unmoved)[1] > 3e-3:
-                    targets = cls(solver.solve(order, tol=targets.solution.tol / 100, cut=cut), goals)
+                    targets = cls(solver.solve(order, tol=targets.solution.tol / 100), goals)
         return targets
 
     def reading(self, eta: float, means: Floats, errors: Floats, source: str) -> Reading:

@@ -1,0 +1,68 @@
+"""The integrals of an observable that outgrows the domain, from a solve on a wider one.
+
+Along rays from the mode, r^d (1 + U)^N |φ| exp(−U) is the integral's share for each unit of log r. The
+domain must reach to where that is slight for good. If it never is, nothing is solved.
+"""
+
+from collections.abc import Callable
+from math import ceil, log
+
+import numpy as np
+
+from poisson_fem.arrays import product_grid
+from poisson_fem.errors import AccuracyError, Error
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solvers.mesh.approximation import Approximation
+from poisson_fem.solvers.mesh.integrals import OUTGROWN
+from poisson_fem.solvers.mesh.settings import HIGHEST_CUT
+from poisson_fem.solvers.protocol import Integrals
+
+_RADII = np.exp(np.geomspace(0.1, 340, 200))  # in widths, and short of where their squares overflow
+_RUNG = 1.25  # between cuts, so that observables share solves; also more than U rises between two radii
+_MOST_SOLVES = 2
+
+
+def reaching(
+    approximation: Approximation,
+    observable: Observable,
+    integrals_on: Callable[[Approximation], Integrals],
+    widened: Callable[[float], Approximation],
+) -> tuple[Approximation, Integrals]:
+    """The integrals, and the solve that they are from. `widened(cut)` resolves all up to that level."""
+    try:
+        return approximation, integrals_on(approximation)
+    except AccuracyError as error:
+        refusal = error
+    needed = _RUNG * _highest_level(approximation, observable)
+    if needed < HIGHEST_CUT and (OUTGROWN in refusal.cause or needed > approximation.cut):
+        cut = approximation.cut * _RUNG ** max(ceil(log(needed / approximation.cut, _RUNG)), 2)
+        for _ in range(_MOST_SOLVES):
+            try:
+                wider = widened(min(cut, HIGHEST_CUT))
+                return wider, integrals_on(wider)
+            except Error as error:
+                # The solved functions grow too, and rays miss a curved valley.
+                if OUTGROWN not in error.cause or cut >= HIGHEST_CUT:
+                    break
+                cut *= _RUNG**4
+    raise refusal
+
+
+def _highest_level(approximation: Approximation, observable: Observable) -> float:
+    """At which the integrand still counts."""
+    frame, d, order = approximation.frame, approximation.cells.dimension, len(approximation.main.fields)
+    rays = product_grid([np.linspace(-1, 1, 5)] * d)
+    rays = rays[abs(rays).max(axis=1) == 1]
+    rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) * frame.widths
+    found = []
+    with np.errstate(all="ignore"):
+        for radius in _RADII:
+            levels = approximation.levels(radius * rays, strict=False).clip(min=0)
+            rays, levels = rays[levels < HIGHEST_CUT], levels[levels < HIGHEST_CUT]
+            if not len(rays):
+                break
+            sizes = np.fmax(np.log(abs(observable(frame.to_user(radius * rays)))), -np.inf)
+            found.append([levels, sizes + d * log(radius) + order * np.log1p(levels) - levels])
+    levels, shares = np.hstack([np.empty((2, 0)), *found])
+    highest = shares.max(initial=-np.inf)
+    return np.inf if highest == np.inf else levels[shares > highest + log(approximation.tol)].max(initial=1.0)
