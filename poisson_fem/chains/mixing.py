@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.chains.options import MOST_CHAINS
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.chains.tails import holds_chains, unseen_region
 from poisson_fem.chains.wells import is_stranded, nearest_well
@@ -32,6 +33,8 @@ _ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
 # What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
 # heavy tail no number of draws is enough by itself: with 25,000, one mean of exp(x²/3) in 30 is 4 errors off.
 _LEAST_DRAWS, _VARIANCE_ERROR = 200, 0.14
+# What a remedy asks for: a Gaussian's square takes 14/0.14² draws, and few chains measure them to a factor 4.
+_ENOUGH_DRAWS = 3000
 _MORE = setting("use more {} and {}", "sample", chains=LARGER, steps=LARGER)
 _SLOWER = "observe a function that grows more slowly"
 
@@ -141,11 +144,12 @@ class Mixing:
         if kept.chains < MANY_CHAINS:
             least = _BATCH_TIMES * memory.time * max(kept.batches, 32 / kept.chains)
             if self.steps < least:
+                enough = _ENOUGH_DRAWS * 2 * memory.time
                 return noted(
                     f"{memory}, which is too long for a standard error from {kept.chains} × {self.steps:,} "
                     "steps.",
-                    _at_least(steps=least),
-                    _at_least(chains=MANY_CHAINS),
+                    _at_least(steps=max(least, enough / kept.chains)),
+                    _at_least(chains=max(MANY_CHAINS, enough / self.steps)),
                     "use a larger step",
                 )
         shares = kept.chain_squares[:d].max(axis=1) / (kept.chains * kept.variance[:d])
@@ -220,6 +224,9 @@ class Mixing:
 
 
 def _at_least(**counts: float) -> Remedy:
+    if counts.get("chains", 0) > MOST_CHAINS:
+        return _MORE
+
     text = f"use {' and '.join(['{}'] * len(counts))} or more"
     return Remedy(text, {name: round(_round_up(count)) for name, count in counts.items()}, of="sample")
 

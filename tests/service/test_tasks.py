@@ -140,8 +140,8 @@ def test_a_client_can_follow_the_remedies(server):
     mean = server.result("solve", unit, **options, **wider)["coefficients"]["exp(9*x)"][0]
     assert mean == pytest.approx(np.exp(40.5), rel=1e-6)  # the Gaussian's moment generating function
 
-    options = {"eta": 0.01, "chains": 64, "steps": 2000}
-    [quoted] = server.result("sample", GAUSSIAN, **options, burn_in=1)["quoted"]
+    options = {"eta": 0.01, "chains": 2, "steps": 100}
+    [quoted] = server.result("sample", GAUSSIAN, **options)["quoted"]
     assert server.result("sample", GAUSSIAN, **options | quoted["remedies"][0]["options"])["mixed"]
 
     four = {"parameters": list("abcd"), "loss": "a**2 + b**2 + c**2 + d**2", "beta": 1}
