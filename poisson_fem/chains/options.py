@@ -10,16 +10,13 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LARGER, SMALLER, InputError, LimitError, Remedy, setting
 from poisson_fem.landscape.wells import Well
-from poisson_fem.problem.arguments import points, positive, shown, whole
+from poisson_fem.options import SEED, Option, SampleOptions
+from poisson_fem.problem.arguments import checked, points, positive, shown, whole
+from poisson_fem.problem.limits import enforce
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 
 MOST_PARAMETERS = 1000
-MOST_OBSERVABLES = 2000
-MOST_CHAINS = 10**7
-MOST_STEPS = 10**13
-MOST_BINS = 512
-MOST_SEED = 2**128 - 1
 FEWER_CHAINS = setting("use fewer {}", "sample", chains=SMALLER)
 MOST_BYTES = 2**31  # for the draws, and again for the chains' sums
 _SQUARES_UP_TO = 8  # parameters
@@ -49,13 +46,13 @@ class Request:
         return cls(
             problem,
             positive(eta, "eta"),
-            whole(chains, "chains", 1, MOST_CHAINS),
-            whole(steps, "steps", 1, MOST_STEPS),
-            None if burn_in is None else whole(burn_in, "burn_in", 0, MOST_STEPS),
-            whole(seed, "seed", 0, MOST_SEED),
+            checked(SampleOptions.chains, chains),
+            checked(SampleOptions.steps, steps),
+            checked(SampleOptions.burn_in, burn_in),
+            checked(SEED, seed),
             observables(problem, observe),
             np.empty((0, problem.dimension)) if start is None else given_starts(problem, start),
-            whole(bins, "bins", 1, MOST_BINS),
+            checked(SampleOptions.bins, bins),
             None if ranges is None else given_ranges(problem, ranges),
             None if thin is None else whole(thin, "thin", 1),
         )
@@ -106,16 +103,15 @@ def check_memory(numbers: int, what: str, remedy: Remedy) -> None:
         )
 
 
-def observables(problem: Problem, observe: Any) -> dict[str, Observable]:
+def observables(
+    problem: Problem, observe: Any, option: Option = SampleOptions.observe
+) -> dict[str, Observable]:
     """By label. Different functions with one name, such as two lambdas, are numbered."""
     if observe is None:
         names = list(problem.parameters)
         observe = names + [f"{name}**2" for name in names if len(names) <= _SQUARES_UP_TO]
     specs = list(observe) if isinstance(observe, Iterable) and not isinstance(observe, str) else [observe]
-    if len(specs) > MOST_OBSERVABLES:
-        raise LimitError(
-            f"observe has {len(specs):,} entries, and the limit is {MOST_OBSERVABLES}.", "observe"
-        )
+    enforce(len(specs), option.longest, "observables", "Give fewer.", "observe")
     found: dict[str, Observable] = {}
     for observable in map(problem.observable, specs):
         is_new = found.get(observable.label, observable) == observable

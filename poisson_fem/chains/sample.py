@@ -13,6 +13,7 @@ from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.chains.statistics import Statistics, segment_lengths
 from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import InputError, LossError
+from poisson_fem.options import SEED, SampleOptions
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -36,13 +37,13 @@ def sample(
     problem: Problem,
     eta: float,
     *,
-    chains: int = 4096,
-    steps: int = 10_000,
+    chains: int = SampleOptions.chains.default,
+    steps: int = SampleOptions.steps.default,
     burn_in: int | None = None,
-    seed: int = 0,
+    seed: int = SEED.default,
     observe: Any = None,
     start: Any = None,
-    bins: int = 64,
+    bins: int = SampleOptions.bins.default,
     ranges: Any = None,
     thin: int | None = None,
 ) -> Run:

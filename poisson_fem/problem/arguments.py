@@ -4,13 +4,14 @@ import difflib
 import math
 import numbers
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
+from poisson_fem.options import Option
 
 
 def shown(value: object) -> str:
@@ -53,6 +54,44 @@ def whole(value: Any, field: str, least: int, most: int | None = None) -> int:
     if most is not None and value > most:
         raise LimitError(f"{field} is {shown(value)}, and the limit is {most:,}. Ask for less.", field)
     return int(value)
+
+
+def entries(values: Any, field: str, longest: int) -> list:
+    """A list, tuple, range or flat array of 1 to `longest` values."""
+    is_list = isinstance(values, Collection) and not isinstance(values, str)
+    if not is_list or getattr(values, "ndim", 1) != 1 or not len(values):
+        raise InputError(f"{field} must be a list of numbers, not {shown(values)}.", field)
+    if len(values) > longest:
+        cause = f"{field} has {len(values):,} entries, and the limit is {longest:,}."
+        raise LimitError(cause, field, ["give fewer"])
+    return list(values)
+
+
+def checked(option: Option, value: Any) -> Any:
+    """An option's number, flag, choice or list of numbers. A single count passes for a list of one."""
+    if value is None and option.default is None:
+        return None
+    if not option.longest:
+        return _single(option, value)
+    values = [value] if option.kind is int and not np.iterable(value) else value
+    return [_single(option, each) for each in entries(values, option.name, option.longest)]
+
+
+def _single(option: Option, value: Any) -> Any:
+    kind, field, most = option.kind, option.name, option.most
+    if kind is int:
+        return whole(value, field, option.least or 0, most)
+    if kind is float:
+        if (number := positive(value, field)) > (most or math.inf):
+            raise LimitError(f"{field} is {number:g}, and the limit is {most:g}. Ask for less.", field)
+        return number
+    if kind is bool:
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"{field} must be True or False, not {shown(value)}.", field)
+        return bool(value)
+    if not isinstance(value, str) or value not in kind:
+        raise InputError(f"{field} must be {' or '.join(map(repr, kind))}, not {shown(value)}.", field)
+    return value
 
 
 def hint(name: object, known: Iterable[str]) -> str:

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from poisson_fem.options import ETA, OBSERVE, ORDER
 from poisson_fem.service.settings import POINTS
-from poisson_fem.studies.options import Observe, Options, Order, Positive
+from poisson_fem.studies.options import Options, bounds
 
 
 class Submission(Options):
@@ -32,9 +33,16 @@ class Query(Options):
         Annotated[list[Any], Field(max_length=POINTS)] | None,
         Field(description="Each is a list of coordinates; in 1-D it may be a number."),
     ] = None
-    eta: Annotated[Positive | None, Field(description="The step at which to give π^N and moments.")] = None
-    order: Annotated[Order | None, Field(description="Take fewer terms than the solution has.")] = None
-    observe: Annotated[Observe, Field(description="Formulas to average. By default, the job's.")] = []  # noqa: RUF012
+    eta: Annotated[
+        float | None, bounds(ETA), Field(description="The step at which to give π^N and moments.")
+    ] = None
+    order: Annotated[
+        int | None, bounds(ORDER), Field(description="Take fewer terms than the solution has.")
+    ] = None
+    observe: Annotated[
+        list[Annotated[str, bounds(OBSERVE)]],
+        Field(max_length=OBSERVE.longest, description="Formulas to average. By default, the job's."),
+    ] = []  # noqa: RUF012
     intervals: Annotated[bool, Field(description="Add 95% intervals, which can take seconds.")] = False
 
 

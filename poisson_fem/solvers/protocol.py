@@ -14,6 +14,7 @@ from poisson_fem.arrays import Floats, Integers
 from poisson_fem.distribution import WithMarginals
 from poisson_fem.errors import ADAPT, AccuracyError, InputError, setting
 from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.arguments import positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -22,8 +23,6 @@ from poisson_fem.solvers import growth
 
 if TYPE_CHECKING:
     from poisson_fem.laws.density import Density
-
-MEMORY_LIMIT = 4.0  # GB
 
 
 class Integrals(NamedTuple):

@@ -1,8 +1,9 @@
-"""What the options of all tasks share. A field's description is its help, in every front."""
+"""A task's table of options as a pydantic model, which checks requests and gives the flags and the schema."""
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -11,10 +12,13 @@ from pydantic import (
     Field,
     ValidationError,
     ValidationInfo,
+    create_model,
     field_validator,
 )
 
 from poisson_fem.errors import InputError
+from poisson_fem.options import REQUIRED, Option
+from poisson_fem.problem.limits import FORMULA_LENGTH
 
 
 def _not_a_name(value: Any) -> Any:
@@ -27,23 +31,13 @@ def _not_a_name(value: Any) -> Any:
 # line and an upload can make and JSON cannot. Any other type in the union is the content given inline.
 FILE = BeforeValidator(_not_a_name)
 
-Positive = Annotated[float, Field(gt=0)]
-Order = Annotated[int, Field(ge=0, le=8)]
-Formula = Annotated[str, Field(min_length=1, max_length=100_000)]
-
-Tol = Annotated[
-    Annotated[float, Field(gt=0, le=0.1)] | None,
-    Field(description="Relative L¹(ρ) error allowed in each μ_k. By default 1e-6, 1e-4, 1e-2 in 1, 2, 3-D."),
-]
-Observe = Annotated[
-    list[Formula],
-    Field(max_length=256, description="A formula to average. By default each parameter and its square."),
-]
-Seed = Annotated[int, Field(ge=0, lt=2**63, description="The same seed gives the same result.")]
-
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @field_validator("*")
     @classmethod
@@ -76,3 +70,30 @@ class Options(BaseModel):
     def files(cls) -> list[str]:
         """The options that read a file."""
         return [name for name, field in cls.model_fields.items() if FILE in field.metadata]
+
+
+def bounds(option: Option) -> Any:
+    """Those of one value, as pydantic's constraints."""
+    if option.kind is str:
+        return Field(min_length=1, max_length=FORMULA_LENGTH)
+    if option.kind is int:
+        return Field(ge=option.least, le=option.most)
+    return Field(gt=option.least, le=option.most) if option.kind is float else Field()
+
+
+def _field(option: Option) -> tuple[Any, Any]:
+    kind, default = option.kind, option.default
+    kind = Literal[kind] if isinstance(kind, tuple) else Annotated[kind, bounds(option)]
+    if option.inline:
+        kind |= option.inline
+    if option.longest:
+        kind = Annotated[list[kind], Field(min_length=1 if default else None, max_length=option.longest)]  # type: ignore[valid-type]
+        default = default if default is REQUIRED else list(default or ())
+    elif default is None:
+        kind |= None
+    return Annotated[kind, FILE] if option.kind is Path else kind, Field(default, description=option.help)
+
+
+def model_of(table: type) -> type[Options]:
+    fields: dict[str, Any] = {name: _field(each) for name, each in vars(table).items() if name[0] != "_"}
+    return create_model(table.__name__, __base__=Options, __doc__=table.__doc__, **fields)

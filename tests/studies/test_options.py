@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
-from poisson_fem.errors import InputError
+import poisson_fem as pf
+from poisson_fem import options as tables
+from poisson_fem.errors import InputError, LimitError
+from poisson_fem.problem.arguments import checked
 from poisson_fem.result import strict_json
 from poisson_fem.studies.registry import all_tasks, task_named
-from poisson_fem.studies.solve.task import SolveOptions
 
+SolveOptions = task_named("solve").options
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
@@ -47,6 +51,32 @@ def test_every_option_has_help_and_no_path_is_unmarked(task):
 def test_json_is_taken_or_refused_and_never_names_a_file(options):
     with suppress(InputError):
         assert not any(isinstance(value, Path) for _, value in SolveOptions.checked(options))
+
+
+@pytest.mark.parametrize("task", all_tasks(), ids=lambda task: task.name)
+def test_the_library_and_a_request_share_each_bound(task):
+    table = getattr(tables, task.options.__name__)
+    for name, schema in task.options.model_json_schema()["properties"].items():
+        option = getattr(table, name)
+        assert option.name == name
+        if option.most is None:
+            continue
+        assert f'"maximum": {option.most}' in json.dumps(schema)
+        edge, past = option.most, option.most + 1
+        if option.longest:
+            edge, past = [edge], [past]
+        assert checked(option, np.array(edge) if option.most < 2**63 else edge) == edge
+        with pytest.raises(LimitError) as refusal:
+            checked(option, past)
+        assert refusal.value.field == name
+        with pytest.raises(ValidationError) as faults:
+            task.options.model_validate({name: past})
+        assert (name, "less_than_equal") in [(each["loc"][0], each["type"]) for each in faults.value.errors()]
+
+
+def test_the_largest_seed_runs():
+    problem = pf.Problem(["x"], "x**2/2", beta=1)
+    assert pf.sample(problem, 0.5, chains=np.int64(8), steps=200, seed=2**128).seed == 2**128
 
 
 def test_documents_are_strict_json():

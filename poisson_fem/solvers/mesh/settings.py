@@ -5,13 +5,13 @@ from typing import Any
 
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.fem.adaptivity.adapt import Goal
+from poisson_fem.options import CUT, MEMORY_LIMIT, ORDER, TOL, SolveOptions
 from poisson_fem.problem.arguments import positive, shown, whole
-from poisson_fem.solvers.protocol import MEMORY_LIMIT
 
 DEFAULT_TOL = {1: 1e-6, 2: 1e-4, 3: 1e-2}
-MOST_ORDER = {1: 8, 2: 5, 3: 3}
-MOST_DEGREE = {1: 30, 2: 16, 3: 8}
-HIGHEST_CUT = 600.0
+MOST_ORDER = {1: ORDER.most, 2: 5, 3: 3}
+MOST_DEGREE = {1: SolveOptions.degree.most, 2: 16, 3: 8}
+HIGHEST_CUT = CUT.most
 # On a line μ_k' = J_k whatever the weight, so there it does no harm that ρ underflows in a barrier.
 HIGHEST_PASS = {1: 20_000.0, 2: HIGHEST_CUT, 3: HIGHEST_CUT}
 
@@ -27,11 +27,16 @@ def checked_order(order: Any, dimension: int) -> int:
     return order
 
 
+def checked_degree(degree: Any, dimension: int) -> int:
+    return whole(degree, "degree", 1, MOST_DEGREE[dimension])
+
+
 def checked_tol(tol: Any, dimension: int) -> float:
     tol = DEFAULT_TOL[dimension] if tol is None else positive(tol, "tol")
-    if tol > 0.1:
+    if tol > TOL.most:
         raise InputError(
-            f"tol is {tol:g}, but errors above 0.1 cannot be estimated. Ask for 0.1 or less.", "tol"
+            f"tol is {tol:g}, but errors above {TOL.most} cannot be estimated. Ask for {TOL.most} or less.",
+            "tol",
         )
     return tol
 
@@ -52,7 +57,7 @@ def goal_for(
             dimension
         ]
         degree = min(usual + ceil(0.75 * digits - 0.1), most)
-    degree = whole(degree, "degree", 1, MOST_DEGREE[dimension])
+    degree = checked_degree(degree, dimension)
     # The flux tables, the derivatives of the earlier μ_k, and the solver's own arrays.
     arrays = 2 * (dimension + 1) * comb(order + dimension, dimension + 1) + 6 * order + 12 * dimension
     return Goal(tol, degree, 1e9 * positive(memory_limit, "memory_limit"), arrays, uniform, is_degree_free)

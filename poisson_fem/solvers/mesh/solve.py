@@ -9,7 +9,7 @@ import numpy as np
 from poisson_fem.analysis import landscape_of, require_harmless_tips
 from poisson_fem.arrays import Floats
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import Error
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
@@ -19,26 +19,26 @@ from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.fem.mesh.cells import Cells
-from poisson_fem.problem.arguments import shown
+from poisson_fem.options import MEMORY_LIMIT, ORDER, SolveOptions
+from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
 from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.protocol import MEMORY_LIMIT
 from poisson_fem.solvers.wells import solvable, wells_with_mass
 
 
 @one_blas_thread
 def solve(
     problem: Problem,
-    order: int = 2,
+    order: int = ORDER.default,
     *,
     tol: float | None = None,
     mesh: Any = None,
     degree: int | None = None,
-    adapt: bool = True,
-    refinement: str = "local",
+    adapt: bool = SolveOptions.adapt.default,
+    refinement: str = SolveOptions.refinement.default,
     cut: float | None = None,
     memory_limit: float = MEMORY_LIMIT,
 ) -> Solution:
@@ -62,10 +62,7 @@ def solve(
     >>> solution.coefficients("x**2").round(6)  # the series of 1/(1 − η/2)
     array([1.   , 0.5  , 0.25 , 0.125])
     """
-    if not isinstance(adapt, bool | np.bool_):
-        raise InputError(f"adapt must be True or False, not {shown(adapt)}.", "adapt")
-    if refinement not in ("local", "uniform"):
-        raise InputError(f'refinement must be "local" or "uniform", not {shown(refinement)}.', "refinement")
+    adapt, refinement = checked(SolveOptions.adapt, adapt), checked(SolveOptions.refinement, refinement)
     dimension = solvable(problem).dimension
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")

@@ -18,6 +18,7 @@ from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
@@ -26,7 +27,7 @@ from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.integrals import integrals, observed
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.mesh.widening import reaching
-from poisson_fem.solvers.protocol import MEMORY_LIMIT, Integrals, Quadrature
+from poisson_fem.solvers.protocol import Integrals, Quadrature
 from poisson_fem.solvers.wells import mass_level, solvable
 
 

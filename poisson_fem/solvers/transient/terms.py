@@ -19,11 +19,11 @@ from poisson_fem.fem.adaptivity.adapt import adapt
 from poisson_fem.fem.adaptivity.estimate import SAFETY, Verdict, axis_shares
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.protocol import MEMORY_LIMIT
 from poisson_fem.solvers.transient.system import System, Window
 from poisson_fem.solvers.wells import curvature_at_modes, mass_level
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError, StabilityError, with_own_remedies
+from poisson_fem.options import SEED, AdviseOptions
+from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
-from poisson_fem.studies.advice.referees import AdviceReferees, checked_effort
+from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
 from poisson_fem.studies.advice.step_bias import Bias, biases_of
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
@@ -58,8 +60,8 @@ def advise(
     *,
     bias_tolerance: Any = None,
     observe: Any = None,
-    seed: int = 0,
-    effort: float = 1.0,
+    seed: int = SEED.default,
+    effort: float = AdviseOptions.effort.default,
 ) -> Advice:
     """The largest η up to which every bias is within its tolerance, confirmed against the true kernel.
 
@@ -79,7 +81,10 @@ def advise(
     >>> print(f"{advice.eta:.3f}, limited by {advice.limited_by}")  # the sd is (1 − η/2)^(−1/2)
     0.186, limited by sd of x
     """
-    goals, effort = goals_of(problem, sd_tolerance, bias_tolerance, observe), checked_effort(effort)
+    goals, effort = (
+        goals_of(problem, sd_tolerance, bias_tolerance, observe),
+        checked(AdviseOptions.effort, effort),
+    )
     targets = BiasTargets.solved(problem, goals)
     referees = AdviceReferees(targets, seed, effort)
     (reading, witness, _), error, is_reached, trials = confirmed_crossing(referees)

@@ -1,7 +1,6 @@
 """Bias and cost over batch sizes and steps. One solve for each batch size serves every step."""
 
 import math
-from collections.abc import Collection
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, InputError, LimitError, with_own_remedies
+from poisson_fem.errors import Error, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import run_all
-from poisson_fem.problem.arguments import positive, shown
+from poisson_fem.options import AdviseOptions
+from poisson_fem.problem.arguments import checked, entries
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
@@ -23,8 +23,6 @@ from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.search import first_crossing, guessed_step
 from poisson_fem.studies.advice.step_bias import IN_RANGE
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
-
-MOST_BATCH_SIZES, MOST_ETAS = 32, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +97,7 @@ def bias_map(
     goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
     sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
     if etas is not None:
-        etas = np.unique([positive(eta, "etas") for eta in entries(etas, "etas", MOST_ETAS)])
+        etas = np.unique(checked(AdviseOptions.etas, etas))
     targets = BiasTargets.solved(problem, goals, 1)
     etas = _usual_etas(targets, sizes) if etas is None else etas
     work = partial(_row, problem, goals, Lengths.of(targets), etas)
@@ -140,22 +138,9 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
     return _Row(excess, errors, costs, stability_limit(problem).eta, safe, safe_cost)
 
 
-def entries(given: Any, field: str, most: int) -> list:
-    if (
-        isinstance(given, str)
-        or not isinstance(given, Collection)
-        or getattr(given, "ndim", 1) != 1
-        or not len(given)
-    ):
-        raise InputError(f"{field} must be a list of numbers, not {shown(given)}.", field)
-    if len(given) > most:
-        raise LimitError(f"{field} has {len(given):,} entries, and the limit is {most}. Give fewer.", field)
-    return list(given)
-
-
 def _given_sizes(problem: Problem, given: Any) -> list[int | None]:
     sizes = set()
-    for size in entries(given, "batch_sizes", MOST_BATCH_SIZES):
+    for size in entries(given, "batch_sizes", AdviseOptions.batch_sizes.longest):
         try:
             sizes.add(problem.changed(batch_size=size).batch_size)
         except Error as error:

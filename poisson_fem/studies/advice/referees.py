@@ -3,23 +3,22 @@
 import math
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.chains.options import MOST_SEED
 from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import RAISE_EFFORT, AccuracyError, LimitError, setting
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
-from poisson_fem.problem.arguments import positive, whole
+from poisson_fem.options import SEED, AdviseOptions
+from poisson_fem.problem.arguments import checked
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.targets import BiasTargets, Reading
 
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
-MOST_EFFORT = 1e4
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 # Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
 _AIM, _WORST = 0.04, 0.3
@@ -37,16 +36,10 @@ class Evidence(NamedTuple):
     source: ExactLaw | Run | None
 
 
-def checked_effort(effort: Any) -> float:
-    if (effort := positive(effort, "effort")) > MOST_EFFORT:
-        raise LimitError(f"effort is {effort:g}, and the limit is {MOST_EFFORT:g}. Ask for less.", "effort")
-    return effort
-
-
 class AdviceReferees:
     def __init__(self, targets: BiasTargets, seed: int, effort: float) -> None:
         self.targets, self.problem = targets, targets.problem
-        self._effort, self._seeds = effort, np.random.default_rng(whole(seed, "seed", 0, MOST_SEED))
+        self._effort, self._seeds = effort, np.random.default_rng(checked(SEED, seed))
 
     @cached_property
     def lengths(self) -> Lengths:
@@ -120,7 +113,7 @@ class AdviceReferees:
                 f"Chains take {time:.2g} steps to forget their start, and would need {least:.2g} in all.",
                 "effort",
                 [
-                    *[longer] * (effort <= MOST_EFFORT),
+                    *[longer] * (effort <= AdviseOptions.effort.most),
                     "use a larger tolerance",
                     "rescale the parameters",
                     "for deep wells use a smaller beta",

@@ -11,6 +11,8 @@ from poisson_fem.chains.run import Run
 from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import Quantiles
+from poisson_fem.options import SEED, AdviseOptions
+from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
@@ -21,7 +23,6 @@ from poisson_fem.studies.advice.referees import (
     STANDARD_ERRORS,
     AdviceReferees,
     Evidence,
-    checked_effort,
 )
 from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of
 
@@ -79,8 +80,8 @@ def step_bias(
     *,
     temperature: float | None = None,
     observe: Any = None,
-    seed: int = 0,
-    effort: float = 1.0,
+    seed: int = SEED.default,
+    effort: float = AdviseOptions.effort.default,
 ) -> StepBias:
     """The bias that a step gives to means, standard deviations and 95% intervals.
 
@@ -96,7 +97,7 @@ def step_bias(
     >>> print(f"{result.biases['sd of x'].bias:.3f}")
     0.250
     """
-    eta, effort = eta_from(problem, step, units, temperature), checked_effort(effort)
+    eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
     goals = goals_of(problem, None, None, observe)
     targets = BiasTargets.solved(problem, goals)
     require_stable(problem, eta)

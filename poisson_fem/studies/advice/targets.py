@@ -18,6 +18,7 @@ from poisson_fem.chains.options import check_problem, observables
 from poisson_fem.errors import AccuracyError, InputError, LimitError
 from poisson_fem.laws.quantiles import SERIES
 from poisson_fem.laws.referees import MOMENTS, Referees
+from poisson_fem.options import SD_TOLERANCE, AdviseOptions
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
@@ -26,9 +27,6 @@ from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.series import Series
 from poisson_fem.stability.limit import stability_limit
-
-SD_TOLERANCE = 0.05
-MOST_OBSERVABLES = 256
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,7 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
         observe = list(bias_tolerance)
     if observe is None and bias_tolerance is not None:
         observe = problem.parameter_space.observables()
-    found = {} if observe is None else observables(problem, observe)
-    if len(found) > MOST_OBSERVABLES:
-        raise LimitError(f"There are {len(found):,} observables. Give {MOST_OBSERVABLES} at most.", "observe")
+    found = {} if observe is None else observables(problem, observe, AdviseOptions.observe)
     if bias_tolerance is None:
         tolerances = [math.inf] * len(found)
         sd_tolerance = SD_TOLERANCE if sd_tolerance is None else sd_tolerance
@@ -64,7 +60,7 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
         tolerances = [positive(value, "bias_tolerance") for value in each]
         if not found or len(found) != len(tolerances):
             raise InputError("bias_tolerance needs observables, each named once.", "observe")
-    if sd_tolerance is not None and positive(sd_tolerance, "sd_tolerance") > 1:
+    if sd_tolerance is not None and positive(sd_tolerance, "sd_tolerance") > AdviseOptions.sd_tolerance.most:
         raise InputError(
             f"sd_tolerance is a fraction, at most 1, and not {sd_tolerance:g}. For 5%, give 0.05.",
             "sd_tolerance",

@@ -2,52 +2,20 @@
 
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-from pydantic import Field
+from typing import TYPE_CHECKING, Any
 
 from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.options import AdviseOptions
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.result import Result
-from poisson_fem.studies.options import Formula, Options, Positive, Seed
+from poisson_fem.studies.options import Options, model_of
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
 
-Units = Annotated[
-    Literal["eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"],
-    Field(description="The units of step."),
-]
-Temperature = Annotated[
-    Positive | None, Field(description="The temperature given to BlackJAX or posteriors.")
-]
 
-
-class AdviseOptions(Options):
-    sd_tolerance: Annotated[
-        Annotated[float, Field(gt=0, le=1)] | None,
-        Field(
-            description="Relative bias allowed in standard deviations. 0.05 unless there is a bias tolerance."
-        ),
-    ] = None
-    bias_tolerance: Annotated[
-        Positive | None, Field(description="Bias allowed in the mean of each observable, or else parameter.")
-    ] = None
-    observe: Annotated[list[Formula], Field(max_length=256, description="A formula whose bias matters.")] = []  # noqa: RUF012
-    step: Annotated[Positive | None, Field(description="A step of your own, for a table of its bias.")] = None
-    units: Units = "eta"
-    temperature: Temperature = None
-    map: Annotated[bool, Field(description="Also map the bias and cost over batch size and step.")] = False
-    batch_sizes: Annotated[
-        list[Annotated[int, Field(ge=1)]], Field(max_length=32, description="The map's batch sizes.")
-    ] = []  # noqa: RUF012 (pydantic copies it)
-    etas: Annotated[list[Positive], Field(max_length=200, description="The map's steps, as η.")] = []  # noqa: RUF012
-    effort: Annotated[float, Field(gt=0, le=1e4, description="Multiplies the work that chains may do.")] = 1.0
-    seed: Seed = 0
-
-
-def _check_step(problem: "Problem", options: AdviseOptions) -> None:
+def _check_step(problem: "Problem", options: Options) -> None:
     from poisson_fem.studies.advice.conventions import eta_from
 
     if options.step is not None:
@@ -56,7 +24,7 @@ def _check_step(problem: "Problem", options: AdviseOptions) -> None:
         raise InputError("units and temperature describe a step of your own. Give step too.", "step")
 
 
-def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outcome:
+def _work(problem: "Problem", options: Options, context: Context) -> Outcome:
     from poisson_fem.studies.advice.advise import advise
     from poisson_fem.studies.advice.bias_map import bias_map
     from poisson_fem.studies.advice.step_bias import step_bias
@@ -100,7 +68,7 @@ def _work(problem: "Problem", options: AdviseOptions, context: Context) -> Outco
 TASK = Task(
     "advise",
     "Find the largest step size that keeps the bias within a tolerance.",
-    AdviseOptions,
+    model_of(AdviseOptions),
     _work,
     distributes=True,
     inputs=_check_step,

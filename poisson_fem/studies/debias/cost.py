@@ -16,7 +16,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, InputError, LimitError, with_own_remedies
 from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
 from poisson_fem.laws.density import Density
-from poisson_fem.problem.arguments import positive, whole
+from poisson_fem.problem.arguments import entries, positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
@@ -25,7 +25,6 @@ from poisson_fem.solvers.protocol import Expansion, Solver
 from poisson_fem.solvers.series import Series
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.advice.bias_map import entries
 from poisson_fem.studies.advice.length import Relaxation
 
 MOST_ERRORS = 100

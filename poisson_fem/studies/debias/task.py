@@ -1,40 +1,19 @@
 """The task `debias`: subtract the step's bias from means over draws in a CSV file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from pydantic import Field
+from typing import TYPE_CHECKING, Any
 
 from poisson_fem.errors import Error
+from poisson_fem.options import DebiasOptions
 from poisson_fem.rendering.description import Report
-from poisson_fem.studies.advice.task import Temperature, Units
-from poisson_fem.studies.options import FILE, Observe, Options, Positive, Tol
+from poisson_fem.studies.options import Options, model_of
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
 
 
-class DebiasOptions(Options):
-    draws: Annotated[
-        Path | dict[str, list[float]],
-        FILE,
-        Field(
-            description="A CSV file of draws in order, with a column for each parameter and perhaps `chain`."
-        ),
-    ]
-    step: Annotated[Positive, Field(description="The step size with which they were drawn.")]
-    units: Units = "eta"
-    temperature: Temperature = None
-    observe: Observe = []  # noqa: RUF012 (pydantic copies it)
-    order: Annotated[int, Field(ge=1, le=8, description="How many terms of the bias to subtract.")] = 2
-    tol: Tol = None
-    cost: Annotated[
-        bool, Field(description="Also show what each error costs, with and without debiasing.")
-    ] = False
-
-
-def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float, Any]:
+def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
     from poisson_fem.problem.data.csv_files import read_table
     from poisson_fem.studies.advice.conventions import eta_from
     from poisson_fem.studies.debias.draws import as_chains
@@ -50,7 +29,7 @@ def _step_and_chains(problem: "Problem", options: DebiasOptions) -> tuple[float,
     return eta, chains
 
 
-def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
+def _work(problem: "Problem", options: Options, _: Context) -> Outcome:
     from poisson_fem.solvers.choice import solver_for
     from poisson_fem.studies.debias.cost import debiasing_cost
     from poisson_fem.studies.debias.debias import debias_all
@@ -74,7 +53,7 @@ def _work(problem: "Problem", options: DebiasOptions, _: Context) -> Outcome:
 TASK = Task(
     "debias",
     "Subtract the step size's bias from means over your own draws.",
-    DebiasOptions,
+    model_of(DebiasOptions),
     _work,
     inputs=_step_and_chains,
 )

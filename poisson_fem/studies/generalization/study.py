@@ -9,23 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.chains.options import MOST_SEED, check_problem
-from poisson_fem.errors import AccuracyError, Error, InputError, LimitError, with_own_remedies
+from poisson_fem.chains.options import check_problem
+from poisson_fem.errors import AccuracyError, Error, LimitError, with_own_remedies
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor, run_all
-from poisson_fem.problem.arguments import positive, shown, whole
+from poisson_fem.options import SEED, GeneralizeOptions
+from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.wells import curvature_at_modes
-from poisson_fem.studies.counts import counts
 from poisson_fem.studies.generalization.controls import all_losses, reference_of
 from poisson_fem.studies.generalization.population import Population, Sampler, at_size
 from poisson_fem.studies.generalization.size import SizeResult, study_size
 from poisson_fem.validation.rates import RateFit, fit_rate
 
-LEAST_DATASETS, MOST_DATASETS = 10, 100_000
-MOST_SIZES, MOST_SIZE = 30, 1_000_000
 MOST_VALUES = 100_000_000  # in all the data sets of one size
 _PLANNING_ROWS = 1000
 
@@ -155,15 +153,15 @@ class GeneralizationStudy(Result, report="generalization.report", task="generali
 @with_own_remedies
 def generalization_study(
     problem: Problem,
-    sizes: Any = (10, 20, 40),
+    sizes: Any = GeneralizeOptions.sizes.default,
     eta: float | None = None,
-    order: int = 1,
+    order: int = GeneralizeOptions.order.default,
     *,
-    seed: int = 0,
+    seed: int = SEED.default,
     datasets: int | None = None,
     sampler: Sampler | None = None,
     epsilon: float | None = None,
-    chains: bool = True,
+    chains: bool = GeneralizeOptions.chains.default,
     tol: float | None = None,
     executor: Executor | None = None,
     checkpoint: Place = None,
@@ -190,13 +188,11 @@ def generalization_study(
     """
     check_problem(problem)
     solver = solver_for(problem)
-    sizes = counts(sizes, "sizes", 1, MOST_SIZE, MOST_SIZES)
-    eta, seed = None if eta is None else positive(eta, "eta"), whole(seed, "seed", 0, MOST_SEED)
+    sizes = checked(GeneralizeOptions.sizes, sizes)
+    eta, seed = checked(GeneralizeOptions.eta, eta), checked(SEED, seed)
     order, tol = solver.checked_order(order), solver.checked_tol(tol)
-    datasets = None if datasets is None else whole(datasets, "datasets", LEAST_DATASETS, MOST_DATASETS)
-    epsilon = None if epsilon is None else positive(epsilon, "epsilon")
-    if not isinstance(chains, bool | np.bool_):
-        raise InputError(f"chains must be True or False, not {shown(chains)}.", "chains")
+    datasets = checked(GeneralizeOptions.datasets, datasets)
+    epsilon, chains = checked(GeneralizeOptions.epsilon, epsilon), checked(GeneralizeOptions.chains, chains)
     if (
         values := (datasets or solver.usual_solves) * (max(sizes) + 256) * problem.table.shape[1]
     ) > MOST_VALUES:

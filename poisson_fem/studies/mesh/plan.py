@@ -17,7 +17,8 @@ from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.elements.subcells import subdivided
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.refinement import fitted
-from poisson_fem.problem.arguments import whole
+from poisson_fem.options import MeshStudyOptions
+from poisson_fem.problem.arguments import checked, whole
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.solve import default_region, solve
@@ -25,7 +26,6 @@ from poisson_fem.studies.mesh.errors import TrialSpace
 
 # Steps of about √2 reach the asymptotic range with fewer unknowns than halving does.
 _PIECES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-_LEAST_MESHES = 3
 
 # Budgets of quadrature points, by dimension.
 _FINEST_POINTS = {1: 60_000, 2: 1_500_000, 3: 3_500_000}
@@ -42,7 +42,7 @@ class SweepPlan:
         dimension, mesh = problem.dimension, options["mesh"]
         tol = settings.checked_tol(options["tol"], dimension)
         self.degree = whole(degree, "degree", 1, settings.MOST_DEGREE[dimension] - CHECK_DEGREES)
-        count = None if meshes is None else whole(meshes, "meshes", _LEAST_MESHES, len(_PIECES))
+        count = checked(MeshStudyOptions.meshes, meshes)
         self._goal = settings.goal_for(dimension, order, tol, self.degree, options["memory_limit"])
         self.solution = solve(problem, order, **options)
         solved = self.solution.approximation
@@ -60,8 +60,10 @@ class SweepPlan:
         self.cell_type = _CELL_TYPES.get((dimension, self.cells.corners.shape[1]), "hexahedra")
         self.boundary_level = boundary_level(self.cells, self.region.levels)[0]
         ladder = _PIECES if dimension < 3 else range(1, len(_PIECES) + 1)
-        self.required = [TrialSpace(pieces, self.degree) for pieces in ladder[: count or _LEAST_MESHES]]
-        self._further = ladder[_LEAST_MESHES:] if count is None else ()
+        self.required = [
+            TrialSpace(pieces, self.degree) for pieces in ladder[: count or MeshStudyOptions.meshes.least]
+        ]
+        self._further = ladder[MeshStudyOptions.meshes.least :] if count is None else ()
         self.reference = self._reference()
         for trial in (self.required[-1], self.reference):
             if not self._fits(trial):

@@ -11,12 +11,12 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError, with_own_remedies
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor
+from poisson_fem.options import MEMORY_LIMIT, MeshStudyOptions
 from poisson_fem.problem.arguments import shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import settings
-from poisson_fem.solvers.protocol import MEMORY_LIMIT
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.studies.mesh.errors import NORMS
 from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
@@ -80,8 +80,8 @@ class MeshStudy(Result, report="mesh.report", task="mesh-study"):
 @with_own_remedies
 def mesh_study(
     problem: Problem,
-    order: int = 2,
-    degree: int = 3,
+    order: int = MeshStudyOptions.order.default,
+    degree: int = MeshStudyOptions.degree.default,
     *,
     mesh: Any = None,
     exact: Any = None,

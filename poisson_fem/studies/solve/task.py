@@ -1,14 +1,12 @@
 """The task `solve`: the coefficients of observables, and what they give at one step size."""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-from pydantic import Field
+from typing import TYPE_CHECKING, Any
 
 from poisson_fem.errors import Error, InputError
+from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
-from poisson_fem.studies.options import FILE, Observe, Options, Order, Positive, Tol
+from poisson_fem.studies.options import Options, model_of
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
@@ -17,49 +15,15 @@ if TYPE_CHECKING:
     from poisson_fem.studies.solve.baseline import Baseline
 
 
-class SolveOptions(Options):
-    order: Annotated[Order | None, Field(description="Solve for μ_1 to μ_order. By default 2.")] = None
-    tol: Tol = None
-    observe: Observe = []  # noqa: RUF012 (pydantic copies it)
-    eta: Annotated[Positive | None, Field(description="A step at which to give moments and intervals.")] = (
-        None
-    )
-    mesh: Annotated[Path | None, FILE, Field(description="A Gmsh, VTK or VTU mesh to start from.")] = None
-    degree: Annotated[int | None, Field(ge=1, le=30, description="The elements' polynomial degree.")] = None
-    adapt: Annotated[
-        bool, Field(description="Refine until tol is met, or solve once with no error bars.")
-    ] = True
-    refinement: Annotated[Literal["local", "uniform"], Field(description="Which cells are refined.")] = (
-        "local"
-    )
-    cut: Annotated[
-        Positive | None, Field(description="Reach at least as far as βF is this much above its minimum.")
-    ] = None
-    memory_limit: Annotated[Positive | None, Field(description="For the solver, in GB. By default 4.")] = None
-    poisson: Annotated[bool, Field(description="Add each observable's asymptotic variance.")] = False
-    precision: Annotated[
-        Annotated[float, Field(ge=1e-100, le=1e100)] | None,
-        Field(description="Add the chain length that gives each mean this standard error."),
-    ] = None
-    baseline: Annotated[
-        Path | dict[str, Any] | None,
-        FILE,
-        Field(description="An earlier JSON result. Fail if any number has left its error bars."),
-    ] = None
-
-    def given(self, *names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+_SPACE = {"tol", "mesh", "degree", "cut", "memory_limit"}
 
 
-_SPACE = ("tol", "mesh", "degree", "cut", "memory_limit")
-
-
-def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
+def _work(problem: "Problem", options: Options, _: Context) -> Outcome:
     from poisson_fem.solvers.mesh.solve import solve
     from poisson_fem.studies.solve import density_report, report
 
     baseline, observables = _baseline_and_observables(problem, options)
-    order = options.order if options.order is not None else baseline.order if baseline else 2
+    order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
     if baseline:
         eta = options.eta or (baseline.density and baseline.density.eta)
         options = options.model_copy(
@@ -70,7 +34,9 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
         from poisson_fem.stability.limit import require_stable
 
         require_stable(solvable(problem), options.eta)
-    solution = solve(problem, order, **options.given(*_SPACE, "adapt", "refinement"))
+    solution = solve(
+        problem, order, **options.model_dump(include=_SPACE | {"adapt", "refinement"}, exclude_none=True)
+    )
     document = report.document(solution, observables if options.observe or baseline else None)
     observables = list(document["coefficients"])
     if options.eta is not None:
@@ -90,9 +56,7 @@ def _work(problem: "Problem", options: SolveOptions, _: Context) -> Outcome:
     )
 
 
-def _baseline_and_observables(
-    problem: "Problem", options: SolveOptions
-) -> tuple["Baseline | None", list[str]]:
+def _baseline_and_observables(problem: "Problem", options: Options) -> tuple["Baseline | None", list[str]]:
     if options.baseline is None:
         return None, observed(problem, options.observe)
     from poisson_fem.studies.solve.baseline import Baseline
@@ -111,10 +75,10 @@ def _baseline_and_observables(
         raise InputError(f"The baseline is of another problem. {error}", "baseline") from None
 
 
-def _variance(problem: "Problem", formula: str, options: SolveOptions) -> dict[str, float]:
+def _variance(problem: "Problem", formula: str, options: Options) -> dict[str, float]:
     from poisson_fem.solvers.poisson.equation import solve_poisson
 
-    u = solve_poisson(problem, formula, **options.given(*_SPACE))
+    u = solve_poisson(problem, formula, **options.model_dump(include=_SPACE, exclude_none=True))
     entry = u.to_document()
     if options.precision and options.eta:
         steps = u.chain_length(options.precision, options.eta)
@@ -154,7 +118,7 @@ def report_of(solution: "Solution", document: dict[str, Any], precision: float |
 TASK = Task(
     "solve",
     "Solve for the corrections μ_k, and each observable's bias.",
-    SolveOptions,
+    model_of(SolveOptions),
     _work,
     gives_solution=True,
     inputs=_baseline_and_observables,

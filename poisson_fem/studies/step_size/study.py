@@ -16,14 +16,14 @@ from poisson_fem.errors import (
     RAISE_EFFORT,
     AccuracyError,
     InputError,
-    LimitError,
     StabilityError,
     noted,
     with_own_remedies,
 )
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.executors import checked_executor, run_all
-from poisson_fem.problem.arguments import positive, shown, whole
+from poisson_fem.options import SEED, StudyOptions
+from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
@@ -36,9 +36,6 @@ from poisson_fem.studies.step_size.law import Measurement, measure_law
 from poisson_fem.studies.step_size.rates import LEAST_POINTS, Rate, measured_rate
 from poisson_fem.studies.step_size.series import PredictedTerms, Solves, expand
 
-MOST_STEP_SIZES = 50
-MOST_OBSERVABLES = 50
-MOST_EFFORT = 1e6
 # Steps, as shares of the series' radius. Spare ones serve an order whose errors soon reach the floor.
 _LAW_SHARES = {1: 0.1 / 2.0 ** np.arange(6), 2: 0.1 / 2.0 ** np.arange(5)}
 _SPARE_SHARES = ((0.14, 0.07), (0.28, 0.2))
@@ -104,14 +101,14 @@ class StepSizeStudy(Result, report="step_size.report", task="study"):
 @with_own_remedies
 def step_size_study(
     problem: Problem,
-    order: int = 2,
+    order: int = StudyOptions.order.default,
     *,
     etas: Any = None,
     observe: Any = None,
     tol: float | None = None,
-    chains: bool = True,
-    effort: float = 1.0,
-    seed: int = 0,
+    chains: bool = StudyOptions.chains.default,
+    effort: float = StudyOptions.effort.default,
+    seed: int = SEED.default,
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> StepSizeStudy:
@@ -134,20 +131,13 @@ def step_size_study(
     >>> pf.step_size_study(pf.Problem(["x"], "x**2/2", beta=1), order=2, chains=False).tv_rates.round()
     array([1., 2., 3.])
     """
-    if not isinstance(chains, bool | np.bool_):
-        raise InputError(
-            f"chains must be True or False, not {shown(chains)}. effort sets their length.", "chains"
-        )
-    effort, seed = positive(effort, "effort"), whole(seed, "seed", 0, 2**64)
-    if effort > MOST_EFFORT:
-        raise LimitError(f"effort is {effort:g}, and the limit is {MOST_EFFORT:g}. Ask for less.", "effort")
+    chains, effort = checked(StudyOptions.chains, chains), checked(StudyOptions.effort, effort)
+    seed = checked(SEED, seed)
     checked_executor(executor)
     solver, dimension = solver_for(solvable(problem)), problem.dimension
     order = solver.checked_order(order)
     tol = None if tol is None else solver.checked_tol(tol)
-    observed = {} if observe is None else chain_options.observables(problem, observe)
-    if len(observed) > MOST_OBSERVABLES:
-        raise LimitError(f"A study takes at most {MOST_OBSERVABLES} test functions. Give fewer.", "observe")
+    observed = {} if observe is None else chain_options.observables(problem, observe, StudyOptions.observe)
     given = None if etas is None else _checked_steps(problem, etas)
     if dimension > 2 and not chains:
         raise InputError("With three parameters the chains are the only referee. Leave them on.", "chains")
@@ -172,11 +162,7 @@ def step_size_study(
 
 
 def _checked_steps(problem: Problem, etas: Any) -> list[float]:
-    if not (isinstance(etas, list | tuple) or getattr(etas, "ndim", 0) == 1):
-        raise InputError(f"etas must be a list of step sizes, not {shown(etas)}.", "etas")
-    if not 0 < len(etas) <= MOST_STEP_SIZES:
-        raise InputError(f"Give from 1 to {MOST_STEP_SIZES} step sizes in etas, not {len(etas):,}.", "etas")
-    steps = sorted({positive(eta, "etas") for eta in etas}, reverse=True)
+    steps = sorted(set(checked(StudyOptions.etas, etas)), reverse=True)
     try:
         require_stable(problem, steps[0])
     except StabilityError as error:
@@ -247,7 +233,10 @@ class _Study:
             self.notes.append(planned)
             return
         lengths, bins = planned
-        jobs = [(length, seed * MOST_STEP_SIZES + place) for place, length in enumerate(lengths)]
+        jobs = [
+            (length, (seed * StudyOptions.etas.longest + place) % SEED.most)
+            for place, length in enumerate(lengths)
+        ]
         job = partial(run_chains, self._solves.problem, *shared, bins, not alone)
         for run in self._run(job, jobs, stage="Running chains"):
             if isinstance(run, str):

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.errors import Error
+from poisson_fem.options import TransientOptions
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, mu, number, problem_facts, raised
 from poisson_fem.result import attributes
 from poisson_fem.solvers.transient.terms import transient_terms
-from poisson_fem.studies.transient.transient import MOST_STEPS, Transient
+from poisson_fem.studies.transient.transient import Transient
 
 _MOST_ROWS = 40
 _RELAXATIONS = 8.0  # that the picture spans at least
@@ -66,7 +67,7 @@ def _curve(result: Transient) -> Transient:
     last = max(int(result.steps.max()), 10)
     settled = _RELAXATIONS / (result.eta * result.spectral_gap) if result.spectral_gap > 0 else last
     grids = np.geomspace(1, max(last, settled), 80), np.linspace(1, settled, 40)
-    steps = np.unique(np.concatenate(grids).round().clip(1, MOST_STEPS))
+    steps = np.unique(np.concatenate(grids).round().clip(1, TransientOptions.steps.most))
     with suppress(Error):
         problem, phi, times = result.problem, result.observable, result.eta * steps
         terms, errors, _ = transient_terms(problem, phi, result.start, times, result.order, result.tol)

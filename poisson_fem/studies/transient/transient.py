@@ -9,21 +9,19 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, with_own_remedies
 from poisson_fem.laws.density import Density
-from poisson_fem.problem.arguments import positive
+from poisson_fem.options import MEMORY_LIMIT, TransientOptions
+from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.growth import curvature_in_bulk
-from poisson_fem.solvers.protocol import MEMORY_LIMIT, Expansion
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.transient.terms import start_level, transient_terms
 from poisson_fem.solvers.wells import curvature_at_modes, solvable
 from poisson_fem.stability.limit import require_stable
-from poisson_fem.studies.counts import counts
 from poisson_fem.studies.transient.error import TransientReferees
 
-MOST_STEPS = 10**18
-MOST_COUNTS = 10_000
 _RESOLVED = 100.0  # how far above its error a fall of v_0 must stand to give a rate
 
 
@@ -89,7 +87,7 @@ def transient(
     start: Any,
     eta: float,
     steps: Any,
-    order: int = 2,
+    order: int = TransientOptions.order.default,
     *,
     tol: float | None = None,
     memory_limit: float = MEMORY_LIMIT,
@@ -114,7 +112,7 @@ def transient(
     phi, eta = problem.observable(observable), positive(eta, "eta")
     order, tol = solver.checked_order(order), solver.checked_tol(tol)
     origin = _checked_start(problem, phi, start)
-    steps = np.array(counts(steps, "steps", 0, MOST_STEPS, MOST_COUNTS), np.int64)
+    steps = np.array(checked(TransientOptions.steps, steps), np.int64)
     require_stable(problem, eta)
     solution = solver.solve(max(order, 1), tol=tol, memory_limit=memory_limit)
     _require_convergence(solution, origin, eta)

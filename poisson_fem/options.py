@@ -1,0 +1,173 @@
+"""Each option's type, range, default and help, for the library, the command line and the service alike.
+
+`problem.arguments.checked` holds a call's argument to its option, and `studies.options.model_of` makes a
+task's schema from its table. This module imports neither NumPy nor pydantic, so that both can import it.
+"""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+REQUIRED: Any = ...
+MEMORY_LIMIT = 4.0  # GB
+SD_TOLERANCE = 0.05
+
+
+@dataclass
+class Option:
+    """`kind` is a type, or a tuple of choices. A `str` is a formula, and a `Path` a file to read.
+
+    A whole number is at least `least`. A float is above zero, unless `least` is None. With `longest`, the
+    option is a list of up to so many. `inline` is the type of a file's content, where a request may hold it.
+    """
+
+    kind: Any
+    help: str
+    default: Any = None
+    least: int | None = 0
+    most: Any = None
+    longest: int = 0
+    inline: Any = None
+    name: str = field(init=False, default="")
+
+    def __set_name__(self, table: type, name: str) -> None:
+        self.name = name
+
+
+ETA = Option(float, "The step size.", REQUIRED)
+ORDER = Option(int, "The last term of the series.", 2, most=8)
+TOL = Option(
+    float, "Relative L¹(ρ) error allowed in each μ_k. By default 1e-6, 1e-4, 1e-2 in 1, 2, 3-D.", most=0.1
+)
+OBSERVE = Option(str, "A formula to average. By default each parameter and its square.", longest=256)
+SEED = Option(int, "The same seed gives the same result.", 0, most=2**128)
+MESH = Option(Path, "A Gmsh, VTK or VTU mesh to start from.")
+CUT = Option(float, "Reach at least as far as βF is this much above its minimum.", most=600.0)
+UNITS = Option(("eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"), "The units of step.", "eta")
+TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
+
+
+class SolveOptions:
+    order = replace(ORDER, help=f"Solve for μ_1 to μ_order. By default {ORDER.default}.", default=None)
+    tol = TOL
+    observe = OBSERVE
+    eta = Option(float, "A step at which to give moments and intervals.")
+    mesh = MESH
+    degree = Option(int, "The elements' polynomial degree.", least=1, most=30)
+    adapt = Option(bool, "Refine until tol is met, or solve once with no error bars.", True)
+    refinement = Option(("local", "uniform"), "Which cells are refined.", "local")
+    cut = CUT
+    memory_limit = Option(float, f"For the solver, in GB. By default {MEMORY_LIMIT:g}.")
+    poisson = Option(bool, "Add each observable's asymptotic variance.", False)
+    precision = Option(float, "Add the chain length that gives each mean this standard error.")
+    baseline = Option(
+        Path, "An earlier JSON result. Fail if any number has left its error bars.", inline=dict[str, Any]
+    )
+
+
+class SampleOptions:
+    eta = ETA
+    chains = Option(int, "How many independent chains to run.", 4096, least=1, most=10**7)
+    steps = Option(int, "The steps kept of each chain.", 10_000, least=1, most=10**13)
+    burn_in = Option(int, "Steps to discard. By default, until the start is forgotten.", most=steps.most)
+    seed = SEED
+    observe = replace(OBSERVE, longest=2000)
+    bins = Option(int, "The bins of each parameter's histogram.", 64, least=1, most=512)
+
+
+class StudyOptions:
+    order = replace(ORDER, help="Test π^0 to π^order.")
+    etas = Option(float, "Step sizes. By default, in the asymptotic range.", longest=50)
+    observe = replace(OBSERVE, longest=50)
+    tol = replace(TOL, help="The solver's tolerance. By default, as tight as the step sizes need.")
+    chains = Option(bool, "Run chains beside the exact law.", True)
+    effort = Option(float, "Scales the length of the chains.", 1.0, most=1e6)
+    seed = SEED
+
+
+class MeshStudyOptions:
+    order = replace(ORDER, help="Study μ_1 to μ_order.", least=1)
+    # Errors are estimated by a solve of two degrees more.
+    degree = Option(
+        int, "The elements' degree as the cells shrink.", 3, least=1, most=SolveOptions.degree.most - 2
+    )
+    mesh = MESH
+    exact = Option(
+        str, "The formula of μ_1, then of μ_2, and so on; or of μ_k, as k=formula.", longest=ORDER.most
+    )
+    meshes = Option(int, "How many meshes. By default, until the orders are plain.", least=3, most=16)
+    tol = TOL
+    cut = CUT
+    memory_limit = Option(float, f"For each solve, in GB. By default {MEMORY_LIMIT:g}.")
+
+
+class AdviseOptions:
+    sd_tolerance = Option(
+        float,
+        f"Relative bias allowed in standard deviations. {SD_TOLERANCE} unless there is a bias tolerance.",
+        most=1,
+    )
+    bias_tolerance = Option(float, "Bias allowed in the mean of each observable, or else parameter.")
+    observe = replace(OBSERVE, help="A formula whose bias matters.")
+    step = Option(float, "A step of your own, for a table of its bias.")
+    units = UNITS
+    temperature = TEMPERATURE
+    map = Option(bool, "Also map the bias and cost over batch size and step.", False)
+    batch_sizes = Option(int, "The map's batch sizes.", least=1, longest=32)
+    etas = Option(float, "The map's steps, as η.", longest=200)
+    effort = Option(float, "Multiplies the work that chains may do.", 1.0, most=1e4)
+    seed = SEED
+
+
+class DebiasOptions:
+    draws = Option(
+        Path,
+        "A CSV file of draws in order, with a column for each parameter and perhaps `chain`.",
+        REQUIRED,
+        inline=dict[str, list[float]],
+    )
+    step = Option(float, "The step size with which they were drawn.", REQUIRED)
+    units = UNITS
+    temperature = TEMPERATURE
+    observe = OBSERVE
+    order = replace(ORDER, help="How many terms of the bias to subtract.", least=1)
+    tol = TOL
+    cost = Option(bool, "Also show what each error costs, with and without debiasing.", False)
+
+
+class TransientOptions:
+    start = Option(float, "Where the chain starts.", REQUIRED, least=None, longest=3)
+    eta = ETA
+    steps = Option(
+        int, "The step counts at which to predict.", (1, 10, 100, 1000), most=10**18, longest=10**4
+    )
+    observe = Option(str, "The formula to average. By default the first parameter.")
+    order = ORDER
+    tol = replace(TOL, help="Relative error allowed in each term at the start.")
+
+
+class GeneralizeOptions:
+    sizes = Option(
+        int,
+        "Rows in a data set, drawn from the problem's table.",
+        (10, 20, 40),
+        least=1,
+        most=10**6,
+        longest=30,
+    )
+    eta = Option(float, "The step size. By default 0.05 over the loss's curvature.")
+    order = replace(ORDER, help="The order N of π^N.", default=1)
+    datasets = Option(
+        int,
+        "Data sets of each size. By default 100, 60, 30 in 1, 2, 3-D; more if they repeat.",
+        least=10,
+        most=100_000,
+    )
+    epsilon = Option(float, "The gap to plan for. By default a tenth of the smallest measured.")
+    chains = Option(bool, "Run chains on some of the data sets.", True)
+    tol = TOL
+    seed = SEED
+
+
+class CheckOptions:
+    """It has none."""
