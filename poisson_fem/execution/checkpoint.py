@@ -14,6 +14,7 @@ import numpy as np
 import platformdirs
 
 from poisson_fem.arrays import Floats
+from poisson_fem.drafts import drafted, publish
 from poisson_fem.errors import InputError
 from poisson_fem.execution.records import decode, encode
 from poisson_fem.problem.arguments import shown
@@ -69,13 +70,9 @@ class Checkpoint:
 
     def _write(self, key: str, header: str, arrays: list[Floats]) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(prefix=f"{key}.", suffix=".part", dir=self._folder)
-        try:
-            with os.fdopen(handle, "wb") as file:
-                np.savez(file, *arrays, header=np.frombuffer(header.encode(), np.uint8))
-            os.replace(draft, self._path(key))
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with drafted(self._folder, key) as draft:
+            np.savez(draft, *arrays, header=np.frombuffer(header.encode(), np.uint8))
+            publish(draft, self._path(key), sync=False)  # `find` notices damage
 
     def finish(self) -> None:
         """Take this study's jobs out of the cache, and those abandoned long ago."""

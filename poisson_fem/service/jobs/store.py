@@ -8,12 +8,12 @@ import json
 import os
 import shutil
 import sqlite3
-import tempfile
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from poisson_fem.drafts import drafted, publish
 from poisson_fem.errors import Error, InputError
 from poisson_fem.service.http.refusals import NotFoundError, SizeError, StateError, refusal_document
 from poisson_fem.service.jobs.database import Database, storing
@@ -126,17 +126,14 @@ class Store:
         self.tidy(job)
         self._database.shrink()
 
-    def draft(self) -> IO[bytes]:
+    def draft(self) -> AbstractContextManager[IO[bytes]]:
         """A file that vanishes when it is closed, unless it was placed."""
-        return tempfile.NamedTemporaryFile(dir=self.folder / SCRATCH)
+        return drafted(self.folder / SCRATCH)
 
     def _place(self, draft: IO[bytes], place: Path) -> None:
         target = self.folder / place
-        draft.flush()
-        os.fsync(draft.fileno())
         target.parent.mkdir(0o700, exist_ok=True)
-        os.replace(draft.name, target)
-        Path(draft.name).touch()  # for the draft to delete
+        publish(draft, target)
         for folder in target.parents[:2]:
             descriptor = os.open(folder, os.O_RDONLY)
             try:

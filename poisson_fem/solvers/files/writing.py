@@ -1,13 +1,13 @@
-"""Writing a file so that a crash or a full disk leaves either the old one or the whole new one."""
+"""Writing to a path that a user names: whole, or not at all and with a refusal."""
 
 import contextlib
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from poisson_fem.drafts import drafted, publish
 from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import shown
 
@@ -23,24 +23,18 @@ def checked_path(path: Any, field: str = "path") -> Path:
 def replacing(path: Any, field: str = "path") -> Iterator[Path]:
     """An empty file to write, which takes the place of `path` if the block ends without an exception."""
     target = Path(os.path.realpath(checked_path(path, field)))
-    draft = target.parent / f".{secrets.token_hex(8)}.part"
     try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            # A rename would replace a device or a protected file just as readily.
-            if not (target.is_file() and os.access(target, os.W_OK)):
-                raise OSError("it is a folder, a device or a read-only file")
-            shutil.copymode(target, draft)
-        yield draft
-        with open(draft, "rb+") as file:
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        with drafted(target.parent, mode=0o666) as draft:
+            if target.exists():
+                # A rename would replace a device or a protected file just as readily.
+                if not (target.is_file() and os.access(target, os.W_OK)):
+                    raise OSError("it is a folder, a device or a read-only file")
+                shutil.copymode(target, draft.name)
+            yield Path(draft.name)
+            publish(draft, target)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. "
             "Name a file in a folder that exists, is writable and has room.",
             field,
         ) from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
