@@ -15,12 +15,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.chains.options import MOST_CHAINS
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.chains.tails import holds_chains, unseen_region
 from poisson_fem.chains.wells import is_stranded, nearest_well
 from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.landscape.wells import Well
+from poisson_fem.options import SampleOptions
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 
@@ -224,7 +224,7 @@ class Mixing:
 
 
 def _at_least(**counts: float) -> Remedy:
-    if counts.get("chains", 0) > MOST_CHAINS:
+    if counts.get("chains", 0) > SampleOptions.chains.most:
         return _MORE
 
     text = f"use {' and '.join(['{}'] * len(counts))} or more"
