@@ -22,7 +22,7 @@ def test_a_store_is_private_has_one_server_and_is_not_newer(tmp_path):
         Store(tmp_path)
     assert not any(path.stat().st_mode & 0o077 for path in tmp_path.iterdir())
     with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(InputError, match="newer"):
         Store(tmp_path)
 

@@ -12,7 +12,6 @@ from typing import Any
 from poisson_fem.errors import InputError
 from poisson_fem.service.http.refusals import StorageError
 
-VERSION = 1
 FILE = "store.sqlite"
 
 _APPLICATION = int.from_bytes(b"pfem")
@@ -33,11 +32,12 @@ CREATE TABLE uses (
 );
 CREATE INDEX uses_by_upload ON uses (upload);
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
-# Added to any store that lacks them. Older releases ignore these columns, so the version stays.
-_REMEDIES = "BEGIN; ALTER TABLE jobs ADD cause TEXT; ALTER TABLE jobs ADD remedies TEXT; COMMIT;"
+# Each takes a store to the version that is its key.
+_MIGRATIONS = {2: "ALTER TABLE jobs ADD cause TEXT; ALTER TABLE jobs ADD remedies TEXT"}
+VERSION = max(_MIGRATIONS)
 
 
 @contextmanager
@@ -106,10 +106,8 @@ class Database:
             )
         if not tables:
             self._writer.executescript("PRAGMA auto_vacuum = FULL;" + _SCHEMA)
-        if not self._writer.execute(
-            "SELECT 1 FROM pragma_table_info('jobs') WHERE name = 'cause'"
-        ).fetchall():
-            self._writer.executescript(_REMEDIES)
+        for later in range(max(version, 1) + 1, VERSION + 1):
+            self._writer.executescript(f"BEGIN; {_MIGRATIONS[later]}; PRAGMA user_version = {later}; COMMIT;")
         self._writer.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
             "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 4194304;"
