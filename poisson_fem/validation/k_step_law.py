@@ -123,7 +123,7 @@ def _laws(
                 if work < 0:
                     raise _refusal()
                 with listening(None):
-                    powers, rim, since = Powers(transition(step, lattice).change), lattice.rim, taken
+                    powers, rim, since = Powers(transition(step, lattice, target).change), lattice.rim, taken
             stride, after = powers.advance(masses, count - taken)
             if powers.work > work:
                 raise _refusal()
