@@ -11,6 +11,7 @@ from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.distribution import WithMarginals
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.exact.collocation import Stationary
+from poisson_fem.exact.far_mean import far_mean
 from poisson_fem.exact.line.law import LineLaw
 from poisson_fem.exact.narrow_rule import narrow_rule
 from poisson_fem.exact.refinement import solve, solve_line
@@ -88,7 +89,15 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
 
     def mean_and_error(self, spec: Any) -> tuple[float, float]:
         observable = self.problem.observable(spec)
-        law, error = self._reaching(observable)
+        if (reached := self._reaching(observable)) is None:
+            if self.problem.dimension == 2 and (found := far_mean(self._step, observable)):
+                return found
+            raise AccuracyError(
+                f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
+                "Use an observable that grows more slowly.",
+                field="observable",
+            )
+        law, error = reached
         frame, (nodes, volumes, _) = self._step.frame, law.quadrature()
         is_line = isinstance(law._stationary, LineLaw)
         spacing = (
@@ -126,7 +135,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
                 break
         return means[-1], error + 2 * float(changes.max())
 
-    def _reaching(self, observable: Observable) -> tuple["ExactLaw", float]:
+    def _reaching(self, observable: Observable) -> tuple["ExactLaw", float] | None:
         """A law with as much of the tails as this mean needs, and what its own error does to the mean."""
         step, stationary = self._step, self._stationary
         points, volumes, density = self.quadrature()
@@ -147,11 +156,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
                 return self, tails
             if self._wider is not None:
                 return self._wider._reaching(observable)
-        raise AccuracyError(
-            f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
-            "Use an observable that grows more slowly.",
-            field="observable",
-        )
+        return None
 
 
 def _values(observable: Observable, points: Floats) -> Floats:

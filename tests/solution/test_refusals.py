@@ -124,3 +124,12 @@ def test_what_a_solution_does_not_have():
 def test_a_number_too_small_to_compute_with():
     with pytest.raises(pf.LimitError, match="between 1e-100 and 1e100"):
         pf.solve(WELLS, tol=1e-320)
+
+
+def test_the_planes_exact_law_follows_a_mean_into_its_far_tails():
+    """The law is Gaussian, with the variance 1/(1 − η/2)."""
+    law = pf.exact_law(pf.Problem(["x", "y"], "(x**2 + y**2)/2", beta=1), 0.4)
+    mean, error = law.mean_and_error("exp(3*x - 4*y)")
+    assert abs(mean - np.exp(12.5 / 0.8)) <= error < 1e-4 * mean
+    with pytest.raises(pf.AccuracyError, match="may not exist"):
+        law.expect("exp(0.4*x**2)")

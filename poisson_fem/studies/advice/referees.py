@@ -40,6 +40,8 @@ class AdviceReferees:
     def __init__(self, targets: BiasTargets, seed: int, effort: float) -> None:
         self.targets, self.problem = targets, targets.problem
         self._effort, self._seeds = effort, np.random.default_rng(checked(SEED, seed))
+        # A law that is too spread out for any lattice takes long to fail, and a larger step spreads it more.
+        self._too_spread: tuple[float, Exception] | None = None
 
     @cached_property
     def lengths(self) -> Lengths:
@@ -79,17 +81,21 @@ class AdviceReferees:
         """Refined until its error is slight, or the excess is surely below `clear`."""
         targets = self.targets
         found: list[Evidence] = []
+        if self._too_spread and eta >= self._too_spread[0]:
+            raise self._too_spread[1]
         # A rough law saves time in two dimensions, but is too rough for quantiles.
         for tol in _LAW_TOLS[0 if clear and self.problem.dimension == 2 else 1 :]:
             law = None
             try:
                 law = exact_law(self.problem, eta, tol)
                 means, errors = np.array([law.mean_and_error(each) for each in targets.observables]).T
-            except (AccuracyError, LimitError):
+            except (AccuracyError, LimitError) as refusal:
                 if law is not None and tol > _LAW_TOLS[-1]:
                     continue  # a finer law reaches further into the tails
                 if found:
                     break
+                if refusal.field == "tol" and tol == _LAW_TOLS[0]:
+                    self._too_spread = eta, refusal
                 raise
             witness = targets.reading(eta, means, errors, LAW)
             found.append(Evidence(witness, LAW, law))

@@ -24,9 +24,11 @@ from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.protocol import MEMORY_LIMIT, Expansion
 from poisson_fem.solvers.series import Series
 from poisson_fem.stability.limit import stability_limit
+
+_SERIES_MEMORY = 0.5  # GB: a larger solve takes over ten seconds
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,9 @@ class BiasTargets:
         solver = solver_for(problem)
         while True:
             try:
-                targets = cls(solver.solve(order), goals)
+                targets = cls(
+                    solver.solve(order, memory_limit=_SERIES_MEMORY if order else MEMORY_LIMIT), goals
+                )
                 break
             except (AccuracyError, LimitError):
                 # The series only guides the referees, who need ρ's own means.
@@ -142,8 +146,10 @@ class BiasTargets:
                 order //= 2
         with suppress(AccuracyError, LimitError):
             for _ in range(2):
-                if targets.excess(targets.unmoved)[1] > 3e-3:
-                    targets = cls(solver.solve(order, tol=targets.solution.tol / 100), goals)
+                if (doubt := targets.excess(targets.unmoved)[1]) > 3e-3:
+                    # A doubt that the referees can bear is not worth a large solve.
+                    tol, memory = targets.solution.tol / 100, _SERIES_MEMORY if doubt < 0.1 else MEMORY_LIMIT
+                    targets = cls(solver.solve(order, tol=tol, memory_limit=memory), goals)
         return targets
 
     def reading(self, eta: float, means: Floats, errors: Floats, source: str) -> Reading:
