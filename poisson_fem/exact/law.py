@@ -124,7 +124,11 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
                     weights = density.max() * (density > 0)
                     if is_line:
                         weights = np.minimum(weights, 1 / (1e-300 + abs(frame.to_local(points)[:, 0])))
-                    bulk = max(bulk, (weights * volumes) @ deviations)
+                        # Where its points see φ, it has been refined for φ already.
+                        seen = np.abs(observable(nodes) - means[0])
+                        cells = np.searchsorted(frame.to_local(nodes)[1:-1, 0], frame.to_local(points)[:, 0])
+                        deviations = (deviations - np.maximum(seen[:-1], seen[1:])[cells]).clip(0)
+                    bulk = max(bulk, spread, (weights * volumes) @ deviations)
                 # |∫ φ d(p − q)| ≤ 2 TV(p, q) max|φ − mean|.
                 error += float(
                     2 * law.truncation_error * bulk + rounding + (pieces.unseen * spread if pieces else 0)
@@ -145,8 +149,9 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             def phi(states: Floats) -> Floats:
                 return observable(step.frame.to_user(step.position(states[:, None])))
 
-            if not stationary.line.far.outgrown_by(observable) and (longer := stationary.reaching(phi)):
-                return ExactLaw(step, longer, longer.error), longer.mean_error(phi)
+            longer = None if stationary.line.far.outgrown_by(observable) else stationary.reaching(phi)
+            if longer and np.isfinite(error := longer.mean_error(phi)):
+                return ExactLaw(step, longer, longer.error), error
         else:
             values, masses = _values(observable, points), volumes * density / (volumes @ density)
             deviations, rim = np.abs(values - masses @ values), stationary.lattice.rim

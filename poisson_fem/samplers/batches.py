@@ -4,7 +4,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import softmax
 
 from poisson_fem.arrays import Floats, Integers
 
@@ -25,12 +25,14 @@ def listed(copies: Integers, size: int, most: int, *, replace: bool) -> tuple[Fl
         counts = np.array([np.bincount(batch, minlength=kinds) for batch in batches])
     else:
         return None
-    if replace:
-        logs = counts * np.log(copies) - gammaln(counts + 1)
-    else:
-        counts = counts[(counts <= copies).all(axis=1)]
-        logs = -gammaln(counts + 1) - gammaln(copies - counts + 1)
-    chances = softmax(logs.sum(axis=1))
+    counts = counts if replace else counts[(counts <= copies).all(axis=1)]
+    logs = np.zeros(len(counts))
+    for taken, whole in zip(counts.T, copies, strict=True):
+        # By the ratios of neighbours: the logarithms of a long table's factorials would cost five digits.
+        before = np.arange(taken.min(), taken.max())
+        ratios = (whole - before * (not replace)) / (before + 1) * (drawn / copies.sum())
+        logs += np.append(0, np.cumsum(np.log(ratios)))[taken - taken.min()]
+    chances = softmax(logs)
     counts, chances = counts[chances > _NEVER], chances[chances > _NEVER]
     shares = (counts if drawn == size else copies - counts) / size
     return (shares, chances) if len(chances) <= most else None

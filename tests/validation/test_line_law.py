@@ -7,6 +7,7 @@ from scipy import integrate, special
 from poisson_fem.errors import AccuracyError
 from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.batches import listed
 from tests.validation.referees import dense_law, problem_of
 
 OUTLIER = np.append(np.zeros(999), 1.0)
@@ -93,3 +94,53 @@ def test_narrow_wells_and_spikes_tend_to_rho(depth, width):
     mass, first = (integrate.quad(bump, -12, 12, (power,), epsabs=0)[0] for power in (0, 1))
     law = exact_law(problem_of(f"x**2/2 - {depth}*exp(-(x - 1)**2/(2*{width}**2))"), 1e-9 * width**2)
     assert_mean(law, "x", first / (np.sqrt(2 * np.pi) + mass), 2, own_error=1e-12)
+
+
+def test_a_bounded_observable_has_a_mean_beside_a_very_narrow_well():
+    """The frame is the spike's, so far probes are needed to reach the tails at all."""
+    problem = Problem(["x"], "(x - 0.2)**2/2 - 2.808*exp(-((x - 1.982)/0.006)**2/2)", beta=1)
+    far = exact_law(problem, 0.7, 1e-3)._stationary.line.far
+    for phase in np.linspace(0, 3, 13):
+        assert not far.outgrown_by(problem.observable(f"cos(1.5*x + {phase})"))
+    assert far.outgrown_by(problem.observable("exp(0.6*x**2)"))
+
+
+def test_a_wide_component_past_the_lattice_is_in_the_bar():
+    """At this step the law is within 2e-3 of ρ, whose wide part adds 3 e⁻³³ 20⁵ to the mean of x⁴."""
+    law = exact_law(Problem(["x"], "-logaddexp(-(x/20)**2/2 - 33, -x**2/2)", beta=1), 1e-4, 1e-7)
+    assert_mean(law, "x**4", 3 / (1 - 5e-5) ** 2 + 3 * np.exp(-33) * 20**5, 5, own_error=1e-9)
+
+
+@pytest.mark.parametrize(("beta", "eta", "rate"), [(18, 0.21, 8), (2, 0.012, -4.8), (2, 0.02, 5)])
+def test_noise_in_a_quartic_tail_does_not_drown_an_exponential(beta, eta, rate):
+    """The values are from powers of the Gaussian kernel on a grid, which keep each mass's digits."""
+    x = np.linspace(-1, 1, 401) * 7 / beta**0.25
+    kernel = np.exp(-beta * (x - (x - eta * (x**3 + 0.1))[:, None]) ** 2 / (4 * eta))
+    masses = np.linalg.matrix_power(kernel * (x[1] - x[0]) / np.sqrt(4 * np.pi * eta / beta), 2**13)[200]
+    law = exact_law(Problem(["x"], "x**4/4 + 0.1*x", beta=beta), eta, 1e-7)
+    assert_mean(law, f"exp({rate}*x)", masses @ np.exp(rate * x) / masses.sum(), 4)
+
+
+def test_a_tail_that_overshoots_feeds_the_other():
+    """The law is Gaussian, with the variance 1/(1 − η/2)."""
+    law = exact_law(Problem(["x"], "x**2/2", beta=1), 1.7, 1e-7)
+    assert_mean(law, "exp(-2*x)", np.exp(2 / 0.15), 4)
+
+
+def test_deep_wells_whose_outer_tails_overshoot_the_pass():
+    """By symmetry the mean is zero."""
+    mean, error = exact_law(Problem(["x"], "(x**2 - 1.2)**2/4", beta=165), 0.378).mean_and_error("x")
+    assert abs(mean) <= error < 1e-7
+
+
+def test_a_steeply_graded_tail_is_in_the_bar():
+    """The value is from the gallery's Nyström solve."""
+    keys = {"data": {"z": np.repeat([0, 1], [1139, 2])}, "batch_size": 2, "replace": False}
+    problem = Problem(["x"], "softplus(x) - z*x + 1.4444299895135445e-05*x**2", beta=1141, **keys)
+    law = exact_law(problem, 0.050789907160901204)
+    assert_mean(law, "((x + 6.48)/0.74)**4", 4.356905024435839, 9, own_error=5e-12)
+
+
+def test_the_chances_of_a_long_tables_batches_keep_their_digits():
+    _, chances = listed(np.array([999_994, 6]), 1, 10, replace=False)
+    assert chances.min() == pytest.approx(6e-6, rel=1e-14, abs=0)

@@ -10,8 +10,8 @@ from poisson_fem.arrays import Floats
 from poisson_fem.exact.step import Step
 
 # In widths of the landscape's frame.
-_PROBES = np.concatenate([np.geomspace(1, 1e3, 32)[:-1], np.geomspace(1e3, 1e40, 24)])
-_FAR, _UNDERFLOW = 36, 700.0
+_PROBES = np.concatenate([np.geomspace(1, 1e6, 63)[:-1], np.geomspace(1e6, 1e40, 22)])
+_FAR, _UNDERFLOW = int(np.searchsorted(_PROBES, 1e11)), 700.0
 
 
 class LineEnds:
@@ -41,6 +41,16 @@ class LineEnds:
         """Of the states where βF is less than `level` above its minimum."""
         last = [np.flatnonzero(row < level).max(initial=0) for row in self._levels]
         return self._step.state(self._local[[0, 1], last][:, None])[:, 0]
+
+    def past(self, side: int, end: float) -> tuple[Floats, Floats]:
+        """Places past `end`, and ρ's masses there over its density at the end. No further well counts."""
+        distances, levels = np.abs(self._local[side]), self._levels[side]
+        with np.errstate(all="ignore"):
+            start = np.interp(abs(end), distances, levels)
+            kept = (distances > abs(end)) & (distances < abs(self.limits[side])) & (levels < _UNDERFLOW)
+            rises = np.maximum.accumulate(np.maximum(levels[kept] - start, 0))
+        lengths = np.minimum(np.diff(distances[kept], prepend=abs(end)), distances[kept] / 4)
+        return self._local[side, kept], np.nan_to_num(np.exp(-rises)) * lengths
 
     def narrow_places(self, low: float, high: float) -> tuple[Floats, Floats]:
         step, modes = self._step, landscape_of(self._step.problem).modes

@@ -30,6 +30,7 @@ _ROUGH = _SMOOTH * (-1) ** np.arange(_ORDER + 1)
 _EDGE = _ORDER // 2
 # The lattice that checks another is this much finer, which divides the error by about ten.
 _FINER = 1.15
+_SHIFTS = np.linspace(-8, 8, 9)  # of a landing, in deviations of the increment
 _FINEST_TARGET, _WORST_DOUBT = 1e-13, 1e-2
 
 
@@ -37,13 +38,57 @@ def _filtered(values: Floats, weights: Floats) -> Floats:
     return np.abs(np.concatenate([np.zeros(_EDGE), np.convolve(values, weights, "valid"), np.zeros(_EDGE)]))
 
 
+def _graded_comb(grades: Floats) -> Floats:
+    """By how much a boundary's sum over the points x = (e^{gt} − 1)/g misses its integral: at the saddle."""
+    g = np.maximum(np.abs(grades), 1e-4)
+    w = (1 + np.sqrt(1 + 8j * np.pi * SOFTNESS**2 * g)) / 2
+    return np.abs(np.exp(2j * np.pi * np.log(w) / g - ((w - 1) / g / SOFTNESS) ** 2 / 2))
+
+
 @dataclass(frozen=True, eq=False)
 class LineAttempt:
-    """A solved lattice, judged for a law or a mean whose error counts `importance` times at each point."""
+    """A solved lattice, judged for the law, or for the mean of `phi`."""
 
     line: "Line"
     balance: Balance
-    importance: Floats
+    phi: Function | None = None
+
+    def _weight(self, places: Floats) -> Floats:
+        """One, and φ's deviation in units of its mean deviation."""
+        if self.phi is None or not len(places):
+            return np.ones(len(places))
+        centre, unit = self._scale
+        with np.errstate(all="ignore"):
+            return 1 + np.abs(self.phi(places) - centre) / unit
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
+        assert self.phi is not None
+        masses, values = self.balance.masses, self.phi(self.balance.lattice.places)
+        with np.errstate(invalid="ignore"):
+            return (centre := values[np.argmax(masses)]), np.abs(masses) @ np.abs(values - centre) or 1.0
+
+    @cached_property
+    def importance(self) -> Floats:
+        """A tail from which steps overshoot counts as much as where they land: the other tail, or a pass."""
+        places, (ends, chances, blurs) = self.balance.lattice.places, self.balance.routes
+        own = self._weight(places)
+        found, wells = own.copy(), self.line.wells
+        for sign, near, far in ((1, wells.max(), wells.min()), (-1, wells.min(), wells.max())):
+            overshoots = (sign * (places[:, None] - near) > 0) & (sign * (ends - near) < 0)
+            between = np.flatnonzero((places >= wells.min()) & (places <= wells.max()))[::-sign]
+            masses, weights = np.abs(self.balance.masses[between]) + 1e-300, own.copy()
+            if len(between):
+                # What lands short of a pass crosses it with a chance of about the ratio of their masses.
+                depths = masses[0] / np.minimum.accumulate(masses)
+                weights[between] += depths * (depths > 1e6)
+                weights[sign * (places - far) < 0] += depths[-1] * (depths[-1] > 1e6)
+            if overshoots.any() and np.isfinite(weights.max()) and weights.max() > 1e3:
+                landings = ends[overshoots, None] + np.sqrt(blurs * overshoots)[overshoots, None] * _SHIFTS
+                logs = np.zeros(ends.shape)
+                logs[overshoots] = (np.interp(landings, places, np.log(weights)) - _SHIFTS**2 / 2).max(axis=1)
+                found = np.maximum(found, (chances * np.exp(logs)).sum(axis=1))
+        return found
 
     @cached_property
     def shares(self) -> Floats:
@@ -72,7 +117,8 @@ class LineAttempt:
             for values, unit in ((found.drifts, found.variances / spacings), (found.variances, 0)):
                 own = _filtered(values, _ROUGH) / (_filtered(np.abs(values), _SMOOTH) + unit)
                 roughness = np.fmax(roughness, own)
-        return np.maximum(roughness - self.line.blur, 0) * self.beyond / 16
+        combs = 2 * self.shares * _graded_comb(np.gradient(np.log(spacings)))
+        return np.maximum(roughness - self.line.blur, 0) * self.beyond / 16 + combs
 
     @cached_property
     def _stretches(self) -> Floats:
@@ -107,7 +153,11 @@ class LineAttempt:
             spacings = np.minimum(spacings, (gaps / self._stretches).min(axis=1))
         return spacings
 
-    def tail(self, side: int) -> tuple[float, float, bool]:
+    @cached_property
+    def tails(self) -> list[tuple[float, float, bool]]:
+        return [self._tail(side) for side in (0, 1)]
+
+    def _tail(self, side: int) -> tuple[float, float, bool]:
         """The weighted mass past this end, its rate of decay per cell, and whether it is a far power law."""
         lattice, inward = self.balance.lattice, slice(None, None, -1 if side else 1)
         shares, cells = self.shares[inward], lattice.count - self._peak if side else self._peak
@@ -117,7 +167,11 @@ class LineAttempt:
         distances = abs(lattice.places[[0, -1]] - self.line.wells[0]) / self.spread
         is_far = distances[side] > 100 and distances.max() > 1e3
         factor = max(3.0, 1 / max(2 * rate, 1e-3)) if is_far else 8.0
-        return factor * float(shares[:3].sum()), rate, bool(is_far)
+        # The tail may flatten out, as a wide component's does. Then it goes on as ρ's.
+        places, masses = self.line.far.past(side, lattice.places[-side])
+        edge = np.abs(self.balance.masses[inward][:3]).mean() / lattice.spacings[-side]
+        shelf = 2 * edge * np.nansum(masses[masses > 0] * self._weight(places[masses > 0]))
+        return max(factor * float(shares[:3].sum()), float(shelf)), rate, bool(is_far)
 
     @cached_property
     def spread(self) -> float:
@@ -137,7 +191,7 @@ class LineAttempt:
 
     @cached_property
     def outer(self) -> list[float]:
-        return [self.tail(side)[0] + float(self.leaks(side).sum()) for side in (0, 1)]
+        return [self.tails[side][0] + float(self.leaks(side).sum()) for side in (0, 1)]
 
     @property
     def doubt(self) -> float:
@@ -145,7 +199,7 @@ class LineAttempt:
 
     def is_settled(self, target: float) -> bool:
         """Whether a better lattice would bring the doubt no nearer to `target`."""
-        stuck = sum(self.outer[side] for side in (0, 1) if self.is_at_limit(side))
+        stuck = sum(self.outer[side] for side in (0, 1) if self.is_at_limit(side) and not self._drowned(side))
         return self.doubt <= target + 10 * stuck
 
     def successor(self, target: float, finer: float) -> GradedLattice:
@@ -155,7 +209,7 @@ class LineAttempt:
         for side in (0, 1):
             ringing = (
                 10
-                * self.tail(side)[0]
+                * self.tails[side][0]
                 * self._is_clean(side)
                 * np.exp(-0.25 * (cells[::-1] if side else cells))
             )
@@ -170,10 +224,20 @@ class LineAttempt:
         """Whether the masses near this end are the law's own, and not noise from a rough place further in."""
         return bool((self.balance.masses[:: -1 if side else 1][12:20] > 0).all())
 
+    def _drowned(self, side: int) -> int:
+        """How many cells at this end hold only noise, which φ magnifies."""
+        inward, sign, wells = slice(None, None, -1 if side else 1), 2 * side - 1, self.line.wells
+        is_outside = sign * self.balance.lattice.places > (sign * wells).max()
+        cells = int(np.flatnonzero((is_outside & (self.balance.masses < 0))[inward]).max(initial=0))
+        shares = self.shares[inward]
+        return cells if self.phi and shares[:cells].sum() > 100 * shares[cells : cells + 3].sum() else 0
+
     def _end(self, side: int, target: float, least: float) -> float:
         lattice, sign, inward = self.balance.lattice, 2 * side - 1, slice(None, None, -1 if side else 1)
         end, spacing = sign * lattice.places[-side], lattice.spacings[-side]
-        (tail, rate, is_far), distance = self.tail(side), end - sign * self.line.wells[0]
+        (tail, rate, is_far), distance = self.tails[side], end - sign * self.line.wells[0]
+        if not least and (noise := self._drowned(side)) and self.shares[inward][:noise].sum() > target:
+            return float(lattice.places[inward][noise])
         spare = int(np.searchsorted(self.beyond[inward], target / 1000)) - 2 * _EDGE
         if not least and spare > 0 and self.importance.max() == 1 and self.outer[side] < target / 100:
             return float(lattice.places[inward][spare])
@@ -214,25 +278,31 @@ class LineLaw:
         """In total variation."""
         fine, rough = self.fine, self.rough
         others = rough.lattice.density(rough.masses, fine.lattice.places) * fine.lattice.spacings
-        return float(np.abs(others - fine.masses).sum() + 2 * self.line.judged(fine).doubt + fine.noise.sum())
+        return float(
+            np.abs(others - fine.masses).sum() + 2 * LineAttempt(self.line, fine).doubt + fine.noise.sum()
+        )
 
     def mean_error(self, phi: Function) -> float:
         """What the masses' errors do to the mean of φ. The error of φ's own quadrature is no part of it."""
-        fine, rough, attempt = self.fine, self.rough, self.line.judged(self.fine, phi)
+        fine, rough, attempt = self.fine, self.rough, LineAttempt(self.line, self.fine, phi)
         values = phi(fine.lattice.places)
         deviations = values - fine.masses @ values
         others = rough.lattice.density(rough.masses, fine.lattice.places) * fine.lattice.spacings
         spread = float(np.abs(fine.masses) @ np.abs(deviations))
         signs = abs(deviations @ (others - fine.masses)) + 3 * np.abs(deviations @ fine.rounding).max()
-        return float(2 * signs + 2 * spread * (attempt.doubt + self.line.floor) + spread * self.error)
+        error = float(2 * signs + 2 * spread * (attempt.doubt + self.line.floor) + spread * self.error)
+        # Lattices that agree on no digit say nothing of how far off both are.
+        return error if signs <= spread / 10 + 1e-14 * abs(fine.masses @ values) else math.inf
 
     def reaching(self, phi: Function) -> "LineLaw | None":
         """This law, or one with as much more of the tails as φ needs. None if they do not fall."""
         target = min(30 * max(self.target, self.error), max(self.error, 1e-5))
-        attempt = self.line.judged(self.fine, phi)
+        attempt = LineAttempt(self.line, self.fine, phi)
         if attempt.doubt < _WORST_DOUBT and attempt.is_settled(target):
             return self
-        return self.line.refined(attempt, min(target / 10, 1e-5), phi)
+        longer = self.line.refined(attempt, min(target / 10, 1e-5), phi)
+        is_no_better = longer and attempt.doubt < 1e-7 and self.mean_error(phi) < longer.mean_error(phi)
+        return self if is_no_better else longer
 
 
 class Line:
@@ -253,20 +323,11 @@ class Line:
             ):
                 break
             target = max(target / 10, _FINEST_TARGET)
-            better = self.refined(self.judged(best.fine), target, None)
+            better = self.refined(LineAttempt(self, best.fine), target, None)
             if better is None or not better.error < best.error:
                 break
             best = better
         return best
-
-    def judged(self, found: Balance, phi: Function | None = None) -> LineAttempt:
-        importance = np.ones(found.lattice.count)
-        if phi is not None:
-            values = phi(found.lattice.places)
-            deviations = np.abs(values - values[np.argmax(found.masses)])
-            with np.errstate(invalid="ignore"):
-                importance += deviations / (np.abs(found.masses) @ deviations or 1.0)
-        return LineAttempt(self, found, importance)
 
     def refined(self, attempt: LineAttempt, target: float, phi: Function | None) -> LineLaw | None:
         """None if a tail's share does not fall, or no lattice within the limit has a finite doubt."""
@@ -276,7 +337,7 @@ class Line:
                 return None
             if attempt.is_settled(target) or (work := work + attempt.balance.work) > _MOST_WORK:
                 break
-            tails = [attempt.tail(side) for side in (0, 1)]
+            tails = attempt.tails
             if attempt.doubts.max() < 1e-3 and any(far and rate < 1e-3 < mass for mass, rate, far in tails):
                 return None
             lattice = attempt.successor(target, 1.0)
@@ -295,7 +356,9 @@ class Line:
     def _attempt(
         self, lattice: GradedLattice, phi: Function | None, most: float = MOST_POINTS
     ) -> LineAttempt | None:
-        return self.judged(balance(self.step, lattice, self.wells), phi) if lattice.count <= most else None
+        return (
+            LineAttempt(self, balance(self.step, lattice, self.wells), phi) if lattice.count <= most else None
+        )
 
     def _first_lattice(self, target: float) -> GradedLattice:
         """A Gaussian at each well, ρ's own extent, and whatever is narrow between them."""
