@@ -4,10 +4,11 @@ Where a step is u' ≈ a u with a random a, the law's moments exist below the α
 """
 
 from itertools import combinations_with_replacement
+from math import comb
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import comb, factorial, logsumexp
+from scipy.special import factorial, logsumexp
 
 from tests.gallery.one_step import row_potentials
 
@@ -22,7 +23,10 @@ def batches(case):
     taken = np.array(
         [np.bincount(each, minlength=rows) for each in combinations_with_replacement(range(rows), size)]
     )
-    ways = case.shares**taken / factorial(taken) if case.replace else comb(case.counts, taken)
+    if case.replace:
+        ways = case.shares**taken / factorial(taken)
+    else:
+        ways = np.vectorize(comb, [float])(case.counts, taken)  # SciPy's loses four digits from 20 rows on
     chances = ways.prod(axis=1)
     return taken[chances > 0] / size, chances[chances > 0] / chances.sum()
 

@@ -80,6 +80,8 @@ class Law:
         """The total variation from a function of the user's points. The lines must be independent."""
         found, noise = [], 0.0
         for lattices in zip(*self.lattices, strict=True):
+            if len(lattices) == 1:
+                lattices = (lattices[0].refined(8),)  # a heavy tail leaves few nodes for a series' wiggles
             picks, volumes = product_points(
                 [each.masses for each in lattices], [each.widths for each in lattices]
             )
@@ -89,6 +91,8 @@ class Law:
             parts = volumes * np.abs(density(points) * self.case.scales.prod() - ours) / 2
             found.append(parts.sum())
             noise = 4 * parts.std() * np.sqrt(len(parts)) * (len(lattices) > 1)
+        # Where the two kinds of row meet, the masses have a sawtooth, which no smooth mean shows.
+        noise += sum(np.abs(np.diff(fine.masses, 16)).sum() / 2**16 for _, fine in self.lattices)
         # The kinks of |p − q| cost the trapezoidal rule a percent or so.
         return Truth(found[1], 2 * abs(found[1] - found[0]) + 0.02 * found[1] + noise + ROUNDING + self._lost)
 
@@ -115,7 +119,14 @@ class Law:
     def _lost_on(self, axis):
         fine, h = self.lattices[axis][1], self.eta * self.case.lines[axis].rate
         variance = fine.masses @ (fine.nodes - fine.masses @ fine.nodes) ** 2
-        return fine.leaks * 10 * (1 + abs(variance) / h) if h else fine.leaks
+        steps = 10 * (1 + abs(variance) / h) if h else 1
+        if h and far_curvatures(self.case.lines[axis]) is None:
+            # Where an escaped chain restarts is a convention, which shows until it has crossed the passes.
+            below = np.cumsum(fine.masses)
+            inner = (below > 1e-3) & (below < 1 - 1e-3)
+            resistances = (below * (1 - below) * fine.widths**2)[inner] / np.abs(fine.masses[inner])
+            steps = max(steps, resistances.sum() / h)
+        return fine.leaks * steps
 
     def _mean(self, axis, observable):
         line, index = self.case.lines[axis], self.indices[axis]

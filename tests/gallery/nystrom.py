@@ -45,6 +45,15 @@ class Lattice:
         index = self.grading(u) - self.grading(self.nodes[0])
         return self._cdf(np.clip(index, 0, len(self.nodes) - 1))
 
+    def refined(self, factor):
+        base, strength, features = self.grading
+        grading, indices = Grading(base * factor, strength * factor, features), np.arange(len(self.nodes))
+        between = np.arange(indices[-1] * factor + 1) / factor
+        nodes, masses = (
+            make_interp_spline(indices, each, k=11)(between) for each in (self.nodes, self.masses)
+        )
+        return Lattice(grading, nodes, masses / factor, self.leaks)
+
     @cached_property
     def _cdf(self):
         """The masses sample a smooth function of the node's index, so its sinc series can be integrated."""
