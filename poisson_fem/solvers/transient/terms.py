@@ -67,9 +67,13 @@ def transient_terms(
     order: int,
     tol: float,
     *,
+    eta: float | None = None,
     memory_limit: float = MEMORY_LIMIT,
 ) -> TransientTerms:
-    """v_0..v_order to the relative error `tol`, at increasing times t > 0."""
+    """v_0..v_order to the relative error `tol`, at increasing times t > 0.
+
+    With `eta`, a term need only be right to `tol` of the largest in the sum at that step.
+    """
     d, level = problem.dimension, start_level(problem, start)
     region = _region(problem, level, order, tol)
     goal = settings.goal_for(d, order, tol, None, memory_limit)
@@ -84,6 +88,7 @@ def transient_terms(
         times / problem.beta,
         tol,
         order,
+        eta,
     )
     outcome = adapt(domain.observing(region, observable), judge, goal)
     values, errors, spread = outcome.answer
@@ -117,6 +122,7 @@ class _Judge:
     times: Floats
     tol: float
     order: int
+    eta: float | None
 
     def __call__(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict[TransientTerms]:
         levels, beta = self.region.levels, self.problem.beta
@@ -128,7 +134,9 @@ class _Judge:
         floor = max(check.spread, 1e3 * EPSILON * abs(check.centre) / self.tol, 1e-300)
 
         def sizes(values: Floats) -> Floats:
-            return np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
+            own = np.maximum(abs(values).max(axis=0), floor + abs(values[:, 0]).max())
+            weights = (self.eta / (beta * unit) if self.eta else 1) ** np.arange(len(own))
+            return np.minimum((weights * own).max() / weights, 1e4 * own) if self.eta else own
 
         parts, blames = [], np.zeros((self.order + 1, len(fine.masses), len(self.start)))
         for first, second in _windows(main, check, self.times, lambda each: self.tol / 40 * sizes(each)):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,8 @@ def transient(
         observable: A formula in the parameters, or a NumPy-style function of x.
         start: The point.
         eta, steps: The step η, and the numbers of steps k.
-        tol: The relative error allowed in each term at the start. Its default is that of `solve`.
+        tol: The relative error allowed in each term at the start. Its default is that of `solve`, and then
+            a term that cannot meet it need only do so in the sum.
 
     Returns:
         `mean` and `error` for each of `steps`, and the `limit` that the mean tends to.
@@ -110,6 +112,7 @@ def transient(
     """
     solver = solver_for(solvable(problem))
     phi, eta = problem.observable(observable), positive(eta, "eta")
+    is_tol_given = tol is not None
     order, tol = solver.checked_order(order), solver.checked_tol(tol)
     origin = _checked_start(problem, phi, start)
     steps = np.array(checked(TransientOptions.steps, steps), np.int64)
@@ -121,9 +124,13 @@ def transient(
     values, errors = np.zeros((2, order + 1, len(distinct)))
     values[0, 0], truncation = phi(origin[None])[0], np.zeros(len(distinct))
     if len(distinct) > 1:
-        values[:, 1:], errors[:, 1:], _ = transient_terms(
-            problem, phi, origin, eta * distinct[1:], order, tol, memory_limit=memory_limit
-        )
+        terms = partial(transient_terms, problem, phi, origin, eta * distinct[1:], order, tol)
+        try:
+            values[:, 1:], errors[:, 1:], _ = terms(memory_limit=memory_limit)
+        except AccuracyError:
+            if is_tol_given or not order:
+                raise
+            values[:, 1:], errors[:, 1:], _ = terms(eta=eta, memory_limit=memory_limit)
     stationary = Density(solution, eta, order)
     gap = rate = np.nan
     with suppress(AccuracyError):
