@@ -143,7 +143,9 @@ class LineAttempt:
     def _unaliased(self, spacings: Floats, target: float) -> Floats:
         """Finer where points would land too far apart: a comb there is the fault of their own spacing."""
         places, (ends, chances, blurs) = self.balance.lattice.places, self.balance.routes
-        folds = np.log(np.maximum(10 * self.shares[:, None] * chances / target, 1 + 1e-9)) / (2 * np.pi**2)
+        # A point's routes share its allowance.
+        excess = 30 * self.shares[:, None] * chances * chances.shape[1] / target
+        folds = np.log(np.maximum(excess, 1 + 1e-9)) / (2 * np.pi**2)
         ratios = np.minimum((1 + folds / SOFTNESS**2) / 2, 0.9)
         for _ in range(4):
             spacings = graded(places, spacings)
