@@ -176,3 +176,10 @@ def test_an_observable_that_nearly_outgrows_the_gaussian_is_within_its_bar(growt
     assert abs(solution.coefficients(formula) - (1 - 2 * growth) ** -0.5) <= solution.coefficient_errors(
         formula
     )
+
+
+@pytest.mark.parametrize(("rate", "variance"), [(1.23, 4.27241757636878), (1.38, 13.955399493596014)])
+def test_the_variances_bar_holds_where_it_barely_exists(rate, variance):
+    """σ² = 2 ∫ J²/ρ by quadrature, with the flux J = ∫ (φ − ρ(φ)) dρ in incomplete beta functions."""
+    found = pf.solve_poisson(pf.Problem(["x"], "3*logcosh(x)", beta=1), f"exp({rate}*x)")
+    assert abs(found.asymptotic_variance - variance) <= found.asymptotic_variance_error < 1e-4 * variance

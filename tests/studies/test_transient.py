@@ -199,3 +199,14 @@ def test_the_bars_hold_on_ripples_whose_third_term_vanishes():
     assert (abs(found.mean - exact) <= found.error).all()
     with pytest.raises(pf.AccuracyError, match="finest features"):
         pf.transient(problem, "x**2", start=[0.3], eta=0.03, steps=[1], order=2)
+
+
+def test_by_default_a_term_that_rounding_limits_need_only_be_right_in_the_sum():
+    loss = "-logaddexp(0.407 - ((x - p - 2.392)/0.578)**2/2, -(x - p + 2.392)**2/2)"
+    problem = pf.Problem(["x"], loss, data={"p": [0.12, 0.25, 0.56, -0.12, -0.21, 0.13, -0.31]}, beta=1.56)
+    phi, start, eta, steps = "cos(0.6*x + 0.4862)", [-4.6565], 0.06662, [1, 2, 7, 30]
+    with pytest.raises(pf.AccuracyError, match="cannot be met"):
+        pf.transient(problem, phi, start, eta, steps, 1, tol=1e-6)
+    result = pf.transient(problem, phi, start, eta, steps, 1)
+    assert (abs(result.mean - exact_means_from(problem, eta, start, steps, phi)[0]) <= result.error).all()
+    assert result.solver_error.max() < 1e-5

@@ -144,3 +144,10 @@ def test_a_steeply_graded_tail_is_in_the_bar():
 def test_the_chances_of_a_long_tables_batches_keep_their_digits():
     _, chances = listed(np.array([999_994, 6]), 1, 10, replace=False)
     assert chances.min() == pytest.approx(6e-6, rel=1e-14, abs=0)
+
+
+def test_a_long_step_fills_a_wide_component_that_rho_hardly_has():
+    """The value is from the gallery's Nyström solve."""
+    loss = "-logaddexp(-(x/85.088)**2/2 - 38.266, -(x - p)**2/2)"
+    problem = Problem(["x"], loss, data={"p": [-0.63, 0.02, 0.53, -0.17, -0.22]}, beta=1)
+    assert_mean(exact_law(problem, 1.2894983737327057), "(x + 0.094)**4", 495.331466289, 7, own_error=3e-5)

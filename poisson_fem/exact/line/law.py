@@ -169,11 +169,17 @@ class LineAttempt:
         distances = abs(lattice.places[[0, -1]] - self.line.wells[0]) / self.spread
         is_far = distances[side] > 100 and distances.max() > 1e3
         factor = max(3.0, 1 / max(2 * rate, 1e-3)) if is_far else 8.0
-        # The tail may flatten out, as a wide component's does. Then it goes on as ρ's.
-        places, masses = self.line.far.past(side, lattice.places[-side])
-        edge = np.abs(self.balance.masses[inward][:3]).mean() / lattice.spacings[-side]
-        shelf = 2 * edge * np.nansum(masses[masses > 0] * self._weight(places[masses > 0]))
-        return max(factor * float(shares[:3].sum()), float(shelf)), rate, bool(is_far)
+        return max(factor * float(shares[:3].sum()), self._shelves[side]), rate, bool(is_far)
+
+    @cached_property
+    def _shelves(self) -> list[float]:
+        """The weighted mass past each end if the law goes on as ρ does, which a wide component flattens."""
+        lattice, found = self.balance.lattice, []
+        for side, edge in enumerate((self.balance.masses[:3], self.balance.masses[-3:])):
+            places, masses = self.line.far.past(side, lattice.places[-side])
+            beyond = np.nansum(masses[masses > 0] * self._weight(places[masses > 0]))
+            found.append(float(2 * beyond * np.abs(edge).mean() / lattice.spacings[-side]))
+        return found
 
     @cached_property
     def spread(self) -> float:
@@ -224,7 +230,9 @@ class LineAttempt:
 
     def _is_clean(self, side: int) -> bool:
         """Whether the masses near this end are the law's own, and not noise from a rough place further in."""
-        return bool((self.balance.masses[:: -1 if side else 1][12:20] > 0).all())
+        inward = slice(None, None, -1 if side else 1)
+        is_shelf = self._shelves[side] > 30 * self.shares[inward][:3].sum()  # whose cut rings far inwards
+        return bool(is_shelf or (self.balance.masses[inward][12:20] > 0).all())
 
     def _drowned(self, side: int) -> int:
         """How many cells at this end hold only noise, which φ magnifies."""

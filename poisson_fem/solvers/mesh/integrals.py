@@ -33,10 +33,13 @@ def integrals(
     sizes: Floats,
     noise: Floats,
     turned: Callable[[Floats], Approximation | None] = lambda axes: None,
+    *,
+    is_source: bool = False,
 ) -> Integrals:
     """`sizes` are the functions' natural sizes, and `noise` their relative rounding errors.
 
-    `turned(axes)` solves for the same functions on a grid along those axes.
+    `turned(axes)` solves for the same functions on a grid along those axes. If φ `is_source` of the
+    functions, they lack its tail too, which by L's symmetry loses as much again.
     """
     whole = approximation
     approximation, unseen = _resolving(approximation, observable, turned)
@@ -50,7 +53,12 @@ def integrals(
     magnitudes = np.array(
         [np.ones_like(check.measure.masses), *(abs(field.values) for field in check.fields)]
     )
-    tails = _tails(magnitudes * abs(phi.on(check)), check.measure, approximation.boundary_level)
+    rim = check.measure, approximation.boundary_level
+    tails = np.divide(*_falls(magnitudes * abs(phi.on(check)), *rim))
+    if is_source:
+        # The boundary flattens u, which would else grow about as φ does, and so hides how slowly u φ ρ falls.
+        falls = _falls(np.array([magnitudes[1] * abs(phi.on(check)), phi.on(check) ** 2]), *rim)[1]
+        tails[1] *= 2 * max(falls[0] / falls[1], 1)
     wells, shares = missed_wells(whole.problem, whole.cells, len(main.fields))
     if len(wells):
         tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
@@ -138,12 +146,12 @@ def observed(observable: Observable, levels: Levels, local: Floats, masses: Floa
     return values
 
 
-def _tails(integrands: Floats, measure: Measure, level: float) -> Floats:
-    """Their integrals beyond the boundary, which are the larger the more slowly they fall towards it."""
+def _falls(integrands: Floats, measure: Measure, level: float) -> tuple[Floats, Floats]:
+    """Their integrals at the boundary, and how fast they fall towards it. The quotient lies beyond it."""
     outer = np.tensordot(integrands, measure.outer_masses(level))
     inner = np.tensordot(integrands, measure.outer_masses(level - 4) * (measure.levels < level - 4))
     decay = np.log((inner + 1e-300) / (outer + 1e-300)) / 4
-    return outer / np.clip(2 * decay, 0.1, 1)
+    return outer, np.clip(2 * decay, 0.1, 1)
 
 
 def _by_cell(solved: Solved, centred: Floats) -> Floats:

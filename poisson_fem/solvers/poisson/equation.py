@@ -117,7 +117,10 @@ class PoissonSolution(Result, report="solve.report:poisson"):
         """On a domain that holds σ², which may be wider than u needs."""
         phi, sizes = self.observable, np.array([1.0, self._size])
         return reaching(
-            self.approximation, phi, lambda each: integrals(each, phi, sizes, self.rounding), self._widened
+            self.approximation,
+            phi,
+            lambda each: integrals(each, phi, sizes, self.rounding, is_source=True),
+            self._widened,
         )
 
 
