@@ -79,11 +79,11 @@ def test_a_note_from_a_worker_is_in_the_fronts_terms():
     assert note == "Rough. Raise --tol."
 
 
-def test_the_cut_that_a_refusal_gives_works_and_only_a_call_with_a_cut_gives_it():
-    with pytest.raises(pf.AccuracyError) as refusal:
-        pf.solve(GAUSSIAN, 0).coefficients("exp(9*x)")
-    wider = pf.solve(GAUSSIAN, 0, **refusal.value.remedies[0].options)
-    assert wider.coefficients("exp(9*x)")[0] == pytest.approx(np.exp(40.5), rel=1e-6)
+def test_the_order_that_a_refusal_gives_works_and_advice_names_no_option_of_the_solver():
+    with pytest.raises(pf.InputError) as refusal:
+        pf.solve(GAUSSIAN, 0).mu(1)
+    higher = pf.solve(GAUSSIAN, **refusal.value.remedies[0].options)
+    assert higher.mu(1)([3.0]) == pytest.approx((3**2 - 1) / 4)
     with pytest.raises(pf.AccuracyError, match="grows more slowly") as refusal:
         pf.advise(pf.Problem(["x"], "1.25*log(1 + x**2)", beta=1))
     assert not any(each.options for each in refusal.value.remedies)

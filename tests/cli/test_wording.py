@@ -33,7 +33,6 @@ def test_the_flags_that_refusals_name_work(tmp_path):
     for flags, remedy in [
         (["--scheme", "heun"], r"--full-gradient"),
         (["--batch-size", 3, "--no-replace"], r"--replace"),
-        (["--order", 0, "--observe", "exp(9*x)"], r"--cut \d+"),
     ]:
         refused = run("solve", path, *flags)
         assert refused.code == 2

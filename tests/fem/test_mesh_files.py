@@ -282,7 +282,7 @@ def test_other_sources_and_sizes(tmp_path, monkeypatch):
 
 
 def test_a_mesh_in_memory_does_not_import_meshio():
-    code = "import sys, skfem, poisson_fem.fem.mesh_files as m; "
+    code = "import sys, skfem, poisson_fem.fem.mesh.files as m; "
     code += "m.read_mesh(skfem.MeshQuad(), 2); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "skfem" in modules.split() and "meshio" not in modules.split()

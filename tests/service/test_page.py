@@ -386,7 +386,7 @@ def test_no_number_is_cut_and_a_note_is_printed_once(page, server):
 
 
 def test_remedies_name_the_pages_controls(page, server):
-    page.goto(f"{server.url}/jobs/{server.submit('solve', GAUSSIAN, order=0, observe=['exp(9*x)'])}")
-    expect(page.locator("#solution .refusal")).to_contain_text("minimum. Give a larger “Mesh”, or use an")
+    page.goto(f"{server.url}/jobs/{server.submit('solve', GAUSSIAN, tol=1e-16)}")
+    expect(page.locator("#solution .refusal")).to_contain_text("Raise “Tolerance”")
     page.goto(f"{server.url}/jobs/{server.submit('sample', GAUSSIAN, eta=0.01, chains=2, steps=100)}")
     expect(page.locator("#step")).to_contain_text(re.compile(r"Set “(steps|burn-in)” to \d+"))

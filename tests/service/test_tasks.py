@@ -133,12 +133,9 @@ def test_the_trusted_step_is_where_the_density_leaves_its_range(server):
 
 
 def test_a_client_can_follow_the_remedies(server):
-    unit, options = GAUSSIAN | {"beta": 1}, {"order": 0, "observe": ["exp(9*x)"]}
-    job = server.finished(server.submit("solve", unit, **options))
-    wider = job["remedies"][0]["options"]
-    assert f'"cut": {wider["cut"]}' in job["error"]
-    mean = server.result("solve", unit, **options, **wider)["coefficients"]["exp(9*x)"][0]
-    assert mean == pytest.approx(np.exp(40.5), rel=1e-6)  # the Gaussian's moment generating function
+    job = server.finished(server.submit("solve", GAUSSIAN, tol=1e-16))
+    assert job["remedies"][0]["options"] == {"tol": "larger"} and '"tol"' in job["error"]
+    assert max(server.result("solve", GAUSSIAN, tol=1e-10)["error_estimate"]) <= 1e-10
 
     options = {"eta": 0.01, "chains": 2, "steps": 100}
     [quoted] = server.result("sample", GAUSSIAN, **options)["quoted"]

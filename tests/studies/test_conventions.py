@@ -77,6 +77,6 @@ def test_other_schemes_have_no_counterpart():
 
 
 def test_the_tasks_offer_every_convention():
-    from poisson_fem.studies.advice.task import Units
+    from poisson_fem.options import UNITS
 
-    assert Units.__origin__.__args__ == ("eta", *CONVENTIONS)
+    assert UNITS.kind == ("eta", *CONVENTIONS)

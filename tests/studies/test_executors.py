@@ -105,7 +105,7 @@ def test_an_interrupted_study_resumes_by_default(square, tmp_path, cache):
 
 def test_a_killed_script_resumes(tmp_path):
     script = (
-        "import functools, sys; from poisson_fem.studies import checkpoint, executors; "
+        "import functools, sys; from poisson_fem.execution import checkpoint, executors; "
         "from tests.studies import jobs; checkpoint.PATIENCE = 0; "
         "print(executors.run_all(functools.partial(jobs.square, sys.argv[1]), range(4))[1]['square'])"
     )
