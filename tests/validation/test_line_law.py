@@ -151,3 +151,11 @@ def test_a_long_step_fills_a_wide_component_that_rho_hardly_has():
     loss = "-logaddexp(-(x/85.088)**2/2 - 38.266, -(x - p)**2/2)"
     problem = Problem(["x"], loss, data={"p": [-0.63, 0.02, 0.53, -0.17, -0.22]}, beta=1)
     assert_mean(exact_law(problem, 1.2894983737327057), "(x + 0.094)**4", 495.331466289, 7, own_error=3e-5)
+
+
+def test_a_valley_that_steps_leap_needs_no_digits_of_its_own():
+    data = {"p": np.repeat([0.1, 0.26, -0.07, -6.5], [8, 24, 8, 1])}
+    problem = Problem(["x"], "(x - p)**2/2 + 0.3*cos(1.999*x)", data=data, beta=12.09, batch_size=1)
+    grid = np.linspace(-22, 6, 501)
+    expected = dense_law(problem, 0.9895, grid) @ grid**2 * (grid[1] - grid[0])
+    assert_mean(exact_law(problem, 0.9895), "x**2", expected, 6, own_error=1e-10)

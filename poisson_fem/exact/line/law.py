@@ -111,6 +111,10 @@ class LineAttempt:
         found, spacings = self.balance, self.balance.lattice.spacings
         # No refinement helps against rounding, unless that has drowned a tail.
         sizes, noise = (_filtered(np.abs(each), _SMOOTH) for each in (found.masses, found.noise))
+        # Steps leap a valley that is narrower than they are, so its banks set the scale.
+        places, stride = found.lattice.places, np.sqrt(np.nan_to_num(found.variances).clip(0))
+        banks = np.minimum(*(np.interp(places + each, places, sizes) for each in (-stride, stride)))
+        sizes = np.maximum(sizes, banks)
         roughness = (_filtered(found.masses, _ROUGH) - np.minimum(2 * noise, 1e-7 * sizes)) / (sizes + 1e-300)
         # The potential changes over a cell by about drift × spacing/variance.
         with np.errstate(all="ignore"):
@@ -341,7 +345,7 @@ class Line:
 
     def refined(self, attempt: LineAttempt, target: float, phi: Function | None) -> LineLaw | None:
         """None if a tail's share does not fall, or no lattice within the limit has a finite doubt."""
-        doubts, work = [attempt.doubt], 0.0
+        doubts, work, best = [attempt.doubt], 0.0, attempt
         for _ in range(30):
             if not math.isfinite(attempt.doubt):
                 return None
@@ -356,9 +360,11 @@ class Line:
             if (better := self._attempt(lattice, phi, MOST_POINTS / _FINER**2)) is None:
                 break
             attempt, doubts = better, [*doubts, better.doubt]
+            # Noise can make a longer lattice worse. But one with a large doubt may have missed something.
+            best = best if best.doubt < min(better.doubt / 10, 1e-4) else better
             if len(doubts) > 3 and min(doubts[:-3]) / 2 < min(doubts[-3:]) < 1e-7:
                 break
-        if attempt.doubt > _WORST_DOUBT:
+        if (attempt := best).doubt > _WORST_DOUBT:
             return None
         check = self._attempt(attempt.successor(max(target, 100 * attempt.doubt), _FINER), phi)
         return LineLaw(self, check.balance, attempt.balance, target) if check else None
