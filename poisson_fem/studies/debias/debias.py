@@ -123,7 +123,7 @@ def _held_against_rho(
             f"errors from its own. So {'' if bias else 'nothing is subtracted, and '}the bar is widened"
         )
     elif (lacking := abs(offset - bias) + floor - 2 * raw.stderr) > error:
-        error = lacking
+        error = lacking + raw.stderr / 20  # so that it still holds ρ's mean when both are rounded
         finding = f"The mean of {phi.label} is over two standard errors off, as chance has it once in twenty "
         finding += "runs, or else the draws do not fit the stated sampler. So the bar is widened"
     else:
