@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LARGER, SMALLER, InputError, LimitError, Remedy, setting
 from poisson_fem.landscape.wells import Well
-from poisson_fem.options import SEED, Option, SampleOptions
-from poisson_fem.problem.arguments import checked, points, positive, shown, whole
+from poisson_fem.options import Option, SampleOptions
+from poisson_fem.problem.arguments import points, shown
 from poisson_fem.problem.limits import enforce
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -37,25 +37,6 @@ class Request:
     bins: int
     ranges: Floats | None
     thin: int | None
-
-    @classmethod
-    def checked(cls, problem: Problem, *given: Any) -> Self:
-        """From the raw options, in the order of the fields."""
-        eta, chains, steps, burn_in, seed, observe, start, bins, ranges, thin = given
-        check_problem(problem)
-        return cls(
-            problem,
-            positive(eta, "eta"),
-            checked(SampleOptions.chains, chains),
-            checked(SampleOptions.steps, steps),
-            checked(SampleOptions.burn_in, burn_in),
-            checked(SEED, seed),
-            observables(problem, observe),
-            np.empty((0, problem.dimension)) if start is None else given_starts(problem, start),
-            checked(SampleOptions.bins, bins),
-            None if ranges is None else given_ranges(problem, ranges),
-            None if thin is None else whole(thin, "thin", 1),
-        )
 
     def __post_init__(self) -> None:
         chains, steps, thin, d = self.chains, self.steps, self.thin, self.problem.dimension

@@ -14,7 +14,7 @@ from poisson_fem.chains.statistics import Statistics, segment_lengths
 from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import InputError, LossError
 from poisson_fem.options import SEED, SampleOptions
-from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.arguments import checked, positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
@@ -68,18 +68,25 @@ def sample(
     >>> print(f"{run.mean['x**2']:.2f}", run.mixed)  # 1/(1 − η/2)
     1.25 True
     """
-    asked = options.Request.checked(
-        problem, eta, chains, steps, burn_in, seed, observe, start, bins, ranges, thin
+    options.check_problem(problem)
+    asked = options.Request(
+        problem,
+        positive(eta, "eta"),
+        checked(SampleOptions.chains, chains),
+        checked(SampleOptions.steps, steps),
+        checked(SampleOptions.burn_in, burn_in),
+        checked(SEED, seed),
+        options.observables(problem, observe),
+        np.empty((0, problem.dimension)) if start is None else options.given_starts(problem, start),
+        checked(SampleOptions.bins, bins),
+        None if ranges is None else options.given_ranges(problem, ranges),
+        None if thin is None else whole(thin, "thin", 1),
     )
-    mixing = _prepared(asked)
-    sampler = _Sampler(
-        mixing, ensemble_for(problem, asked.eta, mixing.starts, asked.seed, [*asked.others.values()])
-    )
+    sampler = _Sampler(asked)
     with np.errstate(all="ignore"):
-        note = sampler.run(asked.burn_in, asked.bins, asked.ranges, asked.thin)
-        if note:
+        if note := sampler.run():
             # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
-            _advanced(problem, asked.eta, sampler.ensemble, "Sampling", [_OVERFLOW_STEPS])
+            sampler.take("Sampling", [_OVERFLOW_STEPS])
     return _result(asked, sampler, note)
 
 
@@ -140,15 +147,17 @@ class _Sampler:
     kept: Statistics
     tally: Tally
 
-    def __init__(self, mixing: Mixing, ensemble: Ensemble) -> None:
-        self.mixing, self.ensemble = mixing, ensemble
+    def __init__(self, asked: options.Request) -> None:
+        self.asked, self.mixing = asked, (mixing := _prepared(asked))
+        others = list(asked.others.values())
+        self.ensemble = ensemble_for(asked.problem, asked.eta, mixing.starts, asked.seed, others)
         self.memory = mixing.foreseen
         self.first: Floats | None = None
         self.path = mixing.starts.T[None]
 
-    def run(self, burn_in: int | None, bins: int, ranges: Floats | None, thin: int | None) -> str | None:
+    def run(self) -> str | None:
         """Why the chains have not mixed, if they have not."""
-        mixing, ensemble, steps = self.mixing, self.ensemble, self.mixing.steps
+        mixing, ensemble, steps, burn_in = self.mixing, self.ensemble, self.asked.steps, self.asked.burn_in
         work = ensemble.step_cost * max(ensemble.chains, 16)
         limit = max(int(BURN_IN_WORK / work), 2 * steps, _LEAST_BURN_IN) if burn_in is None else 0
         if burn_in is None:
@@ -164,12 +173,17 @@ class _Sampler:
         while True:
             evidence = self._burn(length, limit)
             self.burn_in = done = ensemble.steps
-            self.tally = self._tally(bins, ranges)
+            self.tally = self._tally()
             lengths = segment_lengths(steps, ensemble.chains)
-            self.kept = kept = Statistics(self._advance("Sampling", lengths, thin, self.tally))
+            self.kept = kept = Statistics(self._advance("Sampling", lengths, self.asked.thin, self.tally))
             for label, spread in zip(mixing.labels, kept.variance, strict=True):
                 if not math.isfinite(spread):
-                    raise _undefined(label, mixing.eta)
+                    raise InputError(
+                        f"The observable {shown(label)} is undefined or overflows at points that the chains "
+                        f"visit with η = {mixing.eta:g}. Observe one that is finite for all values of the "
+                        "parameters, or use a smaller step.",
+                        "observe",
+                    )
             self.memory = self._measured(kept)
             # Past their own length, the kept steps only extrapolate.
             if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
@@ -206,24 +220,27 @@ class _Sampler:
         assert self.first is not None
         return self.mixing.measured(seen, self.first)
 
-    def _advance(
-        self, stage: str, lengths: Any, thin: int | None = None, tally: Tally | None = None
-    ) -> Record:
-        problem, eta = self.mixing.problem, self.mixing.eta
-        record = _advanced(problem, eta, self.ensemble, stage, lengths, thin, tally)
+    def take(self, stage: str, *how: Any) -> Record:
+        try:
+            return self.ensemble.advance(*how, progress=lambda done: report(stage, done))  # type: ignore[misc]
+        except Diverged as lost:
+            raise failures.translated(self.asked.problem, self.asked.eta, lost) from None
+
+    def _advance(self, stage: str, *how: Any) -> Record:
+        problem, eta, record = self.asked.problem, self.asked.eta, self.take(stage, *how)
         self.first = record.snapshots[0].copy() if self.first is None else self.first
         self.path = record.snapshots[:, : problem.dimension]
         failures.refuse_runaway(problem, eta, self.mixing.wells, self.mixing.starts, self.path)
         return record
 
-    def _tally(self, bins: int, ranges: Floats | None) -> Tally:
-        chains, steps = self.ensemble.chains, self.mixing.steps
+    def _tally(self) -> Tally:
+        chains, steps, ranges = self.asked.chains, self.asked.steps, self.asked.ranges
         if ranges is None:
             ranges = options.covering_ranges(self.mixing.wells, self.path[len(self.path) // 2 :])
         # A tally also stalls the processor, which few chains cannot share among them.
         every = _TALLY_WORK * self.ensemble.dimension * (1 + 8 // chains) // self.ensemble.step_cost
         every = max(1, min(every, steps, steps * max(chains, 16) // _LEAST_TALLIES))
-        return Tally(ranges, bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
+        return Tally(ranges, self.asked.bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
 
 
 def ensemble_for(
@@ -239,21 +256,6 @@ def ensemble_for(
         columns=problem.column_names,
         table=problem.table,
         **problem.sampler.kernel_options,
-    )
-
-
-def _advanced(problem: Problem, eta: float, ensemble: Ensemble, stage: str, *how: Any) -> Record:
-    try:
-        return ensemble.advance(*how, progress=lambda fraction: report(stage, fraction))  # type: ignore[misc]
-    except Diverged as lost:
-        raise failures.translated(problem, eta, lost) from None
-
-
-def _undefined(label: str, eta: float) -> InputError:
-    return InputError(
-        f"The observable {shown(label)} is undefined or overflows at points that the chains visit with "
-        f"η = {eta:g}. Observe one that is finite for all values of the parameters, or use a smaller step.",
-        "observe",
     )
 
 

@@ -62,27 +62,6 @@ class _Shells:
     noise: Floats
     """The variance of a batch's gradient at the mode, along the frame's axes."""
 
-    @classmethod
-    def of(cls, problem: Problem, wells: list[Well]) -> "_Shells":
-        frame = wells[0].frame
-        points, weights = weighted_points(problem, [well.frame for well in wells])
-        axes = np.argsort(-(weights @ points**4))[:_MOST_AXES]
-        places = _places(points, axes)
-        radial = points**2 @ frame.widths**-2 / (points**2).sum(axis=1)
-        slopes = np.vstack([radial, np.outer(np.tile(frame.widths[axes] ** -2, 2), np.ones(len(points)))])
-        index = places.ravel(), np.tile(np.arange(len(points)), len(places))
-        shape = len(places) * _SHELLS, len(points)
-        (noise,) = problem.gradient_noise(frame.origin[None], frame.axes)
-        return cls(
-            points,
-            weights,
-            nearest_well(wells, frame.to_user(points * frame.widths).T),
-            axes,
-            csr_array((np.ones(places.size), index), shape),
-            csr_array((slopes.ravel() / problem.beta, index), shape),
-            noise,
-        )
-
     def access(self, weights: Floats, positions: Floats, eta: float) -> tuple[Floats, Flags, Floats]:
         """From each shell outwards: the mass, whether `positions` fall short of it, and R in steps."""
         masses = _beyond(self.members @ weights)
@@ -125,7 +104,24 @@ def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
 
 @remembered(depends_on_sampler=True, keyed=False)
 def _shells(problem: Problem, wells: list[Well]) -> _Shells:
-    return _Shells.of(problem, wells)
+    frame = wells[0].frame
+    points, weights = weighted_points(problem, [well.frame for well in wells])
+    axes = np.argsort(-(weights @ points**4))[:_MOST_AXES]
+    places = _places(points, axes)
+    radial = points**2 @ frame.widths**-2 / (points**2).sum(axis=1)
+    slopes = np.vstack([radial, np.outer(np.tile(frame.widths[axes] ** -2, 2), np.ones(len(points)))])
+    index = places.ravel(), np.tile(np.arange(len(points)), len(places))
+    shape = len(places) * _SHELLS, len(points)
+    (noise,) = problem.gradient_noise(frame.origin[None], frame.axes)
+    return _Shells(
+        points,
+        weights,
+        nearest_well(wells, frame.to_user(points * frame.widths).T),
+        axes,
+        csr_array((np.ones(places.size), index), shape),
+        csr_array((slopes.ravel() / problem.beta, index), shape),
+        noise,
+    )
 
 
 def unseen_region(

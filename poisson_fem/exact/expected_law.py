@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import sqrtm
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import EPSILON, Floats
@@ -18,11 +19,6 @@ from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.stability.linearized import Linearized, linearized_modes
 
 _MOST_BOX_POINTS = 2**21
-
-
-def symmetric_power(matrix: Floats, power: float) -> Floats:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * values**power) @ vectors.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +101,9 @@ class ExpectedLaw:
         positions = frame.to_local(np.array([well.point for well in kept]))
         if len(landscape.modes) == 1 and self._is_nearly_gaussian(laplace[0]):
             self.temperature = 1.0
-            self.shrink = laplace[0] @ symmetric_power(widenings[0], -0.5) @ np.linalg.inv(laplace[0])
+            self.shrink = laplace[0] @ np.linalg.inv(sqrtm(widenings[0])) @ np.linalg.inv(laplace[0])
         deviations = step.jacobian(positions) @ [
-            columns @ symmetric_power(widening, 0.5)
-            for columns, widening in zip(laplace, widenings, strict=True)
+            columns @ sqrtm(widening) for columns, widening in zip(laplace, widenings, strict=True)
         ]
         self.centres = step.state(positions)
         self.extents = np.linalg.norm(deviations, axis=2)

@@ -14,12 +14,11 @@ import numpy as np
 from poisson_fem.arrays import EPSILON
 from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Remedy, setting
 from poisson_fem.exact import collocation, elimination
-from poisson_fem.exact.batches import MOST_BATCHES
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
 from poisson_fem.exact.expected_law import ExpectedLaw, LatticePlan
 from poisson_fem.exact.line.law import Line, LineLaw
 from poisson_fem.exact.narrow_rule import unseen_in_loss
-from poisson_fem.exact.step import Step
+from poisson_fem.exact.step import MOST_BATCHES, Step
 from poisson_fem.samplers.characteristic import newton_coefficients
 
 _MOST_TRANSFORMED = 4e8

@@ -16,18 +16,20 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats, VectorField
+from poisson_fem.arrays import Floats, VectorField, product_grid
 from poisson_fem.errors import SAMPLE, AccuracyError, LimitError
-from poisson_fem.exact.batches import ListedBatches, listed_batches
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers import characteristic
 from poisson_fem.samplers.dynamics import Dynamics
 from poisson_fem.samplers.gradients import GradientEstimator
 
+# By dimension. On a line, a grid for the batch's sum is quicker than a longer list.
+MOST_BATCHES = {1: 128, 2: 5000}
 _MOST_NODES = 10_000
 _MANY_ROWS = 30
 _LEVEL = 40.0  # of βF, below which the implicit step's law lies
@@ -153,24 +155,30 @@ class Step:
         )
 
     @cached_property
-    def _batches(self) -> ListedBatches | None:
-        return listed_batches(self.problem) if self.problem.is_noisy else None
+    def _batches(self) -> tuple[Evaluator, Floats, Floats] | None:
+        """The different rows, their shares of each different batch, and its chance, if batches are few."""
+        problem, most = self.problem, MOST_BATCHES[self.problem.dimension]
+        if not problem.is_noisy or len(np.unique(problem.table[:, 0])) > most:
+            return None
+        rows, copies = np.unique(problem.table, axis=0, return_counts=True)
+        found = self.estimator.batches(copies, most)
+        return found and (Evaluator(problem.root, problem.dimension, problem.column_names, rows), *found)
 
     @property
     def chances(self) -> Floats | None:
         """Of each different batch, or None if there are too many to list."""
-        return (self._batches and self._batches.chances) if self.problem.is_noisy else np.ones(1)
+        return (self._batches and self._batches[2]) if self.problem.is_noisy else np.ones(1)
 
     @property
     def distinct_rows(self) -> int:
-        return len(self._batches.rows.table) if self._batches else self.problem.rows
+        return len(self._batches[0].table) if self._batches else self.problem.rows
 
     def batch_moves(self, states: Floats) -> Floats:
         """Of a one-stage scheme without W, for each batch of `chances`: of shape (points, batches, d)."""
         if self._batches is None:
             return self.mean_move(states)[:, None]
-        gradients = self._batches.rows.row_gradients(self.frame.to_user(states)) @ self.frame.axes
-        return -self.eta * self._batches.shares @ gradients
+        rows, shares, _ = self._batches
+        return -self.eta * shares @ (rows.row_gradients(self.frame.to_user(states)) @ self.frame.axes)
 
     def mean_move(self, states: Floats) -> Floats:
         """The move with the full gradient and W = 0."""
@@ -231,7 +239,7 @@ class Step:
                 "eta",
                 ["use a smaller step", SAMPLE],
             )
-        noise = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
+        noise = product_grid(list(nodes))
         shares = reduce(np.multiply.outer, [w / w.sum() for w in weights]).ravel()
         return self.deviation * noise[shares > 1e-18], shares[shares > 1e-18]
 

@@ -16,7 +16,6 @@ from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SAMPLE, SMALLER, AccuracyError, InputError, setting
 from poisson_fem.laws.panels import Panels, resolve
 from poisson_fem.problem import arguments
-from poisson_fem.validation.distances import total_variation
 
 # By dimension: first panels per axis, halvings, the tolerance of a panel, and that of the total mass.
 _EFFORT = {1: (16, 20, 1e-12, 1e-8), 2: (4, 8, 3e-8, 1e-6), 3: (2, 4, 1e-5, 1e-5)}
@@ -64,7 +63,7 @@ class MarginalLaw:
     """The density of (parameter − centre)/scale."""
 
     @classmethod
-    def of(cls, distribution: Distribution, name: str, slack: float = 0.0) -> "MarginalLaw":
+    def of(cls, distribution: "Distribution | Stretched", name: str, slack: float = 0.0) -> "MarginalLaw":
         """The mass may miss 1 by `slack` more, for a density whose own rule is no better than that."""
         space = distribution.problem.parameter_space
         order = np.argsort(np.arange(space.dimension) != space.index(name), kind="stable")
@@ -150,19 +149,8 @@ class MarginalLaw:
 class Stretched:
     """The law of mean + C^(1/2) C_0^(−1/2) (X − mean_0), for X from `base`, with symmetric square roots."""
 
-    def __init__(self, base: Distribution, mean: Any, covariance: Any) -> None:
-        self.base, self.problem, self.eta, self.negative_mass = (
-            base,
-            base.problem,
-            base.eta,
-            base.negative_mass,
-        )
-        dimension = self.problem.dimension
-        self.mean, self.covariance = _numbers(mean, "mean"), _numbers(covariance, "covariance")
-        if self.mean.shape != (dimension,) or self.covariance.shape != (dimension, dimension):
-            raise InputError(
-                f"Give a mean of {dimension} numbers and a square covariance to match.", "covariance"
-            )
+    def __init__(self, base: Distribution, mean: Floats, covariance: Floats) -> None:
+        self.base, self.problem, self.mean = base, base.problem, mean
         points, volumes, values = base.quadrature()
         self._base_mean, centred, masses = _centred(points, volumes * values)
         first = _triangular_root(centred, masses)
@@ -170,7 +158,7 @@ class Stretched:
         try:
             roots = (
                 first.T @ np.linalg.cholesky(whitened * masses @ whitened.T),
-                np.linalg.cholesky(self.covariance),
+                np.linalg.cholesky(covariance),
             )
         except np.linalg.LinAlgError:
             raise AccuracyError(
@@ -183,11 +171,6 @@ class Stretched:
         (self._base_axes, self._base_scales, _), (self._axes, self._scales, _) = map(np.linalg.svd, roots)
         self._turn = self._base_axes.T @ self._axes
         self._expansion = float(np.prod(self._scales / self._base_scales))
-
-    @cached_property
-    def truncation_error(self) -> float:
-        """The base's error and the distance from it: a bound, and usually a very loose one."""
-        return min(1.0, self.base.truncation_error + total_variation(self, self.base))
 
     def __call__(self, points: Any) -> Floats:
         whitened = (self.problem.points(points) - self.mean) @ self._axes / self._scales

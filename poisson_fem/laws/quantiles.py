@@ -6,7 +6,6 @@ its own at p − δ and p + δ. For the first two, δ is their total-variation e
 Edgeworth's series, δ ≈ Σ_j |He_(j−1)(z)| φ(z) |Δ_j|/j!, where Δ_j is its misfit in the mean of He_j.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -150,52 +149,44 @@ class Sources:
         self._found: dict[tuple[str, str], Marginal] = {}
 
     def marginal(self, name: str) -> Marginal:
-        return next(self._candidates(name))
-
-    def quantile(self, name: str, levels: Any) -> Quantiles:
-        """A level far in the tail can need a better source than the bulk does."""
-        candidates = self._candidates(name)
-        marginal = next(candidates)
-        marginal.law.quantile(levels)  # which checks them
-        tail = 0.5 - np.max(abs(np.asarray(levels, float) - 0.5), initial=0.0)
-        if marginal.source == SERIES and marginal.floor > tail / 20 and not isinstance(self._law, Error):
-            marginal = next(candidates)
-        return marginal.quantile(levels)
-
-    def _candidates(self, name: str) -> Iterator[Marginal]:
         density = self._distribution
         density.problem.parameter_space.index(name)  # which refuses any other name
         if isinstance(density, Expansion):
-            yield gibbs_marginal(density, name)
-            return
-        if isinstance(density, Density) and density.in_range:
-            yield self._once(name, SERIES, density)
+            return gibbs_marginal(density, name)
+        if isinstance(density, ExactLaw):
+            return self._once(name, LAW, density)
+        if density.in_range:
+            return self._once(name, SERIES, density)
         if not isinstance(law := self._law, Error):
-            yield self._once(name, LAW, law)
-        assert isinstance(density, Density)
-        assert isinstance(law, Error)
-        if (name, STRETCH) not in self._found:
-            try:
-                self._found[name, STRETCH] = stretched_marginal(density, name)
-            except AccuracyError as error:
-                raise AccuracyError(
-                    f"At η = {density.eta:g} the marginal of {name} has no good source. The series may be "
-                    f"off by {density.truncation_error:.2g} in total variation. {error.cause} "
-                    f"(The exact law is refused too: {law.cause})",
-                    "eta",
-                    error.remedies,
-                ) from None
-        yield self._found[name, STRETCH]
+            return self._once(name, LAW, law)
+        try:
+            return self._once(name, STRETCH, density)
+        except AccuracyError as error:
+            raise AccuracyError(
+                f"At η = {density.eta:g} the marginal of {name} has no good source. The series may be "
+                f"off by {density.truncation_error:.2g} in total variation. {error.cause} "
+                f"(The exact law is refused too: {law.cause})",
+                "eta",
+                error.remedies,
+            ) from None
 
-    def _once(self, name: str, source: str, distribution: Distribution) -> Marginal:
+    def quantile(self, name: str, levels: Any) -> Quantiles:
+        """A level far in the tail can need a better source than the bulk does."""
+        marginal = self.marginal(name)
+        marginal.law.quantile(levels)  # which checks them
+        tail = 0.5 - np.max(abs(np.asarray(levels, float) - 0.5), initial=0.0)
+        if marginal.source == SERIES and marginal.floor > tail / 20 and not isinstance(self._law, Error):
+            marginal = self._once(name, LAW, self._law)
+        return marginal.quantile(levels)
+
+    def _once(self, name: str, source: str, of: Any) -> Marginal:
         if (name, source) not in self._found:
-            self._found[name, source] = _marginal(distribution, name, source)
+            found = stretched_marginal(of, name) if source == STRETCH else _marginal(of, name, source)
+            self._found[name, source] = found
         return self._found[name, source]
 
     @cached_property
     def _law(self) -> ExactLaw | Error:
-        if isinstance(self._distribution, ExactLaw):
-            return self._distribution
         assert isinstance(self._distribution, Density)
         try:
             return exact_law(self._distribution.problem, self._distribution.eta)

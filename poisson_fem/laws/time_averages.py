@@ -10,7 +10,7 @@ from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.exact import dense
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary, transition
-from poisson_fem.exact.lattice import Interpolant, Lattice
+from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.law import require_low_dimension
 from poisson_fem.exact.refinement import solve
 from poisson_fem.exact.step import Step
@@ -51,10 +51,9 @@ def variances_from_kernel(problem: Problem, eta: float, observables: list[Observ
 
 def _resolving(step: Step, law: Stationary, observables: list[Observable]) -> tuple[Lattice, Floats, Floats]:
     """The law and each φ − π(φ), on a lattice where a finer one leaves their variances as they are."""
-    density = Interpolant(law.lattice, law.masses / law.lattice.volume)
 
     def on(lattice: Lattice) -> tuple[Lattice, Floats, Floats]:
-        masses = density(lattice.points) * lattice.volume
+        masses = law.density(lattice.points) * lattice.volume
         masses /= masses.sum()
         points = step.frame.to_user(step.position(lattice.points))
         values = np.array([phi(points) for phi in observables])

@@ -7,7 +7,7 @@ asked only of one that `is_noisy`. Their libraries load on first use, since maki
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class GradientEstimator(ABC):
     """The rows whose gradients one estimate takes, which is its cost."""
     rows_differ: bool = True
     """Whether the rows' gradients do."""
+    replace: ClassVar[bool]
 
     @property
     def is_noisy(self) -> bool:
@@ -51,12 +52,12 @@ class GradientEstimator(ABC):
         """The third cumulant's factor over the variance's, in a long table."""
 
     @property
-    @abstractmethod
-    def kernel_options(self) -> dict[str, Any]: ...
+    def kernel_options(self) -> dict[str, Any]:
+        return {"batch_size": self.size, "replace": self.replace}
 
-    @abstractmethod
     def cumulant_weights(self, highest: int) -> Floats:
         """The c_λ of `cumulants`, for each of its `partitions(highest)`."""
+        return samplers.cumulants.batch_weights(highest, self.rows, self.size, replace=self.replace)
 
     @abstractmethod
     def characteristic(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
@@ -66,9 +67,9 @@ class GradientEstimator(ABC):
         """How many steps of Newton's identities `characteristic` takes."""
         return 0
 
-    @abstractmethod
     def batches(self, copies: Integers, most: int) -> tuple[Floats, Floats] | None:
         """Each different batch, as its shares of rows with so many `copies`, and its chance, if few."""
+        return samplers.batches.listed(copies, self.size, most, replace=self.replace)
 
     @abstractmethod
     def least_sum(self, values: Floats) -> Floats:
@@ -94,8 +95,13 @@ class GradientEstimator(ABC):
     def _newton(self, count: int) -> Floats:
         """c with ē_j = Σ_m c[j − 1, m − 1] mean(u^m) ē_{j−m}, where ē_j is the mean product of j draws."""
 
+    def __str__(self) -> str:
+        return f"batches of {self.size}, {'with' if self.replace else 'without'} replacement"
+
 
 class WithReplacement(GradientEstimator):
+    replace = True
+
     def exhausts(self, rows: int) -> bool:
         return False
 
@@ -107,18 +113,8 @@ class WithReplacement(GradientEstimator):
     def cumulant_ratio(self) -> float:
         return 1 / self.size
 
-    @property
-    def kernel_options(self) -> dict[str, Any]:
-        return {"batch_size": self.size, "replace": True}
-
-    def cumulant_weights(self, highest: int) -> Floats:
-        return samplers.cumulants.batch_weights(highest, self.rows, self.size, replace=True)
-
     def characteristic(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
         return samplers.characteristic.with_replacement(moves, self.size, wavenumbers)
-
-    def batches(self, copies: Integers, most: int) -> tuple[Floats, Floats] | None:
-        return samplers.batches.listed(copies, self.size, most, replace=True)
 
     def least_sum(self, values: Floats) -> Floats:
         return self.size * values.min(axis=1)
@@ -126,12 +122,11 @@ class WithReplacement(GradientEstimator):
     def _newton(self, count: int) -> Floats:
         return np.ones((count, 1))
 
-    def __str__(self) -> str:
-        return f"batches of {self.size}, with replacement"
-
 
 class WithoutReplacement(GradientEstimator):
     """A batch of nearly all the rows is noisy through the few that it leaves out."""
+
+    replace = False
 
     def exhausts(self, rows: int) -> bool:
         return self.size >= rows
@@ -144,30 +139,17 @@ class WithoutReplacement(GradientEstimator):
     def cumulant_ratio(self) -> float:
         return (1 - 2 * self.size / self.rows) / self.size
 
-    @property
-    def kernel_options(self) -> dict[str, Any]:
-        return {"batch_size": self.size, "replace": False}
-
-    def cumulant_weights(self, highest: int) -> Floats:
-        return samplers.cumulants.batch_weights(highest, self.rows, self.size, replace=False)
-
     def characteristic(self, moves: Floats, wavenumbers: list[Floats]) -> Floats:
         return samplers.characteristic.without_replacement(moves, self.size, wavenumbers)
 
     def recursion_length(self) -> int:
         return min(self.size, self.rows - self.size) if self.is_noisy else 0
 
-    def batches(self, copies: Integers, most: int) -> tuple[Floats, Floats] | None:
-        return samplers.batches.listed(copies, self.size, most, replace=False)
-
     def least_sum(self, values: Floats) -> Floats:
         return np.sort(values, axis=1)[:, : self.size].sum(axis=1)
 
     def _newton(self, count: int) -> Floats:
         return samplers.characteristic.newton_coefficients(self.rows, count, negligible=0.0)
-
-    def __str__(self) -> str:
-        return f"batches of {self.size}, without replacement"
 
 
 class FullGradient(WithoutReplacement):

@@ -20,10 +20,7 @@ from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability import escape
 from poisson_fem.stability.far_field import FarField
-from poisson_fem.stability.linearized import (
-    Linearized,
-    linearized_modes,
-)
+from poisson_fem.stability.linearized import Linearized, linearized_modes
 
 # The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
 ESCAPE_RATE = 1e-9
