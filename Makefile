@@ -28,7 +28,7 @@ test-wheel:
 	venv/bin/poisson-fem study double_well_minibatch.toml --order 3 --report demo.html; test -s demo.html
 
 reference: .venv/has-dev
-	$(BIN)/python -m docs.make_reference
+	$(BIN)/python -m docs.tools.make_reference
 
 gallery: .venv/has-dev
 	$(BIN)/python -m tests.gallery.trial --seed $(or $(SEED),0) --workers $(or $(WORKERS),2)

@@ -12,12 +12,12 @@ from markdown_it import MarkdownIt
 from matplotlib import pyplot
 
 import poisson_fem as pf
-from docs import make_reference as reference
+from docs.tools import make_reference as reference
 from tests.cli import running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FOLDER_GUIDES = [ROOT / "examples/README.md", ROOT / "meshes/README.md"]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "examples/README.md", ROOT / "meshes/README.md"]
 ONLY_SHOWN = {"text", "toml", "json", "sh"}
 FUNCTIONS, CLASSES, _ = reference.public()
 CALLS = FUNCTIONS | {"Problem": pf.Problem}
@@ -88,6 +88,13 @@ def broken_links(page):
             yield link
 
 
+def missing_paths(page):
+    """Paths from the repository's root that the page names, in its text or its code."""
+    folders = "poisson_fem|sgld_kernels|tests|benchmarks|examples|meshes|docs"
+    named = re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/.-]*", page.read_text(encoding="utf-8"))
+    return [path for path in named if not (ROOT / path.rstrip(".")).exists()]
+
+
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
     for folder in ("examples", "meshes"):
@@ -102,7 +109,7 @@ def test_the_code_runs(page, scratch):
     follow(page)
 
 
-@pytest.mark.parametrize("page", PAGES + FOLDER_GUIDES, ids=name_of)
+@pytest.mark.parametrize("page", PAGES + OTHER_PAGES, ids=name_of)
 def test_the_links_resolve(page):
     assert list(broken_links(page)) == []
 
@@ -129,6 +136,17 @@ def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `tol`, again\n[a](#the-tol-again) [b](page.md#other) ![c](gone.png)")
     assert list(broken_links(page)) == ["page.md#other", "gone.png"]
+
+
+@pytest.mark.parametrize("page", PAGES + OTHER_PAGES, ids=name_of)
+def test_the_paths_that_a_page_names_exist(page):
+    assert missing_paths(page) == []
+
+
+def test_a_moved_module_is_a_missing_path(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("`poisson_fem/errors.py`, `poisson_fem/gone.py` and `pytest tests/gone`, in tests/.")
+    assert missing_paths(page) == ["poisson_fem/gone.py", "tests/gone"]
 
 
 def test_the_reference_is_current():

@@ -1,6 +1,6 @@
 """A whole solution in one file: an uncompressed zip archive of a JSON header and NumPy arrays.
 
-docs/saved-files.md specifies the format. The archive's checksums catch damage, and every array is a view
+docs/library.md specifies the format. The archive's checksums catch damage, and every array is a view
 of bytes that the file really holds, so no size that it merely claims is ever allocated.
 """
 

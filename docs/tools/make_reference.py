@@ -12,7 +12,7 @@ from docstring_parser import google
 
 import poisson_fem as pf
 
-PAGE = Path(__file__).with_name("reference.md")
+PAGE = Path(__file__).parents[1] / "reference.md"
 HEAD = """\
 # Reference
 
