@@ -109,7 +109,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         means: list[float] = []
         for refinement in range(20):
             points, volumes, density = (pieces or law).quadrature(refinement)
-            values, masses = _values(observable, points), volumes * density / (volumes @ density)
+            values, masses = finite_values(observable, points), volumes * density / (volumes @ density)
             means.append(float(masses @ values))
             if not refinement:
                 deviations = np.abs(values - means[0])
@@ -144,7 +144,8 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         step, stationary = self._step, self._stationary
         points, volumes, density = self.quadrature()
         if isinstance(stationary, LineLaw):
-            _values(observable, points[~np.isinf(observable(points))])  # an overflow is a matter of the tails
+            # An overflow is a matter of the tails.
+            finite_values(observable, points[~np.isinf(observable(points))])
 
             def phi(states: Floats) -> Floats:
                 return observable(step.frame.to_user(step.position(states[:, None])))
@@ -153,7 +154,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             if longer and np.isfinite(error := longer.mean_error(phi)):
                 return ExactLaw(step, longer, longer.error), error
         else:
-            values, masses = _values(observable, points), volumes * density / (volumes @ density)
+            values, masses = finite_values(observable, points), volumes * density / (volumes @ density)
             deviations, rim = np.abs(values - masses @ values), stationary.lattice.rim
             # The rim's part stands for all that lies beyond it. The 4 is a margin.
             tails = 4 * float(masses[rim] @ deviations[rim])
@@ -164,7 +165,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         return None
 
 
-def _values(observable: Observable, points: Floats) -> Floats:
+def finite_values(observable: Observable, points: Floats) -> Floats:
     if not np.isfinite(values := observable(points)).all():
         raise InputError(
             f"{observable.label} is not finite everywhere that the law has mass. "

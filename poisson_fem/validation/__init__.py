@@ -1,1 +1,1 @@
-"""Referees that are independent of the solver: the exact law and the chains."""
+"""Distances between laws, fits of rates, and the exact law after k steps."""

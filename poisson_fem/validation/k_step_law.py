@@ -17,7 +17,7 @@ from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError
 from poisson_fem.exact.collocation import MOST_POINTS, transition
 from poisson_fem.exact.lattice import Interpolant, Lattice
-from poisson_fem.exact.law import require_low_dimension
+from poisson_fem.exact.law import finite_values, require_low_dimension
 from poisson_fem.exact.step import Step
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
@@ -87,9 +87,8 @@ def _mean(
         points = lattice.refined(2 ** len(means)).points
         heights = density(points) / masses.max()
         points, heights = points[heights > target], heights[heights > target]
-        values, shares = phi(step.frame.to_user(step.position(points))), heights / heights.sum()
-        if not np.isfinite(values).all():
-            raise InputError(f"{phi.label} is not finite everywhere that the law has mass.", "observable")
+        values = finite_values(phi, step.frame.to_user(step.position(points)))
+        shares = heights / heights.sum()
         means.append(float(shares @ values))
         deviations, shells = abs(values - means[-1]), np.log(heights / target) // np.log(_SHELL)
         outer, inner = (float(shares[shells == n] @ deviations[shells == n]) for n in (0, 1))

@@ -66,3 +66,9 @@ def test_bad_arguments(start, steps, field):
     with pytest.raises(InputError) as refusal:
         exact_means_from(problem_of("x**2/2"), 0.1, start, steps, "x")
     assert refusal.value.field == field
+
+
+def test_an_undefined_observable_is_refused_with_a_remedy():
+    with pytest.raises(InputError, match="Use an observable that is defined") as refusal:
+        exact_means_from(problem_of("x**2/2"), 0.1, 0.1, [3], "log(x)")
+    assert refusal.value.field == "observable"
