@@ -51,7 +51,7 @@ def command_for(task: Task) -> Callable[..., None]:
         own = {name: value_for(flags.pop(name), field) for name, field in fields.items() if name in flags}
         try:
             with offering(task.name, fields, WORDING):
-                _execute(task, flags["problem"], own, flags)
+                _execute(task, own, flags)
         except Error as refusal:
             name = refusal.field or ""
             if "_" in name and name in fields and refusal.cause.startswith(name):
@@ -68,19 +68,14 @@ def command_for(task: Task) -> Callable[..., None]:
     return command
 
 
-def _problem_keys(path: Path, flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The file's keys, and those that the flags replace."""
-    from poisson_fem.problem.problem_files import read_keys
-
+def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
+    problem_file, options = flags["problem"], task.options.checked(own)
     overrides = {each.name: flags[each.name] for each in _OVERRIDES if each.name in flags}
     if overrides.pop("full_gradient", False) and overrides.setdefault("batch_size", None) is not None:
         raise InputError("--full-gradient and --batch-size contradict each other. Give one.", "batch_size")
-    return read_keys(path), overrides
+    from poisson_fem.problem.problem_files import read_keys
 
-
-def _execute(task: Task, problem_file: Path, own: dict[str, Any], flags: dict[str, Any]) -> None:
-    options = task.options.checked(own)
-    keys, overrides = _problem_keys(problem_file, flags)
+    keys = read_keys(problem_file)
     outputs: dict[str, Path] = {name: flags[name] for name in ("report", "out", "save") if name in flags}
     inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]
     check_outputs(outputs, [path for path in inputs if isinstance(path, Path)])

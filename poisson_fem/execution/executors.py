@@ -68,6 +68,16 @@ def run_all(
     return [results[index] for index in range(len(items))]
 
 
+Run = Callable[..., list[Any]]
+
+
+@contextmanager
+def running(executor: Executor | None, checkpoint: Place) -> Iterator[Run]:
+    """Gives run(function, items, stage=...), which is `run_all` with one checkpoint for a whole study."""
+    with keeping(checkpoint) as store:
+        yield partial(run_all, executor=executor, checkpoint=store)
+
+
 def checked_executor(executor: Any) -> None:
     if executor is not None and not isinstance(executor, Executor):
         raise InputError(
@@ -85,17 +95,17 @@ def _run_on(
     pulse: Callable[[], None],
 ) -> None:
     waiting = jobs[::-1]
-    running: dict[Future, int] = {}
+    active: dict[Future, int] = {}
     refusals: dict[int, Error] = {}
     try:
         # After a refusal only the earlier jobs matter, since one of them may be refused too.
-        while waiting or any(not refusals or index < min(refusals) for index in running.values()):
-            while waiting and len(running) < IN_FLIGHT:
+        while waiting or any(not refusals or index < min(refusals) for index in active.values()):
+            while waiting and len(active) < IN_FLIGHT:
                 index, item = waiting.pop()
-                running[_submit(executor, attempt, item)] = index
-            wait(running, timeout=0.25, return_when=FIRST_COMPLETED)
-            for future in [future for future in running if future.done()]:
-                index, outcome = running.pop(future), _outcome(future)
+                active[_submit(executor, attempt, item)] = index
+            wait(active, timeout=0.25, return_when=FIRST_COMPLETED)
+            for future in [future for future in active if future.done()]:
+                index, outcome = active.pop(future), _outcome(future)
                 if isinstance(outcome, Error):
                     refusals[index] = outcome
                     waiting.clear()
@@ -103,7 +113,7 @@ def _run_on(
                     finished(index, outcome)
             pulse()
     finally:
-        for future in running:
+        for future in active:
             future.cancel()
     if refusals:
         raise refusals[min(refusals)]

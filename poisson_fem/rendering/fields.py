@@ -9,20 +9,12 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.rendering.description import Plot
-from poisson_fem.rendering.text import mu
 from poisson_fem.solvers.mesh.approximation import Approximation
-from poisson_fem.solvers.mesh.solution import Solution
 
 _SHOWN = 0.999  # of the mass on a line
 _MAPPED = 0.99
 _PIXELS = 161
 _RIDGE = 0.98  # the correlation past which a picture is sheared
-
-
-def fields_plot(solution: Solution) -> Plot:
-    """ρ and each μ_k."""
-    names = [mu(k) for k in range(1, solution.order + 1)]
-    return functions_plot("ρ and its corrections μₖ" if names else "ρ", solution.approximation, names)
 
 
 def functions_plot(title: str, approximation: Approximation, names: Sequence[str]) -> Plot:

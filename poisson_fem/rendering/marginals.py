@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FAITHFUL = 0.01  # the error in total variation that begins to show in a picture
 _MOST_PANELS = 12
+Laws = Callable[[], Sequence[Distribution]]
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,24 @@ def curve_of(distribution: Distribution) -> Curve:
     return Curve(label if trusted else f"{label}: not to be trusted", distribution, trusted)
 
 
-def marginals_plot(title: str, curves: Sequence[Curve]) -> Plot:
-    return deferred_plot(title, curves[0].distribution.problem.parameters, lambda: curves, None)
-
-
-def deferred_plot(
-    title: str,
-    names: Sequence[str],
-    curves: Callable[[], Sequence[Curve]],
-    run: "Run | None",
-    caption: str = "",
-) -> Plot:
-    """For curves that take a solve, which is then left until the picture is wanted."""
-    if len(names) > _MOST_PANELS:
-        caption += f" The first {_MOST_PANELS} of {len(names)} parameters."
+def marginals_plot(title: str, names: Sequence[str], laws: Laws, run: "Run | None" = None) -> Plot:
+    """The `laws` may take a solve, which is left until the picture is wanted."""
+    caption = f"The first {_MOST_PANELS} of {len(names)} parameters." * (len(names) > _MOST_PANELS)
     names = names[:_MOST_PANELS]
     columns = min(len(names), 3)
     rows = -(-len(names) // columns)
     size = (9.0 if columns > 1 else 6.5, 0.4 + rows * (3.2 if columns < 3 else 2.5))
-    return Plot(title, partial(_draw, names, curves, run, (rows, columns)), caption.strip(), size)
+    return Plot(title, partial(_draw, names, laws, run, (rows, columns)), caption, size)
 
 
 def _draw(
-    names: Sequence[str], find: Callable[[], Sequence[Curve]], run: "Run | None", shape: tuple, figure: Any
+    names: Sequence[str],
+    laws: Laws,
+    run: "Run | None",
+    shape: tuple,
+    figure: Any,
 ) -> None:
-    curves = find()
+    curves = [curve_of(each) for each in laws()]
     for index, name in enumerate(names):
         axes = figure.add_subplot(*shape, index + 1)
         _panel(axes, name, curves, run)

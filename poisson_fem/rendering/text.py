@@ -39,6 +39,10 @@ def raised(symbol: str, power: int) -> str:
     return symbol + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
+def series_name(order: int) -> str:
+    return raised("π", order) if order else "ρ"
+
+
 def clipped(text: str, most: int = 60) -> str:
     """Users' text on one line of bounded length."""
     text = " ".join(text.split())

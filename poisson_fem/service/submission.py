@@ -80,12 +80,9 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
                 name: files.resolved(values[name], name) for name in task.options.files() if name in values
             }
             for name, value in paths.items():
-                if value is not None and not isinstance(value, Path) and not _takes_content(task, name):
+                is_only_file = task.options.model_fields[name].annotation in (Path, Path | None)
+                if is_only_file and not isinstance(value, Path | None):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
             quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
         yield JobRequest(task, keys, options, files.used, quoted)
-
-
-def _takes_content(task: Task, name: str) -> bool:
-    return task.options.model_fields[name].annotation not in (Path, Path | None)

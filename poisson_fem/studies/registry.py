@@ -1,4 +1,4 @@
-"""The tasks, by name. Each study's folder declares one `TASK`, and imports the numerics only when it runs."""
+"""The tasks, by name. Each study's folder declares one `task`, and imports the numerics only when it runs."""
 
 from importlib import import_module
 
@@ -22,7 +22,7 @@ NAMES = tuple(_FOLDERS)
 def task_named(name: str) -> Task:
     if name not in NAMES:
         raise InputError(f"Unknown task {str(name)[:60]!r}. Choose from {', '.join(NAMES)}.", "task")
-    return import_module(f"poisson_fem.studies.{_FOLDERS[name]}.task").TASK
+    return import_module(f"poisson_fem.studies.{_FOLDERS[name]}.task").task
 
 
 def all_tasks() -> list[Task]:

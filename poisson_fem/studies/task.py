@@ -9,7 +9,7 @@ from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
 from poisson_fem.result import Result, task_document
-from poisson_fem.studies.options import Options
+from poisson_fem.studies.options import Options, model_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -55,6 +55,11 @@ class Task:
     distributes: bool = False
     gives_solution: bool = False
     inputs: Callable[["Problem", Any], object] | None = None
+
+    @classmethod
+    def of(cls, name: str, table: type, **traits: Any) -> Callable[[Callable[..., Outcome]], Self]:
+        """Declares a function as the task's `work`. Its docstring is the `help`."""
+        return lambda work: cls(name, work.__doc__ or "", model_of(table), work, **traits)
 
     def run(self, problem: "Problem", options: Options, context: Context | None = None) -> Outcome:
         """The outcome, with its document in strict JSON's types."""

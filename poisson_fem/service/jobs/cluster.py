@@ -7,9 +7,8 @@ neither stopped nor held to a limit. Progress comes back as Dask events.
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -108,15 +107,6 @@ def _workers_there(parent: str) -> tuple[Path, Pool]:
     return folder, Pool(fork_server)
 
 
-@contextmanager
-def _unpacked(folder: Path, files: dict[Path, bytes]) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=folder / SCRATCH) as place:
-        for path, content in files.items():
-            Path(place, path).parent.mkdir(parents=True)
-            Path(place, path).write_bytes(content)
-        yield Path(place).relative_to(folder)
-
-
 def _run_there(job: str, body: bytes, files: dict[Path, bytes], limits: Limits, version: str) -> Any:
     """Runs on a Dask worker. A refusal travels as a value."""
     from distributed import get_worker
@@ -135,7 +125,11 @@ def _run_there(job: str, body: bytes, files: dict[Path, bytes], limits: Limits, 
         with storing():
             with _starting:
                 folder, pool = _workers_there(host.local_directory)
-            with _unpacked(folder, files) as place:
+            with tempfile.TemporaryDirectory(dir=folder / SCRATCH) as unpacked:
+                for path, content in files.items():
+                    Path(unpacked, path).parent.mkdir(parents=True)
+                    Path(unpacked, path).write_bytes(content)
+                place = Path(unpacked).relative_to(folder)
                 pool.call(("run", body, place / UPLOADS, place / CHECKPOINT), limits, watch)
     except StoppedError:
         return Error("The job was cancelled on the cluster. Submit it again.")

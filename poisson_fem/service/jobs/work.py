@@ -33,7 +33,7 @@ from poisson_fem.studies.solve import task as solve
 from poisson_fem.studies.task import Context
 
 _QUICK_SECONDS = 1.0
-_offering_of_solve = partial(offering, "solve", solve.TASK.options.model_fields, WORDING)
+_offering_of_solve = partial(offering, "solve", solve.task.options.model_fields, WORDING)
 
 
 def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[str, Any]]:
@@ -156,4 +156,4 @@ def warm_up() -> None:
         body = encoded({"task": "solve", "problem": problem | {"beta": 4}, "options": options})
         with progress.listening(None), opened(body, Path()) as request:
             assert request.options is not None
-            solve.TASK.run(request.problem(), request.options)
+            solve.task.run(request.problem(), request.options)

@@ -4,7 +4,7 @@ import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -58,15 +58,6 @@ class BiasMap(Result, report="advice.map_report"):
         return self.batch_sizes[int(self.safe_costs.argmin())]
 
 
-class _Row(NamedTuple):
-    excess: Floats
-    errors: Floats
-    cost: Floats
-    limit: float
-    safe_eta: float
-    safe_cost: float
-
-
 @with_own_remedies
 def bias_map(
     problem: Problem,
@@ -105,7 +96,8 @@ def bias_map(
     return BiasMap(problem, goals, sizes, etas, *map(np.array, zip(*rows, strict=True)))
 
 
-def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> _Row:
+def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> tuple:
+    """One batch size's entries in the fields of `BiasMap`, from `excess` on."""
     problem = problem.changed(batch_size=size)
     targets = BiasTargets.solved(problem, goals, solver_for(problem).usual_order)
 
@@ -135,7 +127,7 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
     # An estimate that is right at the safe step is spared the measurements near it.
     vouched = 3 * safe if safe and abs(cost(safe, measure=False) / safe_cost - 1) < 0.1 else 0.0
     excess, errors, costs = np.array([cell(eta) for eta in etas]).T
-    return _Row(excess, errors, costs, stability_limit(problem).eta, safe, safe_cost)
+    return excess, errors, costs, stability_limit(problem).eta, safe, safe_cost
 
 
 def _given_sizes(problem: Problem, given: Any) -> list[int | None]:

@@ -8,7 +8,7 @@ from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.options import AdviseOptions
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.result import Result
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
@@ -24,16 +24,17 @@ def _check_step(problem: "Problem", options: Options) -> None:
         raise InputError("units and temperature describe a step of your own. Give step too.", "step")
 
 
-def _work(problem: "Problem", options: Options, context: Context) -> Outcome:
+@Task.of("advise", AdviseOptions, distributes=True, inputs=_check_step)
+def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+    """Find the largest step size that keeps the bias within a tolerance."""
     from poisson_fem.studies.advice.advise import advise
     from poisson_fem.studies.advice.bias_map import bias_map
     from poisson_fem.studies.advice.step_bias import step_bias
 
     _check_step(problem, options)
     observe = observed(problem, options.observe) if options.observe else None
-    goals: dict[str, Any] = options.model_dump(include={"sd_tolerance", "bias_tolerance"}) | {
-        "observe": observe
-    }
+    goals = options.model_dump(include={"sd_tolerance", "bias_tolerance"})
+    goals["observe"] = observe
     work: dict[str, Any] = options.model_dump(include={"seed", "effort"})
     document: dict[str, Any] = {"notes": []}
     results: list[Result] = []
@@ -46,7 +47,7 @@ def _work(problem: "Problem", options: Options, context: Context) -> Outcome:
         document["step"] = own.to_document()
     if options.map or options.batch_sizes or options.etas:
         grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
-        chart = bias_map(problem, **goals, **grid, executor=context.executor, checkpoint=context.checkpoint)
+        chart = bias_map(problem, **goals, **grid, **vars(context))
         results.append(chart)
         document["map"] = chart.to_document()
     try:
@@ -63,13 +64,3 @@ def _work(problem: "Problem", options: Options, context: Context) -> Outcome:
         return reduce(add, [each.describe() for each in results]) + notes
 
     return Outcome(document, report)
-
-
-TASK = Task(
-    "advise",
-    "Find the largest step size that keeps the bias within a tolerance.",
-    model_of(AdviseOptions),
-    _work,
-    distributes=True,
-    inputs=_check_step,
-)

@@ -3,19 +3,16 @@
 from typing import TYPE_CHECKING
 
 from poisson_fem.options import CheckOptions
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
 
 
-def _work(problem: "Problem", _: Options, __: Context) -> Outcome:
+@Task.of("check", CheckOptions)
+def task(problem: "Problem", _: Options, __: Context) -> Outcome:
+    """Find the modes, barriers, spectral gap and stability limit."""
     from poisson_fem.studies.check.check import check
 
     return Outcome.of(check(problem))
-
-
-TASK = Task(
-    "check", "Find the modes, barriers, spectral gap and stability limit.", model_of(CheckOptions), _work
-)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from poisson_fem.errors import Error
 from poisson_fem.options import DebiasOptions
 from poisson_fem.rendering.description import Report
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
     return eta, chains
 
 
-def _work(problem: "Problem", options: Options, _: Context) -> Outcome:
+@Task.of("debias", DebiasOptions, inputs=_step_and_chains)
+def task(problem: "Problem", options: Options, _: Context) -> Outcome:
+    """Subtract the step size's bias from means over your own draws."""
     from poisson_fem.solvers.choice import solver_for
     from poisson_fem.studies.debias.cost import debiasing_cost
     from poisson_fem.studies.debias.debias import debias_all
@@ -48,12 +50,3 @@ def _work(problem: "Problem", options: Options, _: Context) -> Outcome:
         return sum((each.describe() for each in costs.values()), describe_all(results))
 
     return Outcome(document, report)
-
-
-TASK = Task(
-    "debias",
-    "Subtract the step size's bias from means over your own draws.",
-    model_of(DebiasOptions),
-    _work,
-    inputs=_step_and_chains,
-)

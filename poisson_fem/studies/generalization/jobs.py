@@ -59,9 +59,9 @@ class MeasuredGaps(NamedTuple):
 
 class ChainJob(NamedTuple):
     rows: Floats
-    tests: Tests
+    test_rows: Floats
+    shares: Floats
     seed: int
-    thin: int
 
 
 @contextmanager
@@ -129,28 +129,24 @@ def _integrals(
 
 
 def chain_gap(setting: SizeSetting, job: ChainJob) -> tuple[float, float, str]:
-    """The chains' mean of F − F_z on the first test set, its standard error, and any fault in mixing."""
+    """The chains' mean of F − F_z on the test rows, its standard error, and any fault in mixing."""
     member = setting.model.with_table(job.rows)
+    # Draws are apart by about the time to cross the population's ρ along its longest axis.
+    points, weights = setting.reference.points, setting.reference.weights[0]
+    variance = weights @ ((points - weights @ points) ** 2).sum(axis=1)
+    thin = min(ceil(setting.model.beta * variance / setting.eta) + 10, _MOST_THIN)
     with naming(f"A run of chains on {len(job.rows):,} rows from the population"):
         run = sample(
             member,
             setting.eta,
             chains=_CHAINS,
-            steps=_DRAWS * job.thin,
-            thin=job.thin,
+            steps=_DRAWS * thin,
+            thin=thin,
             seed=job.seed,
             observe=list(member.parameters),
         )
     assert run.draws is not None
     points = run.draws.reshape(-1, member.dimension)
-    rows = job.tests.rows[job.tests.picks[0]]
-    risks = np.concatenate([job.tests.shares @ losses for _, losses in losses_at(member, rows, points)])
+    risks = np.concatenate([job.shares @ losses for _, losses in losses_at(member, job.test_rows, points)])
     gaps = (risks - member.mean_loss(points)).reshape(_CHAINS, -1).mean(axis=1)
     return float(gaps.mean()), float(gaps.std(ddof=1) / np.sqrt(_CHAINS)), run.mixing_note
-
-
-def thinning(setting: SizeSetting) -> int:
-    """Steps between draws: about the time to cross the population's ρ along its longest axis."""
-    points, weights = setting.reference.points, setting.reference.weights[0]
-    variance = weights @ ((points - weights @ points) ** 2).sum(axis=1)
-    return min(ceil(setting.model.beta * variance / setting.eta) + 10, _MOST_THIN)

@@ -6,17 +6,13 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import measured, number, problem_facts, raised
+from poisson_fem.rendering.text import measured, number, problem_facts, series_name
 from poisson_fem.result import attributes
 from poisson_fem.studies.generalization.study import GeneralizationStudy
 
 
-def _law(order: int) -> str:
-    return raised("π", order) if order else "ρ"
-
-
 def describe(study: GeneralizationStudy) -> Report:
-    law, problem = _law(study.order), study.problem
+    law, problem = series_name(study.order), study.problem
     facts = [(name, text) for name, text in problem_facts(problem) if name != "data"]
     if problem.beta_follows_rows:
         facts = [(name, text.replace(f"β = {problem.beta:g}", "β = n")) for name, text in facts]
@@ -47,7 +43,7 @@ def describe(study: GeneralizationStudy) -> Report:
     )
     orders = Table(
         "The gap by order",
-        ["n", *map(_law, range(study.order + 1))],
+        ["n", *map(series_name, range(study.order + 1))],
         [[f"{each.size:,}", *map(measured, each.gap.mean, each.gap.stderr)] for each in study.results],
     )
     others = Table(
@@ -74,53 +70,29 @@ def describe(study: GeneralizationStudy) -> Report:
     )
 
 
-def _plain_ticks(panel: Any) -> None:
-    from matplotlib import ticker
-
-    if panel.get_yscale() == "log":
-        low, high = panel.get_ylim()
-        panel.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-        panel.yaxis.set_major_formatter("{x:g}")
-        panel.yaxis.set_minor_formatter(ticker.NullFormatter())
-
-
 def _draw(study: GeneralizationStudy, figure: Any) -> None:
+    from matplotlib.ticker import LogLocator
+
     rate, scaled, others = figure.subplots(1, 3)
     order = np.argsort(study.sizes)
-    sizes, law = study.sizes[order], _law(study.order)
+    sizes, law = study.sizes[order], series_name(study.order)
 
-    rate.errorbar(
-        sizes, abs(study.mean[order]), 2 * study.stderr[order], fmt="o", markersize=4, color="C0", label=law
-    )
+    def bars(panel: Any, x: Any, means: Any, errors: Any, fmt: str, **style: Any) -> None:
+        panel.errorbar(x, means[order], 2 * errors[order], fmt=fmt, **style)
+
+    bars(rate, sizes, abs(study.mean), study.stderr, "o", markersize=4, color="C0", label=law)
     if study.fit.is_resolved:
         rate.plot(sizes, study.fit(sizes), color="C0", linewidth=1, label=f"fitted slope {study.rate:.2f}")
     rate.plot(sizes, study.constant / sizes, ":", color="0.3", label=f"{study.constant:.3g}/n")
     rate.set(title="The gap", ylabel="E[π(F) − π(F_z)]", yscale="log" if study.fit.used.all() else "linear")
 
-    for n, (means, errors) in enumerate(zip(study.mean_by_order, study.stderr_by_order, strict=True)):
+    rows = study.sizes
+    for n, pair in enumerate(zip(rows * study.mean_by_order, rows * study.stderr_by_order, strict=True)):
         colour = f"C{(study.order - n) % 8}" if n or not study.order else "0.4"
-        scaled.errorbar(
-            sizes,
-            sizes * means[order],
-            2 * sizes * errors[order],
-            fmt="o-",
-            color=colour,
-            markersize=4,
-            linewidth=1,
-            label=_law(n),
-        )
+        bars(scaled, sizes, *pair, "o-", color=colour, markersize=4, linewidth=1, label=series_name(n))
     if np.isfinite(study.chain_mean).any():
-        means, errors = sizes * study.chain_mean[order], sizes * study.chain_stderr[order]
-        scaled.errorbar(
-            1.04 * sizes,
-            means,
-            2 * errors,
-            fmt="s",
-            color="k",
-            markerfacecolor="none",
-            linewidth=1,
-            label="chains",
-        )
+        pair = rows * study.chain_mean, rows * study.chain_stderr
+        bars(scaled, 1.04 * sizes, *pair, "s", color="k", markerfacecolor="none", linewidth=1, label="chains")
     scaled.set(title="n × gap")
     low, high = scaled.get_ylim()
     scaled.set_ylim(low, high + 0.3 * (high - low))  # room for the legend
@@ -135,7 +107,11 @@ def _draw(study: GeneralizationStudy, figure: Any) -> None:
         panel.set(xscale="log", xlabel="rows n")
         panel.set_xticks(ticks, [f"{n:,}" for n in ticks])
         panel.set_xticks([], minor=True)
-        _plain_ticks(panel)
+        if panel.get_yscale() == "log":
+            low, high = panel.get_ylim()
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_minor_formatter("")
         panel.legend(ncols=3 if panel is scaled else 1, columnspacing=0.8)
 
 

@@ -1,6 +1,5 @@
 """One size n of a generalization study: its draws and solves, and the estimates that follow from them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error
+from poisson_fem.execution.executors import Run
 from poisson_fem.problem.problem import subsample
 from poisson_fem.studies.generalization.controls import all_losses, reference_of
 from poisson_fem.studies.generalization.estimates import Importance, controlled_mean, weighted_mean
@@ -20,13 +20,9 @@ from poisson_fem.studies.generalization.jobs import (
     chain_gap,
     measure,
     naming,
-    thinning,
 )
 from poisson_fem.studies.generalization.population import Draws, Population, at_size, in_order
 from poisson_fem.studies.generalization.truncation import first_draws, truncation_errors
-
-# run(function, items, stage=...) is `run_all` on the study's executor and checkpoint.
-Run = Callable[..., list[Any]]
 
 _PAIRS = 6  # of neighbouring data sets
 _CHAIN_SETS = 10
@@ -181,9 +177,8 @@ def _chains(
     jobs = []
     for table, test in draws.which[:_CHAIN_SETS]:
         tests = draws.tests[table]
-        rows, picks = np.unique(tests.picks[test], return_inverse=True)
-        tests = tests._replace(rows=tests.rows[rows], picks=picks[None])
-        jobs.append(ChainJob(draws.tables[table], tests, int(rng.integers(2**62)), thinning(setting)))
+        held_out = tests.rows[tests.picks[test]]
+        jobs.append(ChainJob(draws.tables[table], held_out, tests.shares, int(rng.integers(2**62))))
     stage = f"Running chains, n = {setting.model.rows}"
     means, errors, notes = zip(*run(partial(chain_gap, setting), jobs, stage=stage), strict=True)
     if any(notes):

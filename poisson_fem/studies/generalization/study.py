@@ -2,7 +2,7 @@
 
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import ceil, e, log
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.options import check_problem
 from poisson_fem.errors import AccuracyError, Error, LimitError, with_own_remedies
-from poisson_fem.execution.checkpoint import Place, keeping
-from poisson_fem.execution.executors import checked_executor, run_all
+from poisson_fem.execution.checkpoint import Place
+from poisson_fem.execution.executors import checked_executor, running
 from poisson_fem.options import SEED, GeneralizeOptions
 from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.problem import Problem
@@ -206,8 +206,7 @@ def generalization_study(
     if eta is None:
         eta = float(f"{0.05 / curvature_at_modes(at_size(problem, population.table, min(sizes))):.1g}")
     found = {}
-    with keeping(checkpoint) as store:
-        run = partial(run_all, executor=executor, checkpoint=store)
+    with running(executor, checkpoint) as run:
         for size in sorted(set(sizes)):
             # Each size has its own streams, so that it does not depend on the others.
             trial, rng = np.random.default_rng([seed, size]).spawn(2)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from poisson_fem.options import GeneralizeOptions
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task
 
 if TYPE_CHECKING:
@@ -18,20 +18,9 @@ def _population(problem: "Problem", options: Options) -> object:
     return Population.of(problem, None, default_rng(options.seed))
 
 
-def _work(problem: "Problem", options: Options, context: Context) -> Outcome:
+@Task.of("generalize", GeneralizeOptions, distributes=True, inputs=_population)
+def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+    """Measure the generalization gap and its 1/n rate, on data sets drawn from the table."""
     from poisson_fem.studies.generalization.study import generalization_study
 
-    study = generalization_study(
-        problem, **options.model_dump(), executor=context.executor, checkpoint=context.checkpoint
-    )
-    return Outcome.of(study)
-
-
-TASK = Task(
-    "generalize",
-    "Measure the generalization gap and its 1/n rate, on data sets drawn from the table.",
-    model_of(GeneralizeOptions),
-    _work,
-    distributes=True,
-    inputs=_population,
-)
+    return Outcome.of(generalization_study(problem, **options.model_dump(), **vars(context)))

@@ -54,15 +54,9 @@ def truncation_errors(setting: SizeSetting, population: Problem, draws: Draws) -
     values, errors = np.array(found)[places.ravel()].T
     if np.isfinite(errors[2]).all():
         values[0] -= values[2]
-    gap_bound, risk_bound = (
-        _bound(*each, draws.weights) for each in zip(values[:2], errors[:2], strict=True)
-    )
-    return gap_bound, risk_bound
-
-
-def _bound(values: Floats, errors: Floats, weights: Floats) -> float:
-    mean, stderr = weighted_mean(values, weights)
-    return abs(mean) + _STANDARD_ERRORS * stderr + float(np.average(errors, weights=weights))
+    means, stderrs = np.transpose([weighted_mean(each, draws.weights) for each in values[:2]])
+    bounds = abs(means) + _STANDARD_ERRORS * stderrs + np.average(errors[:2], 1, draws.weights)
+    return float(bounds[0]), float(bounds[1])
 
 
 def _density(setting: SizeSetting, problem: Problem) -> Density:

@@ -9,8 +9,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, InputError, with_own_remedies
-from poisson_fem.execution.checkpoint import Place, keeping
-from poisson_fem.execution.executors import checked_executor
+from poisson_fem.execution.checkpoint import Place
+from poisson_fem.execution.executors import checked_executor, running
 from poisson_fem.options import MEMORY_LIMIT, MeshStudyOptions
 from poisson_fem.problem.arguments import shown, whole
 from poisson_fem.problem.observable import Observable
@@ -115,8 +115,8 @@ def mesh_study(
     order = settings.checked_order(whole(order, "order", 1), dimension)
     answers = checked_exact(exact, problem, order)
     plan = SweepPlan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)
-    with keeping(checkpoint) as store:
-        sweeper = Sweeper(plan, answers, executor, store or False)
+    with running(executor, checkpoint) as run:
+        sweeper = Sweeper(plan, answers, run)
         return MeshStudy(
             problem,
             order,
@@ -144,13 +144,9 @@ def checked_exact(exact: Any, problem: Problem, order: int) -> tuple[Observable 
                 "Number them from 1, or raise the order.",
                 "exact",
             )
+        spec = str(spec) if type(spec) in (int, float) else spec  # a term that vanishes is given as 0
         try:
-            answers[int(key) - 1] = None if spec is None else problem.observable(_as_formula(spec))
+            answers[int(key) - 1] = None if spec is None else problem.observable(spec)
         except Error as error:
             raise error.after(f"In the exact μ_{key}:", "exact") from None
     return tuple(answers)
-
-
-def _as_formula(spec: Any) -> Any:
-    """A term that vanishes is naturally given as the number 0."""
-    return str(spec) if type(spec) in (int, float) else spec

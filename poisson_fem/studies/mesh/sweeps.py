@@ -1,15 +1,13 @@
 """Running a mesh study's solves, and the floor under each of their errors."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
-from poisson_fem.execution.checkpoint import Place
-from poisson_fem.execution.executors import run_all
+from poisson_fem.execution.executors import Run
 from poisson_fem.fem.elements.measure import FLOOR
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.problem.observable import Observable
@@ -32,14 +30,8 @@ _TINY = 1e-6
 class Sweeper:
     """Errors are relative to the norms `scales`. `doubted` has each k whose given answer is wrong."""
 
-    def __init__(
-        self,
-        plan: SweepPlan,
-        exact: tuple[Observable | None, ...],
-        executor: Executor | None,
-        checkpoint: Place,
-    ) -> None:
-        self._plan, self._executor, self._checkpoint = plan, executor, checkpoint
+    def __init__(self, plan: SweepPlan, exact: tuple[Observable | None, ...], run: Run) -> None:
+        self._plan, self._run_all = plan, run
         solution, cells = plan.solution, plan.cells
         self._setting = Setting(solution.problem, exact, cells.vertices, cells.corners, plan.boundary_level)
         self._reference = None
@@ -47,7 +39,8 @@ class Sweeper:
             (self._reference,) = self._run("Solving the reference", reference_on, [plan.reference])
         (check,) = self._measured("Checking the reference", [plan.check])
         # A μ_k can be zero, and is then measured against its natural size.
-        natural = solution.sizes[1:] * np.array([[1], [1], [self._natural_slope()]])
+        slope = np.sqrt(solution.problem.beta * solution.curvatures.mean())
+        natural = solution.sizes[1:] * np.array([[1], [1], [slope]])
         self.scales = np.maximum(check.norms, natural * (solution.sizes > solution.norms)[1:])
         # An exact answer is off by no more than the truncation, however far it is from the check.
         is_given = np.array([answer is not None for answer in exact])
@@ -93,13 +86,8 @@ class Sweeper:
             self._by_norm([self._rounding(trial)] * len(keeps)),
         )
 
-    def _natural_slope(self) -> float:
-        solution = self._plan.solution
-        return float(np.sqrt(solution.problem.beta * solution.curvatures.mean()))
-
     def _run(self, stage: str, job: Callable[..., Any], items: Sequence[Any], *given: Any) -> list[Any]:
-        function = partial(job, self._setting, *given)
-        return run_all(function, items, self._executor, self._checkpoint, stage=stage)
+        return self._run_all(partial(job, self._setting, *given), items, stage=stage)
 
     def _measured(self, stage: str, trials: Sequence[TrialSpace]) -> list[Measured]:
         return self._run(stage, errors_on, trials, self._reference)

@@ -4,20 +4,11 @@ from typing import TYPE_CHECKING
 
 from poisson_fem.errors import InputError
 from poisson_fem.options import MeshStudyOptions
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task
 
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
-
-
-def _work(problem: "Problem", options: Options, context: Context) -> Outcome:
-    from poisson_fem.studies.mesh.study import mesh_study
-
-    given = {name: value for name, value in options if value is not None}
-    given["exact"] = _by_term(options.exact)
-    study = mesh_study(problem, **given, executor=context.executor, checkpoint=context.checkpoint)
-    return Outcome.of(study)
 
 
 def _check_inputs(problem: "Problem", options: Options) -> None:
@@ -39,11 +30,10 @@ def _by_term(entries: list[str]) -> dict[str, str]:
     return exact
 
 
-TASK = Task(
-    "mesh-study",
-    "Measure each μ_k's error against cell size, degree and truncation.",
-    model_of(MeshStudyOptions),
-    _work,
-    distributes=True,
-    inputs=_check_inputs,
-)
+@Task.of("mesh-study", MeshStudyOptions, distributes=True, inputs=_check_inputs)
+def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+    """Measure each μ_k's error against cell size, degree and truncation."""
+    from poisson_fem.studies.mesh.study import mesh_study
+
+    given = options.model_dump(exclude={"exact"}, exclude_none=True) | vars(context)
+    return Outcome.of(mesh_study(problem, exact=_by_term(options.exact), **given))

@@ -6,7 +6,7 @@ from poisson_fem.chains.run import Run
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Note, Report, Table
-from poisson_fem.rendering.marginals import curve_of, deferred_plot
+from poisson_fem.rendering.marginals import marginals_plot
 from poisson_fem.rendering.text import clipped, measured, problem_facts
 from poisson_fem.result import attributes
 
@@ -31,19 +31,13 @@ def describe(run: Run) -> Report:
     ]
     caption = "These are the chain's own means, so they include its step-size bias."
     warning = f"The chains have NOT mixed, so the means may be off by any amount. {run.mixing_note}"
+    title = f"The chains' histograms at η = {run.eta:g}"
     return Report(
         "SGLD chains",
         [*problem_facts(run.problem), *facts],
         [Table("Means", ["φ", "mean ± standard error", "R-hat", "effective samples"], rows, caption)],
         [] if run.mixed else [Note(warning, warning=True)],
-        [
-            deferred_plot(
-                f"The chains' histograms at η = {run.eta:g}",
-                run.problem.parameters,
-                lambda: [curve_of(each) for each in _predictions(run)],
-                run,
-            )
-        ],
+        [marginals_plot(title, run.problem.parameters, lambda: _predictions(run), run)],
     )
 
 

@@ -11,7 +11,7 @@ from poisson_fem.exact.law import ExactLaw
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import Marginal
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.marginals import FAITHFUL, curve_of, marginals_plot
+from poisson_fem.rendering.marginals import FAITHFUL, marginals_plot
 from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts, raised
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.solve.report import estimate_notes
@@ -33,13 +33,13 @@ def describe(density: Density, observables: Sequence[str] | None = None) -> Repo
         f"{number(error, 2)}. Moments hold within their own bars, and "
         "quantiles come from another source."
     )
-    curves = [curve_of(replace(density, order=order)) for order in sorted({0, density.order})]
+    laws = [replace(density, order=order) for order in sorted({0, density.order})]
     return Report(
         f"The density {name}",
         [*problem_facts(density.problem), *facts],
         [Table(f"Moments at η = {density.eta:g}", ["φ", "under ρ", f"under {name}", "bias"], rows, caption)],
         estimate_notes(density.solution) + [Note(warning, warning=True)] * (error > FAITHFUL),
-        [marginals_plot(f"{name} at η = {density.eta:g}", curves)],
+        [marginals_plot(f"{name} at η = {density.eta:g}", density.problem.parameters, lambda: laws)],
     )
 
 
@@ -107,7 +107,7 @@ def describe_law(law: ExactLaw) -> Report:
         "The chain's exact stationary law",
         [*problem_facts(law.problem), *facts],
         [Table("Moments", ["φ", "mean"], rows)],
-        plots=[marginals_plot(f"The exact law at η = {law.eta:g}", [curve_of(law)])],
+        plots=[marginals_plot(f"The exact law at η = {law.eta:g}", law.problem.parameters, lambda: [law])],
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.rendering.description import Note, Report, Table
-from poisson_fem.rendering.fields import fields_plot, functions_plot
+from poisson_fem.rendering.fields import functions_plot
 from poisson_fem.rendering.text import clipped, first_moments, measured, mu, number, problem_facts
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.poisson.equation import PoissonSolution
@@ -22,7 +22,7 @@ def estimate_notes(solution: Expansion) -> list[Note]:
 
 
 def describe(solution: Solution) -> Report:
-    errors = solution.error_estimate
+    errors, names = solution.error_estimate, [mu(k) for k in range(1, solution.order + 1)]
     space = f"{solution.unknowns:,} unknowns at degree {solution.degree}"
     terms = Table(
         "Terms",
@@ -40,7 +40,7 @@ def describe(solution: Solution) -> Report:
         ],
         [terms],
         estimate_notes(solution),
-        [fields_plot(solution)],
+        [functions_plot("ρ and its corrections μₖ" if names else "ρ", solution.approximation, names)],
     )
 
 
@@ -143,16 +143,6 @@ def describe_baseline(comparison: Mapping[str, Any]) -> Report:
         ]
         for each in offenders
     ]
-    return Report(
-        "",
-        tables=[
-            Table(
-                "Outside the baseline's error bars",
-                ["quantity", "φ", "baseline", "now", "difference", "allowed"],
-                rows,
-            )
-        ],
-        notes=[
-            Note(f"{len(offenders)} of {count} numbers have left the baseline's error bars.", warning=True)
-        ],
-    )
+    columns = ["quantity", "φ", "baseline", "now", "difference", "allowed"]
+    warning = Note(f"{len(offenders)} of {count} numbers have left the baseline's error bars.", warning=True)
+    return Report("", tables=[Table("Outside the baseline's error bars", columns, rows)], notes=[warning])

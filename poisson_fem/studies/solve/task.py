@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from poisson_fem.errors import Error, InputError
 from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
@@ -16,44 +16,6 @@ if TYPE_CHECKING:
 
 
 _SPACE = {"tol", "mesh", "degree", "cut", "memory_limit"}
-
-
-def _work(problem: "Problem", options: Options, _: Context) -> Outcome:
-    from poisson_fem.solvers.mesh.solve import solve
-    from poisson_fem.studies.solve import density_report, report
-
-    baseline, observables = _baseline_and_observables(problem, options)
-    order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
-    if baseline:
-        eta = options.eta or (baseline.density and baseline.density.eta)
-        options = options.model_copy(
-            update={"eta": eta, "poisson": options.poisson or bool(baseline.poisson)}
-        )
-    if options.eta is not None:
-        from poisson_fem.solvers.wells import solvable
-        from poisson_fem.stability.limit import require_stable
-
-        require_stable(solvable(problem), options.eta)
-    solution = solve(
-        problem, order, **options.model_dump(include=_SPACE | {"adapt", "refinement"}, exclude_none=True)
-    )
-    document = report.document(solution, observables if options.observe or baseline else None)
-    observables = list(document["coefficients"])
-    if options.eta is not None:
-        document["density"] = density_report.document(solution.density(options.eta), observables)
-    if options.poisson or options.precision:
-        document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
-    if baseline:
-        from poisson_fem.solvers.poisson.gap import GAP_TOL
-
-        document["baseline"] = baseline.compared(document, GAP_TOL[problem.dimension])
-    return Outcome(
-        document,
-        lambda: report_of(solution, document, options.precision),
-        solution,
-        options.eta,
-        passed=not baseline or document["baseline"]["passed"],
-    )
 
 
 def _baseline_and_observables(problem: "Problem", options: Options) -> tuple["Baseline | None", list[str]]:
@@ -115,11 +77,41 @@ def report_of(solution: "Solution", document: dict[str, Any], precision: float |
     return report + describe_baseline(document["baseline"]) if "baseline" in document else report
 
 
-TASK = Task(
-    "solve",
-    "Solve for the corrections μ_k, and each observable's bias.",
-    model_of(SolveOptions),
-    _work,
-    gives_solution=True,
-    inputs=_baseline_and_observables,
-)
+@Task.of("solve", SolveOptions, gives_solution=True, inputs=_baseline_and_observables)
+def task(problem: "Problem", options: Options, _: Context) -> Outcome:
+    """Solve for the corrections μ_k, and each observable's bias."""
+    from poisson_fem.solvers.mesh.solve import solve
+    from poisson_fem.studies.solve import density_report, report
+
+    baseline, observables = _baseline_and_observables(problem, options)
+    order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
+    if baseline:
+        eta = options.eta or (baseline.density and baseline.density.eta)
+        options = options.model_copy(
+            update={"eta": eta, "poisson": options.poisson or bool(baseline.poisson)}
+        )
+    if options.eta is not None:
+        from poisson_fem.solvers.wells import solvable
+        from poisson_fem.stability.limit import require_stable
+
+        require_stable(solvable(problem), options.eta)
+    solution = solve(
+        problem, order, **options.model_dump(include=_SPACE | {"adapt", "refinement"}, exclude_none=True)
+    )
+    document = report.document(solution, observables if options.observe or baseline else None)
+    observables = list(document["coefficients"])
+    if options.eta is not None:
+        document["density"] = density_report.document(solution.density(options.eta), observables)
+    if options.poisson or options.precision:
+        document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
+    if baseline:
+        from poisson_fem.solvers.poisson.gap import GAP_TOL
+
+        document["baseline"] = baseline.compared(document, GAP_TOL[problem.dimension])
+    return Outcome(
+        document,
+        lambda: report_of(solution, document, options.precision),
+        solution,
+        options.eta,
+        passed=not baseline or document["baseline"]["passed"],
+    )

@@ -1,7 +1,7 @@
 """Chains as referee: how many to run and for how long, and what they say of ρ, each π^N and the exact law.
 
 A mean over n steps has the variance σ²/(nη), with σ² from the Poisson equation. So a bias δ shows at
-z standard errors after n = z²σ²/(ηδ²). Relaxation a start takes several times τ = 1/(η·gap) steps.
+z standard errors after n = z²σ²/(ηδ²). Forgetting a start takes several times τ = 1/(η·gap) steps.
 """
 
 import math
@@ -110,10 +110,9 @@ def plan(
         if not alone:
             needed = _steps_to_reject(problem, series, observed, np.array(etas))
             enough = np.maximum(needed / 4, shortest) <= effort * affordable
-            choice = [int(enough.argmax()) if enough.any() else -1]
-            wanted = np.maximum(2 * _LEAST_DRAWS * times, needed)
-            etas, times, shortest = [etas[choice[0]]], times[choice], shortest[choice]
-            totals = effort * np.minimum(wanted[choice], affordable)
+            first = int(enough.argmax()) if enough.any() else -1
+            etas, times, shortest = [etas[first]], times[[first]], shortest[[first]]
+            totals = effort * np.minimum(np.maximum(2 * _LEAST_DRAWS * times, needed[first]), affordable)
         if shortest.sum() > 2 * effort * affordable:
             return (
                 f"No chains were run: at η = {etas[0]:g} they take {times[0]:.2g} steps to mix, "

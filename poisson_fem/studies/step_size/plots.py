@@ -8,7 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.rendering.description import Plot
-from poisson_fem.rendering.text import clipped, raised
+from poisson_fem.rendering.text import clipped, series_name
 from poisson_fem.studies.step_size.chains import Chains
 from poisson_fem.studies.step_size.rates import Rate
 from poisson_fem.studies.step_size.study import StepSizeStudy
@@ -18,10 +18,6 @@ _ERRORS = (
     "Lines have the expected slope, and pass through the fitted points. Crosses are too near the floor to be "
     "fitted, and open points lie before the asymptotic range."
 )
-
-
-def series_name(order: int) -> str:
-    return raised("π", order) if order else "ρ"
 
 
 def _colour(order: int) -> str:
@@ -145,17 +141,10 @@ def _errors(axes: Any, etas: Floats, rates: Sequence[Rate]) -> None:
     for order, rate in enumerate(rates):
         colour, errors = _colour(order), np.maximum(rate.errors, 1e-300)
         slope = f"{rate.slope:.2f}" if rate.fit.is_resolved else "–"
-        axes.plot(
-            etas[rate.used],
-            errors[rate.used],
-            "o",
-            color=colour,
-            ms=4,
-            label=f"{series_name(order)}: {slope}",
-        )
-        early = ~rate.used & ~rate.at_floor
-        axes.plot(etas[early], errors[early], "o", color=colour, ms=4, markerfacecolor="none")
-        axes.plot(etas[rate.at_floor], errors[rate.at_floor], "x", color=colour, ms=4)
+        early, mark = ~rate.used & ~rate.at_floor, partial(axes.plot, color=colour, ms=4)
+        mark(etas[rate.used], errors[rate.used], "o", label=f"{series_name(order)}: {slope}")
+        mark(etas[early], errors[early], "o", markerfacecolor="none")
+        mark(etas[rate.at_floor], errors[rate.at_floor], "x")
         if rate.used.any():
             constant = np.exp(np.log(errors[rate.used] / etas[rate.used] ** rate.expected).mean())
             axes.plot(

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.rendering.description import Note, Report, Table
-from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.rendering.text import clipped, measured, number, problem_facts, series_name
 from poisson_fem.result import attributes
 from poisson_fem.studies.step_size.chains import AGREES, Chains
-from poisson_fem.studies.step_size.plots import page_plots, series_name
+from poisson_fem.studies.step_size.plots import page_plots
 from poisson_fem.studies.step_size.plots import summary_plots as summary_plots
 from poisson_fem.studies.step_size.rates import Rate
 from poisson_fem.studies.step_size.study import StepSizeStudy

@@ -107,7 +107,9 @@ def expand(
         with suppress(AccuracyError, LimitError):
             scout = solver.solve(ahead, memory_limit=_MEMORY)
             means = {label: _means(scout, phi) for label, phi in observed.items()}
-    radius, limit = _radius(scout), float(stability_limit(solves.problem))
+    # From the growth of the terms, whose natural sizes stand in for those that vanish.
+    radius = float(1 / max([scout.curvatures.max() / 2, *(scout.sizes[1:] / scout.sizes[:-1])]))
+    limit = float(stability_limit(solves.problem))
     etas = steps * min(radius, 1.6 * limit) if unit else steps
 
     leading = _norms(scout).leading(order)
@@ -171,9 +173,3 @@ def _norms(solution: Expansion) -> TermSizes:
 
 def _means(solution: Expansion, observable: Observable) -> TermSizes:
     return TermSizes(solution.coefficients(observable), solution.coefficient_errors(observable))
-
-
-def _radius(solution: Expansion) -> float:
-    """From the growth of the terms, whose natural sizes stand in for those that vanish."""
-    sizes = solution.sizes
-    return float(1 / max([solution.curvatures.max() / 2, *(sizes[1:] / sizes[:-1])]))

@@ -20,8 +20,8 @@ from poisson_fem.errors import (
     noted,
     with_own_remedies,
 )
-from poisson_fem.execution.checkpoint import Place, keeping
-from poisson_fem.execution.executors import checked_executor, run_all
+from poisson_fem.execution.checkpoint import Place
+from poisson_fem.execution.executors import Run, checked_executor, running
 from poisson_fem.options import SEED, StudyOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.observable import Observable
@@ -142,8 +142,7 @@ def step_size_study(
     if dimension > 2 and not chains:
         raise InputError("With three parameters the chains are the only referee. Leave them on.", "chains")
 
-    with keeping(checkpoint) as store:
-        run = partial(run_all, executor=executor, checkpoint=store)
+    with running(executor, checkpoint) as run:
         solves = Solves(problem)
         steps = _LAW_SHARES.get(dimension, _CHAIN_SHARES) if given is None else np.array(given)
         job = partial(expand, solves, order, tol, observed, unit=given is None)
@@ -174,7 +173,7 @@ class _Study:
     """Gathers the referees' findings."""
 
     def __init__(
-        self, run: Any, solves: Solves, series: PredictedTerms, observed: dict[str, Observable]
+        self, run: Run, solves: Solves, series: PredictedTerms, observed: dict[str, Observable]
     ) -> None:
         self._run, self._solves, self._series, self._observed = run, solves, series, observed
         self._referee = "chains"
