@@ -43,7 +43,7 @@ _CLUSTER = [
 
 
 def command_for(task: Task) -> Callable[..., None]:
-    fields = task.options.model_fields
+    fields = task.options.table
     shared = _OVERRIDES + _RESULTS + _SOLUTION * task.gives_solution + _CLUSTER * task.distributes
 
     def command(**flags: Any) -> None:

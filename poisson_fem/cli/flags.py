@@ -3,13 +3,12 @@
 import inspect
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any
 
 import typer
-from pydantic.fields import FieldInfo
 
 from poisson_fem.errors import Wording
-from poisson_fem.studies.options import FILE
+from poisson_fem.options import REQUIRED, Option
 
 # A step that may come in another library's units is still called --eta by those who know the other tasks.
 _ALSO = {"step": ["--eta"]}
@@ -36,41 +35,27 @@ def flag(name: str, kind: Any, description: str, *spellings: str, **details: Any
     )
 
 
-def _leaves(annotation: Any) -> list[Any]:
-    """The types and literal values inside an annotation, with `list` if it has one."""
-    origin, inner = get_origin(annotation), get_args(annotation)
-    if origin is Literal:
-        return list(inner)
-    if origin is Annotated:
-        return _leaves(inner[0])
-    return [origin or annotation, *(leaf for each in inner for leaf in _leaves(each))]
-
-
-def flag_for(name: str, field: FieldInfo) -> inspect.Parameter:
-    leaves, description = _leaves(field.annotation), field.description or ""
-    spelling = name.replace("_", "-")
-    if FILE in field.metadata:
-        return flag(name, Path, description, f"--{spelling}", metavar="FILE")
-    if bool in leaves:
-        negation = "" if field.default is False else f"/--no-{spelling}"
-        return flag(name, bool, description, f"--{spelling}{negation}")
-    if list in leaves:
-        description += " Repeat it for more." if str in leaves else " Separate several with commas."
-    if field.is_required():
+def flag_for(name: str, option: Option) -> inspect.Parameter:
+    kind, description, default, spelling = option.kind, option.help, option.default, _spelled(name)
+    if kind is Path:
+        return flag(name, Path, description, spelling, metavar="FILE")
+    if kind is bool:
+        return flag(name, bool, description, spelling + f"/--no-{spelling[2:]}" * (default is not False))
+    if option.longest:
+        description += " Repeat it for more." if kind is str else " Separate several with commas."
+    if default is REQUIRED:
         description += "  [required]"
-    elif (default := field.get_default(call_default_factory=True)) not in (None, []):
-        description += f"  [default: {','.join(map(str, default)) if isinstance(default, list) else default}]"
-    choices = "|".join(leaf for leaf in leaves if isinstance(leaf, str))
-    metavar = choices or ("NUMBER" if float in leaves else "INTEGER" if int in leaves else "TEXT")
-    spellings = [*_ALSO.get(name, ()), f"--{spelling}"]
-    return flag(name, list[str] if list in leaves else str, description, *spellings, metavar=metavar)
+    elif default is not None:
+        description += f"  [default: {','.join(map(str, default)) if option.longest else default}]"
+    metavar = {float: "NUMBER", int: "INTEGER", str: "TEXT"}.get(kind) or "|".join(kind)
+    spellings = [*_ALSO.get(name, ()), spelling]
+    return flag(name, list[str] if option.longest else str, description, *spellings, metavar=metavar)
 
 
-def value_for(given: Any, field: FieldInfo) -> Any:
-    leaves = _leaves(field.annotation)
-    if not isinstance(given, str | list) or str in leaves:
+def value_for(given: Any, option: Option) -> Any:
+    if option.kind not in (int, float):
         return given
-    if isinstance(given, list):
+    if option.longest:
         return [_number(piece.strip()) for text in given for piece in text.split(",")]
     return _number(given)
 

@@ -10,8 +10,6 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
 import poisson_fem
 import sgld_kernels
 from poisson_fem.arrays import Floats
@@ -80,10 +78,4 @@ def _describe(value: Any) -> Tree:
             return ["problem", _fingerprint(value)]
         case Observable():
             return ["observable", value.label, documents.encode(value.root)]
-        case np.random.SeedSequence():
-            return ["seed", _digest(value.state)]
-        case partial():
-            return ["partial", _describe(value.func), _digest([value.args, value.keywords])]
-        case FunctionType() if value.__module__.startswith("poisson_fem."):
-            return ["function", *_call(value)]
     raise _Opaque

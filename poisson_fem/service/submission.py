@@ -80,8 +80,7 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
                 name: files.resolved(values[name], name) for name in task.options.files() if name in values
             }
             for name, value in paths.items():
-                is_only_file = task.options.model_fields[name].annotation in (Path, Path | None)
-                if is_only_file and not isinstance(value, Path | None):
+                if not (isinstance(value, Path | None) or task.options.table[name].inline):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
             quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -22,18 +22,15 @@ from poisson_fem.problem.limits import FORMULA_LENGTH
 
 
 def _not_a_name(value: Any) -> Any:
+    """A file passes only as a `Path`, which the command line and an upload can make and JSON cannot."""
     if isinstance(value, str):
         raise ValueError("a request cannot name a file, so upload it")
     return value
 
 
-# Marks an option that reads a file: Annotated[Path | None, FILE]. Only a `Path` passes, which the command
-# line and an upload can make and JSON cannot. Any other type in the union is the content given inline.
-FILE = BeforeValidator(_not_a_name)
-
-
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+    table: ClassVar[dict[str, Option]] = {}
 
     if TYPE_CHECKING:
 
@@ -69,7 +66,7 @@ class Options(BaseModel):
     @classmethod
     def files(cls) -> list[str]:
         """The options that read a file."""
-        return [name for name, field in cls.model_fields.items() if FILE in field.metadata]
+        return [name for name, option in cls.table.items() if option.kind is Path]
 
 
 def bounds(option: Option) -> Any:
@@ -91,9 +88,14 @@ def _field(option: Option) -> tuple[Any, Any]:
         default = default if default is REQUIRED else list(default or ())
     elif default is None:
         kind |= None
-    return Annotated[kind, FILE] if option.kind is Path else kind, Field(default, description=option.help)
+    if option.kind is Path:
+        kind = Annotated[kind, BeforeValidator(_not_a_name)]
+    return kind, Field(default, description=option.help)
 
 
 def model_of(table: type) -> type[Options]:
-    fields: dict[str, Any] = {name: _field(each) for name, each in vars(table).items() if name[0] != "_"}
-    return create_model(table.__name__, __base__=Options, __doc__=table.__doc__, **fields)
+    own = {name: each for name, each in vars(table).items() if name[0] != "_"}
+    fields: dict[str, Any] = {name: _field(each) for name, each in own.items()}
+    model = create_model(table.__name__, __base__=Options, __doc__=table.__doc__, **fields)
+    model.table = own
+    return model

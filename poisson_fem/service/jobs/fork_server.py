@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from poisson_fem import progress
-from poisson_fem.errors import Error, LimitError
+from poisson_fem.errors import LimitError
 from poisson_fem.service.http.refusals import CrashError
 
 _REPORT_SECONDS = 0.1
@@ -111,15 +111,13 @@ def _answer(call: tuple, send: Callable[..., None]) -> tuple[str, Any]:
     except MemoryError:
         return "refusal", LimitError("The machine ran out of memory. Ask for less, or run fewer workers.")
     except Exception as error:
-        return "refusal", work.for_clients(error) or _fault(error)
-
-
-def _fault(error: Exception) -> Error:
-    traceback.print_exception(error)
-    return CrashError(
-        f"poisson-fem met a fault of its own ({type(error).__name__}). "
-        "The server's log has the details: please report them."
-    )
+        if refusal := work.for_clients(error):
+            return "refusal", refusal
+        traceback.print_exc()
+        return "refusal", CrashError(
+            f"poisson-fem met a fault of its own ({type(error).__name__}). "
+            "The server's log has the details: please report them."
+        )
 
 
 if __name__ == "__main__":

@@ -10,8 +10,7 @@ from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
-from poisson_fem.studies.advice.conventions import LibraryStep
-from poisson_fem.studies.advice.step_bias import IN_RANGE, Bias, StepBias
+from poisson_fem.studies.advice.step_bias import IN_RANGE, StepBias
 from poisson_fem.studies.advice.targets import BiasTargets, Goals
 
 
@@ -54,7 +53,7 @@ def describe(advice: Advice) -> Report:
     return Report(
         "Step-size advice",
         [*problem_facts(advice.problem), *facts],
-        [*_libraries_table(advice.libraries, advice.eta), _bias_table(advice.biases, advice.eta)],
+        _tables(advice),
         [] if is_reached else [warning],
         [Plot("Bias against step size", lambda figure: _draw_crossing(figure, advice), caption, (7.0, 3.8))],
     )
@@ -68,7 +67,7 @@ def describe_step(result: StepBias) -> Report:
     return Report(
         "The bias of a step",
         [*problem_facts(result.problem), *facts],
-        [*_libraries_table(result.libraries, result.eta), _bias_table(result.biases, result.eta)],
+        _tables(result),
         plots=[
             Plot(
                 f"Intervals at η = {result.eta:.4g}",
@@ -83,7 +82,8 @@ def count(value: float) -> str:
     return f"{value:,.0f}" if value < 1e7 else number(value, 2)
 
 
-def _libraries_table(steps: dict[str, LibraryStep], eta: float) -> list[Table]:
+def _tables(result: Advice | StepBias) -> list[Table]:
+    eta = result.eta
     rows = [
         [
             each.library,
@@ -91,14 +91,11 @@ def _libraries_table(steps: dict[str, LibraryStep], eta: float) -> list[Table]:
             number(each.temperature, 6),
             f"−{each.scale:g}·F",
         ]
-        for each in steps.values()
+        for each in result.libraries.values()
     ]
     columns = ["library", "step", "temperature", "log density"]
     caption = "F is the mean of the loss over the rows, so −n·F is the log posterior."
-    return [Table(f"η = {eta:.4g} in other libraries", columns, rows, caption)] if rows else []
-
-
-def _bias_table(biases: dict[str, Bias], eta: float) -> Table:
+    tables = [Table(f"η = {eta:.4g} in other libraries", columns, rows, caption)] if rows else []
     rows = [
         [
             clipped(label),
@@ -107,14 +104,13 @@ def _bias_table(biases: dict[str, Bias], eta: float) -> Table:
             number(None) if math.isnan(each.relative) else f"{round(100 * each.relative, 2) + 0.0:+.2f}%",
             each.source,
         ]
-        for label, each in biases.items()
+        for label, each in result.biases.items()
     ]
     caption = (
         "The chain's stationary value is that under ρ plus the bias. Chains' bars are four standard errors."
     )
-    return Table(
-        f"Bias at η = {eta:.4g}", ["quantity", "under ρ", "bias", "of the sd", "source"], rows, caption
-    )
+    columns = ["quantity", "under ρ", "bias", "of the sd", "source"]
+    return [*tables, Table(f"Bias at η = {eta:.4g}", columns, rows, caption)]
 
 
 def excess_axis(goals: Goals) -> tuple[float, str]:

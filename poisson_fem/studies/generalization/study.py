@@ -227,14 +227,11 @@ def generalization_study(
     study = GeneralizationStudy(
         problem, eta, order, tol, seed, sampler is not None, results, population.table, None, tuple(notes)
     )
+    epsilon = epsilon or float(f"{(abs(study.mean) + study.stderr).min() / 10:.1g}") or 1.0
     try:
-        return replace(study, plan=study.reach(epsilon or _usual_target(study)))
+        return replace(study, plan=study.reach(epsilon))
     except Error as error:
         return replace(study, notes=(*notes, f"There is no plan for a smaller gap. {error}"))
-
-
-def _usual_target(study: GeneralizationStudy) -> float:
-    return float(f"{(abs(study.mean) + study.stderr).min() / 10:.1g}") or 1.0
 
 
 def _variance_of_losses(everyone: Problem) -> float:

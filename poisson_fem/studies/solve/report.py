@@ -7,6 +7,7 @@ from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.fields import functions_plot
 from poisson_fem.rendering.text import clipped, first_moments, measured, mu, number, problem_facts
+from poisson_fem.result import attributes
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.protocol import Expansion
@@ -60,10 +61,7 @@ def document(solution: Solution, observables: Sequence[str] | None = None) -> di
         notes.append(str(refusal))
     errors = {formula: solution.integrals(formula).errors for formula in coefficients}
     return {
-        "order": solution.order,
-        "tol": solution.tol,
-        "degree": solution.degree,
-        "unknowns": solution.unknowns,
+        **attributes(solution, "order", "tol", "degree", "unknowns"),
         "coefficients": coefficients,
         "coefficient_errors": None if solution.error_estimate is None else errors,
         "norms": solution.norms,
@@ -101,10 +99,7 @@ def describe_poisson(u: PoissonSolution) -> Report:
 
 
 def document_poisson(u: PoissonSolution) -> dict[str, float]:
-    return {
-        "asymptotic_variance": u.asymptotic_variance,
-        "asymptotic_variance_error": u.asymptotic_variance_error,
-    }
+    return attributes(u, "asymptotic_variance", "asymptotic_variance_error")
 
 
 def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float | None) -> Table:

@@ -150,14 +150,9 @@ def _findings(study: StepSizeStudy) -> Sequence[str]:
 
 def document(study: StepSizeStudy) -> dict[str, Any]:
     return {
-        "order": study.order,
-        "tol": study.tol,
-        "referee": study.referee,
+        **attributes(study, "order", "tol", "referee"),
         "stability_limit": study.series.stability_limit,
-        "etas": study.etas,
-        "tv_rates": study.tv_rates,
-        "expected_rates": study.expected_rates,
-        "verdicts": study.verdicts,
+        **attributes(study, "etas", "tv_rates", "expected_rates", "verdicts"),
         "total_variation": [*map(_rate_document, study.tv)],
         "test_functions": {
             label: [*map(_rate_document, rates)] for label, rates in study.test_functions.items()
@@ -177,10 +172,7 @@ def _run_document(run: Chains, labels: list[str]) -> dict[str, Any]:
         return None if values is None else dict(zip(labels, values, strict=True))
 
     return run.length._asdict() | {
-        "mixed": run.mixed,
-        "mixing_note": run.mixing_note,
-        "matches_exact_law": run.matches_exact_law,
-        "rejects_rho": run.rejects_rho,
+        **attributes(run, "mixed", "mixing_note", "matches_exact_law", "rejects_rho"),
         "mean": labelled(run.measured.means),
         "stderr": labelled(run.measured.mean_errors),
         "z_exact_law": labelled(run.exact_z),
