@@ -28,27 +28,24 @@ class LossPotential:
     def __init__(self, problem: Problem, frame: Frame | None = None, accuracy: float = 1e-12) -> None:
         self.coordinates = problem.parameter_space
         self._problem, self._frame, self._accuracy = problem, frame, accuracy
-        self._interpolated: list[Interpolated] = []
+        self._by_degree: dict[int, Callable[[Floats], Floats]] = {}
 
     def __call__(self, points: Floats) -> Floats:
-        return self._values(points)[0]
+        return self._evaluate(0, points)[0]
 
     def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        values = self._derivatives(points).T
+        values = self._evaluate(2, points).T
         return values[:, 0], values[:, 1 : 1 + self.coordinates.dimension], values[:, self._hessian]
 
     @property
     def relative_error(self) -> float:
         """What interpolation has cost so far: the error in U, and so the relative error in ρ."""
-        return max((sums.relative_error for sums in self._interpolated), default=0.0)
+        return max((getattr(sums, "relative_error", 0.0) for sums in self._by_degree.values()), default=0.0)
 
-    @cached_property
-    def _values(self) -> Callable[[Floats], Floats]:
-        return self._sums(0)
-
-    @cached_property
-    def _derivatives(self) -> Callable[[Floats], Floats]:
-        return self._sums(2)
+    def _evaluate(self, degree: int, points: Floats) -> Floats:
+        if degree not in self._by_degree:
+            self._by_degree[degree] = self._sums(degree)
+        return self._by_degree[degree](points)
 
     @cached_property
     def _hessian(self) -> Floats:
@@ -68,10 +65,7 @@ class LossPotential:
         scales = np.prod(frame.widths ** np.array(multi_indices(d, degree)), axis=1)
         groups = [comb(d + k - 1, k) for k in range(degree + 1)]
         sums = Sums(direct, program.work(problem.rows), scales, groups)
-        self._interpolated.append(
-            Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
-        )
-        return self._interpolated[-1]
+        return Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
 
 
 def sentinel(problem: Problem, frame: Frame) -> Callable[[Floats], Floats]:

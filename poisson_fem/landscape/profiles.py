@@ -101,11 +101,8 @@ def walk(
         lengths[active[under]] += steps[under]
 
         marked = active[under & settled]
-        passed, walkers, marks = (
-            passed + here[marked],
-            np.append(walkers, marked),
-            np.append(marks, lengths[marked]),
-        )
+        passed += here[marked]
+        walkers, marks = np.append(walkers, marked), np.append(marks, lengths[marked])
         is_near = is_blurred[active] & (lengths[active] < NEAR)
         for walker in active[is_near]:
             _look_back(
@@ -143,7 +140,7 @@ def _tangents(samples: Samples, along: Floats, across: Floats) -> Floats:
 def _distance_to(ceiling: float, samples: Samples, tangents: Floats) -> Floats:
     """Where the profile's convex quadratic model meets the ceiling; infinite if it never does."""
     slope, room = (samples.gradients * tangents).sum(axis=1), ceiling - samples.values
-    curvature = np.maximum(samples.curvature_along(tangents), 0.0)
+    curvature = np.maximum(np.einsum("mi,mij,mj->m", tangents, samples.hessians, tangents), 0.0)
     pace = slope + np.sqrt(slope**2 + 2 * curvature * room)
     return np.where(pace > 0, 2 * room / pace, np.inf)
 

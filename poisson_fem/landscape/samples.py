@@ -71,9 +71,6 @@ class Samples:
         directions = basis @ rotation
         return curvatures, np.einsum("md,mdr->mr", self.gradients, directions), directions
 
-    def curvature_along(self, vectors: Floats) -> Floats:
-        return np.einsum("mi,mij,mj->m", vectors, self.hessians, vectors)
-
 
 def stiffness(curvatures: Floats) -> Floats:
     """|λ|, kept above the rounding error of the largest, so that one may divide by it."""

@@ -20,6 +20,7 @@ class Observable:
 
     def __init__(self, label: str, root: Node, parameters: Sequence[str]) -> None:
         self.label, self.root, self.parameters = label, root, tuple(parameters)
+        self._identity = label, root, self.parameters
         self._evaluator = Evaluator(root, len(parameters), (), np.empty((1, 0)))
 
     @cached_property
@@ -45,10 +46,6 @@ class Observable:
 
     def __hash__(self) -> int:
         return hash(self._identity)
-
-    @property
-    def _identity(self) -> tuple:
-        return self.label, self.root, self.parameters
 
     def __reduce__(self) -> tuple:
         return _restore, (self.label, documents.encode(self.root), self.parameters)

@@ -27,11 +27,8 @@ def tail_curvatures(solution: "Expansion") -> Floats:
 def ripple_rate(solution: "Expansion") -> float:
     """K²/(2πβ). Times η, it is the ratio of successive terms."""
     rule = solution.quadrature()
-    points, widths, derivatives = (
-        rule.points[rule.spread_like(1.0)],
-        rule.frame.widths,
-        rule.potential.derivatives,
-    )
+    points = rule.points[rule.spread_like(1.0)]
+    widths, derivatives = rule.frame.widths, rule.potential.derivatives
     middle, squares = derivatives(points)[2], []
     for width, step in zip(widths, np.diag(_STEP * widths), strict=True):
         up, down = derivatives(points + step)[2], derivatives(points - step)[2]

@@ -114,13 +114,8 @@ class Expansion(WithMarginals, Result, ABC):
         """max(‖μ_k‖, (λ/4)^k), to which `tol` is relative. λ is ρ's mean of ΔF/d."""
         return np.maximum(self.norms, (self.curvatures.mean() / 4) ** np.arange(self.order + 1))
 
-    @cached_property
-    def tail_curvatures(self) -> Floats:
-        return growth.tail_curvatures(self)
-
-    @cached_property
-    def ripple_rate(self) -> float:
-        return growth.ripple_rate(self)
+    tail_curvatures = cached_property(growth.tail_curvatures)
+    ripple_rate = cached_property(growth.ripple_rate)
 
     def density(self, eta: float, order: int | None = None) -> "Density":
         """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused.

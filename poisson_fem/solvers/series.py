@@ -53,12 +53,9 @@ class Series:
     @property
     def discretization_error(self) -> float:
         """A bound on the total variation from the exact π^N."""
-        errors = self.solution.error_estimate
-        return (
-            0.0
-            if errors is None
-            else float((errors * self.solution.sizes * self._powers)[: self.order + 1].sum() / 2)
-        )
+        if (errors := self.solution.error_estimate) is None:
+            return 0.0
+        return float((errors * self.solution.sizes * self._powers)[: self.order + 1].sum() / 2)
 
     @property
     def omitted_distance(self) -> float:

@@ -132,10 +132,8 @@ def _transposed(pieces: list[Vector]) -> list[Vector]:
     rows = [_concatenated(pieces[i::count]).value for i in range(count)]
     for bit in (1 << k for k in range(count.bit_length() - 1)):
         low = [width + i - bit if i & bit else i for i in range(width)]
+        high = [k + bit for k in low]
         for i in (i for i in range(count) if not i & bit):
             a, b = rows[i], rows[i + bit]
-            rows[i], rows[i + bit] = (
-                shuffle(builder, a, b, low),
-                shuffle(builder, a, b, [k + bit for k in low]),
-            )
+            rows[i], rows[i + bit] = shuffle(builder, a, b, low), shuffle(builder, a, b, high)
     return [Vector(builder, row) for row in rows]

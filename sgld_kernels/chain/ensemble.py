@@ -140,7 +140,10 @@ class Ensemble:
             if not np.isfinite(self._state[:, : self.chains]).all():
                 raise self._divergence(given._replace(taken=own[0][1]), *before, now, until)
         self.steps = last
-        return self._record(given, sum((counts for counts, _ in own), given.counts))
+        snapshots, means, variances = given.sums[..., : self.chains].swapaxes(0, 1)
+        draws = given.draws[..., : self.chains].transpose(2, 0, 1)
+        counts = sum((counts for counts, _ in own), given.counts)
+        return Record(np.diff(edges), means[:-1], variances[:-1], snapshots, draws, counts)
 
     def _arguments(self, edges: Array, thin: int, tally: Tally) -> Arguments:
         d, side = self.dimension, tally.bins + 2
@@ -167,11 +170,6 @@ class Ensemble:
             grid=np.stack([low, tally.bins / (high - low)], axis=1).ravel(),
             counts=np.zeros((tally.groups, side if d == 2 else d, side), np.int64),
         )
-
-    def _record(self, given: Arguments, counts: Array) -> Record:
-        snapshots, means, variances = given.sums[..., : self.chains].swapaxes(0, 1)
-        draws = given.draws[..., : self.chains].transpose(2, 0, 1)
-        return Record(np.diff(given.edges), means[:-1], variances[:-1], snapshots, draws, counts)
 
     def _divergence(self, given: Arguments, state: Array, words: Array, now: int, until: int) -> Diverged:
         """Replay the first lost chain's block from `state` at step `now`, and bisect for its last step."""

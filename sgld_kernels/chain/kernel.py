@@ -165,12 +165,8 @@ class _Block:
         """The bin on axis i, where 0 and bins + 1 take all that is outside, and NaN."""
         given = self.given
         place = (self.position[i] - given.grid[2 * i]) * given.grid[2 * i + 1] + 1
-        return (
-            (place > 0)
-            .choose(place, 0.0)
-            .at_most((given.bins + 1).convert("sitofp", REAL))
-            .convert("fptosi", WORD)
-        )
+        last = (given.bins + 1).convert("sitofp", REAL)
+        return (place > 0).choose(place, 0.0).at_most(last).convert("fptosi", WORD)
 
     def _tally(self) -> None:
         lanes, given = self.lanes, self.given

@@ -144,12 +144,7 @@ def _wave(x: Vector, quarters: int, name: str) -> Vector:
     return (abs(x) > _REDUCIBLE).seldom(lambda: x.by_lane(name), reduced)
 
 
-def sin(x: Vector) -> Vector:
-    return _wave(x, 0, "sin")
-
-
-def cos(x: Vector) -> Vector:
-    return _wave(x, 1, "cos")
+sin, cos = partial(_wave, quarters=0, name="sin"), partial(_wave, quarters=1, name="cos")
 
 
 def _half_exp(t: Vector) -> Vector:

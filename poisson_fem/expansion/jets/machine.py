@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from poisson_fem.arrays import Floats, Integers
@@ -71,8 +70,7 @@ def _store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 @intrinsic
 def _spread(_: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        return vector.Vector(builder, values[0]).spread(LANES).value
 
     return _lanes(types.float64), emit
 

@@ -49,7 +49,10 @@ class Program:
             size = max(size, self._emit(section, places, code, terms))
             means = [places[node] * LANES for node in section if tape.nodes[node].is_mean]
             bounds.append((lines, len(code), *((means[0], means[-1] + LANES) if means else (0, 0))))
-            self._work[bool(means)] += sum(_work(line) for line in code[lines:])
+            self._work[bool(means)] += sum(
+                _WORK_OF_LINE + _WORK_OF_CALL[_OPS[op]] + last - first
+                for op, _, _, first, last in code[lines:]
+            )
         self._work[0] += _WORK_OF_LINE * len(outputs)
         self._memory = (size + 1) * LANES + 2 * max(stop - start for *_, start, stop in bounds)
         packed = np.array(terms, float).reshape(-1, 3)
@@ -142,8 +145,3 @@ class Program:
             code.append((_OPS.index(op), places[node] * LANES, places[other] * LANES, first, len(terms)))
             free += [places[read] for read in self._reads[node] if last_reader.get(read) == node]
         return size
-
-
-def _work(line: tuple[int, ...]) -> int:
-    op, _, _, first, last = line
-    return _WORK_OF_LINE + _WORK_OF_CALL[_OPS[op]] + last - first

@@ -2,19 +2,16 @@
 
 from collections import Counter
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.jets.arithmetic import Jet, Jets
-from poisson_fem.expansion.jets.tape import ONE, ZERO, Tape, Value
+from poisson_fem.expansion.jets.tape import ONE, ZERO, Tape
 from poisson_fem.landscape.potential import Frame
+from poisson_fem.problem.problem import Problem
 from sgld_kernels.expression import arrays
 from sgld_kernels.expression.graph import CHAINED, Node, chain, parameter, walk
-
-if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
 
 
 class Graph:
@@ -40,7 +37,7 @@ class Graph:
         }
         self._numbers = [node for node in nodes if node.op == "number"]
 
-    def table(self, problem: "Problem") -> Floats:
+    def table(self, problem: Problem) -> Floats:
         """The features, of shape (features, rows)."""
         if self not in (known := problem.findings.of_target):
             table = np.empty((len(self.features), problem.rows))
@@ -94,7 +91,7 @@ class Graph:
         return jets, jet_of(self.loss)
 
 
-def graph_of(problem: "Problem") -> Graph:
+def graph_of(problem: Problem) -> Graph:
     """One graph, and so one set of programs, serves all problems that share a loss."""
     return _graph(problem.root, problem.dimension)
 
@@ -111,6 +108,5 @@ def frame_constants(beta: float, frame: Frame | None) -> Floats:
 
 def mean_potential(jets: Jets, loss: Jet) -> Jet:
     """The jet of U = βF."""
-    tape = jets.tape
-    beta: Value = tape.constants[0]
+    tape, beta = jets.tape, jets.tape.constants[0]
     return {key: tape.times(beta, tape.mean(value)) for key, value in loss.items()}

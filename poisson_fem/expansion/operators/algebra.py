@@ -55,12 +55,6 @@ class Algebra:
     def cumulant(self, gamma: Index) -> Polynomial:
         return self._variables[FieldDerivative(gamma, (0,) * self.dimension)]
 
-    def monomial(self, variables: list[Polynomial], alpha: Index) -> Polynomial:
-        product = self.one
-        for variable, count in zip(variables, alpha, strict=True):
-            product *= variable**count
-        return product
-
     def differentiate(self, polynomial: Polynomial, axis: int) -> Polynomial:
         """∂/∂x_axis of the coefficients."""
         first = 2 * self.dimension

@@ -35,7 +35,7 @@ def operators(
     algebra = Algebra(dimension, order, is_noisy)
     exponent = _increment(algebra, dynamics.tableau, 2 * order + 3, diffuses)
     for gamma in algebra.cumulants:
-        term = algebra.cumulant(gamma) * algebra.monomial(algebra.p, gamma) / index_factorial(gamma)
+        term = prod(map(pow, algebra.p, gamma), start=algebra.cumulant(gamma)) / index_factorial(gamma)
         exponent[2 * sum(gamma)] += (-1) ** sum(gamma) * term
     steps = [_expectation(algebra, term) for term in _exponential(algebra, exponent)[::2]]
     return Operators(algebra, steps, _logarithm(algebra, steps))

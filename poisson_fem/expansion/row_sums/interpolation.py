@@ -6,7 +6,6 @@ the potential of a few rows, which is cheap enough to be compared at every point
 """
 
 from collections.abc import Callable
-from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,11 +40,6 @@ class Sums(NamedTuple):
     work: float
     scales: Floats
     groups: list[int]
-
-
-class _Failure(Enum):
-    TOO_COSTLY = auto()
-    TOO_ROUGH = auto()
 
 
 class _Box(NamedTuple):
@@ -130,7 +124,8 @@ class Interpolated:
             tried.append(_Box(low, high, len(points)))
             beyond = slack * (high - low) / 2 + 1e-3 * self._widths
             patch = Patch(low - beyond, high + beyond, len(self._sums.scales) + 1)
-            if self._fit(patch, points) is _Failure.TOO_ROUGH:
+            is_too_rough = self._fit(patch, points)
+            if is_too_rough:
                 degrees = patch.indices.max(axis=0, initial=0)
                 axis = np.argmax((high - low) / self._widths * (1 + degrees) ** 2)
                 is_lower = points[:, axis] < (low[axis] + high[axis]) / 2
@@ -140,8 +135,8 @@ class Interpolated:
             self._failed += tried[:1]
         return self._patches[known:]
 
-    def _fit(self, patch: Patch, points: Floats) -> _Failure | None:
-        """Grow the patch, check it, and keep it if it passes."""
+    def _fit(self, patch: Patch, points: Floats) -> bool:
+        """Grow the patch, check it, and keep it if it passes. Returns whether the box is too rough."""
         scales = self._scales
         budget = min(self._credit, len(points) // 2) - _CHECKS
         # Past this many terms, an interpolant would cost a third of what it replaces.
@@ -154,9 +149,9 @@ class Interpolated:
         while len(indices := patch.missing(is_significant)):
             terms = len(patch.indices) + len(indices)
             if terms > budget:
-                return _Failure.TOO_COSTLY
+                return False
             if terms > most_terms or indices.max() > HIGHEST_DEGREE:
-                return _Failure.TOO_ROUGH
+                return True
             self._credit -= len(indices) + int(_WORK_OF_ROUND / self._sums.work)
             new = self._both(patch.nodes(indices))
             values = np.hstack([values, new])
@@ -164,7 +159,7 @@ class Interpolated:
             norms = self._norms(values)
             best, worst = (amplification * (scales.noise + EPSILON * n) for n in (norms.min(1), norms.max(1)))
             if not np.all(worst <= np.maximum(self._accuracy * self._size(values), _DYNAMIC_RANGE * best)):
-                return _Failure.TOO_ROUGH
+                return True
             patch.extend(indices, new)
             surpluses = self._norms(patch.surpluses.T)
             # Surpluses that stop falling just above the estimate of rounding are rounding too.
@@ -178,13 +173,13 @@ class Interpolated:
         guesses = patch(sample)
         error = self._norms(guesses[:, :_CHECKS] - self._both(sample[:_CHECKS])).max(axis=1)
         if not np.all(error <= 2 * negligible):
-            return _Failure.TOO_ROUGH
+            return True
         self._credit += len(points) // 2
         size = self._size(guesses)
         bound = np.where(size > 0, 4 * negligible / size, 0)
         self.relative_error = max(self.relative_error, float(bound[:-1].max()))
         self._patches.append((patch, _SENTINEL_MARGIN * negligible[-1]))
-        return None
+        return False
 
     def _size(self, values: Floats) -> Floats:
         """Far from the mode a group may be large throughout a patch, and that is then its size."""

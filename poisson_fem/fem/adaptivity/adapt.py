@@ -89,9 +89,11 @@ def adapt(
     cells, hidden = _first_cells(region, mesh, goal)
     while True:
         level, nearest = boundary_level(cells, region.levels)
-        is_new = mesh is None and since == len(history)
-        verdict: Verdict[Any] | None = _short_tails(cells, region, foresee, level, goal) if is_new else None
-        if verdict is None:
+        verdict: Verdict[Any] | None = None
+        if foresee and mesh is None and since == len(history) and len(cells) > _MANY_BOXES:
+            sketch = _measure(Space(cells, 2), region)
+            verdict = foresee(sketch, sketch, level)
+        if verdict is None or verdict.truncation.max() < goal.tol / 2:
             goal = _affordable(cells, goal, history)
             outcome, verdict = _solved(cells, region, judge, goal, level, hidden)
             history += outcome.history
@@ -109,17 +111,6 @@ def adapt(
             _require_progress(verdict, goal, history[since:])
             _require_reach(cells, goal, history[since:])
             cells = fitted(_improved(cells, verdict, goal, region), region)
-
-
-def _short_tails(
-    cells: Cells, region: Region, foresee: Judge[None] | None, level: float, goal: Goal
-) -> Verdict[None] | None:
-    """The forecast for a large mesh, if it says that the mesh ends too soon."""
-    if foresee is None or len(cells) <= _MANY_BOXES:
-        return None
-    sketch = _measure(Space(cells, 2), region)
-    verdict = foresee(sketch, sketch, level)
-    return None if verdict.truncation.max() < goal.tol / 2 else verdict
 
 
 def _solved(
@@ -193,14 +184,12 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
             best = min(error for _, error in history)
             reason, remedies = f"The error reached {best:.1e}; going on {cost}.", [RAISE_TOL, LOWER_ORDER]
         else:
-            reason, remedies = (
-                f"The first mesh {cost}.",
-                [
-                    setting("use a coarser {}", mesh=SMALLER),
-                    setting("lower the {}", degree=SMALLER),
-                    Remedy("lower beta if the wells are deep"),
-                ],
-            )
+            reason = f"The first mesh {cost}."
+            remedies = [
+                setting("use a coarser {}", mesh=SMALLER),
+                setting("lower the {}", degree=SMALLER),
+                Remedy("lower beta if the wells are deep"),
+            ]
         raise AccuracyError(
             f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB. {reason}",
             "tol",
@@ -230,8 +219,10 @@ def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, lev
     # Where ρ itself has settled, a term that lies mostly at the boundary has not even reached its peak.
     is_growing = tails[-1] > 0.3 and (len(verdict.names) == 1 or verdict.truncation[0] < 1e-3)
     if is_growing or left == 0 or (len(tails) > 1 and tails[-1] * (tails[-1] / tails[-2]) ** left > tol / 2):
+        # The first of the quantities that suffer about as much as any.
+        name = verdict.names[int(np.argmax(verdict.truncation > verdict.truncation.max() / 10))]
         raise AccuracyError(
-            f"{verdict.most_truncated} does not settle in the tails: about {min(tails[-1], 1):.1g} of it "
+            f"{name} does not settle in the tails: about {min(tails[-1], 1):.1g} of it "
             f"still lies where βF is {level:.0f} above its minimum, against tol = {tol:g}. The tails are "
             "too heavy, or the curvature grows too fast in them.",
             "order",

@@ -98,7 +98,9 @@ class Inspection:
         for detail in (each for each in self.details if each.bends):
             effects, _, unseen, slopes = self._bends(detail, cells.origins, edges)
             if effects.any():
-                measure = measure or self._sketch(cells)
+                if measure is None:
+                    sketch = Space(cells, 2)
+                    measure = Measure(sketch, np.fmin(self.levels(sketch.points), np.inf))
                 normals = np.einsum("ca,caj->cj", slopes, cells.inverses)
                 if detail.values is None:
                     shares, plain = self._of_potential(detail, measure, np.flatnonzero(effects.any(axis=1)))
@@ -139,10 +141,6 @@ class Inspection:
         masses /= heights.clip(min=1)
         np.add.at(shares, owners[kept], masses[:, None] * effects[kept])
         return shares, float(masses @ heights)
-
-    def _sketch(self, cells: Cells) -> Measure:
-        space = Space(cells, 2)
-        return Measure(space, np.fmin(self.levels(space.points), np.inf))
 
     def _masses(self, lowest: Floats, volumes: Floats, measure: Measure) -> Floats:
         flat = self.flat_level

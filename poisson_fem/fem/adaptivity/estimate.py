@@ -39,11 +39,6 @@ class Verdict(Generic[Answer]):
     def errors(self) -> Floats:
         return self.discretization + self.truncation + self.rounding
 
-    @property
-    def most_truncated(self) -> str:
-        """The first of the quantities that suffer about as much as any."""
-        return self.names[int(np.argmax(self.truncation > self.truncation.max() / 10))]
-
 
 def axis_shares(difference: Field, measure: Measure) -> Floats:
     """What is unresolved along an axis oscillates along it, so its slope there is the larger."""
@@ -85,22 +80,19 @@ class Comparison:
         """Errors are relative to each field's norm or least size. `noise` is the relative rounding error."""
         measure = self._fine.measure
         outer = measure.outer_masses(boundary_level)
-        sizes = np.maximum(
-            [1.0, *(measure.mean(abs(check.values)) for check in self._checks)], [1.0, *least_sizes]
-        )
+        absolute = [abs(check.values) for check in self._checks]
+        sizes = np.maximum([1.0, *map(measure.mean, absolute)], [1.0, *least_sizes])
         gaps = [self._mass_errors.sum(), *(measure.mean(abs(each.values)) for each in self._differences)]
         # The quadrature's errors shift a field's mean, whether or not they cancel between the two solves.
         relative = self._mass_errors / measure.masses.sum(axis=1).clip(1e-300)
-        shifts = [
-            0.0,
-            *(relative @ (measure.masses * abs(check.values)).sum(axis=1) for check in self._checks),
-        ]
-        tails = [outer.sum(), *(np.vdot(outer, abs(check.values)) for check in self._checks)]
+        shifts = [0.0, *(relative @ (measure.masses * each).sum(axis=1) for each in absolute)]
+        tails = [outer.sum(), *(np.vdot(outer, each) for each in absolute)]
         discretization = (SAFETY * np.array(gaps) + shifts) / sizes
         rounding = np.full(len(sizes), noise)
 
         def blame(which: Sequence[int]) -> Floats:
-            parts = [self._blame_field(k - 1) if k else self._blame_quadrature() for k in which]
+            quadrature = np.outer(self._mass_errors, np.ones(measure.space.cells.dimension))
+            parts = [self._blame_field(k - 1) if k else quadrature for k in which]
             return np.sum(
                 [discretization[k] * part / (part.sum() or 1) for k, part in zip(which, parts, strict=True)],
                 axis=0,
@@ -120,6 +112,3 @@ class Comparison:
             missed = abs((self._coarse.masses * rough).sum(axis=1) - (measure.masses * exact).sum(axis=1))
             blame += (missed * abs(dual.offset))[:, None] * _roughness_shares(exact, measure)
         return blame
-
-    def _blame_quadrature(self) -> Floats:
-        return np.outer(self._mass_errors, np.ones(self._fine.space.cells.dimension))

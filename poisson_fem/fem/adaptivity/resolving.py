@@ -72,13 +72,7 @@ def too_narrow(
 def pieces(cells: Cells, inspect: Inspection, allowed: float, more: int) -> tuple[Cells, HiddenErrors]:
     """Parts of the cells, at most so many `more`, which need not meet face to face; and what they hide."""
 
-    def split(cells: Cells, marked: Flags) -> Cells:
-        return (
-            refined(cells, marked, inspect.frame.widths)
-            if cells.are_simplices
-            else halved_boxes(cells, marked)
-        )
-
+    split = partial(refined, widths=inspect.frame.widths) if cells.are_simplices else halved_boxes
     return _halved(cells, inspect, split, allowed, len(cells) + more)
 
 

@@ -1,7 +1,6 @@
 """Tensor-product elements on intervals, parallelograms and parallelepipeds, with sum-factorized assembly."""
 
 from functools import cached_property, reduce
-from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -10,6 +9,9 @@ from skfem.refdom import RefHex, RefLine, RefQuad
 from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.element import EXTRA_POINTS, LagrangeElement
 from poisson_fem.fem.elements.quadrature import Rule, cube_rule, gauss_line, lobatto_points
+
+# φ_i φ_j along one axis, either factor differentiated or not; and the layout of the matrix's entries.
+_Pairs = tuple[dict[tuple[bool, bool], Floats], Integers]
 
 
 def _row_products(first: Floats, second: Floats) -> Floats:
@@ -61,7 +63,7 @@ class BoxElement(LagrangeElement):
         return np.stack([self._along(self._line_maps[1], nodal, axis) for axis in range(self.dimension)])
 
     @cached_property
-    def _pairs(self) -> dict[bool, "_Pairs"]:
+    def _pairs(self) -> dict[bool, _Pairs]:
         """For skew boxes, and for those with right angles."""
         points = gauss_line(self.degree + EXTRA_POINTS).points
         tables = {flag: self._line_table(points, flag) for flag in (False, True)}
@@ -89,11 +91,6 @@ class BoxElement(LagrangeElement):
         return entries.reshape(len(stiffness), -1), layout
 
 
-class _Pairs(NamedTuple):
-    products: dict[tuple[bool, bool], Floats]  # φ_i φ_j along one axis, either factor differentiated or not
-    layout: Integers
-
-
 def _pairs(tables: dict[bool, Floats], dimension: int, is_right: bool) -> _Pairs:
     """At right angles every term is symmetric in i and j along each axis, so half of the pairs will do."""
     size = tables[False].shape[1]
@@ -103,11 +100,5 @@ def _pairs(tables: dict[bool, Floats], dimension: int, is_right: bool) -> _Pairs
     layout = places
     for _ in range(dimension - 1):
         layout = (len(first) * layout[:, None, :, None] + places[:, None]).reshape(len(layout) * size, -1)
-    return _Pairs(
-        {
-            (a, b): np.ascontiguousarray(tables[a][:, first] * tables[b][:, second])
-            for a in tables
-            for b in tables
-        },
-        layout,
-    )
+    products = {(a, b): tables[a][:, first] * tables[b][:, second] for a in tables for b in tables}
+    return {key: np.ascontiguousarray(table) for key, table in products.items()}, layout

@@ -31,11 +31,8 @@ def _eliminate(panel: Floats, update: Floats, pivots: int, rest: int, numbers: I
     if pivots == 0:
         return True
     numbers[0], numbers[1], numbers[2] = pivots, rest, pivots + rest
-    letters, signs, sizes = (
-        np.int64(_LETTERS.ctypes.data),
-        np.int64(_SIGNS.ctypes.data),
-        np.int64(numbers.ctypes.data),
-    )
+    letters, signs = np.int64(_LETTERS.ctypes.data), np.int64(_SIGNS.ctypes.data)
+    sizes = np.int64(numbers.ctypes.data)
     lower, right, transposed, plain = letters, letters + 1, letters + 2, letters + 3
     one, minus_one, n, m, stride, status = signs, signs + 8, sizes, sizes + 4, sizes + 8, sizes + 12
     top = np.int64(panel.ctypes.data)

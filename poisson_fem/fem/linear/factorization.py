@@ -72,12 +72,9 @@ class Factorization:
                 blocks = []
                 for child in fronts.children[node - len(cells)]:
                     remainder = remainders.pop(child)
-                    block = np.zeros((len(remainder), size))
-                    block[
-                        :,
-                        fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]],
-                    ] = remainder
-                    blocks.append(block)
+                    first, last = fronts.starts[child] + fronts.pivots[child], fronts.starts[child + 1]
+                    blocks.append(np.zeros((len(remainder), size)))
+                    blocks[-1][:, fronts.places[first:last]] = remainder
                 root = np.vstack(blocks)
             if size:
                 # Householder QR keeps the light rows accurate only if the heavy ones come first.

@@ -34,9 +34,8 @@ class Laplacian:
         self._factorization = Factorization(self.space, pins, measure.stiffness, mass)
         self._must_correct = bool(accuracy or self._indicators or self._factorization.is_delicate)
         # Each indicator, less its projection on the pinned space, is orthogonal to that space in energy.
-        self._projections = [
-            self._factorization.solve(self._load(*self._applied(one))) for one in self._indicators
-        ]
+        loads = (self.space.assembled(self._cell_loads(*self._applied(one))) for one in self._indicators)
+        self._projections = [self._factorization.solve(load) for load in loads]
         self._extensions = [
             one.plus(Field.from_vector(self.space, projection), -1)
             for one, projection in zip(self._indicators, self._projections, strict=True)
@@ -90,9 +89,6 @@ class Laplacian:
     def _cell_loads(self, flux: Floats | None, source: Floats | None) -> Floats:
         loads = np.zeros(self.space.dofs.shape) if flux is None else self.space.tested(flux)
         return loads if source is None else loads + source @ self.space.element.value_table
-
-    def _load(self, flux: Floats | None, source: Floats | None) -> Floats:
-        return self.space.assembled(self._cell_loads(flux, source))
 
     def _solve_once(self, flux: Floats | None, source: Floats | None) -> Field:
         cell_loads = self._cell_loads(flux, source)

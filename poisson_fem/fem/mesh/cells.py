@@ -4,22 +4,16 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import skfem
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.elements.box import BoxElement
 from poisson_fem.fem.elements.element import LagrangeElement
 from poisson_fem.fem.elements.simplex import SimplexElement
 from poisson_fem.fem.mesh import cell_tree
+from poisson_fem.fem.mesh.arrays import KINDS, MESH_TYPES
 from poisson_fem.fem.mesh.checks import components
 
-_MESHES = {
-    (1, 2): skfem.MeshLine1,
-    (2, 3): skfem.MeshTri1,
-    (2, 4): skfem.MeshQuad1,
-    (3, 4): skfem.MeshTet1,
-    (3, 8): skfem.MeshHex1,
-}
+_MESHES = {KINDS[kind]: mesh_type for kind, mesh_type in MESH_TYPES.items()}
 
 
 @lru_cache(maxsize=24)

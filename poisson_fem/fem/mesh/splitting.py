@@ -22,8 +22,6 @@ _SLIVER = 0.02  # a piece with less than this share of its cell is avoided, wher
 
 def split_into_simplices(mesh: skfem.Mesh) -> skfem.Mesh:
     """The same domain in simplices, each with ascending vertex numbers. The vertices keep their numbers."""
-    if mesh.dim() == 1:
-        return mesh
     points, cells = split_blocks(*cells_of(mesh))
     return as_mesh(points, SIMPLICES[len(points)], cells)
 

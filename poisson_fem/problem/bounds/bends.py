@@ -128,11 +128,8 @@ class Bends:
         resolution: float,
         order: int,
     ) -> Sharp:
-        effects, heights, slopes = (
-            np.zeros(lengths.T.shape),
-            np.zeros(len(lengths)),
-            np.zeros(lengths.T.shape),
-        )
+        effects, slopes = np.zeros((2, *lengths.T.shape))
+        heights = np.zeros(len(lengths))
         adjoints, largest = cache(bounds.adjoints), np.zeros(len(lengths))
         relative = cache(lambda: _relative_changes(bounds))
         corners = cache(lambda: self._at_corners(centres, edges))

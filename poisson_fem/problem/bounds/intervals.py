@@ -78,7 +78,7 @@ def _known(a: Floats) -> Floats:
 
 def gap(node: Node) -> Node:
     """a − b, on which max(a, b) and logaddexp(a, b) turn."""
-    return graph.make("add", node.args[0], graph.make("mul", graph.make("number", value=-1.0), node.args[1]))
+    return node.args[0] - node.args[1]
 
 
 def prepared(root: Node) -> list[Node]:
@@ -88,14 +88,10 @@ def prepared(root: Node) -> list[Node]:
     for old in graph.walk(root):
         node = graph.make(old.op, *(new[arg] for arg in old.args), value=old.value)
         if node.op == "pow" and node.args[1].has_parameter:
-            logarithm = graph.make("log", node.args[0])
-            exponent = graph.make("mul", node.args[1], logarithm)
-            nodes |= dict.fromkeys([logarithm, exponent])
-            node = graph.make("exp", exponent)
-        elif node.args and PRIMITIVES[node.op].shifts:
-            negative = gap(node).args[1]
-            nodes |= dict.fromkeys([negative.args[0], negative, gap(node)])
-        new[old], nodes[node] = node, None
+            node = graph.make("exp", node.args[1] * graph.make("log", node.args[0]))
+        gaps = [gap(node)] if node.args and PRIMITIVES[node.op].shifts else []
+        nodes |= dict.fromkeys(graph.walk(*gaps, node, known=nodes))
+        new[old] = node
     return list(nodes)
 
 

@@ -81,10 +81,7 @@ def _touches_zero(base: Node, loss: Evaluator) -> bool:
     points = _STARTS[:, : loss.dimension]
     initial = height.mean_loss(points)
     for _ in range(12):
-        slopes, hessians = (
-            np.nan_to_num(height.mean_gradient(points)),
-            np.nan_to_num(height.mean_hessian(points)),
-        )
+        slopes, hessians = map(np.nan_to_num, (height.mean_gradient(points), height.mean_hessian(points)))
         with np.errstate(all="ignore"):
             steps = (np.linalg.pinv(hessians.clip(-1e100, 1e100)) @ slopes[:, :, None])[:, :, 0]
             points = points - steps

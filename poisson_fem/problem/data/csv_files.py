@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -79,13 +79,6 @@ class CsvFile(DataTable):
         except OSError as error:
             raise self._unreadable(f"{error.strerror}. Check the path") from None
 
-    def _reader(self, file: TextIO) -> Any:
-        """The records below the header."""
-        separator, header, names, _ = self._layout
-        for _ in islice(records(file, separator), header + 1):
-            pass
-        return records(file, separator, strict=True, padded=len(names) > 1)
-
     def _where(self, row: int) -> str:
         """The place of a row of data, counted from 0. Only a refusal needs it, so the file is read again."""
         with self._open() as file:
@@ -153,7 +146,9 @@ class CsvFile(DataTable):
         width = len(self._layout.names)
         count, gap = 0, False
         with self._open() as file:
-            reader = self._reader(file)
+            for _ in islice(records(file, self._layout.separator), self._layout.header + 1):
+                pass
+            reader = records(file, self._layout.separator, strict=True, padded=width > 1)
             while True:
                 block: Rows = []
                 line = reader.line_num

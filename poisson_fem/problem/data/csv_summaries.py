@@ -38,11 +38,9 @@ _FIRST, _FOLLOWING = np.array(list(_PRIORS.values())).T
 _ON_TOP, _INSIDE = 0.2, 0.05  # times the prior of a last row
 _ASIDE = 0.02  # the chance that a summary's cell holds something else, such as a year or a ratio
 _APART = 300.0  # the odds from a blank row, or a blank or a word where the other rows have none
-_BLOCK, _GROUPS, _NEAR = (
-    8,
-    4,
-    200,
-)  # summaries in a row; subtotals followed; rows that show what data are like
+_BLOCK = 8  # summaries in a row
+_GROUPS = 4  # subtotals that are followed
+_NEAR = 200  # rows that show what data are like
 _PRECISION = 2e-7  # a summary may have been computed in single precision
 
 

@@ -14,19 +14,9 @@ from functools import lru_cache, reduce
 from poisson_fem.errors import InputError
 from poisson_fem.problem.bounds.signs import Sign, sign
 from poisson_fem.problem.language import algebra
-from poisson_fem.problem.language.algebra import (
-    HALF,
-    MINUS_ONE,
-    ONE,
-    ZERO,
-    add,
-    call,
-    multiply,
-    negate,
-    subtract,
-)
+from poisson_fem.problem.language.algebra import HALF, add, call, multiply, negate, subtract
 from sgld_kernels.expression.functions import PRIMITIVES
-from sgld_kernels.expression.graph import Node, as_node, chain, interpret
+from sgld_kernels.expression.graph import MINUS_ONE, ONE, ZERO, Node, as_node, chain, interpret
 
 Split = tuple[Node, Node]
 

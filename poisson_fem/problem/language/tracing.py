@@ -10,17 +10,8 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.errors import Error, InputError, LimitError
-from poisson_fem.problem.language.traced import (
-    OTHER_ROW,
-    Hidden,
-    HiddenColumn,
-    Row,
-    Rows,
-    Term,
-    Terms,
-    node_of,
-    plain,
-)
+from poisson_fem.problem.language import traced
+from poisson_fem.problem.language.traced import Hidden, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.graph import Node
 
@@ -70,7 +61,7 @@ def _counts_rows(function: Callable, x: Terms, columns: Sequence[str]) -> bool:
     """Whether the first row's term depends on the number of rows alone, as np.asarray(z.y).size makes it."""
     with suppress(Exception, HiddenColumn):
         few, more = (node_of(plain(function(x, Rows(columns, others))).flat[0]) for others in (1, 2))
-        return few is not more and graph.column(OTHER_ROW) not in graph.walk(few)
+        return few is not more and graph.column(traced.OTHER_ROW) not in graph.walk(few)
     return False
 
 
@@ -80,7 +71,7 @@ def _first_of_several_rows(function: Callable, x: Terms, columns: Sequence[str])
     with suppress(Exception, HiddenColumn):
         few, more = (plain(function(x, Rows(columns, others=count - 1))) for count in counts)
         root = node_of(few[0])
-        is_alone = root is node_of(more[0]) and graph.column(OTHER_ROW) not in graph.walk(root)
+        is_alone = root is node_of(more[0]) and graph.column(traced.OTHER_ROW) not in graph.walk(root)
         if is_alone and few.shape + more.shape == counts:
             return root
     raise InputError(

@@ -87,12 +87,10 @@ def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Fl
     points = np.array([mode.point for mode in landscape.modes])
     missed = np.flatnonzero(cells.locate(landscape.frame.to_local(points))[0] < 0)
     shares = np.zeros((order + 1, len(missed)))
-    for column, mode in enumerate(landscape.modes[row] for row in missed):
-        for k in range(order + 1):
-            # Laplace's mass, times (1 + level)^k for the growth of μ_k. The 10 is a margin.
-            shares[k, column] = 10 * np.exp(
-                k * np.log1p(mode.level) - mass_level(mode, landscape.modes[0], k)
-            )
+    for k, column in np.ndindex(shares.shape):
+        mode = landscape.modes[missed[column]]
+        # Laplace's mass, times (1 + level)^k for the growth of μ_k. The 10 is a margin.
+        shares[k, column] = 10 * np.exp(k * np.log1p(mode.level) - mass_level(mode, landscape.modes[0], k))
     return points[missed], shares
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -89,13 +90,8 @@ def default_region(
     # A well is worth a mesh only if it holds more than the tails that the usual cut leaves out.
     wells = wells_with_mass(problem, min(usual, np.log(1 / tol) + 20 + 4 * order), order)
     if within is not None:
-        holders = within.locate(
-            landscape_of(problem).frame.to_local(np.array([well.point for well in wells]))
-        )[0]
-        wells = [
-            wells[0],
-            *(well for well, holder in zip(wells[1:], holders[1:], strict=True) if holder >= 0),
-        ]
+        points = landscape_of(problem).frame.to_local(np.array([well.point for well in wells]))
+        wells = [wells[0], *compress(wells[1:], within.locate(points)[0][1:] >= 0)]
     cut, highest = settings.checked_cut(cut, usual), settings.HIGHEST_PASS[problem.dimension]
     return domain.region_around(problem, wells, cut, tol, order, highest=highest)
 
@@ -124,6 +120,7 @@ class HierarchySolver:
 
     def __init__(self, problem: Problem, order: int, tol: float, region: Region) -> None:
         self._problem, self._order, self._tol, self._region = problem, order, tol, region
+        self._names = ["ρ", *(f"μ_{k}" for k in range(1, order + 1))]
         accuracy = domain.interpolation_accuracy(tol)
         self._coefficients = Coefficients(problem, order, landscape_of(problem).frame, accuracy)
 
@@ -131,10 +128,7 @@ class HierarchySolver:
     def once(self, space: Space) -> Solution:
         """One solve on exactly this space, which is in the region's local coordinates."""
         measure = Measure(space, self._region.levels(space.points))
-        laplacian = Laplacian(measure, accuracy=None)
-        fields, curvatures = solve_hierarchy(
-            laplacian, self._coefficients, self._region.levels, self._problem.beta
-        )
+        _, (fields, curvatures), _ = self._solved(measure, None)
         approximation = Approximation.of(
             self._problem, self._tol, self._region, np.inf, Solved(measure, fields), None
         )
@@ -148,20 +142,11 @@ class HierarchySolver:
         )
         return Solution(approximation, curvatures, outcome.errors, outcome.rounding, tuple(outcome.history))
 
-    @property
-    def _names(self) -> list[str]:
-        return ["ρ", *(f"μ_{k}" for k in range(1, self._order + 1))]
-
     def _foresee(self, measure: Measure, _: Measure, boundary_level: float) -> Verdict[None]:
         """In the tails μ_k grows like |∇U|^2k."""
-        slopes = (
-            Coefficients(self._problem, 0, self._region.levels.frame, 1e-3)
-            .flux(measure.space.points)
-            .gradient
-        )
-        growth = np.where(
-            measure.masses > 0, np.nan_to_num(slopes).clip(-1e15, 1e15).reshape(-1, *measure.masses.shape), 0
-        )
+        sums = Coefficients(self._problem, 0, self._region.levels.frame, 1e-3)
+        slopes = np.nan_to_num(sums.flux(measure.space.points).gradient).clip(-1e15, 1e15)
+        growth = np.where(measure.masses > 0, slopes.reshape(-1, *measure.masses.shape), 0)
         terms = [(growth**2).sum(axis=0) ** k for k in range(self._order + 1)]
         tails = np.array(
             [np.vdot(measure.outer_masses(boundary_level), term) / measure.mean(term) for term in terms]
@@ -170,8 +155,8 @@ class HierarchySolver:
         return Verdict(None, self._names, 0 * tails, 30 * tails, 0 * tails, lambda _: tails)
 
     def _judge(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
-        main, rounding = self._solved(coarse)[1:]
-        laplacian, check, _ = self._solved(fine)
+        main, rounding = self._solved(coarse, 1e-5 * self._tol)[1:]
+        laplacian, check, _ = self._solved(fine, 1e-5 * self._tol)
         verdict = Comparison(coarse, laplacian, main.fields, check.fields).verdict(
             (Solved(coarse, main.fields), Solved(fine, check.fields), check.curvatures),
             self._names,
@@ -182,7 +167,7 @@ class HierarchySolver:
         missed = domain.missed_wells(self._problem, fine.space.cells, self._order)[1].sum(axis=1)
         return replace(verdict, truncation=verdict.truncation + missed)
 
-    def _solved(self, measure: Measure) -> tuple[Laplacian, Hierarchy, float]:
-        laplacian = Laplacian(measure, accuracy=self._tol * 1e-5)
+    def _solved(self, measure: Measure, accuracy: float | None) -> tuple[Laplacian, Hierarchy, float]:
+        laplacian = Laplacian(measure, accuracy=accuracy)
         hierarchy = solve_hierarchy(laplacian, self._coefficients, self._region.levels, self._problem.beta)
         return laplacian, hierarchy, laplacian.rounding

@@ -79,17 +79,9 @@ def transient_terms(
     goal = settings.goal_for(d, order, tol, None, memory_limit)
     # The Krylov vectors, and the coefficients of the L_l.
     goal = replace(goal, arrays=goal.arrays + 30 * (order + 1) + 2 * comb(order + d + 2, d + 1))
-    judge = _Judge(
-        problem,
-        Coefficients(problem, order, region.levels.frame, domain.interpolation_accuracy(tol)),
-        region,
-        observable,
-        region.levels.frame.to_local(start),
-        times / problem.beta,
-        tol,
-        order,
-        eta,
-    )
+    frame, scaled = region.levels.frame, times / problem.beta
+    sums = Coefficients(problem, order, frame, domain.interpolation_accuracy(tol))
+    judge = _Judge(problem, sums, region, observable, frame.to_local(start), scaled, tol, order, eta)
     outcome = adapt(domain.observing(region, observable), judge, goal)
     values, errors, spread = outcome.answer
     return TransientTerms(values, errors + outcome.unseen[:, None] * (spread + abs(values)), spread)
