@@ -11,7 +11,7 @@ from matplotlib import pyplot
 from scipy.stats import chi2, chisquare, norm
 
 import poisson_fem as pf
-from tests.solution.exact import box, first_term_answer, true_errors
+from tests.solvers.exact import box, first_term_answer, true_errors
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = sorted(ROOT.glob("examples/*.py"))

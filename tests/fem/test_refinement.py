@@ -9,7 +9,7 @@ from poisson_fem.fem.elements.space import Field, Space, fields_at
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.files import read_mesh
 from poisson_fem.fem.mesh.refinement import refined
-from tests.solution.test_hard_problems import PRINZ
+from tests.solvers.test_hard_problems import PRINZ
 
 KINDS = [(skfem.MeshQuad, 2), (skfem.MeshTri, 2), (skfem.MeshHex, 3), (skfem.MeshTet, 3)]
 

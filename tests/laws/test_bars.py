@@ -12,7 +12,7 @@ from pytest import approx
 import poisson_fem as pf
 from poisson_fem.laws.power_series import power_series
 from poisson_fem.samplers.gradients import WithoutReplacement, WithReplacement
-from tests.validation.referees import TILTED_WELLS, TILTS, batches, dense_law, problem_of
+from tests.exact.referees import TILTED_WELLS, TILTS, batches, dense_law, problem_of
 
 # Unit vectors, of which the first is the direction t in which the loss of interest acts.
 TURNED = {

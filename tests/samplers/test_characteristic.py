@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poisson_fem.samplers.characteristic import with_replacement, without_replacement
-from tests.validation.referees import batches
+from tests.exact.referees import batches
 
 WAVENUMBERS = [np.array([0.0, 1.0, 4.0, -3.0]), np.array([0.0, 0.5, 2.0])]
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import poisson_fem as pf
 from poisson_fem.studies.transient.error import TransientReferees
-from tests.validation.referees import dense_kernel
+from tests.exact.referees import dense_kernel
 
 ONE_IN_1000 = np.append(np.zeros(999), 1.0)
 OUTLIER = pf.Problem(["x"], "(x - z + 0.1)**2/2", data={"z": 100 * ONE_IN_1000}, beta=1000, batch_size=1)

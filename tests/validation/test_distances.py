@@ -8,7 +8,7 @@ from poisson_fem.chains.run import Histogram
 from poisson_fem.errors import InputError
 from poisson_fem.validation.binned import Binned
 from poisson_fem.validation.distances import total_variation
-from tests.validation.referees import Mixture
+from tests.exact.referees import Mixture
 
 
 @settings(max_examples=20)

@@ -3,7 +3,7 @@ import pytest
 
 from poisson_fem.errors import InputError
 from poisson_fem.validation.k_step_law import exact_means_from
-from tests.validation.referees import TILTED_WELLS, TILTS, dense_kernel, problem_of
+from tests.exact.referees import TILTED_WELLS, TILTS, dense_kernel, problem_of
 
 # One step on x²/2 is X' = R X + S W.
 RECURSIONS = {

@@ -9,8 +9,8 @@ from poisson_fem.errors import StabilityError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability.limit import lyapunov_estimate, require_stable, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
+from tests.exact.referees import TILTS, batches, dense_kernel, problem_of, regression
 from tests.reference.problems import reference_problem
-from tests.validation.referees import TILTS, batches, dense_kernel, problem_of, regression
 
 
 @pytest.mark.parametrize(("scheme", "limit"), [("euler", 0.5), ("heun", 0.5), ("implicit-euler", np.inf)])

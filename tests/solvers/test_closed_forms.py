@@ -7,7 +7,7 @@ from scipy.special import erf
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import poisson_fem as pf
-from tests.solution.exact import box, first_term_answer, true_errors
+from tests.solvers.exact import box, first_term_answer, true_errors
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3])

@@ -19,7 +19,7 @@ from poisson_fem.execution.checkpoint import Checkpoint, keeping
 from poisson_fem.execution.executors import run_all
 from poisson_fem.execution.records import decode
 from poisson_fem.studies.step_size.chains import Length
-from tests.studies import jobs
+from tests.execution import jobs
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +106,7 @@ def test_an_interrupted_study_resumes_by_default(square, tmp_path, cache):
 def test_a_killed_script_resumes(tmp_path):
     script = (
         "import functools, sys; from poisson_fem.execution import checkpoint, executors; "
-        "from tests.studies import jobs; checkpoint.PATIENCE = 0; "
+        "from tests.execution import jobs; checkpoint.PATIENCE = 0; "
         "print(executors.run_all(functools.partial(jobs.square, sys.argv[1]), range(4))[1]['square'])"
     )
     (tmp_path / "stop2").write_text("die once")

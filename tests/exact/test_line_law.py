@@ -8,7 +8,7 @@ from poisson_fem.errors import AccuracyError
 from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.batches import listed
-from tests.validation.referees import dense_law, problem_of
+from tests.exact.referees import dense_law, problem_of
 
 OUTLIER = np.append(np.zeros(999), 1.0)
 

@@ -9,8 +9,7 @@ from scipy import special, stats
 from poisson_fem.errors import AccuracyError, InputError, LimitError, StabilityError
 from poisson_fem.exact.law import exact_law
 from poisson_fem.laws.marginals import moments
-from tests.reference.problems import reference_problem, reference_values
-from tests.validation.referees import (
+from tests.exact.referees import (
     TILTED_WELLS,
     TILTS,
     dense_law,
@@ -18,6 +17,7 @@ from tests.validation.referees import (
     regression,
     regression_moments,
 )
+from tests.reference.problems import reference_problem, reference_values
 
 # Of x²/2 at β = 1, from the schemes' linear recursions.
 VARIANCES = {

@@ -5,7 +5,7 @@ import pytest
 from scipy.integrate import quad
 
 import poisson_fem as pf
-from tests.solution.exact import box, first_term_answer, line_answer, product_answer, true_errors
+from tests.solvers.exact import box, first_term_answer, line_answer, product_answer, true_errors
 
 MULLER_BROWN = (
     "-200*exp(-(x-1)**2 - 10*y**2) - 100*exp(-x**2 - 10*(y-0.5)**2)"

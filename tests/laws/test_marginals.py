@@ -5,7 +5,7 @@ from scipy import linalg, special, stats
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.exact.law import exact_law
 from poisson_fem.laws.marginals import MarginalLaw, Stretched, moments
-from tests.validation.referees import Mixture, problem_of
+from tests.exact.referees import Mixture, problem_of
 
 LEVELS = np.array([0.001, 0.025, 0.4, 0.975])
 TURN = np.array([[0.6, -0.8], [0.8, 0.6]])

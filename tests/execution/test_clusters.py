@@ -10,7 +10,7 @@ import pytest
 import poisson_fem as pf
 from poisson_fem.execution.executors import connect, run_all
 from tests.cli.running import EXAMPLES, run
-from tests.studies import jobs
+from tests.execution import jobs
 
 distributed = pytest.importorskip("distributed")
 

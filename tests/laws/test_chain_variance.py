@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import poisson_fem as pf
 from poisson_fem.laws.chain_variance import ChainVariance
-from tests.validation.referees import dense_kernel
+from tests.exact.referees import dense_kernel
 
 Z = np.random.default_rng(0).standard_normal(1000)
 Z = (Z - Z.mean()) / Z.std()
