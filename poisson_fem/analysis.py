@@ -80,19 +80,24 @@ def landscape_of(problem: Problem) -> Landscape:
     return landscape
 
 
+@remembered(depends_on_sampler=False)
+def survey_of(problem: Problem) -> Landscape | None:
+    """None for kinks, many parameters, or a loss that is undefined where chains may not go."""
+    try:
+        return landscape_of(problem)
+    except UnconfinedError:
+        raise
+    except Error:
+        return None
+
+
 @remembered(depends_on_sampler=False, keyed=False)
 def wells_of(problem: Problem, spare: Floats) -> list[Well]:
     """Heaviest first. `spare` points are tried only if the loss is undefined at the other starts."""
     plain, d = PlainPotential(problem), problem.dimension
     potential = _guarded(plain, problem)
-    try:
-        landscape = landscape_of(problem)
-    except UnconfinedError:
-        raise
-    except Error:
-        landscape = None  # kinks, many parameters, or a loss that is undefined where chains may not go
     with np.errstate(all="ignore"):
-        if landscape:
+        if landscape := survey_of(problem):
             landscape.require_sharp(VISITED_LEVEL)
             potential.is_wary = landscape.blur_point is not None
             minima = Samples.of(potential, np.array([mode.point for mode in landscape.modes]))

@@ -21,12 +21,29 @@ _LEAST_MASS = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Well:
-    """`curvatures` are U's along the frame's axes, and `pool` holds points that are typical of the well."""
+    """`curvatures` are U's along the frame's axes, and `pool` holds points that are typical of the well.
+
+    `minimum` is its lowest point. That is the frame's origin, unless the well's mass lies far from it.
+    """
 
     frame: Frame
     mass: float
     curvatures: Floats
     pool: Floats
+    minimum: Samples
+
+    @property
+    def is_at_minimum(self) -> bool:
+        return bool((self.frame.origin == self.minimum.points[0]).all())
+
+    @property
+    def is_parabolic(self) -> bool:
+        """Whether the Hessian at the minimum describes the well, as it does not at a kink or a flat floor."""
+        widths = self.frame.widths
+        slopes = self.minimum.gradients[0] @ self.frame.axes * widths
+        return (
+            self.is_at_minimum and np.abs(slopes).max() < 0.05 and (self.curvatures * widths**2).min() > 0.01
+        )
 
 
 def wells_around(
@@ -40,7 +57,8 @@ def wells_around(
             frames[k] = frame_at(potential, minima[[k]])
     minima, found = minima[list(frames)], list(frames.values())
     if gradient and len(found) == 1 and (bulk := bulk_of(potential, gradient, minima, found[0])):
-        return [Well(bulk, 1.0, bulk.widths**-2, _pool(potential, bulk, potential(bulk.origin[None])[0]))]
+        pool = _pool(potential, bulk, potential(bulk.origin[None])[0])
+        return [Well(bulk, 1.0, bulk.widths**-2, pool, minima)]
     weights = np.array([np.log(frame.widths).sum() for frame in found]) - minima.values
     masses = np.exp(weights - weights.max())
     return [
@@ -49,6 +67,7 @@ def wells_around(
             float(masses[k] / masses.sum()),
             (found[k].axes * (minima.hessians[k] @ found[k].axes)).sum(axis=0),
             _pool(potential, found[k], minima.values[k]),
+            minima[[k]],
         )
         for k in np.argsort(-masses, kind="stable")
         if masses[k] > _LEAST_MASS

@@ -12,15 +12,15 @@ from weakref import ref
 
 import numpy as np
 
-from poisson_fem.analysis import landscape_of, wells_of
+from poisson_fem.analysis import survey_of, wells_of
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import SAMPLE, Error, LossError, Remedy, StabilityError, UnconfinedError
+from poisson_fem.errors import SAMPLE, LossError, Remedy, StabilityError
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability import escape
 from poisson_fem.stability.far_field import FarField
-from poisson_fem.stability.linearized import Linearized, linearized_modes
+from poisson_fem.stability.linearized import linearized_minimum, linearized_modes
 
 # The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
 ESCAPE_RATE = 1e-9
@@ -133,13 +133,7 @@ class _LimitSearch:
     @cached_property
     def has_landscape(self) -> bool:
         """Chains also take kinks and many parameters, for which nothing is known of the law's extent."""
-        try:
-            landscape_of(self.problem)
-        except UnconfinedError:
-            raise
-        except Error:
-            return False
-        return True
+        return survey_of(self.problem) is not None
 
     @cached_property
     def usual(self) -> float:
@@ -196,12 +190,10 @@ def _search(problem: Problem) -> _LimitSearch:
 def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:
     """The mean and covariance of the chain linearized at the lowest mode."""
     eta = positive(eta, "eta")
-    mode = landscape_of(problem).modes[0]
-    linear = Linearized.at(problem, mode.point, mode.hessian)
-    if linear.curvatures[0] <= 0:
+    if (linear := linearized_minimum(problem)) is None:
         raise LossError(
-            "The loss has no curvature along one direction at its lowest mode, so the Lyapunov estimate "
-            "does not exist.",
-            remedies=[Remedy("use {}", task="exact_law"), SAMPLE],
+            "The loss has no curvature along one direction at its lowest mode, or a kink there, or its mass "
+            "lies far from that mode, so the Lyapunov estimate does not exist.",
+            remedies=[Remedy("use {}", task="exact_law"), SAMPLE] if survey_of(problem) else [SAMPLE],
         )
-    return mode.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T
+    return linear.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T

@@ -13,14 +13,16 @@ own law. Around a rounded kink that is far less.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
 
-from poisson_fem.analysis import landscape_of
+from poisson_fem.analysis import survey_of, wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import StabilityError
+from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.dynamics import Dynamics
 
@@ -42,11 +44,17 @@ class Linearized:
     def at(cls, problem: Problem, point: Floats, hessian: Floats, flattest: float = 0.0) -> "Linearized":
         """From the Hessian of βF. Its eigenvalues below `flattest` are raised to it."""
         eigenvalues, axes = np.linalg.eigh(hessian)
-        noise = np.zeros_like(axes)
+        return cls.on_axes(problem, point, axes, np.maximum(eigenvalues, flattest))
+
+    @classmethod
+    def on_axes(cls, problem: Problem, point: Floats, axes: Floats, curvatures: Floats) -> "Linearized":
+        """From the `curvatures` of βF along orthogonal `axes`, in any order."""
+        order = np.argsort(curvatures, kind="stable")
+        axes, noise = np.ascontiguousarray(axes[:, order]), np.zeros_like(axes)
         if problem.is_noisy:
             gradients = problem.row_gradients(point[None])[0] @ axes
             noise += problem.sampler.estimator.variance_factor * np.cov(gradients.T, bias=True)
-        return cls(problem, point, axes, np.maximum(eigenvalues, flattest) / problem.beta, noise)
+        return cls(problem, point, axes, curvatures[order] / problem.beta, noise)
 
     def averaged(self, eta: float) -> "Linearized":
         """With the curvatures that steps of this size feel. It has a covariance at any step."""
@@ -110,10 +118,35 @@ class Linearized:
 def linearized_modes(problem: Problem, eta: float = 0.0) -> list[Linearized]:
     """One for each mode, lowest first, as steps of size `eta` feel it.
 
-    A direction with no curvature gets what its width suggests.
+    A direction with no curvature gets what its width suggests. A well whose mass lies far from its minimum
+    is linearized where the mass is.
     """
-    landscape = landscape_of(problem)
-    flattest = 0.1 / landscape.frame.widths.max() ** 2
-    return [
-        Linearized.at(problem, mode.point, mode.hessian, flattest).averaged(eta) for mode in landscape.modes
-    ]
+    return [replace(mode, problem=problem).averaged(eta) for mode in _linearized_modes(problem)]
+
+
+@remembered(depends_on_sampler=True)
+def _linearized_modes(problem: Problem) -> list[Linearized]:
+    bare = problem.without_findings()
+    if landscape := survey_of(problem):
+        flattest = 0.1 / landscape.frame.widths.max() ** 2
+        return [Linearized.at(bare, mode.point, mode.hessian, flattest) for mode in landscape.modes]
+    modes = []
+    for well in _lowest_first(problem):
+        frame = well.frame
+        curvatures = well.curvatures if well.is_parabolic else frame.widths**-2
+        modes.append(Linearized.on_axes(bare, frame.origin, frame.axes, curvatures))
+    return modes
+
+
+@remembered(depends_on_sampler=True)
+def linearized_minimum(problem: Problem) -> Linearized | None:
+    """With the lowest mode's own Hessian, unless that says nothing of the law."""
+    if landscape := survey_of(problem):
+        mode = landscape.modes[0]
+        linear = Linearized.at(problem.without_findings(), mode.point, mode.hessian)
+        return linear if linear.curvatures[0] > 0 else None
+    return _linearized_modes(problem)[0] if _lowest_first(problem)[0].is_parabolic else None
+
+
+def _lowest_first(problem: Problem) -> list[Well]:
+    return sorted(wells_of(problem, problem.start), key=lambda well: well.minimum.values[0])

@@ -173,3 +173,18 @@ def test_a_step_past_a_kinks_curvature_is_linearized_over_its_own_law(eta):
         x += np.sqrt(2 * eta) * generator.standard_normal(500) - eta * (x + x / np.hypot(x, 0.01))
     deviation = np.sqrt(linearized_modes(problem, eta)[0].covariance(eta)[0, 0])
     assert deviation == pytest.approx(x.std(), rel=0.25)
+
+
+def test_the_lyapunov_estimate_of_a_gaussian_in_many_dimensions_is_the_ar1_variance():
+    curvatures, names = np.geomspace(1, 1e4, 6), [f"x{k}" for k in range(6)]
+    loss = " + ".join(f"{a}*({x} - 1)**2/2" for a, x in zip(curvatures, names, strict=True))
+    mean, covariance = lyapunov_estimate(pf.Problem(names, loss, beta=2), 1e-4)
+    assert mean == pytest.approx(1)
+    assert covariance == pytest.approx(np.diag(1 / (2 * curvatures * (1 - 1e-4 * curvatures / 2))))
+
+
+def test_a_kink_is_linearized_by_its_width_and_has_no_lyapunov_estimate():
+    problem = pf.Problem(["x"], "abs(x)", beta=1)  # rises by a half at a distance of a half
+    assert linearized_modes(problem)[0].curvatures == pytest.approx([4], rel=0.11)
+    with pytest.raises(pf.LossError, match="kink"):
+        lyapunov_estimate(problem, 0.1)
