@@ -23,8 +23,8 @@ def _rule(op: str, places: tuple[int, ...]) -> Node:
     return tangents([_rule(op, places[:-1])], lambda index: ONE if index == places[-1] else ZERO)[0]
 
 
-def gradient(loss: Node, dimension: int) -> list[Node]:
-    """The gradient of the loss's mean over a batch.
+def gradient(loss: Node, dimension: int, averaged: bool = True) -> list[Node]:
+    """The gradient of the loss's mean over a batch or, unless it is `averaged`, of one row's loss.
 
     The mean is taken where the sweep leaves the nodes that hold data. So a prior, or the exp of a parameter,
     costs once a step and not once a row.
@@ -34,7 +34,7 @@ def gradient(loss: Node, dimension: int) -> list[Node]:
         for place, arg in enumerate(node.args):
             if arg.has_parameter:
                 share = multiply(adjoints[node], slope(node, place))
-                share = mean(share) if node.has_column and not arg.has_column else share
+                share = mean(share) if averaged and node.has_column and not arg.has_column else share
                 adjoints[arg] = add(adjoints.get(arg, ZERO), share)
     return [adjoints.get(parameter(index), ZERO) for index in range(dimension)]
 

@@ -1,0 +1,115 @@
+"""A graph as a link of a few linear predictors: f(x, z) = g(t, z), with t_k = Σ_j c_kj(z) x_j.
+
+Each sum in the graph is multiplied out, and its terms that are linear in the parameters make one predictor.
+Shifts and factors around a sum stay in the link, so that y·t − softplus(t) has a single predictor. A
+parameter that stands in no such sum is a predictor of its own.
+"""
+
+from collections.abc import Callable, Container
+from functools import reduce
+from typing import NamedTuple
+
+from sgld_kernels.expression.arithmetic import add, apply, multiply
+from sgld_kernels.expression.graph import ONE, ZERO, Node, parameter, walk
+
+
+class Predictor(NamedTuple):
+    indices: tuple[int, ...]  # of the parameters, rising
+    coefficients: tuple[Node, ...]  # numbers, or expressions in the data
+
+    @property
+    def has_column(self) -> bool:
+        return any(each.has_column for each in self.coefficients)
+
+
+class Linked(NamedTuple):
+    """f = by_row + shared, in which parameter(k) stands for predictor k. `shared` is alike in all rows."""
+
+    predictors: list[Predictor]
+    by_row: Node
+    shared: Node
+
+
+def linked(loss: Node) -> Linked:
+    terms = terms_of(loss, lambda node: node.has_column and not _scales_by_data(node))
+    parts = [
+        reduce(
+            add, (multiply(factor, term) for term, factor in terms.items() if term.has_column == side), ZERO
+        )
+        for side in (True, False)
+    ]
+    nodes = walk(*parts)
+    inputs = [arg for node in nodes if not _is_linear(node) for arg in node.args]
+    heads = {_core(node) for node in (*parts, *inputs) if node.has_parameter}
+    sums = {
+        head: terms_of(head, lambda node, head=head: node is head or node not in heads)  # type: ignore[misc]
+        for head in heads
+        if _is_linear(head)
+    }
+    found: dict[Predictor, Node] = {}
+
+    def named(linear: dict[int, Node]) -> Node:
+        indices = tuple(sorted(linear))
+        if len(indices) == 1 and (factor := linear[indices[0]]) is not ONE:
+            return multiply(factor, named({indices[0]: ONE}))
+        predictor = Predictor(indices, tuple(linear[index] for index in indices))
+        return found.setdefault(predictor, parameter(len(found))) if indices else ZERO
+
+    needed = set(parts)
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(t for t in sums.get(node, node.args) if node not in sums or t.op != "parameter")
+    links: dict[Node, Node] = {}
+    for node in filter(needed.__contains__, nodes):
+        if node in sums:
+            terms = sums[node]
+            linear = named({term.value: terms[term] for term in terms if term.op == "parameter"})
+            others = sorted((t for t in terms if t.op != "parameter"), key=lambda t: t.has_parameter)
+            links[node] = reduce(add, (multiply(terms[term], links[term]) for term in others), linear)
+        elif node.op == "parameter":
+            links[node] = named({node.value: ONE})
+        else:
+            links[node] = apply(node.op, *[links[arg] for arg in node.args]) if node.args else node
+    return Linked(list(found), links[parts[0]], links[parts[1]])
+
+
+def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Node]:
+    """The root as Σ factor·term, by term. It is multiplied out through the linear nodes that `opens`."""
+    inside = walk(root, known=_Where(lambda node: not (_is_linear(node) and opens(node))))
+    factors = {root: ONE}
+    for node in reversed(inside):
+        factor, args = factors.pop(node), node.args
+        if node.op == "mul":
+            scale, *args = args[::-1] if args[0].has_parameter else args  # type: ignore[assignment]
+            factor = multiply(factor, scale)
+        for arg in reversed(args):
+            factors[arg] = add(factors.get(arg, ZERO), factor)
+    return dict(reversed(factors.items()))
+
+
+class _Where(Container[Node]):
+    def __init__(self, holds: Callable[[Node], bool]) -> None:
+        self.holds = holds
+
+    def __contains__(self, node: object) -> bool:
+        return self.holds(node)  # type: ignore[arg-type]
+
+
+def _is_linear(node: Node) -> bool:
+    """Whether the node is linear in those of its arguments that hold parameters."""
+    return node.has_parameter and (node.op == "add" or (node.op == "mul" and not _both_move(node)))
+
+
+def _both_move(node: Node) -> bool:
+    return node.args[0].has_parameter and node.args[1].has_parameter
+
+
+def _scales_by_data(node: Node) -> bool:
+    return node.op == "mul" and any(arg.has_column and not arg.has_parameter for arg in node.args)
+
+
+def _core(node: Node) -> Node:
+    """The node without the shifts and factors around it."""
+    while _is_linear(node) and not _both_move(node):
+        node = node.args[node.args[1].has_parameter]
+    return node
