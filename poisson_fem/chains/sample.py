@@ -244,8 +244,14 @@ class _Sampler:
 
 
 def ensemble_for(
-    problem: Problem, eta: float, starts: Floats, seed: int, observed: list[Observable]
+    problem: Problem,
+    eta: float,
+    starts: Floats,
+    seed: int,
+    observed: list[Observable],
+    root: Floats | None = None,
 ) -> Ensemble:
+    """With a `root` B (d, d), the chains are preconditioned by B Bᵀ."""
     return Ensemble(
         problem.root,
         starts,
@@ -255,6 +261,7 @@ def ensemble_for(
         observables=[each.root for each in observed],
         columns=problem.column_names,
         table=problem.table,
+        root=root,
         **problem.sampler.kernel_options,
     )
 

@@ -97,7 +97,9 @@ class CloudSums:
             )
             for slab in some:
                 own = [next(parts) for _ in stripes]
-                loss, mean, shifted, square = (sum(each) / self.rows for each in zip(*own, strict=True))
+                loss, mean, shifted, square = (
+                    np.sum(each, axis=0) / self.rows for each in zip(*own, strict=True)
+                )
                 if with_scatter and self.rows > 1:
                     scatter[slab[0]] += self._mixing.T @ (square - shifted.T @ shifted) @ self._mixing / m
                 values = self._inputs(points[slab] @ self._mixing.T)

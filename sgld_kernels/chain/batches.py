@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sgld_kernels.simd.lanes import Lanes, Memory, Place, native_width
+from sgld_kernels.simd.matrices import transposed
 from sgld_kernels.simd.streams import Stream
-from sgld_kernels.simd.vector import WORD, Vector, joined, shuffle
+from sgld_kernels.simd.vector import WORD, Vector, joined
 
 Batching = Literal["full", "one row", "with replacement", "without replacement"]
 
@@ -113,27 +114,5 @@ class Batches:
         while (left := self.columns - len(columns)) > 0:
             count = 1 if len(starts) == 1 else min(native_width(), _PIECE if left > 2 else left)
             pieces = [self.table.view(start + len(columns), count)[0] for start in starts]
-            columns += _transposed(pieces) if count > 1 else [joined(pieces)]
+            columns += transposed(pieces) if count > 1 else [joined(pieces)]
         return columns[: self.columns]
-
-
-def _concatenated(pieces: list[Vector]) -> Vector:
-    if len(pieces) == 1:
-        return pieces[0]
-    a, b = _concatenated(pieces[: len(pieces) // 2]), _concatenated(pieces[len(pieces) // 2 :])
-    return Vector(a.builder, shuffle(a.builder, a.value, b.value, list(range(2 * a.width))))
-
-
-def _transposed(pieces: list[Vector]) -> list[Vector]:
-    """Stack the pieces into square blocks, and transpose every block at once by swapping its corners."""
-    count, width, builder = pieces[0].width, len(pieces), pieces[0].builder
-    if width < count:
-        return [joined([piece.lane(j) for piece in pieces]) for j in range(count)]
-    rows = [_concatenated(pieces[i::count]).value for i in range(count)]
-    for bit in (1 << k for k in range(count.bit_length() - 1)):
-        low = [width + i - bit if i & bit else i for i in range(width)]
-        high = [k + bit for k in low]
-        for i in (i for i in range(count) if not i & bit):
-            a, b = rows[i], rows[i + bit]
-            rows[i], rows[i + bit] = shuffle(builder, a, b, low), shuffle(builder, a, b, high)
-    return [Vector(builder, row) for row in rows]

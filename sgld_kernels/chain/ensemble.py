@@ -67,7 +67,10 @@ class Record:
 
 
 class Ensemble:
-    """Chains from `starts` (chains, d). A chain's path depends only on its start, the seed and its index."""
+    """Chains from `starts` (chains, d). A chain's path depends only on its start, the seed and its index.
+
+    A `root` B (d, d) preconditions the steps: Euler's is X' = X − η B Bᵀ ∇F_ζ(X) + sqrt(2η/β) B ξ.
+    """
 
     def __init__(
         self,
@@ -83,6 +86,7 @@ class Ensemble:
         batch_size: int | None = None,
         replace: bool = True,
         scheme: str = "euler",
+        root: Array | None = None,
         width: int | None = None,
     ) -> None:
         tableau, d = SCHEMES[scheme], starts.shape[1]
@@ -96,12 +100,16 @@ class Ensemble:
         self._eta, self._noise_scale = float(eta), math.sqrt(2 * eta / beta)
         self.chains, self.dimension, self.quantities = len(starts), d, d + len(observables)
         self.steps = 0
+        self._root = np.empty((0, 0)) if root is None else np.array(root, float, order="C")
+        if root is not None and self._root.shape != (d, d):
+            raise ValueError(f"The root has shape {self._root.shape}, and not {(d, d)}.")
 
         row_cost = program.row_cost + _INDEX_COST * (batching != "full") * (1 if replace else 6)
         gradients = _NEWTON_GRADIENTS if tableau.is_implicit else len(tableau.weights)
-        self.step_cost = gradients * (program.step_cost + batch_size * row_cost) + _NORMAL_COST * d
+        gradient_cost = program.step_cost + batch_size * row_cost + 2 * self._root.size
+        self.step_cost = gradients * gradient_cost + _NORMAL_COST * d
         self.width = width or _width(self.chains, program, batching)
-        self._kernel = kernel.kernel_for(program, tableau, batching, self.width)
+        self._kernel = kernel.kernel_for(program, tableau, batching, self.width, root is not None)
         self._padded = -(-self.chains // self.width) * self.width
         self._state = np.empty((d, self._padded))
         self._state[:, : self.chains], self._state[:, self.chains :] = starts.T, starts[-1:].T
@@ -152,6 +160,7 @@ class Ensemble:
             *(0,) * 5,
             eta=self._eta,
             noise_scale=self._noise_scale,
+            root=self._root,
             chains=self.chains,
             padded=self._padded,
             state=self._state,

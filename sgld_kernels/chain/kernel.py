@@ -34,6 +34,7 @@ class Arguments(NamedTuple):
     segment: Any  # the one that `now` lies in
     eta: Any
     noise_scale: Any
+    root: Any  # (d, d), if the steps are preconditioned
     chains: Any
     padded: Any  # the chains, rounded up to whole blocks
     state: Any  # (d, padded)
@@ -55,10 +56,11 @@ class Arguments(NamedTuple):
 
 @lru_cache(maxsize=32)
 def kernel_for(
-    program: ChainProgram, scheme: Scheme, batching: Batching, width: int
+    program: ChainProgram, scheme: Scheme, batching: Batching, width: int, has_root: bool
 ) -> Callable[[tuple], None]:
     def write(lanes: Lanes, values: list) -> None:
         given = Arguments(*values)
+        given = given if has_root else given._replace(root=None)
         for block in lanes.range(given.first_block, given.last_block):
             _Block(lanes, program, given, block * width).write(scheme, batching)
 
@@ -91,7 +93,15 @@ class _Block:
             lanes, batching, rows, given.table, columns, given.rows, given.batch_size, given.taken
         )
         step = StepEmitter(
-            lanes, self.program, scheme, batches, given.eta, given.noise_scale, self.position, normals
+            lanes,
+            self.program,
+            scheme,
+            batches,
+            given.eta,
+            given.noise_scale,
+            self.position,
+            normals,
+            given.root,
         )
 
         now, segment = Variable(given.now), Variable(given.segment)

@@ -1,6 +1,8 @@
 """One step of a scheme, from its tableau, with W = sqrt(2η/β) ξ:
 
 Y_i = X − η Σ_j stages[i][j] ∇F(Y_j) + noise[i] W,        X' = X − η Σ_i weights[i] ∇F(Y_i) + W.
+
+With a root B of a preconditioner, the scheme runs from v = 0 on F(X + Bv), whose gradient is Bᵀ∇F.
 """
 
 from dataclasses import dataclass
@@ -12,7 +14,8 @@ from sgld_kernels.chain.implicit import solve_stage
 from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
-from sgld_kernels.simd.lanes import Lanes, Memory
+from sgld_kernels.simd.lanes import Lanes, Memory, Place
+from sgld_kernels.simd.matrices import multiply
 from sgld_kernels.simd.normals import Normals
 from sgld_kernels.simd.vector import Vector
 
@@ -27,6 +30,7 @@ class StepEmitter:
     noise_scale: Vector
     position: Memory
     normals: Normals
+    root: Memory | None
 
     def begin_stretch(self, now: Vector, stop: Vector) -> Vector:
         """Draw the random numbers for some steps from `now` on. Gives the stretch's end, at most `stop`."""
@@ -39,7 +43,7 @@ class StepEmitter:
     def write(self, number: Vector) -> None:
         """The step that follows `number` earlier ones."""
         self.batches.turn = number - self._first
-        if self.scheme == SCHEMES["euler"] and self.program.gradient_parts:
+        if self.scheme == SCHEMES["euler"] and self.program.gradient_parts and not self.root:
             self._short_euler(number)
         else:
             self._by_stages(number)
@@ -59,43 +63,74 @@ class StepEmitter:
             if any(row[i + 1 :]):
                 raise NotImplementedError("A stage may depend only on itself and on earlier ones.")
             stage, slope = self.position, self.lanes.array(self.program.dimension)
-            if noise or any(row):
-                stage = self.lanes.array(self.program.dimension)
-                self._combine(number, row[:i], slopes, noise, stage)
             if row[i]:
-                self._implicit_slope(self.eta * float(row[i]), stage, slope)
+                self._implicit_slope(
+                    self.eta * float(row[i]), self._sum(number, row[:i], slopes, noise), slope
+                )
             else:
-                self._gradient(stage, slope)
+                if noise or any(row):
+                    stage = self._mapped(self._sum(number, row[:i], slopes, noise), self.position)
+                self._store(self.program.gradient, slope, parameter=stage)
             slopes.append(slope)
-        self._combine(number, self.scheme.weights, slopes, 1, self.position)
+        if self.root:
+            self._mapped(self._sum(number, self.scheme.weights, slopes, 1), self.position, self.position)
+        else:
+            self._sum(number, self.scheme.weights, slopes, 1, self.position)
 
-    def _combine(
-        self, number: Vector, weights: Row, slopes: list[Memory], noise: Fraction | int, result: Memory
-    ) -> None:
+    def _origin(self, i: Place) -> Vector:
+        return self.lanes.constant(0.0) if self.root else self.position[i]
+
+    def _sum(
+        self,
+        number: Vector,
+        weights: Row,
+        slopes: list[Memory],
+        noise: Fraction | int,
+        result: Memory | None = None,
+    ) -> Memory:
+        result = result or self.lanes.array(self.program.dimension)
         for i in self.lanes.each(self.program.dimension):
-            total = self.position[i]
+            total = self._origin(i)
             if noise:
                 total += self.noise_scale * float(noise) * self.normals.of(number, i)
             for weight, slope in zip(weights, slopes, strict=True):
                 if weight:
                     total += self.eta * -float(weight) * slope[i]
             result[i] = total
+        return result
+
+    def _mapped(self, move: Memory, base: Memory | None = None, result: Memory | None = None) -> Memory:
+        """base + B·move, or the move itself without a root."""
+        if not self.root:
+            return move
+        d = self.program.dimension
+        multiply(self.lanes, self.root, (d, d), (d, 1), move, result := result or self.lanes.array(d), base)
+        return result
 
     def _store(self, roots: list[Node], result: Memory, **leaves: Memory) -> None:
+        """The gradient or its tangent, in the scheme's coordinates."""
+        d = self.program.dimension
+        plain = self.lanes.array(d) if self.root else result
         for i, value in enumerate(evaluated(self.lanes, self.program, roots, leaves, self.batches)):
-            result[i] = value
-
-    def _gradient(self, point: Memory, result: Memory) -> None:
-        self._store(self.program.gradient, result, parameter=point)
+            plain[i] = value
+        if self.root:
+            multiply(self.lanes, self.root, (d, d), (1, d), plain, result)
 
     def _implicit_slope(self, weight: Vector, target: Memory, slope: Memory) -> None:
         lanes, d = self.lanes, self.program.dimension
         point = lanes.array(d)
-        lanes.copy(self.position, point, d)
+        for i in lanes.each(d):
+            point[i] = self._origin(i)
+        placed = lanes.array(d) if self.root else point
+
+        def gradient(at: Memory, result: Memory) -> None:
+            self._store(self.program.gradient, result, parameter=self._mapped(at, self.position, placed))
 
         def curvature(direction: Memory, result: Memory) -> None:
-            self._store(self.program.hessian_product, result, parameter=point, direction=direction)
+            self._store(
+                self.program.hessian_product, result, parameter=placed, direction=self._mapped(direction)
+            )
 
-        solve_stage(lanes, d, self._gradient, curvature, weight, self.noise_scale, target, point)
+        solve_stage(lanes, d, gradient, curvature, weight, self.noise_scale, target, point)
         for i in lanes.each(d):
             slope[i] = (target[i] - point[i]) / weight  # ∇F(point) would magnify the point's rounding

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 
 from sgld_kernels.chain import ensemble
 from sgld_kernels.chain.ensemble import Diverged, Ensemble, Tally
@@ -218,3 +218,25 @@ def test_an_euler_step_is_the_gradient_step_of_mpmath(loss):
 
     slopes = np.array([mpmath.diff(mean, start, order) for order in ((1, 0), (0, 1))], float)
     np.testing.assert_allclose(run.advance([1], thin=1).draws[0, 0], start - 0.3 * slopes, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("scheme", "d"), [("euler", 2), ("euler", 11), ("heun", 5), ("implicit-euler", 5)])
+def test_a_preconditioned_chain_on_a_gaussian_has_the_closed_form(scheme, d):
+    """It is X' = A X + sqrt(2η/β) N ξ, path by path, and its covariance solves Lyapunov's equation."""
+    rng, eta, beta, eye = np.random.default_rng(d), 0.4, 3.0, np.eye(d)
+    axes = rng.normal(size=(d, d))
+    root = np.linalg.solve(axes, eye + rng.normal(size=(d, d)) / (5 * math.sqrt(d)))
+    loss = sum(sum(a * parameter(i) for i, a in enumerate(axis)) ** 2 / 2 for axis in axes)
+    pull = eta * root @ root.T @ axes.T @ axes
+    decay, noise = {
+        "euler": (eye - pull, root),
+        "heun": (eye - pull + pull @ pull / 2, (eye - pull / 2) @ root),
+        "implicit-euler": (np.linalg.inv(eye + pull), np.linalg.solve(eye + pull, root)),
+    }[scheme]
+    noise, starts = noise * math.sqrt(2 * eta / beta), rng.normal(size=(4000, d))
+    run = Ensemble(loss, starts, eta=eta, beta=beta, seed=0, scheme=scheme, root=root, width=8)
+    draws, normals = run.advance([50], thin=1).draws, increments(ZERO, d, 4000, 1, beta=2)[:, 0]
+    np.testing.assert_allclose(draws[:, 0], starts @ decay.T + normals @ noise.T, atol=1e-9)
+    exact = linalg.solve_discrete_lyapunov(decay, noise @ noise.T)
+    white = np.linalg.solve(np.linalg.cholesky(exact), draws[:, -1].T)
+    assert abs(np.cov(white) - eye).max() < 4 * math.sqrt(2 / 4000)
