@@ -15,10 +15,13 @@ from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import Samples
+from poisson_fem.landscape.search.roaming import Roaming, Table
 from poisson_fem.landscape.search.scatter import scattered_minima
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
 from poisson_fem.landscape.wells import Well, wells_around
 from poisson_fem.problem.bounds.rounding import RoundingBound
+from poisson_fem.problem.bounds.shapes import alike_parameters, has_kinks, is_convex, log_scales
+from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.parameters import ParameterSpace
@@ -37,6 +40,7 @@ HARMLESS_LEVEL = 20.0
 # Chains would come to rounding noise that begins below this level.
 VISITED_LEVEL = 14.0
 _DESCENT_VALUES = 1e5  # rows × parameters × starting points, where descents are the whole search
+_ROAMING_VALUES = 2e6  # the same for descents without Hessians, where a row costs as much as 50 parameters
 
 
 @dataclass(frozen=True)
@@ -94,18 +98,44 @@ def survey_of(problem: Problem) -> Landscape | None:
 @remembered(depends_on_sampler=False, keyed=False)
 def wells_of(problem: Problem, spare: Floats) -> list[Well]:
     """Heaviest first. `spare` points are tried only if the loss is undefined at the other starts."""
-    plain, d = PlainPotential(problem), problem.dimension
-    potential = _guarded(plain, problem)
+    potential, d = _guarded(PlainPotential(problem), problem), problem.dimension
     with np.errstate(all="ignore"):
         if landscape := survey_of(problem):
             landscape.require_sharp(VISITED_LEVEL)
             potential.is_wary = landscape.blur_point is not None
-            minima = Samples.of(potential, np.array([mode.point for mode in landscape.modes]))
-        else:
-            report("Searching for modes")
-            pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
-            minima = scattered_minima(potential, problem.start, pairs, spare)
-        return wells_around(potential, minima, plain.gradient if d > MOST_PARAMETERS else None)
+            return wells_around(
+                potential, Samples.of(potential, np.array([m.point for m in landscape.modes]))
+            )
+        report("Searching for modes")
+        if d > MOST_PARAMETERS:
+            return _roaming(problem).wells(problem.start, spare)
+        pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
+        return wells_around(potential, scattered_minima(potential, problem.start, pairs, spare))
+
+
+def _roaming(problem: Problem) -> Roaming:
+    def table(part: Problem) -> Table:
+        def slopes(points: Floats) -> tuple[Floats, Floats]:
+            losses, gradients = cloud_sums(part).losses_and_gradients(points)
+            return part.beta * losses, part.beta * gradients
+
+        return Table(_guarded(PlainPotential(part), part), slopes, part.rows / problem.rows)
+
+    d, whole, sample = problem.dimension, table(problem), problem
+    if problem.rows > 2 * (rows := max(SAMPLE_ROWS // 2, 20 * d)):
+        sample = subsample(problem.changed(beta=problem.beta * rows / problem.rows, batch_size=None), rows)
+    kinked = has_kinks(problem)
+    scales = [] if kinked else log_scales(problem)
+    return Roaming(
+        whole,
+        whole if sample is problem else table(sample),
+        pairs=int(np.clip(_ROAMING_VALUES / (sample.rows * (d + 50) + d * d), 4, 16)),
+        is_convex=is_convex(problem),
+        has_kinks=kinked,
+        scales=scales if len(scales) < d else [],
+        alike=alike_parameters(problem),
+        centres=partial(_centres, problem, with_data=False),
+    )
 
 
 def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:
@@ -136,7 +166,7 @@ def _wells_of_a_sample(problem: Problem) -> Floats:
         return np.empty((0, problem.dimension))
 
 
-def _centres(problem: Problem, point: Floats) -> Floats:
+def _centres(problem: Problem, point: Floats, with_data: bool = True) -> Floats:
     """Where each quadratic inside a function is stationary, and each linear one vanishes, nearest `point`.
 
     A well such as −exp(−|x − c|²/ε) can be too narrow for any probe to meet, but the formula gives c.
@@ -148,7 +178,11 @@ def _centres(problem: Problem, point: Floats) -> Floats:
         arg for node in reversed(calls) for arg in node.args if arg.has_parameter and arg.args
     )
     corners, centres = point + np.eye(dimension + 1, dimension, -1), [np.empty((0, dimension))]
-    for node in list(inner)[:MOST_CENTRES]:
+    chosen = list(inner)
+    if not with_data:
+        blended = {arg for node in calls if node.op in ("exp", "logaddexp", "log1p") for arg in node.args}
+        chosen = [node for node in inner if node in blended and not node.has_column][: 2000 // dimension]
+    for node in chosen[:MOST_CENTRES]:
         term = Evaluator(node, dimension, problem.column_names, table if node.has_column else table[:1])
         gradients, values = term.row_gradients(corners), term.row_losses(corners[:1])[0]
         usable = np.isfinite(gradients).all(axis=(0, 2)) & np.isfinite(values)

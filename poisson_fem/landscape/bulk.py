@@ -10,11 +10,13 @@ from collections.abc import Callable
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.landscape.potential import Frame, Potential
+from poisson_fem.landscape import refusals
+from poisson_fem.landscape.potential import Coordinates, Frame, Potential
 from poisson_fem.landscape.samples import Samples
 
 DRAWS = 32
 _MOST_STEPS = 400
+_MOST_SMOOTHINGS = 60
 
 
 def normals(dimension: int, seed: int = 0) -> Floats:
@@ -24,15 +26,17 @@ def normals(dimension: int, seed: int = 0) -> Floats:
     return np.stack([half, -half], axis=1).reshape(DRAWS, dimension)
 
 
+def is_lopsided(gradient: Callable[[Floats], Floats], frame: Frame) -> bool:
+    """In a symmetric well the pulls on opposite draws cancel. What is left is the way to the bulk."""
+    pulls = gradient(frame.to_user(normals(len(frame.origin)) * frame.widths))
+    return bool(np.abs(pulls.mean(axis=0) @ frame.axes * frame.widths).max() > 1)
+
+
 def bulk_of(
     potential: Potential, gradient: Callable[[Floats], Floats], mode: Samples, frame: Frame
 ) -> Frame | None:
     """The fitted Gaussian, if it shows much more mass than Laplace's approximation in `frame` has."""
     d, floor, draws = mode.dimension, mode.values[0], normals(mode.dimension)
-    # In a symmetric well the pulls on opposite draws cancel. What is left is the way to the bulk, in widths.
-    pull = gradient(frame.to_user(draws * frame.widths)).mean(axis=0) @ frame.axes * frame.widths
-    if not np.abs(pull).max() > 1:
-        return None
     from scipy.optimize import minimize
 
     units = 1 / np.linalg.norm(frame.axes / frame.widths, axis=1)
@@ -54,3 +58,29 @@ def bulk_of(
     height = potential(fitted.origin + normals(d, 1) * fitted.widths).mean() - floor
     gain = np.log(fitted.widths / frame.widths).sum() - height + d / 2
     return fitted if gain > 2 else None
+
+
+def smoothed_frame(space: Coordinates, gradient: Callable[[Floats], Floats], frame: Frame) -> Frame:
+    """The Gaussian with any covariance that fits a well with kinks, where Hessians say nothing.
+
+    In its own units, the best one has E ∇U = 0 and E ∇U zᵀ = I over its draws z.
+    """
+    d, centre, root = len(frame.origin), frame.origin, frame.axes * frame.widths
+    half = np.linalg.qr(np.random.default_rng(0).standard_normal((2 * d + 64, d)))[0] * np.sqrt(2 * d + 64)
+    draws, boost, last = np.vstack([half, -half]), 1.0, np.zeros(d)
+    for _ in range(_MOST_SMOOTHINGS):
+        pulls = gradient(centre + draws @ root.T) @ root
+        if not np.isfinite(pulls).all():
+            return frame
+        moments, pull = pulls.T @ draws / len(draws), pulls.mean(axis=0)
+        bends, turn = np.linalg.eigh((moments + moments.T) / 2)
+        if np.abs(bends - 1).max() < 0.1 and np.abs(pull).max() < 0.1:
+            break
+        move = -turn @ (pull @ turn / np.maximum(bends, 1))
+        boost, last = 1.5 * boost if move @ last > 0.7 * (last @ last) > 0 else 0.7, move
+        centre = centre + boost * root @ move
+        root = root @ (turn * np.clip(bends, 1 / 8, 64) ** (-1 / 3)) @ turn.T
+        if np.linalg.cond(root / np.linalg.norm(root, axis=1)[:, None]) > 1e9:
+            raise refusals.flat(space, np.linalg.svd(root)[0][:, 0])
+    axes, widths, _ = np.linalg.svd(root)
+    return Frame(centre, axes, widths)

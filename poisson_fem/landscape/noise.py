@@ -52,11 +52,14 @@ class Guarded:
         return values, gradients, hessians
 
     def is_noise(self, samples: Samples) -> Flags:
-        if len(samples) == 0:
+        return self.is_noise_at(samples.points, samples.values)
+
+    def is_noise_at(self, points: Floats, values: Floats) -> Flags:
+        if len(points) == 0:
             return np.zeros(0, bool)
-        noisy = self._excess(samples.points, samples.values) > 1
+        noisy = self._excess(points, values) > 1
         self.is_wary |= bool(noisy.any())
-        return noisy | (samples.values == NOISE)
+        return noisy | (values == NOISE)
 
     def _excess(self, points: Floats, values: Floats) -> Floats:
         with np.errstate(all="ignore"):

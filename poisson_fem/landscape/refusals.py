@@ -87,6 +87,25 @@ def endless_valley(space: Coordinates, point: Floats) -> LossError:
     )
 
 
+def funnel(space: Coordinates, scale: int, place: float, growth: float) -> LossError:
+    name = space.names[scale]
+    return LossError(
+        f"The law is a funnel: near {name} = {place:.3g}, where it still has mass, the curvature is over "
+        f"{growth:,.0f} times that in its bulk, so no one step suits both. If effects are drawn with that "
+        "scale, use the non-centred form: write each as its mean plus the scale times a new parameter with a "
+        f"standard normal prior. Otherwise, give {name} a prior that keeps it away from there."
+    )
+
+
+def endless_scale(space: Coordinates, scale: int, side: int) -> UnconfinedError:
+    name = space.names[scale]
+    return UnconfinedError(
+        f"The loss does not confine: the mass of exp(−βF) does not fall off as {name} → "
+        f"{'+' if side > 0 else '−'}∞, as far as it can be computed. Give {name} a prior, or narrow the one "
+        "that it has. A prior on a scale needs its Jacobian when the parameter is the scale's logarithm."
+    )
+
+
 def undefined(space: Coordinates, point: Floats) -> LossError:
     return LossError(
         f"The loss or one of its derivatives is undefined next to {space.describe(point)}, where exp(−βF) "

@@ -1,21 +1,21 @@
 """The wells that hold mass, each with its Laplace approximation: a mass of exp(−U)·Π widths."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import LossError
-from poisson_fem.landscape.bulk import DRAWS, bulk_of, normals
+from poisson_fem.landscape.bulk import DRAWS, normals
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.search.scatter import HIGHEST_LEVEL, require_rise
-from poisson_fem.landscape.widths import frame_at
+from poisson_fem.landscape.search.scatter import highest_level, require_rise
+from poisson_fem.landscape.widths import frame_at, principal_axes
 
-_MOST_WELLS = 64
+MOST_WELLS = 64
+_FLAT = 0.01  # curvature × width², which is 1 in a parabola
 _LEAST_MASS = 1e-12
 
 
@@ -23,7 +23,9 @@ _LEAST_MASS = 1e-12
 class Well:
     """`curvatures` are U's along the frame's axes, and `pool` holds points that are typical of the well.
 
-    `minimum` is its lowest point. That is the frame's origin, unless the well's mass lies far from it.
+    `minimum` is its lowest point. That is the frame's origin, unless the well's mass lies far from it; and
+    if U falls without end into a neck that holds no mass, the origin stands in for it. `has_hessian` says
+    that it is a true minimum, which its Hessian describes as it would not a kink or a flat floor.
     """
 
     frame: Frame
@@ -31,47 +33,61 @@ class Well:
     curvatures: Floats
     pool: Floats
     minimum: Samples
+    has_hessian: bool
+    is_at_minimum: bool = True
 
     @property
-    def is_at_minimum(self) -> bool:
-        return bool((self.frame.origin == self.minimum.points[0]).all())
+    def is_curved(self) -> Flags:
+        return self.curvatures * self.frame.widths**2 > _FLAT
 
     @property
     def is_parabolic(self) -> bool:
-        """Whether the Hessian at the minimum describes the well, as it does not at a kink or a flat floor."""
-        widths = self.frame.widths
-        slopes = self.minimum.gradients[0] @ self.frame.axes * widths
-        return (
-            self.is_at_minimum and np.abs(slopes).max() < 0.05 and (self.curvatures * widths**2).min() > 0.01
-        )
+        """Whether this is Laplace's approximation at a true minimum."""
+        return self.is_at_minimum and self.has_hessian
 
 
-def wells_around(
-    potential: Guarded, minima: Samples, gradient: Callable[[Floats], Floats] | None
-) -> list[Well]:
-    """Heaviest first, from `minima` lowest first. With U's `gradient`, a lone well may move to its bulk."""
+def wells_around(potential: Guarded, minima: Samples) -> list[Well]:
+    """Heaviest first, from `minima` lowest first."""
     frames = {0: frame_at(potential, minima[:1])}
     require_rise(potential, frames[0], minima.values[0])
-    for k in np.flatnonzero(minima.values < minima.values[0] + HIGHEST_LEVEL)[1:_MOST_WELLS]:
+    for k in np.flatnonzero(minima.values < minima.values[0] + highest_level(minima.dimension))[1:MOST_WELLS]:
         with suppress(LossError):  # a higher point of rest that has no width is no well
             frames[k] = frame_at(potential, minima[[k]])
     minima, found = minima[list(frames)], list(frames.values())
-    if gradient and len(found) == 1 and (bulk := bulk_of(potential, gradient, minima, found[0])):
-        pool = _pool(potential, bulk, potential(bulk.origin[None])[0])
-        return [Well(bulk, 1.0, bulk.widths**-2, pool, minima)]
     weights = np.array([np.log(frame.widths).sum() for frame in found]) - minima.values
     masses = np.exp(weights - weights.max())
     return [
-        Well(
-            found[k],
-            float(masses[k] / masses.sum()),
-            (found[k].axes * (minima.hessians[k] @ found[k].axes)).sum(axis=0),
-            _pool(potential, found[k], minima.values[k]),
-            minima[[k]],
-        )
+        _well(found[k], masses[k] / masses.sum(), _pool(potential, found[k], minima.values[k]), minima[[k]])
         for k in np.argsort(-masses, kind="stable")
         if masses[k] > _LEAST_MASS
     ]
+
+
+def gaussian_well(potential: Potential, minimum: Samples) -> Well | None:
+    """The well, if U is a parabola out to five widths along all axes at once. That takes four values."""
+    curvatures, axes = principal_axes(minimum.hessians[0])
+    if not curvatures.min() > 0:
+        return None
+    frame, draws = Frame(minimum.points[0].copy(), axes, curvatures**-0.5), normals(minimum.dimension)
+    corners = 5 * np.sign(draws[:4])
+    rises = potential(frame.to_user(corners * frame.widths)) - minimum.values[0]
+    if not np.abs(rises.reshape(2, 2).mean(axis=1) - 12.5 * minimum.dimension).max() < 1:
+        return None
+    return _well(frame, 1.0, frame.to_user(draws * frame.widths), minimum)
+
+
+def bulk_well(potential: Potential, bulk: Frame, at_minimum: Well | None) -> Well:
+    centre = Samples.of(potential, bulk.origin[None])
+    minimum, has_hessian = (at_minimum.minimum, at_minimum.has_hessian) if at_minimum else (centre, False)
+    pool = _pool(potential, bulk, centre.values[0])
+    return Well(bulk, 1.0, bulk.widths**-2, pool, minimum, has_hessian, is_at_minimum=False)
+
+
+def _well(frame: Frame, mass: float, pool: Floats, minimum: Samples) -> Well:
+    curvatures = (frame.axes * (minimum.hessians[0] @ frame.axes)).sum(axis=0)
+    slopes = minimum.gradients[0] @ frame.axes * frame.widths
+    has_hessian = np.abs(slopes).max() < 0.05 and (curvatures * frame.widths**2).min() > _FLAT
+    return Well(frame, float(mass), curvatures, pool, minimum, bool(has_hessian))
 
 
 def _pool(potential: Potential, frame: Frame, floor: float) -> Floats:

@@ -23,8 +23,8 @@ SHARPEST = 1e10
 def frame_at(potential: Guarded, mode: Samples) -> Frame:
     """Raises a LossError if U does not rise along one of the axes, or if the mode is a kink."""
     origin, hessian = mode.points[0].copy(), mode.hessians[0]
-    curvatures, axes = _principal_axes(hessian)
-    cancelling = np.einsum("ik,ij,jk->k", np.abs(axes), np.abs(hessian), np.abs(axes))
+    curvatures, axes = principal_axes(hessian)
+    cancelling = (np.abs(axes) * (np.abs(hessian) @ np.abs(axes))).sum(axis=0)
     longest = np.minimum(np.sqrt(CANCELLATION / cancelling), FARTHEST)
     widths = np.minimum(np.where(curvatures > 0, np.abs(curvatures) ** -0.5, 1.0), longest)
     below, above = np.zeros_like(widths), np.full_like(widths, np.inf)
@@ -47,7 +47,8 @@ def frame_at(potential: Guarded, mode: Samples) -> Frame:
         raise refusals.singular(potential.coordinates, origin)
     if widths.max() > 1e5 * widths.min():
         # Along a flat direction, rounding alone may add up to a rise.
-        noisy = potential.is_noise(Samples.of(potential, origin + (axes * widths).T))
+        ends = origin + (axes * widths).T
+        noisy = potential.is_noise_at(ends, potential(ends))
         endless, rises = endless | noisy, np.where(noisy, 0.0, rises)
     for axis in np.flatnonzero(endless):
         if rises[axis] < 0.05:
@@ -56,7 +57,7 @@ def frame_at(potential: Guarded, mode: Samples) -> Frame:
     return Frame(origin, axes, widths)
 
 
-def _principal_axes(hessian: Floats) -> tuple[Floats, Floats]:
+def principal_axes(hessian: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues and eigenvectors, in the order and sense of the coordinates that they are closest to."""
     # With its diagonal descending, a badly scaled matrix keeps its small eigenvalues.
     order = np.argsort(-np.abs(np.diag(hessian)), kind="stable")

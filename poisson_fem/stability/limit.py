@@ -192,8 +192,8 @@ def lyapunov_estimate(problem: Problem, eta: float) -> tuple[Floats, Floats]:
     eta = positive(eta, "eta")
     if (linear := linearized_minimum(problem)) is None:
         raise LossError(
-            "The loss has no curvature along one direction at its lowest mode, or a kink there, or its mass "
-            "lies far from that mode, so the Lyapunov estimate does not exist.",
+            "The loss has no curvature along one direction at its lowest mode, or a kink there, or no such "
+            "mode, so the Lyapunov estimate does not exist.",
             remedies=[Remedy("use {}", task="exact_law"), SAMPLE] if survey_of(problem) else [SAMPLE],
         )
     return linear.point.copy(), linear.axes @ linear.covariance(eta) @ linear.axes.T

@@ -142,10 +142,15 @@ def _linearized_modes(problem: Problem) -> list[Linearized]:
 def linearized_minimum(problem: Problem) -> Linearized | None:
     """With the lowest mode's own Hessian, unless that says nothing of the law."""
     if landscape := survey_of(problem):
-        mode = landscape.modes[0]
-        linear = Linearized.at(problem.without_findings(), mode.point, mode.hessian)
-        return linear if linear.curvatures[0] > 0 else None
-    return _linearized_modes(problem)[0] if _lowest_first(problem)[0].is_parabolic else None
+        point, hessian = landscape.modes[0].point, landscape.modes[0].hessian
+    elif (well := _lowest_first(problem)[0]).is_parabolic:
+        return _linearized_modes(problem)[0]
+    elif well.has_hessian:
+        point, hessian = well.minimum.points[0], well.minimum.hessians[0]
+    else:
+        return None
+    linear = Linearized.at(problem.without_findings(), point, hessian)
+    return linear if linear.curvatures[0] > 0 else None
 
 
 def _lowest_first(problem: Problem) -> list[Well]:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import EPSILON, Flags, Floats
+from poisson_fem.arrays import EPSILON, Flags, Floats, Integers
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import Samples, stiffness
 
 # No loss has its mass beyond these, so a descent that passes one is falling for good.
 FARTHEST = 1e40
 DEEPEST = -1e17
+_STRETCH = 20
 
 
 class Descent(NamedTuple):
@@ -79,6 +80,38 @@ def descend(
         refused[active] = ~taken
         blocked[active] = (trial.values == np.inf) | (blocked[active] & (lengths >= reach[going]))
     return Descent(best, settled, blocked)
+
+
+def settle(
+    potential: Potential,
+    starts: Samples,
+    tolerance: float,
+    steps: int,
+    free: Integers | None = None,
+    *,
+    is_near: bool = False,
+) -> Descent:
+    """Lower U in the `free` coordinates, each in its own unit, which is taken anew every few steps.
+
+    Far from a well the curvatures say little, so a search of all coordinates begins in the user's units.
+    """
+    ends, d = starts.copy(), starts.dimension
+    axes = np.eye(d) if free is None else np.eye(d)[:, free]
+    if free is None and not is_near:
+        radii = 1 + np.abs(ends.points).max(axis=1)
+        ends = descend(potential, ends, axes, radii, tolerance=tolerance, steps=_STRETCH).ends
+    settled, blocked = np.zeros(len(ends), bool), np.zeros(len(ends), bool)
+    for _ in range(-(-steps // _STRETCH)):
+        if not (going := ~settled & (ends.values < np.inf) & ~has_escaped(ends)).any():
+            break
+        here = ends[going]
+        curvatures, sizes = np.abs(np.diagonal(here.hessians, axis1=1, axis2=2)), 1 + np.abs(here.points)
+        units = np.where(curvatures > 0, np.minimum(curvatures**-0.5, 1e4 * sizes), sizes)
+        radii = 10 + 100 * np.minimum(np.linalg.norm((here.gradients * units) @ axes, axis=1), 1e8)
+        ends[going], settled[going], blocked[going] = descend(
+            potential, here, units[:, :, None] * axes, radii, tolerance=tolerance, steps=_STRETCH
+        )
+    return Descent(ends, settled, blocked)
 
 
 def has_escaped(samples: Samples) -> Flags:
