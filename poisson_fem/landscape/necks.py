@@ -5,7 +5,7 @@ What counts is the mass. By Laplace's approximation in the other coordinates θ,
 
     M(s) = min_θ U + ½ log det ∇²_θθ U.
 
-The bulk is where M is least. If curvatures grow a thousandfold where s still has mass, the law is a funnel.
+The bulk is at the mean of s. If curvatures grow a thousandfold where s still has mass, the law is a funnel.
 """
 
 from collections.abc import Sequence
@@ -46,9 +46,12 @@ class _Profile:
             self.levels.min() < np.inf and len(self.places) < _MOST_POINTS and (wanted := self._wanted(step))
         ):
             for place in wanted:
-                sound = self.places[self.levels < np.inf]
-                self._add(place, self._found[sound[np.abs(sound - place).argmin()]][1].points[0], 15)
+                self._add(place, self._near(place), 15)
             self.places, self.levels = self._grid()
+
+    def _near(self, place: float) -> Floats:
+        sound = self.places[self.levels < np.inf]
+        return self._found[sound[np.abs(sound - place).argmin()]][1].points[0]
 
     def _grid(self) -> tuple[Floats, Floats]:
         places = np.array(sorted(self._found))
@@ -61,7 +64,8 @@ class _Profile:
         first, last = (2 * gaps[0], 2 * gaps[-1]) if len(gaps) else (step, step)
         outer = [places[0] - first] * int(levels[0] < _LEVEL) + [places[-1] + last] * int(levels[-1] < _LEVEL)
         low, high = np.minimum(levels[:-1], levels[1:]), np.maximum(levels[:-1], levels[1:])
-        coarse = (low < _LEVEL) & (high > 2 * low + 2.5) & ((high < np.inf) | (gaps > 0.5))
+        coarse = (low < _LEVEL) & (high > 2 * low + 3) & ((high < np.inf) | (gaps > 0.5))
+        coarse |= (low < 2) & (high < np.inf) & (gaps > gaps[low < _LEVEL].sum() / 6)
         return outer or (places[:-1] + gaps / 2)[coarse].tolist()
 
     def _add(self, place: float, near: Floats, steps: int) -> None:
@@ -77,10 +81,18 @@ class _Profile:
     def best(self) -> Samples:
         return self._found[self.places[self.levels.argmin()]][1]
 
-    @property
-    def deviation(self) -> float:
-        masses = np.exp(-self.levels) * np.gradient(self.places)
-        return float(np.sqrt(np.cov(self.places, aweights=masses, bias=True)))
+    def middle(self) -> tuple[Samples, float]:
+        """The point at the scale's mean, and the scale's standard deviation."""
+        fine = np.interp(np.arange(8 * len(self.places) - 7) / 8, range(len(self.places)), self.places)
+        # In a Gaussian, the signed root of the level is linear.
+        roots = np.sqrt(self.levels.clip(max=1e3)) * np.sign(
+            np.arange(len(self.places)) - self.levels.argmin()
+        )
+        masses = np.exp(-(np.interp(fine, self.places, roots) ** 2)) * np.gradient(fine)
+        mean = np.average(fine, weights=masses)
+        self._add(mean, self._near(mean), 15)
+        level, end = self._found[mean]
+        return end if level < np.inf else self.best, float(np.sqrt(np.cov(fine, aweights=masses, bias=True)))
 
     def require_round(self) -> None:
         """Refuse mass that has no end, or that reaches into a neck."""
@@ -103,7 +115,8 @@ def bulk_by_scales(potential: Potential, start: Floats, scales: Sequence[int], s
             profile = _Profile(potential, centre, scales, k, deviations[j])
             if profile.levels.min() == np.inf:
                 return None
-            best, deviations[j] = profile.best, np.clip(profile.deviation, 1e-6, 10)
+            best, deviation = profile.middle()
+            deviations[j] = np.clip(deviation, 1e-6, 10)
             has_moved = len(scales) > 1 and abs(best.points[0, k] - centre[k]) > deviations[j]
             # With the other scales far from their mass, the data may seem to say nothing of this one.
             if turn == _MOST_ROUNDS - 1 or (not has_moved and (turn or len(scales) == 1)):
@@ -114,7 +127,7 @@ def bulk_by_scales(potential: Potential, start: Floats, scales: Sequence[int], s
         if is_still:
             break
     precision, free = best.hessians[0].copy(), np.delete(np.arange(len(centre)), scales)
-    across = precision[np.ix_(free, scales)]
+    across = precision[free][:, scales]
     explained = across.T @ np.linalg.solve(precision[np.ix_(free, free)], across)
     precision[np.ix_(scales, scales)] = np.diag(deviations**-2.0) + explained
     curvatures, axes = principal_axes(precision)
@@ -144,8 +157,8 @@ def require_valley_ends(potential: Potential, mode: Samples, line: Floats) -> No
     for stride in (line, -line):
         here = mode
         for _ in range(12):
-            ahead = here.points + [stride, np.where(np.arange(len(line)) == k, stride, 0.0)]
-            end = settle(potential, Samples.of(potential, np.array(ahead)).lowest(1), 1e-3, 30, free).ends
+            ahead = here.points + np.array([stride, np.where(np.arange(len(line)) == k, stride, 0.0)])
+            end = settle(potential, Samples.of(potential, ahead).lowest(1), 1e-3, 30, free).ends
             if not (rise := end.values[0] - mode.values[0]) < 3:
                 break
             here, stride = end, 3 * (end.points[0] - here.points[0])

@@ -7,7 +7,7 @@ such a space: a well that few starts drain into is missed, unless the user gives
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, permutations
 from typing import NamedTuple
 
@@ -17,7 +17,13 @@ from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import LossError
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.bulk import bulk_of, is_lopsided, smoothed_frame
-from poisson_fem.landscape.necks import bulk_by_scales, is_below_rounding, log_volumes, require_valley_ends
+from poisson_fem.landscape.necks import (
+    Bulk,
+    bulk_by_scales,
+    is_below_rounding,
+    log_volumes,
+    require_valley_ends,
+)
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, whiten
@@ -61,6 +67,7 @@ class Roaming:
     scales: Sequence[int]
     alike: Sequence[Sequence[int]]
     centres: Callable[[Floats], Floats]
+    _bulks: dict[float | None, Bulk | None] = field(default_factory=dict)  # by the level of the first well
 
     def wells(self, starts: Floats, spare: Floats) -> list[Well]:
         """Heaviest first."""
@@ -183,6 +190,7 @@ class Roaming:
                 return self._beside_necks(ends[~in_neck], start)
         if not is_sound.any():
             raise refusals.rounded_away(potential.coordinates, start)
+        settled |= self.has_kinks  # where descents stall
         settled[is_sound.argmax()] = True
         minima = distinct(potential, ends[settled & is_sound])
         if self.sample.share < 1 and len(minima) == 1 and (well := gaussian_well(potential, minima)):
@@ -230,14 +238,10 @@ class Roaming:
 
     def _at_bulk(self, wells: list[Well], start: Floats) -> list[Well]:
         """The `wells`, unless there is at most one and the mass lies elsewhere. A funnel is refused."""
-        potential, scales, steps = self.whole.potential, self.scales, np.ones(len(self.scales))
-        # The profile has its own tests of rounding, and a wall in a neck would pass for the end of the mass.
-        potential.is_wary, bulk = False, None
-        if wells:
-            frame = wells[0].frame
-            steps = np.minimum(np.linalg.norm((frame.axes * frame.widths)[scales], axis=1), 1)
-            bulk = bulk_by_scales(potential, frame.origin, scales, steps)
-        if not (bulk := bulk or bulk_by_scales(potential, start, scales, np.ones(len(scales)))):
+        potential, scales = self.whole.potential, self.scales
+        if (key := round(wells[0].minimum.values[0], 2) if wells else None) not in self._bulks:
+            self._bulks[key] = self._bulk(wells, start)
+        if not (bulk := self._bulks[key]):
             raise _NoBulk
         if not wells:
             end = self._descend(self.whole, Samples.of(potential, bulk.frame.origin[None]), is_near=True)
@@ -248,6 +252,16 @@ class Roaming:
         if len(wells) > 1 or (offsets < bulk.deviations).all():
             return wells
         return [bulk_well(potential, bulk.frame, wells[0] if wells else None)]
+
+    def _bulk(self, wells: list[Well], start: Floats) -> Bulk | None:
+        potential, scales = self.whole.potential, self.scales
+        # The profile has its own tests of rounding, and a wall in a neck would pass for the end of the mass.
+        potential.is_wary, bulk = False, None
+        if wells:
+            frame = wells[0].frame
+            steps = np.minimum(np.linalg.norm((frame.axes * frame.widths)[scales], axis=1), 1)
+            bulk = bulk_by_scales(potential, frame.origin, scales, steps)
+        return bulk or bulk_by_scales(potential, start, scales, np.ones(len(scales)))
 
 
 class _NoBulk(Exception):

@@ -1,0 +1,155 @@
+"""The search for wells in more than three dimensions."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+import poisson_fem as pf
+from poisson_fem.analysis import wells_of
+from poisson_fem.errors import UnconfinedError
+from poisson_fem.problem.bounds.shapes import alike_parameters, is_convex, log_scales
+from tests.landscape import models
+from tests.landscape.models import names, regression, simulated, squares
+
+
+def found(problem):
+    return wells_of(problem, problem.start)
+
+
+def deviations(well):
+    return np.linalg.norm(well.frame.axes * well.frame.widths, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("softplus(a + b*x) - y*(a + b*x) + a**2", True),
+        ("-y*log(Phi(a + b*x)) - (1 - y)*log(1 - Phi(a + b*x))", True),
+        ("abs(y - a) + relu(b)**2 + exp(a*x)", True),
+        ("x*a**2 + b**2", False),  # x is negative in one row
+        ("log1p((y - a)**2) + b**2", False),
+        ("(a*b - y)**2", False),
+        ("(a**2 - 1)**2 + b**2", False),
+        ("a**3 + b**2", False),
+        ("-logaddexp(-a**2, -b**2)", False),
+    ],
+)
+def test_convexity_is_read_off_the_formula(loss, expected):
+    assert is_convex(pf.Problem("a b", loss, data={"x": [-1, 2], "y": [0, 1]}, beta=1)) == expected
+
+
+def test_scales_and_exchangeable_parameters_are_read_off_the_formula():
+    assert log_scales(models.groups(3, 2, 1, centred=True, sigma=False)) == [1, 5]
+    assert log_scales(regression("poisson", *simulated("poisson", 9, 4))) == []
+    assert alike_parameters(models.mixture(3, 2)) == [[0, 2, 4], [1, 3, 5]]
+    assert alike_parameters(regression("cauchy", *simulated("cauchy", 9, 4))) == []
+
+
+@pytest.mark.parametrize("rows", [60, 20_000])
+@pytest.mark.parametrize("unit", [1e-4, 1e5])
+def test_a_badly_scaled_regression_has_its_mode_at_least_squares(rows, unit):
+    design, y = simulated("sigma", rows, 6, scales=np.geomspace(1e-2, 1e3, 6), shift=30)
+    (well,) = found(regression("sigma", design, unit * y, prior_sd=None))
+    fit, (residual,), *_ = np.linalg.lstsq(design, unit * y)
+    errors = well.minimum.points[0] - [*fit, math.log(residual / rows) / 2]
+    assert np.abs(errors / deviations(well)).max() < 1e-3
+    standard = np.sqrt(residual / rows) * np.linalg.norm(np.linalg.pinv(design), axis=1)
+    assert deviations(well)[:-1] == pytest.approx(standard, rel=0.1)
+
+
+def test_a_badly_scaled_median_regression_is_found_across_its_kinks():
+    """By linear programming."""
+    design, y = simulated("median", 200, 5, scales=np.geomspace(1e-2, 1e3, 5), shift=30)
+    costs, bounds = np.r_[np.zeros(5), np.ones(400)], [(None, None)] * 5 + [(0, None)] * 400
+    best = linprog(costs, A_eq=np.hstack([design, np.eye(200), -np.eye(200)]), b_eq=y, bounds=bounds)
+    (well,) = found(regression("median", design, y, prior_sd=None))
+    assert np.abs(design @ well.frame.origin - y).sum() < best.fun + 1
+    # Unit normal errors make the mean curvature 2φ(0)·XᵀX.
+    standard = np.linalg.norm(np.linalg.pinv(design), axis=1) * (np.pi / 2) ** 0.25
+    assert deviations(well) == pytest.approx(standard, rel=0.3)
+
+
+@pytest.mark.parametrize(("d", "width"), [(4, 1), (40, 1), (40, 0.3)])
+def test_a_lighter_well_ten_widths_off_has_its_mass(d, width):
+    wells = found(models.two_normals(d, 0.02, width=width, scales=np.geomspace(0.01, 100, d), centre=50))
+    assert [well.mass for well in wells] == pytest.approx([0.98, 0.02], abs=1e-4)
+
+
+def test_a_double_well_along_a_rotated_direction():
+    wells = found(models.double_well(15, centre=100, stiff=1e3))
+    along = sorted(models.rotation(15)[0] @ (well.frame.origin - 100) for well in wells)
+    assert along == pytest.approx([-1, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("problem", "count"),
+    [
+        (lambda: models.mixture(2, 10), 2),
+        (lambda: models.mixture(4, 3, centre=100), 24),
+        (lambda: models.mixture(2, 2, rows=10_000), 2),
+        (lambda: models.product(10), 2),
+        (lambda: models.two_lines("cauchy", 12, shift=10), 2),
+    ],
+)
+def test_wells_that_symmetry_makes_equal_are_all_found(problem, count):
+    assert [well.mass for well in found(problem())] == pytest.approx([1 / count] * count, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("centred", "tau", "prior", "unit"),
+    [(True, 1.5, "s", 1), (True, 1.5, "s", 1000), (False, 1.5, "s", 1e-3), (False, 0.5, "s", 1)],
+)
+def test_a_hierarchical_well_stands_where_the_scale_has_its_mass(centred, tau, prior, unit):
+    """With a flat prior on τ, U has no minimum. The groups' means are N(μ, τ² + σ²/10), which gives p(s)."""
+    problem = models.groups(12, 10, tau, centred=centred, prior=prior, unit=unit)
+    means = problem.table[:, problem.column_names.index("y")].reshape(12, 10).mean(axis=1) / unit
+    s = np.linspace(-8, 4, 1000)
+    variances = np.exp(2 * s) + 0.1
+    masses = np.exp(s - 6 * means.var() / variances) * variances**-5.5
+    (well,) = found(problem)
+    spread = np.sqrt(np.cov(s, aweights=masses))
+    assert well.frame.origin[1] - math.log(unit) == pytest.approx(np.average(s, weights=masses), abs=spread)
+    assert deviations(well)[1] == pytest.approx(spread, rel=0.25)
+
+
+def test_a_centred_funnel_is_refused_and_both_remedies_work():
+    with pytest.raises(pf.LossError, match=r"funnel: near s = .*non-centred.*give s a prior"):
+        found(models.groups(8, 3, 0.2, centred=True))
+    assert len(found(models.groups(8, 3, 0.2, centred=False))) == 1
+    assert len(found(models.groups(8, 3, 0.2, centred=True, prior="-2*s**2"))) == 1
+
+
+def _quasi_separated(prior_sd):
+    design, y = simulated("logistic", 200, 8)
+    design[:, 3] = np.isin(range(200), np.flatnonzero(y == 0)[:4])
+    return regression("logistic", design @ models.rotation(8), y, prior_sd)
+
+
+def _collinear(family, prior_sd):
+    design, y = simulated(family, 100, 6)
+    design[:, 3] = design[:, 2] - design[:, 1]
+    return regression(family, design, y, prior_sd)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda prior: regression("logistic", *simulated("logistic", 40, 10, signal=30), prior and 100),
+        lambda prior: _quasi_separated(prior and 100),
+        lambda prior: _collinear("sigma", prior and 100),
+        lambda prior: _collinear("median", prior and 100),
+        lambda prior: models.product(6, prior),
+        lambda prior: models.groups(8, 3, 0.2, centred=False, prior="-s**2/2" if prior else "0"),
+    ],
+)
+def test_an_improper_posterior_is_refused_until_it_gets_a_prior(model):
+    with pytest.raises(UnconfinedError, match="prior"):
+        found(model(False))
+    assert sum(well.mass for well in found(model(True))) == pytest.approx(1)
+
+
+def test_a_loss_that_falls_beyond_its_well_is_refused():
+    with pytest.raises(UnconfinedError, match="unbounded below"):
+        found(pf.Problem(names("x", 5), f"x0**3/30 + {squares(names('x', 5))}", beta=1))
