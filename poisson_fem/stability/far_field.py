@@ -16,15 +16,16 @@ from functools import cache, cached_property
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from poisson_fem.arrays import Floats
+from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
+from poisson_fem.stability.mean_square import mean_square_limit
 
 # Far past any feature of a loss, yet a fourth power does not overflow.
 _RADIUS, _NEARER = 2.0**130, 2.0**100
 _VALUES = 2**21  # of rows' gradients, at one time
-_MOST_MATRIX_VALUES = 10**7
+_PROBED_VALUES = 2**17
 _STEPS = 24
 
 
@@ -41,26 +42,35 @@ class FarField:
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         return np.vstack([normals, -normals])
 
-    def _row_slopes(self, directions: Floats, radius: float = _RADIUS) -> Iterator[Floats]:
+    @cached_property
+    def _probe(self) -> Evaluator:
+        """Enough rows to show how the gradient grows: some at even intervals, and each column's extremes."""
+        problem, table = self.problem, self.problem.table
+        if (stride := problem.rows * problem.dimension // _PROBED_VALUES) > 1 and table.size:
+            extremes = [(column.argmin(), column.argmax()) for column in table.T]
+            table = table[np.union1d(np.arange(0, len(table), stride), extremes)]
+        return Evaluator(problem.root, problem.dimension, problem.column_names, table)
+
+    def _row_slopes(self, directions: Floats) -> Iterator[Floats]:
         """G_z(u), of shape (directions, rows, d), a few directions at a time."""
         size = max(1, _VALUES // (self.problem.rows * self.problem.dimension))
         for first in range(0, len(directions), size):
-            yield self.problem.row_gradients(radius * directions[first : first + size]) / radius
+            yield self.problem.row_gradients(_RADIUS * directions[first : first + size]) / _RADIUS
 
     def _slopes(self, directions: Floats) -> Floats:
         return self.problem.mean_gradient(_RADIUS * directions) / _RADIUS
 
     def _sketch(self, directions: Floats, radius: float = _RADIUS) -> Floats:
         """The mean of G_z(u), and with batches a random sum that shows each row."""
-        rows = self.problem.rows
+        rows = len(self._probe.table)
         weights = np.full((1 + self.problem.is_noisy, rows), 1 / rows)
         weights[1:] *= np.random.default_rng(0).standard_normal(rows) * math.sqrt(rows)
-        return np.concatenate([weights @ slopes for slopes in self._row_slopes(directions, radius)])
+        return weights @ self._probe.row_gradients(radius * directions) / radius
 
     @cached_property
     def has_edge(self) -> bool:
         """Whether the loss is undefined somewhere."""
-        return bool(np.isnan(self.problem.mean_loss(_RADIUS * self._directions)).any())
+        return bool(np.isnan(self._probe.mean_loss(_RADIUS * self._directions)).any())
 
     @cached_property
     def growth(self) -> str:
@@ -87,14 +97,13 @@ class FarField:
     def has_random_slopes(self) -> bool:
         if not self.problem.is_noisy:
             return False
-        slopes = next(self._row_slopes(self._directions))
+        slopes = self._probe.row_gradients(_RADIUS * self._directions)
         return self.growth != "linearly" or np.ptp(slopes, axis=1).max() > 1e-12 * np.abs(slopes).max()
 
     @property
     def has_formula(self) -> bool:
         """Whether `limit` is an eigenvalue, and so is exact and cheap."""
-        is_small = self.problem.rows * self.problem.dimension**2 <= _MOST_MATRIX_VALUES
-        return self.growth == "linearly" and (is_small or not self.has_random_slopes)
+        return self.growth == "linearly"
 
     @cached_property
     def limit(self) -> float:
@@ -102,37 +111,12 @@ class FarField:
         if not self.has_formula:
             return self._measured_limit()
         if self.has_random_slopes:
-            return self._mean_square_limit()
+            point = _RADIUS * self._directions[0]
+            return mean_square_limit(self.problem, *self.spectrum, point, np.full(len(point), 1e-4 * _RADIUS))
         curvature = self.spectrum[0][-1]
         return (
             self.problem.sampler.dynamics.stability_interval / float(curvature) if curvature > 0 else math.inf
         )
-
-    def _mean_square_limit(self) -> float:
-        """1 over the largest eigenvalue of M ↦ E A_ζ M A_ζ, relative to AM + MA."""
-        curvatures, axes = self.spectrum
-        kept = curvatures > 1e-14 * curvatures[-1]
-        curvatures, axes, d = curvatures[kept], axes[:, kept], int(kept.sum())
-        if not d:
-            return math.inf
-        matrices = np.concatenate([slopes @ axes for slopes in self._row_slopes(axes.T)])
-        matrices = np.ascontiguousarray(matrices.transpose(1, 0, 2))
-        factor, roots = (
-            self.problem.sampler.estimator.variance_factor,
-            np.sqrt(np.add.outer(curvatures, curvatures)),
-        )
-
-        def image(flat: Floats) -> Floats:
-            moments = flat.reshape(d, d) / roots
-            rows = matrices.reshape(-1, d).T @ (moments @ matrices).reshape(-1, d) / len(matrices)
-            return (
-                (factor * rows + (1 - factor) * np.outer(curvatures, curvatures) * moments) / roots
-            ).ravel()
-
-        if d == 1:
-            return float(1 / image(np.ones(1))[0])
-        operator = LinearOperator((d * d, d * d), image, dtype=float)
-        return float(1 / eigsh(operator, 1, which="LA", v0=roots.ravel() + np.eye(d).ravel(), tol=1e-9)[0][0])
 
     @cached_property
     def safe(self) -> float:

@@ -3,6 +3,9 @@
 That is decided far from the modes, and not by the curvature at them. Where the gradient grows linearly, the
 limit is where a step makes the mean square grow. Where it grows faster, every explicit chain diverges in the
 end, and the limit is where a run would meet that. An implicit step is stable, but must have one solution.
+
+Past three dimensions escapes are too many-sided to count, and the chain linearized in its main well stands
+in. Beyond that chain's limit, a run diverges or leaves for gentler ground. Only the run can tell which.
 """
 
 import math
@@ -12,25 +15,28 @@ from weakref import ref
 
 import numpy as np
 
-from poisson_fem.analysis import survey_of, wells_of
+from poisson_fem.analysis import MOST_PARAMETERS, survey_of, wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import SAMPLE, LossError, Remedy, StabilityError
 from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.bounds.shapes import is_convex
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.stability import escape
 from poisson_fem.stability.far_field import FarField
 from poisson_fem.stability.linearized import linearized_minimum, linearized_modes
+from poisson_fem.stability.mean_square import mean_square_limit
 
 # The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
 ESCAPE_RATE = 1e-9
+_MOST_AXIS_VALUES = 10**6  # rows × parameters; past them, the limit of the well serves alone
 
 
 @dataclass(frozen=True)
 class StabilityLimit:
     eta: float
     kind: str
-    """One of "curvature", "batch noise", "escape", "concavity" and "none"."""
+    """One of "curvature", "batch noise", "escape", "well", "concavity" and "none"."""
     reason: str
 
     def __float__(self) -> float:
@@ -51,12 +57,13 @@ def stability_limit(problem: Problem) -> StabilityLimit:
 
 
 def require_stable(problem: Problem, eta: float) -> None:
-    """Refuse a step at or past the stability limit."""
+    """Refuse a step at or past the stability limit, unless that is of the kind which a run may survive."""
     eta = positive(eta, "eta")
     with np.errstate(all="ignore"):
         if _search(problem).is_plainly_stable(eta):
             return
-    if eta >= (limit := stability_limit(problem)).eta:
+        limit = _search(problem).certain_limit
+    if eta >= limit.eta:
         remedy = ", or a larger batch" if limit.kind == "batch noise" else ""
         raise StabilityError(
             f"η = {eta:g} is past the chain's stability limit of {limit.eta:.4g}, at which {limit.reason}. "
@@ -80,12 +87,12 @@ class _LimitSearch:
         return problem
 
     def is_plainly_stable(self, eta: float) -> bool:
-        if math.isinf(self.interval) or "limit" in vars(self) or self.far.growth == "slowly":
+        if math.isinf(self.interval) or "certain_limit" in vars(self) or self.far.growth == "slowly":
             return False
         if self.far.growth != "wildly":
             return not self.far.has_formula and eta < self.far.safe / 2
         if not self.has_landscape or eta >= self.along_axes.eta:
-            return False
+            return eta < self.along_axes.eta
         # Escapes grow with the step, so one rate well below the limit's saves the search for that limit.
         if eta > max(self.passed, self.safe) and self.escape_rate(eta) > ESCAPE_RATE / 1000:
             return False
@@ -94,6 +101,13 @@ class _LimitSearch:
 
     @cached_property
     def limit(self) -> StabilityLimit:
+        is_open = math.isfinite(self.interval) and self.far.growth == "wildly"
+        if is_open and self.problem.dimension > MOST_PARAMETERS:
+            return min(self.certain_limit, self._well_limit(), key=float)
+        return self.certain_limit
+
+    @cached_property
+    def certain_limit(self) -> StabilityLimit:
         if math.isinf(self.interval):
             return self._implicit_limit()
         if self.far.growth == "wildly":
@@ -108,9 +122,26 @@ class _LimitSearch:
             eta, f"far from the mode, where the curvature is {curvature:.4g}", is_random=is_random
         )
 
+    def _well_limit(self) -> StabilityLimit:
+        problem = self.problem
+        frame = wells_of(problem, problem.start)[0].frame
+        curvatures, axes = np.linalg.eigh(problem.mean_hessian(frame.origin[None])[0])
+        if not curvatures[-1] > 0:
+            return _UNKNOWN
+        eta, cause = self.interval / float(curvatures[-1]), "steps overshoot by more and more"
+        if problem.is_noisy:
+            step = 1e-4 * np.linalg.norm(frame.axes / frame.widths, axis=1) ** -1
+            if (noisy := mean_square_limit(problem, curvatures, axes, frame.origin, step)) < 0.999 * eta:
+                eta, cause = noisy, "the batches' random slopes make the variance grow"
+        reason = (
+            f"{cause} in the main well, where the curvature is {curvatures[-1]:.4g}, so the chain diverges "
+            "or leaves it; a long run may diverge at a smaller step"
+        )
+        return StabilityLimit(eta, "well", reason)
+
     def _implicit_limit(self) -> StabilityLimit:
         if not self.has_landscape:
-            return _UNKNOWN
+            return _NO_LIMIT if is_convex(self.problem) else _UNKNOWN
         if (concavity := escape.concavity(self.problem)) == 0:
             return _NO_LIMIT
         reason = f"the implicit equation has no unique solution where the curvature is {-concavity:.4g}"
@@ -151,6 +182,8 @@ class _LimitSearch:
         Just past that, growth is too slow for a short run to show.
         """
         problem = self.problem
+        if problem.dimension > MOST_PARAMETERS and problem.rows * problem.dimension > _MOST_AXIS_VALUES:
+            return _UNKNOWN
         well = wells_of(problem, problem.start)[0]
         limits, frame = [_UNKNOWN], well.frame
         for axis in np.argsort(-well.curvatures)[:3]:
