@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-wheel reference gallery bench
+.PHONY: demo test lint test-wheel reference gallery gallery-many bench
 
 demo: .venv/has-service
 	mkdir -p out
@@ -32,6 +32,9 @@ reference: .venv/has-dev
 
 gallery: .venv/has-dev
 	$(BIN)/python -m tests.gallery.trial --seed $(or $(SEED),0) --workers $(or $(WORKERS),2)
+
+gallery-many: .venv/has-dev
+	$(BIN)/python -m tests.many_gallery.trial --seed $(or $(SEED),0) --workers $(or $(WORKERS),2)
 
 # NGSolve compiles its coefficients with g++, through a script that it looks for on the PATH.
 bench: .venv/has-bench
