@@ -17,7 +17,7 @@ from poisson_fem.options import SEED, SampleOptions
 from poisson_fem.problem.arguments import checked, positive, shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.progress import report
+from poisson_fem.progress import progress_shown, report
 from poisson_fem.stability.limit import require_stable
 from sgld_kernels.chain.ensemble import Diverged, Ensemble, Record, Tally
 
@@ -33,6 +33,7 @@ _LEAST_BURN_IN = 200
 _OVERFLOW_STEPS = 16  # an overshoot that squares at each step passes 1e308 in ten
 
 
+@progress_shown()
 def sample(
     problem: Problem,
     eta: float,

@@ -24,22 +24,16 @@ def shown_progress() -> Iterator[None]:
             raise
 
 
-def _sentence(stage: str) -> str:
-    # str.upper would turn a leading μ or η into a Latin-looking capital.
-    return stage[:1].upper() + stage[1:] if stage[:1].isascii() else stage
-
-
 @contextmanager
 def _lines() -> Iterator[progress.Listener]:
-    last = -math.inf
+    last, time_left = -math.inf, progress.TimeLeft()
 
     def listener(stage: str, fraction: float | None) -> None:
         nonlocal last
+        seconds = time_left(stage, fraction)
         if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            print(
-                _sentence(stage) + (f": {fraction:.0%}" if fraction else "..."), file=sys.stderr, flush=True
-            )
+            print(progress.line(stage, fraction, seconds), file=sys.stderr, flush=True)
 
     yield listener
 
@@ -56,19 +50,21 @@ def _bar() -> Iterator[progress.Listener]:
         TimeElapsedColumn,
     )
 
-    text = TextColumn("{task.description}", markup=False)
-    columns = SpinnerColumn(), text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    text, left = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[left]}")
+    time_left = progress.TimeLeft()
+    columns = SpinnerColumn(), text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), left
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         # Rich cannot take a bar's total away again, so there is one bar of each kind.
         pulsing, filling = (
-            bar.add_task("", total=None, visible=False),
-            bar.add_task("", total=1.001, visible=False),
+            bar.add_task("", total=None, visible=False, left=""),
+            bar.add_task("", total=1.001, visible=False, left=""),
         )
 
         def listener(stage: str, fraction: float | None) -> None:
-            bar.update(pulsing, description=_sentence(stage), visible=fraction is None)
+            name, words = progress.sentence(stage), progress.time_left_in_words(time_left(stage, fraction))
+            bar.update(pulsing, description=name, visible=fraction is None)
             bar.update(
-                filling, description=_sentence(stage), visible=fraction is not None, completed=fraction
+                filling, description=name, visible=fraction is not None, completed=fraction, left=words
             )
 
         yield listener

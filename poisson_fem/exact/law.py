@@ -19,6 +19,7 @@ from poisson_fem.exact.step import Step
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.stability.limit import require_stable
 
@@ -186,6 +187,7 @@ def require_low_dimension(problem: Problem) -> None:
         )
 
 
+@progress_shown()
 def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLaw:
     """Compute the chain's stationary law, with no expansion in η and no sampling.
 

@@ -77,5 +77,7 @@ class ParameterSpace:
         moving = np.flatnonzero(np.abs(unit) > 1e-6)
         if len(moving) == 1:
             return f"as {self.names[moving[0]]} → {'+' if unit[moving[0]] > 0 else '−'}∞"
-        parts = ", ".join(f"{unit[index]:.3g}" for index in moving)
-        return f"in the direction ({', '.join(self.names[index] for index in moving)}) = ({parts})"
+        largest = np.sort(np.argsort(-np.abs(unit), kind="stable")[: min(len(moving), _MOST_DESCRIBED)])
+        names, parts = ", ".join(self.names[k] for k in largest), ", ".join(f"{unit[k]:.3g}" for k in largest)
+        rest = f", with smaller parts of {len(moving) - len(largest)} more" * (len(moving) > len(largest))
+        return f"in the direction ({names}) = ({parts}){rest}"

@@ -69,6 +69,7 @@ class Refusal(BaseModel):
 class Progress(BaseModel):
     stage: str
     fraction: float | None
+    seconds_left: Annotated[float | None, Field(description="In this stage, at its pace so far.")] = None
 
 
 class JobSummary(BaseModel):

@@ -131,7 +131,7 @@ def _linearized_modes(problem: Problem) -> list[Linearized]:
         flattest = 0.1 / landscape.frame.widths.max() ** 2
         return [Linearized.at(bare, mode.point, mode.hessian, flattest) for mode in landscape.modes]
     modes = []
-    for well in _lowest_first(problem):
+    for well in wells_lowest_first(problem):
         frame = well.frame
         curvatures = well.curvatures if well.is_parabolic else frame.widths**-2
         modes.append(Linearized.on_axes(bare, frame.origin, frame.axes, curvatures))
@@ -143,7 +143,7 @@ def linearized_minimum(problem: Problem) -> Linearized | None:
     """With the lowest mode's own Hessian, unless that says nothing of the law."""
     if landscape := survey_of(problem):
         point, hessian = landscape.modes[0].point, landscape.modes[0].hessian
-    elif (well := _lowest_first(problem)[0]).is_parabolic:
+    elif (well := wells_lowest_first(problem)[0]).is_parabolic:
         return _linearized_modes(problem)[0]
     elif well.has_hessian:
         point, hessian = well.minimum.points[0], well.minimum.hessians[0]
@@ -153,5 +153,5 @@ def linearized_minimum(problem: Problem) -> Linearized | None:
     return linear if linear.curvatures[0] > 0 else None
 
 
-def _lowest_first(problem: Problem) -> list[Well]:
+def wells_lowest_first(problem: Problem) -> list[Well]:
     return sorted(wells_of(problem, problem.start), key=lambda well: well.minimum.values[0])

@@ -55,6 +55,14 @@ def test_the_result_is_the_command_lines_document(server, tmp_path, task):
     assert "<table" in page and "could not be drawn" not in page
 
 
+def test_a_check_of_four_parameters(server):
+    problem = {"parameters": list("abcd"), "loss": "a**2 + b**2 + c**2 + 5*d**2", "beta": 1}
+    job = server.submit("check", problem)
+    found, page = server.finished(job)["result"], server.download(job, "report").decode()
+    assert (found["condition_number"], found["stability_limit"]) == pytest.approx((5, 0.2))
+    assert "stiffest direction" in page and "could not be drawn" not in page
+
+
 def test_the_published_example(server):
     problem = {"parameters": ["x"], "loss": "(x - z)**2/2", "beta": 2, "data": {"z": [-1, 1]}}
     body = {"task": "solve", "problem": problem, "options": {"order": 2, "observe": ["x**2"]}}

@@ -9,6 +9,7 @@ from scipy.integrate import quad
 import poisson_fem as pf
 from poisson_fem.studies.check.constants import LEVEL, paper_constants
 from tests.cli.running import EXAMPLES, run
+from tests.landscape import models
 from tests.reference.problems import reference_file
 
 
@@ -85,3 +86,33 @@ def test_the_command_prints_and_refuses(tmp_path):
     (path := tmp_path / "slope.toml").write_text('parameters = ["x"]\nloss = "x"\nbeta = 1\n')
     ran = run("check", path)
     assert ran.code == 2 and "confine" in ran.err
+
+
+def test_a_linear_regression_with_many_parameters_is_its_design(tmp_path):
+    design, y = models.simulated("normal", 400, 60, scales=np.r_[np.ones(58), 100, 0.01])
+    check = pf.check(models.regression("normal", design, y, prior_sd=None))
+    curvatures, axes = np.linalg.eigh(design.T @ design / 400)
+    np.testing.assert_allclose(check.modes, [np.linalg.lstsq(design, y)[0]], atol=1e-6)
+    np.testing.assert_allclose(check.curvatures, [curvatures], rtol=1e-6)
+    np.testing.assert_allclose(check.deviations, np.linalg.norm(np.linalg.pinv(design), axis=1), rtol=1e-6)
+    assert check.condition_number == pytest.approx(curvatures[-1] / curvatures[0])
+    assert check.stability_limit == pytest.approx(2 / curvatures[-1])
+    assert [abs(check.stiffest @ axes[:, -1]), abs(check.softest @ axes[:, 0])] == pytest.approx([1, 1])
+    text = str(check)
+    assert "w58; curvature" in text and "w59; curvature" in text and "its own sd" in text
+    assert len(text.splitlines()) < 60 and check.constants is None and len(check.barriers) == 0
+    assert len(check.plot(tmp_path / "check.png").axes) == 2
+
+
+def test_the_command_gives_two_wells_in_five_dimensions_and_bounds_their_barrier(tmp_path):
+    """The pass lies on the straight way, at a height of 4."""
+    problem = models.double_well(5)
+    keys = {"parameters": problem.parameters, **problem.sources, "beta": 1}
+    (path := tmp_path / "wells.toml").write_text(
+        "".join(f"{key} = {json.dumps(keys[key])}\n" for key in keys)
+    )
+    found = run("check", path, "--json").document
+    assert found["masses"] == pytest.approx([0.5, 0.5], abs=1e-3)
+    assert found["condition_number"] == pytest.approx(32, rel=1e-3)
+    assert found["barriers"] is None and any("climbs by up to 4," in note for note in found["notes"])
+    assert "Laplace" in run("check", path).out

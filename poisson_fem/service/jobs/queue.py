@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from poisson_fem.errors import Error
+from poisson_fem.progress import TimeLeft
 from poisson_fem.service.http.refusals import BusyError, CrashError, NotFoundError, StateError, StorageError
 from poisson_fem.service.jobs.store import Store
 from poisson_fem.service.jobs.workers import StoppedError, Watch
@@ -36,9 +37,10 @@ class _Running:
     stop: threading.Event = field(default_factory=threading.Event)
     over: threading.Event = field(default_factory=threading.Event)
     is_done: bool = False
+    time_left: TimeLeft = field(default_factory=TimeLeft)
 
     def report(self, stage: str, fraction: float | None) -> None:
-        self.progress = Progress(stage=stage, fraction=fraction)
+        self.progress = Progress(stage=stage, fraction=fraction, seconds_left=self.time_left(stage, fraction))
 
 
 class Jobs:

@@ -21,6 +21,7 @@ from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
@@ -124,6 +125,7 @@ class PoissonSolution(Result, report="solve.report:poisson"):
         )
 
 
+@progress_shown()
 @with_own_remedies
 def solve_poisson(
     problem: Problem,

@@ -19,6 +19,7 @@ from poisson_fem.landscape.shelves import Shelves
 from poisson_fem.landscape.survey import Mode
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.solvers.mesh import domain
 from poisson_fem.solvers.poisson.gap_line import gap_on_line
 from poisson_fem.solvers.wells import wells_with_mass
@@ -34,6 +35,7 @@ _ENDLESS, _ENDLESS_LEVEL = 1e10, OUTLOOK / 20
 _REMEDY = "A narrower prior, or parameters in which the posterior is rounder, bring the slowest mode closer."
 
 
+@progress_shown()
 @with_own_remedies
 def spectral_gap(problem: Problem) -> float:
     """To the relative error GAP_TOL."""

@@ -11,6 +11,7 @@ from poisson_fem.errors import LossError, StabilityError, with_own_remedies
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
@@ -53,6 +54,7 @@ class Advice(Result, report="advice.report", task="advise"):
     solution: Expansion = field(repr=False)
 
 
+@progress_shown()
 @with_own_remedies
 def advise(
     problem: Problem,

@@ -15,6 +15,7 @@ from poisson_fem.execution.executors import run_all
 from poisson_fem.options import AdviseOptions
 from poisson_fem.problem.arguments import checked, entries
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import stability_limit
@@ -58,6 +59,7 @@ class BiasMap(Result, report="advice.map_report"):
         return self.batch_sizes[int(self.safe_costs.argmin())]
 
 
+@progress_shown()
 @with_own_remedies
 def bias_map(
     problem: Problem,

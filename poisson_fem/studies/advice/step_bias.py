@@ -14,6 +14,7 @@ from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
@@ -72,6 +73,7 @@ def biases_of(targets: BiasTargets, reading: Reading) -> dict[str, Bias]:
     }
 
 
+@progress_shown()
 @with_own_remedies
 def step_bias(
     problem: Problem,

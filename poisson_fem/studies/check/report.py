@@ -15,6 +15,7 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, number, problem_facts
 from poisson_fem.solvers.poisson.gap import GAP_TOL
+from poisson_fem.studies.check import many_report
 from poisson_fem.studies.check.check import Check
 from poisson_fem.studies.check.constants import FAR, LEVEL
 
@@ -25,14 +26,17 @@ _THIN = 10.0  # the ratio of widths past which a picture is turned to the princi
 
 def describe(check: Check) -> Report:
     problem, gap = check.problem, check.spectral_gap
+    digits = round(-math.log10(GAP_TOL.get(problem.dimension, 0.01)))
     facts = [
         *problem_facts(problem),
-        ("spectral gap", number(gap, round(-math.log10(GAP_TOL[problem.dimension])))),
+        ("spectral gap", number(gap, digits)),
         ("stability limit", f"η = {number(check.stability_limit)}: {check.stability_reason}"),
     ]
     notes = [Note(text) for text in check.notes]
     if gap:
         notes.append(Note(f"A chain forgets its start over some multiples of {1 / gap:.3g}/η steps."))
+    if check.barriers is None or check.constants is None:
+        return many_report.described(check, facts, notes)
     if (walls := check.barriers[check.masses[1:] > 1e-3]).max(initial=0) > _DEEP:
         text = f"A barrier of {number(walls.max(), 3)} in βF parts the wells. Chains will seldom cross it."
         notes.append(Note(text, warning=True))
@@ -48,6 +52,7 @@ def _modes_table(check: Check) -> Table:
     frame = landscape_of(check.problem).frame
     # Four digits of a coordinate's own spread, however far it is from zero.
     places = 3 - np.floor(np.log10(np.linalg.norm(frame.axes * frame.widths, axis=1))).astype(int)
+    assert check.barriers is not None
     barriers = [None, *check.barriers]
     rows = [
         [
@@ -70,6 +75,7 @@ def _constants_table(check: Check) -> Table:
     rows = [
         [where, *(number(value, 3) for value in (each.M, each.b, each.m, each.step_bound))]
         for where, each in (("local to the domain", check.constants), ("far beyond it", check.far_constants))
+        if each
     ]
     return Table(
         "The paper's Assumptions 2.1 and 2.2",
@@ -82,6 +88,7 @@ def _constants_table(check: Check) -> Table:
 
 
 def _landscape(check: Check, figure: Any) -> None:
+    assert check.barriers is not None and check.saddles is not None
     problem, landscape = check.problem, landscape_of(check.problem)
     frame, names = landscape.frame, list(problem.parameters)
     if frame.widths.max() > _THIN * frame.widths.min() and abs(frame.axes).max(axis=0).min() < 1:
@@ -129,5 +136,5 @@ def _marks(axes: Any, modes: Floats, saddles: Floats) -> None:
 def document(check: Check) -> dict[str, Any]:
     found = {name: value for name, value in vars(check).items() if name != "problem"}
     for name in ("constants", "far_constants"):
-        found[name] = asdict(found[name]) | {"step_bound": found[name].step_bound}
+        found[name] = found[name] and asdict(found[name]) | {"step_bound": found[name].step_bound}
     return found

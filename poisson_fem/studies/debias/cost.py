@@ -19,6 +19,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import entries, positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion, Solver
@@ -54,6 +55,7 @@ class DebiasingCost(Result, report="debias.report:cost"):
         return self.steps * self.problem.sampler.gradients_per_step
 
 
+@progress_shown()
 @with_own_remedies
 def debiasing_cost(
     problem: Problem, observable: Any, order: int | None = None, errors: Any = None

@@ -13,6 +13,7 @@ from poisson_fem.errors import AccuracyError, Error, InputError, Remedy, setting
 from poisson_fem.problem.arguments import positive, shown
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.studies.advice.targets import standardized
@@ -56,6 +57,7 @@ class Debiased(Result, report="debias.report", task="debias"):
         return 2 * self.stderr + self.bias_error
 
 
+@progress_shown()
 @with_own_remedies
 def debias(solution: Expansion, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
     """Subtract the step's bias from the mean of an observable over SGLD's draws.

@@ -16,6 +16,7 @@ from poisson_fem.execution.executors import checked_executor, running
 from poisson_fem.options import SEED, GeneralizeOptions
 from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.wells import curvature_at_modes
@@ -150,6 +151,7 @@ class GeneralizationStudy(Result, report="generalization.report", task="generali
         return np.array([getattr(result, name) for result in self.results])
 
 
+@progress_shown()
 @with_own_remedies
 def generalization_study(
     problem: Problem,

@@ -15,6 +15,7 @@ from poisson_fem.options import MEMORY_LIMIT, MeshStudyOptions
 from poisson_fem.problem.arguments import shown, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import settings
 from poisson_fem.solvers.wells import solvable
@@ -77,6 +78,7 @@ class MeshStudy(Result, report="mesh.report", task="mesh-study"):
         return {norm: np.array([np.nan, *(entry(norm, k + 1) for k in range(self.order))]) for norm in NORMS}
 
 
+@progress_shown()
 @with_own_remedies
 def mesh_study(
     problem: Problem,

@@ -26,6 +26,7 @@ from poisson_fem.options import SEED, StudyOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Expansion
@@ -98,6 +99,7 @@ class StepSizeStudy(Result, report="step_size.report", task="study"):
         return self._reported("summary_plots")
 
 
+@progress_shown()
 @with_own_remedies
 def step_size_study(
     problem: Problem,

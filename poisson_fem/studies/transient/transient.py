@@ -14,6 +14,7 @@ from poisson_fem.options import MEMORY_LIMIT, TransientOptions
 from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.growth import curvature_in_bulk
@@ -81,6 +82,7 @@ class Transient(Result, report="transient.report", task="transient"):
         return self.eta ** np.arange(self.order + 1)
 
 
+@progress_shown()
 @with_own_remedies
 def transient(
     problem: Problem,

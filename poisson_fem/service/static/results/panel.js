@@ -18,6 +18,12 @@ function stage({ status, ahead, progress }) {
   return progress ? progress.stage.replace(/^[a-z]/, (letter) => letter.toUpperCase()) : "Running";
 }
 
+function timeLeft(seconds) {
+  if (seconds == null) return "";
+  const [unit, size] = seconds < 90 ? ["s", 1] : seconds < 5400 ? ["min", 60] : ["h", 3600];
+  return `about ${Math.max(Math.round(seconds / size), 1)} ${unit} left`;
+}
+
 export class Panel {
   #line;
   #links;
@@ -50,13 +56,16 @@ export class Panel {
     const cancel = () => call(jobPath(job.id, "/cancel"), { body: {} }).catch((error) => this.refuse(error));
     this.#running = owned ? cancel : null;
     const [bar, text] = [html("progress", { "aria-label": "Progress" }), html("span", { role: "status" })];
+    const left = html("span", {}); // outside the status, which a screen reader would repeat every second
     this.section.hidden = false;
     fill(this.body);
     fill(this.#links);
-    fill(this.#line, html("div", { class: "progress" }, bar, text, html("button", { click: cancel }, "Cancel")));
+    const button = html("button", { click: cancel }, "Cancel");
+    fill(this.#line, html("div", { class: "progress" }, bar, text, left, button));
     const say = (words) => text.textContent === words || fill(text, words);
     while (job.finished == null) {
       say(stage(job));
+      fill(left, timeLeft(job.progress?.seconds_left));
       if (job.progress?.fraction == null) bar.removeAttribute("value");
       else bar.value = job.progress.fraction;
       try {
