@@ -15,6 +15,7 @@ from .expansion.operators.expressions import generators as generators
 from .expansion.operators.expressions import modified_drift as modified_drift
 from .expansion.operators.expressions import step_operators as step_operators
 from .laws.density import Density as Density
+from .laws.polynomial_density import PolynomialDensity as PolynomialDensity
 from .laws.quantiles import Marginal as Marginal
 from .laws.quantiles import Quantiles as Quantiles
 from .laws.referees import Estimate as Estimate
@@ -22,9 +23,10 @@ from .problem.problem import Problem as Problem
 from .result import Result as Result
 from .solvers.files.storage import load as load
 from .solvers.mesh.solution import Solution as Solution
-from .solvers.mesh.solve import solve as solve
 from .solvers.poisson.equation import PoissonSolution as PoissonSolution
 from .solvers.poisson.equation import solve_poisson as solve_poisson
+from .solvers.polynomial.solution import PolynomialSolution as PolynomialSolution
+from .solvers.solve import solve as solve
 from .stability.limit import StabilityLimit as StabilityLimit
 from .studies.advice.advise import Advice as Advice
 from .studies.advice.advise import advise as advise

@@ -41,6 +41,7 @@ TOL = Option(
 )
 OBSERVE = Option(str, "A formula to average. By default each parameter and its square.", longest=256)
 SEED = Option(int, "The same seed gives the same result.", 0, most=2**128)
+EFFORT = Option(float, "Multiplies the work that chains may do.", 1.0, most=1e4)
 MESH = Option(Path, "A Gmsh, VTK or VTU mesh to start from.")
 CUT = Option(float, "Reach at least as far as βF is this much above its minimum.", most=600.0)
 UNITS = Option(("eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"), "The units of step.", "eta")
@@ -49,6 +50,7 @@ TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
 
 class SolveOptions:
     order = replace(ORDER, help=f"Solve for μ_1 to μ_order. By default {ORDER.default}.", default=None)
+    method = Option(("auto", "mesh", "polynomial"), "By default a mesh, for up to three parameters.", "auto")
     tol = TOL
     observe = OBSERVE
     eta = Option(float, "A step at which to give moments and intervals.")
@@ -58,6 +60,8 @@ class SolveOptions:
     refinement = Option(("local", "uniform"), "Which cells are refined.", "local")
     cut = CUT
     memory_limit = Option(float, f"For the solver, in GB. By default {MEMORY_LIMIT:g}.")
+    seed = SEED
+    effort = EFFORT
     poisson = Option(bool, "Add each observable's asymptotic variance.", False)
     precision = Option(float, "Add the chain length that gives each mean this standard error.")
     baseline = Option(
@@ -115,7 +119,7 @@ class AdviseOptions:
     map = Option(bool, "Also map the bias and cost over batch size and step.", False)
     batch_sizes = Option(int, "The map's batch sizes.", least=1, longest=32)
     etas = Option(float, "The map's steps, as η.", longest=200)
-    effort = Option(float, "Multiplies the work that chains may do.", 1.0, most=1e4)
+    effort = EFFORT
     seed = SEED
 
 

@@ -27,7 +27,7 @@ from poisson_fem.laws.time_averages import variances_from_chains, variances_from
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.protocol import PoissonEquation, Quadrature
 from poisson_fem.stability.limit import require_stable
 
@@ -58,7 +58,7 @@ class ChainVariance:
 
     @classmethod
     def solved(cls, problem: Problem, phi: Observable) -> Self:
-        return cls.of(solver_for(problem).poisson(phi, _TOL))
+        return cls.of(tabulating_solver(problem).poisson(phi, _TOL))
 
     @classmethod
     def of(cls, u: PoissonEquation) -> Self:

@@ -17,10 +17,10 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.laws.step_matrices import euler_operators, staged_change
+from poisson_fem.problem.bounds.degrees import polynomial_degree
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.wells import wells_with_mass
-from sgld_kernels.expression import graph
 
 _MOST_ROWS_IF_CLOSED = 20_000
 # The L²(ρ) norm of the law's top two degrees, past which it lies where the polynomials do not look. At
@@ -40,7 +40,7 @@ class Remainder(NamedTuple):
 
 
 class MomentEquations:
-    def __init__(self, solution: Expansion) -> None:
+    def __init__(self, solution: TabulatedExpansion) -> None:
         self._solution, self._basis, problem = solution, Polynomials(solution), solution.problem
         self._dynamics = problem.sampler.dynamics
         self._is_closed = polynomial_degree(problem.root) <= 2 and (
@@ -166,21 +166,6 @@ class MomentEquations:
             return 1.0
         scales = self._time ** -np.arange(1.0, solution.order + 1)
         return min(self._basis.misfit(scales[:, None] * self._terms(degree)[1:]), 1.0)
-
-
-def polynomial_degree(root: graph.Node) -> float:
-    """In the parameters. It is infinite unless the expression is a polynomial in them."""
-    degrees: dict[graph.Node, float] = {}
-    for node in graph.walk(root):
-        parts = [degrees[arg] for arg in node.args]
-        if not node.has_parameter or not parts:
-            degrees[node] = float(node.has_parameter)
-        elif node.op in ("add", "mul"):
-            degrees[node] = max(parts) if node.op == "add" else sum(parts)
-        else:
-            power = node.args[1].value if node.op == "pow" and node.args[1].op == "number" else -1.0
-            degrees[node] = parts[0] * power if power > 0 and power.is_integer() else inf
-    return degrees[root]
 
 
 def _solved(operator: Floats, right: Any) -> Floats:

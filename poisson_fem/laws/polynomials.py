@@ -8,7 +8,7 @@ from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.laws.power_series import power_series
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.protocol import Expansion, Quadrature
+from poisson_fem.solvers.protocol import Quadrature, TabulatedExpansion
 
 _DEGREE = {1: 16, 2: 12, 3: 8}
 _POINTS_PER_AXIS = {1: 256, 2: 48, 3: 26}
@@ -22,7 +22,7 @@ class Polynomials:
     coefficients of the Hermite products in `whitening`·(point − `centre`), whose values are `hermite`.
     """
 
-    def __init__(self, solution: Expansion) -> None:
+    def __init__(self, solution: TabulatedExpansion) -> None:
         self.solution, dimension = solution, solution.problem.dimension
         self.degree, self.series = _DEGREE[dimension], power_series(dimension, _DEGREE[dimension])
         self.rule = solution.quadrature()

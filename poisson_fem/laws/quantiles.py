@@ -24,7 +24,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import MarginalLaw, Stretched, moments
 from poisson_fem.laws.referees import LAW
 from poisson_fem.result import Result
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.wells import wells_with_mass
 
 SERIES, STRETCH, GIBBS = "series", "stretch of ρ", "Gibbs density"
@@ -128,14 +128,14 @@ def _marginal(distribution: Distribution, name: str, source: str) -> Marginal:
     return Marginal(MarginalLaw.of(distribution, name, slack), source, floor)
 
 
-def gibbs_marginal(solution: Expansion, name: str) -> Marginal:
+def gibbs_marginal(solution: TabulatedExpansion, name: str) -> Marginal:
     """The marginal of ρ itself, which no step size has touched."""
     error = float(_estimate(solution)[0])
     floor = 2 * error + _INTEGRATION[solution.problem.dimension]
     return Marginal(MarginalLaw.of(Density(solution, 0.0, 0), name, error), GIBBS, floor)
 
 
-def _estimate(solution: Expansion) -> Floats:
+def _estimate(solution: TabulatedExpansion) -> Floats:
     if solution.error_estimate is None:
         raise AccuracyError("A solve that does not adapt has no error estimate.", "adapt", [ADAPT])
     return solution.error_estimate
@@ -144,14 +144,14 @@ def _estimate(solution: Expansion) -> Floats:
 class Sources:
     """The marginals of one solution's ρ, density or exact law. Each is computed once."""
 
-    def __init__(self, distribution: Expansion | Density | ExactLaw) -> None:
+    def __init__(self, distribution: TabulatedExpansion | Density | ExactLaw) -> None:
         self._distribution = distribution
         self._found: dict[tuple[str, str], Marginal] = {}
 
     def marginal(self, name: str) -> Marginal:
         density = self._distribution
         density.problem.parameter_space.index(name)  # which refuses any other name
-        if isinstance(density, Expansion):
+        if isinstance(density, TabulatedExpansion):
             return gibbs_marginal(density, name)
         if isinstance(density, ExactLaw):
             return self._once(name, LAW, density)

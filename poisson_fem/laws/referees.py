@@ -17,7 +17,7 @@ from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.moment_equations import MomentEquations, Remainder
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.series import Series
 from poisson_fem.validation.distances import total_variation
 
@@ -53,12 +53,12 @@ NO_ESTIMATE = Estimate(nan, inf, NONE)
 class Referees:
     """Those of one solution, which keeps them. Each works on first use, and remembers its last steps."""
 
-    def __init__(self, solution: Expansion) -> None:
+    def __init__(self, solution: TabulatedExpansion) -> None:
         self._solution = solution
         self._law, self._sampled = lru_cache(8)(self._solve_law), lru_cache(256)(self._run_chains)
 
     @classmethod
-    def of(cls, solution: Expansion) -> "Referees":
+    def of(cls, solution: TabulatedExpansion) -> "Referees":
         return vars(solution).setdefault("_referees", cls(solution))
 
     def mean(self, series: Series, phi: Observable, aim: float | None = None) -> Estimate:

@@ -16,7 +16,7 @@ from poisson_fem.exact.refinement import solve
 from poisson_fem.exact.step import Step
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 
 _TOLS = {1: (1e-8, 1e-12), 2: (1e-4, 1e-7)}
 _DOUBT = 0.01  # the share of a variance that may lie at the lattice's rim, or be rounding
@@ -74,7 +74,7 @@ def variances_from_chains(
     """From the scatter of the means of independent chains. If they have not mixed, at least `if_unmixed`."""
     cost = ensemble_for(problem, eta, np.zeros((_CHAINS, problem.dimension)), 0, observables).step_cost
     rare = _JUMPS * steps_between_jumps(problem, landscape_of(problem).modes[0].point) / _FEWEST_CHAINS
-    steps = max(_RELAXATIONS / max(eta * solver_for(problem).relaxation_rate(), 1e-200), rare, 1000)
+    steps = max(_RELAXATIONS / max(eta * tabulating_solver(problem).relaxation_rate(), 1e-200), rare, 1000)
     chains = min(_CHAINS, int(_WORK / (cost * steps)))
     if chains < _FEWEST_CHAINS or (if_cheap and _CHAINS * cost * steps > _WORK / 4):
         raise LimitError("Chains forget their start too slowly to measure the asymptotic variance.")

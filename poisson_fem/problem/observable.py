@@ -11,8 +11,10 @@ from poisson_fem.problem import arguments
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.intervals import Enclosure, prepared
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.language import documents
-from sgld_kernels.expression.graph import Node
+from poisson_fem.problem.language import algebra, documents
+from sgld_kernels.expression import derivatives
+from sgld_kernels.expression.arrays import compute
+from sgld_kernels.expression.graph import Node, walk
 
 
 class Observable:
@@ -41,6 +43,30 @@ class Observable:
         """∇φ, of shape (m, d)."""
         return self._evaluator.row_gradients(arguments.points(points, len(self.parameters), "points"))[:, 0]
 
+    @cached_property
+    def support(self) -> list[int]:
+        """The places of the parameters on which it depends."""
+        return sorted(node.value for node in self._evaluator.nodes if node.op == "parameter")
+
+    def on_columns(self, points: Floats) -> Floats:
+        """φ at trusted points (..., d), of which only its own coordinates are read."""
+        return _on_columns([self.root], points)[0]
+
+    def slopes_on_columns(self, points: Floats) -> Floats:
+        """Its derivatives by those coordinates, at points (m, d)."""
+        slopes = derivatives.gradient(self.root, len(self.parameters))
+        return np.array(_on_columns([slopes[i] for i in self.support], points)).reshape(-1, len(points)).T
+
+    def standardized(self, mean: float, unit: float) -> tuple["Observable", "Observable"]:
+        """y = (φ − mean)/unit, and y²."""
+        root = algebra.multiply(algebra.number(1 / unit), algebra.subtract(self.root, algebra.number(mean)))
+        return (
+            Observable(f"the mean of {self.label}", root, self.parameters),
+            Observable(
+                f"the variance of {self.label}", algebra.power(root, algebra.number(2)), self.parameters
+            ),
+        )
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Observable) and self._identity == other._identity
 
@@ -52,6 +78,13 @@ class Observable:
 
     def __repr__(self) -> str:
         return f"Observable({self.label!r})"
+
+
+def _on_columns(roots: list[Node], points: Floats) -> list[Floats]:
+    nodes = walk(*roots)
+    values = {node: points[..., node.value] for node in nodes if node.op == "parameter"}
+    compute(nodes, values)
+    return [np.broadcast_to(values[root], points.shape[:-1]) for root in roots]
 
 
 def _restore(label: str, entries: list, parameters: Sequence[str]) -> Observable:

@@ -11,20 +11,20 @@ import numpy as np
 from poisson_fem.arrays import Floats
 
 if TYPE_CHECKING:
-    from poisson_fem.solvers.protocol import Expansion
+    from poisson_fem.solvers.protocol import TabulatedExpansion
 
 _STEP = 3e-3  # of the differences, in widths of the lowest well
 _FAINT = 1e-5  # a mean square change of H over one width, relative to H, that is taken for rounding
 
 
-def tail_curvatures(solution: "Expansion") -> Floats:
+def tail_curvatures(solution: "TabulatedExpansion") -> Floats:
     """The size of ∇²F at points spread like ρ|μ_N|, or like ρ if μ_N is far below its natural size."""
     rule = solution.quadrature()
     points = rule.points[rule.spread_like(solution.sizes[-1] / 10 + abs(rule.terms[-1]))]
     return abs(np.linalg.eigvalsh(rule.potential.derivatives(points)[2])).max(axis=1) / solution.problem.beta
 
 
-def ripple_rate(solution: "Expansion") -> float:
+def ripple_rate(solution: "TabulatedExpansion") -> float:
     """K²/(2πβ). Times η, it is the ratio of successive terms."""
     rule = solution.quadrature()
     points = rule.points[rule.spread_like(1.0)]
@@ -37,11 +37,11 @@ def ripple_rate(solution: "Expansion") -> float:
     return float(max(squares) / (2 * np.pi * solution.problem.beta))
 
 
-def curvature_in_bulk(solution: "Expansion") -> float:
+def curvature_in_bulk(solution: "TabulatedExpansion") -> float:
     """Where ρ has its mass or, if that is more, where the last term has."""
     return float(max(solution.curvatures.max(), np.sqrt(np.mean(solution.tail_curvatures**2))))
 
 
-def series_rate(solution: "Expansion") -> float:
+def series_rate(solution: "TabulatedExpansion") -> float:
     """Times η, how successive terms of a moment compare. For a Gaussian of curvature a it is exactly a/2."""
     return max(curvature_in_bulk(solution) / 2, solution.ripple_rate)

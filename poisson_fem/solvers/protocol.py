@@ -1,7 +1,7 @@
 """What the laws and the studies know of a solver. A new one subclasses `Solver` and `Expansion`.
 
 An expansion holds the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N). Its solver also answers for the diffusion
-itself: how fast it relaxes, and the Poisson equation L u = φ − ρ(φ). `choice.solver_for` picks the solver.
+itself: how fast it relaxes, and the Poisson equation L u = φ − ρ(φ). `choice.tabulating_solver` picks the solver.
 """
 
 from abc import ABC, abstractmethod
@@ -58,12 +58,15 @@ class Quadrature(NamedTuple):
 class Expansion(WithMarginals, Result, ABC):
     """μ_1..μ_N for one problem. Arrays indexed by k run over k = 0..order. A subclass names its report."""
 
-    curvatures: Floats
-    """The eigenvalues of ρ's mean of ∇²F."""
-    error_estimate: Floats | None
-    """Bounds the L¹(ρ) error of μ_k relative to `sizes[k]`."""
-    rounding: Floats
-    """The share of that which no finer solve removes."""
+    if TYPE_CHECKING:  # a subclass may have them as fields
+
+        @property
+        def curvatures(self) -> Floats:
+            """The eigenvalues of ρ's mean of ∇²F."""
+
+        @property
+        def error_estimate(self) -> Floats | None:
+            """Bounds the L¹(ρ) error of μ_k relative to `sizes[k]`."""
 
     @property
     @abstractmethod
@@ -81,53 +84,38 @@ class Expansion(WithMarginals, Result, ABC):
     def integrals(self, observable: Any) -> Integrals:
         """It is asked often for the same φ, and refuses one whose integrals it cannot vouch for."""
 
-    @abstractmethod
-    def quadrature(self, *, finer: bool = False) -> Quadrature:
-        """With the μ_k on it. The `finer` one is from a second solve, and their difference shows errors."""
-
-    @abstractmethod
-    def at(self, points: Floats, order: int) -> tuple[Floats, Floats]:
-        """ρ, and μ_0..μ_order, at users' points. They are zero where ρ is too small to be solved for."""
-
-    @abstractmethod
-    def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
-        """Users' points, their volumes, ρ and the μ_k. Each refinement doubles the points per axis.
-
-        With None, there are enough of them to integrate a function with kinks to a few percent.
-        """
-
-    def fresh(self) -> Self:
-        """The same terms, with answers whose last digits do not depend on what was asked before."""
-        return self
-
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
-    @cached_property
+    @property
+    @abstractmethod
     def norms(self) -> Floats:
         """‖μ_k‖ in L¹(ρ)."""
-        rule = self.quadrature()
-        return np.append(1.0, abs(rule.terms[1:]) @ rule.masses)
 
     @property
     def sizes(self) -> Floats:
         """max(‖μ_k‖, (λ/4)^k), to which `tol` is relative. λ is ρ's mean of ΔF/d."""
         return np.maximum(self.norms, (self.curvatures.mean() / 4) ** np.arange(self.order + 1))
 
-    tail_curvatures = cached_property(growth.tail_curvatures)
-    ripple_rate = cached_property(growth.ripple_rate)
+    def unbiased(self, observable: Any) -> Integrals:
+        """As `integrals`, but at least for k = 0 alone, which may cost far less."""
+        return self.integrals(observable)
 
-    def density(self, eta: float, order: int | None = None) -> "Density":
-        """π^N at the step `eta`, with all the terms or those up to `order`. An unstable step is refused.
+    def density(self, eta: float, order: int | None = None) -> Any:
+        """The chain's law at the step `eta`, with all the terms or those up to `order`.
+
+        On a mesh it is a `Density`, and otherwise a `PolynomialDensity`. An unstable step is refused.
 
         >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1))
         >>> round(solution.density(eta=0.2, order=1).expect("x**2"), 6)
         1.1
         """
-        from poisson_fem.laws.density import Density  # a layer above
+        return self._density(
+            positive(eta, "eta"), None if order is None else self.checked_term(order, "order")
+        )
 
-        eta = positive(eta, "eta")
-        return Density(self, eta, self.order if order is None else self.checked_term(order, "order"))
+    @abstractmethod
+    def _density(self, eta: float, order: int | None) -> Any: ...
 
     def coefficients(self, observable: Any) -> Floats:
         """∫ φ μ_k dρ for k = 0..order: the coefficients in η of the chain's mean of the `observable` φ.
@@ -159,6 +147,45 @@ class Expansion(WithMarginals, Result, ABC):
         return k
 
 
+class TabulatedExpansion(Expansion):
+    """One that has ρ and the μ_k at every point, closely enough to integrate them in any way."""
+
+    rounding: Floats
+    """The share of `error_estimate` that no finer solve removes."""
+
+    @abstractmethod
+    def quadrature(self, *, finer: bool = False) -> Quadrature:
+        """With the μ_k on it. The `finer` one is from a second solve, and their difference shows errors."""
+
+    @abstractmethod
+    def at(self, points: Floats, order: int) -> tuple[Floats, Floats]:
+        """ρ, and μ_0..μ_order, at users' points. They are zero where ρ is too small to be solved for."""
+
+    @abstractmethod
+    def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
+        """Users' points, their volumes, ρ and the μ_k. Each refinement doubles the points per axis.
+
+        With None, there are enough of them to integrate a function with kinks to a few percent.
+        """
+
+    def fresh(self) -> Self:
+        """The same terms, with answers whose last digits do not depend on what was asked before."""
+        return self
+
+    @cached_property
+    def norms(self) -> Floats:
+        rule = self.quadrature()
+        return np.append(1.0, abs(rule.terms[1:]) @ rule.masses)
+
+    tail_curvatures = cached_property(growth.tail_curvatures)
+    ripple_rate = cached_property(growth.ripple_rate)
+
+    def _density(self, eta: float, order: int | None) -> "Density":
+        from poisson_fem.laws.density import Density  # a layer above
+
+        return Density(self, eta, self.order if order is None else order)
+
+
 class PoissonEquation(Protocol):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Its derivatives are at the quadrature's points, in its frame."""
 
@@ -184,31 +211,17 @@ class PoissonEquation(Protocol):
 
 
 class Solver(ABC):
-    """For one problem, with its limits there.
+    """For one problem, with its limits there: `most_order` is the highest order that it takes."""
 
-    Attributes:
-        most_order: The highest order that it takes.
-        high_order: The highest that is cheap enough to ask for unbidden, where more terms tighten a bound.
-        usual_order: The one for a picture of the series, or a map that rests on it.
-        usual_solves: How many problems of this kind a study may solve by default.
-    """
-
+    method: ClassVar[str]
     most_parameters: ClassVar[int]
     most_order: int
-    high_order: int
-    usual_order: int
-    usual_solves: int
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
     @abstractmethod
-    def solve(
-        self, order: int, *, tol: float | None = None, memory_limit: float = MEMORY_LIMIT
-    ) -> Expansion: ...
-
-    @abstractmethod
-    def poisson(self, observable: Observable, tol: float) -> PoissonEquation: ...
+    def solve(self, order: int, *, tol: float | None = None) -> Expansion: ...
 
     @abstractmethod
     def relaxation_rate(self) -> float:
@@ -218,10 +231,6 @@ class Solver(ABC):
         """The smallest non-zero eigenvalue of −L, which a region with no mass can set."""
         raise AccuracyError("This solver does not find the spectral gap.")
 
-    def look_ahead(self, order: int) -> int:
-        """The order of a rough solve that shows what a series of this order leaves out."""
-        return min(max(order + 1, 2), self.high_order)
-
     @abstractmethod
     def checked_order(self, order: Any) -> int:
         """A user's order, if it is within `most_order`."""
@@ -229,3 +238,29 @@ class Solver(ABC):
     @abstractmethod
     def checked_tol(self, tol: Any) -> float:
         """A user's `tol`, or the default for None."""
+
+
+class TabulatingSolver(Solver):
+    """One whose expansions are tabulated.
+
+    Attributes:
+        high_order: The highest that is cheap enough to ask for unbidden, where more terms tighten a bound.
+        usual_order: The one for a picture of the series, or a map that rests on it.
+        usual_solves: How many problems of this kind a study may solve by default.
+    """
+
+    high_order: int
+    usual_order: int
+    usual_solves: int
+
+    @abstractmethod
+    def solve(
+        self, order: int, *, tol: float | None = None, memory_limit: float = MEMORY_LIMIT
+    ) -> TabulatedExpansion: ...
+
+    @abstractmethod
+    def poisson(self, observable: Observable, tol: float) -> PoissonEquation: ...
+
+    def look_ahead(self, order: int) -> int:
+        """The order of a rough solve that shows what a series of this order leaves out."""
+        return min(max(order + 1, 2), self.high_order)

@@ -9,7 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.growth import series_rate
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.protocol import TabulatedExpansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Series:
     error bars, since they are blind to rare large jumps and to a term that vanishes by chance.
     """
 
-    solution: Expansion
+    solution: TabulatedExpansion
     eta: float
     order: int
 

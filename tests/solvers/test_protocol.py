@@ -15,7 +15,7 @@ from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.solvers import choice
-from poisson_fem.solvers.protocol import Expansion, Integrals, Quadrature, Solver
+from poisson_fem.solvers.protocol import Integrals, Quadrature, TabulatedExpansion, TabulatingSolver
 
 PROBLEM = pf.Problem(["x"], "x**2/2", beta=1)
 X, WEIGHTS = hermegauss(60)
@@ -33,7 +33,7 @@ def rule(terms):
     )
 
 
-class GaussianExpansion(Expansion):
+class GaussianExpansion(TabulatedExpansion):
     problem, order, tol = PROBLEM, 0, 1e-10
 
     def __init__(self, order):
@@ -72,7 +72,8 @@ class GaussianPoisson:
         return self.u.deriv()(X[:, None])
 
 
-class GaussianSolver(Solver):
+class GaussianSolver(TabulatingSolver):
+    method = "mesh"
     most_parameters, most_order, high_order, usual_order = 1, 4, 4, 4
 
     def solve(self, order, **_):

@@ -155,8 +155,10 @@ def test_results_do_not_depend_on_the_executor_or_the_other_sizes():
 
 
 def test_an_interrupted_study_keeps_its_solves(tmp_path, monkeypatch):
-    solves, solver_for = [], generalization_jobs.solver_for
-    monkeypatch.setattr(generalization_jobs, "solver_for", lambda each: solves.append(1) or solver_for(each))
+    solves, tabulating_solver = [], generalization_jobs.tabulating_solver
+    monkeypatch.setattr(
+        generalization_jobs, "tabulating_solver", lambda each: solves.append(1) or tabulating_solver(each)
+    )
 
     def study():
         return pf.generalization_study(CURVATURES, [10], 0.1, datasets=50, chains=False, checkpoint=tmp_path)

@@ -19,13 +19,13 @@ from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.mesh.widening import reaching
 from poisson_fem.solvers.poisson.gap import spectral_gap
-from poisson_fem.solvers.protocol import Expansion, Integrals, Quadrature
+from poisson_fem.solvers.protocol import Integrals, Quadrature, TabulatedExpansion
 
 _KINK_REFINEMENT = {1: 5, 2: 1, 3: 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Solution(Expansion, report="solve.report", task="solve"):
+class Solution(TabulatedExpansion, report="solve.report", task="solve"):
     """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order.
 
     Attributes:

@@ -45,26 +45,7 @@ def solve(
     cut: float | None = None,
     memory_limit: float = MEMORY_LIMIT,
 ) -> Solution:
-    """Solve for the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N), which SGLD with the step η nearly samples.
-
-    Parameters:
-        problem: A `Problem` with one to three parameters and a smooth loss.
-        order: N, up to 8, 5 and 3 in one, two and three dimensions.
-        tol: The relative L¹(ρ) error allowed in each μ_k. By default 1e-6, 1e-4 and 1e-2, by dimension.
-        mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
-        degree: The elements' degree. By default it follows from `tol`.
-        adapt: If false there is one solve, on exactly that mesh, and no error estimate.
-        refinement: "local" or "uniform".
-        cut: The domain reaches at least as far as βF is within this of its minimum.
-        memory_limit: In GB.
-
-    Returns:
-        A `Solution`.
-
-    >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=3)
-    >>> solution.coefficients("x**2").round(6)  # the series of 1/(1 − η/2)
-    array([1.   , 0.5  , 0.25 , 0.125])
-    """
+    """`pf.solve` on a mesh."""
     adapt, refinement = checked(SolveOptions.adapt, adapt), checked(SolveOptions.refinement, refinement)
     dimension = solvable(problem).dimension
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)

@@ -1,4 +1,4 @@
-"""The finite elements as a `Solver`, with what they can afford in each dimension."""
+"""The finite elements as a `TabulatingSolver`, with what they can afford in each dimension."""
 
 from typing import Any
 
@@ -8,14 +8,15 @@ from poisson_fem.solvers.mesh import settings
 from poisson_fem.solvers.mesh.solve import solve
 from poisson_fem.solvers.poisson import gap
 from poisson_fem.solvers.poisson.equation import solve_poisson
-from poisson_fem.solvers.protocol import Expansion, PoissonEquation, Solver
+from poisson_fem.solvers.protocol import PoissonEquation, TabulatedExpansion, TabulatingSolver
 
 _HIGH_ORDER = {1: 6, 2: 4, 3: 2}
 _USUAL_ORDER = {1: 6, 2: 3, 3: 2}
 _USUAL_SOLVES = {1: 100, 2: 60, 3: 30}
 
 
-class MeshSolver(Solver):
+class MeshSolver(TabulatingSolver):
+    method = "mesh"
     most_parameters = max(settings.MOST_ORDER)
 
     def __init__(self, problem: Problem) -> None:
@@ -24,7 +25,7 @@ class MeshSolver(Solver):
         self.most_order, self.high_order = settings.MOST_ORDER[d], _HIGH_ORDER[d]
         self.usual_order, self.usual_solves = _USUAL_ORDER[d], _USUAL_SOLVES[d]
 
-    def solve(self, order: int, **options: Any) -> Expansion:
+    def solve(self, order: int, **options: Any) -> TabulatedExpansion:
         return solve(self.problem, order, **options)
 
     def poisson(self, observable: Observable, tol: float) -> PoissonEquation:

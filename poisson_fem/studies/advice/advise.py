@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.errors import LossError, StabilityError, with_own_remedies
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
@@ -17,10 +17,13 @@ from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
 from poisson_fem.stability.linearized import linearized_modes
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
+from poisson_fem.studies.advice.polynomial import PolynomialReferee
 from poisson_fem.studies.advice.referees import AdviceReferees
+from poisson_fem.studies.advice.route import routed
 from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
+from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.step_bias import Bias, biases_of
-from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
+from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, goals_of
 
 STABILITY, SEARCH = "stability", "the end of the search"
 
@@ -30,9 +33,9 @@ class Advice(Result, report="advice.report", task="advise"):
     """`eta` is within `eta_error` of the first step at which a bias reaches its tolerance.
 
     `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is
-    "exact law", "moment equations" or "chains", at the step `confirmed_at`. After `burn_in`, `steps` in all
-    give each quantity a standard error of a fifth of its tolerance. `lyapunov_eta` is the step that the
-    linearized chain suggests.
+    "exact law", "moment equations", "polynomials" or "chains", at the step `confirmed_at`. After `burn_in`,
+    `steps` in all give each quantity a standard error of a fifth of its tolerance. `lyapunov_eta` is the step
+    that the linearized chain suggests.
     """
 
     problem: Problem
@@ -68,7 +71,7 @@ def advise(
     """The largest η up to which every bias is within its tolerance, confirmed against the true kernel.
 
     Parameters:
-        problem: A `Problem` with one to three parameters.
+        problem: A `Problem` with up to 500 parameters.
         sd_tolerance: The relative bias allowed in each parameter's standard deviation. With neither tolerance
             given, it is 0.05.
         bias_tolerance: The absolute bias allowed in means, as one number or a dict by formula.
@@ -87,19 +90,29 @@ def advise(
         goals_of(problem, sd_tolerance, bias_tolerance, observe),
         checked(AdviseOptions.effort, effort),
     )
-    targets = BiasTargets.solved(problem, goals)
-    referees = AdviceReferees(targets, seed, effort)
-    (reading, witness, _), error, is_reached, trials = confirmed_crossing(referees)
+
+    def on_mesh(may_run: bool) -> Advice:
+        referees = AdviceReferees(SeriesTargets.solved(problem, goals), seed, effort, may_run)
+        eta = (crossing := confirmed_crossing(referees)).reading.eta
+        lengths = referees.lengths.burn_in(eta), referees.lengths.steps(problem, eta, measure=True)
+        return _advice(referees.targets, crossing, *lengths)
+
+    def by_polynomials() -> Advice:
+        referee = PolynomialReferee(problem, goals, seed, effort)
+        crossing = referee.crossing()
+        return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
+
+    return routed(problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH)
+
+
+def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) -> Advice:
+    problem, goals, (reading, witness, error, is_reached, trials) = targets.problem, targets.goals, crossing
     eta, limit = reading.eta, stability_limit(problem)
     if is_reached:
         limited_by = targets.labels[targets.shares(reading.biases).argmax()]
     else:
         is_at_limit = limit.eta < 1.2 * targets.ceiling and eta >= targets.ceiling / 2
         limited_by, error = STABILITY if is_at_limit else SEARCH, limit.eta - eta
-    burn_in, steps = (
-        referees.lengths.burn_in(eta),
-        referees.lengths.steps(problem, eta, measure=True),
-    )
     return Advice(
         problem=problem,
         goals=goals,
@@ -115,7 +128,7 @@ def advise(
         gradient_evaluations=(burn_in + steps) * problem.sampler.gradients_per_step,
         lyapunov_eta=_lyapunov_step(targets),
         biases=biases_of(targets, reading),
-        trials=np.array([each[:3] for each in trials]),
+        trials=np.array(trials),
         solution=targets.solution,
     )
 
@@ -139,11 +152,18 @@ class LyapunovExcess:
 
     def _moments(self, eta: float) -> Floats:
         mean, covariance = lyapunov_estimate(self._targets.problem, eta)
+        if not self._targets.goals.observables:
+            return np.append(mean, np.sqrt(np.diag(covariance)))
         variances, axes = np.linalg.eigh(covariance)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(12)
-        places = np.indices([len(nodes)] * len(mean)).reshape(len(mean), -1).T
-        points = mean + nodes[places] @ (axes * np.sqrt(abs(variances)) @ axes.T)
-        masses = (weights / weights.sum())[places].prod(axis=1)
+        if (d := len(mean)) <= 3:
+            nodes, weights = np.polynomial.hermite_e.hermegauss(12)
+            normals, masses = (
+                product_grid([nodes] * d),
+                product_grid([weights / weights.sum()] * d).prod(axis=1),
+            )
+        else:  # a rule of degree three
+            normals, masses = math.sqrt(d) * np.vstack([np.eye(d), -np.eye(d)]), np.full(2 * d, 0.5 / d)
+        points = mean + normals @ (axes * np.sqrt(abs(variances)) @ axes.T)
         others = [masses @ phi(points) for phi in self._targets.goals.observables.values()]
         return np.array([*mean, *np.sqrt(np.diag(covariance)), *others])
 

@@ -17,13 +17,14 @@ from poisson_fem.problem.arguments import checked, entries
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.search import first_crossing, guessed_step
+from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.step_bias import IN_RANGE
-from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
+from poisson_fem.studies.advice.targets import Goals, goals_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ def bias_map(
     sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
     if etas is not None:
         etas = np.unique(checked(AdviseOptions.etas, etas))
-    targets = BiasTargets.solved(problem, goals, 1)
+    targets = SeriesTargets.solved(problem, goals, 1)
     etas = _usual_etas(targets, sizes) if etas is None else etas
     work = partial(_row, problem, goals, Lengths.of(targets), etas)
     rows = run_all(work, sizes, executor, checkpoint, stage="Mapping the bias")
@@ -101,7 +102,7 @@ def bias_map(
 def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> tuple:
     """One batch size's entries in the fields of `BiasMap`, from `excess` on."""
     problem = problem.changed(batch_size=size)
-    targets = BiasTargets.solved(problem, goals, solver_for(problem).usual_order)
+    targets = SeriesTargets.solved(problem, goals, tabulating_solver(problem).usual_order)
 
     referees = AdviceReferees(targets, 0, 1.0)
 
@@ -151,10 +152,10 @@ def _usual_sizes(problem: Problem) -> list[int | None]:
     return _given_sizes(problem, [*sizes, problem.batch_size, None])
 
 
-def _usual_etas(targets: BiasTargets, sizes: list[int | None]) -> Floats:
+def _usual_etas(targets: SeriesTargets, sizes: list[int | None]) -> Floats:
     """1, 2 and 5 times powers of ten: from the smallest batch's safe step to the stability limit."""
     problem = targets.problem
-    smallest = BiasTargets.solved(problem.changed(batch_size=sizes[0]), targets.goals, 1)
+    smallest = SeriesTargets.solved(problem.changed(batch_size=sizes[0]), targets.goals, 1)
     low = min(guessed_step(smallest), smallest.ceiling / 10) / 5
     high = 1.1 * min(
         stability_limit(problem.changed(batch_size=sizes[-1])).eta, 10 / targets.solution.curvatures.max()

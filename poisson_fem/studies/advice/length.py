@@ -17,9 +17,9 @@ from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.stability.linearized import Linearized, linearized_modes
-from poisson_fem.studies.advice.targets import BiasTargets
+from poisson_fem.studies.advice.series_targets import SeriesTargets
 
 PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
 _USUAL = 100.0  # how far φ strays in most runs, in its spreads
@@ -35,7 +35,7 @@ class Relaxation:
 
     @classmethod
     def of(cls, problem: Problem) -> "Relaxation":
-        rate = solver_for(problem).relaxation_rate()
+        rate = tabulating_solver(problem).relaxation_rate()
         if not rate > 1e-200:
             raise AccuracyError(
                 "No chain crosses between the wells of this loss. Use a smaller beta.", "beta"
@@ -53,7 +53,7 @@ class Relaxation:
         return np.maximum(np.log(START / remainder), 1)
 
 
-def _variance(targets: BiasTargets, phi: Observable, spread: float) -> ChainVariance:
+def _variance(targets: SeriesTargets, phi: Observable, spread: float) -> ChainVariance:
     """If heavy tails leave φ's mean no variance, that of the usual runs, in which φ stays within bounds."""
     with suppress(AccuracyError):
         return ChainVariance.solved(targets.problem, phi)
@@ -79,9 +79,8 @@ class Lengths:
     finest: float
 
     @classmethod
-    def of(cls, targets: BiasTargets) -> "Lengths":
-        relaxation, tolerances = Relaxation.of(targets.problem), targets.tolerances.copy()
-        tolerances[targets.sds] *= 2  # a variance is off by twice as much
+    def of(cls, targets: SeriesTargets) -> "Lengths":
+        relaxation, tolerances = Relaxation.of(targets.problem), targets.mean_tolerances
         variances, kept, finest = [], [], min(targets.goals.sd_tolerance, 1.0)
         for phi, tolerance in zip(targets.observables, tolerances, strict=True):
             if math.isfinite(tolerance) and (spread := targets.solution.integrals(phi).spread) > 0:

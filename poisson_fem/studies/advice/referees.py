@@ -15,7 +15,8 @@ from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.studies.advice.length import Lengths
-from poisson_fem.studies.advice.targets import BiasTargets, Reading
+from poisson_fem.studies.advice.series_targets import SeriesTargets
+from poisson_fem.studies.advice.targets import Reading
 
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
@@ -37,7 +38,10 @@ class Evidence(NamedTuple):
 
 
 class AdviceReferees:
-    def __init__(self, targets: BiasTargets, seed: int, effort: float) -> None:
+    """Unless they `may_run` chains, they refuse what only those could confirm."""
+
+    def __init__(self, targets: SeriesTargets, seed: int, effort: float, may_run: bool = True) -> None:
+        self._may_run = may_run
         self.targets, self.problem = targets, targets.problem
         self._effort, self._seeds = effort, np.random.default_rng(checked(SEED, seed))
         # A law that is too spread out for any lattice takes long to fail, and a larger step spreads it more.
@@ -110,6 +114,8 @@ class AdviceReferees:
         return error / max(excess, 1)
 
     def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
+        if not self._may_run:
+            raise AccuracyError("It takes chains.")
         time = self.lengths.relaxation.time(eta)
         if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:
             # The search goes on to steps that take longer, and the runs must also be seen to have mixed.

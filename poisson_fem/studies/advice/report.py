@@ -10,8 +10,9 @@ from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
+from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.step_bias import IN_RANGE, StepBias
-from poisson_fem.studies.advice.targets import BiasTargets, Goals
+from poisson_fem.studies.advice.targets import Goals
 
 
 def tolerance_text(goals: Goals) -> str:
@@ -121,7 +122,7 @@ def excess_axis(goals: Goals) -> tuple[float, str]:
 
 
 def _draw_crossing(figure: Any, advice: Advice) -> None:
-    targets, axes = BiasTargets(advice.solution, advice.goals), figure.subplots()
+    targets, axes = SeriesTargets(advice.solution, advice.goals), figure.subplots()
     scale, name = excess_axis(advice.goals)
     shortcut = advice.lyapunov_eta or advice.eta
     etas = np.geomspace(min(advice.eta / 10, shortcut / 2), min(10 * advice.eta, targets.ceiling), 80)

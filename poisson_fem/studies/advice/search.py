@@ -13,7 +13,8 @@ import numpy as np
 from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.progress import report
 from poisson_fem.studies.advice.referees import MORE_EFFORT, AdviceReferees, Evidence
-from poisson_fem.studies.advice.targets import BiasTargets
+from poisson_fem.studies.advice.series_targets import SeriesTargets
+from poisson_fem.studies.advice.targets import Crossing
 
 _STRIDE = 1.4
 _CLEAR = 0.5  # an excess from which the search may begin
@@ -40,7 +41,7 @@ def first_crossing(
     return low
 
 
-def guessed_step(targets: BiasTargets) -> float:
+def guessed_step(targets: SeriesTargets) -> float:
     """Where the series reaches the tolerance. Without one, where a Gaussian as stiff as ρ is 5% too wide."""
     if not targets.solution.order:
         return min(0.2 / float(targets.solution.curvatures.max()), targets.ceiling)
@@ -66,13 +67,8 @@ class Trial(NamedTuple):
         return abs(self.excess - self.aim) <= max(_WINDOW, (self.error - _MARGIN) / 2)
 
 
-class Crossing(NamedTuple):
-    """Unless it `is_reached`, the step is the largest that could be confirmed, and has no `error`."""
-
-    evidence: Evidence
-    error: float
-    is_reached: bool
-    trials: list[Trial]
+def _crossing(last: Trial, trials: list[Trial], error: float = math.nan) -> Crossing:
+    return Crossing(*last.evidence[:2], error, not math.isnan(error), [each[:3] for each in trials])
 
 
 def confirmed_crossing(referees: AdviceReferees) -> Crossing:
@@ -102,11 +98,9 @@ def confirmed_crossing(referees: AdviceReferees) -> Crossing:
         above = min((each.eta for each in trials if each.excess > each.aim), default=math.inf)
         below = max((each.eta for each in trials if each.eta < above), default=0.0)
         if last.is_crossing:
-            return Crossing(
-                last.evidence, 1.5 * last.eta * (abs(last.excess - 1) + last.error) / slope, True, trials
-            )
+            return _crossing(last, trials, 1.5 * last.eta * (abs(last.excess - 1) + last.error) / slope)
         if below == targets.ceiling:
-            return Crossing(last.evidence, math.nan, False, trials)
+            return _crossing(last, trials)
         stride = math.log(last.aim / max(last.excess, 1e-300)) / slope
         eta = last.eta * math.exp(np.clip(stride, -2, math.log(_STRIDE)))
         if eta > targets.ceiling / 1.1 and math.log(targets.ceiling / last.eta) < stride:
@@ -119,7 +113,7 @@ def confirmed_crossing(referees: AdviceReferees) -> Crossing:
             # Close to the limit, tails grow too heavy for any referee.
             if math.isfinite(above):
                 raise
-            return Crossing(last.evidence, math.nan, False, trials)
+            return _crossing(last, trials)
     raise AccuracyError("The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT)
 
 
@@ -147,7 +141,7 @@ def _furthest(referees: AdviceReferees, cleared: Trial, beyond: float) -> Crossi
     for _ in range(4):
         trial = _quick_trial(referees, math.sqrt(cleared.eta * beyond))
         cleared, beyond = (trial, beyond) if trial.most < 1 else (cleared, trial.eta)
-    return Crossing(cleared.evidence, math.nan, False, [cleared])
+    return _crossing(cleared, [cleared])
 
 
 def _slope(last: Trial, trials: list[Trial], series: Callable[[float], tuple[float, float]]) -> float:

@@ -16,15 +16,19 @@ from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
+from poisson_fem.studies.advice.polynomial import PolynomialReferee
 from poisson_fem.studies.advice.referees import (
     CHAINS,
     STANDARD_ERRORS,
     AdviceReferees,
     Evidence,
 )
+from poisson_fem.studies.advice.route import routed
+from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of
 
 ENDS = {"2.5%": 0.025, "97.5%": 0.975}
@@ -101,28 +105,50 @@ def step_bias(
     """
     eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
     goals = goals_of(problem, None, None, observe)
-    targets = BiasTargets.solved(problem, goals)
-    require_stable(problem, eta)
-    referees, found = AdviceReferees(targets, seed, effort), None
+
+    def on_mesh(may_run: bool) -> dict[str, Bias]:
+        targets = SeriesTargets.solved(problem, goals)
+        require_stable(problem, eta)
+        return _by_referees(AdviceReferees(targets, seed, effort, may_run), eta)
+
+    def by_polynomials() -> dict[str, Bias]:
+        heavy_wells(problem)  # which refuses a loss that has no law at any step
+        require_stable(problem, eta)
+        (referee := PolynomialReferee(problem, goals, seed, effort)).measure(eta)
+        return _table(referee.final_targets, referee.reading(referee.law), referee.ends(_LEVELS))
+
+    biases = routed(problem, on_mesh, by_polynomials)
+    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), biases)
+
+
+def _by_referees(referees: AdviceReferees, eta: float) -> dict[str, Bias]:
+    targets, problem, goals, found = referees.targets, referees.problem, referees.targets.goals, None
     with suppress(AccuracyError, LimitError):
         found = referees.law(eta)
     if found is None and problem.dimension < 3:
-        targets = referees.targets = BiasTargets.solved(problem, goals, solver_for(problem).high_order)
+        targets = referees.targets = SeriesTargets.solved(
+            problem, goals, tabulating_solver(problem).high_order
+        )
     found = found or referees.equations(eta)
     excess, error = targets.excess(found.reading)
     if found.source is None and not (
         error <= IN_RANGE * max(excess, 1) and np.isfinite(found.reading.errors).all()
     ):
         found = _chains(referees, eta)
-    reading = found.reading
+    unbiased = [Density(targets.solution, 0.0, 0).quantile(name, _LEVELS) for name in problem.parameters]
+    return _table(targets, found.reading, list(zip(unbiased, _ends(referees, eta, found), strict=True)))
 
+
+def _table(
+    targets: BiasTargets, reading: Reading, ends: list[tuple[Quantiles, Quantiles]]
+) -> dict[str, Bias]:
+    """`ends` has each parameter's interval under ρ and under the chain's law."""
     biases = biases_of(targets, reading)
-    unbiased = Density(targets.solution, 0.0, 0)
     table: dict[str, Bias] = {}
-    for name, ends in zip(problem.parameters, _ends(referees, eta, found), strict=True):
+    for name, pair in zip(targets.problem.parameters, ends, strict=True):
         table |= {f"{kind} of {name}": biases[f"{kind} of {name}"] for kind in ("mean", "sd")}
-        table |= _end_biases(name, unbiased.quantile(name, _LEVELS), ends, table[f"sd of {name}"])
-    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), table | biases)
+        table |= _end_biases(name, *pair, table[f"sd of {name}"])
+    return table | biases
 
 
 def _ends(referees: AdviceReferees, eta: float, found: Evidence) -> list[Quantiles]:

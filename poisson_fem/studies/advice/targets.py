@@ -6,29 +6,23 @@ Arrays over quantities hold the d means, then the d standard deviations, then th
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.options import check_problem, observables
-from poisson_fem.errors import AccuracyError, InputError, LimitError
+from poisson_fem.errors import InputError
 from poisson_fem.laws.quantiles import SERIES
-from poisson_fem.laws.referees import MOMENTS, Referees
 from poisson_fem.options import SD_TOLERANCE, AdviseOptions
 from poisson_fem.problem.arguments import positive
-from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.protocol import MEMORY_LIMIT, Expansion
-from poisson_fem.solvers.series import Series
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import stability_limit
-
-_SERIES_MEMORY = 0.5  # GB: a larger solve takes over ten seconds
 
 
 @dataclass(frozen=True)
@@ -72,19 +66,11 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
 
 def standardized(solution: Expansion, phi: Observable) -> tuple[float, float, Observable, Observable]:
     """φ's mean and standard deviation under ρ, and φ in those units, and the square of that."""
-
-    def powers(scale: float) -> tuple[Observable, Observable]:
-        root = algebra.multiply(algebra.number(1 / scale), algebra.subtract(phi.root, algebra.number(mean)))
-        square = algebra.power(root, algebra.number(2))
-        return (
-            Observable(f"the mean of {phi.label}", root, phi.parameters),
-            Observable(f"the variance of {phi.label}", square, phi.parameters),
-        )
-
-    mean = float(solution.coefficients(phi)[0])
-    unit = solution.integrals(phi).spread or 1.0
-    deviation = unit * math.sqrt(max(solution.coefficients(powers(unit)[1])[0], 0))
-    return mean, deviation, *powers(deviation or 1.0)
+    (mean, *_), _, unit = solution.unbiased(phi)
+    deviation = unit and unit * math.sqrt(
+        max(solution.unbiased(phi.standardized(mean, unit)[1]).values[0], 0)
+    )
+    return float(mean), deviation, *phi.standardized(mean, deviation or 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +96,19 @@ class Reading:
         )
 
 
+class Crossing(NamedTuple):
+    """Unless it `is_reached`, the step is the largest that could be confirmed, and has no `error`.
+
+    `trials` has η, the excess and its error, for each step that was confirmed.
+    """
+
+    reading: Reading
+    witness: str
+    error: float
+    is_reached: bool
+    trials: list[tuple[float, float, float]]
+
+
 class BiasTargets:
     """Turns means of `observables` into biases, and those into shares of their tolerances."""
 
@@ -125,37 +124,36 @@ class BiasTargets:
         ]
         self.tolerances = np.array([math.inf] * d + [goals.sd_tolerance] * d + goals.bias_tolerances)
         self.sds = slice(d, 2 * d)
-        self._base = np.array([solution.coefficients(each)[0] for each in self.observables])
-        self._base_errors = np.array([solution.coefficient_errors(each)[0] for each in self.observables])
+        found = [solution.unbiased(each) for each in self.observables]
+        self._base = np.array([each.values[0] for each in found])
+        self._base_errors = np.array([0.0 if each.errors is None else each.errors[0] for each in found])
         self.unbiased = np.array([*means, *deviations, *self._base[2 * d :]])
 
-    @classmethod
-    def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> "BiasTargets":
-        """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
-        solver = solver_for(problem)
-        while True:
-            try:
-                targets = cls(
-                    solver.solve(order, memory_limit=_SERIES_MEMORY if order else MEMORY_LIMIT), goals
-                )
-                break
-            except (AccuracyError, LimitError):
-                # The series only guides the referees, who need ρ's own means.
-                if not order:
-                    raise
-                order //= 2
-        with suppress(AccuracyError, LimitError):
-            for _ in range(2):
-                if (doubt := targets.excess(targets.unmoved)[1]) > 3e-3:
-                    # A doubt that the referees can bear is not worth a large solve.
-                    tol, memory = targets.solution.tol / 100, _SERIES_MEMORY if doubt < 0.1 else MEMORY_LIMIT
-                    targets = cls(solver.solve(order, tol=tol, memory_limit=memory), goals)
-        return targets
+    @property
+    def mean_tolerances(self) -> Floats:
+        """Of the `observables`' means. A variance is off by twice as much as its root."""
+        tolerances = self.tolerances.copy()
+        tolerances[self.sds] *= 2
+        return tolerances
+
+    def with_means(self, means: Floats) -> Self:
+        """With better values of ρ's means of the `observables`."""
+        other, d = copy(self), self.problem.dimension
+        deviations = self.unbiased[self.sds]
+        centres, widths = (
+            self.unbiased[:d] + deviations * means[:d],
+            np.sqrt(means[self.sds] - means[:d] ** 2),
+        )
+        other.unbiased = np.concatenate([centres, deviations * widths, means[2 * d :]])
+        return other
 
     def reading(self, eta: float, means: Floats, errors: Floats, source: str) -> Reading:
+        return self.of_biases(eta, means - self._base, errors + self._base_errors, source)
+
+    def of_biases(self, eta: float, biases: Floats, errors: Floats, source: str) -> Reading:
+        """From those of the `observables`' means, whose arrays it takes over."""
         d, sds = self.problem.dimension, self.sds
-        biases, errors = means - self._base, errors + self._base_errors
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             doubt = errors[sds] + (2 * abs(biases[:d]) + errors[:d]) * errors[:d]
         variances = 1 + biases[sds] - biases[:d] ** 2
         low, ratio, high = np.sqrt(np.maximum([variances - doubt, variances, variances + doubt], 0))
@@ -169,22 +167,6 @@ class BiasTargets:
     def unmoved(self) -> Reading:
         """Of ρ itself, with its own errors."""
         return self.reading(0.0, self._base, 0 * self._base, SERIES)
-
-    def equations(self, eta: float) -> Reading:
-        """By the moment equations, which see the true kernel. Errors are infinite where they give out."""
-        referees, series = Referees.of(self.solution), Series(self.solution, eta, self.solution.order)
-        means, errors = np.array([referees.by_equations(series, phi)[:2] for phi in self.observables]).T
-        if np.isnan(means[: 2 * self.problem.dimension]).any():
-            return Reading(eta, 0 * self._base, np.full(len(means), math.inf), [MOMENTS] * len(means))
-        return self.reading(eta, np.where(np.isnan(means), self._base, means), errors, MOMENTS)
-
-    def series(self, eta: float) -> Reading:
-        """A guide for searches and plots. Its errors are forecasts, and no bars."""
-        density = Series(self.solution, eta, self.solution.order)
-        means, errors = np.array(
-            [(density.expect(phi), density.forecast_error(phi)) for phi in self.observables]
-        ).T
-        return self.reading(eta, means, errors, SERIES)
 
     def shares(self, amounts: Floats) -> Floats:
         """Each as a share of its tolerance, and zero where there is none."""

@@ -12,7 +12,7 @@ from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.descent import descend
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.wells import mass_level
 
 # By dimension: doublings of the solver's quadrature, and the neighbours among which a point descends.
@@ -37,7 +37,7 @@ def _integrated(problem: Problem) -> Floats:
     from scipy.spatial import KDTree
 
     landscape, dimension = landscape_of(problem), problem.dimension
-    points, volumes, rho = Density(solver_for(problem).solve(0, tol=1e-3), 0.0, 0).quadrature(
+    points, volumes, rho = Density(tabulating_solver(problem).solve(0, tol=1e-3), 0.0, 0).quadrature(
         _REFINEMENT[dimension]
     )
     kept = volumes * rho > 1e-2 * _LIGHT / len(rho)

@@ -21,8 +21,8 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.protocol import Expansion, Solver
+from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.protocol import TabulatedExpansion, TabulatingSolver
 from poisson_fem.solvers.series import Series
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
@@ -75,7 +75,7 @@ def debiasing_cost(
     >>> [f"{eta:.1g}" for eta in cost.etas[:, 0]]  # the step that each order allows
     ['0.001', '0.04', '0.1']
     """
-    solver = solver_for(solvable(problem))
+    solver = tabulating_solver(solvable(problem))
     phi = problem.observable(observable)
     order = whole(
         min(2, solver.high_order - 1) if order is None else order, "order", 1, solver.most_order - 1
@@ -103,7 +103,7 @@ class _Search:
     """Forecasts propose a step of the `grid`, and are scaled by what is measured there."""
 
     def __init__(
-        self, solution: Expansion, variance: ChainVariance, relaxation: Relaxation, grid: Floats
+        self, solution: TabulatedExpansion, variance: ChainVariance, relaxation: Relaxation, grid: Floats
     ) -> None:
         self._solution, self._variance, self._grid, self._phi = solution, variance, grid, variance.observable
         self._estimates = np.array([variance.estimate(solution.problem, eta) for eta in grid])
@@ -157,7 +157,7 @@ class _Search:
         return min(quick, abs(value - whole.expect(phi)) + tail)
 
 
-def _solved_beyond(solver: Solver, order: int, phi: Observable) -> Expansion:
+def _solved_beyond(solver: TabulatingSolver, order: int, phi: Observable) -> TabulatedExpansion:
     """The next term is the bias that is left. More, where they are cheap, tighten the bound on it."""
     if solver.high_order > order + 1:
         with suppress(AccuracyError, LimitError):

@@ -18,7 +18,7 @@ from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem, subsample
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.studies.generalization.population import Tests
 
 _MOST_POINTS = 20_000
@@ -47,7 +47,7 @@ class PopulationSolve(NamedTuple):
 def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> PopulationSolve:
     """All but the minima come from a sample of a population that has more than `most_rows` rows."""
     sample = subsample(population, most_rows)
-    rule = solver_for(sample).solve(order).quadrature()
+    rule = tabulating_solver(sample).solve(order).quadrature()
     terms = rule.masses * rule.terms
     heaviest = np.argsort(-terms[0], kind="stable")
     enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)

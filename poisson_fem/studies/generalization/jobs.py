@@ -12,7 +12,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.chains.sample import sample
 from poisson_fem.errors import AccuracyError, Error, LossError, Remedy
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.protocol import Quadrature
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.generalization.controls import (
@@ -78,7 +78,7 @@ def measure(setting: SizeSetting, data: DataSet) -> MeasuredGaps:
     with naming(f"A data set of {len(data.rows):,} rows from the population"):
         member = setting.model.with_table(data.rows)
         require_stable(member, setting.eta)
-        solution = solver_for(member).solve(setting.order, tol=setting.tol)
+        solution = tabulating_solver(member).solve(setting.order, tol=setting.tol)
         fine, terms = solution.quadrature(finer=True), setting.order + 1
         probes = gaps = excesses = errors = variates = np.empty((0, terms))
         if data.probes is not None:

@@ -18,7 +18,7 @@ from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.wells import curvature_at_modes
 from poisson_fem.studies.generalization.controls import all_losses, reference_of
 from poisson_fem.studies.generalization.population import Population, Sampler, at_size
@@ -143,7 +143,7 @@ class GeneralizationStudy(Result, report="generalization.report", task="generali
         variance = _variance_of_losses(everyone)
         size = max(size, ceil(2 * everyone.beta * variance / epsilon))
         eta = self.eta * min(1.0, (size * epsilon / 4 / (truncation + 1e-300)) ** (1 / (self.order + 1)))
-        rate = solver_for(at_size(self.problem, self.population, size)).relaxation_rate()
+        rate = tabulating_solver(at_size(self.problem, self.population, size)).relaxation_rate()
         distance = np.sqrt(variance / size) + epsilon / 2
         return Plan(epsilon, size, eta, ceil(2 * log(max(4 * distance / epsilon, e)) / (rate * eta)))
 
@@ -189,7 +189,7 @@ def generalization_study(
     array([0.012])
     """
     check_problem(problem)
-    solver = solver_for(problem)
+    solver = tabulating_solver(problem)
     sizes = checked(GeneralizeOptions.sizes, sizes)
     eta, seed = checked(GeneralizeOptions.eta, eta), checked(SEED, seed)
     order, tol = solver.checked_order(order), solver.checked_tol(tol)

@@ -16,7 +16,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.studies.generalization.controls import all_losses, losses_at
 from poisson_fem.studies.generalization.estimates import weighted_mean
 from poisson_fem.studies.generalization.jobs import SizeSetting
@@ -60,7 +60,9 @@ def truncation_errors(setting: SizeSetting, population: Problem, draws: Draws) -
 
 
 def _density(setting: SizeSetting, problem: Problem) -> Density:
-    return Density(solver_for(problem).solve(setting.order, tol=setting.tol), setting.eta, setting.order)
+    return Density(
+        tabulating_solver(problem).solve(setting.order, tol=setting.tol), setting.eta, setting.order
+    )
 
 
 def _remainder(density: Density | None, phi: Observable) -> tuple[float, float]:

@@ -44,11 +44,11 @@ def describe(run: Run) -> Report:
 def _predictions(run: Run) -> list[Distribution]:
     """ρ and π², for a problem that the solver takes."""
     from poisson_fem.laws.density import Density
-    from poisson_fem.solvers.choice import solver_for
+    from poisson_fem.solvers.choice import tabulating_solver
 
     for order in (2, 0):
         try:
-            solution = solver_for(run.problem).solve(order)
+            solution = tabulating_solver(run.problem).solve(order)
         except Error:
             continue
         return [Density(solution, run.eta, each) for each in sorted({0, order})]

@@ -20,7 +20,7 @@ from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import MarginalLaw
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.studies.step_size.law import Measurement, law_means
 from poisson_fem.studies.step_size.series import PredictedTerms, Solves
 from poisson_fem.validation.binned import Binned
@@ -103,7 +103,9 @@ def plan(
     cost = ensemble_for(problem, etas[0], np.zeros((_CHAINS[0], problem.dimension)), 0, others).step_cost
     affordable = WORK * (4 if alone else 1) / cost
     try:
-        times = np.maximum(1 / (np.array(etas) * max(solver_for(problem).relaxation_rate(), 1e-100)), 2.0)
+        times = np.maximum(
+            1 / (np.array(etas) * max(tabulating_solver(problem).relaxation_rate(), 1e-100)), 2.0
+        )
         shortest = 2 * _BURN_IN * _CHAINS[-1] * times
         # A smaller step has less bias to show, and longer to wait for it.
         totals = effort * affordable * times**2.5 / (times**2.5).sum()
@@ -135,7 +137,7 @@ def _steps_to_reject(
     label = max(biases, key=lambda label: biases[label][0] / max(series.spreads[label], 1e-300))
     if biases[label].all():
         with suppress(AccuracyError, LimitError):
-            variance = solver_for(problem).poisson(observed[label], 0.1).asymptotic_variance
+            variance = tabulating_solver(problem).poisson(observed[label], 0.1).asymptotic_variance
             return variance / etas * (_TARGET_Z / biases[label]) ** 2
     return np.full(len(etas), np.inf)
 

@@ -16,8 +16,8 @@ from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import moments
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.stability.limit import stability_limit
 
 _REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}  # the referee's own error, by dimension
@@ -32,13 +32,13 @@ class Solves:
     """A problem's latest solution. It stays in its process: a worker solves again, to the same bits."""
 
     problem: Problem
-    _latest: dict[tuple, Expansion] = field(default_factory=dict, init=False, repr=False)
+    _latest: dict[tuple, TabulatedExpansion] = field(default_factory=dict, init=False, repr=False)
 
-    def __call__(self, order: int, tol: float | None, memory: float | None) -> Expansion:
+    def __call__(self, order: int, tol: float | None, memory: float | None) -> TabulatedExpansion:
         solution = self._latest.get((order, tol, memory))
         if solution is None:
             limits: dict[str, Any] = {} if memory is None else {"memory_limit": memory}
-            solution = solver_for(self.problem).solve(order, tol=tol, **limits)
+            solution = tabulating_solver(self.problem).solve(order, tol=tol, **limits)
             self._latest.clear()
             self._latest[order, tol, memory] = solution
         return solution.fresh()
@@ -98,7 +98,7 @@ def expand(
     solves: Solves, order: int, tol: float | None, observed: dict[str, Observable], steps: Floats, unit: bool
 ) -> PredictedTerms:
     """Solve finely enough for `steps`, which are shares of the radius if `unit`. A given `tol` is kept to."""
-    dimension, solver = solves.problem.dimension, solver_for(solves.problem)
+    dimension, solver = solves.problem.dimension, tabulating_solver(solves.problem)
     request: Request = order, tol, None
     solution = scout = solves(*request)
     observed = observed or default_observables(solution)
@@ -119,7 +119,7 @@ def expand(
         foreseen * (etas / radius) ** (leading - known) / _HEADROOM, _REFEREE_FLOOR[dimension]
     )
 
-    def excess(solution: Expansion) -> float:
+    def excess(solution: TabulatedExpansion) -> float:
         return float((np.polyval(_norms(solution).errors[order:0:-1], etas) * etas / allowed).max())
 
     notes = []
@@ -154,7 +154,7 @@ def expand(
     )
 
 
-def default_observables(solution: Expansion) -> dict[str, Observable]:
+def default_observables(solution: TabulatedExpansion) -> dict[str, Observable]:
     """Each parameter, and its square about the mean: a plain square would mostly repeat a distant mean."""
     mean, covariance = moments(Density(solution, 0.0, 0))
     firsts = list(solution.problem.parameters)
@@ -166,10 +166,10 @@ def default_observables(solution: Expansion) -> dict[str, Observable]:
     return {formula: solution.problem.observable(formula) for formula in firsts + squares}
 
 
-def _norms(solution: Expansion) -> TermSizes:
+def _norms(solution: TabulatedExpansion) -> TermSizes:
     assert solution.error_estimate is not None
     return TermSizes(solution.norms / 2, solution.error_estimate * solution.sizes / 2)
 
 
-def _means(solution: Expansion, observable: Observable) -> TermSizes:
+def _means(solution: TabulatedExpansion, observable: Observable) -> TermSizes:
     return TermSizes(solution.coefficients(observable), solution.coefficient_errors(observable))

@@ -28,8 +28,8 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.step_size.chains import Chains, plan, run_chains
@@ -74,7 +74,7 @@ class StepSizeStudy(Result, report="step_size.report", task="study"):
         return self.series.tol
 
     @cached_property
-    def solution(self) -> Expansion:
+    def solution(self) -> TabulatedExpansion:
         return self.solves(*self.series.request)
 
     @property
@@ -136,7 +136,7 @@ def step_size_study(
     chains, effort = checked(StudyOptions.chains, chains), checked(StudyOptions.effort, effort)
     seed = checked(SEED, seed)
     checked_executor(executor)
-    solver, dimension = solver_for(solvable(problem)), problem.dimension
+    solver, dimension = tabulating_solver(solvable(problem)), problem.dimension
     order = solver.checked_order(order)
     tol = None if tol is None else solver.checked_tol(tol)
     observed = {} if observe is None else chain_options.observables(problem, observe, StudyOptions.observe)

@@ -16,9 +16,9 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.growth import curvature_in_bulk
-from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.transient.terms import start_level, transient_terms
 from poisson_fem.solvers.wells import curvature_at_modes, solvable
 from poisson_fem.stability.limit import require_stable
@@ -112,7 +112,7 @@ def transient(
     >>> result.mean.round(2)  # (1 − η)^k
     array([0.9 , 0.35])
     """
-    solver = solver_for(solvable(problem))
+    solver = tabulating_solver(solvable(problem))
     phi, eta = problem.observable(observable), positive(eta, "eta")
     is_tol_given = tol is not None
     order, tol = solver.checked_order(order), solver.checked_tol(tol)
@@ -170,7 +170,7 @@ def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
     return origin[0].copy()
 
 
-def _require_convergence(solution: Expansion, start: Floats, eta: float) -> None:
+def _require_convergence(solution: TabulatedExpansion, start: Floats, eta: float) -> None:
     """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
     problem = solution.problem
     curvatures = {

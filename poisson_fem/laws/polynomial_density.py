@@ -1,0 +1,59 @@
+"""The chain's stationary law at one step, as the polynomials know it: moments and marginal intervals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.laws.density import MARGIN
+from poisson_fem.laws.referees import Estimate
+from poisson_fem.problem.problem import Problem
+from poisson_fem.result import Result
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
+from poisson_fem.stability.limit import require_stable
+
+
+@dataclass(frozen=True, eq=False)
+class PolynomialDensity(Result, report="solve.polynomial_report:density"):
+    """From `PolynomialSolution.density`. Its means hold all orders in η, unless `order` cuts their series."""
+
+    solution: PolynomialSolution
+    eta: float
+    order: int | None
+
+    def __post_init__(self) -> None:
+        require_stable(self.problem, self.eta)
+
+    @property
+    def problem(self) -> Problem:
+        return self.solution.problem
+
+    @one_blas_thread
+    def chain_mean(self, observable: Any, aim: float | None = None) -> Estimate:
+        """The chain's own stationary mean, with its error and source."""
+        phi = self.problem.observable(observable)
+        law = self.solution.law(self.eta, phi)
+        return Estimate(*law.mean(phi), law.source)
+
+    def expect(self, observable: Any) -> float:
+        """The mean of `observable`, a formula in the parameters or a NumPy-style function of x.
+
+        >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), method="polynomial")
+        >>> round(solution.density(eta=0.4).expect("x**2"), 6)  # 1/(1 − η/2)
+        1.25
+        """
+        if self.order is None:
+            return self.chain_mean(observable).mean
+        integrals = (self.solution.integrals if self.order else self.solution.unbiased)(observable)
+        return float(integrals.values[: self.order + 1] @ self.eta ** np.arange(self.order + 1))
+
+    def expect_error(self, observable: Any) -> float:
+        """A bound on the distance of `expect` from the chain's mean of `observable`. It may be infinite.
+
+        >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), method="polynomial")
+        >>> round(solution.density(eta=0.4, order=1).expect_error("x**2"), 2)
+        0.05
+        """
+        mean, error, _ = self.chain_mean(observable)
+        return MARGIN * abs(self.expect(observable) - mean) + error

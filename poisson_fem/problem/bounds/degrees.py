@@ -1,0 +1,20 @@
+"""The degree of an expression as a polynomial."""
+
+from math import inf
+
+from sgld_kernels.expression import graph
+
+
+def polynomial_degree(root: graph.Node) -> float:
+    """In the parameters. It is infinite unless the expression is a polynomial in them."""
+    degrees: dict[graph.Node, float] = {}
+    for node in graph.walk(root):
+        parts = [degrees[arg] for arg in node.args]
+        if not node.has_parameter or not parts:
+            degrees[node] = float(node.has_parameter)
+        elif node.op in ("add", "mul"):
+            degrees[node] = max(parts) if node.op == "add" else sum(parts)
+        else:
+            power = node.args[1].value if node.op == "pow" and node.args[1].op == "number" else -1.0
+            degrees[node] = parts[0] * power if power > 0 and power.is_integer() else inf
+    return degrees[root]

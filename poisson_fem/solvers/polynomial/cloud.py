@@ -1,0 +1,166 @@
+"""Means over points in independent groups, with the stationarity equations as control variates.
+
+Under the law that the points stand for, each group's residuals have the mean zero. With φ ≈ a·x + xᵀHx/2,
+they move φ's mean by a·shift + H:widening/2. Those two terms are regressed out across the groups, and the
+scatter that is left gives the error. It vanishes if ρ is Gaussian and φ is quadratic.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import erfcx, ndtr, ndtri
+
+from poisson_fem.arrays import EPSILON, Floats
+from poisson_fem.problem.observable import Observable
+from poisson_fem.solvers.polynomial.equations import Residuals
+
+STANDARD_ERRORS = 5.0  # with 64 groups, chance exceeds them in five bars of a million
+# Edgeworth's series moves the z-quantile of a studentized mean by (2z² + 1)/6 times the mean's skewness.
+_SKEW = (2 * STANDARD_ERRORS**2 + 1) / 6
+_MOST_SKEW = 0.6  # past it, two or three points hold φ's whole variance
+_FITTED = 2048  # points that give a and H
+
+
+class Bar(NamedTuple):
+    value: float
+    error: float
+
+
+class Seen(NamedTuple):
+    """An observable on a cloud: each group's mean and two controls, and the spread of its values."""
+
+    means: Floats
+    controls: Floats
+    spread: float
+    variance: float
+    skew: float
+    slope: Floats
+    bend: Floats
+
+    @property
+    def leftovers(self) -> Floats:
+        """Each group's mean of φ + (Pv − v)/η, for the quadratic v that comes nearest to cancelling φ."""
+        return self.means + self.controls.sum(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """`points` (groups, m, d) and the groups' residuals about `centre`, all in the user's coordinates.
+
+    Draws of ρ have `scores`: for each parameter, the slope of U along its regression line, per unit of it.
+    Under a Gaussian that is (x − mean)/variance.
+    """
+
+    points: Floats
+    centre: Floats
+    shifts: Floats
+    widenings: Floats
+    scores: Floats | None = None
+    _seen: dict = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(
+        cls, points: Floats, centre: Floats, basis: Floats, found: Residuals, scored: bool = False
+    ) -> Self:
+        scores = found.forces @ basis.T / (basis**2).sum(axis=1) if scored else None
+        return cls(points, centre, found.shifts @ basis.T, basis @ found.widenings @ basis.T, scores)
+
+    def __add__(self, other: Self) -> Self:
+        """Each group, continued."""
+        share = other.points.shape[1] / (self.points.shape[1] + other.points.shape[1])
+        return type(self)(
+            np.hstack([self.points, other.points]),
+            self.centre,
+            self.shifts + share * (other.shifts - self.shifts),
+            self.widenings + share * (other.widenings - self.widenings),
+            None if self.scores is None or other.scores is None else np.hstack([self.scores, other.scores]),
+        )
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.points.shape[:2])
+
+    def seen(self, phi: Observable) -> Seen:
+        if phi.root not in self._seen:
+            with np.errstate(all="ignore"):
+                self._seen[phi.root] = self._look_at(phi)
+        return self._seen[phi.root]
+
+    def mean(self, phi: Observable) -> Bar:
+        """The error is infinite if a few points hold φ's variance, or none sees any."""
+        seen = self.seen(phi)
+        if not phi.support:
+            return Bar(float(seen.means[0]), 0.0)
+        if not (seen.skew < _MOST_SKEW and np.isfinite(seen.leftovers).all()):
+            return Bar(float(seen.means.mean()), math.inf)
+        value, error = regressed(seen.means, seen.controls, seen.skew)
+        return Bar(value, error + 64 * EPSILON * abs(value))
+
+    def quantile(self, index: int, level: float) -> tuple[Bar, float]:
+        """Of one parameter, and the density there."""
+        values = self.points[:, :, index]
+        # In a span of the normal scores that holds a few hundred points, the density is known to some 5%.
+        z, tail = float(ndtri(level)), min(level, 1 - level) * self.size
+        span = min(max(0.2, 4 / math.sqrt(tail)), 0.6)
+        low, place, high = np.quantile(values, ndtr(z + span * np.arange(-1, 2)))
+        density = math.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) * 2 * span / (high - low)
+        for _ in range(2):
+            share, error = self._share_below(index, place)
+            move = (level - share) / density
+            place += move
+        # The last move is itself in doubt, and the density may change within the error.
+        return Bar(float(place), 1.25 * error / density + abs(move) / 2 if tail > 20 else math.inf), density
+
+    def _share_below(self, index: int, place: float) -> Bar:
+        values = self.points[:, :, index]
+        controls, below = [self.shifts[:, index], self.widenings[:, index, index]], values <= place
+        if self.scores is not None:
+            # Stein's identity ρ(f' − f·score) = 0, for the f that is exact under a Gaussian.
+            scores = self.scores[:, :, index]
+            unit = math.sqrt(values.var() / abs(np.mean((values - values.mean()) * scores)))
+            centre = values.mean() - unit**2 * scores.mean()
+            t, z = (values - centre) / unit, (place - centre) / unit
+            f = math.sqrt(math.pi / 2) * erfcx(np.where(below, -t, t).clip(-20) / math.sqrt(2))
+            f *= np.where(below, ndtr(-z), ndtr(z))
+            controls.append((below - ndtr(z) + f * (t - scores * unit)).mean(axis=1))
+        return regressed(
+            below.mean(axis=1), np.column_stack(controls), 1 / math.sqrt(1 + min(below.sum(), (~below).sum()))
+        )
+
+    def _look_at(self, phi: Observable) -> Seen:
+        groups, support = len(self.points), phi.support
+        values = np.broadcast_to(phi.on_columns(self.points), self.points.shape[:2])
+        offsets = (values - values.mean()).ravel()
+        squares = offsets * offsets
+        some = self.points[:, : -(-max(_FITTED, 4 * len(support)) // groups)].reshape(-1, len(self.centre))
+        slope, bend = _quadratic_fit(some[:, support] - self.centre[support], phi.slopes_on_columns(some))
+        widenings = self.widenings[np.ix_(range(groups), support, support)]
+        controls = np.column_stack([self.shifts[:, support] @ slope, (widenings * bend).sum(axis=(1, 2)) / 2])
+        skew = abs(squares @ offsets) / squares.sum() ** 1.5
+        return Seen(values.mean(axis=1), controls, abs(offsets).mean(), squares.mean(), skew, slope, bend)
+
+
+def regressed(means: Floats, controls: Floats, skew: float = 0.0) -> Bar:
+    """The intercept of the groups' `means` on `controls` whose expectation is zero."""
+    sizes, centre = np.linalg.norm(controls, axis=0), means.mean()
+    design = np.column_stack([np.ones(len(means)), controls[:, sizes > 0] / sizes[sizes > 0]])
+    inverse = np.linalg.pinv(design, rcond=1e-9)
+    fit = inverse @ (means - centre)
+    left = means - centre - design @ fit
+    if not (squares := left @ left):
+        return Bar(float(centre + fit[0]), 0.0)
+    stderr = math.sqrt(squares / (len(means) - design.shape[1]) * (inverse[0] @ inverse[0]))
+    skew = max(skew, abs((left**3).sum()) / squares**1.5)
+    return Bar(float(centre + fit[0]), (STANDARD_ERRORS + _SKEW * skew) * stderr)
+
+
+def _quadratic_fit(offsets: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """a and H, from the regression of ∇φ on x."""
+    units, slopes = offsets.std(axis=0), np.where(np.isfinite(slopes), slopes, 0.0)
+    if not np.ptp(slopes, axis=0).any():
+        return slopes[0], np.zeros((len(units),) * 2)
+    fit = np.linalg.lstsq(np.column_stack([np.ones(len(offsets)), offsets / units]), slopes, rcond=None)[0]
+    bend = fit[1:] / units[:, None]
+    return fit[0], (bend + bend.T) / 2

@@ -1,0 +1,102 @@
+"""Run chains until they have mixed and their means are within the aims, or the work is spent."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.chains.wells import nearest_well
+from poisson_fem.errors import RAISE_EFFORT, ROUNDER, AccuracyError, Remedy
+from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.observable import Observable
+from poisson_fem.progress import report
+from poisson_fem.solvers.polynomial.cloud import Cloud
+
+Aims = Mapping[Observable, float]
+
+ONE_WELL = Remedy("leave one well, by ordering the components or by a prior that prefers one")
+# In relaxation times. A chain's mean shows one of at most half its length, and the start is near the law.
+_LENGTH, _BURN_IN = 6.0, 2.5
+_MOST_VALUES, _MOST_DRAWS = 2**25, 2**20
+
+
+class Walker(Protocol):
+    chains: int
+    stage: str
+
+    @property
+    def cost(self) -> float:
+        """Of one draw, in the chains' units of work."""
+
+    def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
+        """The next draws (chains, count, d) on ρ's scaled axes, and their cloud."""
+
+
+class Mixed(NamedTuple):
+    """`time` is the longest relaxation time that was seen, in draws, and `work` is what is left."""
+
+    cloud: Cloud
+    time: float
+    work: float
+
+
+def groups_for(dimension: int) -> int:
+    """Each group has a d × d matrix."""
+    return 64 if dimension <= 64 else 32
+
+
+def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: float) -> Mixed:
+    """A stretch of at least `count` draws in each chain, after a burn-in of at least `burnt` draws."""
+    each = walker.cost * walker.chains
+    while True:
+        local, cloud = walker(count, lambda done: report(f"{walker.stage}: mixing", done))
+        time, is_crossing = _slowest(local, cloud, wells)
+        if count >= _LENGTH * time and burnt >= _BURN_IN * time:
+            return Mixed(cloud, time, work - each * (burnt + count))
+        burnt, count = burnt + count, math.ceil(max(count, 1.4 * _LENGTH * min(time, count / 2)))
+        fits = count * walker.chains <= _most_draws(cloud)
+        if not fits or each * (burnt + count) > work:
+            raise _unmixed(walker.stage, is_crossing, fits)
+
+
+def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
+    while (short := max((cloud.mean(phi).error / aim for phi, aim in aims.items()), default=0.0)) > 1:
+        draws = min(
+            cloud.size * (min(1.12 * short**2, 16) - 1), work / walker.cost, _most_draws(cloud) - cloud.size
+        )
+        if draws < cloud.size / 10:
+            break
+        cloud += walker(math.ceil(draws / walker.chains), lambda done: report(walker.stage, done))[1]
+        work -= draws * walker.cost
+    return cloud
+
+
+def _most_draws(cloud: Cloud) -> int:
+    return min(_MOST_VALUES // len(cloud.centre), _MOST_DRAWS)
+
+
+def _slowest(local: Floats, cloud: Cloud, wells: list[Well]) -> tuple[float, bool]:
+    """From the scatter of the chains' means. Is it the time to cross between wells?"""
+    chains, count, d = local.shape
+    centred = local - local.mean(axis=(0, 1))
+    series = [centred, centred**2]
+    if len(wells) > 1:
+        homes = nearest_well(wells, cloud.points.reshape(-1, d).T).reshape(chains, count, 1)
+        series.append((homes == np.arange(len(wells))).astype(float))
+    times = []
+    for values in series:
+        between, whole = values.mean(axis=1).var(axis=0, ddof=1), values.var(axis=(0, 1))
+        times.append(count / 2 * np.divide(between, whole, out=np.ones_like(whole), where=whole > 0).max())
+    return float(max(times)), len(wells) > 1 and times[-1] > max(times) / 2
+
+
+def _unmixed(stage: str, is_crossing: bool, may_go_on: bool) -> AccuracyError:
+    cause = "do not cross between the loss's wells" if is_crossing else "do not forget their start"
+    remedies = (
+        [ONE_WELL, Remedy("use a smaller beta")] if is_crossing else [ROUNDER, Remedy("strengthen the prior")]
+    )
+    return AccuracyError(
+        f"{stage} fails: the chains {cause} in the time allowed.", None, remedies + [RAISE_EFFORT] * may_go_on
+    )

@@ -1,0 +1,217 @@
+"""ρ as the polynomial solver knows it: many draws for its means, and a few of them to stretch."""
+
+import math
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from poisson_fem.analysis import wells_of
+from poisson_fem.arrays import EPSILON, Floats
+from poisson_fem.chains.importance import weighted_points
+from poisson_fem.chains.wells import starting_points
+from poisson_fem.errors import ROUNDER, AccuracyError, Error
+from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.bounds.degrees import polynomial_degree
+from poisson_fem.problem.cloud_sums import cloud_sums
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.polynomial.cloud import Bar, Cloud
+from poisson_fem.solvers.polynomial.draws import Aims, continued, groups_for, mixed
+from poisson_fem.solvers.polynomial.equations import Stationarity, principal_frame
+from poisson_fem.solvers.polynomial.hamiltonian import Hamiltonian, Tuning
+from poisson_fem.solvers.polynomial.stretch import Stretch
+
+WORK = 6e11  # in the chains' units: some twelve seconds of one core
+EXACT = 1e-11  # the residual to which a stretch is solved where it is the exact answer
+_CHEAP, _DEAR = 3e5, 1e7  # the work of one full gradient
+_FEWEST, _PLENTY, _TRIFLE = 1024, 16384, 5e9  # draws at first, and the work up to which there are more
+_LIGHT = 1e-7  # a well's mass, times its squared distance in widths, that moves no moment
+_FAR = 1.3  # times the distance of the furthest draw
+_MOST_SCORE = 7.0  # standard errors, which chance exceeds in one of 1e9 equations
+
+
+@dataclass(frozen=True, eq=False)
+class Gibbs:
+    """`base` is stationary at η = 0, and its frame has ρ's principal axes.
+
+    `far_points` lie well beyond all the draws, and `far_masses` are their shares of ρ.
+    """
+
+    cloud: Cloud
+    base: Stretch
+    far_points: Floats
+    far_masses: Floats
+    tuning: Tuning
+
+    @classmethod
+    def drawn(cls, problem: Problem, tol: float, seed: int, effort: float) -> Self:
+        """With each parameter's standard deviation to the relative error `tol`, if the work allows."""
+        wells, d, cost = heavy_wells(problem), problem.dimension, cloud_sums(problem).cost
+        groups = groups_for(d)
+        chains = groups * (4 if cost < _CHEAP else 2 if cost < _DEAR else 1)
+        walker = Hamiltonian(problem, starting_points(wells, chains), Tuning(wells[0].frame, 1), groups, seed)
+        walker.warm_up()
+        size = math.ceil(max(16, 8 * d / groups) if cost < _DEAR else max(4, 4 * d / groups))
+        count = math.ceil(max(size * groups, np.clip(_TRIFLE / walker.cost, _FEWEST, _PLENTY)) / chains)
+        work = max(WORK * effort, 3 * count * walker.cost * chains)
+        cloud, _, work = mixed(walker, wells, max(count, 8), walker.moves, work)
+        if polynomial_degree(problem.root) > 2:
+            cloud = continued(walker, cloud, dict.fromkeys(_standard_moments(problem, cloud), 2 * tol), work)
+        _require_balance(problem, cloud)
+        base = _base(problem, cloud.points[:, :: cloud.points.shape[1] // size][:, :size])
+        return cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)
+
+    def sharpened(self, aims: Aims, seed: int, effort: float) -> Self:
+        """With more draws, if these means need them."""
+        aims = {
+            phi: aim for phi, aim in aims.items() if self.mean(phi).error > aim and not self.is_exact(phi)
+        }
+        if not aims:
+            return self
+        groups, _, d = self.cloud.points.shape
+        starts = self.cloud.points[:, -1 :: -max(self.cloud.points.shape[1] // 4, 1)][:, :4].reshape(-1, d)
+        walker = Hamiltonian(self.problem, starts, self.tuning, groups, seed)
+        return self._with(continued(walker, self.cloud, aims, WORK * effort))
+
+    def _with(self, cloud: Cloud) -> Self:
+        other = copy(self)  # which keeps what is known of the base
+        vars(other)["cloud"] = cloud
+        return other
+
+    @property
+    def problem(self) -> Problem:
+        return self.base.equations.problem
+
+    @cached_property
+    def standard_moments(self) -> list[Observable]:
+        return _standard_moments(self.problem, self.base.cloud)
+
+    def is_exact(self, phi: Observable) -> bool:
+        """Whether the equations close, and give φ's mean at any step."""
+        return self.is_linear and polynomial_degree(phi.root) <= 2
+
+    def mean(self, phi: Observable) -> Bar:
+        if self.is_exact(phi):
+            return exact_mean(self.base, phi)
+        value, error = self.cloud.mean(phi)
+        return Bar(value, error + self.unseen(phi, value))
+
+    def unseen(self, phi: Observable, mean: float) -> float:
+        """Twice what the regions that no draw has reached add to φ's mean."""
+        with np.errstate(all="ignore"):
+            return 2 * float(np.nansum(self.far_masses * abs(phi.on_columns(self.far_points) - mean)))
+
+    @cached_property
+    def noise(self) -> Floats:
+        """The mean of K."""
+        d, problem = self.problem.dimension, self.problem
+        if not problem.is_noisy:
+            return np.zeros((d, d))
+        return replace(self.base.equations, eta=1.0).residuals(self.base.local.reshape(1, -1, d)).noise[0]
+
+    @cached_property
+    def stiffness(self) -> Floats:
+        """The mean of ∇²F along each axis."""
+        return self.base.equations.rates * (self.base.residuals.forces**2).mean(axis=(0, 1))
+
+    @cached_property
+    def heating(self) -> Floats:
+        """The share by which the variance along each axis grows, for each unit of η."""
+        return (self.stiffness + np.diag(self.noise) / self.base.equations.rates) / 2
+
+    @cached_property
+    def bending(self) -> Floats:
+        """For each axis, the root mean square of the force that is not linear, beside 1 for that which is."""
+        return np.sqrt((self.base.bends**2).mean(axis=0))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether ρ has one well and no kink, without which polynomials cannot vouch for themselves."""
+        try:
+            self.problem.require_smooth()
+        except Error:
+            return False
+        return len(heavy_wells(self.problem)) == 1
+
+    def for_sampler_of(self, problem: Problem) -> Self:
+        """The same draws, for a problem that differs only in its batches or scheme."""
+        return replace(self, base=replace(self.base, equations=replace(self.base.equations, problem=problem)))
+
+    @cached_property
+    def is_linear(self) -> bool:
+        return polynomial_degree(self.problem.root) <= 2
+
+
+def exact_mean(stretch: Stretch, phi: Observable) -> Bar:
+    """Of a quadratic φ under a linear gradient. Near the stability limit, the equations magnify residuals."""
+    values, frame = np.asarray(phi.on_columns(stretch.points)), stretch.equations.frame
+    rounding = 100 * EPSILON * (1 + np.linalg.norm(frame.origin) + frame.widths.max()) / frame.widths.min()
+    doubt = (30 * stretch.leftover + rounding) * np.linalg.norm(stretch.covariance, np.inf)
+    return Bar(float(values.mean()), float(doubt * values.std() + 64 * EPSILON * abs(values).max()))
+
+
+def heavy_wells(problem: Problem) -> list[Well]:
+    main, *others = wells_of(problem, problem.start)
+    distances = [
+        np.linalg.norm(main.frame.to_local(each.frame.origin) / main.frame.widths) for each in others
+    ]
+    return [
+        main,
+        *(well for well, far in zip(others, distances, strict=True) if well.mass * (1 + far**2) > _LIGHT),
+    ]
+
+
+def _standard_moments(problem: Problem, cloud: Cloud) -> list[Observable]:
+    """y and then y² for each parameter, where y has about the mean 0 and the variance 1."""
+    some = cloud.points[:, :64].reshape(-1, problem.dimension)
+    pairs = zip(problem.parameter_space.observables(), some.mean(axis=0), some.std(axis=0), strict=True)
+    return [
+        each
+        for kind in zip(*(phi.standardized(*units) for phi, *units in pairs), strict=True)
+        for each in kind
+    ]
+
+
+def _require_balance(problem: Problem, cloud: Cloud) -> None:
+    """ρ's own equations fail on draws that have missed a neck, or end at an edge of the loss's domain."""
+    residuals = np.hstack([cloud.shifts, np.diagonal(cloud.widenings, axis1=1, axis2=2)])
+    scores = abs(residuals.mean(axis=0)) / residuals.std(axis=0, ddof=1) * math.sqrt(len(residuals))
+    if not scores.max() < _MOST_SCORE:
+        name = problem.parameters[np.nan_to_num(scores, nan=np.inf).argmax() % problem.dimension]
+        raise AccuracyError(
+            f"Draws of ρ miss a narrow part of it, or end at an edge: the forces on {name} do not balance.",
+            None,
+            [ROUNDER, "use the logarithm of a positive parameter, with its Jacobian"],
+        )
+
+
+def _base(problem: Problem, points: Floats) -> Stretch:
+    """The points, stretched until ρ's equations hold, and in the frame that they then have."""
+
+    def standardized(points: Floats, leftover: float = 0.0) -> Stretch:
+        flat, d = points.reshape(-1, points.shape[2]), points.shape[2]
+        root = np.linalg.qr(flat - flat.mean(axis=0)).R.T / math.sqrt(len(flat))
+        equations = Stationarity(problem, principal_frame(flat.mean(axis=0), root))
+        return Stretch(equations, equations.to_local(points), np.zeros(d), np.eye(d), leftover)
+
+    first = standardized(points)
+    try:
+        stretch = Stretch.solved(
+            first.equations, first, EXACT if polynomial_degree(problem.root) <= 2 else 1e-7
+        )
+    except AccuracyError:
+        return replace(first, leftover=math.inf)
+    return standardized(stretch.points, stretch.leftover)
+
+
+def _beyond(equations: Stationarity, wells: list[Well], cloud: Cloud) -> tuple[Floats, Floats]:
+    frame = wells[0].frame
+    with np.errstate(all="ignore"):
+        local, masses = weighted_points(equations.problem, [well.frame for well in wells])
+    points = frame.to_user(local * frame.widths)
+    reach = np.linalg.norm(equations.to_local(cloud.points), axis=2).max()
+    is_far = np.linalg.norm(equations.to_local(points), axis=1) > _FAR * reach
+    return points[is_far], masses[is_far]

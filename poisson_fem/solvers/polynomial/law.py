@@ -1,0 +1,292 @@
+"""The chain's stationary law at one step: draws, and the stretch that carries them to that step.
+
+    π(φ) = anchor(φ) + after(φ) − before(φ)
+
+At first the anchor is ρ, and the stretch does all the work. Where its bar is too wide, the anchor is a run of
+the chain itself. On a badly scaled ρ no run would mix, so that chain is given faster clocks on the slow axes,
+which stay slower and cooler than the fastest by a factor C. The stretch then undoes that change alone, with
+1/C of its usual error.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.chains import failures
+from poisson_fem.chains.sample import ensemble_for
+from poisson_fem.errors import AccuracyError, StabilityError, setting
+from poisson_fem.options import AdviseOptions
+from poisson_fem.problem.cloud_sums import cloud_sums
+from poisson_fem.problem.observable import Observable
+from poisson_fem.progress import report
+from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
+from poisson_fem.solvers.polynomial.draws import Aims, continued, mixed
+from poisson_fem.solvers.polynomial.equations import Stationarity
+from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
+from poisson_fem.solvers.polynomial.stretch import Stretch
+from sgld_kernels.chain.ensemble import Diverged
+
+POLYNOMIALS, CHAINS = "polynomials", "chains"
+
+# The misfit is a first-order figure. It is doubled for the next order, and not used where that is as large.
+NEXT_ORDER, _MOST_MISFIT, _MOST_BENDING = 2.0, 0.5, 0.5
+_ROUGH = 5.0  # times the aim
+_LEAST_CONTRAST = 8.0  # C
+_BURN_IN, _FIRST_RUN = 4, 10  # relaxation times
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """`misfit` times ‖r‖ bounds the stretches' error. `slowness` is how many times longer than the axes'
+    rates suggest the chains took to forget.
+
+    A law that was `moved` from the step `measured_at` takes what the stretch missed there as linear in η.
+    """
+
+    gibbs: Gibbs
+    eta: float
+    anchor: Cloud
+    before: Stretch | None
+    after: Stretch | None
+    misfit: float
+    slowness: float = 1.0
+    measured_at: float = 0.0
+
+    @classmethod
+    def stretched(cls, gibbs: Gibbs, eta: float) -> Self:
+        """By the polynomials alone. Its errors are infinite where they cannot vouch for themselves."""
+        after, misfit = stretch_at(gibbs, eta), math.inf
+        if (
+            after
+            and gibbs.is_plain
+            and gibbs.bending.max() < _MOST_BENDING
+            and eta * gibbs.stiffness.max() < 1
+        ):
+            misfit = after.misfit(gibbs.base)
+        return cls(
+            gibbs,
+            eta,
+            gibbs.cloud,
+            gibbs.base,
+            after,
+            NEXT_ORDER * misfit if misfit < _MOST_MISFIT else math.inf,
+        )
+
+    def sharpened_for(self, aims: Aims, seed: int, effort: float) -> Self:
+        """Itself if it meets the aims; and if chains are out of reach, as long as its bars mean something."""
+        if self.meets(aims):
+            return self
+        try:
+            return self.sharpened(aims, seed, effort)
+        except AccuracyError:
+            if self.is_useful(aims):
+                return self
+            raise
+
+    @property
+    def source(self) -> str:
+        return CHAINS if self.measured_at else POLYNOMIALS
+
+    def meets(self, aims: Aims) -> bool:
+        return all(self.bias(phi).error <= aim for phi, aim in aims.items())
+
+    def is_useful(self, aims: Aims) -> bool:
+        return self.meets({phi: _ROUGH * aim for phi, aim in aims.items()})
+
+    def sharpened(self, aims: Aims, seed: int, effort: float) -> Self:
+        """By chains that run as far as the aims for the biases' errors need, and the effort allows."""
+        gibbs = self.gibbs.sharpened({phi: 0.65 * aim for phi, aim in aims.items()}, seed + 1, effort)
+        eta, work = self.eta, 2 * WORK * effort
+        speeds, misfit = self._speeds(aims, work)
+        before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
+        if before is None:
+            speeds, misfit = np.ones_like(speeds), None
+        walker = _Chains(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
+        if (least := walker.least_work) > 2 * work:
+            needed = math.ceil(effort * least / work)
+            raise AccuracyError(
+                f"At η = {eta:.3g} ρ is too far from a Gaussian for the polynomials alone, and chains take "
+                f"{walker.time:.2g} steps to forget their start.",
+                "effort",
+                [setting(f"use {{}} (some {needed / 2:.2g} minutes of one core)", effort=needed)]
+                * (needed <= AdviseOptions.effort.most)
+                + ["use a larger tolerance", "centre and rescale the parameters"],
+            )
+        burnt = walker.burn_in()
+        count = max(
+            math.ceil(_FIRST_RUN * walker.time / walker.thin), math.ceil(3 * len(speeds) / walker.chains)
+        )
+        cloud, time, work = mixed(walker, heavy_wells(gibbs.problem), count, burnt, max(work, 3 * least))
+        rest = {
+            phi: aim * math.sqrt(max(0.85 - (gibbs.mean(phi).error / aim) ** 2, 0.3))
+            for phi, aim in aims.items()
+        }
+        cloud = continued(walker, cloud, rest, work)
+        # The largest of many noisy times overstates the slowest by about a quarter.
+        slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
+        return type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta)
+
+    def moved(self, eta: float) -> Self:
+        if not self.measured_at:
+            return self.stretched(self.gibbs, eta)
+        if (after := stretch_at(self.gibbs, eta)) is None or self.before is None:
+            raise AccuracyError(f"No stretch of ρ is stationary at η = {eta:g}.", "eta")
+        return replace(self, eta=eta, after=after)
+
+    def bias(self, phi: Observable) -> Bar:
+        """π(φ) − ρ(φ). Without chains, that is known better than either of the two."""
+        gibbs = self.gibbs
+        if self.after and gibbs.is_exact(phi):
+            (value, error), (base, floor) = exact_mean(self.after, phi), gibbs.mean(phi)
+            return Bar(value - base, error + floor)
+        change, doubt = self._change(phi, self.before, self.after, self.misfit)
+        if not self.measured_at:
+            return Bar(change, doubt)
+        (value, error), (base, floor) = self.anchor.mean(phi), gibbs.cloud.mean(phi)
+        error = math.hypot(error, floor) + 2 * gibbs.unseen(phi, base)
+        if stride := self.eta / self.measured_at - 1:
+            missed = value - base - self._change(phi, gibbs.base, self.before, 0.0).value
+            change, error = change + stride * missed, error * (1 + stride)
+            # Its term of second order is taken to be at most half of it.
+            doubt += abs(stride) * (1 + stride) * (abs(missed) + error) / 2
+        return Bar(value - base + change, error + doubt)
+
+    def missed(self, phi: Observable) -> Bar:
+        """The bias, less the stretch's."""
+        (bias, error), stretched = self.bias(phi), self._change(phi, self.gibbs.base, self.after, 0.0)
+        return Bar(bias - stretched.value, error + (stretched.error if self.measured_at else 0.0))
+
+    def mean(self, phi: Observable) -> Bar:
+        (bias, error), (base, floor) = self.bias(phi), self.gibbs.mean(phi)
+        return Bar(base + bias, error if self.measured_at else error + floor)
+
+    def quantile(self, index: int, level: float) -> Bar:
+        """The anchor's, carried along by the change of the parameter's mean and standard deviation."""
+        (place, error), density = self.anchor.quantile(index, level)
+        if self.before is self.after:
+            return Bar(place, error)
+        if self.before is None or self.after is None:
+            return Bar(place, math.inf)
+        old, new = (each.points[:, :, index] for each in (self.before, self.after))
+        ratio, z = new.std() / old.std(), (place - old.mean()) / old.std()
+        first, second = self.gibbs.standard_moments[index :: self.gibbs.problem.dimension]
+        doubts = [self._change(phi, self.before, self.after, 0.0).error for phi in (first, second)]
+        # The misfit bounds the change of any probability, and so that of the shape.
+        error += self.misfit * math.sqrt(level * (1 - level)) / density + old.std() * (
+            doubts[0] + abs(z) * doubts[1] / 2
+        )
+        return Bar(float(new.mean() + z * new.std()), float(ratio * error))
+
+    @cached_property
+    def relaxation_steps(self) -> float:
+        return self.slowness * _relaxation_steps(replace(self.gibbs.base.equations, eta=self.eta))
+
+    def step_variance(self, phi: Observable) -> float:
+        """A mean of φ over k steps has this variance, over k."""
+        base = self.gibbs.base
+        stretch = self.after or replace(base, equations=replace(base.equations, eta=self.eta))
+        return self.slowness * stretch.step_variance(phi)
+
+    def _change(self, phi: Observable, before: Stretch | None, after: Stretch | None, misfit: float) -> Bar:
+        if before is after or not phi.support:
+            return Bar(0.0, 0.0)
+        if before is None or after is None:
+            return Bar(0.0, math.inf)
+        old, new = before.cloud.seen(phi), after.cloud.seen(phi)
+        changes = new.leftovers - old.leftovers
+        error = STANDARD_ERRORS * changes.std(ddof=1) / math.sqrt(len(changes))
+        error += 10 * (before.leftover + after.leftover) * math.sqrt(new.variance)
+        if misfit:
+            # The few points of a stretch may miss the tails of a φ that the anchor's many see.
+            tails = max(math.sqrt(self.anchor.seen(phi).variance) - 1.5 * math.sqrt(old.variance), 0)
+            error += misfit * (_residual_norm(after, phi) + tails)
+        value = float(new.means.mean() - old.means.mean())
+        return Bar(value, float(error) if error >= 0 and new.variance > 0 else math.inf)
+
+    def _speeds(self, aims: Aims, work: float) -> tuple[Floats, float | None]:
+        """The least contrast C that leaves the stretch a quarter of each aim, or the most that can be run."""
+        gibbs, after = self.gibbs, self.after
+        spans = np.minimum(gibbs.stiffness.max() / gibbs.stiffness, gibbs.heating.max() / gibbs.heating)
+        if after is None or spans.max() < 2 * _LEAST_CONTRAST:
+            return np.ones_like(spans), None
+        # Each slow axis gains 1/C of the greatest heat, and 1/C of the share in a fast axis's relaxation.
+        heat = self.eta * gibbs.heating.max() * float(np.linalg.norm(gibbs.bending))
+        misfit = NEXT_ORDER * (min(after.misfit(gibbs.base), 1.0) + heat)
+        wanted = max(
+            (
+                4 * misfit * _residual_norm(after, phi) / aim
+                for phi, aim in aims.items()
+                if not gibbs.is_exact(phi)
+            ),
+            default=0.0,
+        )
+        whole = _Chains(after.equations, after, 0)
+        if whole.least_work < work / 100:
+            return np.ones_like(spans), None
+        contrast = max(min(wanted, spans.max() * work / (8 * whole.least_work)), _LEAST_CONTRAST)
+        if spans.max() < 2 * contrast:
+            return np.ones_like(spans), None
+        return np.maximum(spans / contrast, 1.0), misfit / contrast
+
+
+def stretch_at(gibbs: Gibbs, eta: float, speeds: Floats | float = 1.0, share: float = 1e-4) -> Stretch | None:
+    """To this `share` of the greatest change in a variance. None if there is no stationary one."""
+    report(f"Stretching ρ to η = {eta:.3g}")
+    tol = EXACT if gibbs.is_linear else max(share * min(eta * gibbs.heating.max(), 1), EXACT)
+    if math.isfinite(gibbs.base.leftover):
+        with suppress(AccuracyError, StabilityError, np.linalg.LinAlgError):
+            return gibbs.base.towards(eta, speeds, gibbs.noise, tol)
+    return None
+
+
+def _residual_norm(stretch: Stretch, phi: Observable) -> float:
+    """‖r‖, from the scatter of the groups' means of r."""
+    return float(stretch.cloud.seen(phi).leftovers.std(ddof=1) * math.sqrt(stretch.base.shape[1]))
+
+
+def _relaxation_steps(equations: Stationarity) -> float:
+    steps = equations.problem.sampler.dynamics.relaxation_steps(-equations.eta * equations.rates)
+    return float(max(steps.max(), 1 / (equations.eta * equations.rates.min()), 1))
+
+
+class _Chains:
+    """SGLD from the points of a stretch, as a `Walker`."""
+
+    def __init__(self, equations: Stationarity, start: Stretch, seed: int) -> None:
+        problem, (self._groups, _, d) = equations.problem, start.base.shape
+        self.stage, self.chains = f"Running chains at η = {equations.eta:.3g}", 2 * self._groups
+        self._equations, self._centre, self._seeds = equations, start.mean, np.random.default_rng(seed)
+        root = equations.frame.axes * np.sqrt(equations.speeds) if np.max(equations.speeds) > 1 else None
+        starts = start.points[:, [0, -1]].reshape(-1, d)
+        self._ensemble = ensemble_for(problem, equations.eta, starts, seed, [], root)
+        self.time = _relaxation_steps(equations)
+        # Draws come as often as their full gradients cost a third of the steps, and at least twice in τ.
+        measuring = (1 + problem.sampler.dynamics.stages) * cloud_sums(problem).cost + 2000 * (d + 4)
+        self.thin = math.ceil(np.clip(3 * measuring / self._ensemble.step_cost, self.time / 8, self.time / 2))
+        self.cost: float = self.thin * self._ensemble.step_cost + measuring
+        self.least_work = (_BURN_IN + _FIRST_RUN) * self.time / self.thin * self.cost * self.chains
+
+    def burn_in(self) -> int:
+        count = math.ceil(_BURN_IN * self.time / self.thin)
+        self._advance(count, lambda done: report(f"{self.stage}: burning in", done))
+        return count
+
+    def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
+        equations, draws = self._equations, self._advance(count, progress)
+        local, shape = equations.to_local(draws), (self._groups, -1, draws.shape[2])
+        if not abs(local).max() < 1e6:
+            raise StabilityError(f"With η = {equations.eta:g} the chains diverge. Use a smaller step.", "eta")
+        found = equations.residuals(local.reshape(shape), self._centre, int(self._seeds.integers(2**63)))
+        return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
+
+    def _advance(self, count: int, progress: Callable[[float], None]) -> Floats:
+        try:
+            return self._ensemble.advance([count * self.thin], self.thin, progress=progress).draws
+        except Diverged as lost:
+            raise failures.translated(self._equations.problem, self._equations.eta, lost) from None

@@ -1,0 +1,192 @@
+"""The terms of π^N = ρ (1 + η μ_1 + η² μ_2) for any number of parameters, and the chain's law at any step."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import SAMPLE, AccuracyError
+from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.polynomial.draws import Aims
+from poisson_fem.solvers.polynomial.gibbs import Gibbs
+from poisson_fem.solvers.polynomial.law import Law
+from poisson_fem.solvers.polynomial.terms import Terms
+from poisson_fem.solvers.protocol import Expansion, Integrals
+from poisson_fem.stability.limit import stability_limit
+
+if TYPE_CHECKING:
+    from poisson_fem.laws.polynomial_density import PolynomialDensity
+
+_HEAT = 0.08  # at the step, and at twice the step, where the terms are held against the chain's law
+
+
+class Settings(NamedTuple):
+    order: int
+    tol: float
+    seed: int
+    effort: float
+
+
+@dataclass(frozen=True, eq=False)
+class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solve"):
+    """μ_1 and μ_2 for one problem of any size, from `solve` or `load`. Arrays run over k = 0..order.
+
+    Where the polynomials' own bar on a number is too wide, the first call that needs it runs chains.
+
+    Attributes:
+        error_estimate: Bounds the L¹(ρ) error of μ_k relative to `sizes[k]`.
+        norms, sizes: ‖μ_k‖ in L¹(ρ), and the size to which its error is relative.
+        curvatures: ρ's means of ∇²F along its principal axes.
+        draws: How many draws of ρ it rests on.
+    """
+
+    gibbs: Gibbs
+    settings: Settings
+
+    @property
+    def problem(self) -> Problem:
+        return self.gibbs.problem
+
+    @property
+    def order(self) -> int:
+        return self.settings.order
+
+    @property
+    def tol(self) -> float:
+        return self.settings.tol
+
+    @property
+    def draws(self) -> int:
+        return self.gibbs.cloud.size
+
+    @property
+    def curvatures(self) -> Floats:
+        return np.sort(self.gibbs.stiffness)
+
+    @property
+    @one_blas_thread
+    def norms(self) -> Floats:
+        return np.append(1.0, self._terms.norms[: self.order] if self.order else [])
+
+    @property
+    @one_blas_thread
+    def error_estimate(self) -> Floats:
+        return np.append(0.0, self._terms.errors[: self.order] if self.order else []) / self.sizes
+
+    def mu(self, k: int) -> Callable[[Any], Floats]:
+        """The term μ_k of order `k`, as a function of points (m, d).
+
+        >>> problem = pf.Problem(["a", "b", "c", "d"], "(a**2 + b**2 + c**2 + d**2)/2", beta=1)
+        >>> pf.solve(problem).mu(1)([[0, 0, 0, 0], [2, 2, 0, 0]]).round(6)  # (|x|² − 4)/4
+        array([-1.,  1.])
+        """
+        k = self.checked_term(k, "k")
+
+        @one_blas_thread
+        def mu(points: Any) -> Floats:
+            points = self.problem.points(points)
+            return self._terms.at(points)[k - 1] if k else np.ones(len(points))
+
+        return mu
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the whole solution to `path`, with its problem, data and draws, for `load`.
+
+        >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1), method="polynomial").save("normal.pfem")
+        """
+        from poisson_fem.solvers.files.storage import save  # which builds solutions
+
+        save(self, path)  # type: ignore[arg-type]
+
+    @one_blas_thread
+    def unbiased(self, observable: Any) -> Integrals:
+        phi = self.problem.observable(observable)
+        value, error = self.gibbs.mean(phi)
+        if not math.isfinite(value + error):
+            raise AccuracyError(
+                f"Draws of ρ cannot give the mean of {phi.label}: it is undefined at some, or is decided by "
+                "places too rare for them to see.",
+                "observable",
+                ["use an observable that is wider, or grows more slowly", SAMPLE],
+            )
+        return Integrals(np.array([value]), np.array([error]), self.gibbs.cloud.seen(phi).spread)
+
+    @one_blas_thread
+    def integrals(self, observable: Any) -> Integrals:
+        phi = self.problem.observable(observable)
+        value, error, spread = self.unbiased(phi)
+        if not self.order:
+            return Integrals(value, error, spread)
+        values, errors = self._terms.coefficients(phi)
+        if phi.support and not self.gibbs.is_exact(phi):
+            changes, doubts = self._corrections(phi)
+            values, errors = values + changes, errors + doubts
+        values, errors = np.append(value, values), np.append(error, errors)  # type: ignore[arg-type]
+        return Integrals(values[: self.order + 1], errors[: self.order + 1], spread)
+
+    @cached_property
+    def aims(self) -> Aims:
+        """For each parameter's y and y²: the errors that leave its sd within tol, its mean within 2·tol."""
+        return dict.fromkeys(self.gibbs.standard_moments, 1.85 * self.tol)
+
+    @one_blas_thread
+    def law(self, eta: float, phi: Observable | None = None) -> Law:
+        """The chain's, with chains if the parameters' moments need them, or φ's mean."""
+        law = self._stretched(eta)
+        aims = (
+            self.aims
+            if phi is None
+            else {phi: max(2.5 * self.tol * self.unbiased(phi).spread, 2 * self.gibbs.mean(phi).error)}
+        )
+        if law.meets(aims):
+            return law
+        if isinstance(sharper := self._sharpened(eta), Law):
+            return sharper if phi is None else min(law, sharper, key=lambda each: each.bias(phi).error)
+        if law.is_useful(aims):
+            return law
+        raise sharper
+
+    def _density(self, eta: float, order: int | None) -> "PolynomialDensity":
+        from poisson_fem.laws.polynomial_density import PolynomialDensity  # a layer above
+
+        return PolynomialDensity(self, eta, order)
+
+    def _corrections(self, phi: Observable) -> tuple[Floats, Floats]:
+        """What the stretch misses at η and 2η, as e_1 η + e_2 η². Each term bounds the next."""
+        rate = self.gibbs.heating.max()
+        eta = min(_HEAT / rate, stability_limit(self.problem).eta / 5)
+        misses, errors = np.array([self.law(k * eta, phi).missed(phi) for k in (1, 2)]).T
+        if not np.isfinite(errors).all():
+            raise AccuracyError(
+                f"The chains cannot give the coefficients of {phi.label}.", "observable", [SAMPLE]
+            )
+        weights = np.array([[4, -1], [-2, 1]]) / [[2 * eta], [2 * eta**2]]
+        changes = weights @ misses
+        return changes, abs(weights) @ errors + [abs(changes[1]) * eta, abs(changes) @ [rate, 1]]
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms.solved(self.gibbs)
+
+    @cached_property
+    def _stretched(self) -> Callable[[float], Law]:
+        return lru_cache(8)(lambda eta: Law.stretched(self.gibbs, eta))
+
+    @cached_property
+    def _sharpened(self) -> Callable[[float], Law | AccuracyError]:
+        @lru_cache(4)
+        def sharpened(eta: float) -> Law | AccuracyError:
+            seed = np.random.default_rng([self.settings.seed, *eta.as_integer_ratio()]).integers(2**62)
+            try:
+                return self._stretched(eta).sharpened(self.aims, int(seed), self.settings.effort)
+            except AccuracyError as refusal:
+                return refusal
+
+        return sharpened

@@ -1,0 +1,63 @@
+"""The polynomials as a `Solver`."""
+
+from typing import Any
+
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError, Remedy, setting
+from poisson_fem.options import EFFORT, SEED, TOL
+from poisson_fem.problem.arguments import checked, whole
+from poisson_fem.solvers.polynomial.draws import ONE_WELL
+from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
+from poisson_fem.solvers.protocol import Solver
+
+_TOL, _LEAST_TOL = 0.01, 1e-4
+
+
+class PolynomialSolver(Solver):
+    method, most_parameters, most_order = "polynomial", 500, 2
+
+    @one_blas_thread
+    def solve(
+        self,
+        order: int,
+        *,
+        tol: float | None = None,
+        seed: int = SEED.default,
+        effort: float = EFFORT.default,
+    ) -> PolynomialSolution:
+        """At order 0 there is no series, and so the loss may have kinks and several wells."""
+        problem, order, tol = self.problem, self.checked_order(order), self.checked_tol(tol)
+        if order:
+            problem.require_smooth()
+            if (count := len(heavy_wells(problem))) > 1:
+                raise AccuracyError(
+                    f"The loss has {count} wells, and polynomials cannot give the μ_k of more than one.",
+                    None,
+                    [ONE_WELL, Remedy("let chains give the bias, with {}", task="advise"), SAMPLE],
+                )
+        # ρ's draws and the chain's share the error equally.
+        gibbs = Gibbs.drawn(problem, 0.62 * tol, seed, effort)
+        return PolynomialSolution(gibbs, Settings(order, tol, seed, effort))
+
+    def relaxation_rate(self) -> float:
+        raise LimitError("Not yet.")
+
+    def checked_order(self, order: Any) -> int:
+        if (order := whole(order, "order", 0)) > self.most_order:
+            raise LimitError(
+                f"The polynomials give the terms up to order {self.most_order}, not {order}. Their moments "
+                "at a given step hold all orders.",
+                "order",
+                [setting("use {}", order=self.most_order)],
+            )
+        return order
+
+    def checked_tol(self, tol: Any) -> float:
+        if (tol := checked(TOL, tol) or _TOL) < _LEAST_TOL:
+            raise InputError(
+                f"The polynomials rest on draws, which cannot reach tol = {tol:g}.",
+                "tol",
+                [setting("use {} or more", tol=_LEAST_TOL)],
+            )
+        return tol

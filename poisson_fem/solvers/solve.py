@@ -1,0 +1,63 @@
+"""`solve`, which hands a problem and its options to the solver that takes them."""
+
+from typing import Any
+
+from poisson_fem.errors import InputError, Remedy, setting
+from poisson_fem.options import MEMORY_LIMIT, ORDER, SEED, SolveOptions
+from poisson_fem.problem.arguments import checked
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.choice import solver_for
+
+
+def solve(
+    problem: Problem,
+    order: int = ORDER.default,
+    *,
+    method: str = SolveOptions.method.default,
+    tol: float | None = None,
+    mesh: Any = None,
+    degree: int | None = None,
+    adapt: bool = SolveOptions.adapt.default,
+    refinement: str = SolveOptions.refinement.default,
+    cut: float | None = None,
+    memory_limit: float = MEMORY_LIMIT,
+    seed: int = SEED.default,
+    effort: float = SolveOptions.effort.default,
+) -> Any:
+    """Solve for the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N), which SGLD with the step η nearly samples.
+
+    Parameters:
+        problem: A `Problem` with a smooth loss.
+        order: N, up to 8, 5 and 3 on a mesh in one, two and three dimensions, and 2 with polynomials.
+        method: "mesh", "polynomial", or "auto": a mesh for up to three parameters.
+        tol: On a mesh, the relative L¹(ρ) error allowed in each μ_k: by default 1e-6, 1e-4 and 1e-2, by
+            dimension. With polynomials, the relative error aimed at in each standard deviation: 0.01.
+        mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
+        degree: The elements' degree. By default it follows from `tol`.
+        adapt: If false there is one solve, on exactly that mesh, and no error estimate.
+        refinement: "local" or "uniform".
+        cut: The domain reaches at least as far as βF is within this of its minimum.
+        memory_limit: For the mesh, in GB.
+        seed, effort: For the polynomials' draws: their seed, and a multiplier of the work that they may take.
+
+    Returns:
+        A `Solution` on a mesh, and otherwise a `PolynomialSolution`.
+
+    >>> solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=3)
+    >>> solution.coefficients("x**2").round(6)  # the series of 1/(1 − η/2)
+    array([1.   , 0.5  , 0.25 , 0.125])
+    """
+    solver: Any = solver_for(problem, checked(SolveOptions.method, method))
+    draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
+    space = {"mesh": mesh, "degree": degree, "adapt": adapt, "refinement": refinement, "cut": cut}
+    if solver.method == "mesh":
+        return solver.solve(order, tol=tol, memory_limit=memory_limit, **space)
+    for name, value in space.items():
+        if value is not (default := getattr(SolveOptions, name).default) and (
+            default is None or value != default
+        ):
+            remedies = [Remedy("leave it out"), *[setting("use {}", method="mesh")] * (method != "auto")]
+            raise InputError(
+                f"{name} is an option of the mesh, and the polynomials have none.", name, remedies
+            )
+    return solver.solve(order, tol=tol, **draws)

@@ -1,0 +1,52 @@
+"""Which solver answers. The mesh is sharper, and the polynomials serve wherever it gives out.
+
+With one well their chains are the better ones, since they have control variates and do not wait on slow axes.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from poisson_fem.errors import (
+    AccuracyError,
+    Error,
+    InputError,
+    LimitError,
+    LossError,
+    StabilityError,
+    UnconfinedError,
+)
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
+
+Answer = TypeVar("Answer")
+
+
+def routed(
+    problem: Problem,
+    on_mesh: Callable[[bool], Answer],
+    by_polynomials: Callable[[], Answer],
+    is_whole: Callable[[Answer], bool] = lambda answer: True,
+) -> Answer:
+    """`on_mesh` is told whether it may run chains. An answer that is not whole stands unless theirs is."""
+    if solver_for(problem).method != "mesh":
+        return by_polynomials()
+    partial: Answer | Error
+    try:
+        if is_whole(partial := on_mesh(len(heavy_wells(problem)) > 1)):
+            return partial
+    except (InputError, StabilityError, UnconfinedError):
+        raise
+    except (AccuracyError, LimitError, LossError) as refusal:
+        partial = refusal
+    try:
+        if len(heavy_wells(problem)) == 1 and (
+            is_whole(answer := by_polynomials()) or isinstance(partial, Error)
+        ):
+            return answer
+    except (AccuracyError, LimitError, LossError):
+        if isinstance(partial, AccuracyError | LimitError):
+            raise
+    if isinstance(partial, Error):
+        raise partial
+    return partial
