@@ -1,7 +1,8 @@
 """What the laws and the studies know of a solver. A new one subclasses `Solver` and `Expansion`.
 
 An expansion holds the terms of π^N = ρ (1 + η μ_1 + … + η^N μ_N). Its solver also answers for the diffusion
-itself: how fast it relaxes, and the Poisson equation L u = φ − ρ(φ). `choice.tabulating_solver` picks the solver.
+itself: how fast it relaxes, and the Poisson equation L u = φ − ρ(φ). `choice.solver_for` picks the solver.
+Distances between densities, and the moment equations of high degree, need a tabulated expansion.
 """
 
 from abc import ABC, abstractmethod

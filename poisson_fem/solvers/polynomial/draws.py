@@ -62,12 +62,12 @@ def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: flo
 
 
 def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
+    """Until the errors of its means are within their aims."""
     while (short := max((cloud.mean(phi).error / aim for phi, aim in aims.items()), default=0.0)) > 1:
-        draws = min(
-            cloud.size * (min(1.12 * short**2, 16) - 1), work / walker.cost, _most_draws(cloud) - cloud.size
-        )
-        if draws < cloud.size / 10:
+        most = min(work / walker.cost, _most_draws(cloud) - cloud.size)
+        if most < cloud.size / 10:
             break
+        draws = min(cloud.size * (min(1.1 * short**2, 8) - 1), most)
         cloud += walker(math.ceil(draws / walker.chains), lambda done: report(walker.stage, done))[1]
         work -= draws * walker.cost
     return cloud

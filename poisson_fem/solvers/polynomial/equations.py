@@ -51,6 +51,12 @@ class Stationarity:
     def basis(self) -> Floats:
         return self.frame.axes * self.frame.widths
 
+    @property
+    def relaxation_steps(self) -> float:
+        """Of the slowest axis, or of one that the steps overshoot."""
+        steps = self.problem.sampler.dynamics.relaxation_steps(-self.eta * self.rates)
+        return float(max(steps.max(), 1 / (self.eta * self.rates.min()), 1))
+
     def to_user(self, local: Floats) -> Floats:
         return self.frame.origin + local @ self.basis.T
 

@@ -59,7 +59,8 @@ class Gibbs:
         work = max(WORK * effort, 3 * count * walker.cost * chains)
         cloud, _, work = mixed(walker, wells, max(count, 8), walker.moves, work)
         if polynomial_degree(problem.root) > 2:
-            cloud = continued(walker, cloud, dict.fromkeys(_standard_moments(problem, cloud), 2 * tol), work)
+            aims = dict.fromkeys(_standard_moments(problem, cloud), 2 * tol)
+            cloud = continued(walker, cloud, aims, work)
         _require_balance(problem, cloud)
         base = _base(problem, cloud.points[:, :: cloud.points.shape[1] // size][:, :size])
         return cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)

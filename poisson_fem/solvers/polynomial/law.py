@@ -18,19 +18,14 @@ from typing import Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.chains import failures
-from poisson_fem.chains.sample import ensemble_for
-from poisson_fem.errors import AccuracyError, StabilityError, setting
-from poisson_fem.options import AdviseOptions
-from poisson_fem.problem.cloud_sums import cloud_sums
+from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.problem.observable import Observable
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
 from poisson_fem.solvers.polynomial.draws import Aims, continued, mixed
-from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
+from poisson_fem.solvers.polynomial.sgld import Chains
 from poisson_fem.solvers.polynomial.stretch import Stretch
-from sgld_kernels.chain.ensemble import Diverged
 
 POLYNOMIALS, CHAINS = "polynomials", "chains"
 
@@ -38,7 +33,6 @@ POLYNOMIALS, CHAINS = "polynomials", "chains"
 NEXT_ORDER, _MOST_MISFIT, _MOST_BENDING = 2.0, 0.5, 0.5
 _ROUGH = 5.0  # times the aim
 _LEAST_CONTRAST = 8.0  # C
-_BURN_IN, _FIRST_RUN = 4, 10  # relaxation times
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +72,6 @@ class Law:
             NEXT_ORDER * misfit if misfit < _MOST_MISFIT else math.inf,
         )
 
-    def sharpened_for(self, aims: Aims, seed: int, effort: float) -> Self:
-        """Itself if it meets the aims; and if chains are out of reach, as long as its bars mean something."""
-        if self.meets(aims):
-            return self
-        try:
-            return self.sharpened(aims, seed, effort)
-        except AccuracyError:
-            if self.is_useful(aims):
-                return self
-            raise
-
     @property
     def source(self) -> str:
         return CHAINS if self.measured_at else POLYNOMIALS
@@ -99,38 +82,32 @@ class Law:
     def is_useful(self, aims: Aims) -> bool:
         return self.meets({phi: _ROUGH * aim for phi, aim in aims.items()})
 
-    def sharpened(self, aims: Aims, seed: int, effort: float) -> Self:
-        """By chains that run as far as the aims for the biases' errors need, and the effort allows."""
-        gibbs = self.gibbs.sharpened({phi: 0.65 * aim for phi, aim in aims.items()}, seed + 1, effort)
-        eta, work = self.eta, 2 * WORK * effort
-        speeds, misfit = self._speeds(aims, work)
+    def sharpened(self, aiming: Callable[["Law"], Aims], seed: int, effort: float) -> Self:
+        """By chains that run as far as the effort allows, and the aims need, which may depend on the biases."""
+        gibbs, eta, work = self.gibbs, self.eta, 2 * WORK * effort
+        speeds, misfit = self._speeds(aiming(self), work)
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
             speeds, misfit = np.ones_like(speeds), None
-        walker = _Chains(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
-        if (least := walker.least_work) > 2 * work:
-            needed = math.ceil(effort * least / work)
-            raise AccuracyError(
-                f"At η = {eta:.3g} ρ is too far from a Gaussian for the polynomials alone, and chains take "
-                f"{walker.time:.2g} steps to forget their start.",
-                "effort",
-                [setting(f"use {{}} (some {needed / 2:.2g} minutes of one core)", effort=needed)]
-                * (needed <= AdviseOptions.effort.most)
-                + ["use a larger tolerance", "centre and rescale the parameters"],
-            )
-        burnt = walker.burn_in()
-        count = max(
-            math.ceil(_FIRST_RUN * walker.time / walker.thin), math.ceil(3 * len(speeds) / walker.chains)
-        )
-        cloud, time, work = mixed(walker, heavy_wells(gibbs.problem), count, burnt, max(work, 3 * least))
-        rest = {
-            phi: aim * math.sqrt(max(0.85 - (gibbs.mean(phi).error / aim) ** 2, 0.3))
-            for phi, aim in aims.items()
-        }
-        cloud = continued(walker, cloud, rest, work)
+        walker = Chains(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
+        walker.require_within(2 * work, effort)
+        wells, work = heavy_wells(gibbs.problem), max(work, 3 * walker.least_work)
+        cloud, time, work = mixed(walker, wells, walker.least_draws, walker.burn_in(), work)
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
-        return type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta)
+        law, spare = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta), effort
+        for turn, slack in enumerate((2.0, 1.0, 1.0), 1):
+            rooms = {phi: slack * max(aim - law._floor(phi), aim / 2) for phi, aim in aiming(law).items()}
+            gibbs = law.gibbs.sharpened({phi: 0.7 * room for phi, room in rooms.items()}, seed + turn, spare)
+            rests = {
+                phi: math.sqrt(max(room**2 - gibbs.mean(phi).error ** 2, room**2 / 3))
+                for phi, room in rooms.items()
+            }
+            cloud = continued(walker, law.anchor, rests, work)
+            work -= (cloud.size - law.anchor.size) * walker.cost
+            spare *= 0.5 if gibbs is not law.gibbs and slack == 1 else 1
+            law = replace(law, gibbs=gibbs, anchor=cloud)
+        return law
 
     def moved(self, eta: float) -> Self:
         if not self.measured_at:
@@ -149,7 +126,7 @@ class Law:
         if not self.measured_at:
             return Bar(change, doubt)
         (value, error), (base, floor) = self.anchor.mean(phi), gibbs.cloud.mean(phi)
-        error = math.hypot(error, floor) + 2 * gibbs.unseen(phi, base)
+        error = math.hypot(error, floor) + gibbs.unseen(phi, base)
         if stride := self.eta / self.measured_at - 1:
             missed = value - base - self._change(phi, gibbs.base, self.before, 0.0).value
             change, error = change + stride * missed, error * (1 + stride)
@@ -185,13 +162,18 @@ class Law:
 
     @cached_property
     def relaxation_steps(self) -> float:
-        return self.slowness * _relaxation_steps(replace(self.gibbs.base.equations, eta=self.eta))
+        return self.slowness * replace(self.gibbs.base.equations, eta=self.eta).relaxation_steps
 
     def step_variance(self, phi: Observable) -> float:
         """A mean of φ over k steps has this variance, over k."""
         base = self.gibbs.base
         stretch = self.after or replace(base, equations=replace(base.equations, eta=self.eta))
         return self.slowness * stretch.step_variance(phi)
+
+    def _floor(self, phi: Observable) -> float:
+        """The part of a measured bias's error that more draws do not lessen."""
+        unseen = self.gibbs.unseen(phi, self.gibbs.cloud.mean(phi).value)
+        return self._change(phi, self.before, self.after, self.misfit).error + unseen
 
     def _change(self, phi: Observable, before: Stretch | None, after: Stretch | None, misfit: float) -> Bar:
         if before is after or not phi.support:
@@ -226,7 +208,7 @@ class Law:
             ),
             default=0.0,
         )
-        whole = _Chains(after.equations, after, 0)
+        whole = Chains(after.equations, after, 0)
         if whole.least_work < work / 100:
             return np.ones_like(spans), None
         contrast = max(min(wanted, spans.max() * work / (8 * whole.least_work)), _LEAST_CONTRAST)
@@ -248,45 +230,3 @@ def stretch_at(gibbs: Gibbs, eta: float, speeds: Floats | float = 1.0, share: fl
 def _residual_norm(stretch: Stretch, phi: Observable) -> float:
     """‖r‖, from the scatter of the groups' means of r."""
     return float(stretch.cloud.seen(phi).leftovers.std(ddof=1) * math.sqrt(stretch.base.shape[1]))
-
-
-def _relaxation_steps(equations: Stationarity) -> float:
-    steps = equations.problem.sampler.dynamics.relaxation_steps(-equations.eta * equations.rates)
-    return float(max(steps.max(), 1 / (equations.eta * equations.rates.min()), 1))
-
-
-class _Chains:
-    """SGLD from the points of a stretch, as a `Walker`."""
-
-    def __init__(self, equations: Stationarity, start: Stretch, seed: int) -> None:
-        problem, (self._groups, _, d) = equations.problem, start.base.shape
-        self.stage, self.chains = f"Running chains at η = {equations.eta:.3g}", 2 * self._groups
-        self._equations, self._centre, self._seeds = equations, start.mean, np.random.default_rng(seed)
-        root = equations.frame.axes * np.sqrt(equations.speeds) if np.max(equations.speeds) > 1 else None
-        starts = start.points[:, [0, -1]].reshape(-1, d)
-        self._ensemble = ensemble_for(problem, equations.eta, starts, seed, [], root)
-        self.time = _relaxation_steps(equations)
-        # Draws come as often as their full gradients cost a third of the steps, and at least twice in τ.
-        measuring = (1 + problem.sampler.dynamics.stages) * cloud_sums(problem).cost + 2000 * (d + 4)
-        self.thin = math.ceil(np.clip(3 * measuring / self._ensemble.step_cost, self.time / 8, self.time / 2))
-        self.cost: float = self.thin * self._ensemble.step_cost + measuring
-        self.least_work = (_BURN_IN + _FIRST_RUN) * self.time / self.thin * self.cost * self.chains
-
-    def burn_in(self) -> int:
-        count = math.ceil(_BURN_IN * self.time / self.thin)
-        self._advance(count, lambda done: report(f"{self.stage}: burning in", done))
-        return count
-
-    def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
-        equations, draws = self._equations, self._advance(count, progress)
-        local, shape = equations.to_local(draws), (self._groups, -1, draws.shape[2])
-        if not abs(local).max() < 1e6:
-            raise StabilityError(f"With η = {equations.eta:g} the chains diverge. Use a smaller step.", "eta")
-        found = equations.residuals(local.reshape(shape), self._centre, int(self._seeds.integers(2**63)))
-        return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
-
-    def _advance(self, count: int, progress: Callable[[float], None]) -> Floats:
-        try:
-            return self._ensemble.advance([count * self.thin], self.thin, progress=progress).draws
-        except Diverged as lost:
-            raise failures.translated(self._equations.problem, self._equations.eta, lost) from None

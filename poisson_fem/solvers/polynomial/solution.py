@@ -185,7 +185,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         def sharpened(eta: float) -> Law | AccuracyError:
             seed = np.random.default_rng([self.settings.seed, *eta.as_integer_ratio()]).integers(2**62)
             try:
-                return self._stretched(eta).sharpened(self.aims, int(seed), self.settings.effort)
+                return self._stretched(eta).sharpened(lambda _: self.aims, int(seed), self.settings.effort)
             except AccuracyError as refusal:
                 return refusal
 

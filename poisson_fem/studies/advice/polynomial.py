@@ -16,7 +16,6 @@ from poisson_fem.errors import AccuracyError, LossError, StabilityError
 from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.options import SEED
 from poisson_fem.problem.arguments import checked
-from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.polynomial.draws import Aims
@@ -27,8 +26,8 @@ from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, Reading
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, the aim, and the worst that will do.
-_LOOK, AIM, _WORST = 0.3, 0.08, 0.6
-_NEAR = 1.25  # the factor in η over which a measurement is carried
+_LOOK, AIM, _WORST = 0.22, 0.075, 0.6
+_NEAR = 0.15  # the change in log η over which a measurement is always carried
 _MOST_RUNS, _MOST_TRIALS = 6, 25
 
 
@@ -45,8 +44,7 @@ class PolynomialReferee:
     @one_blas_thread
     def measure(self, eta: float) -> None:
         """Until each bias is within the solver's `tol`, or a twentieth of its own size."""
-        law = Law.stretched(self._gibbs, eta)
-        self._sharpen(law, self._aims(law, math.inf))
+        self.law = self._sharpened(Law.stretched(self._gibbs, eta), math.inf)
         reading = self.reading(self.law)
         if not np.isfinite(reading.errors).all():
             label = self.targets.labels[np.argmin(np.isfinite(reading.errors))]
@@ -58,7 +56,8 @@ class PolynomialReferee:
 
     @one_blas_thread
     def crossing(self, aim: float = AIM) -> Crossing:
-        targets, trials = self.targets, []
+        targets = self.targets
+        trials: list[tuple[float, float, float]] = []
         top = min(targets.ceiling, 1.9 / self._gibbs.base.equations.rates.max())
         if self.solution.problem.sampler.dynamics.is_implicit:
             top = targets.ceiling
@@ -68,21 +67,19 @@ class PolynomialReferee:
             # A stretch that cannot vouch for itself may be far off, and a short run says how far.
             is_first_look = not (law.measured_at or law.is_useful(self._aims(law, aim)))
             try:
-                self._sharpen(
-                    Law.stretched(self._gibbs, law.eta) if law.measured_at else law,
-                    self._aims(law, max(aim, _LOOK * is_first_look)),
-                )
+                law = Law.stretched(self._gibbs, law.eta) if law.measured_at else law
+                law = measured = self._sharpened(law, max(aim, _LOOK * is_first_look))
             except (StabilityError, LossError):
                 if (top := 0.6 * law.eta) < first / 100:
                     raise
                 law = Law.stretched(self._gibbs, top)
                 continue
-            law = measured = self.law
             trials.append((law.eta, *self._excess(law)))
             if not measured.measured_at:
                 break
             law, slope = self._root(partial(self._moved, measured), law.eta, min(top, 3 * law.eta), measured)
-            if not is_first_look and 1 / _NEAR < law.eta / measured.eta < _NEAR:
+            is_near = abs(math.log(law.eta / measured.eta)) < _NEAR and not is_first_look
+            if is_near or self._excess(law)[1] < 1.2 * aim:
                 break
         excess, error = self._excess(law)
         if not error < _WORST * max(excess, 1):
@@ -129,26 +126,37 @@ class PolynomialReferee:
                 finest = min(finest, tolerance / self.solution.unbiased(phi).spread)
         return math.ceil(law.relaxation_steps * Relaxation.folds(PRECISION * finest)), math.ceil(steps)
 
-    def _sharpen(self, law: Law, aims: Aims) -> None:
-        self.law = law.sharpened_for(aims, self._seed(), self._effort)
-        self._gibbs = self.law.gibbs
+    def _sharpened(self, law: Law, share: float) -> Law:
+        """Itself if it meets the aims; or if chains are out of reach, and its bars still mean something."""
+        aims = self._aims(law, share)
+        if law.meets(aims):
+            return law
+        try:
+            law = law.sharpened(partial(self._aims, share=share), self._seed(), self._effort)
+        except AccuracyError:
+            if not law.is_useful(aims):
+                raise
+        self._gibbs = law.gibbs
+        return law
 
     def _aims(self, law: Law, share: float) -> Aims:
-        """A quantity far within its tolerance needs only the solver's `tol`, or a share of its size."""
-        targets = self.targets
-        aims: dict[Observable, float] = {}
-        for phi, tolerance in zip(targets.observables, targets.mean_tolerances, strict=True):
-            if not phi.support:
-                continue
-            size, deviation = abs(law.bias(phi).value), math.sqrt(law.gibbs.cloud.seen(phi).variance)
-            usual = max(
-                1.85 * self.solution.tol * (1 if len(aims) < targets.sds.stop else deviation), size / 20
-            )
-            needed = (
-                share * tolerance + 0.7 * max(tolerance - size, 0) if math.isfinite(tolerance) else math.inf
-            )
-            aims[phi] = min(usual * (max(share / AIM, 1) if math.isfinite(share) else 1), needed)
-        return aims
+        """The worst bias is wanted to this `share` of its tolerance, and the others not to pass it.
+
+        Beyond that, each needs only the solver's `tol`, or a twentieth of its size.
+        """
+        targets, sizes = (
+            self.targets,
+            abs(np.array([law.bias(phi).value for phi in self.targets.observables])),
+        )
+        units = np.sqrt([law.gibbs.base.cloud.seen(phi).variance for phi in targets.observables])
+        units[: targets.sds.stop] = 1
+        aims = np.maximum(1.8 * self.solution.tol * units, sizes / 20)
+        if math.isfinite(share):
+            tolerances = targets.mean_tolerances
+            shares = np.where(np.isfinite(tolerances), sizes, 0) / tolerances
+            margins = 1 - shares / max(shares.max(), 0.7)
+            aims = np.minimum(aims * max(share / AIM, 1), tolerances * (share + 0.6 * margins))
+        return {phi: aim for phi, aim in zip(targets.observables, aims.tolist(), strict=True) if phi.support}
 
     def _excess(self, law: Law) -> tuple[float, float]:
         biases, errors = np.array([law.bias(phi) for phi in self.targets.observables]).T

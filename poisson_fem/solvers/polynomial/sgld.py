@@ -1,0 +1,71 @@
+"""Draws of the chain itself, started from the points of a stretch."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.chains import failures
+from poisson_fem.chains.sample import ensemble_for
+from poisson_fem.errors import AccuracyError, Remedy, StabilityError, setting
+from poisson_fem.options import EFFORT
+from poisson_fem.problem.cloud_sums import cloud_sums
+from poisson_fem.progress import report
+from poisson_fem.solvers.polynomial.cloud import Cloud
+from poisson_fem.solvers.polynomial.equations import Stationarity
+from poisson_fem.solvers.polynomial.stretch import Stretch
+from sgld_kernels.chain.ensemble import Diverged
+
+_BURN_IN, _FIRST_RUN = 4, 10  # relaxation times
+
+
+class Chains:
+    """A `Walker`. A draw comes every `thin` steps, and the slowest axis relaxes in `time` steps."""
+
+    def __init__(self, equations: Stationarity, start: Stretch, seed: int) -> None:
+        problem, (self._groups, _, d) = equations.problem, start.base.shape
+        self.stage, self.chains = f"Running chains at η = {equations.eta:.3g}", 2 * self._groups
+        self._equations, self._centre, self._seeds = equations, start.mean, np.random.default_rng(seed)
+        root = equations.frame.axes * np.sqrt(equations.speeds) if np.max(equations.speeds) > 1 else None
+        starts = start.points[:, [0, -1]].reshape(-1, d)
+        self._ensemble = ensemble_for(problem, equations.eta, starts, seed, [], root)
+        self.time = equations.relaxation_steps
+        # Draws come as often as their full gradients cost a third of the steps, and at least twice in τ.
+        measuring = (1 + problem.sampler.dynamics.stages) * cloud_sums(problem).cost + 2000 * (d + 4)
+        self.thin = math.ceil(np.clip(3 * measuring / self._ensemble.step_cost, self.time / 8, self.time / 2))
+        self.cost: float = self.thin * self._ensemble.step_cost + measuring
+        self.least_draws = math.ceil(max(_FIRST_RUN * self.time / self.thin, 3 * d / self.chains))
+        self.least_work = (_BURN_IN * self.time / self.thin + self.least_draws) * self.cost * self.chains
+
+    def require_within(self, work: float, effort: float) -> None:
+        if self.least_work > work:
+            needed = math.ceil(effort * self.least_work / work)
+            longer = setting(
+                f"use {{}} (some {self.least_work / 1e12:.2g} minutes of one core)", effort=needed
+            )
+            raise AccuracyError(
+                f"At η = {self._equations.eta:.3g} the polynomials cannot vouch for the bias alone, and chains "
+                f"take {self.time:.2g} steps to forget their start.",
+                "effort",
+                [*[longer] * (needed <= EFFORT.most), Remedy("centre and rescale the parameters")],
+            )
+
+    def burn_in(self) -> int:
+        count = math.ceil(_BURN_IN * self.time / self.thin)
+        self._advance(count, lambda done: report(f"{self.stage}: burning in", done))
+        return count
+
+    def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
+        equations, draws = self._equations, self._advance(count, progress)
+        local, shape = equations.to_local(draws), (self._groups, -1, draws.shape[2])
+        if not abs(local).max() < 1e6:
+            raise StabilityError(f"With η = {equations.eta:g} the chains diverge. Use a smaller step.", "eta")
+        found = equations.residuals(local.reshape(shape), self._centre, int(self._seeds.integers(2**63)))
+        return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
+
+    def _advance(self, count: int, progress: Callable[[float], None]) -> Floats:
+        try:
+            return self._ensemble.advance([count * self.thin], self.thin, progress=progress).draws
+        except Diverged as lost:
+            raise failures.translated(self._equations.problem, self._equations.eta, lost) from None
