@@ -83,7 +83,7 @@ class Law:
         return self.meets({phi: _ROUGH * aim for phi, aim in aims.items()})
 
     def sharpened(self, aiming: Callable[["Law"], Aims], seed: int, effort: float) -> Self:
-        """By chains that run as far as the effort allows, and the aims need, which may depend on the biases."""
+        """By chains that run as far as the effort allows and the aims need. Those may follow the biases."""
         gibbs, eta, work = self.gibbs, self.eta, 2 * WORK * effort
         speeds, misfit = self._speeds(aiming(self), work)
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)

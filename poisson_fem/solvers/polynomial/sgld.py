@@ -45,8 +45,8 @@ class Chains:
                 f"use {{}} (some {self.least_work / 1e12:.2g} minutes of one core)", effort=needed
             )
             raise AccuracyError(
-                f"At η = {self._equations.eta:.3g} the polynomials cannot vouch for the bias alone, and chains "
-                f"take {self.time:.2g} steps to forget their start.",
+                f"At η = {self._equations.eta:.3g} the polynomials cannot vouch for the bias alone, and "
+                f"chains take {self.time:.2g} steps to forget their start.",
                 "effort",
                 [*[longer] * (needed <= EFFORT.most), Remedy("centre and rescale the parameters")],
             )
