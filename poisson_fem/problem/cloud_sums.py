@@ -4,11 +4,12 @@ With f = g(t, z) and t_k = D_k(z)·x, one row's gradient is Σ_k a_k D_k for the
 
     ∇F = Σ_k mean(a_k D_k),        mean(∇f ∇fᵀ) = Σ_kl mean(a_k a_l D_k D_lᵀ),
 
-and the products a_k a_l are summed over the points before they meet the designs D. The work is cut into
-pieces by its size alone, and these are added in order, so the number of threads changes no bit.
+and the products a_k a_l are summed over the points before they meet the designs D. The size of a call alone
+decides if the link is compiled and how the work is cut, so neither threads nor earlier calls change a bit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import combinations_with_replacement, product
 from typing import Any
 
@@ -16,151 +17,174 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.problem.findings import remembered
+from poisson_fem.problem.designs import Designs
 from sgld_kernels.expression import derivatives
-from sgld_kernels.expression.arrays import compute, features_of, tabulate
-from sgld_kernels.expression.functions import PRIMITIVES
-from sgld_kernels.expression.graph import ZERO, Node, parameter, walk
-from sgld_kernels.expression.predictors import linked
+from sgld_kernels.expression.arrays import compute
+from sgld_kernels.expression.graph import ZERO, Node, walk
+from sgld_kernels.link import Link, link_kernel, link_width
+from sgld_kernels.tape import cost_of
 from sgld_kernels.threads import map_threaded
 
-_BLOCK = 2**15  # points × rows
-_ROWS, _POINTS, _PIECES = 512, 1024, 8
+_BLOCK, _MOST_VALUES = 2**16, 2**22  # points × rows in the second cache; the same times the nodes, in memory
+_ROWS, _POINTS, _STRIPES = 512, 1024, 8
+_THREAD_WORK = 1e8
+# From here on the link is compiled. That takes as long as NumPy does for fifty such calls.
+_COMPILED_POINTS, _COMPILED_WORK = 16, 1e7
 
 
-@remembered(depends_on_sampler=False)
 def cloud_sums(problem: Any) -> "CloudSums":
-    return CloudSums(problem.root, problem.dimension, problem.column_names, problem.table)
+    """They are made once, for all the problems that share a loss and a table."""
+    return problem._evaluator.sums
 
 
 class CloudSums:
-    """Undefined values come out as NaN, without a warning.
+    """`cost` is the work of one point's gradient. Undefined values come out as NaN, without a warning."""
 
-    A slot is a column of a design, or a predictor without data. `_mixing` (slots, d) gives their weights.
-    """
+    def __init__(self, designs: Designs) -> None:
+        self.designs = designs
+        adjoints, shared = (derivatives.adjoints(part, False) for part in (designs.by_row, designs.shared))
+        varying = [leaf for leaf in designs.plain if leaf in adjoints]
+        self._adjoints = [adjoints.get(leaf, ZERO) for leaf in (*designs.matrices, *varying)]
+        self._varying = [designs.plain[leaf] for leaf in varying]
+        self._shared = {slot: shared[leaf] for leaf, slot in designs.plain.items() if leaf in shared}
+        self._shared_nodes = walk(*self._shared.values()), walk(designs.shared)
+        nodes = walk(*self._adjoints, known=set(designs.features))
+        self._link_cost = cost_of(node for node in nodes if node.has_column) + 2 * len(self._adjoints)
+        self.cost = designs.rows * (self._link_cost + 2 * sum(length for *_, length in designs.spans))
+        self.cost += 2 * designs.dense.size + 4 * cost_of(self._shared_nodes[0]) + 200 * designs.slots
 
-    def __init__(self, root: Node, dimension: int, columns: Sequence[str], table: Floats) -> None:
-        self.dimension, self.rows = dimension, len(table)
-        predictors, self._by_row, self._shared = linked(root)
-        self._adjoints = derivatives.gradient(self._by_row, len(predictors), averaged=False)
-        self._shared_adjoints = derivatives.gradient(self._shared, len(predictors))
-        self._features = features_of(self._by_row, *self._adjoints)
-        self._table = np.empty((len(self._features), self.rows))
-        tabulate(self._features, columns, table, self._table)
-        self._designs: dict[int, tuple[slice, Floats]] = {}
-        self._slots: dict[int, int] = {}
-        mixing: list[Floats] = []
-        for k, (indices, coefficients) in enumerate(predictors):
-            if predictors[k].has_column:
-                design = np.empty((len(indices), self.rows))
-                tabulate(coefficients, columns, table, design)
-                self._designs[k] = slice(len(mixing), len(mixing) + len(indices)), design
-                mixing += list(np.equal.outer(indices, range(dimension)))
-            else:
-                self._slots[k] = len(mixing)
-                mixing.append(np.bincount(indices, [each.value for each in coefficients], dimension))
-        self._mixing = np.array(mixing, float).reshape(-1, dimension)
-        self._varying = [k for k in self._slots if self._adjoints[k] is not ZERO]
-        link = walk(*self._adjoints, known=set(self._features))
-        row_cost = sum(24 if PRIMITIVES[node.op].cost > 1 else 1 for node in link if node.args)
-        row_cost += 2 * sum(len(design) for _, design in self._designs.values())
-        self.cost = self.rows * row_cost + 2 * self._mixing.size + len(walk(*self._shared_adjoints))
+    def losses(self, points: Floats) -> Floats:
+        """F (m,) at `points` (m, d)."""
+        return self._sums(points[None], "losses")[0][0]
 
     def gradients(self, points: Floats) -> Floats:
-        """∇F (m, d) at `points` (m, d)."""
-        return self._sums(points[None], False, False)[1][0]
+        """∇F (m, d)."""
+        return self._sums(points[None], "gradients")[1][0]
 
     def losses_and_gradients(self, points: Floats) -> tuple[Floats, Floats]:
-        """F (m,) and ∇F (m, d)."""
-        losses, gradients, _ = self._sums(points[None], True, False)
+        losses, gradients, _ = self._sums(points[None], "losses", "gradients")
         return losses[0], gradients[0]
 
     def gradients_and_scatter(self, points: Floats) -> tuple[Floats, Floats]:
         """∇F at `points` (groups, m, d), and each group's mean of Cov(∇f) over the rows, with divisor n."""
-        return self._sums(points, False, True)[1:]
+        return self._sums(points, "gradients", "scatter")[1:]
 
     @one_blas_thread
-    @np.errstate(all="ignore")
-    def _sums(self, points: Floats, with_losses: bool, with_scatter: bool) -> tuple[Floats, Floats, Floats]:
-        groups, m, d = points.shape
+    def _sums(self, points: Floats, *wanted: str) -> tuple[Floats, Floats, Floats]:
+        designs, (groups, m, d), n = self.designs, points.shape, self.designs.rows
         losses, gradients = np.zeros((groups, m)), np.zeros((groups, m, d))
-        scatter = np.zeros((groups, d, d))
+        with_scatter = "scatter" in wanted and n > 1
+        roots = self._adjoints * ("gradients" in wanted) + [designs.by_row] * ("losses" in wanted)
+        is_large = groups * m >= _COMPILED_POINTS and groups * m * n * self._link_cost >= _COMPILED_WORK
+        evaluate = _Link(
+            designs, roots, *((len(designs.matrices), is_large) if "gradients" in wanted else (0, False))
+        )
         slabs = list(product(range(groups), _cut(0, m, _POINTS)))
-        stripes = _cut(0, self.rows, max(8 * _ROWS, self.rows * len(slabs) // _PIECES + 1))
-        for first in range(0, len(slabs), 8 * _PIECES):
-            some = slabs[first : first + 8 * _PIECES]
-            parts = iter(
-                map_threaded(
-                    lambda piece: self._stripe(points[piece[0]], piece[1], with_losses, with_scatter),
-                    list(product(some, stripes)),
-                )
-            )
-            for slab in some:
-                own = [next(parts) for _ in stripes]
-                loss, mean, shifted, square = (
-                    np.sum(each, axis=0) / self.rows for each in zip(*own, strict=True)
-                )
-                if with_scatter and self.rows > 1:
-                    scatter[slab[0]] += self._mixing.T @ (square - shifted.T @ shifted) @ self._mixing / m
-                values = self._inputs(points[slab] @ self._mixing.T)
-                compute(walk(*self._shared_adjoints, *[self._shared] * with_losses), values)
-                for k, slot in self._slots.items():
-                    mean[:, slot, None] += values[self._shared_adjoints[k]]
-                gradients[slab] = mean @ self._mixing
-                if with_losses:
-                    losses[slab] = loss + np.ravel(values[self._shared])
-        return losses, gradients, (scatter + scatter.swapaxes(1, 2)) / 2
+        stripes = _cut(0, n, n if len(slabs) >= _STRIPES else max(4 * _ROWS, n // _STRIPES + 1))
+        spread: Any = map_threaded if groups * m * self.cost > _THREAD_WORK else map
+        over_slabs, over_stripes = (spread, map) if len(stripes) == 1 else (map, spread)
 
-    def _inputs(self, weights: Floats) -> dict[Node, Any]:
-        return {parameter(k): weights[:, slot, None] for k, slot in self._slots.items()}
+        @np.errstate(all="ignore")
+        def finish(slab: tuple[int, slice]) -> Any:
+            weights = designs.weights(np.asarray(points[slab], float))
+            parts = over_stripes(lambda rows: self._stripe(evaluate, weights, rows, with_scatter), stripes)
+            sums, mean, shifted, square = (reduce(np.add, each) / n for each in zip(*parts, strict=True))
+            values = designs.inputs(weights)
+            if "losses" in wanted:
+                compute(self._shared_nodes[1], values)
+                losses[slab] = sums[-1] + np.ravel(values[designs.shared])
+            if "gradients" in wanted:
+                compute(self._shared_nodes[0], values)
+                mean[:, self._varying] = sums[: len(self._varying)].T
+                for slot, adjoint in self._shared.items():
+                    mean[:, slot, None] += values[adjoint]
+                gradients[slab] = designs.gathered(mean.T).T
+            return designs.gathered_twice(square - shifted.T @ shifted) / m if with_scatter else 0.0
 
-    def _link(self, weights: Floats, rows: slice, roots: list[Node], nodes: list[Node]) -> list[Floats]:
-        values = self._inputs(weights) | dict(zip(self._features, self._table[:, rows], strict=True))
-        for k, (slots, design) in self._designs.items():
-            values[parameter(k)] = weights[:, slots] @ design[:, rows]
-        compute(nodes, values)
-        return [np.broadcast_to(values[root], (len(weights), rows.stop - rows.start)) for root in roots]
+        scatter = np.zeros((groups, d, d) if "scatter" in wanted else groups)
+        with np.errstate(all="ignore"):
+            for (group, _), part in zip(slabs, over_slabs(finish, slabs), strict=True):
+                scatter[group] += part
+        return losses, gradients, scatter
 
     @np.errstate(all="ignore")
-    def _stripe(self, points: Floats, stripe: slice, with_losses: bool, with_scatter: bool) -> tuple:
-        """Sums over some rows: of f, of the slots' slopes, of these less a shift, and of their products."""
-        weights, designs = points @ self._mixing.T, list(self._designs.values())
-        roots = [self._adjoints[k] for k in (*self._designs, *self._varying)] + [self._by_row] * with_losses
-        nodes, plain = walk(*roots, known=set(self._features)), [self._slots[k] for k in self._varying]
-        loss, total = np.zeros(len(points)), np.zeros(weights.shape)
-        square = np.zeros((len(self._mixing),) * 2 if with_scatter else ())
-        # What the first row shares with the others would cancel in the covariance.
-        first = self._link(weights, slice(0, 1), roots, nodes)[len(designs) :][: len(plain)]
-        shift = np.array(first).reshape(len(plain), len(points), 1) * with_scatter if with_scatter else 0
-        shifted = np.zeros(weights.shape)
-        for rows in _cut(stripe.start, stripe.stop, _ROWS):
-            count = rows.stop - rows.start
-            pairs = np.zeros((len(designs), len(designs) + len(plain), count))
-            for some in _cut(0, len(points), max(8, min(_BLOCK, 2**23 // (len(nodes) + 1)) // count)):
-                results = self._link(weights[some], rows, roots, nodes)
-                if with_losses:
-                    loss[some] += results.pop().sum(axis=1)
-                for (slots, design), adjoint in zip(designs, results, strict=False):
-                    total[some, slots] += adjoint @ design[:, rows].T
-                for slot, adjoint in zip(plain, results[len(designs) :], strict=True):
-                    total[some, slot] += adjoint.sum(axis=1)
-                if with_scatter and results:
-                    adjoints = np.array(results)
-                    adjoints[len(designs) :] -= shift[:, some]  # type: ignore[index]
-                    pairs += np.einsum("kpr,lpr->klr", adjoints[: len(designs)], adjoints)
-                    rest = adjoints[len(designs) :]
-                    shifted[some, plain] += rest.sum(axis=2).T
-                    flat = rest.reshape(len(plain), adjoints[0].size)
+    def _stripe(self, evaluate: "_Link", weights: Floats, stripe: slice, with_scatter: bool) -> tuple:
+        """Sums over rows: of the other roots, the designs' slopes, all slopes less a shift, and products."""
+        matrices, plain = list(self.designs.matrices.values()), self._varying
+        count, total = len(matrices), np.zeros_like(weights)
+        shifted = np.zeros_like(weights[: None if with_scatter else 0])
+        sums = np.zeros((len(evaluate.roots) - evaluate.adjoints, len(weights)))
+        square = np.zeros((self.designs.slots,) * 2 if with_scatter else ())
+        shift = np.zeros((len(plain), len(weights), 1))
+        if with_scatter and plain:  # what a row shares with the others would cancel in the covariance
+            for some, _, _, values in evaluate(weights, slice(0, 1), True):
+                shift[:, some] = values[count:]
+        across = self.designs.matrix.shape[1] + 1 if evaluate.kernel else len(weights) * 4
+        for rows in _cut(stripe.start, stripe.stop, max(_ROWS, _BLOCK // across)):
+            pairs = np.zeros((count, count + len(plain), (rows.stop - rows.start) * with_scatter))
+            for some, slopes, others, values in evaluate(weights, rows, with_scatter):
+                total[some] += slopes
+                sums[:, some] += others
+                if with_scatter and plain:
+                    values[count:] -= shift[:, some]
+                    shifted[some, plain] += values[count:].sum(axis=2).T
+                    flat = values[count:].swapaxes(1, 2).reshape(len(plain), -1)
                     square[np.ix_(plain, plain)] += flat @ flat.T
-            for k, j in combinations_with_replacement(range(len(designs)), 2) if with_scatter else ():
-                (slots, left), (others, right) = designs[k], designs[j]
-                block = (left[:, rows] * pairs[k, j]) @ right[:, rows].T
-                square[slots, others] += block * (1 if k == j else 2)  # it is made symmetric later
-            for k, (slots, design) in enumerate(designs) if with_scatter else ():
-                square[slots, plain] += 2 * design[:, rows] @ pairs[k, len(designs) :].T
-        for slots, _ in designs:
-            shifted[:, slots] = total[:, slots]
-        return loss, total, shifted, square
+                for k in range(count * with_scatter):
+                    pairs[k, k:] += np.einsum("pr,lpr->lr", values[k], values[k:])
+            # A product off the diagonal stands for its transpose too.
+            for k, j in combinations_with_replacement(range(count * with_scatter), 2):
+                (slots, left), (columns, right) = matrices[k], matrices[j]
+                square[slots, columns] += (left[:, rows] * pairs[k, j]) @ right[:, rows].T * (1 + (k != j))
+            for k, (slots, design) in enumerate(matrices * with_scatter):
+                square[slots, plain] += design[:, rows] @ pairs[k, count:].T * 2
+        return sums, total, shifted + total[: len(shifted)], square
+
+
+class _Link:
+    """The first of the `roots` may be the designs' `adjoints`. It is compiled only if they are."""
+
+    def __init__(self, designs: Designs, roots: list[Node], adjoints: int, is_compiled: bool) -> None:
+        self.designs, self.roots, self.adjoints = designs, roots, adjoints
+        self.nodes = walk(*roots, known=set(designs.features))
+        self.kernel: Callable[[tuple], None] | None = None
+        if is_compiled:
+            parts: Any = map(tuple, (roots, designs.matrices, designs.spans, designs.plain, designs.features))
+            self.kernel = link_kernel(Link._make([*parts, designs.slots, designs.matrix.shape[1]]))
+
+    def __call__(self, weights: Floats, rows: slice, keeps: bool) -> Iterator[tuple]:
+        """Some points, their designs' slopes, the other roots' sums, and values (roots, points, rows)."""
+        if self.kernel:
+            most, evaluate = _BLOCK // (len(self.roots) + 1) if keeps else _MOST_VALUES, self._compiled
+        else:
+            most, evaluate = _MOST_VALUES // max(128, len(self.nodes)), self._plain
+        most = max(1, most // (rows.stop - rows.start))
+        most += -most % link_width() if self.kernel else 0
+        for some in (slice(first, first + most) for first in range(0, len(weights), most)):
+            yield some, *evaluate(weights[some], rows, keeps)
+
+    def _plain(self, weights: Floats, rows: slice, keeps: bool) -> tuple:
+        compute(self.nodes, known := self.designs.inputs(weights, rows))
+        values = np.empty((len(self.roots), len(weights), rows.stop - rows.start))
+        for root, value in zip(self.roots, values, strict=True):
+            value[:] = known[root]
+        slopes = np.zeros(weights.shape)
+        for (slots, design), adjoint in zip(
+            self.designs.matrices.values(), values[: self.adjoints], strict=False
+        ):
+            slopes[:, slots] = adjoint @ design[:, rows].T
+        return slopes, values[self.adjoints :].sum(axis=2), values
+
+    def _compiled(self, weights: Floats, rows: slice, keeps: bool) -> tuple:
+        designs, m, count = self.designs, len(weights), rows.stop - rows.start
+        padded, slopes = np.zeros((2, designs.slots, width := m + -m % link_width()))
+        padded[:, :m] = weights.T
+        sums = np.empty((len(self.roots) - self.adjoints, width))
+        values = np.empty((len(self.roots), count * keeps, width))
+        data = designs.matrix, designs.table, designs.rows
+        assert self.kernel
+        self.kernel((width, rows.start, count, padded, *data, slopes, sums, int(keeps), values))
+        return slopes.T[:m], sums[:, :m], values.swapaxes(1, 2)[:, :m]
 
 
 def _cut(start: int, stop: int, most: int) -> list[slice]:

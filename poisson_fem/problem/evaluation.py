@@ -2,15 +2,20 @@
 
 Gradients come from the reverse sweep of adjoints v̄ = ∂f/∂v. The Hessian is the sum over the nonlinear
 nodes v = φ(a_1, a_2) of v̄ Σ_ij φ_ij ∇a_i ∇a_jᵀ, so that a linear predictor costs one matrix product.
+With more than a few parameters, the means over the rows go through the linear predictors' designs.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations_with_replacement
+from functools import cached_property
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.problem.cloud_sums import CloudSums
+from poisson_fem.problem.designs import Designs
 from sgld_kernels.expression import derivatives
 from sgld_kernels.expression.arrays import compute
 from sgld_kernels.expression.graph import ZERO, Node, walk
@@ -19,6 +24,7 @@ Values = dict[Node, Any]
 Sparse = dict[int, Any]  # a gradient, by the index of the parameter
 
 _VALUES_IN_MEMORY = 2**23
+_FEW_PARAMETERS = 4
 
 
 class Evaluator:
@@ -31,6 +37,18 @@ class Evaluator:
         self._slopes: dict[tuple, tuple[Node, list[Node]]] = {}
         self.places = {name: place for place, name in enumerate(columns)}
         self.block = min(max(_VALUES_IN_MEMORY // (len(self.nodes) + dimension), 128), 2**14)
+
+    @cached_property
+    def sums(self) -> CloudSums:
+        return CloudSums(Designs(self.root, self.dimension, self.columns, self.table))
+
+    @cached_property
+    def _links(self) -> list["_LinkEvaluator"]:
+        designs = self.sums.designs
+        return [
+            _LinkEvaluator(designs, designs.by_row, designs.rows),
+            _LinkEvaluator(designs, designs.shared, 1),
+        ]
 
     def row_losses(self, points: Floats) -> Floats:
         losses = np.empty((len(points), len(self.table)))
@@ -48,9 +66,14 @@ class Evaluator:
         return gradients
 
     def mean_loss(self, points: Floats) -> Floats:
+        if self.dimension > _FEW_PARAMETERS:
+            return self.sums.losses(points)
         return self._mean(points, (), lambda values, out: np.add(out, _row_mean(values[self.root]), out=out))
 
     def mean_gradient(self, points: Floats) -> Floats:
+        if self.dimension > _FEW_PARAMETERS:
+            return self.sums.gradients(points)
+
         def fill(values: Values, out: Floats) -> None:
             for index, slope in self._gradient(values).items():
                 out[:, index] = _row_mean(slope)
@@ -58,6 +81,9 @@ class Evaluator:
         return self._mean(points, (self.dimension,), fill)
 
     def mean_hessian(self, points: Floats) -> Floats:
+        if self.dimension > _FEW_PARAMETERS:
+            with one_blas_thread, np.errstate(all="ignore"):
+                return np.add(*(link.mean_hessian(points) for link in self._links))
         return self._mean(points, (self.dimension,) * 2, self._fill_hessian)
 
     def data_blocks(self) -> Iterator[tuple[slice, Values]]:
@@ -115,18 +141,24 @@ class Evaluator:
         return {node.value: adjoint for node, adjoint in self._adjoints(values) if node.op == "parameter"}
 
     def _fill_hessian(self, values: Values, out: Floats) -> None:
+        for term in self._curvatures(values):
+            _add_outer(out, *term)
+        out += out.swapaxes(1, 2).copy()
+
+    def _curvatures(self, values: Values) -> Iterator[tuple[Any, Sparse, Sparse]]:
+        """The terms weight·left·rightᵀ that make the Hessian, together with their transposes."""
         adjoints = dict(self._adjoints(values))
         last_use = {arg: node for node in self.nodes for arg in node.args}
         gradients: dict[Node, Sparse] = {}
         for node in self.nodes:
-            if node.op == "parameter":
+            if node.has_parameter and not node.args:
                 gradients[node] = {node.value: 1.0}
             elif node.has_parameter:
                 moving = [(place, arg) for place, arg in enumerate(node.args) if arg.has_parameter]
                 for (i, a), (j, b) in combinations_with_replacement(moving, 2):
                     if node.op != "add" and (second := self._slope(node, values, j, i)) is not None:
                         weight = adjoints[node] * second
-                        _add_outer(out, weight if i < j else weight / 2, gradients[a], gradients[b])
+                        yield weight if i < j else weight / 2, gradients[a], gradients[b]
                 total: Sparse = {}
                 for place, arg in moving:
                     part = gradients[arg]
@@ -138,7 +170,48 @@ class Evaluator:
                 for arg in node.args:
                     if last_use[arg] is node:
                         gradients.pop(arg, None)
-        out += out.swapaxes(1, 2).copy()
+
+
+class _LinkEvaluator(Evaluator):
+    """The Hessian of one part of a link. Two designs meet once, with the sum of their curvatures."""
+
+    def __init__(self, designs: Designs, root: Node, rows: int) -> None:
+        super().__init__(root, designs.slots, (), np.empty((rows, 0)))
+        self.designs, self._steps = designs, walk(root, known=set(designs.features))
+        self._known = {*self._steps, *designs.features}
+        self._matrices = {leaf.value: each for leaf, each in designs.matrices.items()}
+        self._plain = {leaf.value: slot for leaf, slot in designs.plain.items()}
+
+    def mean_hessian(self, points: Floats) -> Floats:
+        designs, n, weights = self.designs, len(self.table), self.designs.weights(points)
+        hessians = np.empty((len(points), designs.dimension, designs.dimension))
+        step = max(1, min(self.block // n, _VALUES_IN_MEMORY // (designs.slots**2 + 1)))
+        for some in (slice(start, start + step) for start in range(0, len(points), step)):
+            half = np.zeros((len(weights[some]), designs.slots, designs.slots))
+            for first in range(0, n, self.block):
+                self._add_rows(half, weights[some], slice(first, min(first + self.block, n)))
+            hessians[some] = designs.gathered_twice(half) * (2 / n)
+        return hessians
+
+    def _add_rows(self, half: Floats, weights: Floats, rows: slice) -> None:
+        compute(self._steps, values := self.designs.inputs(weights, rows))
+        count, plain = rows.stop - rows.start, self._plain
+        pairs: dict[tuple[int, int], Any] = {}
+        for weight, left, right in self._curvatures(values):
+            sides = [{plain[k]: side[k] for k in side if k in plain} for side in (left, right)]
+            if all(sides):
+                _add_outer(half, weight * count, *sides)
+            for i, j in product([k for k in left if k not in plain], right):
+                pairs[i, j] = pairs.get((i, j), 0) + weight * left[i] * right[j]
+            for i, j in product([k for k in right if k not in plain], [k for k in left if k in plain]):
+                pairs[i, j] = pairs.get((i, j), 0) + weight * right[i] * left[j]
+        for (i, j), weight in pairs.items():
+            (slots, design), weight = self._matrices[i], np.broadcast_to(weight, (len(half), count))
+            if j in plain:
+                half[:, slots, plain[j]] += weight @ design[:, rows].T
+            else:
+                others, second = self._matrices[j]
+                half[:, slots, others] += design[:, rows] @ (weight[:, :, None] * second[:, rows].T)
 
 
 def _row_mean(value: Any) -> Any:

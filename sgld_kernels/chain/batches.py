@@ -1,6 +1,6 @@
 """The rows of one step's batch, a different one in each lane."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +12,8 @@ from sgld_kernels.simd.vector import WORD, Vector, joined
 Batching = Literal["full", "one row", "with replacement", "without replacement"]
 
 _PIECE = 4  # columns in one load
-SPARE_COLUMNS = 1  # a load may reach so far past the table's end
+LINE = 8  # doubles in a line of the cache. A load may reach so far past the table's end.
+_PREFETCHED, _CACHED_VALUES = range(5, 65), 2**20  # the processor sees longer rows coming by itself
 _FEW_ROWS = 2**14  # 32 random bits draw among so many with chances that are equal to 4 in a million
 
 
@@ -35,33 +36,57 @@ class Batches:
         """Whether all the lanes read one row, so that fetching it is plain loads."""
         return self.batching == "full" or self.lanes.width == 1
 
-    def chunks(self, most: int) -> Iterator[tuple[Vector, Callable[[Vector, int], list[Vector]]]]:
-        """The loop over the batch, an even `most` rows at a time: their count, and their reader.
+    def start(self, k: Place, lane: Place) -> Vector:
+        """Where in the table a lane's k-th row of this chunk begins."""
+        return (self._first + k) * self.columns if self.batching == "full" else self._drawn.view(k)[lane]
 
-        A single chain may read its k-th group of `across` rows at once. The last row fills a short group.
+    def _starts(self, places: list[Vector]) -> list[Vector]:
+        lanes = range(1 if self.batching == "full" else self.lanes.width)
+        return [self.start(place, lane) for place in places for lane in lanes]
+
+    def fetch(self, k: Vector, across: int, count: Vector) -> list[Vector]:
+        """A single chain may read its k-th group of `across` rows at once. The last fills a short group."""
+        places = [k] if across == 1 else [(k * across + j).at_most(count - 1) for j in range(across)]
+        return self._fetch(self._starts(places), self.columns)
+
+    def fetch_into(self, target: Memory, k: Vector, first: int, columns: int) -> None:
+        """Some columns of the k-th row, by a loop."""
+        starts, together = self._starts([k]), min(columns, _PIECE)
+        for piece in self.lanes.each(-(-columns // _PIECE)):
+            place = self.lanes.word(piece * _PIECE).at_most(columns - together)
+            for j, value in enumerate(self._fetch([start + first + place for start in starts], together)):
+                target[place + j] = value
+
+    def chunks(self, most: int, group: int = 1) -> Iterator[Vector]:
+        """The loop over the batch, an even `most` rows at a time, which gives their count.
+
+        The first drawn row fills a short last `group`.
         """
         lanes = self.lanes
-        drawn = lanes.array(most, WORD)
-
-        def fetch(k: Vector, across: int) -> list[Vector]:
-            places = [k] if across == 1 else [(k * across + j).at_most(count - 1) for j in range(across)]
-            if self.batching == "full":
-                rows = [first + place for place in places]
-            else:
-                rows = [drawn.view(place)[lane] for place in places for lane in range(lanes.width)]
-            return self._fetch([row * self.columns for row in rows])
-
+        self._drawn = drawn = lanes.array(most, WORD)
         replay = Stream(lanes, self.stream.state)
         for chunk in lanes.range(0, (self.size + (most - 1)) / most):
-            first = chunk * most
+            self._first = first = chunk * most
             count = (self.size - first).at_most(most)
             if self.batching == "without replacement":
                 self._draw_distinct(drawn, self.rows - self.size + first, count)
             elif self.batching != "full":
                 self._draw(drawn, count)
-            yield count, fetch
+            for k in lanes.range(0, count) if self.batching != "full" else ():
+                drawn[k] *= self.columns
+            for k in lanes.range(count, (count + (group - 1)) & -group) if group > 1 else ():
+                drawn[k] = drawn[0]
+            if self.batching != "full" and self.columns in _PREFETCHED:
+                self._prefetch(drawn.view(0), count * lanes.width)
+            yield count
         if self.batching == "without replacement":
             self._wipe(replay)
+
+    def _prefetch(self, starts: Memory, count: Vector) -> None:
+        """Ask for all the rows of a long table at once, so that the waits for them overlap."""
+        for k in self.lanes.range(0, (self.rows * self.columns > _CACHED_VALUES).choose(count, 0)):
+            for column in range(0, self.columns + self.columns % LINE, LINE):
+                self.table.prefetch(starts[k] + min(column, self.columns - 1))
 
     def draw_ahead(self, steps: Vector, most: int) -> None:
         """Batches of one row are drawn for a stretch of steps, so that no step waits for its row."""
@@ -72,7 +97,7 @@ class Batches:
 
     def one_row(self) -> list[Vector]:
         starts = self._ahead.view(self.turn)
-        return self._fetch([starts[lane] for lane in range(self.lanes.width)])
+        return self._fetch([starts[lane] for lane in range(self.lanes.width)], self.columns)
 
     def _draw(self, drawn: Memory, count: Vector) -> None:
         lanes, is_few = self.lanes, self.rows <= _FEW_ROWS
@@ -108,11 +133,11 @@ class Batches:
     def _word(self, row: Vector, lane: Place) -> Vector:
         return (row >> 6) * self.lanes.width + lane
 
-    def _fetch(self, starts: list[Vector]) -> list[Vector]:
+    def _fetch(self, starts: list[Vector], wanted: int) -> list[Vector]:
         """Load a few neighbouring columns for each lane and transpose them, which beats a gather."""
         columns: list[Vector] = []
-        while (left := self.columns - len(columns)) > 0:
+        while (left := wanted - len(columns)) > 0:
             count = 1 if len(starts) == 1 else min(native_width(), _PIECE if left > 2 else left)
             pieces = [self.table.view(start + len(columns), count)[0] for start in starts]
             columns += transposed(pieces) if count > 1 else [joined(pieces)]
-        return columns[: self.columns]
+        return columns[:wanted]

@@ -93,7 +93,7 @@ class Ensemble:
         program = _program(loss, tuple(observables), d, tableau.is_implicit)
         self._table = program.feature_table(columns, np.empty((1, 0)) if table is None else table)
         batching: Batching = "with replacement" if replace else "without replacement"
-        batching = "one row" if batch_size == 1 else batching
+        batching = "one row" if batch_size == 1 and not program.looped else batching
         if batch_size is None or not program.features or (batch_size == len(self._table) and not replace):
             batching, batch_size = "full", len(self._table)
         self._batch_size, self._is_distinct = batch_size, batching == "without replacement"
@@ -206,7 +206,7 @@ def _width(chains: int, program: ChainProgram, batching: Batching) -> int:
     values = program.dimension + len(program.features)
     if chains == 1:
         return 1
-    if chains < 64 or values > 12 or program.row_cost + program.step_cost > 400:
+    if chains < 64 or program.looped or values > 12 or program.row_cost + program.step_cost > 400:
         return native_width()
     if batching == "without replacement":
         return native_width()

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from sgld_kernels.chain.batches import Batches
-from sgld_kernels.chain.program import ChainProgram, is_function
+from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.expression.functions import across_lanes
-from sgld_kernels.expression.graph import MINUS_ONE, Node, walk
+from sgld_kernels.expression.graph import Node, walk
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
 from sgld_kernels.simd.vector import REAL, Vector, out_of_line
+from sgld_kernels.tape import is_function, operated
 
 _LONG_CODE = 1000  # operations, past which a copy of each function at each use takes too long to compile
 _CHUNK_VALUES = 3000  # doubles handed from loop to loop, which should stay in the first cache
@@ -47,13 +48,9 @@ class _Evaluation:
         op, given = node.op, [self.values[arg] for arg in node.args]
         if not given:
             return self.lanes.constant(node.value) if op == "number" else self.leaves[op][node.value]
-        if op == "mul" and node.args[0] is MINUS_ONE:
-            return -given[1]
-        if op == "pow" and node.args[1].op == "number":
-            return across_lanes(op, given[0], node.args[1].value)
         if self.is_long and is_function(node):
             return out_of_line(op, partial(across_lanes, op), *given)
-        return across_lanes(op, *given)
+        return operated(node, given)
 
     def _take(self, columns: list[Vector]) -> None:
         self.values.update(zip(self.features, columns, strict=True))
@@ -86,9 +83,9 @@ class _Evaluation:
         buffers = {node: lanes.array(most) for node in handed}
         wide = {p: each.view(0, across * lanes.width, across * lanes.width) for p, each in buffers.items()}
         sums = [Variable(lanes.constant(0.0)) for _ in terms]
-        for count, fetch in batches.chunks(most):
+        for count in batches.chunks(most):
             for k in lanes.range(0, (count + (across - 1)) / across) if middle else ():
-                self._take(fetch(k, across))
+                self._take(batches.fetch(k, across, count))
                 self.compute(early)
                 if across > 1:
                     values.update({node: values[node].rounded for node in for_middle})  # as if stored
@@ -102,7 +99,7 @@ class _Evaluation:
                     buffers[node][k] = values[node]
             for k in lanes.range(0, count):
                 if reread:
-                    self._take(fetch(k, 1))
+                    self._take(batches.fetch(k, 1, count))
                 values.update({node: buffers[node][k] for node in for_late})
                 self.compute(late)
                 for total, term in zip(sums, terms, strict=True):

@@ -14,14 +14,17 @@ from sgld_kernels.chain.batches import Batches, Batching
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.chain.step import StepEmitter
+from sgld_kernels.expression.graph import parameter, walk
 from sgld_kernels.schemes import Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, compiled
 from sgld_kernels.simd.normals import Normals
 from sgld_kernels.simd.streams import WORDS, Stream
 from sgld_kernels.simd.vector import REAL, WORD, Vector
+from sgld_kernels.tape import Tape, is_long
 
 FIRST, SUM, SQUARES = PARTS = range(3)
 NEVER = 2**62
+_FEW_OBSERVABLES = 16
 
 
 class Arguments(NamedTuple):
@@ -155,9 +158,16 @@ class _Block:
     def _quantities(self, take: Callable[[Any, Vector], None]) -> None:
         for i in self.lanes.each(self.d):
             take(i, self.position[i])
-        values = evaluated(self.lanes, self.program, self.program.observables, {"parameter": self.position})
-        for i, value in enumerate(values, self.d):
-            take(i, value)
+        roots = self.program.observables
+        values: Any
+        if len(roots) > _FEW_OBSERVABLES or is_long(walk(*roots)):
+            tape = Tape(self.lanes, list(map(parameter, range(self.d))), roots)
+            self.lanes.copy(self.position, tape.cells, self.d)
+            values = tape.each(roots)
+        else:
+            values = enumerate(evaluated(self.lanes, self.program, roots, {"parameter": self.position}))
+        for i, value in values:
+            take(self.d + i, value)
 
     def _accumulate(self, i: Any, value: Vector) -> None:
         change = value - self.sums[FIRST][i]

@@ -6,36 +6,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgld_kernels.chain.batches import SPARE_COLUMNS
+from sgld_kernels.chain.batches import LINE
+from sgld_kernels.chain.looped import LoopedGradient
 from sgld_kernels.expression import arithmetic, arrays, derivatives
-from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import ONE, ZERO, Node, walk
+from sgld_kernels.tape import cost_of, is_function
 
-_FUNCTION_COST = 24  # in additions
 _FEW_PARAMETERS = 4  # with more, a step has work enough to fill its waits
-
-
-def is_function(node: Node) -> bool:
-    """Whether the node costs much more than an addition."""
-    return node.op in PRIMITIVES and PRIMITIVES[node.op].cost > 1
-
-
-def _cost(node: Node) -> int:
-    return _FUNCTION_COST if is_function(node) else bool(node.args)
+_MANY_PARAMETERS, _MANY_NODES = 28, 1000  # with fewer, code that is written out is faster than loops
 
 
 class ChainProgram:
-    """The gradient's `features` are the columns of the table that the chains read."""
+    """The gradient's `features` are the columns of the table that the chains read.
+
+    With many parameters it is `looped`, and otherwise a graph for each of them.
+    """
 
     def __init__(self, loss: Node, observables: tuple[Node, ...], dimension: int, is_implicit: bool) -> None:
-        self.dimension = dimension
-        loss, *self.observables = arithmetic.tidied(loss, *observables)
-        self.gradient = derivatives.gradient(loss, dimension)
+        self.dimension, self.observables = dimension, arithmetic.tidied(*observables)
+        is_large = dimension >= _MANY_PARAMETERS or (
+            dimension > _FEW_PARAMETERS and len(walk(loss)) >= _MANY_NODES
+        )
+        self.looped = LoopedGradient(loss, dimension, is_implicit) if is_large else None
+        self.gradient = [] if self.looped else derivatives.gradient(arithmetic.tidied(loss)[0], dimension)
         self.hessian_product = derivatives.tangents(self.gradient) if is_implicit else []
         self.features = arrays.features_of(*self.gradient, *self.hessian_product)
         nodes = walk(*self.gradient, *self.observables, known=set(self.features))
-        self.row_cost = sum(_cost(node) for node in nodes if node.has_column) + 4 * len(self.features)
-        self.step_cost = sum(_cost(node) for node in nodes if not node.has_column)
+        self.row_cost = cost_of(node for node in nodes if node.has_column) + 4 * len(self.features)
+        self.step_cost = cost_of(node for node in nodes if not node.has_column)
+        if self.looped:
+            self.features, self.row_cost = self.looped.features, self.looped.row_cost
+            self.step_cost += self.looped.step_cost
         self.calls_functions = any(map(is_function, walk(*self.gradient, *self.hessian_product)))
         self.gradient_parts = self._parted() if dimension <= _FEW_PARAMETERS else []
 
@@ -44,7 +45,7 @@ class ChainProgram:
         depths: dict[Node, int] = {}
         for node in walk(*self.gradient):
             longest = max((depths[arg] for arg in node.args), default=1)
-            depths[node] = longest + _cost(node) if node.has_parameter else 0
+            depths[node] = longest + cost_of([node]) if node.has_parameter else 0
         parts = []
         for latest in self.gradient:
             rest, factor = ZERO, ONE
@@ -57,6 +58,7 @@ class ChainProgram:
 
     def feature_table(self, columns: Sequence[str], table: NDArray[Any]) -> NDArray[Any]:
         size = len(table) * len(self.features)
-        features = np.zeros(size + SPARE_COLUMNS)[:size].reshape(len(table), -1)
+        room = np.zeros(size + 2 * LINE)
+        features = room[-room.ctypes.data // 8 % LINE :][:size].reshape(len(table), -1)
         arrays.tabulate(self.features, columns, table, features.T)
         return features

@@ -12,7 +12,6 @@ from sgld_kernels.chain.batches import Batches
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.implicit import solve_stage
 from sgld_kernels.chain.program import ChainProgram
-from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory, Place
 from sgld_kernels.simd.matrices import multiply
@@ -70,7 +69,7 @@ class StepEmitter:
             else:
                 if noise or any(row):
                     stage = self._mapped(self._sum(number, row[:i], slopes, noise), self.position)
-                self._store(self.program.gradient, slope, parameter=stage)
+                self._store(slope, parameter=stage)
             slopes.append(slope)
         if self.root:
             self._mapped(self._sum(number, self.scheme.weights, slopes, 1), self.position, self.position)
@@ -107,12 +106,16 @@ class StepEmitter:
         multiply(self.lanes, self.root, (d, d), (d, 1), move, result := result or self.lanes.array(d), base)
         return result
 
-    def _store(self, roots: list[Node], result: Memory, **leaves: Memory) -> None:
-        """The gradient or its tangent, in the scheme's coordinates."""
+    def _store(self, result: Memory, **leaves: Memory) -> None:
+        """The gradient or, given a direction, its tangent, in the scheme's coordinates."""
         d = self.program.dimension
         plain = self.lanes.array(d) if self.root else result
-        for i, value in enumerate(evaluated(self.lanes, self.program, roots, leaves, self.batches)):
-            plain[i] = value
+        if self.program.looped:
+            self.program.looped.write(self.lanes, self.batches, leaves, plain)
+        else:
+            roots = self.program.hessian_product if "direction" in leaves else self.program.gradient
+            for i, value in enumerate(evaluated(self.lanes, self.program, roots, leaves, self.batches)):
+                plain[i] = value
         if self.root:
             multiply(self.lanes, self.root, (d, d), (1, d), plain, result)
 
@@ -124,12 +127,10 @@ class StepEmitter:
         placed = lanes.array(d) if self.root else point
 
         def gradient(at: Memory, result: Memory) -> None:
-            self._store(self.program.gradient, result, parameter=self._mapped(at, self.position, placed))
+            self._store(result, parameter=self._mapped(at, self.position, placed))
 
         def curvature(direction: Memory, result: Memory) -> None:
-            self._store(
-                self.program.hessian_product, result, parameter=placed, direction=self._mapped(direction)
-            )
+            self._store(result, parameter=placed, direction=self._mapped(direction))
 
         solve_stage(lanes, d, gradient, curvature, weight, self.noise_scale, target, point)
         for i in lanes.each(d):

@@ -23,20 +23,26 @@ def _rule(op: str, places: tuple[int, ...]) -> Node:
     return tangents([_rule(op, places[:-1])], lambda index: ONE if index == places[-1] else ZERO)[0]
 
 
-def gradient(loss: Node, dimension: int, averaged: bool = True) -> list[Node]:
-    """The gradient of the loss's mean over a batch or, unless it is `averaged`, of one row's loss.
+def gradient(loss: Node, dimension: int) -> list[Node]:
+    """The gradient of the loss's mean over a batch."""
+    found = adjoints(loss)
+    return [found.get(parameter(index), ZERO) for index in range(dimension)]
+
+
+def adjoints(loss: Node, averaged: bool = True) -> dict[Node, Node]:
+    """The loss's derivatives by its nodes. By those without data, they may be `averaged` over a batch.
 
     The mean is taken where the sweep leaves the nodes that hold data. So a prior, or the exp of a parameter,
     costs once a step and not once a row.
     """
-    adjoints = {loss: ONE}
+    found = {loss: ONE}
     for node in reversed(walk(loss)):
         for place, arg in enumerate(node.args):
             if arg.has_parameter:
-                share = multiply(adjoints[node], slope(node, place))
+                share = multiply(found[node], slope(node, place))
                 share = mean(share) if averaged and node.has_column and not arg.has_column else share
-                adjoints[arg] = add(adjoints.get(arg, ZERO), share)
-    return [adjoints.get(parameter(index), ZERO) for index in range(dimension)]
+                found[arg] = add(found.get(arg, ZERO), share)
+    return found
 
 
 def tangents(
@@ -45,7 +51,7 @@ def tangents(
     """The roots' derivatives as each parameter moves at its speed."""
     found: dict[Node, Node] = {}
     for node in walk(*roots):
-        found[node] = speed(node.value) if node.op == "parameter" else ZERO
+        found[node] = speed(node.value) if node.op in ("parameter", "predictor") else ZERO
         for place, arg in enumerate(node.args):
             if node.op == "mean":
                 found[node] = mean(found[arg])

@@ -20,6 +20,7 @@ class Node:
     """An operation on `args`, or a leaf: a number, a parameter's index, a column's name, or the row count.
 
     Derivatives add the leaf "direction", which has an index too, and the "mean" over a batch's rows.
+    In a link, the leaf "predictor" is a parameter that differs from row to row.
     `outer` names the functions that stand in the node as terms or factors, and not inside another function.
     """
 
@@ -27,8 +28,8 @@ class Node:
 
     def __init__(self, op: str, args: tuple["Node", ...], value: Any) -> None:
         self.op, self.args, self.value = op, args, value
-        self.has_parameter: bool = op in ("parameter", "direction", "mean")
-        self.has_column: bool = op == "column"
+        self.has_parameter: bool = op in ("parameter", "predictor", "direction", "mean")
+        self.has_column: bool = op in ("column", "predictor")
         self.depth: int = 0
         for place, arg in enumerate(args):
             self.has_parameter |= arg.has_parameter

@@ -7,10 +7,13 @@ parameter that stands in no such sum is a predictor of its own.
 
 from collections.abc import Callable, Container
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from sgld_kernels.expression.arithmetic import add, apply, multiply
-from sgld_kernels.expression.graph import ONE, ZERO, Node, parameter, walk
+from sgld_kernels.expression.graph import ONE, ZERO, Node, make, walk
 
 
 class Predictor(NamedTuple):
@@ -21,16 +24,25 @@ class Predictor(NamedTuple):
     def has_column(self) -> bool:
         return any(each.has_column for each in self.coefficients)
 
+    @property
+    def is_parameter(self) -> bool:
+        return self.coefficients == (ONE,)
+
+    def weights(self, dimension: int) -> NDArray[Any]:
+        """The coefficients of all the parameters, if they are numbers."""
+        return np.bincount(self.indices, [each.value for each in self.coefficients], dimension)
+
 
 class Linked(NamedTuple):
-    """f = by_row + shared, in which parameter(k) stands for predictor k. `shared` is alike in all rows."""
+    """f = by_row + shared, in which a leaf stands for each predictor. `shared` is alike in all rows."""
 
-    predictors: list[Predictor]
+    leaves: dict[Predictor, Node]
     by_row: Node
     shared: Node
 
 
-def linked(loss: Node) -> Linked:
+def linked(loss: Node, is_worth: Callable[[Predictor], bool] = bool) -> Linked:
+    """A sum that `is_worth` rejects stays in the link, term by term."""
     terms = terms_of(loss, lambda node: node.has_column and not _scales_by_data(node))
     parts = [
         reduce(
@@ -50,10 +62,11 @@ def linked(loss: Node) -> Linked:
 
     def named(linear: dict[int, Node]) -> Node:
         indices = tuple(sorted(linear))
-        if len(indices) == 1 and (factor := linear[indices[0]]) is not ONE:
-            return multiply(factor, named({indices[0]: ONE}))
         predictor = Predictor(indices, tuple(linear[index] for index in indices))
-        return found.setdefault(predictor, parameter(len(found))) if indices else ZERO
+        if predictor.is_parameter or (len(indices) > 1 and is_worth(predictor)):
+            leaf = make("predictor" if predictor.has_column else "parameter", value=len(found))
+            return found.setdefault(predictor, leaf)
+        return reduce(add, (multiply(factor, named({i: ONE})) for i, factor in linear.items()), ZERO)
 
     needed = set(parts)
     for node in reversed(nodes):
@@ -70,7 +83,7 @@ def linked(loss: Node) -> Linked:
             links[node] = named({node.value: ONE})
         else:
             links[node] = apply(node.op, *[links[arg] for arg in node.args]) if node.args else node
-    return Linked(list(found), links[parts[0]], links[parts[1]])
+    return Linked(found, links[parts[0]], links[parts[1]])
 
 
 def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Node]:

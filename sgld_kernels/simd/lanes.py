@@ -6,15 +6,17 @@ from functools import cache
 from typing import Any
 
 import numba
-from llvmlite import binding
+import numpy as np
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sgld_kernels.simd.vector import REAL, WORD, Vector, shaped
+from sgld_kernels.simd.vector import INDEX, REAL, WORD, Vector, shaped
 
 Place = Vector | int
 
 _UNROLLED = 4
+_ON_STACK = 2**13  # doubles in one array
 
 
 @cache
@@ -23,6 +25,11 @@ def native_width() -> int:
     features = numba.config.CPU_FEATURES
     features = binding.get_host_cpu_features().flatten() if features is None else features
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 class Memory:
@@ -35,12 +42,19 @@ class Memory:
     def view(self, first: Place, width: int = 1, stride: Place = 1) -> "Memory":
         return Memory(self.builder, self.address(first), self.element, width, stride)
 
+    def after(self, count: Place) -> "Memory":
+        return self.view(count, self.width, self.stride)
+
     def address(self, index: Place) -> Any:
         place = self.stride * index
         return self.builder.gep(self.pointer, [place.value if isinstance(place, Vector) else WORD(place)])
 
     def _typed(self, index: Place) -> Any:
         return self.builder.bitcast(self.address(index), shaped(self.element, self.width).as_pointer())
+
+    def prefetch(self, index: Place) -> None:
+        pointer = self.builder.bitcast(self.address(index), cgutils.voidptr_t)
+        _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(INDEX, (0, 3, 1)))
 
     def __getitem__(self, index: Place) -> Vector:
         return Vector(self.builder, self.builder.load(self._typed(index), align=8))
@@ -72,6 +86,7 @@ class Lanes:
 
     def __init__(self, builder: Any, width: int) -> None:
         self.builder, self.width = builder, width
+        self.borrowed: list[Any] = []  # from the heap
 
     def constant(self, number: float, element: Any = REAL) -> Vector:
         return Vector(self.builder, element(number)).spread(self.width)
@@ -81,10 +96,35 @@ class Lanes:
         return number if isinstance(number, Vector) else Vector(self.builder, WORD(number))
 
     def array(self, count: int, element: Any = REAL) -> Memory:
-        """Room for `count` vectors on the stack, or in registers if every index is a Python number."""
-        slots = cgutils.alloca_once(self.builder, shaped(element, self.width), size=WORD(count))
-        pointer = self.builder.bitcast(slots, element.as_pointer())
-        return Memory(self.builder, pointer, element, self.width, self.width)
+        """Room for `count` vectors, which are in registers if every index is a Python number."""
+        builder = self.builder
+        if count * self.width <= _ON_STACK:
+            slots = cgutils.alloca_once(builder, shaped(element, self.width), size=WORD(count))
+            slots.align = max(64, 8 * self.width)
+        else:
+            with builder.goto_entry_block():
+                self.borrowed.append(
+                    _call(builder, "malloc", cgutils.voidptr_t, WORD(8 * count * self.width + 64))
+                )
+                excess = builder.and_(builder.neg(builder.ptrtoint(self.borrowed[-1], WORD)), WORD(63))
+                slots = builder.gep(self.borrowed[-1], [excess])
+        return Memory(builder, builder.bitcast(slots, element.as_pointer()), element, self.width, self.width)
+
+    def zeros(self, count: int) -> Memory:
+        memory = self.array(count)
+        for i in self.each(count):
+            memory[i] = 0.0
+        return memory
+
+    def table(self, numbers: Any, element: Any = REAL) -> Memory:
+        """Constants that are compiled in."""
+        data = bytearray(np.asarray(numbers, float if element == REAL else np.int64).tobytes())
+        module = self.builder.module
+        stored = cgutils.global_constant(
+            module, module.get_unique_name("table"), cgutils.make_bytearray(data)
+        )
+        stored.align = 8
+        return Memory(self.builder, self.builder.bitcast(stored, element.as_pointer()), element)
 
     def range(self, start: Place, stop: Place) -> Iterator[Vector]:
         with cgutils.for_range(self.builder, self.word(stop).value, self.word(start).value) as loop:
@@ -129,7 +169,9 @@ def compiled(write: Callable[[Lanes, list], None], width: int) -> Callable[[tupl
                     arguments.append(Memory(builder, data, context.get_data_type(kind.dtype)))
                 else:
                     arguments.append(Vector(builder, value))
-            write(Lanes(builder, width), arguments)
+            write(lanes := Lanes(builder, width), arguments)
+            for pointer in lanes.borrowed:
+                _call(builder, "free", ir.VoidType(), pointer)
             return context.get_dummy_value()
 
         return numba.types.none(kinds), generate

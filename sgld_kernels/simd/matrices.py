@@ -38,10 +38,20 @@ def concatenated(pieces: list[Vector]) -> Vector:
     return Vector(a.builder, shuffle(a.builder, a.value, b.value, list(range(2 * a.width))))
 
 
+def totals(pieces: list[Vector]) -> list[Vector]:
+    """The sum of each piece's lanes, taken in pairs."""
+    whole = concatenated(pieces)
+    while whole.width > len(pieces):
+        places = (list(range(first, whole.width, 2)) for first in (0, 1))
+        even, odd = (shuffle(whole.builder, whole.value, whole.value, each) for each in places)
+        whole = Vector(whole.builder, even) + Vector(whole.builder, odd)
+    return [whole.lane(k) for k in range(len(pieces))]
+
+
 def transposed(pieces: list[Vector]) -> list[Vector]:
     """Stack the pieces into square blocks, and transpose every block at once by swapping its corners."""
     count, width, builder = pieces[0].width, len(pieces), pieces[0].builder
-    if width < count:
+    if width < count or count == 1:
         return [joined([piece.lane(j) for piece in pieces]) for j in range(count)]
     rows = [concatenated(pieces[i::count]).value for i in range(count)]
     for bit in (1 << k for k in range(count.bit_length() - 1)):

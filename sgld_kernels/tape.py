@@ -1,0 +1,121 @@
+"""Graphs as vector code whose length does not grow with theirs.
+
+Every node has a cell in memory. A short stretch of the graph is written out. A long one becomes a table of
+operations on cells, with like ones side by side, and the code holds one loop for each kind of operation.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import Any
+
+from sgld_kernels.expression.functions import PRIMITIVES, across_lanes
+from sgld_kernels.expression.graph import MINUS_ONE, Node, walk
+from sgld_kernels.simd.lanes import Lanes, Place
+from sgld_kernels.simd.vector import WORD, Vector
+
+# Work is counted in additions. An operation from the table costs some more, in loads and a store.
+_FUNCTION_COST, _TABLE_COST = 24, 3
+_WRITTEN_OUT = 300
+
+
+def is_function(node: Node) -> bool:
+    """Whether the node costs much more than an addition."""
+    return node.op in PRIMITIVES and PRIMITIVES[node.op].cost > 1
+
+
+def cost_of(nodes: Iterable[Node]) -> int:
+    return sum(_FUNCTION_COST if is_function(node) else bool(node.args) for node in nodes)
+
+
+def is_long(nodes: Iterable[Node]) -> bool:
+    return cost_of(nodes) > _WRITTEN_OUT
+
+
+def cost_on_tape(nodes: Sequence[Node]) -> int:
+    return cost_of(nodes) + _TABLE_COST * len(nodes) * is_long(nodes)
+
+
+def operated(node: Node, given: list[Vector]) -> Vector:
+    """The node's value from those of its arguments."""
+    if node.op == "mul" and node.args[0] is MINUS_ONE:
+        return -given[1]
+    if node.op == "pow" and node.args[1].op == "number":
+        return across_lanes("pow", given[0], node.args[1].value)
+    return across_lanes(node.op, *given)
+
+
+def _kind(node: Node) -> tuple:
+    """Nodes of one kind have the same code."""
+    if node.op == "pow" and node.args[1].op == "number":
+        return node.op, node.args[1].value
+    return (node.op, -1.0) if node.op == "mul" and node.args[0] is MINUS_ONE else (node.op,)
+
+
+class Tape:
+    """The caller fills the first `cells`, which are those of the `inputs`, before a stretch reads them."""
+
+    def __init__(self, lanes: Lanes, inputs: Sequence[Node], roots: Sequence[Node]) -> None:
+        self.lanes, self._stored = lanes, set(inputs)
+        nodes = walk(*roots, known=self._stored)
+        self._places = {node: place for place, node in enumerate([*inputs, *nodes])}
+        self.cells = lanes.array(len(inputs) + len(nodes))
+
+    def run(self, roots: Sequence[Node]) -> None:
+        """Fill the roots' cells. Later stretches take them as they are."""
+        nodes = walk(*roots, known=self._stored)
+        if is_long(nodes):
+            self._from_table(nodes)
+            self._stored.update(nodes)
+            return
+        values: dict[Node, Vector] = {}
+
+        def value(node: Node) -> Vector:
+            if node.op == "number":
+                return self.lanes.constant(node.value)
+            return values[node] if node in values else self.cells[self._places[node]]
+
+        for node in nodes:
+            values[node] = operated(node, list(map(value, node.args))) if node.args else value(node)
+        self._fill_numbers([root for root in nodes if root.op == "number" and root in roots])
+        for root in dict.fromkeys(root for root in roots if root in values and root.args):
+            self.cells[self._places[root]] = values[root]
+        self._stored.update(roots)
+
+    def run_before(self, roots: Sequence[Node], varies: Callable[[Node], bool]) -> None:
+        """Run what the roots need of the nodes that do not vary, ahead of a loop in which the others do."""
+        nodes = walk(*roots, known=self._stored)
+        read = [*roots, *(arg for node in nodes if varies(node) for arg in node.args)]
+        self.run([node for node in read if not varies(node)])
+
+    def each(self, roots: Sequence[Node]) -> Iterator[tuple[Place, Vector]]:
+        """Run the roots, and loop over their indices and values."""
+        self.run(roots)
+        places = self.lanes.table([self._places[root] for root in roots], WORD)
+        for i in self.lanes.each(len(roots)):
+            yield i, self.cells[places[i]]
+
+    def _fill_numbers(self, numbers: list[Node]) -> None:
+        places = self.lanes.table([self._places[node] for node in numbers], WORD)
+        values = self.lanes.table([node.value for node in numbers])
+        for i in self.lanes.each(len(numbers)):
+            self.cells[places[i]] = values[i]
+
+    def _from_table(self, nodes: list[Node]) -> None:
+        lanes, cells = self.lanes, self.cells
+        self._fill_numbers([node for node in nodes if not node.args])
+        levels: dict[Node, int] = {}
+        for node in nodes:
+            if node.args:
+                levels[node] = 1 + max(levels.get(arg, 0) for arg in node.args)
+        ordered = sorted(levels, key=lambda node: (levels[node], _kind(node)))
+        models = {_kind(node): node for node in ordered}
+        runs: Any = [(list(models).index(kind), len(list(like))) for kind, like in groupby(ordered, _kind)]
+        kinds = lanes.table([kind for kind, _ in runs], WORD)
+        edges = lanes.table([0, *accumulate(count for _, count in runs)], WORD)
+        code = lanes.table([self._places[n] for node in ordered for n in (node, *(node.args * 2)[:2])], WORD)
+        for run in lanes.range(0, len(runs)):
+            for kind, model in enumerate(models.values()):
+                with lanes.when(kinds[run].equals(kind)):
+                    for i in lanes.range(edges[run], edges[run + 1]):
+                        given = [cells[code[3 * i + 1 + place]] for place in range(len(model.args))]
+                        cells[code[3 * i]] = operated(model, given)
