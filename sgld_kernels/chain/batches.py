@@ -38,7 +38,7 @@ class Batches:
 
     def start(self, k: Place, lane: Place) -> Vector:
         """Where in the table a lane's k-th row of this chunk begins."""
-        return (self._first + k) * self.columns if self.batching == "full" else self._drawn.view(k)[lane]
+        return (self._first + k if self.batching == "full" else self._drawn.view(k)[lane]) * self.columns
 
     def _starts(self, places: list[Vector]) -> list[Vector]:
         lanes = range(1 if self.batching == "full" else self.lanes.width)
@@ -72,8 +72,6 @@ class Batches:
                 self._draw_distinct(drawn, self.rows - self.size + first, count)
             elif self.batching != "full":
                 self._draw(drawn, count)
-            for k in lanes.range(0, count) if self.batching != "full" else ():
-                drawn[k] *= self.columns
             for k in lanes.range(count, (count + (group - 1)) & -group) if group > 1 else ():
                 drawn[k] = drawn[0]
             if self.batching != "full" and self.columns in _PREFETCHED:
@@ -82,11 +80,11 @@ class Batches:
         if self.batching == "without replacement":
             self._wipe(replay)
 
-    def _prefetch(self, starts: Memory, count: Vector) -> None:
+    def _prefetch(self, drawn: Memory, count: Vector) -> None:
         """Ask for all the rows of a long table at once, so that the waits for them overlap."""
         for k in self.lanes.range(0, (self.rows * self.columns > _CACHED_VALUES).choose(count, 0)):
             for column in range(0, self.columns + self.columns % LINE, LINE):
-                self.table.prefetch(starts[k] + min(column, self.columns - 1))
+                self.table.prefetch(drawn[k] * self.columns + min(column, self.columns - 1))
 
     def draw_ahead(self, steps: Vector, most: int) -> None:
         """Batches of one row are drawn for a stretch of steps, so that no step waits for its row."""
