@@ -20,7 +20,7 @@ from poisson_fem.blas import one_blas_thread
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.expression import derivatives
 from sgld_kernels.expression.arrays import compute, features_of, tabulate
-from sgld_kernels.expression.graph import parameter, walk
+from sgld_kernels.expression.graph import ZERO, walk
 from sgld_kernels.expression.predictors import linked
 
 # A table with more values of J and C than this, or more products for one image, is thinned.
@@ -63,23 +63,23 @@ def mean_square_limit(
 
 def _rows(problem: Problem, point: Floats, step: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
     """J (rows, k, d), C (rows, k, k) and the rows' weights. Thinning keeps the steep rows more often."""
-    predictors, link, _ = linked(problem.root)
-    used = [node.value for node in walk(link) if node.op == "parameter"] or [0]
-    slopes = derivatives.gradient(link, len(predictors), averaged=False)
-    slopes, d, k = [slopes[j] for j in used], problem.dimension, len(used)
+    leaves, link, _ = linked(problem.root)
+    adjoints = derivatives.adjoints(link, averaged=False)
+    used = {each: leaf for each, leaf in leaves.items() if leaf in adjoints} or dict([*leaves.items()][:1])
+    slopes, d, k = [adjoints.get(leaf, ZERO) for leaf in used.values()], problem.dimension, len(used)
     features = features_of(*slopes)
     nodes, random = walk(*slopes, known=set(features)), np.random.default_rng(0)
     share = max(min(_MOST_VALUES, _MOST_PRODUCTS / d) / (k * (k + d)), _FEWEST_ROWS) / problem.rows
     for table in np.array_split(problem.table, min(-(-problem.rows * k * (k + d) // _BLOCK), problem.rows)):
         designs, fixed = np.zeros((len(table), k, d)), np.empty((len(features), len(table)))
-        for place, j in enumerate(used):
-            design = np.empty((len(predictors[j].indices), len(table)))
-            tabulate(predictors[j].coefficients, problem.column_names, table, design)
-            designs[:, place, predictors[j].indices] = design.T
+        for place, predictor in enumerate(used):
+            design = np.empty((len(predictor.indices), len(table)))
+            tabulate(predictor.coefficients, problem.column_names, table, design)
+            designs[:, place, predictor.indices] = design.T
         tabulate(features, problem.column_names, table, fixed)
         lengths = (np.abs(designs) @ step).T + 1e-300
         inputs = (designs @ point).T[:, None] + np.c_[np.eye(k), -np.eye(k)][:, :, None] * lengths[:, None]
-        values = dict(zip([*features, *map(parameter, used)], [*fixed, *inputs], strict=True))
+        values = dict(zip([*features, *used.values()], [*fixed, *inputs], strict=True))
         compute(nodes, values)
         ends = np.array([np.broadcast_to(values[slope], inputs[0].shape) for slope in slopes])
         links = np.nan_to_num((ends[:, :k] - ends[:, k:]) / (2 * lengths)).transpose(2, 0, 1)
