@@ -54,11 +54,11 @@ def case(seed, index):
 
 
 def drawn(family, rng, d):
-    """A family declines a draw that is past the greatest condition, or too dear to run."""
-    for _ in range(200):
-        if found := FAMILIES[family](rng, d):
+    """A family declines a draw that is past the greatest condition, or too dear to run. Then d falls."""
+    for attempt in range(200):
+        if found := FAMILIES[family](rng, max(d - 4 * (attempt // 10), min(d, 4))):
             return found
-    raise RuntimeError(f"{family} has no affordable case with {d} parameters")
+    raise RuntimeError(f"{family} has no affordable case with up to {d} parameters")
 
 
 def truths(case, calls):
