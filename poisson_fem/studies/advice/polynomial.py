@@ -6,6 +6,7 @@ carried to the crossing nearby, in place of a new run at each trial.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -20,6 +21,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.law import Law
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.studies.advice.length import PRECISION, Relaxation
 from poisson_fem.studies.advice.referees import MORE_EFFORT
@@ -33,10 +35,21 @@ _MOST_RUNS, _MOST_TRIALS = 6, 25
 
 class PolynomialReferee:
     @one_blas_thread
-    def __init__(self, problem: Problem, goals: Goals, seed: int, effort: float) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        goals: Goals,
+        seed: int,
+        effort: float,
+        drawn: PolynomialSolution | None = None,
+    ) -> None:
+        """ρ may be `drawn` already, for a problem with other batches."""
         self._seeds, self._effort = np.random.default_rng(checked(SEED, seed)), effort
         solver = cast(PolynomialSolver, solver_for(problem, "polynomial"))
-        self.solution = solver.solve(0, seed=self._seed(), effort=effort)
+        if drawn is None:
+            self.solution = solver.solve(0, seed=self._seed(), effort=effort)
+        else:
+            self.solution = replace(drawn, gibbs=drawn.gibbs.for_sampler_of(problem))
         self.targets, self._gibbs = BiasTargets(self.solution, goals), self.solution.gibbs
         self.law: Law
         """The last that was found."""
@@ -92,6 +105,17 @@ class PolynomialReferee:
         return Crossing(
             self.reading(law), law.source, law.eta * shift if is_reached else math.nan, is_reached, trials
         )
+
+    @one_blas_thread
+    def at(self, eta: float, measured: Law | None = None) -> tuple[Law, float, float]:
+        """With no new chains: the surer of the stretch and a `measured` law, with its excess and error."""
+        laws = [Law.stretched(self._gibbs, eta)]
+        if measured and measured.before and laws[0].after:
+            laws = [
+                replace(laws[0], slowness=measured.slowness),
+                replace(measured, eta=eta, after=laws[0].after),
+            ]
+        return min(((law, *self._excess(law)) for law in laws), key=lambda found: found[2])
 
     def reading(self, law: Law) -> Reading:
         """Its errors hold for ρ's values too."""
