@@ -15,6 +15,7 @@ import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.landscape import refusals
+from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.descent import settle
@@ -36,7 +37,7 @@ class Bulk(NamedTuple):
 class _Profile:
     """M along one scale, on a grid that grows until it covers the mass and resolves it."""
 
-    def __init__(self, potential: Potential, centre: Floats, scales: Sequence[int], k: int, step: float):
+    def __init__(self, potential: Guarded, centre: Floats, scales: Sequence[int], k: int, step: float):
         self._potential, self._scales, self._k = potential, scales, k
         self._free = np.delete(np.arange(len(centre)), scales)
         self._found: dict[float, tuple[float, Samples]] = {}
@@ -74,7 +75,7 @@ class _Profile:
             self._potential, Samples.of(self._potential, start[None]), 1e-3, steps, self._free
         )
         volume = log_volumes(end.hessians[:, self._free][:, :, self._free])[0]
-        is_sound = settled[0] and not is_below_rounding(end)[0]
+        is_sound = settled[0] and not is_below_rounding(end)[0] and not self._potential.is_noise(end)[0]
         self._found[place] = end.values[0] - volume if is_sound and volume < np.inf else np.inf, end
 
     @property
@@ -106,7 +107,7 @@ class _Profile:
                 raise refusals.funnel(space, self._k, place, _FUNNEL)
 
 
-def bulk_by_scales(potential: Potential, start: Floats, scales: Sequence[int], steps: Floats) -> Bulk | None:
+def bulk_by_scales(potential: Guarded, start: Floats, scales: Sequence[int], steps: Floats) -> Bulk | None:
     """One scale after another, with first `steps`. None if θ has no minimum with the scales of `start`."""
     centre, deviations = start, steps.copy()
     for turn in range(_MOST_ROUNDS):

@@ -16,7 +16,8 @@ def singular(space: Coordinates, point: Floats) -> LossError:
     return LossError(
         f"The loss has no smooth minimum: near {space.describe(point)} it is unbounded below, or has a kink. "
         "Add a small constant inside the log, root or denominator that vanishes there, or put a scale "
-        "parameter on its logarithm and give it a prior."
+        "parameter on its logarithm and give it a prior. If effects are drawn with that scale, write each "
+        "as the scale times a new parameter."
     )
 
 

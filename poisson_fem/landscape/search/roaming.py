@@ -255,7 +255,7 @@ class Roaming:
 
     def _bulk(self, wells: list[Well], start: Floats) -> Bulk | None:
         potential, scales = self.whole.potential, self.scales
-        # The profile has its own tests of rounding, and a wall in a neck would pass for the end of the mass.
+        # The profile tests its own ends for noise, and needs no wall.
         potential.is_wary, bulk = False, None
         if wells:
             frame = wells[0].frame

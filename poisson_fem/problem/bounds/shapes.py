@@ -22,6 +22,7 @@ class _Shape(Flag):
 
 _RISING = dict.fromkeys(["exp", "expm1", "softplus", "logaddexp", "max"], _Shape.CONVEX)
 _RISING |= dict.fromkeys(["log", "log1p", "log_ndtr"], _Shape.CONCAVE) | {"add": _Shape.LINEAR}
+_MOST_IN_A_SCALE = 3
 _FLIPPED = {_Shape.CONVEX: _Shape.CONCAVE, _Shape.CONCAVE: _Shape.CONVEX}
 
 
@@ -67,18 +68,19 @@ def has_kinks(problem: Problem) -> bool:
 
 
 def log_scales(problem: Problem) -> list[int]:
-    """The parameters s that stand alone in an exp or softplus which multiplies other parameters."""
-    inside: dict[Node, frozenset[int]] = {}  # up to two of a node's parameters
-    scales: dict[Node, frozenset[int]] = {}
+    """The parameters in an exp or softplus that multiplies others: one alone, or a few without data."""
+    inside: dict[Node, set[int]] = {}  # a node's parameters, or enough to show that they are many
+    scales: dict[Node, set[int]] = {}
     found: set[int] = set()
     for node in walk(problem.root):
-        own = {node.value} if node.op == "parameter" else set().union(*map(inside.get, node.args))  # type: ignore[arg-type]
-        inside[node] = frozenset(sorted(own)[:2])
-        scales[node] = frozenset().union(*(scales[arg] for arg in node.args))
-        if node.op in ("exp", "softplus", "pow") and len(own) == 1 and node.args[-1].has_parameter:
-            scales[node] = inside[node]
+        own = {node.value} if node.op == "parameter" else set().union(*(inside[arg] for arg in node.args))
+        inside[node] = set(sorted(own)[: _MOST_IN_A_SCALE + 1])
+        scales[node] = set().union(*(scales[arg] for arg in node.args))
+        if node.op in ("exp", "softplus", "pow") and node.args[-1].has_parameter:
+            if len(own) <= (1 if node.has_column else _MOST_IN_A_SCALE):
+                scales[node] = own
         elif node.op == "mul" and len(own) > 1 and all(arg.has_parameter for arg in node.args):
-            found |= scales[node]
+            found.update(*(scales[arg] for arg in node.args))
     return sorted(found)
 
 
