@@ -226,11 +226,15 @@ class Solver(ABC):
 
     @abstractmethod
     def relaxation_rate(self) -> float:
-        """The diffusion's slowest rate where ρ has mass, to about 1%. It sets a burn-in."""
+        """The diffusion's slowest rate where ρ has mass: to about 1% on a mesh. It sets a burn-in."""
 
     def spectral_gap(self) -> float:
         """The smallest non-zero eigenvalue of −L, which a region with no mass can set."""
         raise AccuracyError("This solver does not find the spectral gap.")
+
+    def spectral_gap_error(self) -> float | None:
+        """Its bar, or None if it is found to a fixed tolerance."""
+        return None
 
     @abstractmethod
     def checked_order(self, order: Any) -> int:

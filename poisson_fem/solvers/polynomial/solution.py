@@ -17,6 +17,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.law import Law
+from poisson_fem.solvers.polynomial.spectrum import Spectrum
 from poisson_fem.solvers.polynomial.terms import Terms
 from poisson_fem.solvers.protocol import Expansion, Integrals
 from poisson_fem.stability.limit import stability_limit
@@ -45,6 +46,8 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         norms, sizes: ‖μ_k‖ in L¹(ρ), and the size to which its error is relative.
         curvatures: ρ's means of ∇²F along its principal axes.
         draws: How many draws of ρ it rests on.
+        spectral_gap, spectral_gap_error: The smallest non-zero eigenvalue of −L, and its bar. They are
+            refused for several wells or heavy tails.
     """
 
     gibbs: Gibbs
@@ -79,6 +82,16 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
     @one_blas_thread
     def error_estimate(self) -> Floats:
         return np.append(0.0, self._terms.errors[: self.order] if self.order else []) / self.sizes
+
+    @property
+    @one_blas_thread
+    def spectral_gap(self) -> float:
+        return self._spectrum.gap.value
+
+    @property
+    @one_blas_thread
+    def spectral_gap_error(self) -> float:
+        return self._spectrum.gap.error
 
     def mu(self, k: int) -> Callable[[Any], Floats]:
         """The term μ_k of order `k`, as a function of points (m, d).
@@ -170,6 +183,10 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         weights = np.array([[4, -1], [-2, 1]]) / [[2 * eta], [2 * eta**2]]
         changes = weights @ misses
         return changes, abs(weights) @ errors + [abs(changes[1]) * eta, abs(changes) @ [rate, 1]]
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return Spectrum(self.gibbs)
 
     @cached_property
     def _terms(self) -> Terms:

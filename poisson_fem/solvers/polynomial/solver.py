@@ -1,17 +1,22 @@
 """The polynomials as a `Solver`."""
 
+from functools import cached_property
 from typing import Any
 
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError, Remedy, setting
 from poisson_fem.options import EFFORT, SEED, TOL
 from poisson_fem.problem.arguments import checked, whole
+from poisson_fem.problem.bounds.degrees import polynomial_degree
+from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
+from poisson_fem.solvers.polynomial.spectrum import Spectrum, gaussian_gap, require_one_well
 from poisson_fem.solvers.protocol import Solver
 
 _TOL, _LEAST_TOL = 0.01, 1e-4
+_RATE_TOL = 0.015  # of the draws that serve a rate alone
 
 
 class PolynomialSolver(Solver):
@@ -41,7 +46,24 @@ class PolynomialSolver(Solver):
         return PolynomialSolution(gibbs, Settings(order, tol, seed, effort))
 
     def relaxation_rate(self) -> float:
-        raise LimitError("Not yet.")
+        return self._slowest(with_light=False).value
+
+    def spectral_gap(self) -> float:
+        return self._slowest(with_light=True).value
+
+    def spectral_gap_error(self) -> float:
+        return self._slowest(with_light=True).error
+
+    @one_blas_thread
+    def _slowest(self, *, with_light: bool) -> Bar:
+        if polynomial_degree(self.problem.root) <= 2:
+            return gaussian_gap(self.problem)
+        require_one_well(self.problem, with_light=with_light)  # before anything is drawn
+        return self._spectrum.gap if with_light else self._spectrum.relaxation_rate
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return Spectrum(Gibbs.drawn(self.problem, _RATE_TOL, SEED.default, EFFORT.default))
 
     def checked_order(self, order: Any) -> int:
         if (order := whole(order, "order", 0)) > self.most_order:

@@ -41,6 +41,8 @@ class Check(Result, report="check.report", task="check"):
     saddles: Floats | None
     """(k − 1, d): where those passes are."""
     spectral_gap: float | None
+    spectral_gap_error: float | None
+    """Its bar, past three parameters. Up to three, the mesh finds it to a fixed tolerance."""
     stability_limit: float
     stability_reason: str
     constants: Constants | None
@@ -80,15 +82,18 @@ def check(problem: Problem) -> Check:
     found = _searched(problem, notes) if is_many else _surveyed(solvable(problem))
     report("Solving for the spectral gap")
     try:
-        gap: float | None = float(solver_for(problem).spectral_gap())
+        solver = solver_for(problem)
+        gap: float | None = float(solver.spectral_gap())
+        gap_error = solver.spectral_gap_error()
     except (AccuracyError, LimitError, LossError) as refusal:
-        gap = None
+        gap = gap_error = None
         notes.append(f"No spectral gap is given. {refusal}")
     limit, main = stability_limit(problem), main_mode(problem, found["masses"])
     stiffest, softest = (axis * np.sign(axis[np.abs(axis).argmax()]) for axis in main.axes.T[[-1, 0]])
     return Check(
         problem=problem,
         spectral_gap=gap,
+        spectral_gap_error=gap_error,
         stability_limit=float(limit.eta),
         stability_reason=limit.reason,
         centre=main.point.copy(),
