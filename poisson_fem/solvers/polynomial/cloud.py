@@ -20,6 +20,7 @@ STANDARD_ERRORS = 5.0  # with 64 groups, chance exceeds them in five bars of a m
 # Edgeworth's series moves the z-quantile of a studentized mean by (2z² + 1)/6 times the mean's skewness.
 _SKEW = (2 * STANDARD_ERRORS**2 + 1) / 6
 _MOST_SKEW = 0.6  # past it, two or three points hold φ's whole variance
+_STEIN_POWERS = 4
 _FITTED = 2048  # points that give a and H
 
 
@@ -95,7 +96,10 @@ class Cloud:
             return Bar(float(seen.means[0]), 0.0)
         if not (seen.skew < _MOST_SKEW and np.isfinite(seen.leftovers).all()):
             return Bar(float(seen.means.mean()), math.inf)
-        value, error = regressed(seen.means, seen.controls, seen.skew)
+        controls = seen.controls
+        if self.scores is not None and len(phi.support) == 1:
+            controls = np.hstack([controls, self._stein_controls(*phi.support)])
+        value, error = regressed(seen.means, controls, seen.skew)
         return Bar(value, error + 64 * EPSILON * abs(value))
 
     def quantile(self, index: int, level: float) -> tuple[Bar, float]:
@@ -112,6 +116,22 @@ class Cloud:
             place += move
         # The last move is itself in doubt, and the density may change within the error.
         return Bar(float(place), 1.25 * error / density + abs(move) / 2 if tail > 20 else math.inf), density
+
+    def _stein_controls(self, index: int) -> Floats:
+        """The groups' means of f' − f·score for the first powers f of one parameter, which vanish under ρ."""
+        if index not in self._seen:
+            assert self.scores is not None
+            unit = self.points[:, :64, index].std()
+            t, scores = (
+                (self.points[:, :, index] - self.centre[index]) / unit,
+                unit * self.scores[:, :, index],
+            )
+            lower, controls = np.ones_like(t), [-scores.mean(axis=1)]
+            for power in range(1, _STEIN_POWERS):
+                controls.append((lower * (power - t * scores)).mean(axis=1))
+                lower *= t
+            self._seen[index] = np.column_stack(controls)
+        return self._seen[index]
 
     def _share_below(self, index: int, place: float) -> Bar:
         values = self.points[:, :, index]

@@ -19,12 +19,16 @@ Aims = Mapping[Observable, float]
 ONE_WELL = Remedy("leave one well, by ordering the components or by a prior that prefers one")
 # In relaxation times. A chain's mean shows one of at most half its length, and the start is near the law.
 _LENGTH, _BURN_IN = 6.0, 2.5
-_MOST_VALUES, _MOST_DRAWS = 2**25, 2**20
+_MOST_VALUES, _MOST_DRAWS = 2**24, 2**20
+_LEAP = 16  # the most by which a run grows at once
 
 
 class Walker(Protocol):
     chains: int
     stage: str
+    thin: int
+    """The steps between draws."""
+    spent: float
 
     @property
     def cost(self) -> float:
@@ -35,11 +39,10 @@ class Walker(Protocol):
 
 
 class Mixed(NamedTuple):
-    """`time` is the longest relaxation time that was seen, in draws, and `work` is what is left."""
+    """`time` is the longest relaxation time that was seen, in draws."""
 
     cloud: Cloud
     time: float
-    work: float
 
 
 def groups_for(dimension: int) -> int:
@@ -49,28 +52,41 @@ def groups_for(dimension: int) -> int:
 
 def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: float) -> Mixed:
     """A stretch of at least `count` draws in each chain, after a burn-in of at least `burnt` draws."""
-    each = walker.cost * walker.chains
     while True:
         local, cloud = walker(count, lambda done: report(f"{walker.stage}: mixing", done))
         time, is_crossing = _slowest(local, cloud, wells)
         if count >= _LENGTH * time and burnt >= _BURN_IN * time:
-            return Mixed(cloud, time, work - each * (burnt + count))
+            return Mixed(cloud, time)
         burnt, count = burnt + count, math.ceil(max(count, 1.4 * _LENGTH * min(time, count / 2)))
         fits = count * walker.chains <= _most_draws(cloud)
-        if not fits or each * (burnt + count) > work:
+        if not fits or walker.spent + walker.cost * walker.chains * count > work:
             raise _unmixed(walker.stage, is_crossing, fits)
 
 
 def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
-    """Until the errors of its means are within their aims."""
-    while (short := max((cloud.mean(phi).error / aim for phi, aim in aims.items()), default=0.0)) > 1:
-        most = min(work / walker.cost, _most_draws(cloud) - cloud.size)
-        if most < cloud.size / 10:
-            break
-        draws = min(cloud.size * (min(1.1 * short**2, 8) - 1), most)
-        cloud += walker(math.ceil(draws / walker.chains), lambda done: report(walker.stage, done))[1]
-        work -= draws * walker.cost
+    """Until the errors of its means are within their aims, or the walker has spent so much `work`."""
+    most = _most_draws(cloud)
+    while (short := _shortfall(cloud, aims)) > 1:
+        wanted = min(
+            cloud.size * min(1.1 * short**2, _LEAP), cloud.size + (work - walker.spent) / walker.cost
+        )
+        if wanted > max(most, 2 * cloud.size):
+            # Too many to keep. The run starts afresh with fewer of its steps kept, which costs little.
+            walker.thin *= (factor := math.ceil(2 * wanted / most))
+            kept, draws = None, wanted / factor
+        else:
+            kept, draws = cloud, min(wanted, most) - cloud.size
+            if draws < cloud.size / 10:
+                break
+        more = walker(math.ceil(draws / walker.chains), lambda done: report(walker.stage, done))[1]
+        if kept is None and _shortfall(more, aims) > short:
+            break  # the draws were nearly independent already
+        cloud = more if kept is None else kept + more
     return cloud
+
+
+def _shortfall(cloud: Cloud, aims: Aims) -> float:
+    return max((cloud.mean(phi).error / aim for phi, aim in aims.items()), default=0.0)
 
 
 def _most_draws(cloud: Cloud) -> int:

@@ -51,13 +51,16 @@ class Gibbs:
         """With each parameter's standard deviation to the relative error `tol`, if the work allows."""
         wells, d, cost = heavy_wells(problem), problem.dimension, cloud_sums(problem).cost
         groups = groups_for(d)
-        chains = groups * (4 if cost < _CHEAP else 2 if cost < _DEAR else 1)
-        walker = Hamiltonian(problem, starting_points(wells, chains), Tuning(wells[0].frame, 1), groups, seed)
+        chains = groups * (16 if cost < _CHEAP / 10 else 4 if cost < _CHEAP else 2 if cost < _DEAR else 1)
+        walker = Hamiltonian(
+            problem, starting_points(wells, chains), Tuning(wells[0].frame, 1, 1, chains), groups, seed
+        )
         walker.warm_up()
         size = math.ceil(max(16, 8 * d / groups) if cost < _DEAR else max(4, 4 * d / groups))
         count = math.ceil(max(size * groups, np.clip(_TRIFLE / walker.cost, _FEWEST, _PLENTY)) / chains)
-        work = max(WORK * effort, 3 * count * walker.cost * chains)
-        cloud, _, work = mixed(walker, wells, max(count, 8), walker.moves, work)
+        work = walker.spent + max(WORK * effort, 3 * count * walker.cost * chains)
+        cloud, time = mixed(walker, wells, max(count, 8), walker.moves, work)
+        walker.thin = max(int(time), 1)
         if polynomial_degree(problem.root) > 2:
             aims = dict.fromkeys(_standard_moments(problem, cloud), 2 * tol)
             cloud = continued(walker, cloud, aims, work)
@@ -73,13 +76,14 @@ class Gibbs:
         if not aims:
             return self
         groups, _, d = self.cloud.points.shape
-        starts = self.cloud.points[:, -1 :: -max(self.cloud.points.shape[1] // 4, 1)][:, :4].reshape(-1, d)
+        each = self.tuning.chains // groups
+        starts = self.cloud.points[:, :: -(self.cloud.points.shape[1] // each)][:, :each].reshape(-1, d)
         walker = Hamiltonian(self.problem, starts, self.tuning, groups, seed)
-        return self._with(continued(walker, self.cloud, aims, WORK * effort))
+        return self._with(continued(walker, self.cloud, aims, WORK * effort), walker.tuning)
 
-    def _with(self, cloud: Cloud) -> Self:
+    def _with(self, cloud: Cloud, tuning: Tuning) -> Self:
         other = copy(self)  # which keeps what is known of the base
-        vars(other)["cloud"] = cloud
+        vars(other).update(cloud=cloud, tuning=tuning)
         return other
 
     @property

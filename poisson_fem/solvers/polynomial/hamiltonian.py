@@ -26,17 +26,19 @@ _SHORTENINGS, _CHANCES = (1, 1 / 4, 1 / 16), (0.88, 0.09, 0.03)
 
 
 class Tuning(NamedTuple):
-    """The Gaussian, and the kicks in a quarter turn."""
+    """The Gaussian, the kicks in a quarter turn, the turns between draws, and the number of chains."""
 
     frame: Frame
     kicks: int
+    thin: int
+    chains: int
 
 
 class Hamiltonian:
     stage = "Drawing from ρ"
 
     def __init__(self, problem: Problem, starts: Floats, tuning: Tuning, groups: int, seed: int) -> None:
-        self.chains, self.moves = len(starts), 0
+        self.chains, self.moves, self.thin, self.spent = len(starts), 0, tuning.thin, 0.0
         self.equations, self.kicks = Stationarity(problem, tuning.frame), tuning.kicks
         self._problem, self._groups, self._random = problem, groups, np.random.default_rng(seed)
         self._points, (self._losses, self._gradients) = (
@@ -46,11 +48,13 @@ class Hamiltonian:
 
     @property
     def cost(self) -> float:
-        return self.kicks * (cloud_sums(self._problem).cost + 1000 * (self._problem.dimension + 8))
+        return (
+            self.thin * self.kicks * (cloud_sums(self._problem).cost + 2000 * (self._problem.dimension + 8))
+        )
 
     @property
     def tuning(self) -> Tuning:
-        return Tuning(self.equations.frame, self.kicks)
+        return Tuning(self.equations.frame, self.kicks, self.thin, self.chains)
 
     def warm_up(self) -> None:
         d = self._problem.dimension
@@ -94,9 +98,10 @@ class Hamiltonian:
         for done in range(count):
             progress(done / count)
             with np.errstate(all="ignore"):
-                error = self._move()
+                for _ in range(self.thin):
+                    error = self._move()
             path.append((self._points, self._gradients, error))
-        self.moves += count
+        self.moves, self.spent = self.moves + count, self.spent + count * self.chains * self.cost
         points, gradients, errors = (np.stack(each, axis=1) for each in zip(*path, strict=True))
         return points, gradients, errors
 

@@ -41,6 +41,7 @@ class Law:
     rates suggest the chains took to forget.
 
     A law that was `moved` from the step `measured_at` takes what the stretch missed there as linear in η.
+    Its errors allow for any `power` of η up to the given one.
     """
 
     gibbs: Gibbs
@@ -51,6 +52,7 @@ class Law:
     misfit: float
     slowness: float = 1.0
     measured_at: float = 0.0
+    power: float = 2.0
 
     @classmethod
     def stretched(cls, gibbs: Gibbs, eta: float) -> Self:
@@ -92,7 +94,7 @@ class Law:
         walker = Chains(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
         walker.require_within(2 * work, effort)
         wells, work = heavy_wells(gibbs.problem), max(work, 3 * walker.least_work)
-        cloud, time, work = mixed(walker, wells, walker.least_draws, walker.burn_in(), work)
+        cloud, time = mixed(walker, wells, walker.least_draws, walker.burn_in(), work)
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
         law, spare = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta), effort
@@ -104,17 +106,16 @@ class Law:
                 for phi, room in rooms.items()
             }
             cloud = continued(walker, law.anchor, rests, work)
-            work -= (cloud.size - law.anchor.size) * walker.cost
             spare *= 0.5 if gibbs is not law.gibbs and slack == 1 else 1
             law = replace(law, gibbs=gibbs, anchor=cloud)
         return law
 
-    def moved(self, eta: float) -> Self:
+    def moved(self, eta: float, power: float = 2.0) -> Self:
         if not self.measured_at:
             return self.stretched(self.gibbs, eta)
         if (after := stretch_at(self.gibbs, eta)) is None or self.before is None:
             raise AccuracyError(f"No stretch of ρ is stationary at η = {eta:g}.", "eta")
-        return replace(self, eta=eta, after=after)
+        return replace(self, eta=eta, after=after, power=power)
 
     def bias(self, phi: Observable) -> Bar:
         """π(φ) − ρ(φ). Without chains, that is known better than either of the two."""
@@ -130,8 +131,7 @@ class Law:
         if stride := self.eta / self.measured_at - 1:
             missed = value - base - self._change(phi, gibbs.base, self.before, 0.0).value
             change, error = change + stride * missed, error * (1 + stride)
-            # Its term of second order is taken to be at most half of it.
-            doubt += abs(stride) * (1 + stride) * (abs(missed) + error) / 2
+            doubt += abs((1 + stride) ** self.power - 1 - stride) * (abs(missed) + error)
         return Bar(value - base + change, error + doubt)
 
     def missed(self, phi: Observable) -> Bar:

@@ -32,11 +32,17 @@ class Chains:
         self._ensemble = ensemble_for(problem, equations.eta, starts, seed, [], root)
         self.time = equations.relaxation_steps
         # Draws come as often as their full gradients cost a third of the steps, and at least twice in τ.
-        measuring = (1 + problem.sampler.dynamics.stages) * cloud_sums(problem).cost + 2000 * (d + 4)
+        self._measuring = measuring = (1 + problem.sampler.dynamics.stages) * cloud_sums(
+            problem
+        ).cost + 2000 * (d + 4)
         self.thin = math.ceil(np.clip(3 * measuring / self._ensemble.step_cost, self.time / 8, self.time / 2))
-        self.cost: float = self.thin * self._ensemble.step_cost + measuring
+        self.spent = 0.0
         self.least_draws = math.ceil(max(_FIRST_RUN * self.time / self.thin, 3 * d / self.chains))
         self.least_work = (_BURN_IN * self.time / self.thin + self.least_draws) * self.cost * self.chains
+
+    @property
+    def cost(self) -> float:
+        return self.thin * self._ensemble.step_cost + self._measuring
 
     def require_within(self, work: float, effort: float) -> None:
         if self.least_work > work:
@@ -65,6 +71,7 @@ class Chains:
         return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
 
     def _advance(self, count: int, progress: Callable[[float], None]) -> Floats:
+        self.spent += count * self.chains * self.cost
         try:
             return self._ensemble.advance([count * self.thin], self.thin, progress=progress).draws
         except Diverged as lost:

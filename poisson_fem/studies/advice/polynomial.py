@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.errors import AccuracyError, LossError, StabilityError
+from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError
 from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.options import SEED
 from poisson_fem.problem.arguments import checked
@@ -29,8 +29,39 @@ from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, Rea
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, the aim, and the worst that will do.
 _LOOK, AIM, _WORST = 0.22, 0.075, 0.6
-_NEAR = 0.15  # the change in log η over which a measurement is always carried
-_MOST_RUNS, _MOST_TRIALS = 6, 25
+_STEEPEST = 5.0  # the power of η with which a bias rises where the chains begin to overshoot
+_MOST_RUNS, _MOST_LONG_RUNS, _MOST_TRIALS = 10, 3, 25
+
+
+class _Trials:
+    """The steps that were confirmed, and between which steps they leave the crossing.
+
+    Near the tolerance the worst bias rises at least like η^slope, and may rise far faster.
+    """
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[float, float, float]] = []
+        self.under, self.over = 0.0, math.inf  # the nearest steps that were found within tolerance, and not
+        self._low, self._high = 0.0, math.inf
+
+    def add(self, eta: float, least: float, excess: float, most: float, slope: float) -> None:
+        self.rows.append((eta, excess, max(most - excess, excess - least)))
+        self.under, self.over = (eta if most < 1 else self.under), (eta if least > 1 else self.over)
+        low, high = eta / max(most, 1) ** (1 / slope), eta / min(max(least, 1e-9), 1) ** (1 / slope)
+        # The slope is trusted only near the tolerance, and a later trial overrules an earlier one.
+        low, high = (low if most < 2 else 0.0), (high if least > 0.4 else math.inf)
+        self._low, self._high = (
+            max(low, self._low * (self._low < high)),
+            min(high, self._high if self._high > low else math.inf),
+        )
+
+    def next_step(self, guess: float) -> float:
+        if self._low < guess < self._high or not (self._low and math.isfinite(self._high)):
+            return min(max(guess, self._low), self._high)
+        return math.sqrt(self._low * self._high)
+
+    def error(self, eta: float) -> float:
+        return max(eta - self._low, self._high - eta)
 
 
 class PolynomialReferee:
@@ -69,41 +100,51 @@ class PolynomialReferee:
 
     @one_blas_thread
     def crossing(self, aim: float = AIM) -> Crossing:
-        targets = self.targets
-        trials: list[tuple[float, float, float]] = []
-        top = min(targets.ceiling, 1.9 / self._gibbs.base.equations.rates.max())
-        if self.solution.problem.sampler.dynamics.is_implicit:
-            top = targets.ceiling
-        first = 2 * min(targets.goals.sd_tolerance, 0.05) / self._gibbs.heating.max()
-        law, slope = self._root(lambda eta: Law.stretched(self._gibbs, eta), min(first, top), top)
+        """`aim` is the error wanted in the worst bias, as a share of its tolerance."""
+        sampler, top = self.solution.problem.sampler, self.targets.ceiling
+        if not sampler.dynamics.is_implicit:
+            top = min(top, 1.9 / self._gibbs.base.equations.rates.max())
+        first = min(2 * min(self.targets.goals.sd_tolerance, 0.05) / self._gibbs.heating.max(), top)
+        law, slope = self._root(lambda eta: Law.stretched(self._gibbs, eta), first, top)
+        # A stretch that cannot vouch for itself may be far off, and short runs say how far.
+        share = aim if law.is_useful(self._aims(law, aim)) else max(aim, _LOOK)
+        trials, long_runs, best = _Trials(), 0, None
         for _ in range(_MOST_RUNS):
-            # A stretch that cannot vouch for itself may be far off, and a short run says how far.
-            is_first_look = not (law.measured_at or law.is_useful(self._aims(law, aim)))
+            eta = law.eta
             try:
-                law = Law.stretched(self._gibbs, law.eta) if law.measured_at else law
-                law = measured = self._sharpened(law, max(aim, _LOOK * is_first_look))
+                measured = self._sharpened(law, share)
             except (StabilityError, LossError):
-                if (top := 0.6 * law.eta) < first / 100:
-                    raise
+                measured = None
+            least, excess, most = self._excess(measured) if measured else (0.0, math.inf, math.inf)
+            if measured is None or math.isinf(most):  # the chains diverge, or their tails are too heavy
+                top = math.sqrt(eta * trials.under) if trials.under else eta / 2
                 law = Law.stretched(self._gibbs, top)
                 continue
-            trials.append((law.eta, *self._excess(law)))
-            if not measured.measured_at:
+            if measured.measured_at:
+                law, slope = self._root(partial(self._moved, measured), eta, min(top, 3 * eta), measured)
+            trials.add(eta, least, excess, most, min(slope, sampler.dynamics.order))
+            best, long_runs = measured, long_runs + (share == aim)
+            goal = trials.next_step(law.eta)
+            is_placed = trials.error(goal) < 1.25 * aim * goal or (eta >= top and excess < 1)
+            if is_placed or not measured.measured_at or long_runs == _MOST_LONG_RUNS:
                 break
-            law, slope = self._root(partial(self._moved, measured), law.eta, min(top, 3 * law.eta), measured)
-            is_near = abs(math.log(law.eta / measured.eta)) < _NEAR and not is_first_look
-            if is_near or self._excess(law)[1] < 1.2 * aim:
-                break
-        excess, error = self._excess(law)
-        if not error < _WORST * max(excess, 1):
+            if share == aim and abs(goal / eta - 1) < (most - least) / 4:
+                break  # another run would end no nearer
+            share = aim if least < 1.15 and most > 0.87 else share
+            law = Law.stretched(self._gibbs, goal)
+        if best is None:
+            raise AccuracyError(
+                "At every step tried, the chains diverge or make rare large moves.", None, [ROUNDER]
+            )
+        is_reached = self._excess(best)[2] >= 1 or math.isfinite(trials.over)
+        goal = trials.next_step(law.eta) if is_reached else best.eta
+        self.law = self._moved(best, goal, _STEEPEST) if best.measured_at and goal != best.eta else best
+        if (error := trials.error(self.law.eta)) > _WORST * self.law.eta and is_reached:
             raise AccuracyError(
                 "The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT
             )
-        self.law, is_reached = law, excess + error >= 1
-        # Where the bias rises like η^slope, an error e moves the crossing by up to this factor.
-        shift = max(excess + error, 1 / max(excess - error, 1e-9)) ** (1 / slope) - 1
         return Crossing(
-            self.reading(law), law.source, law.eta * shift if is_reached else math.nan, is_reached, trials
+            self.reading(self.law), best.source, error if is_reached else math.nan, is_reached, trials.rows
         )
 
     @one_blas_thread
@@ -182,13 +223,16 @@ class PolynomialReferee:
             aims = np.minimum(aims * max(share / AIM, 1), tolerances * (share + 0.6 * margins))
         return {phi: aim for phi, aim in zip(targets.observables, aims.tolist(), strict=True) if phi.support}
 
-    def _excess(self, law: Law) -> tuple[float, float]:
+    def _excess(self, law: Law) -> tuple[float, float, float]:
+        """The largest share of a tolerance that a bias takes: at least, as found, and at most."""
         biases, errors = np.array([law.bias(phi) for phi in self.targets.observables]).T
-        return self.targets.excess(self.targets.of_biases(law.eta, biases, errors, law.source))
+        reading = self.targets.of_biases(law.eta, biases, errors, law.source)
+        shares, doubts = self.targets.shares(reading.biases), self.targets.shares(reading.errors)
+        return max(float((shares - doubts).max()), 0.0), float(shares.max()), float((shares + doubts).max())
 
-    def _moved(self, law: Law, eta: float) -> Law:
+    def _moved(self, law: Law, eta: float, power: float = 2.0) -> Law:
         try:
-            return law.moved(eta)
+            return law.moved(eta, power)
         except AccuracyError:
             return Law.stretched(self._gibbs, eta)
 
@@ -199,7 +243,7 @@ class PolynomialReferee:
         low, high, slope, last = 0.0, math.inf, float(self.solution.problem.sampler.dynamics.order), None
         best = law = law or law_at(eta)
         for _ in range(_MOST_TRIALS):
-            excess = max(self._excess(law)[0], 1e-12) if law.after or law.measured_at else math.inf
+            excess = max(self._excess(law)[1], 1e-12) if law.after or law.measured_at else math.inf
             if last and math.isfinite(excess) and abs(math.log(eta / last[0])) > 1e-3:
                 slope = float(np.clip(math.log(excess / last[1]) / math.log(eta / last[0]), 0.3, 10))
             if excess < 1:
