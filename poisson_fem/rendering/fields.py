@@ -35,20 +35,13 @@ def _weighted_quantile(values: Floats, masses: Floats, levels: Any) -> Floats:
     return np.interp(levels, np.cumsum(masses[order]) / masses.sum(), values[order])
 
 
-def _cloud(approximation: Approximation, pieces: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Quadrature points in the user's coordinates, their masses, ρ, and the functions."""
-    local, volumes, rho, values = approximation.sampled(approximation.main, pieces)
-    points = approximation.frame.to_user(local.reshape(rho.size, -1))
-    return points, (volumes * rho).ravel(), rho.ravel(), values.reshape(len(values), -1)[1:]
-
-
 def _panels(figure: Any, shape: tuple[int, int], count: int) -> list[Any]:
     return [figure.add_subplot(*shape, index + 1) for index in range(count)]
 
 
 def _curves(approximation: Approximation, names: list[str], shape: tuple[int, int], figure: Any) -> None:
-    points, masses, rho, values = _cloud(approximation, 16)
-    x = points[:, 0]
+    points, volumes, rho, (_, *values) = approximation.tabulated(16)
+    x, masses = points[:, 0], volumes * rho
     low, high = _weighted_quantile(x, masses, [(1 - _SHOWN) / 2, (1 + _SHOWN) / 2])
     kept = np.flatnonzero((low <= x) & (x <= high))
     kept = kept[np.argsort(x[kept])]
@@ -108,8 +101,8 @@ class _Plane:
 
 def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int], figure: Any) -> None:
     problem = approximation.problem
-    points, masses, *_ = _cloud(approximation, 1)
-    peak = approximation.frame.origin
+    points, volumes, rho, _ = approximation.tabulated(1)
+    masses, peak = volumes * rho, approximation.frame.origin
     pairs = list(combinations(range(problem.dimension), 2))
     panels = iter(_panels(figure, shape, len(pairs) * len(names)))
     for pair in pairs:

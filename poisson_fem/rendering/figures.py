@@ -14,6 +14,7 @@ from matplotlib.ticker import FixedFormatter, FuncFormatter
 
 from poisson_fem.errors import InputError
 from poisson_fem.rendering.description import Plot
+from poisson_fem.solvers.files.writing import checked_path, replacing
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Plots name them "C0" to "C7".
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B4C9A", "#555555"]
@@ -79,12 +80,9 @@ def plotted(plots: Sequence[Plot], path: str | os.PathLike | None) -> "Figure":
 
         return figure_of(plots, pyplot.figure)
     figure = figure_of(plots)
-    if not isinstance(path, str | os.PathLike):
-        raise InputError('path must name a file, such as "plot.png".', "path")
-    if (suffix := os.path.splitext(path)[1][1:].lower()) not in figure.canvas.get_supported_filetypes():
+    suffix = checked_path(path).suffix[1:].lower()
+    if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"A plot cannot be saved as {suffix!r}. Name a .png, .pdf or .svg file.", "path")
-    try:
-        figure.savefig(path, dpi=150)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.", "path") from None
+    with replacing(path) as draft:
+        figure.savefig(draft, format=suffix, dpi=_DPI)
     return figure

@@ -1,12 +1,13 @@
 """The bodies of requests and answers."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from poisson_fem.options import ETA, OBSERVE, ORDER
+from poisson_fem.options import OBSERVE, ORDER, Option
 from poisson_fem.service.settings import POINTS
-from poisson_fem.studies.options import Options, bounds
+from poisson_fem.studies.options import Options, model_of
 
 
 class Submission(Options):
@@ -28,22 +29,18 @@ class Inline(Options):
     name: str = "inline"
 
 
-class Query(Options):
+class _QueryOptions:
+    eta = Option(float, "The step at which to give π^N and moments.")
+    order = replace(ORDER, help="Take fewer terms than the solution has.", default=None)
+    observe = replace(OBSERVE, help="Formulas to average. By default, the job's.")
+    intervals = Option(bool, "Add 95% intervals, which can take seconds.", False)
+
+
+class Query(model_of(_QueryOptions)):  # type: ignore[misc]
     points: Annotated[
         Annotated[list[Any], Field(max_length=POINTS)] | None,
         Field(description="Each is a list of coordinates; in 1-D it may be a number."),
     ] = None
-    eta: Annotated[
-        float | None, bounds(ETA), Field(description="The step at which to give π^N and moments.")
-    ] = None
-    order: Annotated[
-        int | None, bounds(ORDER), Field(description="Take fewer terms than the solution has.")
-    ] = None
-    observe: Annotated[
-        list[Annotated[str, bounds(OBSERVE)]],
-        Field(max_length=OBSERVE.longest, description="Formulas to average. By default, the job's."),
-    ] = []  # noqa: RUF012
-    intervals: Annotated[bool, Field(description="Add 95% intervals, which can take seconds.")] = False
 
 
 class Remedy(BaseModel):

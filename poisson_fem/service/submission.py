@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,30 +21,23 @@ from poisson_fem.studies.task import Task
 _WAYS = 'Give {"upload": ID} after a POST to /v1/uploads, or {"content": "the text of the file"}.'
 
 
-class Files:
-    """Finds the files that a request refers to, and lists the uploads among them in `used`."""
-
-    def __init__(self, uploads: Path, stack: ExitStack) -> None:
-        self._uploads, self._stack = uploads, stack
-        self.used: dict[str, str] = {}
-
-    def resolved(self, value: Any, field: str) -> Any:
-        """A reference becomes a path. Anything else is content in the field's own form."""
-        match value:
-            case str():
-                raise InputError(f"{field} cannot name a file on the server. {_WAYS}", field)
-            case {"upload": str()}:
-                upload = _checked(Uploaded, value, field).upload
-                self.used[upload] = field
-                for path in (self._uploads / upload).glob("*"):
-                    return path
-                raise InputError(f"There is no upload {upload}. Upload the file again.", field)
-            case {"content": str()}:
-                inline = _checked(Inline, value, field)
-                path = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), file_name(inline.name))
-                path.write_bytes(inline.content.encode())
+def _resolved(value: Any, field: str, uploads: Path, used: dict[str, str], stack: ExitStack) -> Any:
+    """A reference becomes a path, and an upload is listed in `used`. Anything else is the field's content."""
+    match value:
+        case str():
+            raise InputError(f"{field} cannot name a file on the server. {_WAYS}", field)
+        case {"upload": str()}:
+            upload = _checked(Uploaded, value, field).upload
+            used[upload] = field
+            for path in (uploads / upload).glob("*"):
                 return path
-        return value
+            raise InputError(f"There is no upload {upload}. Upload the file again.", field)
+        case {"content": str()}:
+            inline = _checked(Inline, value, field)
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), file_name(inline.name))
+            path.write_bytes(inline.content.encode())
+            return path
+    return value
 
 
 def _checked(shape: Any, value: Any, field: str) -> Any:
@@ -71,17 +65,16 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
     """The request, whose inline files last as long as the block."""
     given = Submission.checked(parsed(body))
     with ExitStack() as stack:
-        files, task, options = Files(uploads, stack), None, None
+        used: dict[str, str] = {}
+        resolved, task, options = partial(_resolved, uploads=uploads, used=used, stack=stack), None, None
         quoted: list[Error] = []
-        keys = given.problem | {"data": files.resolved(given.problem.get("data"), "data")}
+        keys = given.problem | {"data": resolved(given.problem.get("data"), "data")}
         if given.task is not None:
             task, values = task_named(given.task), given.options or {}
-            paths = {
-                name: files.resolved(values[name], name) for name in task.options.files() if name in values
-            }
+            paths = {name: resolved(values[name], name) for name in task.options.files() if name in values}
             for name, value in paths.items():
                 if not (isinstance(value, Path | None) or task.options.table[name].inline):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
             quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
-        yield JobRequest(task, keys, options, files.used, quoted)
+        yield JobRequest(task, keys, options, used, quoted)

@@ -69,7 +69,7 @@ class Options(BaseModel):
         return [name for name, option in cls.table.items() if option.kind is Path]
 
 
-def bounds(option: Option) -> Any:
+def _bounds(option: Option) -> Any:
     """Those of one value, as pydantic's constraints."""
     if option.kind is str:
         return Field(min_length=1, max_length=FORMULA_LENGTH)
@@ -80,7 +80,7 @@ def bounds(option: Option) -> Any:
 
 def _field(option: Option) -> tuple[Any, Any]:
     kind, default = option.kind, option.default
-    kind = Literal[kind] if isinstance(kind, tuple) else Annotated[kind, bounds(option)]
+    kind = Literal[kind] if isinstance(kind, tuple) else Annotated[kind, _bounds(option)]
     if option.inline:
         kind |= option.inline
     if option.longest:

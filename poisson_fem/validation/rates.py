@@ -11,7 +11,7 @@ from poisson_fem.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class RateFit:
-    """error ≈ constant × size^slope. With too few points the slope, constant and stderr are NaN."""
+    """error ≈ constant × size^slope. With too few points the slope and constant are NaN."""
 
     sizes: Floats
     errors: Floats
@@ -19,8 +19,6 @@ class RateFit:
     used: Flags
     slope: float
     constant: float
-    stderr: float
-    """The slope's standard error, from the scatter about the line."""
 
     @property
     def is_resolved(self) -> bool:
@@ -49,21 +47,14 @@ def fit_rate(sizes: Any, errors: Any, floors: Any = 0.0, margin: float = 10.0, l
     A floor is what noise or discretization alone could make of an error: one number, or one for each point.
     An error that is NaN is left out too. Fewer than `least` different sizes leave the rate unresolved.
     """
-    sizes, errors, floors = (
-        np.asarray(sizes, float),
-        np.abs(np.asarray(errors, float)),
-        np.asarray(floors, float),
-    )
+    sizes, errors = np.asarray(sizes, float), np.abs(errors, dtype=float)
     if sizes.ndim != 1 or not (np.isfinite(sizes) & (sizes > 0)).all():
         raise InputError("sizes must be a list of positive numbers.", field="sizes")
-    if errors.shape != sizes.shape or floors.shape not in ((), sizes.shape):
+    if errors.shape != sizes.shape or np.shape(floors) not in ((), sizes.shape):
         raise InputError(f"Give one error and one floor for each of the {len(sizes)} sizes.", field="errors")
-    floors = np.broadcast_to(np.abs(floors), sizes.shape)
+    floors = np.broadcast_to(np.abs(floors, dtype=float), sizes.shape)
     used = np.isfinite(errors) & (errors > margin * floors)
     if len(np.unique(sizes[used])) < max(least, 2):
-        return RateFit(sizes, errors, floors, used, np.nan, np.nan, np.nan)
-    x, y = np.log(sizes[used]), np.log(errors[used])
-    slope, intercept = np.polyfit(x, y, 1)
-    scatter = ((y - slope * x - intercept) ** 2).sum() / (len(x) - 2) if len(x) > 2 else np.nan
-    stderr = np.sqrt(scatter / (len(x) * x.var()))
-    return RateFit(sizes, errors, floors, used, float(slope), float(np.exp(intercept)), float(stderr))
+        return RateFit(sizes, errors, floors, used, np.nan, np.nan)
+    slope, intercept = np.polyfit(np.log(sizes[used]), np.log(errors[used]), 1)
+    return RateFit(sizes, errors, floors, used, float(slope), float(np.exp(intercept)))

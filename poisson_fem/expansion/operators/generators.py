@@ -9,7 +9,6 @@ A series here is a list of the coefficients of √h, and q stands for the increm
 from fractions import Fraction
 from functools import cache
 from math import factorial, prod
-from typing import NamedTuple
 
 import flint
 
@@ -21,24 +20,21 @@ from sgld_kernels.schemes import Row, Scheme
 Series = list[Polynomial]
 
 
-class Operators(NamedTuple):
-    algebra: Algebra
-    steps: list[Polynomial]  # A_0, …, A_{N+1}
-    generators: list[Polynomial]  # L, L_1, …, L_N
-
-
 @cache
 def operators(
     dimension: int, order: int, dynamics: Dynamics, is_noisy: bool, diffuses: bool = True
-) -> Operators:
-    """`is_noisy` adds minibatches. Without `diffuses`, W = 0, and the scheme integrates an ODE."""
+) -> tuple[Algebra, list[Polynomial], list[Polynomial]]:
+    """Their algebra; A_0, …, A_{N+1}; and L, L_1, …, L_N.
+
+    `is_noisy` adds minibatches. Without `diffuses`, W = 0, and the scheme integrates an ODE.
+    """
     algebra = Algebra(dimension, order, is_noisy)
     exponent = _increment(algebra, dynamics.tableau, 2 * order + 3, diffuses)
     for gamma in algebra.cumulants:
         term = prod(map(pow, algebra.p, gamma), start=algebra.cumulant(gamma)) / index_factorial(gamma)
         exponent[2 * sum(gamma)] += (-1) ** sum(gamma) * term
     steps = [_expectation(algebra, term) for term in _exponential(algebra, exponent)[::2]]
-    return Operators(algebra, steps, _logarithm(algebra, steps))
+    return algebra, steps, _logarithm(algebra, steps)
 
 
 def _increment(algebra: Algebra, scheme: Scheme, length: int, diffuses: bool) -> Series:

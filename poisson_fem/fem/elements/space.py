@@ -53,10 +53,6 @@ class Space:
         rule = self.element.rule
         return skfem.Basis(self.cells.mesh, self.element, quadrature=(rule.points.T, rule.weights))
 
-    def to_physical(self, slopes: Floats) -> Floats:
-        """Reference derivatives (d, cells, m) → derivatives along the mesh's coordinates."""
-        return np.einsum("caj,acm->jcm", self.cells.inverses, slopes)
-
     def tested(self, flux: Floats) -> Floats:
         """Σ flux·∇φ_i over each cell's quadrature points: (cells, nodes)."""
         reference = np.einsum("caj,jcm->acm", self.cells.inverses, flux)
@@ -111,7 +107,7 @@ class Field:
         return self.variation @ self.space.element.gradient_table.transpose(0, 2, 1)
 
     def gradient(self) -> Floats:
-        return self.space.to_physical(self.reference_gradient())
+        return np.einsum("caj,acm->jcm", self.space.cells.inverses, self.reference_gradient())
 
     def derivatives(self, indices: Sequence[tuple[int, ...]]) -> Floats:
         """∂^α at the quadrature points, cell by cell, for graded multi-indices α that start with zero."""

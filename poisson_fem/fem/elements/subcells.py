@@ -4,7 +4,6 @@ A simplex gives pieces of at most three shapes, however many they are.
 """
 
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +16,11 @@ from poisson_fem.fem.mesh.refinement import uniformly_refined
 _MOST_PIECES = 24  # in one step, since the lattice is numbered through an element of that degree
 
 
-class Subcells(NamedTuple):
-    """Point i is `reference[j]` in cell c, where `sources[i]` = c·len(reference) + j. `kind` is meshio's."""
+def subcells(cells: Cells, pieces: int, axes: Floats) -> tuple[Floats, Integers, str, Integers]:
+    """As VTK wants them: with shared points merged, and positively oriented once turned by `axes`.
 
-    reference: Floats
-    sources: Integers
-    kind: str
-    corners: Integers
-
-
-def subcells(cells: Cells, pieces: int, axes: Floats) -> Subcells:
-    """As VTK wants them: with shared points merged, and positively oriented once turned by `axes`."""
+    Point i is `reference[j]` in cell c, where `sources[i]` = c·len(reference) + j. `kind` is meshio's.
+    """
     dimension = cells.dimension
     steps = BINARY_ORDER[: 2**dimension, None] >> np.arange(dimension) & 1
     reference, sources, corners = _cut(cells, pieces, steps)
@@ -35,7 +28,7 @@ def subcells(cells: Cells, pieces: int, axes: Floats) -> Subcells:
     is_mirrored = np.linalg.slogdet(axes @ cells.jacobians).sign < 0
     corners[is_mirrored] = corners[is_mirrored][:, :, mirror[: corners.shape[2]]]
     kind = SIMPLICES[dimension] if cells.are_simplices else ("line", "quad", "hexahedron")[dimension - 1]
-    return Subcells(reference, sources, kind, corners.reshape(-1, corners.shape[2]))
+    return reference, sources, kind, corners.reshape(-1, corners.shape[2])
 
 
 def subdivided(cells: Cells, pieces: int) -> Cells:

@@ -52,13 +52,10 @@ async def receive_file(request: Request, most: int, draft: IO[bytes]) -> str | N
             await run_in_threadpool(draft.write, piece)
         return None
     try:
-        form = await bounded.form(max_files=1, max_fields=8)
+        async with bounded.form(max_files=1, max_fields=8) as form:
+            if not isinstance(file := form.get("file"), UploadFile):
+                raise InputError("The form has no file in a field named `file`. Put it there.", "file")
+            await run_in_threadpool(shutil.copyfileobj, file.file, draft)
+            return file.filename
     except ValueError:
         raise MalformedError("The form is damaged. Send the file as the body itself.", "body") from None
-    try:
-        if not isinstance(file := form.get("file"), UploadFile):
-            raise InputError("The form has no file in a field named `file`. Put it there.", "file")
-        await run_in_threadpool(shutil.copyfileobj, file.file, draft)
-        return file.filename
-    finally:
-        await form.close()

@@ -54,7 +54,6 @@ STATUSES = {
     StateError: 409,
     SizeError: 413,
     MediaError: 415,
-    Error: 422,
     BusyError: 429,
     StorageError: 507,
 }

@@ -57,7 +57,7 @@ class Database:
 
     def __init__(self, folder: Path, folders: list[Path]) -> None:
         self._folder = folder
-        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._reading, self._writing = threading.Lock(), threading.RLock()
         with ExitStack() as stack:
             try:
                 self._claim(stack, folders)
@@ -131,15 +131,11 @@ class Database:
                 if not urgent:
                     raise
             reserve.unlink(missing_ok=True)
-            self._shrink()
+            self.shrink()
             with self._writer:
                 return change(self._writer)
 
     def shrink(self) -> None:
         """Give back the room of what was deleted, and leave no copy of it in the log."""
-        with self._writing:
-            self._shrink()
-
-    def _shrink(self) -> None:
-        with suppress(sqlite3.OperationalError):
+        with self._writing, suppress(sqlite3.OperationalError):
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -111,10 +111,6 @@ class ForkServer:
             self._end()
 
 
-class _DiedError(Exception):
-    pass
-
-
 class _Worker:
     def __init__(self, fork_server: ForkServer, niceness: int) -> None:
         self._connection, self._niceness = fork_server.fork(), niceness
@@ -132,13 +128,6 @@ class _Worker:
         """Between calls only the end of its connection can be there to read."""
         return self._process is not None and self._connection.poll()
 
-    def call(self, call: tuple, limits: Limits, watch: Watch) -> Any:
-        """The value, or the refusal as a value. After an exception the worker must be ended."""
-        try:
-            return self._follow(self._process or self._greet(watch), call, limits, watch)
-        except (EOFError, ConnectionError, psutil.Error):
-            raise _DiedError from None
-
     def _greet(self, watch: Watch) -> psutil.Process:
         while not self._connection.poll(_TICK):
             if watch.is_stopped():
@@ -150,7 +139,9 @@ class _Worker:
         self._connection.send((self._scratch, self._niceness))
         return self._process
 
-    def _follow(self, process: psutil.Process, call: tuple, limits: Limits, watch: Watch) -> Any:
+    def call(self, call: tuple, limits: Limits, watch: Watch) -> Any:
+        """The value, or the refusal as a value. After an exception the worker must be ended."""
+        process = self._process or self._greet(watch)
         self._connection.send(call)
         self._calls += 1
         deadline = time.monotonic() + limits.seconds
@@ -214,7 +205,7 @@ class Pool:
             try:
                 answer = worker.call(call, limits, watch or Watch())
                 is_fit = not worker.is_worn
-            except _DiedError:
+            except (EOFError, ConnectionError, psutil.Error):  # it died
                 continue
             finally:
                 if is_fit:

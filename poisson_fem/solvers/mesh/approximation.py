@@ -24,15 +24,6 @@ class Solved(NamedTuple):
     fields: list[Field]
 
 
-class Sampled(NamedTuple):
-    """Local points (cells, m, d), their volumes, ρ there, and the constant 1 followed by the fields."""
-
-    points: Floats
-    volumes: Floats
-    rho: Floats
-    values: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class Approximation:
     """The mesh is in the frame's local coordinates. `cut` and `boundary_level` count from `minimum`."""
@@ -131,8 +122,11 @@ class Approximation:
         vars(other)["levels"] = self.levels
         return other
 
-    def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> Sampled:
-        """In the chosen cells, on the solve's own rule repeated `pieces` times along each axis."""
+    def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> tuple[Floats, ...]:
+        """Local points (cells, m, d), their volumes, ρ there, and the constant 1 followed by the fields.
+
+        They are in the chosen cells, on the solve's own rule repeated `pieces` times along each axis.
+        """
         space = solved.measure.space
         rule = space.element.composite_rule(space.degree + EXTRA_POINTS, pieces)
         points = self.cells.mapped(rule.points, which)
@@ -140,6 +134,10 @@ class Approximation:
         values = np.ones((1 + len(solved.fields), *levels.shape))
         if solved.fields:
             values[1:] = fields_in_cells(solved.fields, rule.points, which)
-        return Sampled(
-            points, np.outer(self.cells.determinants[which], rule.weights), self.rho(levels), values
-        )
+        return points, np.outer(self.cells.determinants[which], rule.weights), self.rho(levels), values
+
+    def tabulated(self, pieces: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """The same for the main solve, as flat lists and in the user's coordinates."""
+        local, volumes, rho, values = self.sampled(self.main, pieces)
+        points = self.frame.to_user(local.reshape(rho.size, -1))
+        return points, volumes.ravel(), rho.ravel(), values.reshape(-1, rho.size)

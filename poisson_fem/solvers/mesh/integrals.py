@@ -185,9 +185,9 @@ class _Integrand:
         return self._values[space.degree]
 
     def subdivided(self, solved: Solved, repeats: int, which: Floats) -> Floats:
-        sampled = self._approximation.sampled(solved, repeats, which)
-        masses = sampled.volumes * sampled.rho
-        return (sampled.values * (masses * self._weighed(sampled.points, masses))).sum(axis=2)
+        points, volumes, rho, values = self._approximation.sampled(solved, repeats, which)
+        masses = volumes * rho
+        return (values * (masses * self._weighed(points, masses))).sum(axis=2)
 
     def roughness(self, main: Solved, check: Solved) -> Floats:
         """φ's mean distance from a polynomial, in cells where a higher degree hardly helps: kinks."""

@@ -70,11 +70,8 @@ class Solution(Expansion, report="solve.report", task="solve"):
         return self.approximation.at(points, slice(order))[:2]
 
     def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
-        approximation, d = self.approximation, self.problem.dimension
-        pieces = 2 ** (_KINK_REFINEMENT[d] if refinement is None else refinement)
-        points, volumes, rho, values = approximation.sampled(approximation.main, pieces)
-        points = approximation.frame.to_user(points.reshape(-1, d))
-        return points, volumes.ravel(), rho.ravel(), values.reshape(-1, len(points))
+        halvings = _KINK_REFINEMENT[self.problem.dimension] if refinement is None else refinement
+        return self.approximation.tabulated(2**halvings)
 
     def fresh(self) -> Self:
         # A copy forgets its interpolants.

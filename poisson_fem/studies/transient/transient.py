@@ -177,20 +177,15 @@ def _require_convergence(solution: Expansion, start: Floats, eta: float) -> None
         "where ρ has mass": curvature_in_bulk(solution) / 2,
     }
     place = max(curvatures, key=curvatures.__getitem__)
-    if eta * curvatures[place] >= 1:
-        raise AccuracyError(
-            f"The transient's series diverges at η = {eta:g}, since the curvature {place} makes one step "
-            f"overshoot.",
-            "eta",
-            [f"use a step well below {1 / curvatures[place]:.3g}", SAMPLE],
-        )
-    if eta * (ripples := solution.ripple_rate) >= 1:
-        raise AccuracyError(
-            f"The transient's series diverges at η = {eta:g}, since one step's noise jumps over the loss's "
-            f"finest features.",
-            "eta",
-            [f"use a step well below {1 / ripples:.3g}", SAMPLE],
-        )
+    for rate, cause in (
+        (curvatures[place], f"the curvature {place} makes one step overshoot"),
+        (solution.ripple_rate, "one step's noise jumps over the loss's finest features"),
+    ):
+        if eta * rate >= 1:
+            remedies = f"use a step well below {1 / rate:.3g}", SAMPLE
+            raise AccuracyError(
+                f"The transient's series diverges at η = {eta:g}, since {cause}.", "eta", remedies
+            )
 
 
 def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, tol: float) -> float:
