@@ -7,11 +7,11 @@ import numpy as np
 
 import poisson_fem as pf
 from tests.gallery import draws
-from tests.gallery.answers import Truth, answer
-from tests.gallery.laws import Law
 from tests.gallery.ledger import Ledger
-from tests.gallery.relaxation import relaxation
 from tests.gallery.steps import TOLERANCE, advised_step, is_gentle, outline, trial_steps
+from tests.gallery.truth.answers import Truth, answer
+from tests.gallery.truth.laws import Law
+from tests.gallery.truth.relaxation import relaxation
 
 GAP_TOL = {1: 1e-7, 2: 5e-5, 3: 5e-3}  # as the manual states them
 # Chance exceeds this many standard errors once in a million, and a gallery holds a thousand or so.

@@ -1,5 +1,6 @@
 """What one loss's trial found: its bars, the calls that gave no answer, and where the time went."""
 
+import re
 import signal
 import time
 import traceback
@@ -66,6 +67,12 @@ class Miss(NamedTuple):
     what: str
     verdict: str
     message: str
+
+    @property
+    def cause(self):
+        """The message's first words, without the names and numbers that differ from loss to loss."""
+        words = [each for each in self.message.split()[1:] if re.fullmatch(r"[A-Za-z'-]{2,}[.,:]?|a", each)]
+        return " ".join(words[:12])
 
     def __str__(self):
         return f"{self.kind}, {self.what}: {self.message}"

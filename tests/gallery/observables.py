@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.gallery.batches import gibbs_tail_index
 from tests.gallery.cases import Observable
 from tests.gallery.families import between, spread
-from tests.gallery.line import solve_on_a_line
 from tests.gallery.terms import cos, exp, ndtr
+from tests.gallery.truth.batches import gibbs_tail_index
+from tests.gallery.truth.line import solve_on_a_line
 
 IN_A_PLANE = (
     Observable("u", lambda u, v: u, 1, True),

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.gallery.batches import batches, far_curvatures, tail_index
 from tests.gallery.cases import Observable
-from tests.gallery.line import solve_on_a_line
-from tests.gallery.moments import linear_mean
-from tests.gallery.one_step import row_potentials, slopes
+from tests.gallery.truth.batches import batches, far_curvatures, tail_index
+from tests.gallery.truth.line import solve_on_a_line
+from tests.gallery.truth.moments import linear_mean
+from tests.gallery.truth.one_step import row_potentials, slopes
 
 TOLERANCE = 0.05  # on a standard deviation: the default of `advise`
 LEAST, MOST = 0.1, 30.0  # multiples of the advised step

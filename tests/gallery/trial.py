@@ -5,13 +5,15 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: the workers fill the cores
 
 import argparse
+import signal
 import sys
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import count, islice
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from tests.gallery.judges import CALLS, trial
 from tests.gallery.ledger import CRASHED, REFUSED, RIGHTLY_REFUSED
 
 MOST_REFUSED = 0.01
+_REPORT_EVERY = 50  # losses
 
 
 def main(arguments=None):
@@ -30,18 +33,19 @@ def main(arguments=None):
         print(reproducer(draws.case(options.seed, options.only)))
     command = f"python -m tests.gallery.trial --seed {options.seed}"
     command += f" --calls {' '.join(options.calls)}" if options.calls else ""
-    ledgers = []
-    with suppress(KeyboardInterrupt):  # what has run so far is a fair sample
-        for ledger in _run(partial(trial, options.seed, calls=options.calls), indices, options.workers):
-            ledgers.append(ledger)
-            if ledger.faults:
-                print(
-                    f"{command} --only {ledger.index}  # {ledger.name}",
-                    *ledger.faults,
-                    sep="\n    ",
-                    flush=True,
-                )
-    print(summary(ledgers))
+    ledgers, began = [], time.monotonic()
+    run = _run(partial(trial, options.seed, calls=options.calls), indices, options.workers)
+    try:
+        with suppress(KeyboardInterrupt), closing(run):
+            for ledger in run:
+                ledgers.append(ledger)
+                if ledger.faults:
+                    heading = f"{command} --only {ledger.index}  # {ledger.name}"
+                    print(heading, *ledger.faults, sep="\n    ", flush=True)
+                if len(ledgers) % _REPORT_EVERY == 0:
+                    print(f"After {time.monotonic() - began:.0f} s: {totals(ledgers)}", flush=True)
+    finally:
+        print(summary(ledgers), flush=True)  # what has run so far is a fair sample
     return int(fails(ledgers) or len(ledgers) < len(indices))
 
 
@@ -57,6 +61,19 @@ def fails(ledgers):
 def median_slack(bars):
     slacks = [bar.slack for bar in bars if not np.isnan(bar.slack)]
     return np.median(slacks) if slacks else np.nan
+
+
+def totals(ledgers):
+    bars, refused = [bar for ledger in ledgers for bar in ledger.bars], _having(ledgers, REFUSED)
+    unsolved = sum(
+        (miss.kind, miss.verdict) == ("solve", REFUSED) for ledger in refused for miss in ledger.misses
+    )
+    return (
+        f"{len(ledgers)} losses, {len(bars)} bars, {sum(not bar.holds for bar in bars)} exceeded. "
+        f"Crashed: {len(_having(ledgers, CRASHED))}. "
+        f"Refused in some call: {len(refused)} ({len(refused) / max(len(ledgers), 1):.2%}), "
+        f"by solve: {unsolved}."
+    )
 
 
 def summary(ledgers):
@@ -79,15 +96,11 @@ def summary(ledgers):
             f"{kind:20}"
             + "  ".join(f"{cell:>{max(len(head), 7)}}" for cell, head in zip(cells, heads, strict=True))
         )
-    refused, by_call, by_family = len(_having(ledgers, REFUSED)), Counter(), Counter()
+    lines += ["", totals(ledgers), *_causes(ledgers), ""]
+    by_call, by_family = Counter(), Counter()
     for ledger in ledgers:
         by_call += ledger.seconds
         by_family[draws.family_of(ledger.index)] += ledger.seconds.total()
-    lines += [
-        "",
-        f"{len(ledgers)} losses. Refused in some call: {refused} ({refused / max(len(ledgers), 1):.1%}). "
-        f"Refused by solve: {misses['solve', REFUSED]}.",
-    ]
     for title, seconds in (("call", by_call), ("family", by_family)):
         parts = ", ".join(f"{name} {value:.1f}" for name, value in seconds.most_common())
         lines.append(f"{seconds.total():.0f} CPU seconds by {title}: {parts}")
@@ -106,6 +119,18 @@ def reproducer(case):
     return f"# {case.name}\nproblem = pf.Problem({keywords}, data={{{data}}})\nobservables = {formulas}\n"
 
 
+def _causes(ledgers):
+    """A line for each call and cause of refusal, with the losses that it met. The commonest is first."""
+    families = defaultdict(dict)
+    for ledger in ledgers:
+        for miss in (each for each in ledger.misses if each.verdict == REFUSED):
+            families[miss.kind, miss.cause][ledger.index] = draws.family_of(ledger.index)
+    return [
+        f"{len(met):5}  {kind}: {cause} {dict(Counter(met.values()))}"
+        for (kind, cause), met in sorted(families.items(), key=lambda item: -len(item[1]))
+    ]
+
+
 def _having(ledgers, verdict):
     return [ledger for ledger in ledgers if any(miss.verdict == verdict for miss in ledger.misses)]
 
@@ -116,7 +141,12 @@ def _run(function, indices, workers):
         return
     os.environ.setdefault("NUMBA_NUM_THREADS", "1")
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-        yield from pool.map(function, indices)
+        try:
+            yield from pool.map(function, indices)
+        except BaseException:
+            for worker in active_children():  # or else the pool would wait for their losses
+                worker.kill()
+            raise
 
 
 def _parser():
@@ -133,4 +163,5 @@ def _parser():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())

@@ -4,9 +4,9 @@ from itertools import product
 
 import numpy as np
 
-from tests.gallery.answers import Truth
-from tests.gallery.batches import batch_gradients, batches
 from tests.gallery.cases import Observable
+from tests.gallery.truth.answers import Truth
+from tests.gallery.truth.batches import batch_gradients, batches
 
 _ROOTS, _WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # exact up to degree 5
 

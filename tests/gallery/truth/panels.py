@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.gallery.one_step import box, potential
+from tests.gallery.truth.one_step import box, potential
 
 NODES = 24
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tests.gallery.line import solve_on_a_line
-from tests.gallery.plane import solve_in_a_plane
+from tests.gallery.truth.line import solve_on_a_line
+from tests.gallery.truth.plane import solve_in_a_plane
 
 EPSILON = np.finfo(float).eps
 # By dimension: the method, its resolutions, and the relative L¹(ρ) difference that is close enough.

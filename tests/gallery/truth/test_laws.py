@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.gallery.answers import answer
 from tests.gallery.cases import Observable, case_of
 from tests.gallery.draws import SCHEDULE, case
 from tests.gallery.families import Draw
-from tests.gallery.laws import Law
 from tests.gallery.observables import IN_A_PLANE
-from tests.gallery.relaxation import relaxation
 from tests.gallery.steps import advised_step
 from tests.gallery.terms import exp, log, logaddexp, logcosh, ndtr, softplus
+from tests.gallery.truth.answers import answer
+from tests.gallery.truth.laws import Law
+from tests.gallery.truth.relaxation import relaxation
 
 SQUARE = Observable("square", lambda u: u**2, 2, True)
 QUARTIC = Observable("quartic", lambda u: u**4, 4, True)

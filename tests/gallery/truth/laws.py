@@ -5,11 +5,11 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy.optimize import brentq
 
-from tests.gallery.answers import Truth, product_points
-from tests.gallery.batches import far_curvatures, tail_index
 from tests.gallery.cases import Observable
-from tests.gallery.moments import linear_mean
-from tests.gallery.nystrom import evolved, stationary
+from tests.gallery.truth.answers import Truth, product_points
+from tests.gallery.truth.batches import far_curvatures, tail_index
+from tests.gallery.truth.moments import linear_mean
+from tests.gallery.truth.nystrom import evolved, stationary
 
 # Of E|φ|: what two lattices can share of rounding and of the change between their two kinds of row.
 ROUNDING = 1e-11

@@ -10,7 +10,7 @@ from math import factorial
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigvalsh
 
-from tests.gallery.one_step import batch_moments, box, grid, potential, row_potentials
+from tests.gallery.truth.one_step import batch_moments, box, grid, potential, row_potentials
 
 
 def solve_in_a_plane(case, extra, degree, count):

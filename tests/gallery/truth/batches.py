@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import factorial, logsumexp
 
-from tests.gallery.one_step import row_potentials
+from tests.gallery.truth.one_step import row_potentials
 
 FAR = np.longdouble(1e9)
 

@@ -7,11 +7,11 @@ The gap is one over the largest eigenvalue of φ → v, which no barrier makes i
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigs
 
-from tests.gallery.answers import Truth
-from tests.gallery.batches import gibbs_tail_index
-from tests.gallery.one_step import potential
-from tests.gallery.panels import NODES, Panels
-from tests.gallery.plane import relax_in_a_plane
+from tests.gallery.truth.answers import Truth
+from tests.gallery.truth.batches import gibbs_tail_index
+from tests.gallery.truth.one_step import potential
+from tests.gallery.truth.panels import NODES, Panels
+from tests.gallery.truth.plane import relax_in_a_plane
 
 
 def relaxation(case):

@@ -9,9 +9,9 @@ from math import factorial
 
 import numpy as np
 
-from tests.gallery.one_step import batch_moments, row_potentials
-from tests.gallery.panels import NODES, Panels
 from tests.gallery.terms import Jet, exp
+from tests.gallery.truth.one_step import batch_moments, row_potentials
+from tests.gallery.truth.panels import NODES, Panels
 
 
 def solve_on_a_line(case, extra, count, cut):

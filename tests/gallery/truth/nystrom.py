@@ -15,9 +15,9 @@ from scipy.interpolate import make_interp_spline
 from scipy.sparse import csr_array
 from scipy.special import sici
 
-from tests.gallery.batches import batch_gradients, batches, far_curvatures, tail_index
-from tests.gallery.one_step import box, potential, slopes
-from tests.gallery.panels import Grading, scan
+from tests.gallery.truth.batches import batch_gradients, batches, far_curvatures, tail_index
+from tests.gallery.truth.one_step import box, potential, slopes
+from tests.gallery.truth.panels import Grading, scan
 
 # With this many nodes to a standard deviation, the trapezoidal rule is right to exp(−2π²·1.3²) = 3e-15.
 RESOLVED = 1.3

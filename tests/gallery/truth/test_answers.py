@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import poisson_fem as pf
-from tests.gallery.answers import answer
 from tests.gallery.cases import Observable, case_of
 from tests.gallery.draws import SCHEDULE, SHARES, case
 from tests.gallery.families import Draw
 from tests.gallery.terms import cos
+from tests.gallery.truth.answers import answer
 from tests.reference.problems import reference_values
 
 TILTS = {"u": np.array([0.9, -0.2, -0.4, 1.5, -0.6, -0.5]), "v": np.array([0.3, -0.4, 0.1, -0.2, 0.6, 0])}
