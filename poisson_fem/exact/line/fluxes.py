@@ -301,26 +301,32 @@ def _add_fluxes(
                 flux = above[last] if gap > 0 else -below[first]
             else:
                 flux = (above[last] * math.erfc(start / _ROOT) - below[first] * math.erfc(-start / _ROOT)) / 2
-            for a in range(first, last):
-                if chances[n, a]:
-                    flux += chances[n, a] * _crossing(
-                        start, moves[n, a] / widths[j], variance / widths[j] ** 2
-                    )
+            if first < last:
+                variance /= widths[j] ** 2
+                width = math.sqrt(1 + variance)
+                pull = start * variance / (1 + width)
+                tail = _tail(start) if abs(start) < _WIDTHS + 1 else 0.0
+                for a in range(first, last):
+                    if chances[n, a]:
+                        flux += chances[n, a] * _crossing(start, moves[n, a] / widths[j], width, pull, tail)
             fluxes[i, j] += flux
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _crossing(start: float, move: float, variance: float) -> float:
-    """Φ((start + move)/sqrt(1 + variance)) − Φ(start), to its own relative accuracy."""
-    width = math.sqrt(1 + variance)
-    change, end = (move - start * variance / (1 + width)) / width, (start + move) / width
+def _tail(z: float) -> float:
+    """Φ(z), less 1 if z is positive."""
+    return (-0.5 if z > 0 else 0.5) * math.erfc(abs(z) / _ROOT)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _crossing(start: float, move: float, width: float, pull: float, tail: float) -> float:
+    """Φ((start + move)/width) − Φ(start), to its own relative accuracy. `pull` is (width − 1)·start."""
+    change, end = (move - pull) / width, (start + move) / width
     if abs(change) < 0.02:
         z, d = (start + change / 2) ** 2, change**2
         series = (z - 1) / 24 + d * (((z - 6) * z + 3) / 1920 + d * (((z - 15) * z + 45) * z - 15) / 322560)
         return change * (1 + d * series) * math.exp(-z / 2) / math.sqrt(2 * math.pi)
     crossed = 1.0 * (end > 0) - 1.0 * (start > 0)
     if not crossed or abs(end) < _WIDTHS:
-        crossed += (-0.5 if end > 0 else 0.5) * math.erfc(abs(end) / _ROOT)
-    if abs(start) < _WIDTHS + 1:
-        crossed -= (-0.5 if start > 0 else 0.5) * math.erfc(abs(start) / _ROOT)
-    return crossed
+        crossed += _tail(end)
+    return crossed - tail

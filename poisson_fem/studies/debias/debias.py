@@ -28,7 +28,8 @@ class Debiased(Result, report="debias.report", task="debias"):
     """`mean` = `raw_mean` − `bias` estimates ρ(φ).
 
     `stderr` is that of the draws, and `bias_error` bounds the bias that is left. `total_error` always holds
-    ρ's own mean. Where the bar had to be widened for that, `note` says what may be the cause.
+    ρ's own mean. Where the bar had to be widened for that, `note` says what may be the cause. It also
+    says so if the series is out of its range, and the bias is from the chain's own law.
     """
 
     solution: Expansion = field(repr=False)
@@ -108,7 +109,7 @@ def _held_against_rho(
     solution: Expansion, prediction: Prediction, phi: Observable, raw: Average
 ) -> tuple[float, float, str]:
     """The bias to subtract, an error with which the bar holds ρ's own mean, and why if that took more."""
-    bias, error = prediction.bias(phi, raw.stderr)
+    bias, error, note = prediction.bias(phi, raw.stderr)
     misfit = prediction.misfit(phi, raw, f"the mean of {phi.label}")
     offset = float(raw.mean - solution.coefficients(phi)[0])
     floor = float(solution.coefficient_errors(phi)[0]) + 4 * math.ulp(abs(raw.mean) + abs(bias))
@@ -127,8 +128,8 @@ def _held_against_rho(
         finding = f"The mean of {phi.label} is over two standard errors off, as chance has it once in twenty "
         finding += "runs, or else the draws do not fit the stated sampler. So the bar is widened"
     else:
-        return bias, error, ""
-    return bias, error, f"{finding} to hold ρ's mean. {prediction.causes}"
+        return bias, error, note
+    return bias, error, f"{finding} to hold ρ's mean. {prediction.causes} {note}".strip()
 
 
 def _step_of(problem: Problem, draws: Any, eta: Any) -> float:

@@ -16,11 +16,11 @@ class Prediction:
     def __init__(self, solution: Expansion, eta: float) -> None:
         self._solution, self._series = solution, solution.density(eta)
 
-    def bias(self, phi: Observable, stderr: float) -> tuple[float, float]:
-        """The series' bias of φ and a bound on its error, unless that makes it useless."""
+    def bias(self, phi: Observable, stderr: float) -> tuple[float, float, str]:
+        """The bias of φ, a bound on its error, and a note if it is a referee's and not the series'."""
         series, (values, _, spread) = self._series, self._solution.integrals(phi)
         floor = self._solution.coefficient_errors(phi)[0]
-        mean, error, _ = series.chain_mean(phi, _AIM * stderr)
+        mean, error, source = series.chain_mean(phi, _AIM * stderr)
         if math.isinf(error):
             raise AccuracyError(
                 f"At η = {series.eta:g} the chain's mean of {phi.label} is infinite, or depends on tails too "
@@ -30,14 +30,17 @@ class Prediction:
         bias, missed = series.expect(phi) - values[0], abs(series.expect(phi) - mean)
         # A bound may far overstate the error, so it is allowed more than what is known to be missed.
         allowed = max(_RANGE * abs(bias), 2 * stderr) + 2 * floor
-        if missed - error > allowed or error > max(allowed, _RANGE * spread):
+        outside, note = f"η = {series.eta:g} is outside the range of the order-{series.order} series", ""
+        if missed - error > allowed:
+            bias, missed = mean - values[0], 0.0
+            note = f"{outside}, so the bias of {phi.label} is from the {source}."
+        if error > max(_RANGE * max(abs(bias), spread), 2 * stderr) + 2 * floor:
             raise AccuracyError(
-                f"η = {series.eta:g} is outside the range of the order-{series.order} series, which has the "
-                f"bias of {phi.label} only as {bias:.3g} ± {missed + error:.2g}.",
+                f"{outside}, and the bias of {phi.label} is known only as {bias:.3g} ± {missed + error:.2g}.",
                 "eta",
                 [RAISE_ORDER, "sample with a smaller step"],
             )
-        return float(bias), float(missed + error + floor)
+        return float(bias), float(missed + error + floor), note
 
     def misfit(self, phi: Observable, found: Average, subject: str) -> float:
         """How many standard errors the draws are from the stated sampler's mean. Too many are refused."""

@@ -5,21 +5,23 @@
 Every derivative falls on v, and differentiation maps the polynomials into themselves, so it is a matrix.
 """
 
+from functools import lru_cache
 from math import factorial
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigvalsh
+from scipy.optimize import minimize
 
 from tests.gallery.truth.one_step import batch_moments, box, grid, potential, row_potentials
+from tests.gallery.truth.panels import Grading
 
 
 def solve_in_a_plane(case, extra, degree, count):
     """Points (m, 2), weights, μ_k there and μ_k at the `extra` points, in units of the first scale."""
-    points, levels = _quadrature(case, degree, count)
+    points, weights = _quadrature(case, degree, count)
     # The extra points ride along, with weights too small to count.
     size, points = len(points), np.vstack([points, extra])
-    weights = np.exp(levels.min() - potential(case, points))
-    weights[size:] *= 1e-40
+    weights = np.append(weights, 1e-40 * np.exp(_mode(case)[2] - potential(case, extra)))
     weights /= weights.sum()
     stretch = case.scales / case.scales[0]
     gradients = [row_potentials(case, points, axis, 2).terms[1] / stretch[axis] for axis in range(2)]
@@ -47,9 +49,7 @@ def solve_in_a_plane(case, extra, degree, count):
 
 def relax_in_a_plane(case, degree, count):
     """The stiffness matrix K's least eigenvalue, and σ² = 2 φ·K⁻¹φ for each observable."""
-    points, levels = _quadrature(case, degree, count)
-    weights = np.exp(levels.min() - levels)
-    weights /= weights.sum()
+    points, weights = _quadrature(case, degree, count)
     basis, derivatives = _orthonormal(points, weights, degree)
     stiffness = sum(each @ each.T for each in derivatives * (case.scales[0] / case.scales)[:, None, None])[
         1:, 1:
@@ -60,12 +60,28 @@ def relax_in_a_plane(case, degree, count):
 
 
 def _quadrature(case, degree, count):
-    """Points and U there. They must reach as far as the polynomials do, which is well beyond the mass."""
+    """Points and weights. They must reach as far as the polynomials do, which is well beyond the mass."""
     cut = 2.2 * degree + 55
-    points = grid(*box(case, cut), count)
+    nodes, widths = [], []
+    for low, high, centre, sd in zip(*box(case, cut), *_mode(case)[:2], strict=True):
+        # Under long tails a uniform grid would leave the bulk a handful of points.
+        base = count / (high - low)
+        grading = Grading(base, 4 * max(count / 30 - base * sd, 0), ((centre, 4 * sd),))
+        nodes.append(grading.inverse(np.arange(grading(low), grading(high)), low, high))
+        widths.append(1 / grading.density(nodes[-1]))
+    points = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, 2)
     levels = potential(case, points)
-    inside = levels < levels.min() + cut
-    return points[inside], levels[inside]
+    weights, inside = np.exp(levels.min() - levels) * np.outer(*widths).ravel(), levels < levels.min() + cut
+    return points[inside], weights[inside] / weights.sum()
+
+
+@lru_cache(maxsize=2)
+def _mode(case):
+    """Where U is least, ρ's width there along each axis, and U."""
+    points = grid(*box(case, 20), 40)
+    found = minimize(lambda point: potential(case, point[None])[0], points[potential(case, points).argmin()])
+    halves = [row_potentials(case, found.x[None], axis, 3).terms[2, 0] @ case.shares for axis in range(2)]
+    return found.x, np.maximum(2 * np.array(halves), 1e-6) ** -0.5, found.fun
 
 
 def _orthonormal(points, weights, degree):
