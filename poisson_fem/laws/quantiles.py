@@ -20,7 +20,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import ADAPT, RAISE_ORDER, SAMPLE, AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw, exact_law
-from poisson_fem.laws.density import Density
+from poisson_fem.laws.density import IN_RANGE, Density
 from poisson_fem.laws.marginals import MarginalLaw, Stretched, moments
 from poisson_fem.laws.referees import LAW
 from poisson_fem.result import Result
@@ -36,6 +36,7 @@ _HERMITE = ("{0}", "{0}**2 - 1", "{0}**3 - 3*{0}", "{0}**4 - 6*{0}**2 + 3")
 _SKEWNESS, _KURTOSIS = 1.0, (-0.7, 2.0)
 _SAFETY = 2.0  # times the misfit of four Hermite moments: a margin for the higher ones, not derived
 _WORST_STRETCH = 0.1
+_LAW_TOLS = (None, 1e-4, IN_RANGE)  # a rough law is still as good as a series in its range
 
 
 class Quantiles(np.ndarray):
@@ -188,10 +189,14 @@ class Sources:
     @cached_property
     def _law(self) -> ExactLaw | Error:
         assert isinstance(self._distribution, Density)
-        try:
-            return exact_law(self._distribution.problem, self._distribution.eta)
-        except Error as refusal:
-            return refusal
+        for tol in _LAW_TOLS:
+            try:
+                return exact_law(self._distribution.problem, self._distribution.eta, tol)
+            except AccuracyError as error:
+                refusal = error
+            except Error as error:
+                return error
+        return refusal
 
 
 def stretched_marginal(density: Density, name: str) -> Marginal:

@@ -36,6 +36,7 @@ from poisson_fem.fem.mesh.refinement import as_simplices, fitted, refined, sheet
 Judge = Callable[[Measure, Measure, float], Verdict[Answer]]
 
 MOST_RELIEF = 3.0
+LOOSEST_TOL = 0.1  # beyond which two degrees' difference is no estimate
 _CUT_STEP = 10.0
 _MOST_ENLARGEMENTS = {1: 6, 2: 2, 3: 2}
 # Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
@@ -58,6 +59,7 @@ class Goal:
     uniform: bool = False
     is_degree_free: bool = False
     outside: float = 1.0  # a bound on the share of ρ that lies outside the user's mesh
+    worst: float = 0.0  # an error above `tol` that will do, once memory has run out
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Adapted(Generic[Answer]):
     region: Region
     boundary_level: float
     history: list[tuple[int, float]]  # unknowns and the largest error, round by round
+    tol: float  # the goal's, or else the error that memory allowed, rounded up
 
 
 @one_blas_thread
@@ -85,7 +88,7 @@ def adapt(
     """
     history: list[tuple[int, float]] = []
     tails: list[float] = []
-    since = 0
+    since, outcome = 0, None
     cells, hidden = _first_cells(region, mesh, goal)
     while True:
         level, nearest = boundary_level(cells, region.levels)
@@ -94,7 +97,14 @@ def adapt(
             sketch = _measure(Space(cells, 2), region)
             verdict = foresee(sketch, sketch, level)
         if verdict is None or verdict.truncation.max() < goal.tol / 2:
-            goal = _affordable(cells, goal, history)
+            try:
+                goal = _affordable(cells, goal, history, is_first=since == len(history))
+            except AccuracyError:
+                if outcome is None or not (error := outcome.errors.max()) <= goal.worst:
+                    raise
+                return replace(
+                    outcome, history=history, tol=round(float(np.ceil(error / goal.tol)) * goal.tol, 12)
+                )
             outcome, verdict = _solved(cells, region, judge, goal, level, hidden)
             history += outcome.history
             if verdict.errors.max() <= goal.tol:
@@ -129,7 +139,7 @@ def _solved(
     )
     history = [(spaces[0].size, float(verdict.errors.max()))]
     outcome = Adapted(
-        verdict.answer, verdict.errors, verdict.rounding, unseen, region, level + relief, history
+        verdict.answer, verdict.errors, verdict.rounding, unseen, region, level + relief, history, goal.tol
     )
     return outcome, verdict
 
@@ -159,16 +169,16 @@ def _memory_needed(space: Space, goal: Goal) -> float:
     skeleton = len(element.nodes) - element.interior_dofs
     needed = 8.0 * len(space.cells) * (len(element.rule.weights) * goal.arrays + skeleton**2)
     if goal.memory / 30 < needed < goal.memory:
-        # The factor, and half as much again for the fronts in flight.
-        needed += 12.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
+        # The factor, and a quarter as much again for the fronts in flight, which measure a fifth in 3-D.
+        needed += 10.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
     return needed
 
 
-def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> Goal:
+def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]], *, is_first: bool) -> Goal:
     """The goal, at a lower degree if the first mesh has so many cells that it hardly needs a high one."""
     # In 3-D a degree is worth more than room to refine.
     least, share = (3, 1.0) if cells.dimension == 3 else (4, 1 / 3)
-    while goal.is_degree_free and not history and goal.degree > least:
+    while goal.is_degree_free and is_first and goal.degree > least:
         if _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal) < share * goal.memory:
             return goal
         goal = replace(goal, degree=goal.degree - 1)
@@ -182,7 +192,8 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         cost = f"needs {needed / 1e9:.2g} GB, for {count:,} cells"
         if history:
             best = min(error for _, error in history)
-            reason, remedies = f"The error reached {best:.1e}; going on {cost}.", [RAISE_TOL, LOWER_ORDER]
+            reason = f"The error reached {best:.1e}; going on {cost}."
+            remedies = [*[RAISE_TOL] * (best <= LOOSEST_TOL), LOWER_ORDER]
         else:
             reason = f"The first mesh {cost}."
             remedies = [
@@ -258,7 +269,7 @@ def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -
         return
     room = goal.memory / _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal)
     rate = max(np.log(earlier / error) / np.log(unknowns / before), goal.degree / cells.dimension)
-    if room < _MOST_ROOM and error * room**-rate > goal.tol:
+    if room < _MOST_ROOM and error * room**-rate > max(goal.tol, goal.worst):
         # Rounds overshoot, so the remedy counts on a part of the room only.
         within = 10 ** np.ceil(np.log10(error * max(room / 3, 1) ** (-0.75 * rate)))
         raise AccuracyError(
@@ -267,7 +278,7 @@ def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -
             "tol",
             [
                 "if the loss has a smoothed kink or another sharp bend, widen it",
-                *[setting("use {}", tol=float(f"{within:g}"))] * bool(within <= 0.1),
+                *[setting("use {}", tol=float(f"{within:g}"))] * bool(within <= LOOSEST_TOL),
                 LOWER_ORDER,
                 RAISE_MEMORY,
             ],

@@ -4,7 +4,7 @@ from math import ceil, comb, log, log10
 from typing import Any
 
 from poisson_fem.errors import InputError, LimitError
-from poisson_fem.fem.adaptivity.adapt import Goal
+from poisson_fem.fem.adaptivity.adapt import LOOSEST_TOL, Goal
 from poisson_fem.options import CUT, MEMORY_LIMIT, ORDER, TOL, SolveOptions
 from poisson_fem.problem.arguments import positive, shown, whole
 
@@ -49,7 +49,9 @@ def goal_for(
     memory_limit: Any = MEMORY_LIMIT,
     *,
     uniform: bool = False,
+    is_aim: bool = False,
 ) -> Goal:
+    """A `tol` that the user did not ask for `is_aim`: in 3-D it gives way to the memory limit."""
     is_degree_free = degree is None
     if is_degree_free:
         digits = max(log10(DEFAULT_TOL[dimension] / tol), 0.0)
@@ -60,7 +62,8 @@ def goal_for(
     degree = checked_degree(degree, dimension)
     # The flux tables, the derivatives of the earlier μ_k, and the solver's own arrays.
     arrays = 2 * (dimension + 1) * comb(order + dimension, dimension + 1) + 6 * order + 12 * dimension
-    return Goal(tol, degree, 1e9 * positive(memory_limit, "memory_limit"), arrays, uniform, is_degree_free)
+    memory, worst = 1e9 * positive(memory_limit, "memory_limit"), LOOSEST_TOL * (is_aim and dimension == 3)
+    return Goal(tol, degree, memory, arrays, uniform, is_degree_free, worst=worst)
 
 
 def usual_cut(dimension: int, order: int, tol: float) -> float:

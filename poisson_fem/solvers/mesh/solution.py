@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.approximation import Approximation
 from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
-from poisson_fem.solvers.mesh.widening import reaching
+from poisson_fem.solvers.mesh.widening import reaching, remembering
 from poisson_fem.solvers.poisson.gap import spectral_gap
 from poisson_fem.solvers.protocol import Expansion, Integrals, Quadrature
 
@@ -146,18 +146,20 @@ class Solution(Expansion, report="solve.report", task="solve"):
         export(self, path, None if eta is None else self.density(eta))
 
     def integrals(self, observable: Any) -> Integrals:
-        from poisson_fem.solvers.mesh.solve import turned, widened  # which builds Solutions
-
-        observable = self.problem.observable(observable)
-        if observable not in self._integrals:
-            self._integrals[observable] = reaching(
-                self.approximation,
-                observable,
-                lambda each: integrals(each, observable, self.sizes, self.rounding, partial(turned, each)),
-                vars(self).setdefault("_widened", lru_cache(2)(partial(widened, self))),
-            )[1]
-        return self._integrals[observable]
+        return self._integrals(self.problem.observable(observable))
 
     @cached_property
-    def _integrals(self) -> dict[Observable, Integrals]:
-        return {}
+    def _integrals(self) -> Callable[[Observable], Integrals]:
+        from poisson_fem.solvers.mesh.solve import turned, widened  # which builds Solutions
+
+        wider = remembering(partial(widened, self), 2)
+
+        def of(phi: Observable) -> Integrals:
+            return reaching(
+                self.approximation,
+                phi,
+                lambda each: integrals(each, phi, self.sizes, self.rounding, partial(turned, each)),
+                wider,
+            )[1]
+
+        return remembering(of, None)

@@ -49,6 +49,7 @@ def solve(
         problem: A `Problem` with one to three parameters and a smooth loss.
         order: N, up to 8, 5 and 3 in one, two and three dimensions.
         tol: The relative L¹(ρ) error allowed in each μ_k. By default 1e-6, 1e-4 and 1e-2, by dimension.
+            In 3-D the default rises, up to 0.1, if memory runs out.
         mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
         degree: The elements' degree. By default it follows from `tol`.
         adapt: If false there is one solve, on exactly that mesh, and no error estimate.
@@ -64,9 +65,11 @@ def solve(
     array([1.   , 0.5  , 0.25 , 0.125])
     """
     adapt, refinement = checked(SolveOptions.adapt, adapt), checked(SolveOptions.refinement, refinement)
-    dimension = solvable(problem).dimension
+    dimension, is_aim = solvable(problem).dimension, tol is None
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
-    goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")
+    goal = settings.goal_for(
+        dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform", is_aim=is_aim
+    )
     region = default_region(problem, order, tol, cut)
     cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
     if cells is not None and len(region.wells) > 1 and (cells.locate(region.wells)[0] < 0).any():
@@ -101,7 +104,9 @@ def widened(solution: Solution, cut: float) -> Approximation:
     problem, order, tol = solution.problem, solution.order, solution.tol
     region = default_region(problem, order, tol, cut)
     solver = HierarchySolver(problem, order, tol, replace(region, gentle_level=region.cut))
-    return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
+    return solver.adaptively(
+        settings.goal_for(problem.dimension, order, tol, is_aim=True), None
+    ).approximation
 
 
 def turned(solved: Approximation, axes: Floats) -> Approximation | None:
@@ -138,7 +143,7 @@ class HierarchySolver:
         outcome = adaptivity.adapt(self._region, self._judge, goal, mesh, self._foresee)
         main, check, curvatures = outcome.answer
         approximation = Approximation.of(
-            self._problem, self._tol, outcome.region, outcome.boundary_level, main, check
+            self._problem, outcome.tol, outcome.region, outcome.boundary_level, main, check
         )
         return Solution(approximation, curvatures, outcome.errors, outcome.rounding, tuple(outcome.history))
 

@@ -4,8 +4,11 @@ Along rays from the mode, r^d (1 + U)^N |φ| exp(−U) is the integral's share f
 domain must reach to where that is slight for good. If it never is, nothing is solved.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from copy import copy
+from functools import lru_cache
 from math import ceil, log
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +23,24 @@ from poisson_fem.solvers.protocol import Integrals
 _RADII = np.exp(np.geomspace(0.1, 340, 200))  # in widths, and short of where their squares overflow
 _RUNG = 1.25  # between cuts, so that observables share solves; also more than U rises between two radii
 _MOST_SOLVES = 2
+
+Key = TypeVar("Key", bound=Hashable)
+Found = TypeVar("Found")
+
+
+def remembering(solve: Callable[[Key], Found], most: int | None) -> Callable[[Key], Found]:
+    """With its `most` recent results, and all its refusals, which cost as much."""
+    solved, refusals = lru_cache(most)(solve), dict[Key, Error]()
+
+    def call(key: Key) -> Found:
+        if key not in refusals:
+            try:
+                return solved(key)
+            except Error as refusal:
+                refusals[key] = copy(refusal)  # without its traceback, which holds a whole solve
+        raise copy(refusals[key])
+
+    return call
 
 
 def reaching(

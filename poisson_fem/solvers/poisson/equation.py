@@ -104,7 +104,7 @@ class PoissonSolution(Result, report="solve.report:poisson"):
 
     def _widened(self, cut: float) -> Approximation:
         problem, tol = self.problem, self.approximation.tol
-        region, goal = _region(problem, tol, cut), settings.goal_for(problem.dimension, 2, tol)
+        region, goal = _region(problem, tol, cut), settings.goal_for(problem.dimension, 2, tol, is_aim=True)
         return _solved(problem, self.observable, replace(region, gentle_level=region.cut), goal).approximation
 
     @cached_property
@@ -148,9 +148,9 @@ def solve_poisson(
     >>> round(u.asymptotic_variance, 6)
     2.0
     """
-    dimension = solvable(problem).dimension
+    dimension, is_aim = solvable(problem).dimension, tol is None
     observable, tol = problem.observable(observable), settings.checked_tol(tol, dimension)
-    goal = settings.goal_for(dimension, 2, tol, degree, memory_limit)
+    goal = settings.goal_for(dimension, 2, tol, degree, memory_limit, is_aim=is_aim)
     region = _region(problem, tol, cut)
     cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
     return _solved(problem, observable, region, domain.goal_on(cells, goal, problem), cells)
@@ -187,5 +187,7 @@ def _solved(
         )
 
     outcome = adapt(domain.observing(region, observable), judge, goal, cells)
-    approximation = Approximation.of(problem, tol, outcome.region, outcome.boundary_level, *outcome.answer)
+    approximation = Approximation.of(
+        problem, outcome.tol, outcome.region, outcome.boundary_level, *outcome.answer
+    )
     return PoissonSolution(approximation, observable, float(outcome.errors[1]), outcome.rounding)

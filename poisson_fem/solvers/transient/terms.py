@@ -76,7 +76,7 @@ def transient_terms(
     """
     d, level = problem.dimension, start_level(problem, start)
     region = _region(problem, level, order, tol)
-    goal = settings.goal_for(d, order, tol, None, memory_limit)
+    goal = settings.goal_for(d, order, tol, None, memory_limit, is_aim=eta is not None)
     # The Krylov vectors, and the coefficients of the L_l.
     goal = replace(goal, arrays=goal.arrays + 30 * (order + 1) + 2 * comb(order + d + 2, d + 1))
     frame, scaled = region.levels.frame, times / problem.beta

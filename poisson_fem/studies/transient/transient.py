@@ -117,7 +117,7 @@ def transient(
     origin = _checked_start(problem, phi, start)
     steps = np.array(checked(TransientOptions.steps, steps), np.int64)
     require_stable(problem, eta)
-    solution = solver.solve(max(order, 1), tol=tol, memory_limit=memory_limit)
+    solution = solver.solve(max(order, 1), tol=tol if is_tol_given else None, memory_limit=memory_limit)
     _require_convergence(solution, origin, eta)
 
     distinct, places = np.unique(np.append(0, steps), return_inverse=True)
