@@ -2,11 +2,15 @@
 
 Two signs say how good one lattice is: the mass near its edge, and its top Fourier modes. The error is
 estimated from the difference between two lattices, of which the second is both wider and finer.
+
+A step's noise smooths the law, so a lattice that is finer than it has no top modes even where it misses a
+sharp bend of the drift. That error swings with the lattice's place, and two lattices can share it by luck. It
+changes sign over half a cell, so the first is then averaged with a twin that is shifted by as much.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +35,7 @@ _SAFETY = 6.0  # twice that
 _HIGH_BARRIER = {1: 5.0, 2: 10.0}
 _HOPELESS_BARRIER = 20.0
 _UNDERFLOWING_BARRIER = 250.0
+_SMOOTHED = 1.5  # a spacing, in deviations of the noise, at which that damps the top modes tenfold
 _RAISE_TOL = RAISE_TOL._replace(of="exact_law")
 
 
@@ -51,9 +56,15 @@ class Attempt:
     def doubt(self) -> float:
         return self.outer_mass + self.top_mode
 
-    def error(self, rougher: "Attempt", trust_signs: bool) -> float:
+    @property
+    def shifted_plan(self) -> LatticePlan:
+        lattice = self.plan.lattice
+        return replace(self.plan, lattice=replace(lattice, low=lattice.low + lattice.spacing / 2))
+
+    def error(self, rougher: "Attempt", trust_signs: bool, twin: "Attempt | None" = None) -> float:
         lattice = self.law.lattice
-        difference = np.abs(rougher.law.density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
+        theirs = np.mean([each.law.density(lattice.points) for each in (rougher, twin) if each], axis=0)
+        difference = np.abs(theirs * lattice.volume - self.law.masses).sum() / 2
         # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
         explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
         # The power 0.8, below the signs' own rate of 1, and the factors 10 and 2 are margins.
@@ -192,13 +203,18 @@ def _refine(
     for _ in range(12):
         if not math.isfinite(last.doubt):
             break
-        target = max(target / 30, _FINEST_TARGET)
+        target = max(target / 30, goal / 1e5, _FINEST_TARGET)
         current = next(filter(None, map(attempt, last.successors(expected, target, finer))), None)
         if current is None:
             break
         # Cheap lattices can afford to agree outright. On a high pass the density shows in neither sign.
         is_cheap = len(current.plan.levels) < most_points / 8
-        error = current.error(last, trust_signs=not is_cheap and expected.barrier < _HOPELESS_BARRIER)
+        trust_signs = not is_cheap and expected.barrier < _HOPELESS_BARRIER
+        error = current.error(last, trust_signs)
+        is_unexplained = error > 100 * current.doubt
+        is_smoothed = current.plan.lattice.spacing.min() < _SMOOTHED * expected.step.deviation
+        if is_smoothed and (error <= worst or is_unexplained):
+            error = current.error(last, trust_signs=False, twin=attempt(last.shifted_plan))
         is_stuck = best is not None and not error < best[1] / 2 and (best[1] <= worst or not is_cheap)
         if best is None or error < best[1]:
             best = current.law, error
@@ -207,7 +223,7 @@ def _refine(
         )
         if is_enough or is_stuck or current.law.rounding > error / 4:
             break
-        finer = 1.5 ** (1 / expected.step.problem.dimension**2) if error > 100 * current.doubt else 1.07
+        finer = 1.25 if is_unexplained else 1.07
         last, target = current, max(target, min(current.doubt, goal))
     return best
 

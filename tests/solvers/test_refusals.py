@@ -37,6 +37,25 @@ def test_a_tolerance_past_the_memory_limit_says_what_was_reached():
         pf.solve(WELLS, 2, tol=1e-9, degree=4, memory_limit=0.02)
 
 
+def test_in_three_dimensions_only_the_default_tolerance_gives_way_to_memory():
+    """With the full gradient μ_1 = |∇F|²/4 − ΔF/2, up to a constant."""
+    problem = pf.Problem(["x", "y", "z"], "x**2/2 + cos(3*x)/2 + y**2/2 + z**2/2", beta=1)
+    options = {"order": 1, "degree": 3, "memory_limit": 0.14}
+    solution = pf.solve(problem, **options)
+    assert 1e-2 < solution.error_estimate.max() <= solution.tol <= 0.1
+    x = np.linspace(-10, 10, 2001)
+    rho, slope, curvature = (
+        np.exp(-(x**2) / 2 - np.cos(3 * x) / 2),
+        x - 1.5 * np.sin(3 * x),
+        1 - 4.5 * np.cos(3 * x),
+    )
+    mu = slope**2 / 4 - curvature / 2
+    exact = np.cov(mu, x**2, aweights=rho, bias=True)[0, 1]
+    assert abs(solution.coefficients("x**2")[1] - exact) <= solution.coefficient_errors("x**2")[1]
+    with pytest.raises(pf.AccuracyError, match="memory limit"):
+        pf.solve(problem, tol=1e-2, **options)
+
+
 def test_a_tolerance_below_rounding_says_what_was_reached():
     with pytest.raises(pf.AccuracyError, match=r"error reached \d\.\de-1\d.*rounding.*Raise tol"):
         pf.solve(pf.Problem(["x"], "x**4", beta=1), 2, tol=1e-15)

@@ -35,6 +35,12 @@ def test_the_bias_and_its_error(solution):
     assert result.stderr == pytest.approx(2 / 1.8 * np.sqrt(2 * 1.64 / 0.36 / 400_000), rel=0.05)
 
 
+def test_where_the_series_misses_the_bias_a_referee_has_it(solution):
+    result = debias(solution, draws_at(1.6, 1, 40_000), "x**2", eta=1.6)
+    assert abs(result.bias - 4) <= result.bias_error < 1e-4  # the series has 1.95
+    assert "outside the range of the order-3 series" in result.note
+
+
 @pytest.mark.parametrize(("chains", "length"), [(1, 4000), (4, 1000), (30, 100), (400, 3)])
 def test_standard_errors_cover(chains, length):
     found = [average(draws_at(0.05, chains, length, seed)) for seed in range(300)]
@@ -114,7 +120,6 @@ DRAWS = draws_at(0.2, 1, 40_000)[0]
         ("draws.csv", 0.2, "array of numbers"),
         ({"X": DRAWS}, 0.2, "Did you mean 'X'"),
         ({"x": DRAWS[:3], "chain": [0, 0, 1]}, 0.2, "one length"),
-        (draws_at(1.6, 1, 40_000), 1.6, "outside the range"),
         (DRAWS, 2.5, "stability limit"),
     ],
 )
