@@ -63,13 +63,17 @@ class Attempt:
 
     def error(self, rougher: "Attempt", trust_signs: bool, twin: "Attempt | None" = None) -> float:
         lattice = self.law.lattice
-        theirs = np.mean([each.law.density(lattice.points) for each in (rougher, twin) if each], axis=0)
-        difference = np.abs(theirs * lattice.volume - self.law.masses).sum() / 2
+        theirs = [each.law.density(lattice.points) * lattice.volume for each in (rougher, twin) if each]
+        difference = np.abs(np.mean(theirs, axis=0) - self.law.masses).sum() / 2
+        # The twins' mean has half their spacing, and so even at a kink keeps a quarter of their error.
+        shared = np.abs(theirs[0] - theirs[-1]).sum() / 4 / 4
         # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
         explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
         # The power 0.8, below the signs' own rate of 1, and the factors 10 and 2 are margins.
         gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
-        return float(2 * (difference - explained * (1 - gain)) + _SAFETY * self.doubt + self.law.rounding)
+        return float(
+            2 * (difference - explained * (1 - gain)) + shared + _SAFETY * self.doubt + self.law.rounding
+        )
 
     def successors(self, expected: ExpectedLaw, target: float, finer: float) -> Iterator[LatticePlan | None]:
         """Plans at least `finer` times finer than this one: for `target`, and then for less and less."""

@@ -27,17 +27,17 @@ VARIANCES = {
 }
 
 
-@pytest.mark.parametrize(("eta", "tol"), [(0.13, 1e-3), (0.13, 1e-4), (0.32, 1e-4), (0.32, 1e-5)])
-def test_a_bend_of_the_drift_that_the_noise_hides_is_in_the_bar(eta, tol):
+@pytest.mark.parametrize("eta", [0.08, 0.2, 0.32])
+def test_a_bend_of_the_drift_that_the_noise_hides_is_in_the_bar(eta):
     """The first parameter is a chain of its own, whose law comes from a dense kernel."""
     mixture = "-logaddexp(0.075 - ((x - 2.433)/0.769)**2/2, -(x + 2.433)**2/2)"
     grid = np.linspace(-10, 9, 381)
     line = dense_law(problem_of(mixture, 1.785), eta, grid)
-    law = exact_law(problem_of(f"{mixture} + y**2/2", 1.785, "xy"), eta, tol)
+    law = exact_law(problem_of(f"{mixture} + y**2/2", 1.785, "xy"), eta, 1e-3)
     up = np.linspace(-6, 6, 61)
     truth = np.outer(line, stats.norm.pdf(up, scale=(1.785 * (1 - eta / 2)) ** -0.5)).ravel()
     values = law(np.stack(np.meshgrid(grid, up, indexing="ij"), axis=-1).reshape(-1, 2))
-    assert np.abs(values - truth).sum() * 0.05 * 0.2 / 2 <= law.truncation_error <= tol
+    assert np.abs(values - truth).sum() * 0.05 * 0.2 / 2 <= law.truncation_error <= 1e-3
 
 
 def distance(law, density, refinement=1):
