@@ -14,7 +14,7 @@ from poisson_fem.options import Option, SampleOptions
 from poisson_fem.problem.arguments import points, shown
 from poisson_fem.problem.limits import enforce
 from poisson_fem.problem.observable import Observable
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import Problem, require_problem
 
 MOST_PARAMETERS = 1000
 FEWER_CHAINS = setting("use fewer {}", "sample", chains=SMALLER)
@@ -63,10 +63,7 @@ class Request:
 
 
 def check_problem(problem: Any) -> None:
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"problem must be a Problem, not {shown(problem)}. See Problem.from_file.", "problem"
-        )
+    require_problem(problem)
     if problem.dimension > MOST_PARAMETERS:
         raise LimitError(
             f"Chains take at most {MOST_PARAMETERS} parameters, and this problem has {problem.dimension:,}. "

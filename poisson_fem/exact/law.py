@@ -18,7 +18,7 @@ from poisson_fem.exact.refinement import solve, solve_line
 from poisson_fem.exact.step import Step
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import Problem, require_problem
 from poisson_fem.result import Result
 from poisson_fem.stability.limit import require_stable
 
@@ -176,8 +176,7 @@ def finite_values(observable: Observable, points: Floats) -> Floats:
 
 
 def require_low_dimension(problem: Problem) -> None:
-    if not isinstance(problem, Problem):
-        raise InputError(f"problem must be a pf.Problem, not {type(problem).__name__}.", field="problem")
+    require_problem(problem)
     if problem.dimension > 2:
         raise LimitError(
             f"The exact law is computed for one or two parameters, and this problem has {problem.dimension}.",

@@ -342,3 +342,10 @@ def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generato
         return problem
     chosen = np.random.default_rng(seed).choice(problem.rows, int(most_rows), replace=False)
     return problem.with_table(problem.table[chosen])
+
+
+def require_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"problem must be a Problem, not {shown(problem)}. Make one with pf.Problem.from_file.", "problem"
+        )

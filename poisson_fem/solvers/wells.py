@@ -5,18 +5,13 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.errors import InputError
 from poisson_fem.landscape.survey import Mode
-from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import Problem, require_problem
 
 
 def solvable(problem: Any) -> Problem:
     """The problem, once its landscape has passed the survey."""
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"Expected a pf.Problem, not {shown(problem)}. Make one with pf.Problem.from_file.", "problem"
-        )
+    require_problem(problem)
     landscape_of(problem)
     return problem
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import poisson_fem as pf
 from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
@@ -13,9 +14,6 @@ from poisson_fem.studies.options import Options, model_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-    from poisson_fem.problem.problem import Problem
-    from poisson_fem.solvers.mesh.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Outcome:
 
     document: dict[str, Any]
     report: Callable[[], Report]
-    solution: "Solution | None" = None
+    solution: "pf.Solution | None" = None
     eta: float | None = None
     passed: bool = True
 
@@ -51,23 +49,23 @@ class Task:
     name: str
     help: str
     options: type[Options]
-    work: Callable[["Problem", Any, Context], Outcome]
+    work: Callable[["pf.Problem", Any, Context], Outcome]
     distributes: bool = False
     gives_solution: bool = False
-    inputs: Callable[["Problem", Any], object] | None = None
+    inputs: Callable[["pf.Problem", Any], object] | None = None
 
     @classmethod
     def of(cls, name: str, table: type, **traits: Any) -> Callable[[Callable[..., Outcome]], Self]:
         """Declares a function as the task's `work`. Its docstring is the `help`."""
         return lambda work: cls(name, work.__doc__ or "", model_of(table), work, **traits)
 
-    def run(self, problem: "Problem", options: Options, context: Context | None = None) -> Outcome:
+    def run(self, problem: "pf.Problem", options: Options, context: Context | None = None) -> Outcome:
         """The outcome, with its document in strict JSON's types."""
         outcome = self.work(problem, options, context or Context())
         return replace(outcome, document=task_document(self.name, problem.parameters, outcome.document))
 
 
-def observed(problem: "Problem", formulas: list[str]) -> list[str]:
+def observed(problem: "pf.Problem", formulas: list[str]) -> list[str]:
     """The formulas without repeats, checked before any work; if none, each parameter and its square."""
     formulas = formulas or first_moments(problem)
     for formula in formulas:

@@ -1,16 +1,12 @@
 """The task `generalize`: the expected generalization gap against the size of the data set."""
 
-from typing import TYPE_CHECKING
-
+import poisson_fem as pf
 from poisson_fem.options import GeneralizeOptions
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task
 
-if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
 
-
-def _population(problem: "Problem", options: Options) -> object:
+def _population(problem: "pf.Problem", options: Options) -> object:
     from numpy.random import default_rng
 
     from poisson_fem.studies.generalization.population import Population
@@ -19,8 +15,6 @@ def _population(problem: "Problem", options: Options) -> object:
 
 
 @Task.of("generalize", GeneralizeOptions, distributes=True, inputs=_population)
-def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure the generalization gap and its 1/n rate, on data sets drawn from the table."""
-    from poisson_fem.studies.generalization.study import generalization_study
-
-    return Outcome.of(generalization_study(problem, **options.model_dump(), **vars(context)))
+    return Outcome.of(pf.generalization_study(problem, **options.model_dump(), **vars(context)))

@@ -1,17 +1,13 @@
 """The task `mesh-study`: the errors and observed orders of each μ_k."""
 
-from typing import TYPE_CHECKING
-
+import poisson_fem as pf
 from poisson_fem.errors import InputError
 from poisson_fem.options import MeshStudyOptions
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task
 
-if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
 
-
-def _check_inputs(problem: "Problem", options: Options) -> None:
+def _check_inputs(problem: "pf.Problem", options: Options) -> None:
     from poisson_fem.studies.mesh.study import checked_exact
 
     checked_exact(_by_term(options.exact), problem, options.order)
@@ -31,9 +27,7 @@ def _by_term(entries: list[str]) -> dict[str, str]:
 
 
 @Task.of("mesh-study", MeshStudyOptions, distributes=True, inputs=_check_inputs)
-def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure each μ_k's error against cell size, degree and truncation."""
-    from poisson_fem.studies.mesh.study import mesh_study
-
     given = options.model_dump(exclude={"exact"}, exclude_none=True) | vars(context)
-    return Outcome.of(mesh_study(problem, exact=_by_term(options.exact), **given))
+    return Outcome.of(pf.mesh_study(problem, exact=_by_term(options.exact), **given))

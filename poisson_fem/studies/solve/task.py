@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import poisson_fem as pf
 from poisson_fem.errors import Error, InputError
 from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
@@ -10,15 +11,13 @@ from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
-    from poisson_fem.solvers.mesh.solution import Solution
     from poisson_fem.studies.solve.baseline import Baseline
 
 
 _SPACE = {"tol", "mesh", "degree", "cut", "memory_limit"}
 
 
-def _baseline_and_observables(problem: "Problem", options: Options) -> tuple["Baseline | None", list[str]]:
+def _baseline_and_observables(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str]]:
     if options.baseline is None:
         return None, observed(problem, options.observe)
     from poisson_fem.studies.solve.baseline import Baseline
@@ -37,10 +36,8 @@ def _baseline_and_observables(problem: "Problem", options: Options) -> tuple["Ba
         raise InputError(f"The baseline is of another problem. {error}", "baseline") from None
 
 
-def _variance(problem: "Problem", formula: str, options: Options) -> dict[str, float]:
-    from poisson_fem.solvers.poisson.equation import solve_poisson
-
-    u = solve_poisson(problem, formula, **options.model_dump(include=_SPACE, exclude_none=True))
+def _variance(problem: "pf.Problem", formula: str, options: Options) -> dict[str, float]:
+    u = pf.solve_poisson(problem, formula, **options.model_dump(include=_SPACE, exclude_none=True))
     entry = u.to_document()
     if options.precision and options.eta:
         steps = u.chain_length(options.precision, options.eta)
@@ -50,7 +47,7 @@ def _variance(problem: "Problem", formula: str, options: Options) -> dict[str, f
     return entry
 
 
-def report_of(solution: "Solution", document: dict[str, Any], precision: float | None) -> Report:
+def report_of(solution: "pf.Solution", document: dict[str, Any], precision: float | None) -> Report:
     from poisson_fem.rendering.text import number
     from poisson_fem.solvers.poisson.gap import GAP_TOL
     from poisson_fem.studies.solve.report import coefficients_table, describe_baseline, variances_table
@@ -78,9 +75,8 @@ def report_of(solution: "Solution", document: dict[str, Any], precision: float |
 
 
 @Task.of("solve", SolveOptions, gives_solution=True, inputs=_baseline_and_observables)
-def task(problem: "Problem", options: Options, _: Context) -> Outcome:
+def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Solve for the corrections μ_k, and each observable's bias."""
-    from poisson_fem.solvers.mesh.solve import solve
     from poisson_fem.studies.solve import density_report, report
 
     baseline, observables = _baseline_and_observables(problem, options)
@@ -95,7 +91,7 @@ def task(problem: "Problem", options: Options, _: Context) -> Outcome:
         from poisson_fem.stability.limit import require_stable
 
         require_stable(solvable(problem), options.eta)
-    solution = solve(
+    solution = pf.solve(
         problem, order, **options.model_dump(include=_SPACE | {"adapt", "refinement"}, exclude_none=True)
     )
     document = report.document(solution, observables if options.observe or baseline else None)

@@ -1,21 +1,15 @@
 """The task `study`: the rates at which π^N approaches the chain's law, with chains beside them."""
 
-from typing import TYPE_CHECKING
-
+import poisson_fem as pf
 from poisson_fem.options import StudyOptions
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
-if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
-
 
 @Task.of("study", StudyOptions, distributes=True)
-def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure how fast π^N approaches the chain's law as the step falls."""
-    from poisson_fem.studies.step_size.study import step_size_study
-
     given = options.model_dump() | vars(context)
     given["etas"] = options.etas or None
     given["observe"] = observed(problem, options.observe) if options.observe else None
-    return Outcome.of(step_size_study(problem, **given))
+    return Outcome.of(pf.step_size_study(problem, **given))
