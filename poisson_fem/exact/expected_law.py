@@ -53,7 +53,10 @@ def _extrapolated_levels(law: Stationary, box: Lattice) -> Floats:
 
 
 class ExpectedLaw:
-    """Wells that hold less than `negligible` of the mass are left out."""
+    """Wells that hold less than `negligible` of the mass are left out.
+
+    That and the `blur` of rounding put a `floor` under the error on any lattice.
+    """
 
     def __init__(self, step: Step, negligible: float) -> None:
         self.step = step
@@ -63,7 +66,7 @@ class ExpectedLaw:
         self._interpolated = LossPotential(problem, frame, negligible / 1000) if is_long(step) else None
         lowest = np.linalg.eigvalsh(linear[0].widening(step.eta))
 
-        kept, self.left_out, barrier, highest = [linear[0]], 0.0, 0.0, 0.0
+        kept, left_out, barrier, highest = [linear[0]], 0.0, 0.0, 0.0
         masses = [1.0]
         for mode, well in zip(landscape.modes[1:], linear[1:], strict=True):
             saddle = mode.saddle_level
@@ -82,7 +85,7 @@ class ExpectedLaw:
                 depth -= min(saddle, 1e300) * min(1.0, (step.eta * linear[0].curvatures[-1] / 2) ** 2)
             # Laplace's mass, with a margin of 10.
             if (mass := 10 * math.exp(-max(depth, 0))) < negligible:
-                self.left_out += mass
+                left_out += mass
             else:
                 kept.append(well)
                 masses.append(min(mass, 1.0))
@@ -108,6 +111,12 @@ class ExpectedLaw:
         self.centres = step.state(positions)
         self.extents = np.linalg.norm(deviations, axis=2)
         self.finest = (1 / np.linalg.norm(np.linalg.inv(deviations), axis=1)).min(axis=0)
+        # The loss is evaluated at points that are rounded in the user's coordinates.
+        self.blur = float(EPSILON * (np.abs(frame.origin) @ np.abs(frame.axes) / self.finest).max())
+        if step.has_stages:
+            # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
+            self.blur += float(EPSILON * self.extents.max() / step.deviation / 4)
+        self.floor = left_out + self.blur
 
     def __getstate__(self) -> dict:
         return vars(self) | {"_interpolated": None}

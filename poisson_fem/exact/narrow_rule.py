@@ -13,8 +13,6 @@ from poisson_fem.fem.elements.measure import describe
 from poisson_fem.fem.elements.quadrature import cube_rule
 from poisson_fem.fem.mesh.cells import Cells, box_corners
 from poisson_fem.landscape.potential import Frame
-from poisson_fem.problem.bounds.bends import Bends
-from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem import Problem
@@ -80,7 +78,7 @@ def narrow_rule(
 def _boxes(nodes: Floats, spacing: Floats, axes: Floats) -> Cells:
     """A grid along the axes, around the nodes. Its boxes share no corners."""
     if len(spacing) == 1:
-        return intervals(nodes[:, 0])
+        return _intervals(nodes[:, 0])
     steps = _SPACINGS / np.linalg.norm(axes / spacing[:, None], axis=0)
     around = nodes[:, None] + spacing * product_grid([np.array([-0.5, 0.5])] * len(axes))
     indices = np.unique(np.floor(around.reshape(-1, len(axes)) @ np.linalg.inv(axes).T / steps), axis=0)
@@ -88,23 +86,20 @@ def _boxes(nodes: Floats, spacing: Floats, axes: Floats) -> Cells:
     return Cells(vertices, np.arange(len(vertices)).reshape(len(indices), -1))
 
 
-def intervals(nodes: Floats) -> Cells:
+def _intervals(nodes: Floats) -> Cells:
     """Between increasing nodes on a line, however they are spaced."""
     ends = np.append(nodes[:-1:_SPACINGS], nodes[-1])
-    return Cells(
-        np.column_stack([ends[:-1], ends[1:]]).reshape(-1, 1), np.arange(2 * len(ends) - 2).reshape(-1, 2)
-    )
+    return Cells(ends.repeat(2)[1:-1, None], np.arange(2 * len(ends) - 2).reshape(-1, 2))
 
 
 def hidden_in_loss(
     problem: Problem, levels: Callable[[Floats], Floats], frame: Frame, nodes: Floats, allowed: float
 ) -> tuple[Floats, Floats]:
     """The middles and lengths of intervals that show the loss's details between the nodes of a line."""
-    bends = Bends(Evaluator(problem.root, 1, problem.column_names, problem.table), problem.beta)
-    if not bends:
+    if not (bends := problem.bends):
         return np.empty(0), np.empty(0)
     inspect = Inspection([Detail("The loss", bends)], levels, frame, degree=0)
-    cells, left = pieces(intervals(nodes), inspect, allowed, _MOST_PIECES)
+    cells, left = pieces(_intervals(nodes), inspect, allowed, _MOST_PIECES)
     if left.total > max(allowed, 1e-6):
         raise too_narrow(left, cells, partial(describe, problem.parameter_space, frame))
     return cells.origins[:, 0] + cells.jacobians[:, 0, 0] / 2, cells.determinants
@@ -114,8 +109,7 @@ def unseen_in_loss(
     problem: Problem, levels: Callable[[Floats], Floats], frame: Frame, nodes: Floats, spacing: Floats
 ) -> float:
     """The share of the mass that details of the loss may move, between the nodes of a uniform lattice."""
-    bends = Bends(Evaluator(problem.root, len(spacing), problem.column_names, problem.table), problem.beta)
-    if not bends:
+    if not (bends := problem.bends):
         return 0.0
     inspect = Inspection([Detail("The loss", bends)], levels, frame, degree=0)
     return inspect(_boxes(nodes, spacing, np.eye(len(spacing)))).plain

@@ -15,7 +15,6 @@ from functools import cached_property
 
 import numpy as np
 
-from poisson_fem.arrays import EPSILON
 from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Remedy, setting
 from poisson_fem.exact import collocation, elimination
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
@@ -87,28 +86,21 @@ class Attempt:
 
 
 def _expected_law(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float]:
-    """A guess at the law, and the error that rounding leaves on any lattice."""
+    """A guess at the law, and the goal that its floor allows."""
     expected = ExpectedLaw(step, negligible=min(worst / 10, 10 * goal))
-    frame = step.frame
-    # The loss is evaluated at points that are rounded in the user's coordinates.
-    blur = float(EPSILON * (np.abs(frame.origin) @ np.abs(frame.axes) / expected.finest).max())
-    if step.has_stages:
-        # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
-        blur += float(EPSILON * expected.extents.max() / step.deviation / 4)
-    if (floor := expected.left_out + blur) > worst:
+    if (floor := expected.floor) > worst:
         raise AccuracyError(
             f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}.",
             "tol",
             ["shift the parameters so that the mode is near 0", _RAISE_TOL],
         )
-    return expected, blur
+    return expected, min(worst, max(goal, 10 * floor))
 
 
 def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
     """As `solve`, on a graded lattice."""
-    expected, blur = _expected_law(step, goal, worst)
-    floor = expected.left_out + blur
-    law = Line(step, expected, blur).solve(min(worst, max(goal, 10 * floor)) - floor)
+    expected, goal = _expected_law(step, goal, worst)
+    law, floor = Line(expected).solve(goal - expected.floor), expected.floor
     if law is None or not law.error + floor <= worst:
         raise _refusal(expected, law.error + floor if law else None, worst)
     return law, law.error + floor
@@ -116,9 +108,8 @@ def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
 
 def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
-    problem, (expected, blur) = step.problem, _expected_law(step, goal, worst)
-    floor = expected.left_out + blur
-    goal = min(worst, max(goal, 10 * floor))
+    expected, goal = _expected_law(step, goal, worst)
+    problem, floor = step.problem, expected.floor
 
     def collocate(plan: LatticePlan, effort: float) -> Stationary | None:
         count = len(plan.levels)
@@ -153,7 +144,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
         if method is eliminate and step.chances is None:
             continue
         found = _refine(expected, method, most_points, coarsest, goal - floor, worst)
-        floor = expected.left_out + blur + step.interpolation_error
+        floor = expected.floor + step.interpolation_error
         if found is not None and (best is None or found[1] < best[1]):
             best = found
         if best is not None and best[1] + floor <= worst:

@@ -40,8 +40,3 @@ def ripple_rate(solution: "Expansion") -> float:
 def curvature_in_bulk(solution: "Expansion") -> float:
     """Where ρ has its mass or, if that is more, where the last term has."""
     return float(max(solution.curvatures.max(), np.sqrt(np.mean(solution.tail_curvatures**2))))
-
-
-def series_rate(solution: "Expansion") -> float:
-    """Times η, how successive terms of a moment compare. For a Gaussian of curvature a it is exactly a/2."""
-    return max(curvature_in_bulk(solution) / 2, solution.ripple_rate)

@@ -8,7 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.growth import series_rate
+from poisson_fem.solvers.growth import curvature_in_bulk
 from poisson_fem.solvers.protocol import Expansion
 
 
@@ -99,7 +99,8 @@ class Series:
         # Where a single step overshoots, the chain makes jumps that no power of η describes.
         if solution.order == 0 or self.eta * np.quantile(solution.tail_curvatures, 0.99) >= 2:
             return np.inf
-        return self.eta * series_rate(solution)
+        # For a Gaussian of curvature a, the ratio is exactly ηa/2.
+        return self.eta * max(curvature_in_bulk(solution) / 2, solution.ripple_rate)
 
     @cached_property
     def negative_mass(self) -> float:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
-from poisson_fem.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +47,6 @@ def fit_rate(sizes: Any, errors: Any, floors: Any = 0.0, margin: float = 10.0, l
     An error that is NaN is left out too. Fewer than `least` different sizes leave the rate unresolved.
     """
     sizes, errors = np.asarray(sizes, float), np.abs(errors, dtype=float)
-    if sizes.ndim != 1 or not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise InputError("sizes must be a list of positive numbers.", field="sizes")
-    if errors.shape != sizes.shape or np.shape(floors) not in ((), sizes.shape):
-        raise InputError(f"Give one error and one floor for each of the {len(sizes)} sizes.", field="errors")
     floors = np.broadcast_to(np.abs(floors, dtype=float), sizes.shape)
     used = np.isfinite(errors) & (errors > margin * floors)
     if len(np.unique(sizes[used])) < max(least, 2):

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poisson_fem.errors import InputError
 from poisson_fem.validation.rates import fit_rate
 
 SIZES = 0.5 ** np.arange(8)
@@ -27,9 +26,3 @@ def test_points_at_the_floor_are_left_out():
 @pytest.mark.parametrize("errors", [[1, 0.1, 1e-9], [1, 0.1, np.nan], [0, 0, 0]])
 def test_too_few_points_are_unresolved(errors):
     assert fit_rate(SIZES[:3], errors, floors=1e-9).verdict(2) == "unresolved"
-
-
-@pytest.mark.parametrize(("sizes", "errors"), [([1, 0, 2], [1, 1, 1]), ([1, 2, 3], [1, 1])])
-def test_bad_arguments(sizes, errors):
-    with pytest.raises(InputError):
-        fit_rate(sizes, errors)

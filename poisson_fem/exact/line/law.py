@@ -18,7 +18,6 @@ from poisson_fem.exact.line.ends import LineEnds
 from poisson_fem.exact.line.fluxes import SOFTNESS, Balance, balance
 from poisson_fem.exact.line.graded import GRADE, GradedLattice, graded
 from poisson_fem.exact.narrow_rule import hidden_in_loss
-from poisson_fem.exact.step import Step
 
 Function = Callable[[Floats], Floats]
 
@@ -320,9 +319,9 @@ class LineLaw:
 
 
 class Line:
-    def __init__(self, step: Step, expected: ExpectedLaw, blur: float) -> None:
-        self.step, self.expected, self.far = step, expected, LineEnds(step)
-        self.blur, self.floor, self.wells = blur + 1e-15, blur + expected.left_out, expected.centres[:, 0]
+    def __init__(self, expected: ExpectedLaw) -> None:
+        self.step, self.expected, self.far = expected.step, expected, LineEnds(expected.step)
+        self.blur, self.floor, self.wells = expected.blur + 1e-15, expected.floor, expected.centres[:, 0]
 
     def solve(self, goal: float) -> LineLaw | None:
         target = max(goal / 4, _FINEST_TARGET)

@@ -140,7 +140,7 @@ def _errors(axes: Any, etas: Floats, rates: Sequence[Rate]) -> None:
     lowest = min([floors[seen].min(initial=1.0)] + [r.errors[r.used].min(initial=1.0) for r in rates]) / 10
     for order, rate in enumerate(rates):
         colour, errors = _colour(order), np.maximum(rate.errors, 1e-300)
-        slope = f"{rate.slope:.2f}" if rate.fit.is_resolved else "–"
+        slope = f"{rate.slope:.2f}" if np.isfinite(rate.slope) else "–"
         early, mark = ~rate.used & ~rate.at_floor, partial(axes.plot, color=colour, ms=4)
         mark(etas[rate.used], errors[rate.used], "o", label=f"{series_name(order)}: {slope}")
         mark(etas[early], errors[early], "o", markerfacecolor="none")

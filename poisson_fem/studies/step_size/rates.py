@@ -21,43 +21,24 @@ class Rate:
     """The errors of π^N at each step size, where `guaranteed` is N. An error that is NaN was not measured.
 
     Points that are `at_floor`, and steps so large that the curve still bends, are not `used` in the fit.
-    `doubt` is how far noise and the remaining bend could move the slope.
+    With too few points left, the `slope` is NaN. `doubt` is how far noise and the remaining bend could move
+    it. The `verdict` is "as expected", "faster", "slower", "below the guarantee" or "unresolved".
     """
 
     guaranteed: int
     expected: int
     errors: Floats
+    floors: Floats
     at_floor: Flags
-    fit: RateFit
+    used: Flags
+    slope: float
     doubt: float
-
-    @property
-    def slope(self) -> float:
-        """NaN if too few points are left."""
-        return self.fit.slope
-
-    @property
-    def floors(self) -> Floats:
-        return self.fit.floors
-
-    @property
-    def used(self) -> Flags:
-        return self.fit.used
+    verdict: str
 
     @property
     def clear(self) -> int:
         """How many points stand clear of the floor."""
         return int((np.isfinite(self.errors) & ~self.at_floor).sum())
-
-    @property
-    def verdict(self) -> str:
-        """One of "as expected", "faster", "slower", "below the guarantee" and "unresolved"."""
-        verdict = self.fit.verdict(self.expected, TOLERANCE)
-        if verdict != "as expected" and abs(self.slope - self.expected) <= TOLERANCE + self.doubt:
-            return "unresolved"
-        if self.slope < self.guaranteed - TOLERANCE - self.doubt:
-            return "below the guarantee"
-        return verdict
 
 
 def measured_rate(
@@ -65,18 +46,21 @@ def measured_rate(
 ) -> Rate:
     """From the errors at the step sizes `etas`, largest first. They may have either sign."""
     fit = fit_rate(etas, errors, floors, margin, LEAST_POINTS)
-    at_floor = np.isfinite(errors) & ~fit.used
-    if not fit.is_resolved:
-        return Rate(order, expected, abs(errors), at_floor, fit, np.nan)
-    while True:
+    at_floor, doubt = np.isfinite(errors) & ~fit.used, np.nan
+    while fit.is_resolved:
         bend, bend_noise = _derivative(fit, 2)
         turns = np.ptp(np.sign(errors[fit.used])) > 0
         if fit.used.sum() == LEAST_POINTS or (abs(bend) <= _STRAIGHT + bend_noise and not turns):
+            doubt = np.inf if turns else 2 * abs(bend) + 3 * _derivative(fit, 1)[1]
             break
         finer = np.where(np.arange(len(etas)) > fit.used.argmax(), errors, np.nan)
         fit = fit_rate(etas, finer, floors, margin, LEAST_POINTS)
-    doubt = np.inf if turns else 2 * abs(bend) + 3 * _derivative(fit, 1)[1]
-    return Rate(order, expected, abs(errors), at_floor, fit, float(doubt))
+    verdict = fit.verdict(expected, TOLERANCE)
+    if verdict != "as expected" and abs(fit.slope - expected) <= TOLERANCE + doubt:
+        verdict = "unresolved"
+    elif fit.slope < order - TOLERANCE - doubt:
+        verdict = "below the guarantee"
+    return Rate(order, expected, abs(errors), fit.floors, at_floor, fit.used, fit.slope, doubt, verdict)
 
 
 def _derivative(fit: RateFit, degree: int) -> tuple[float, float]:

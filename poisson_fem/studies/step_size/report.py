@@ -36,7 +36,7 @@ def describe(study: StepSizeStudy) -> Report:
 
 
 def _slope(rate: Rate) -> str:
-    return f"{rate.slope:.2f}" if rate.fit.is_resolved else number(None)
+    return f"{rate.slope:.2f}" if np.isfinite(rate.slope) else number(None)
 
 
 def _rates_table(study: StepSizeStudy) -> Table:
@@ -72,7 +72,7 @@ def _errors_table(study: StepSizeStudy) -> Table:
 
 def _test_functions_table(study: StepSizeStudy) -> Table:
     def entry(rate: Rate) -> str:
-        if not rate.fit.is_resolved:
+        if np.isnan(rate.slope):
             return rate.verdict
         return f"{_slope(rate)} ({rate.expected})" + f" {rate.verdict}" * (rate.verdict != "as expected")
 

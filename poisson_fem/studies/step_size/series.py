@@ -6,7 +6,7 @@ The error of π^N is led by the first term after N that is not zero, so a first 
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import moments
+from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
@@ -24,7 +25,7 @@ _REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}  # the referee's own error, by di
 _HEADROOM = 50.0
 _MEMORY = 1.0  # GB, for the solves that the study can do without
 
-Request = tuple[int, float | None, float | None]  # the order, tol and memory limit of a solve
+Request = tuple[int, float | None, float]  # the order, tol and memory limit of a solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +35,10 @@ class Solves:
     problem: Problem
     _latest: dict[tuple, Expansion] = field(default_factory=dict, init=False, repr=False)
 
-    def __call__(self, order: int, tol: float | None, memory: float | None) -> Expansion:
+    def __call__(self, order: int, tol: float | None, memory: float) -> Expansion:
         solution = self._latest.get((order, tol, memory))
         if solution is None:
-            limits: dict[str, Any] = {} if memory is None else {"memory_limit": memory}
-            solution = solver_for(self.problem).solve(order, tol=tol, **limits)
+            solution = solver_for(self.problem).solve(order, tol=tol, memory_limit=memory)
             self._latest.clear()
             self._latest[order, tol, memory] = solution
         return solution.fresh()
@@ -99,7 +99,7 @@ def expand(
 ) -> PredictedTerms:
     """Solve finely enough for `steps`, which are shares of the radius if `unit`. A given `tol` is kept to."""
     dimension, solver = solves.problem.dimension, solver_for(solves.problem)
-    request: Request = order, tol, None
+    request: Request = order, tol, MEMORY_LIMIT
     solution = scout = solves(*request)
     observed = observed or default_observables(solution)
     means = {label: _means(solution, phi) for label, phi in observed.items()}
