@@ -2,16 +2,19 @@
 
 Two signs say how good one lattice is: the mass near its edge, and its top Fourier modes. The error is
 estimated from the difference between two lattices, of which the second is both wider and finer.
+
+A step's noise smooths the law, so a lattice that is finer than it has no top modes even where it misses a
+sharp bend of the drift. That error swings with the lattice's place, and two lattices can share it by luck. It
+changes sign over half a cell, so the first is then averaged with a twin that is shifted by as much.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from poisson_fem.arrays import EPSILON
 from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Remedy, setting
 from poisson_fem.exact import collocation, elimination
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
@@ -31,6 +34,7 @@ _SAFETY = 6.0  # twice that
 _HIGH_BARRIER = {1: 5.0, 2: 10.0}
 _HOPELESS_BARRIER = 20.0
 _UNDERFLOWING_BARRIER = 250.0
+_SMOOTHED = 1.5  # a spacing, in deviations of the noise, at which that damps the top modes tenfold
 _RAISE_TOL = RAISE_TOL._replace(of="exact_law")
 
 
@@ -51,14 +55,24 @@ class Attempt:
     def doubt(self) -> float:
         return self.outer_mass + self.top_mode
 
-    def error(self, rougher: "Attempt", trust_signs: bool) -> float:
+    @property
+    def shifted_plan(self) -> LatticePlan:
+        lattice = self.plan.lattice
+        return replace(self.plan, lattice=replace(lattice, low=lattice.low + lattice.spacing / 2))
+
+    def error(self, rougher: "Attempt", trust_signs: bool, twin: "Attempt | None" = None) -> float:
         lattice = self.law.lattice
-        difference = np.abs(rougher.law.density(lattice.points) * lattice.volume - self.law.masses).sum() / 2
+        theirs = [each.law.density(lattice.points) * lattice.volume for each in (rougher, twin) if each]
+        difference = np.abs(np.mean(theirs, axis=0) - self.law.masses).sum() / 2
+        # The twins' mean has half their spacing, and so even at a kink keeps a quarter of their error.
+        shared = np.abs(theirs[0] - theirs[-1]).sum() / 4 / 4
         # As far as the signs explain it, the difference is the rougher one's error, and has shrunk with them.
         explained = min(difference, 10 * rougher.doubt) if trust_signs else 0.0
         # The power 0.8, below the signs' own rate of 1, and the factors 10 and 2 are margins.
         gain = min(1.0, self.doubt / rougher.doubt) ** 0.8
-        return float(2 * (difference - explained * (1 - gain)) + _SAFETY * self.doubt + self.law.rounding)
+        return float(
+            2 * (difference - explained * (1 - gain)) + shared + _SAFETY * self.doubt + self.law.rounding
+        )
 
     def successors(self, expected: ExpectedLaw, target: float, finer: float) -> Iterator[LatticePlan | None]:
         """Plans at least `finer` times finer than this one: for `target`, and then for less and less."""
@@ -72,28 +86,21 @@ class Attempt:
 
 
 def _expected_law(step: Step, goal: float, worst: float) -> tuple[ExpectedLaw, float]:
-    """A guess at the law, and the error that rounding leaves on any lattice."""
+    """A guess at the law, and the goal that its floor allows."""
     expected = ExpectedLaw(step, negligible=min(worst / 10, 10 * goal))
-    frame = step.frame
-    # The loss is evaluated at points that are rounded in the user's coordinates.
-    blur = float(EPSILON * (np.abs(frame.origin) @ np.abs(frame.axes) / expected.finest).max())
-    if step.has_stages:
-        # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
-        blur += float(EPSILON * expected.extents.max() / step.deviation / 4)
-    if (floor := expected.left_out + blur) > worst:
+    if (floor := expected.floor) > worst:
         raise AccuracyError(
             f"The law is so narrow, this far from the origin, that rounding limits it to {floor:.1e}.",
             "tol",
             ["shift the parameters so that the mode is near 0", _RAISE_TOL],
         )
-    return expected, blur
+    return expected, min(worst, max(goal, 10 * floor))
 
 
 def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
     """As `solve`, on a graded lattice."""
-    expected, blur = _expected_law(step, goal, worst)
-    floor = expected.left_out + blur
-    law = Line(step, expected, blur).solve(min(worst, max(goal, 10 * floor)) - floor)
+    expected, goal = _expected_law(step, goal, worst)
+    law, floor = Line(expected).solve(goal - expected.floor), expected.floor
     if law is None or not law.error + floor <= worst:
         raise _refusal(expected, law.error + floor if law else None, worst)
     return law, law.error + floor
@@ -101,9 +108,8 @@ def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
 
 def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
-    problem, (expected, blur) = step.problem, _expected_law(step, goal, worst)
-    floor = expected.left_out + blur
-    goal = min(worst, max(goal, 10 * floor))
+    expected, goal = _expected_law(step, goal, worst)
+    problem, floor = step.problem, expected.floor
 
     def collocate(plan: LatticePlan, effort: float) -> Stationary | None:
         count = len(plan.levels)
@@ -138,7 +144,7 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
         if method is eliminate and step.chances is None:
             continue
         found = _refine(expected, method, most_points, coarsest, goal - floor, worst)
-        floor = expected.left_out + blur + step.interpolation_error
+        floor = expected.floor + step.interpolation_error
         if found is not None and (best is None or found[1] < best[1]):
             best = found
         if best is not None and best[1] + floor <= worst:
@@ -192,13 +198,18 @@ def _refine(
     for _ in range(12):
         if not math.isfinite(last.doubt):
             break
-        target = max(target / 30, _FINEST_TARGET)
+        target = max(target / 30, goal / 1e5, _FINEST_TARGET)
         current = next(filter(None, map(attempt, last.successors(expected, target, finer))), None)
         if current is None:
             break
         # Cheap lattices can afford to agree outright. On a high pass the density shows in neither sign.
         is_cheap = len(current.plan.levels) < most_points / 8
-        error = current.error(last, trust_signs=not is_cheap and expected.barrier < _HOPELESS_BARRIER)
+        trust_signs = not is_cheap and expected.barrier < _HOPELESS_BARRIER
+        error = current.error(last, trust_signs)
+        is_unexplained = error > 100 * current.doubt
+        is_smoothed = current.plan.lattice.spacing.min() < _SMOOTHED * expected.step.deviation
+        if is_smoothed and (error <= worst or is_unexplained):
+            error = current.error(last, trust_signs=False, twin=attempt(last.shifted_plan))
         is_stuck = best is not None and not error < best[1] / 2 and (best[1] <= worst or not is_cheap)
         if best is None or error < best[1]:
             best = current.law, error
@@ -207,7 +218,7 @@ def _refine(
         )
         if is_enough or is_stuck or current.law.rounding > error / 4:
             break
-        finer = 1.5 ** (1 / expected.step.problem.dimension**2) if error > 100 * current.doubt else 1.07
+        finer = 1.25 if is_unexplained else 1.07
         last, target = current, max(target, min(current.doubt, goal))
     return best
 

@@ -3,19 +3,17 @@
 from typing import Any, cast
 
 from poisson_fem.errors import SAMPLE, LimitError, setting
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import require_problem
 from poisson_fem.solvers.mesh.solver import MeshSolver
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.solvers.protocol import Solver, TabulatingSolver
-from poisson_fem.solvers.wells import solvable
 
 SOLVERS: list[type[Solver]] = [MeshSolver, PolynomialSolver]
 
 
 def solver_for(problem: Any, method: str = "auto") -> Solver:
     """The first that takes so many parameters. It is quick: the loss is not looked at until it solves."""
-    if not isinstance(problem, Problem):
-        solvable(problem)  # which refuses
+    require_problem(problem)
     allowed = [each for each in SOLVERS if method in ("auto", each.method)]
     for each in allowed:
         if problem.dimension <= each.most_parameters:

@@ -31,7 +31,8 @@ def solve(
         order: N, up to 8, 5 and 3 on a mesh in one, two and three dimensions, and 2 with polynomials.
         method: "mesh", "polynomial", or "auto": a mesh for up to three parameters.
         tol: On a mesh, the relative L¹(ρ) error allowed in each μ_k: by default 1e-6, 1e-4 and 1e-2, by
-            dimension. With polynomials, the relative error aimed at in each standard deviation: 0.01.
+            dimension, and in 3-D up to 0.1 if memory runs out. With polynomials, the relative error aimed at
+            in each standard deviation: by default 0.01.
         mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
         degree: The elements' degree. By default it follows from `tol`.
         adapt: If false there is one solve, on exactly that mesh, and no error estimate.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.approximation import Approximation
 from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
-from poisson_fem.solvers.mesh.widening import reaching
+from poisson_fem.solvers.mesh.widening import reaching, remembering
 from poisson_fem.solvers.poisson.gap import spectral_gap
 from poisson_fem.solvers.protocol import Integrals, Quadrature, TabulatedExpansion
 
@@ -70,11 +70,8 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
         return self.approximation.at(points, slice(order))[:2]
 
     def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
-        approximation, d = self.approximation, self.problem.dimension
-        pieces = 2 ** (_KINK_REFINEMENT[d] if refinement is None else refinement)
-        points, volumes, rho, values = approximation.sampled(approximation.main, pieces)
-        points = approximation.frame.to_user(points.reshape(-1, d))
-        return points, volumes.ravel(), rho.ravel(), values.reshape(-1, len(points))
+        halvings = _KINK_REFINEMENT[self.problem.dimension] if refinement is None else refinement
+        return self.approximation.tabulated(2**halvings)
 
     def fresh(self) -> Self:
         # A copy forgets its interpolants.
@@ -149,18 +146,20 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
         export(self, path, None if eta is None else self.density(eta))
 
     def integrals(self, observable: Any) -> Integrals:
-        from poisson_fem.solvers.mesh.solve import turned, widened  # which builds Solutions
-
-        observable = self.problem.observable(observable)
-        if observable not in self._integrals:
-            self._integrals[observable] = reaching(
-                self.approximation,
-                observable,
-                lambda each: integrals(each, observable, self.sizes, self.rounding, partial(turned, each)),
-                vars(self).setdefault("_widened", lru_cache(2)(partial(widened, self))),
-            )[1]
-        return self._integrals[observable]
+        return self._integrals(self.problem.observable(observable))
 
     @cached_property
-    def _integrals(self) -> dict[Observable, Integrals]:
-        return {}
+    def _integrals(self) -> Callable[[Observable], Integrals]:
+        from poisson_fem.solvers.mesh.solve import turned, widened  # which builds Solutions
+
+        wider = remembering(partial(widened, self), 2)
+
+        def of(phi: Observable) -> Integrals:
+            return reaching(
+                self.approximation,
+                phi,
+                lambda each: integrals(each, phi, self.sizes, self.rounding, partial(turned, each)),
+                wider,
+            )[1]
+
+        return remembering(of, None)

@@ -47,9 +47,11 @@ def solve(
 ) -> Solution:
     """`pf.solve` on a mesh."""
     adapt, refinement = checked(SolveOptions.adapt, adapt), checked(SolveOptions.refinement, refinement)
-    dimension = solvable(problem).dimension
+    dimension, is_aim = solvable(problem).dimension, tol is None
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
-    goal = settings.goal_for(dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform")
+    goal = settings.goal_for(
+        dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform", is_aim=is_aim
+    )
     region = default_region(problem, order, tol, cut)
     cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
     if cells is not None and len(region.wells) > 1 and (cells.locate(region.wells)[0] < 0).any():
@@ -84,7 +86,9 @@ def widened(solution: Solution, cut: float) -> Approximation:
     problem, order, tol = solution.problem, solution.order, solution.tol
     region = default_region(problem, order, tol, cut)
     solver = HierarchySolver(problem, order, tol, replace(region, gentle_level=region.cut))
-    return solver.adaptively(settings.goal_for(problem.dimension, order, tol), None).approximation
+    return solver.adaptively(
+        settings.goal_for(problem.dimension, order, tol, is_aim=True), None
+    ).approximation
 
 
 def turned(solved: Approximation, axes: Floats) -> Approximation | None:
@@ -121,7 +125,7 @@ class HierarchySolver:
         outcome = adaptivity.adapt(self._region, self._judge, goal, mesh, self._foresee)
         main, check, curvatures = outcome.answer
         approximation = Approximation.of(
-            self._problem, self._tol, outcome.region, outcome.boundary_level, main, check
+            self._problem, outcome.tol, outcome.region, outcome.boundary_level, main, check
         )
         return Solution(approximation, curvatures, outcome.errors, outcome.rounding, tuple(outcome.history))
 

@@ -119,7 +119,7 @@ def transient(
     origin = _checked_start(problem, phi, start)
     steps = np.array(checked(TransientOptions.steps, steps), np.int64)
     require_stable(problem, eta)
-    solution = solver.solve(max(order, 1), tol=tol, memory_limit=memory_limit)
+    solution = solver.solve(max(order, 1), tol=tol if is_tol_given else None, memory_limit=memory_limit)
     _require_convergence(solution, origin, eta)
 
     distinct, places = np.unique(np.append(0, steps), return_inverse=True)
@@ -179,20 +179,15 @@ def _require_convergence(solution: TabulatedExpansion, start: Floats, eta: float
         "where ρ has mass": curvature_in_bulk(solution) / 2,
     }
     place = max(curvatures, key=curvatures.__getitem__)
-    if eta * curvatures[place] >= 1:
-        raise AccuracyError(
-            f"The transient's series diverges at η = {eta:g}, since the curvature {place} makes one step "
-            f"overshoot.",
-            "eta",
-            [f"use a step well below {1 / curvatures[place]:.3g}", SAMPLE],
-        )
-    if eta * (ripples := solution.ripple_rate) >= 1:
-        raise AccuracyError(
-            f"The transient's series diverges at η = {eta:g}, since one step's noise jumps over the loss's "
-            f"finest features.",
-            "eta",
-            [f"use a step well below {1 / ripples:.3g}", SAMPLE],
-        )
+    for rate, cause in (
+        (curvatures[place], f"the curvature {place} makes one step overshoot"),
+        (solution.ripple_rate, "one step's noise jumps over the loss's finest features"),
+    ):
+        if eta * rate >= 1:
+            remedies = f"use a step well below {1 / rate:.3g}", SAMPLE
+            raise AccuracyError(
+                f"The transient's series diverges at η = {eta:g}, since {cause}.", "eta", remedies
+            )
 
 
 def _decay_rate(problem: Problem, phi: Observable, start: Floats, gap: float, tol: float) -> float:
