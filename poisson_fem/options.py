@@ -84,7 +84,7 @@ class StudyOptions:
     etas = Option(float, "Step sizes. By default, in the asymptotic range.", longest=50)
     observe = replace(OBSERVE, longest=50)
     tol = replace(TOL, help="The solver's tolerance. By default, as tight as the step sizes need.")
-    chains = Option(bool, "Run chains beside the exact law.", True)
+    chains = Option(bool, "Run plain chains as an independent check.", True)
     effort = Option(float, "Scales the length of the chains.", 1.0, most=1e6)
     seed = SEED
 

@@ -1,6 +1,10 @@
-"""Bias and cost over batch sizes and steps. One solve for each batch size serves every step."""
+"""Bias and cost over batch sizes and steps. One solve for each batch size serves every step.
+
+The polynomials need still less: ρ does not depend on the batches, so its draws serve the whole map.
+"""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -9,22 +13,25 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, with_own_remedies
+from poisson_fem.errors import RAISE_EFFORT, AccuracyError, Error, Remedy, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
-from poisson_fem.execution.executors import run_all
-from poisson_fem.options import AdviseOptions
+from poisson_fem.execution.executors import checked_executor, running
+from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked, entries
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.polynomial.drawn import Drawn
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.advice.length import Lengths
+from poisson_fem.studies.advice.map_row import PolynomialRow, polynomial_row
 from poisson_fem.studies.advice.referees import AdviceReferees
+from poisson_fem.studies.advice.route import routed
 from poisson_fem.studies.advice.search import first_crossing, guessed_step
 from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.step_bias import IN_RANGE
-from poisson_fem.studies.advice.targets import Goals, goals_of
+from poisson_fem.studies.advice.targets import BiasTargets, Goals, goals_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +77,15 @@ def bias_map(
     observe: Any = None,
     batch_sizes: Any = None,
     etas: Any = None,
+    seed: int = SEED.default,
+    effort: float = AdviseOptions.effort.default,
     executor: Executor | None = None,
     checkpoint: Place = None,
 ) -> BiasMap:
     """The bias and a run's cost, by batch size and step.
 
     Parameters:
-        problem, sd_tolerance, bias_tolerance, observe: As for `advise`.
+        problem, sd_tolerance, bias_tolerance, observe, seed, effort: As for `advise`.
         batch_sizes: Up to 32 batch sizes, where None is the full gradient.
         etas: Up to 200 steps.
         executor, checkpoint: As for `step_size_study`.
@@ -92,11 +101,33 @@ def bias_map(
     sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
     if etas is not None:
         etas = np.unique(checked(AdviseOptions.etas, etas))
-    targets = SeriesTargets.solved(problem, goals, 1)
-    etas = _usual_etas(targets, sizes) if etas is None else etas
-    work = partial(_row, problem, goals, Lengths.of(targets), etas)
-    rows = run_all(work, sizes, executor, checkpoint, stage="Mapping the bias")
-    return BiasMap(problem, goals, sizes, etas, *map(np.array, zip(*rows, strict=True)))
+    drawn = Drawn(problem, 0, None, checked(SEED, seed), checked(AdviseOptions.effort, effort))
+    checked_executor(executor)
+
+    def mapped(row: Callable[..., tuple], steps: Floats) -> BiasMap:
+        rows = run(partial(row, steps), sizes, stage="Mapping the bias")
+        return BiasMap(problem, goals, sizes, steps, *map(np.array, zip(*rows, strict=True)))
+
+    def on_mesh(_: bool) -> BiasMap:
+        targets, steps = SeriesTargets.solved(problem, goals, 1), etas
+        if steps is None:
+            smallest = SeriesTargets.solved(problem.changed(batch_size=sizes[0]), goals, 1)
+            steps = _usual_etas(smallest, guessed_step(smallest), sizes[-1])
+        return mapped(partial(_row, problem, goals, Lengths.of(targets)), steps)
+
+    def by_polynomials() -> BiasMap:
+        first = PolynomialRow(drawn, goals, sizes[0])  # which draws ρ, before any job is sent
+        steps = _usual_etas(first.targets, first.guessed_step(), sizes[-1]) if etas is None else etas
+        if not (chart := mapped(partial(polynomial_row, drawn, goals), steps)).safe_etas.any():
+            raise AccuracyError(
+                "At no batch size could a step be shown to be within tolerance.",
+                "effort",
+                [RAISE_EFFORT, Remedy("ask about one batch size, with {}", task="advise")],
+            )
+        return chart
+
+    with running(executor, checkpoint) as run:
+        return routed(problem, on_mesh, by_polynomials, lambda chart: bool(chart.safe_etas.all()))
 
 
 def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: int | None) -> tuple:
@@ -152,14 +183,13 @@ def _usual_sizes(problem: Problem) -> list[int | None]:
     return _given_sizes(problem, [*sizes, problem.batch_size, None])
 
 
-def _usual_etas(targets: SeriesTargets, sizes: list[int | None]) -> Floats:
-    """1, 2 and 5 times powers of ten: from the smallest batch's safe step to the stability limit."""
-    problem = targets.problem
-    smallest = SeriesTargets.solved(problem.changed(batch_size=sizes[0]), targets.goals, 1)
-    low = min(guessed_step(smallest), smallest.ceiling / 10) / 5
-    high = 1.1 * min(
-        stability_limit(problem.changed(batch_size=sizes[-1])).eta, 10 / targets.solution.curvatures.max()
+def _usual_etas(smallest: BiasTargets, guess: float, largest: int | None) -> Floats:
+    """1, 2 and 5 times powers of ten: from the `guess` of the `smallest` batch's step to the limit."""
+    low, limit = (
+        min(guess, smallest.ceiling / 10) / 5,
+        stability_limit(smallest.problem.changed(batch_size=largest)),
     )
+    high = 1.1 * min(limit.eta, 10 / smallest.solution.curvatures.max())
     low = max(min(low, high / 100), 1e-12 * high)
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     etas = np.array([float(f"{digit}e{decade}") for decade in decades for digit in (1, 2, 5)])

@@ -47,7 +47,7 @@ def task(problem: "Problem", options: Options, context: Context) -> Outcome:
         document["step"] = own.to_document()
     if options.map or options.batch_sizes or options.etas:
         grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
-        chart = bias_map(problem, **goals, **grid, **vars(context))
+        chart = bias_map(problem, **goals, **grid, **work, **vars(context))
         results.append(chart)
         document["map"] = chart.to_document()
     try:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import AccuracyError, LimitError, StabilityError
@@ -21,6 +22,8 @@ from poisson_fem.laws.marginals import MarginalLaw
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.polynomial.drawn import Drawn
+from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.studies.step_size.law import Measurement, law_means
 from poisson_fem.studies.step_size.series import PredictedTerms, Solves
 from poisson_fem.validation.binned import Binned
@@ -30,6 +33,7 @@ WORK = 2.5e11
 AGREES = 4.0  # standard errors
 _TARGET_Z = 40.0
 _LEAST_DRAWS = 1.5e6  # effective ones, for a smooth histogram
+_LEAST_MEANS = 2e5  # times τ, for means to 0.3% of a standard deviation
 _BURN_IN = 8.0  # times τ
 _CHAINS = (256, 128, 64, 32)
 _BINS = 48
@@ -55,6 +59,7 @@ class Chains:
 
     Arrays over observables are in the study's order, and those over bins are masses of shape (d, bins).
     `z[N]` holds the chains' means against π^N, so `z[0]` is against ρ. Unless `mixed`, they confirm nothing.
+    Beside the polynomials there are no bins, and their means stand for the exact law's.
     """
 
     length: Length
@@ -99,9 +104,7 @@ def plan(
     Chains that are `alone` run at all of `etas`. Others run at the first at which their bias will show.
     """
     problem = solves.problem
-    others = [each for each in observed.values() if each.root.op != "parameter"]
-    cost = ensemble_for(problem, etas[0], np.zeros((_CHAINS[0], problem.dimension)), 0, others).step_cost
-    affordable = WORK * (4 if alone else 1) / cost
+    affordable = _affordable(problem, observed, etas[0]) * (4 if alone else 1)
     try:
         times = np.maximum(
             1 / (np.array(etas) * max(tabulating_solver(problem).relaxation_rate(), 1e-100)), 2.0
@@ -116,15 +119,74 @@ def plan(
             etas, times, shortest = [etas[first]], times[[first]], shortest[[first]]
             totals = effort * np.minimum(np.maximum(2 * _LEAST_DRAWS * times, needed[first]), affordable)
         if shortest.sum() > 2 * effort * affordable:
-            return (
-                f"No chains were run: at η = {etas[0]:g} they take {times[0]:.2g} steps to mix, "
-                f"which needs an effort of {shortest.sum() / affordable:.2g}. Rescaled parameters mix "
-                "faster, and so does a smaller beta if there are deep wells."
-            )
+            return _too_slow(etas[0], times[0], shortest.sum() / affordable)
         lengths = [_length(*each) for each in zip(etas, times, np.maximum(totals, shortest), strict=True)]
         return lengths, _bins(solves, series, max(etas))
     except (AccuracyError, LimitError) as refusal:
         return f"No chains were run. {refusal}"
+
+
+def check_means(
+    drawn: Drawn, series: PredictedTerms, observed: dict[str, Observable], found: Measurement
+) -> Chains | str:
+    """A plain run where the polynomials `found` these means, or why there is none. It has no histogram."""
+    problem, eta, effort, gibbs = drawn.problem, found.eta, drawn.effort, drawn.solution.gibbs
+    law, affordable = Law.stretched(gibbs, eta), _affordable(problem, observed, eta)
+    time = max(law.relaxation_steps, 2.0)
+    if (shortest := 2 * _BURN_IN * _CHAINS[-1] * time) > 2 * effort * affordable:
+        return _too_slow(eta, time, shortest / affordable)
+    unbiased, doubts = np.array([gibbs.mean(phi) for phi in observed.values()]).T
+    variances = np.array([law.step_variance(phi) if phi.support else np.inf for phi in observed.values()])
+    needed = _TARGET_Z**2 / np.nanmax((found.means - unbiased) ** 2 / variances, initial=1e-300)
+    length = _length(eta, time, max(effort * min(max(needed, _LEAST_MEANS * time), affordable), shortest))
+    try:
+        run = sample(problem, **length._asdict(), seed=drawn.seed, observe=list(observed.values()))
+    except StabilityError as refusal:
+        return f"The chains at η = {eta:g} failed. {refusal}"
+    none = np.empty((0, 0))
+    return Chains(
+        length,
+        bool(run.mixed),
+        run.mixing_note,
+        Measurement(eta, np.full(series.order + 1, np.nan), np.nan, *_means(run)),
+        _series_scores(run, series, doubts),
+        *[none] * 4,
+        exact_z=_scores(run, found.means, found.mean_errors + doubts),
+    )
+
+
+def _affordable(problem: Problem, observed: dict[str, Observable], eta: float) -> float:
+    """The steps, over all chains."""
+    others = [each for each in observed.values() if each.root.op != "parameter"]
+    return WORK / ensemble_for(problem, eta, np.zeros((_CHAINS[0], problem.dimension)), 0, others).step_cost
+
+
+def _too_slow(eta: float, time: float, effort: float) -> str:
+    return (
+        f"No chains were run: at η = {eta:g} they take {time:.2g} steps to mix, "
+        f"which needs an effort of {effort:.2g}. Rescaled parameters mix "
+        "faster, and so does a smaller beta if there are deep wells."
+    )
+
+
+def _means(run: Run) -> Floats:
+    """The means, and their standard errors."""
+    return np.array([list(run.mean.values()), list(run.stderr.values())])
+
+
+def _scores(run: Run, values: Floats, bars: Floats) -> Floats:
+    means, stderrs = _means(run)
+    return (means - values) / np.maximum(np.hypot(stderrs if run.mixed else np.nan, bars), 1e-300)
+
+
+def _series_scores(run: Run, series: PredictedTerms, doubts: Floats | float = 0.0) -> Floats:
+    """Against each π^N. `doubts` are errors that its floors leave out."""
+    step, terms = np.array(run.eta), series.means.values()
+    sums = (
+        np.array([(t.partial_sums(step, n), t.floor(step, n)) for t in terms]).T
+        for n in range(series.order + 1)
+    )
+    return np.array([_scores(run, values, floors + doubts) for values, floors in sums])
 
 
 def _steps_to_reject(
@@ -190,30 +252,23 @@ def run_chains(
         )
     except StabilityError as refusal:
         return f"The chains at η = {eta:g} failed. {refusal}"
-    means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
     binned = Binned(run.marginals.values())
-
-    def scores(values: Floats, bars: Floats) -> Floats:
-        return (means - values) / np.maximum(np.hypot(stderrs if run.mixed else np.nan, bars), 1e-300)
-
     exact: tuple = ()
     if with_law:
         with suppress(AccuracyError, LimitError):
             law = exact_law(problem, eta, tol=1e-6)
             masses = _masses(_marginals(law), bins.edges)
-            exact = masses, scores(*law_means(law, observed)), binned.distance(masses)
+            exact = masses, _scores(run, *law_means(law, observed)), binned.distance(masses)
 
     predicted = np.cumsum(bins.masses * eta ** np.array(orders)[:, None, None], axis=0)
-    step, terms = np.array(eta), series.means.values()
-    z = [scores(*np.array([(t.partial_sums(step, n), t.floor(step, n)) for t in terms]).T) for n in orders]
     distances = np.array([binned.distance(masses) for masses in predicted])
-    measured = Measurement(eta, distances, binned.noise_floor, means, stderrs)
+    measured = Measurement(eta, distances, binned.noise_floor, *_means(run))
     return Chains(
         length,
         bool(run.mixed),
         run.mixing_note,
         measured,
-        np.array(z),
+        _series_scores(run, series),
         bins.edges,
         binned.shares[:, :-1],
         binned.errors[:, :-1],

@@ -26,6 +26,8 @@ class Measurement:
     floor: float
     means: Floats
     mean_errors: Floats
+    by_chains: bool = False
+    """Whether the polynomials needed their own chains."""
 
 
 def measure_law(

@@ -25,6 +25,8 @@ def _colour(order: int) -> str:
 
 
 def page_plots(study: StepSizeStudy) -> list[Plot]:
+    if not study.tv:
+        return [_test_functions_plot(study)]
     dimension = study.problem.dimension
     height = 7.8 if dimension == 3 else 3.0 * (1 + study.order // 3)
     plots = [
@@ -42,17 +44,21 @@ def page_plots(study: StepSizeStudy) -> list[Plot]:
             Plot(f"The chains at η = {run.eta:g}", draw, caption, (9.0, 3.4 if dimension == 1 else 5.6))
         )
     if len(study.etas):
-        rows = -(-min(len(study.test_functions), _MOST_PANELS) // _columns(study))
         plots += [
             Plot("Errors in total variation", lambda f: _distances(f.subplots(), study), _ERRORS, (6.5, 4.2)),
-            Plot("Errors of test functions", partial(_test_functions, study), _ERRORS, (9.0, 3.3 * rows)),
+            _test_functions_plot(study),
         ]
     return plots
 
 
+def _test_functions_plot(study: StepSizeStudy) -> Plot:
+    rows = -(-min(len(study.test_functions), _MOST_PANELS) // _columns(study))
+    return Plot("Errors of test functions", partial(_test_functions, study), _ERRORS, (9.0, 3.3 * rows))
+
+
 def summary_plots(study: StepSizeStudy) -> list[Plot]:
     """The whole study in one row of panels, as far as it has chains and rates."""
-    count = 2 * bool(study.chains) + bool(len(study.etas))
+    count = 2 * bool(study.chains) + bool(len(study.etas)) if study.tv else 0
 
     def draw(figure: Any) -> None:
         panels = figure.subplots(1, count, squeeze=False)[0]

@@ -14,23 +14,36 @@ from poisson_fem.studies.step_size.plots import summary_plots as summary_plots
 from poisson_fem.studies.step_size.rates import Rate
 from poisson_fem.studies.step_size.study import StepSizeStudy
 
+_REFEREES = {
+    "exact law": "the chain's exact stationary law",
+    "chains": "chains",
+    "polynomials": "the polynomials' law at each step, with all orders in η",
+}
+_NO_DISTANCE = (
+    "There is no total variation here, since the polynomials give means and no joint density. Their series "
+    "and their law rest on the same draws, so only plain chains are an independent check."
+)
+
 
 def describe(study: StepSizeStudy) -> Report:
     facts = [
         *problem_facts(study.problem),
-        ("referee", "the chain's exact stationary law" if study.referee == "exact law" else "chains"),
+        ("referee", _REFEREES[study.referee]),
         ("tol", f"{study.tol:g}"),
         ("stability limit", f"η = {number(study.series.stability_limit)}"),
     ]
     tables = [_rates_table(study)]
     if len(study.etas):
-        tables += [_errors_table(study), _test_functions_table(study)]
+        tables += [
+            _errors_table(study) if study.tv else _mean_errors_table(study),
+            _test_functions_table(study),
+        ]
     if study.chains:
-        tables += [_means_table(study, study.chains[0]), _runs_table(study)]
-    notes = [Note(text) for text in (*_findings(study), *study.notes)]
+        tables += [_means_table(study, study.chains[0]), *([_runs_table(study)] if study.tv else [])]
+    notes = [Note(text) for text in (*_findings(study), *study.notes, *[_NO_DISTANCE] * (not study.tv))]
     if any(run.matches_exact_law is False for run in study.chains):
         notes.append(
-            Note(f"The chains are over {AGREES:g} standard errors from the exact law.", warning=True)
+            Note(f"The chains are over {AGREES:g} standard errors from the {study.referee}.", warning=True)
         )
     return Report("Step-size study", facts, tables, notes, page_plots(study))
 
@@ -42,8 +55,19 @@ def _slope(rate: Rate) -> str:
 def _rates_table(study: StepSizeStudy) -> Table:
     rows = [
         [series_name(order), _slope(rate), str(order), str(rate.expected), str(rate.used.sum()), rate.verdict]
-        for order, rate in enumerate(study.tv)
+        for order, (_, rate) in enumerate(study.decisive)
     ]
+    if not study.tv:
+        return Table(
+            "Rates in test functions",
+            ["", "fitted", "guaranteed", "expected", "points", "verdict", "from"],
+            [
+                [*row, clipped(label) * (rate.clear > 0)]
+                for row, (label, rate) in zip(rows, study.decisive, strict=True)
+            ],
+            "Each is the worst that is resolved. The paper guarantees the rate N, and the first k > N with "
+            "∫ φ μₖ dρ ≠ 0 is expected, to within 0.2. Where the error bars hide a slope, it is unresolved.",
+        )
     return Table(
         "Rates in total variation",
         ["", "fitted", "guaranteed", "expected", "points", "verdict"],
@@ -52,13 +76,28 @@ def _rates_table(study: StepSizeStudy) -> Table:
     )
 
 
-def _errors_table(study: StepSizeStudy) -> Table:
-    def entry(rate: Rate, place: int) -> str:
-        mark = "*" if rate.at_floor[place] else "" if rate.used[place] else "†"
-        return f"{mark}{rate.errors[place]:.2e}"
+def _error(rate: Rate, place: int) -> str:
+    mark = "*" if rate.at_floor[place] else "" if rate.used[place] else "†"
+    return f"{mark}{rate.errors[place]:.2e}"
 
+
+def _mean_errors_table(study: StepSizeStudy) -> Table:
+    rates = study.test_functions[label := study.decisive[0][0]]
+    return Table(
+        f"Errors in the mean of {clipped(label)}",
+        ["η", *map(series_name, range(study.order + 1))],
+        [
+            [f"{eta:g}", *(f"{_error(rate, place)} ± {rate.floors[place]:.0e}" for rate in rates)]
+            for place, eta in enumerate(study.etas)
+            if np.isfinite(rates[0].errors[place])
+        ],
+        "Not fitted: * too near its error bar, † before the asymptotic range.",
+    )
+
+
+def _errors_table(study: StepSizeStudy) -> Table:
     rows = [
-        [f"{eta:g}", *(entry(rate, place) for rate in study.tv), f"{study.tv[-1].floors[place]:.0e}"]
+        [f"{eta:g}", *(_error(rate, place) for rate in study.tv), f"{study.tv[-1].floors[place]:.0e}"]
         for place, eta in enumerate(study.etas)
         if np.isfinite(study.tv[0].errors[place])
     ]
@@ -80,13 +119,13 @@ def _test_functions_table(study: StepSizeStudy) -> Table:
         "Rates for test functions",
         ["φ", *map(series_name, range(study.order + 1))],
         [[clipped(label), *map(entry, rates)] for label, rates in study.test_functions.items()],
-        "Fitted (expected). A mean with no bias, as by symmetry, has no rate to resolve.",
+        "Fitted (expected). A mean with no bias, as by symmetry, or none beyond its error bar, has no rate to resolve.",
     )
 
 
 def _referees(study: StepSizeStudy) -> list[str]:
     has_law = any(run.exact_z is not None for run in study.chains)
-    return [*map(series_name, range(study.order + 1)), *["exact law"] * has_law]
+    return [*map(series_name, range(study.order + 1)), *[study.referee] * has_law]
 
 
 def _means_table(study: StepSizeStudy, run: Chains) -> Table:
@@ -105,7 +144,7 @@ def _means_table(study: StepSizeStudy, run: Chains) -> Table:
         f"Chains at η = {run.eta:g}" + ("" if run.mixed else ", which have not mixed"),
         ["φ", "mean", *(f"z, {name}" for name in _referees(study))],
         rows,
-        "z is the chains' mean less the prediction, in standard errors.",
+        "z is the chains' mean less the prediction, in standard errors that include the prediction's bar.",
     )
 
 
@@ -135,15 +174,16 @@ def _findings(study: StepSizeStudy) -> Sequence[str]:
 
     findings = [finding("ρ", run.z[0]) if run.rejects_rho else "cannot tell their law from ρ"]
     if run.exact_z is not None and run.matches_exact_law is not None:
-        findings.insert(0, finding("the exact law", run.exact_z))
+        findings.insert(0, finding(f"the {study.referee}", run.exact_z))
     text = f"At η = {run.eta:g} the chains {' and '.join(findings)}."
     if run.rejects_rho and study.order:
         clearest = abs(run.z[0]).argmax()
-        whole, left = abs(run.z[[0, -1], clearest])
-        label = clipped(list(study.test_functions)[clearest])
+        label, terms = list(study.series.means.items())[clearest]
+        sums = np.array([terms.partial_sums(np.array(run.eta), n) for n in (0, study.order)])
+        whole, left = abs(run.measured.means[clearest] - sums)
         text += (
-            f" Of the bias in {label}, {series_name(study.order)} leaves "
-            f"{left / whole:.1%} unexplained ({left:.1f} standard errors)."
+            f" Of the bias in {clipped(label)}, {series_name(study.order)} leaves "
+            f"{left / whole:.1%} unexplained ({abs(run.z[-1, clearest]):.1f} standard errors)."
         )
     return [text]
 
@@ -152,7 +192,8 @@ def document(study: StepSizeStudy) -> dict[str, Any]:
     return {
         **attributes(study, "order", "tol", "referee"),
         "stability_limit": study.series.stability_limit,
-        **attributes(study, "etas", "tv_rates", "expected_rates", "verdicts"),
+        **attributes(study, "etas", "tv_rates", "rates", "expected_rates", "verdicts"),
+        "verdicts_from": [label for label, _ in study.decisive],
         "total_variation": [*map(_rate_document, study.tv)],
         "test_functions": {
             label: [*map(_rate_document, rates)] for label, rates in study.test_functions.items()

@@ -157,13 +157,19 @@ def expand(
 def default_observables(solution: TabulatedExpansion) -> dict[str, Observable]:
     """Each parameter, and its square about the mean: a plain square would mostly repeat a distant mean."""
     mean, covariance = moments(Density(solution, 0.0, 0))
-    firsts = list(solution.problem.parameters)
+    problem = solution.problem
+    return first_two_moments(problem, list(problem.parameters), mean, np.sqrt(np.diag(covariance)))
+
+
+def first_two_moments(
+    problem: Problem, firsts: list[str], means: Floats, deviations: Floats
+) -> dict[str, Observable]:
     squares = []
-    for name, centre, deviation in zip(firsts, mean, np.sqrt(np.diag(covariance)), strict=True):
+    for name, centre, deviation in zip(firsts, means, deviations, strict=True):
         shift = round(float(centre), -math.floor(math.log10(deviation / 2)))
         centred = f"({name} {'-' if shift > 0 else '+'} {abs(shift):.15g})"
         squares.append(f"{name if abs(centre) < deviation else centred}**2")
-    return {formula: solution.problem.observable(formula) for formula in firsts + squares}
+    return {formula: problem.observable(formula) for formula in firsts + squares}
 
 
 def _norms(solution: TabulatedExpansion) -> TermSizes:
