@@ -62,8 +62,10 @@ def test_the_map_has_the_closed_form_from_one_set_of_draws(monkeypatch):
         kept = chart.trusted[row]
         np.testing.assert_allclose(chart.excess[row, kept], excess(chart.etas[kept], 4, size), rtol=1e-6)
         assert 0.98 < excess(chart.safe_etas[row], 4, size) < 1
-    advice = pf.advise(gaussian())
-    assert chart.safe_costs[0] == pytest.approx(advice.gradient_evaluations, rel=0.03)
+    # The slowest square is an AR(1) process, whose mean is wanted to 0.02. Each step reads two rows.
+    eta = chart.safe_etas[-1]
+    steps = 2 * widening(eta, 1, None) ** 2 * (2 / (1 - (1 - eta) ** 2) - 1) / 0.02**2
+    assert chart.safe_costs[-1] == pytest.approx(2 * steps, rel=0.23)  # 3 s.e. of Var(x²) from 1024 points
     assert "×" in str(chart)
 
 

@@ -150,7 +150,10 @@ def check_means(
         run.mixing_note,
         Measurement(eta, np.full(series.order + 1, np.nan), np.nan, *_means(run)),
         _series_scores(run, series, doubts),
-        *[none] * 4,
+        edges=none,
+        histogram=none,
+        histogram_errors=none,
+        series_masses=none,
         exact_z=_scores(run, found.means, found.mean_errors + doubts),
     )
 
@@ -175,8 +178,9 @@ def _means(run: Run) -> Floats:
 
 
 def _scores(run: Run, values: Floats, bars: Floats) -> Floats:
+    """`bars` are bounds, so a score under AGREES is a gap within its bar and so many standard errors."""
     means, stderrs = _means(run)
-    return (means - values) / np.maximum(np.hypot(stderrs if run.mixed else np.nan, bars), 1e-300)
+    return (means - values) / np.maximum((stderrs if run.mixed else np.nan) + bars / AGREES, 1e-300)
 
 
 def _series_scores(run: Run, series: PredictedTerms, doubts: Floats | float = 0.0) -> Floats:

@@ -119,7 +119,7 @@ def _test_functions_table(study: StepSizeStudy) -> Table:
         "Rates for test functions",
         ["φ", *map(series_name, range(study.order + 1))],
         [[clipped(label), *map(entry, rates)] for label, rates in study.test_functions.items()],
-        "Fitted (expected). A mean with no bias, as by symmetry, or none beyond its error bar, has no rate to resolve.",
+        "Fitted (expected). A mean with no bias, as by symmetry, or none clear of its bar, has no rate.",
     )
 
 
@@ -144,7 +144,8 @@ def _means_table(study: StepSizeStudy, run: Chains) -> Table:
         f"Chains at η = {run.eta:g}" + ("" if run.mixed else ", which have not mixed"),
         ["φ", "mean", *(f"z, {name}" for name in _referees(study))],
         rows,
-        "z is the chains' mean less the prediction, in standard errors that include the prediction's bar.",
+        "z is the chains' mean less the prediction, in standard errors. A quarter of the prediction's error bar "
+        "is added to those.",
     )
 
 
