@@ -154,9 +154,11 @@ class PolynomialReferee:
         if measured and measured.before and laws[0].after:
             laws = [
                 replace(laws[0], slowness=measured.slowness),
-                replace(measured, eta=eta, after=laws[0].after),
+                replace(measured, eta=eta, after=laws[0].after, power=_STEEPEST),
             ]
-        return min(((law, *self._excess(law)) for law in laws), key=lambda found: found[2])
+        bounds = zip(laws, map(self._excess, laws), strict=True)
+        found = [(law, mid, max(most - mid, mid - least)) for law, (least, mid, most) in bounds]
+        return min(found, key=lambda each: each[2])
 
     def reading(self, law: Law) -> Reading:
         """Its errors hold for ρ's values too."""

@@ -144,8 +144,8 @@ def _means_table(study: StepSizeStudy, run: Chains) -> Table:
         f"Chains at η = {run.eta:g}" + ("" if run.mixed else ", which have not mixed"),
         ["φ", "mean", *(f"z, {name}" for name in _referees(study))],
         rows,
-        "z is the chains' mean less the prediction, in standard errors. A quarter of the prediction's error bar "
-        "is added to those.",
+        "z is the chains' mean less the prediction, in standard errors. Those include a quarter of the "
+        "prediction's error bar.",
     )
 
 
