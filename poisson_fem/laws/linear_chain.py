@@ -13,7 +13,7 @@ from scipy.special import factorial
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LimitError
-from poisson_fem.laws.power_series import power_series
+from poisson_fem.expansion.power_series import power_series
 from poisson_fem.problem.bounds.degrees import polynomial_degree
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem

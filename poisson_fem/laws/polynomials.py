@@ -6,7 +6,7 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, product_grid
-from poisson_fem.laws.power_series import power_series
+from poisson_fem.expansion.power_series import power_series
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.protocol import Quadrature, TabulatedExpansion
 

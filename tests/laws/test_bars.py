@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import poisson_fem as pf
-from poisson_fem.laws.power_series import power_series
+from poisson_fem.expansion.power_series import power_series
 from poisson_fem.samplers.gradients import WithoutReplacement, WithReplacement
 from tests.exact.referees import TILTED_WELLS, TILTS, batches, dense_law, problem_of
 
