@@ -153,3 +153,11 @@ def test_an_improper_posterior_is_refused_until_it_gets_a_prior(model):
 def test_a_loss_that_falls_beyond_its_well_is_refused():
     with pytest.raises(UnconfinedError, match="unbounded below"):
         found(pf.Problem(names("x", 5), f"x0**3/30 + {squares(names('x', 5))}", beta=1))
+
+
+def test_newton_does_not_circle_where_its_step_overshoots():
+    """From zero, Newton's step on a sum of log cosh(x − c) overshoots in every coordinate."""
+    centres, x = np.linspace(1, 9, 12), names("x", 12)
+    terms = [f"{j + 1}*log(cosh({x[j]} - {c})) + ({x[j]} - {c})**2/50" for j, c in enumerate(centres)]
+    (well,) = found(pf.Problem(x, " + ".join(terms), beta=30))
+    assert well.frame.origin == pytest.approx(centres, abs=1e-4)

@@ -4,6 +4,7 @@ Along each principal direction of ∇²U the step is −slope/|curvature|, cut t
 each direction by itself lets stiff ones converge while soft ones still travel, whatever their ratio.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,12 @@ def descend(
     tolerance: float,
     steps: int,
     growth: float = 4.0,
+    least_gain: float = -np.inf,
 ) -> Descent:
-    """Lower U in the span of `basis`, (d, r) or (m, d, r), until less than `tolerance` is left to gain."""
+    """Lower U in the span of `basis`, (d, r) or (m, d, r), until less than `tolerance` is left to gain.
+
+    A step that gains less than `least_gain` of what it promised is taken, but shrinks the radius.
+    """
     count = len(starts)
     best = starts.copy()
     settled, blocked = np.zeros(count, bool), np.zeros(count, bool)
@@ -75,7 +80,8 @@ def descend(
         # Newton's step falls short on x⁴ or exp(x), where the slope is still steep at its end.
         short = taken & ((trial.gradients * shifts).sum(axis=1) < -0.25 * promised[going])
         shrunk = np.where(boosts[active] > 1, lengths, lengths / 4)
-        radii[active] = np.where(taken, np.maximum(reach[going], growth * lengths), shrunk)
+        gains = taken & ~(here.values - trial.values < least_gain * promised[going])
+        radii[active] = np.where(gains, np.maximum(reach[going], growth * lengths), shrunk)
         boosts[active] = np.where(short, 2 * boosts[active], 1.0)
         refused[active] = ~taken
         blocked[active] = (trial.values == np.inf) | (blocked[active] & (lengths >= reach[going]))
@@ -97,9 +103,11 @@ def settle(
     """
     ends, d = starts.copy(), starts.dimension
     axes = np.eye(d) if free is None else np.eye(d)[:, free]
+    # Among many directions, a step may overshoot along one and be brought back, over and over.
+    stretch = partial(descend, potential, tolerance=tolerance, steps=_STRETCH, least_gain=0.02)
     if free is None and not is_near:
         radii = 1 + np.abs(ends.points).max(axis=1)
-        ends = descend(potential, ends, axes, radii, tolerance=tolerance, steps=_STRETCH).ends
+        ends = stretch(ends, axes, radii).ends
     settled, blocked = np.zeros(len(ends), bool), np.zeros(len(ends), bool)
     for _ in range(-(-steps // _STRETCH)):
         if not (going := ~settled & (ends.values < np.inf) & ~has_escaped(ends)).any():
@@ -108,9 +116,7 @@ def settle(
         curvatures, sizes = np.abs(np.diagonal(here.hessians, axis1=1, axis2=2)), 1 + np.abs(here.points)
         units = np.where(curvatures > 0, np.minimum(curvatures**-0.5, 1e4 * sizes), sizes)
         radii = 10 + 100 * np.minimum(np.linalg.norm((here.gradients * units) @ axes, axis=1), 1e8)
-        ends[going], settled[going], blocked[going] = descend(
-            potential, here, units[:, :, None] * axes, radii, tolerance=tolerance, steps=_STRETCH
-        )
+        ends[going], settled[going], blocked[going] = stretch(here, units[:, :, None] * axes, radii)
     return Descent(ends, settled, blocked)
 
 
