@@ -155,9 +155,11 @@ def test_a_loss_that_falls_beyond_its_well_is_refused():
         found(pf.Problem(names("x", 5), f"x0**3/30 + {squares(names('x', 5))}", beta=1))
 
 
-def test_newton_does_not_circle_where_its_step_overshoots():
-    """From zero, Newton's step on a sum of log cosh(x − c) overshoots in every coordinate."""
-    centres, x = np.linspace(1, 9, 12), names("x", 12)
-    terms = [f"{j + 1}*log(cosh({x[j]} - {c})) + ({x[j]} - {c})**2/50" for j, c in enumerate(centres)]
-    (well,) = found(pf.Problem(x, " + ".join(terms), beta=30))
-    assert well.frame.origin == pytest.approx(centres, abs=1e-4)
+@pytest.mark.parametrize("seed", [2, 4, 8])
+def test_newton_does_not_circle_where_its_step_overshoots(seed):
+    """Each term is least at t = 0. On the straight side of one, Newton's step leaps to the other side."""
+    random, forms = np.random.default_rng(seed), ["exp(T) - T", "T**4/4", "log(cosh(T))"] * 2
+    centres, scales = random.normal(0, 5, 6).round(1), np.exp(random.normal(0, 1.5, 6)).round(2)
+    terms = [f"{forms[j]} + T**2/100".replace("T", f"({scales[j]}*x{j} - {centres[j]})") for j in range(6)]
+    (well,) = found(pf.Problem(names("x", 6), " + ".join(terms), beta=30))
+    assert well.frame.origin * scales == pytest.approx(centres, abs=1e-3)

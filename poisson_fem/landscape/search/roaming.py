@@ -74,7 +74,7 @@ class Roaming:
         seeds = first_seeds(self.sample.potential, starts[: 2 * self.pairs], 1, spare)
         start = seeds.points[0] if self.scales else seeds.lowest(1).points[0]
         ends = self._finished(seeds.lowest(1) if self.is_convex else seeds)
-        if self.is_convex:
+        if self.is_convex and (self.has_kinks or ends.settled.all()):
             return self._wells(ends, start)
         try:
             wells = self._wells(ends, start)
