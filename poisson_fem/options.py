@@ -51,7 +51,7 @@ TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
 class SolveOptions:
     order = replace(ORDER, help=f"Solve for μ_1 to μ_order. By default {ORDER.default}.", default=None)
     method = Option(("auto", "mesh", "polynomial"), "By default a mesh, for up to three parameters.", "auto")
-    tol = TOL
+    tol = replace(TOL, help=f"{TOL.help} With polynomials, that of each standard deviation: 0.01.")
     observe = OBSERVE
     eta = Option(float, "A step at which to give moments and intervals.")
     mesh = MESH

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from poisson_fem.cli.flags import WORDING, flag, flag_for, value_for
-from poisson_fem.cli.outputs import check_outputs, write_outputs
+from poisson_fem.cli.outputs import check_outputs, require_fields, write_outputs
 from poisson_fem.cli.progress import shown_progress
 from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.studies.task import Context, Outcome, Task
@@ -84,6 +84,8 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
 
     with shown_progress(), ExitStack() as stack:
         problem, executor = Problem(**keys | overrides), None
+        if "out" in outputs:
+            require_fields(problem, options.method)
         if "scheduler" in flags:
             from poisson_fem.execution.executors import connect
 

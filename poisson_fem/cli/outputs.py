@@ -3,10 +3,14 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from poisson_fem import progress
 from poisson_fem.errors import InputError
 from poisson_fem.studies.task import Outcome
+
+if TYPE_CHECKING:
+    from poisson_fem.problem.problem import Problem
 
 
 def _identity(path: Path) -> object:
@@ -41,6 +45,14 @@ def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
         from poisson_fem.solvers.files.export import format_of
 
         format_of(outputs["out"], "out")
+
+
+def require_fields(problem: "Problem", method: str) -> None:
+    from poisson_fem.solvers.choice import solver_for
+    from poisson_fem.solvers.polynomial.meshless import no_fields
+
+    if solver_for(problem, method).method != "mesh":
+        raise no_fields(problem, "out")
 
 
 def write_outputs(outputs: dict[str, Path], outcome: Outcome) -> None:

@@ -42,7 +42,7 @@ def _triangular_root(centred: Floats, masses: Floats) -> Floats:
     return root * np.sign(np.diag(root))[:, None]
 
 
-def _numbers(raw: Any, field: str) -> Floats:
+def checked_numbers(raw: Any, field: str) -> Floats:
     try:
         numbers = np.asarray(raw, float)
     except (TypeError, ValueError):
@@ -50,6 +50,13 @@ def _numbers(raw: Any, field: str) -> Floats:
     if np.isnan(numbers).any():
         raise InputError(f"{field} must be numbers, and NaN is none.", field)
     return numbers
+
+
+def checked_levels(raw: Any) -> Floats:
+    levels = checked_numbers(raw, "levels")
+    if not ((levels > 0) & (levels < 1)).all():
+        raise InputError("Quantile levels must lie strictly between 0 and 1, such as 0.975.", "levels")
+    return levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +125,7 @@ class MarginalLaw:
 
     def _locate(self, values: Any) -> tuple[Integers, Floats]:
         """Each value's panel, and its place there, from −1 to 1 if it is inside."""
-        places, panels = (_numbers(values, "values") - self.centre) / self.scale, self.panels
+        places, panels = (checked_numbers(values, "values") - self.centre) / self.scale, self.panels
         index = np.searchsorted((panels.centres + panels.radii)[:-1], places)
         return index, (places - panels.centres[index]) / panels.radii[index]
 
@@ -134,9 +141,7 @@ class MarginalLaw:
         return chebyshev.chebval(np.clip(places, -1, 1), self._primitives[:, index], tensor=False)
 
     def quantile(self, levels: Any) -> Floats:
-        levels = _numbers(levels, "levels")
-        if not ((levels > 0) & (levels < 1)).all():
-            raise InputError("Quantile levels must lie strictly between 0 and 1, such as 0.975.", "levels")
+        levels = checked_levels(levels)
         index = np.searchsorted(np.maximum.accumulate(np.cumsum(self.panels.integrals))[:-1], levels)
         places, primitives = np.zeros(levels.shape), self._primitives[:, index]
         for halving in range(1, 50):

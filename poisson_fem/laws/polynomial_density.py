@@ -1,21 +1,25 @@
 """The chain's stationary law at one step, as the polynomials know it: moments and marginal intervals."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 
 from poisson_fem.blas import one_blas_thread
+from poisson_fem.distribution import WithMarginals
 from poisson_fem.laws.density import MARGIN
+from poisson_fem.laws.polynomial_marginals import DrawnSources
 from poisson_fem.laws.referees import Estimate
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
+from poisson_fem.solvers.polynomial.meshless import needs_mesh
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.stability.limit import require_stable
 
 
 @dataclass(frozen=True, eq=False)
-class PolynomialDensity(Result, report="solve.polynomial_report:density"):
+class PolynomialDensity(WithMarginals, Result, report="solve.polynomial_report:density"):
     """From `PolynomialSolution.density`. Its means hold all orders in η, unless `order` cuts their series."""
 
     solution: PolynomialSolution
@@ -57,3 +61,23 @@ class PolynomialDensity(Result, report="solve.polynomial_report:density"):
         """
         mean, error, _ = self.chain_mean(observable)
         return MARGIN * abs(self.expect(observable) - mean) + error
+
+    def __call__(self, points: Any) -> NoReturn:
+        raise needs_mesh(
+            self.problem, "the density at points", "use marginal(name) for that of one parameter"
+        )
+
+    def quadrature(self, refinement: int = 0) -> NoReturn:
+        raise needs_mesh(
+            self.problem, "integrals of the whole density", "compare means, or each parameter's marginal"
+        )
+
+    @property
+    def truncation_error(self) -> NoReturn:
+        raise needs_mesh(self.problem, "the whole density's error", "use expect_error, or a marginal's error")
+
+    negative_mass = in_range = truncation_error
+
+    @cached_property
+    def _sources(self) -> Any:
+        return DrawnSources(self.solution, self.eta)

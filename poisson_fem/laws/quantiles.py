@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import factorial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
@@ -69,6 +69,19 @@ class Quantiles(np.ndarray):
         return f"{np.asarray(self)} ± {error} (from the {self.source})"
 
 
+class Curve(Protocol):
+    """A law on the line, with no error bars."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, values: Any) -> Floats: ...
+
+    def cdf(self, values: Any) -> Floats: ...
+
+    def quantile(self, levels: Any) -> Floats: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Marginal(Result, report="solve.density_report:marginal"):
     """One parameter's stationary law. Call it for its density. Its calls keep the shape of their argument.
@@ -78,7 +91,7 @@ class Marginal(Result, report="solve.density_report:marginal"):
         source, error: Where it comes from, and how far `cdf` may be off.
     """
 
-    law: MarginalLaw
+    law: Curve
     source: str
     floor: float
     misfits: Floats = field(default_factory=lambda: np.zeros(0))

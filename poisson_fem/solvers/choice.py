@@ -2,8 +2,9 @@
 
 from typing import Any, cast
 
-from poisson_fem.errors import SAMPLE, LimitError, setting
 from poisson_fem.problem.problem import require_problem
+from poisson_fem.errors import SAMPLE, LimitError, Remedy, setting
+from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.solver import MeshSolver
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.solvers.protocol import Solver, TabulatingSolver
@@ -28,4 +29,15 @@ def solver_for(problem: Any, method: str = "auto") -> Solver:
 
 
 def tabulating_solver(problem: Any) -> TabulatingSolver:
+    """For work that only a mesh can do."""
+    if isinstance(problem, Problem) and problem.dimension > (most := MeshSolver.most_parameters):
+        raise LimitError(
+            f"This needs a mesh, which takes at most {most} parameters, and the problem has "
+            f"{problem.dimension}.",
+            "parameters",
+            [
+                f"hold all but {most} of them fixed, by writing their values into the formulas",
+                Remedy("find the stationary bias of them all with {}", task="solve"),
+            ],
+        )
     return cast(TabulatingSolver, solver_for(problem, "mesh"))

@@ -1,5 +1,6 @@
 """`solve`, which hands a problem and its options to the solver that takes them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from poisson_fem.errors import InputError, Remedy, setting
@@ -7,6 +8,7 @@ from poisson_fem.options import MEMORY_LIMIT, ORDER, SEED, SolveOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.protocol import Solver
 
 
 def solve(
@@ -48,17 +50,24 @@ def solve(
     >>> solution.coefficients("x**2").round(6)  # the series of 1/(1 − η/2)
     array([1.   , 0.5  , 0.25 , 0.125])
     """
-    solver: Any = solver_for(problem, checked(SolveOptions.method, method))
-    draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     space = {"mesh": mesh, "degree": degree, "adapt": adapt, "refinement": refinement, "cut": cut}
+    solver: Any = checked_solver(problem, method, space)
+    draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     if solver.method == "mesh":
         return solver.solve(order, tol=tol, memory_limit=memory_limit, **space)
-    for name, value in space.items():
+    return solver.solve(order, tol=tol, **draws)
+
+
+def checked_solver(problem: Problem, method: Any, space: Mapping[str, Any]) -> Solver:
+    """The solver for `method`. One with no mesh refuses any of the mesh's options, `space`, that is set."""
+    solver = solver_for(problem, checked(SolveOptions.method, method))
+    for name, value in space.items() if solver.method != "mesh" else ():
         if value is not (default := getattr(SolveOptions, name).default) and (
             default is None or value != default
         ):
-            remedies = [Remedy("leave it out"), *[setting("use {}", method="mesh")] * (method != "auto")]
+            fits = solver_for(problem).method == "mesh"
+            remedies = [Remedy("leave it out"), *[setting("use {}", method="mesh")] * fits]
             raise InputError(
                 f"{name} is an option of the mesh, and the polynomials have none.", name, remedies
             )
-    return solver.solve(order, tol=tol, **draws)
+    return solver

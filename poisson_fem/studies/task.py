@@ -15,6 +15,10 @@ from poisson_fem.studies.options import Options, model_of
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from poisson_fem.problem.problem import Problem
+    from poisson_fem.solvers.mesh.solution import Solution
+    from poisson_fem.solvers.polynomial.solution import PolynomialSolution
+
 
 @dataclass(frozen=True)
 class Context:
@@ -30,7 +34,7 @@ class Outcome:
 
     document: dict[str, Any]
     report: Callable[[], Report]
-    solution: "pf.Solution | None" = None
+    solution: "pf.Solution | pf.PolynomialSolution | None" = None
     eta: float | None = None
     passed: bool = True
 
@@ -43,6 +47,7 @@ class Outcome:
 class Task:
     """`distributes` says that it uses the context, and `gives_solution` that its outcome has one.
 
+    One that `needs_mesh` takes no more parameters than a mesh does.
     `inputs` quickly reads the task's own files and checks its own options, and refuses as `work` would.
     """
 
@@ -52,6 +57,7 @@ class Task:
     work: Callable[["pf.Problem", Any, Context], Outcome]
     distributes: bool = False
     gives_solution: bool = False
+    needs_mesh: bool = False
     inputs: Callable[["pf.Problem", Any], object] | None = None
 
     @classmethod
@@ -59,8 +65,15 @@ class Task:
         """Declares a function as the task's `work`. Its docstring is the `help`."""
         return lambda work: cls(name, work.__doc__ or "", model_of(table), work, **traits)
 
+    def require_size(self, problem: "pf.Problem") -> None:
+        if self.needs_mesh:
+            from poisson_fem.solvers.choice import tabulating_solver
+
+            tabulating_solver(problem)
+
     def run(self, problem: "pf.Problem", options: Options, context: Context | None = None) -> Outcome:
         """The outcome, with its document in strict JSON's types."""
+        self.require_size(problem)
         outcome = self.work(problem, options, context or Context())
         return replace(outcome, document=task_document(self.name, problem.parameters, outcome.document))
 

@@ -9,8 +9,11 @@ from scipy.optimize import brentq
 from poisson_fem.laws.density import IN_RANGE, Density
 from poisson_fem.service.shapes import Query
 from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.solve.density_report import document, moments_document
+from poisson_fem.studies.solve.polynomial_report import document_density
 from poisson_fem.studies.task import observed
 
 _OUTSIDE = 1e-4  # the share of ρ beyond each side of the box, before its margin
@@ -73,3 +76,35 @@ class SolutionReader:
                 return float(np.exp(most))
             high = min(high + 0.7, most)
         return float(np.exp(brentq(excess, low, high, xtol=3e-4) - 5e-4))
+
+
+class PolynomialReader:
+    """It has no ρ or π^N at points, and so no step at which that density is trusted."""
+
+    def __init__(self, solution: PolynomialSolution) -> None:
+        self.solution = solution
+
+    def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
+        solution, problem = self.solution, self.solution.problem
+        order = solution.order if query.order is None else solution.checked_term(query.order, "order")
+        formulas = observed(problem, query.observe) if query.observe else usual_observables
+        answer = {"parameters": problem.parameters, "order": order, **self._view}
+        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": None}
+        if query.points is not None:
+            points = problem.points(query.points)
+            with np.errstate(all="ignore"):
+                answer["mu"] = [solution.mu(k)(points) for k in range(order + 1)]
+        if query.eta is not None:
+            density = solution.density(query.eta, query.order)
+            answer["density"] = document_density(density, formulas, intervals=query.intervals)
+        return answer
+
+    @cached_property
+    def _view(self) -> dict[str, Any]:
+        box = np.quantile(self.solution.gibbs.cloud.points, [_OUTSIDE, 1 - _OUTSIDE], axis=(0, 1)).T
+        peak = heavy_wells(self.solution.problem)[0].frame.origin
+        return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": peak}
+
+
+def reader_of(solution: Solution | PolynomialSolution) -> SolutionReader | PolynomialReader:
+    return SolutionReader(solution) if isinstance(solution, Solution) else PolynomialReader(solution)

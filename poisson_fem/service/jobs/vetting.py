@@ -11,13 +11,16 @@ from poisson_fem.studies.task import Task, observed
 def vet(task: Task, problem: Problem, options: Options) -> None:
     """Raise now, in the same words, what `task.run` would about the options that depend on `problem`."""
     given = {name: value for name, value in options if value is not None}
+    task.require_size(problem)
     if formulas := given.get("observe"):
         observed(problem, [formulas] if isinstance(formulas, str) else formulas)
+    if task.inputs:
+        task.inputs(problem, options)
     if "order" in type(options).model_fields:
-        solver_for(problem).checked_order(given.get("order", 0))
+        solver = solver_for(problem, given.get("method", "auto"))
+        solver.checked_order(given.get("order", 0))
+        solver.checked_tol(given.get("tol"))
     if "degree" in given:
         checked_degree(given["degree"], problem.dimension)
     if "mesh" in given:
         read_mesh(given["mesh"], problem.dimension)
-    if task.inputs:
-        task.inputs(problem, options)

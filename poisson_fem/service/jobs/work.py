@@ -23,7 +23,7 @@ from poisson_fem.rendering.pages import page
 from poisson_fem.result import strict_json
 from poisson_fem.service.http.refusals import WORDING, StorageError, refusal_document
 from poisson_fem.service.http.strict_json import encoded, parsed
-from poisson_fem.service.jobs.evaluation import SolutionReader
+from poisson_fem.service.jobs.evaluation import PolynomialReader, SolutionReader, reader_of
 from poisson_fem.service.jobs.vetting import vet
 from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.shapes import Query
@@ -108,8 +108,8 @@ def _page(report: Report) -> bytes:
 
 
 @lru_cache(maxsize=4)
-def _evaluator(path: Path) -> SolutionReader:
-    return SolutionReader(load(path))
+def _evaluator(path: Path) -> SolutionReader | PolynomialReader:
+    return reader_of(load(path))
 
 
 def evaluate(path: Path, result: bytes, body: bytes) -> bytes:

@@ -66,7 +66,12 @@ class Cloud:
         cls, points: Floats, centre: Floats, basis: Floats, found: Residuals, scored: bool = False
     ) -> Self:
         scores = found.forces @ basis.T / (basis**2).sum(axis=1) if scored else None
-        return cls(points, centre, found.shifts @ basis.T, basis @ found.widenings @ basis.T, scores)
+        widenings = basis @ found.widenings @ basis.T
+        # Symmetric to the last bit, since a saved file holds one triangle.
+        return cls(points, centre, found.shifts @ basis.T, (widenings + widenings.swapaxes(1, 2)) / 2, scores)
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"_seen": {}}
 
     def __add__(self, other: Self) -> Self:
         """Each group, continued."""

@@ -18,7 +18,7 @@ from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import Cloud
 from poisson_fem.solvers.polynomial.equations import Stationarity, principal_frame
 
-_MOST_ROUNDS, _MOST_KICKS = 14, 48
+_MOST_ROUNDS, MOST_KICKS = 14, 48
 _SETTLED = 0.3  # a change of the Gaussian, in its widths and their logarithms
 _LOST = 30.0  # an error in the energy that means a step was unstable
 # Now and then a chain takes shorter steps, which reach into narrow places.
@@ -62,9 +62,9 @@ class Hamiltonian:
             count = math.ceil(max(2, 3 * d / self.chains) * 1.3**attempt)
             points, gradients, errors = self._walk(count, lambda _: report("Fitting a Gaussian to ρ"))
             accepted, lost = np.exp(-errors.clip(0)).mean(), (errors > _LOST).mean()
-            is_tuned = (accepted > 0.8 and lost < 0.005) or self.kicks == _MOST_KICKS
+            is_tuned = (accepted > 0.8 and lost < 0.005) or self.kicks == MOST_KICKS
             if not is_tuned:
-                self.kicks = min(math.ceil(self.kicks * (1.4 if accepted > 0.5 else 2.5)), _MOST_KICKS)
+                self.kicks = min(math.ceil(self.kicks * (1.4 if accepted > 0.5 else 2.5)), MOST_KICKS)
             elif accepted > 0.96 and not lost and self.kicks > 1:
                 self.kicks, is_tuned = int(self.kicks / 1.4), attempt > 6
             if accepted > 0.2 and self._refit(points, gradients) < _SETTLED and is_tuned and attempt:

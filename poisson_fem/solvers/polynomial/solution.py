@@ -5,19 +5,21 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError
+from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.spectrum import Spectrum
+from poisson_fem.solvers.polynomial.meshless import needs_mesh, no_fields
 from poisson_fem.solvers.polynomial.terms import Terms
 from poisson_fem.solvers.protocol import Expansion, Integrals
 from poisson_fem.stability.limit import stability_limit
@@ -116,7 +118,20 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         """
         from poisson_fem.solvers.files.storage import save  # which builds solutions
 
-        save(self, path)  # type: ignore[arg-type]
+        save(self, path)
+
+    def rho(self, points: Any) -> NoReturn:
+        raise needs_mesh(self.problem, "ρ's normalizing constant", "use marginal(name) for one parameter")
+
+    @property
+    def basis(self) -> NoReturn:
+        raise needs_mesh(self.problem, "a finite-element basis", "use mu(k) for values at points")
+
+    def vector(self, k: int) -> NoReturn:
+        raise needs_mesh(self.problem, "vectors in a basis", "use mu(k) for values at points")
+
+    def export(self, path: str | os.PathLike, eta: float | None = None) -> NoReturn:
+        raise no_fields(self.problem)
 
     @one_blas_thread
     def unbiased(self, observable: Any) -> Integrals:
@@ -152,7 +167,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
     @one_blas_thread
     def law(self, eta: float, phi: Observable | None = None) -> Law:
         """The chain's, with chains if the parameters' moments need them, or φ's mean."""
-        law = self._stretched(eta)
+        law = self.stretched(eta)
         aims = (
             self.aims
             if phi is None
@@ -160,11 +175,28 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         )
         if law.meets(aims):
             return law
-        if isinstance(sharper := self._sharpened(eta), Law):
+        if isinstance(sharper := self._sharpened(eta, False), Law):
             return sharper if phi is None else min(law, sharper, key=lambda each: each.bias(phi).error)
         if law.is_useful(aims):
             return law
         raise sharper
+
+    def stretched(self, eta: float) -> Law:
+        """The chain's law by the polynomials alone."""
+        return self._stretched(eta)
+
+    @one_blas_thread
+    def shaped(self, eta: float) -> Law:
+        """The chain's law by chains that are long enough for quantiles, which no control variate gives."""
+        if isinstance(law := self._sharpened(eta, True), Law):
+            return law
+        raise law
+
+    @cached_property
+    def _sources(self) -> Any:
+        from poisson_fem.laws.polynomial_marginals import DrawnSources  # a layer above
+
+        return DrawnSources(self)
 
     def _density(self, eta: float, order: int | None) -> "PolynomialDensity":
         from poisson_fem.laws.polynomial_density import PolynomialDensity  # a layer above
@@ -197,12 +229,16 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         return lru_cache(8)(lambda eta: Law.stretched(self.gibbs, eta))
 
     @cached_property
-    def _sharpened(self) -> Callable[[float], Law | AccuracyError]:
+    def _sharpened(self) -> Callable[[float, bool], Law | AccuracyError]:
         @lru_cache(4)
-        def sharpened(eta: float) -> Law | AccuracyError:
+        def sharpened(eta: float, with_shapes: bool) -> Law | AccuracyError:
+            firsts = self.gibbs.standard_moments[: self.problem.dimension] if with_shapes else []
+            # No quadratic takes the last 0.25 off the scatter of sin y, so this asks for (1.3/tol)² draws.
+            waves = [Observable(y.label, algebra.call("sin", y.root), y.parameters) for y in firsts]
+            aims = {**self.aims, **dict.fromkeys(waves, self.tol)}
             seed = np.random.default_rng([self.settings.seed, *eta.as_integer_ratio()]).integers(2**62)
             try:
-                return self._stretched(eta).sharpened(lambda _: self.aims, int(seed), self.settings.effort)
+                return self.stretched(eta).sharpened(lambda _: aims, int(seed), self.settings.effort)
             except AccuracyError as refusal:
                 return refusal
 

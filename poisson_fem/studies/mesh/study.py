@@ -17,6 +17,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
+from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.mesh import settings
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.studies.mesh.errors import NORMS
@@ -113,7 +114,7 @@ def mesh_study(
     array([3.])
     """
     checked_executor(executor)
-    dimension = solvable(problem).dimension
+    dimension = solvable(tabulating_solver(problem).problem).dimension
     order = settings.checked_order(whole(order, "order", 1), dimension)
     answers = checked_exact(exact, problem, order)
     plan = SweepPlan(problem, order, degree, meshes, mesh=mesh, tol=tol, cut=cut, memory_limit=memory_limit)

@@ -26,7 +26,7 @@ def _by_term(entries: list[str]) -> dict[str, str]:
     return exact
 
 
-@Task.of("mesh-study", MeshStudyOptions, distributes=True, inputs=_check_inputs)
+@Task.of("mesh-study", MeshStudyOptions, distributes=True, needs_mesh=True, inputs=_check_inputs)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure each μ_k's error against cell size, degree and truncation."""
     given = options.model_dump(exclude={"exact"}, exclude_none=True) | vars(context)

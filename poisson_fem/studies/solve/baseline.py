@@ -42,7 +42,7 @@ class _Density(_Part):
 class Baseline(_Part):
     format: Annotated[int, Field(ge=FORMAT, le=FORMAT)] = FORMAT
     coefficients: Annotated[
-        dict[str, Annotated[list[float], Field(min_length=1)]], Field(min_length=1, max_length=256)
+        dict[str, Annotated[list[float], Field(min_length=1)]], Field(min_length=1, max_length=1000)
     ]
     coefficient_errors: dict[str, list[Bar]]
     spectral_gap: float | None = None

@@ -54,8 +54,12 @@ def _moment(density: Density, formula: str) -> list[str]:
 
 
 def document(density: Density, observables: Sequence[str] | None = None) -> dict[str, Any]:
-    """π^N at one step. An interval that has no good source is left out, and `notes` says why."""
     observables = first_moments(density.problem) if observables is None else observables
+    return moments_document(density, observables) | intervals_document(density)
+
+
+def intervals_document(density: Any) -> dict[str, Any]:
+    """An interval that has no good source is left out, and `notes` says why."""
     intervals, notes = {}, []
     for name in density.problem.parameters:
         try:
@@ -64,7 +68,7 @@ def document(density: Density, observables: Sequence[str] | None = None) -> dict
             notes.append(str(refusal))
         else:
             intervals[name] = {"ends": ends.tolist(), "errors": ends.error.tolist(), "source": ends.source}
-    return moments_document(density, observables) | {"intervals": intervals, "notes": notes}
+    return {"intervals": intervals, "notes": notes}
 
 
 def moments_document(density: Density, observables: Sequence[str]) -> dict[str, Any]:

@@ -25,63 +25,79 @@ def estimate_notes(solution: Expansion) -> list[Note]:
 def describe(solution: Solution) -> Report:
     errors, names = solution.error_estimate, [mu(k) for k in range(1, solution.order + 1)]
     space = f"{solution.unknowns:,} unknowns at degree {solution.degree}"
-    terms = Table(
-        "Terms",
-        ["term", "L¹(ρ) norm", "relative error"],
-        [
-            [mu(k) if k else "ρ", number(norm), number(None if errors is None else errors[k], 2)]
-            for k, norm in enumerate(solution.norms)
-        ],
-    )
     return Report(
         f"Step-size expansion to order {solution.order}",
         [
             *problem_facts(solution.problem),
             ("solve", space + ("" if errors is None else f", tol {solution.tol:g}")),
         ],
-        [terms],
+        [terms_table(solution.norms, errors)],
         estimate_notes(solution),
         [functions_plot("ρ and its corrections μₖ" if names else "ρ", solution.approximation, names)],
     )
 
 
+def terms_table(norms: Any, errors: Any) -> Table:
+    return Table(
+        "Terms",
+        ["term", "L¹(ρ) norm", "relative error"],
+        [
+            [mu(k) if k else "ρ", number(norm), number(None if errors is None else errors[k], 2)]
+            for k, norm in enumerate(norms)
+        ],
+    )
+
+
 def document(solution: Solution, observables: Sequence[str] | None = None) -> dict[str, Any]:
-    coefficients, notes, gap = {}, [], None
+    found, gap = coefficients_document(solution, observables), gap_document(solution)
+    return {
+        "method": "mesh",
+        **attributes(solution, "order", "tol", "degree", "unknowns", "norms", "error_estimate"),
+        **found,
+        **gap,
+        "notes": found["notes"] + gap["notes"],
+    }
+
+
+def coefficients_document(solution: Expansion, observables: Sequence[str] | None) -> dict[str, Any]:
+    found, notes = {}, []
     for formula in first_moments(solution.problem) if observables is None else observables:
         try:
-            coefficients[formula] = solution.coefficients(formula)
+            found[formula] = solution.integrals(formula)
         except AccuracyError as refusal:
             # Under heavy tails a moment that nobody asked for may not exist.
             if observables is not None:
                 raise
             notes.append(str(refusal))
-    try:
-        gap = solution.spectral_gap
-    except Error as refusal:
-        notes.append(str(refusal))
-    errors = {formula: solution.integrals(formula).errors for formula in coefficients}
+    errors = {formula: each.errors for formula, each in found.items()}
     return {
-        **attributes(solution, "order", "tol", "degree", "unknowns"),
-        "coefficients": coefficients,
+        "coefficients": {formula: each.values for formula, each in found.items()},
         "coefficient_errors": None if solution.error_estimate is None else errors,
-        "norms": solution.norms,
-        "error_estimate": solution.error_estimate,
-        "spectral_gap": gap,
         "notes": notes,
     }
 
 
-def coefficients_table(solution: Solution, observables: Sequence[str]) -> Table:
-    rows = []
+def gap_document(solution: Any) -> dict[str, Any]:
+    try:
+        return {"spectral_gap": solution.spectral_gap, "notes": []}
+    except Error as refusal:
+        return {"spectral_gap": None, "notes": [str(refusal)]}
+
+
+def coefficients_table(found: Mapping[str, Any], observables: Sequence[str]) -> Table:
+    """From a solve's document."""
+    rows, errors = [], found["coefficient_errors"]
     for formula in observables:
-        values, errors, _ = solution.integrals(formula)
-        bars = [None] * len(values) if errors is None else errors
+        values = found["coefficients"][formula]
+        bars = [None] * len(values) if errors is None else errors[formula]
         rows.append([clipped(formula), *map(measured, values, bars)])
+    rest = len(found["coefficients"]) - len(rows)
     return Table(
         "Coefficients ∫ φ μₖ dρ",
-        ["φ", *(f"k = {k}" for k in range(solution.order + 1))],
+        ["φ", *(f"k = {k}" for k in range(found["order"] + 1))],
         rows,
-        "The chain's stationary mean of φ is the sum of these times ηᵏ.",
+        "The chain's stationary mean of φ is the sum of these times ηᵏ."
+        + f" The JSON document has {rest} more." * (rest > 0),
     )
 
 

@@ -11,10 +11,13 @@ from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
+    from poisson_fem.problem.problem import Problem
     from poisson_fem.studies.solve.baseline import Baseline
 
 
 _SPACE = {"tol", "mesh", "degree", "cut", "memory_limit"}
+_MESH = {"mesh", "degree", "adapt", "refinement", "cut"}
+_DRAWS = {"method", "seed", "effort"}
 
 
 def _baseline_and_observables(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str]]:
@@ -47,40 +50,68 @@ def _variance(problem: "pf.Problem", formula: str, options: Options) -> dict[str
     return entry
 
 
-def report_of(solution: "pf.Solution", document: dict[str, Any], precision: float | None) -> Report:
+def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str], int]:
+    from poisson_fem.solvers.solve import checked_solver
+
+    solver = checked_solver(problem, options.method, options.model_dump(include=_MESH))
+    baseline, observables = _baseline_and_observables(problem, options)
+    order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
+    solver.checked_tol(options.tol)
+    return baseline, observables, solver.checked_order(order)
+
+
+def report_of(solution: Any, document: dict[str, Any], precision: float | None) -> Report:
     from poisson_fem.rendering.text import number
-    from poisson_fem.solvers.poisson.gap import GAP_TOL
-    from poisson_fem.studies.solve.report import coefficients_table, describe_baseline, variances_table
+    from poisson_fem.studies.solve.polynomial_report import shown_formulas
+    from poisson_fem.studies.solve.report import describe_baseline, variances_table
 
-    observables = list(document["coefficients"])
-    digits = len(f"{0.1 / GAP_TOL[solution.problem.dimension]:.0f}")
-    report = solution.describe() + Report(
-        "",
-        [("spectral gap", number(document["spectral_gap"], digits))],
-        [coefficients_table(solution, observables)],
-        [Note(text) for text in document["notes"]],
-    )
-    if "density" in document:
-        from poisson_fem.studies.solve.density_report import describe, intervals_table
-
-        intervals, notes = (document["density"][key] for key in ("intervals", "notes"))
-        report += describe(solution.density(document["density"]["eta"]), observables)
-        report += Report(
-            "", tables=[intervals_table(intervals)] if intervals else [], notes=list(map(Note, notes))
-        )
-    if "poisson" in document:
-        report += Report("", tables=[variances_table(document["poisson"], precision)])
+    is_polynomial = document.get("method") == "polynomial"
+    digits = len(f"{0.1 / _gap_tol(solution, document):.0f}")
+    gap = Report("", [("spectral gap", number(document["spectral_gap"], digits))])
+    report = (_by_polynomials if is_polynomial else _on_mesh)(solution, document, gap)
+    if entries := document.get("poisson"):
+        shown = shown_formulas(solution.problem, document, list(entries)) if is_polynomial else entries
+        report += Report("", tables=[variances_table({key: entries[key] for key in shown}, precision)])
     report = replace(report, tables=[table for table in report.tables if table.rows])
     return report + describe_baseline(document["baseline"]) if "baseline" in document else report
 
 
-@Task.of("solve", SolveOptions, gives_solution=True, inputs=_baseline_and_observables)
+def _by_polynomials(solution: Any, document: dict[str, Any], gap: Report) -> Report:
+    from poisson_fem.studies.solve import polynomial_report
+
+    report = polynomial_report.report_of(solution.problem, document) + gap
+    if "density" in document:
+        report += polynomial_report.density_report_of(solution.problem, document["density"])
+    return report
+
+
+def _on_mesh(solution: Any, document: dict[str, Any], gap: Report) -> Report:
+    from poisson_fem.studies.solve.density_report import describe, intervals_table
+    from poisson_fem.studies.solve.report import coefficients_table
+
+    observables, notes = list(document["coefficients"]), list(map(Note, document["notes"]))
+    report = solution.describe() + gap + Report("", [], [coefficients_table(document, observables)], notes)
+    if density := document.get("density"):
+        report += describe(solution.density(density["eta"]), observables)
+        report += Report("", [], [intervals_table(density["intervals"])], list(map(Note, density["notes"])))
+    return report
+
+
+def _gap_tol(solution: Any, document: dict[str, Any]) -> float:
+    """The spectral gap's relative error."""
+    from poisson_fem.solvers.poisson.gap import GAP_TOL
+
+    return 0.05 if document.get("method") == "polynomial" else GAP_TOL[solution.problem.dimension]
+
+
+@Task.of("solve", SolveOptions, gives_solution=True, inputs=_inputs)
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Solve for the corrections μ_k, and each observable's bias."""
-    from poisson_fem.studies.solve import density_report, report
+    from poisson_fem.solvers.choice import solver_for
+    from poisson_fem.studies.solve import density_report, polynomial_report, report
 
-    baseline, observables = _baseline_and_observables(problem, options)
-    order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
+    baseline, observables, order = _inputs(problem, options)
+    is_mesh = solver_for(problem, options.method).method == "mesh"
     if baseline:
         eta = options.eta or (baseline.density and baseline.density.eta)
         options = options.model_copy(
@@ -90,20 +121,22 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
         from poisson_fem.solvers.wells import solvable
         from poisson_fem.stability.limit import require_stable
 
-        require_stable(solvable(problem), options.eta)
-    solution = pf.solve(
-        problem, order, **options.model_dump(include=_SPACE | {"adapt", "refinement"}, exclude_none=True)
-    )
-    document = report.document(solution, observables if options.observe or baseline else None)
+        require_stable(solvable(problem) if is_mesh else problem, options.eta)
+    solution = pf.solve(problem, order, **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True))
+    asked = observables if options.observe or baseline else None
+    document = (report if is_mesh else polynomial_report).document(solution, asked)
     observables = list(document["coefficients"])
     if options.eta is not None:
-        document["density"] = density_report.document(solution.density(options.eta), observables)
+        density = solution.density(options.eta)
+        document["density"] = (
+            density_report.document(density, observables)
+            if is_mesh
+            else polynomial_report.document_density(density, asked)
+        )
     if options.poisson or options.precision:
         document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
     if baseline:
-        from poisson_fem.solvers.poisson.gap import GAP_TOL
-
-        document["baseline"] = baseline.compared(document, GAP_TOL[problem.dimension])
+        document["baseline"] = baseline.compared(document, _gap_tol(solution, document))
     return Outcome(
         document,
         lambda: report_of(solution, document, options.precision),

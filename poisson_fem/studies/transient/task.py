@@ -10,7 +10,7 @@ def _start(problem: "pf.Problem", options: Options) -> object:
     return problem.parameter_space.points(options.start, "start")
 
 
-@Task.of("transient", TransientOptions, inputs=_start)
+@Task.of("transient", TransientOptions, needs_mesh=True, inputs=_start)
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Predict a mean after k steps from a given start."""
     (formula,) = observed(problem, [options.observe or problem.parameters[0]])

@@ -112,7 +112,8 @@ def transient(
     >>> result.mean.round(2)  # (1 − η)^k
     array([0.9 , 0.35])
     """
-    solver = tabulating_solver(solvable(problem))
+    solver = tabulating_solver(problem)
+    solvable(problem)
     phi, eta = problem.observable(observable), positive(eta, "eta")
     is_tol_given = tol is not None
     order, tol = solver.checked_order(order), solver.checked_tol(tol)
