@@ -12,6 +12,7 @@ from tests.service.cases import GAUSSIAN, SHIFTED, TABLE, refusal, solved
 
 MESHES = Path(__file__).parents[2] / "meshes"
 PLANE = {"parameters": ["x", "y"], "loss": "x**2 + y**2"}
+FOUR = {"parameters": list("wxyz"), "loss": "w**2 + x**2 + y**2 + z**2"}
 BASELINE = {"coefficients": {"x": [0.0]}, "coefficient_errors": {"x": [0.0]}}
 FILES = [
     ("solve", "data", {}),
@@ -48,7 +49,15 @@ def post_file(server, task, field, options, file):
         ("solve", {}, {"mesh": {"content": (MESHES / "disc.msh").read_text()}}, "mesh"),
         ("solve", PLANE, {"order": 7}, "order"),
         ("solve", PLANE, {"degree": 20}, "degree"),
-        ("solve", {"parameters": list("wxyz"), "loss": "w**2 + x**2 + y**2 + z**2"}, {}, "parameters"),
+        ("solve", FOUR, {"method": "mesh"}, "parameters"),
+        ("solve", FOUR, {"order": 3}, "order"),
+        ("solve", FOUR, {"degree": 3}, "degree"),
+        ("solve", FOUR, {"tol": 1e-6}, "tol"),
+        ("solve", {}, {"method": "polynomial", "order": 3}, "order"),
+        ("solve", {}, {"method": "polynomial", "adapt": False}, "adapt"),
+        ("mesh-study", FOUR, {}, "parameters"),
+        ("transient", FOUR, {"eta": 0.1, "start": [0.0]}, "parameters"),
+        ("generalize", FOUR, {}, "parameters"),
         ("sample", {}, {}, "eta"),
         ("mesh-study", {}, {"exact": ["x", "1=x"]}, "exact"),
         ("advise", {}, {"etas": [1e-320]}, "etas"),

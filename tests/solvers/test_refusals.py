@@ -20,7 +20,7 @@ WELLS = pf.Problem(["x", "y"], "(x**2 - 1)**2/4 + (y - x/2)**2/2", beta=4)
         ("xy", "2.5*(sqrt(x**2 + y**2) - 3)**2", 3, "kink"),
         ("vx", "v**2/18 + x**2*exp(-v)/2 + v/2", 3, "μ_3 does not settle in the tails.*non-centred"),
         ("xy", "4000*(x**2 - 1)**2 + y**2", 1, "barrier.*Lower beta"),
-        ("wxyz", "w**2 + x**2 + y**2 + z**2", 1, "at most 3 parameters.*sample"),
+        ("wxyz", "w**2 + x**2 + y**2 + z**2", 3, "up to order 2, not 3.*order=2"),
         ("x", "x**2", 9, "limit in 1-D is 8"),
         ("xyz", "x**2 + y**2 + z**2", 4, "limit in 3-D is 3"),
     ],

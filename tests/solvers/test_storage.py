@@ -97,9 +97,9 @@ def npy(array):
     return stream.getvalue()
 
 
-def edited(folder, header=None, compression=zipfile.ZIP_STORED, **arrays):
+def edited(folder, header=None, compression=zipfile.ZIP_STORED, source=VERSION_1, **arrays):
     """The stored file with valid checksums, and other content."""
-    with zipfile.ZipFile(VERSION_1) as archive:
+    with zipfile.ZipFile(source) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     members["header.json"] = json.dumps(json.loads(members["header.json"]) | (header or {}))
     members |= {f"{name}.npy": content for name, content in arrays.items()}

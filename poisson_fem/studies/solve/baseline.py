@@ -46,6 +46,7 @@ class Baseline(_Part):
     ]
     coefficient_errors: dict[str, list[Bar]]
     spectral_gap: float | None = None
+    spectral_gap_error: Bar | None = None
     poisson: dict[str, _Variance] = {}
     density: _Density | None = None
 
@@ -81,7 +82,7 @@ class Baseline(_Part):
             )
 
     def compared(self, document: dict[str, Any], gap_tol: float) -> dict[str, Any]:
-        """Over the numbers with a bar that both have. `gap_tol` is the spectral gap's relative error."""
+        """Over the numbers with a bar that both have. `gap_tol` is the relative error of a mesh's gap."""
         saved = {name: rest for name, *rest in _barred(self.model_dump(), gap_tol)}
         entries = []
         for name, new, new_bar in _barred(document, gap_tol):
@@ -100,7 +101,7 @@ def _barred(document: dict[str, Any], gap_tol: float) -> Iterator[tuple[tuple, A
         for k, (value, bar) in enumerate(zip(row, document["coefficient_errors"][key], strict=True)):
             yield ("coefficient", key, k), value, bar
     if (gap := document["spectral_gap"]) is not None:
-        yield ("spectral gap", None, None), gap, gap_tol * abs(gap)
+        yield ("spectral gap", None, None), gap, document.get("spectral_gap_error") or gap_tol * abs(gap)
     for key, entry in document.get("poisson", {}).items():
         yield (
             ("asymptotic variance", key, None),

@@ -33,7 +33,8 @@ _SHOWN, _LABELLED, _NOTES = 12, 40, 4  # parameters in a table, and along a plot
 
 def document(solution: PolynomialSolution, observables: Sequence[str] | None = None) -> dict[str, Any]:
     found, gap = _expansion(solution, observables), gap_document(solution)
-    return found | gap | {"notes": found["notes"] + gap["notes"]}
+    error = None if gap["spectral_gap"] is None else solution.spectral_gap_error
+    return found | gap | {"spectral_gap_error": error, "notes": found["notes"] + gap["notes"]}
 
 
 def _expansion(solution: PolynomialSolution, observables: Sequence[str] | None) -> dict[str, Any]:
@@ -99,9 +100,10 @@ def report_of(problem: Problem, found: Document) -> Report:
     solve = f"polynomials on {found['draws']:,} draws of ρ, tol {found['tol']:g}, seed {found['seed']}"
     title = "Bias for each unit of η, to first order" if order else "Each parameter under ρ"
     formulas = shown_formulas(problem, found, list(found["coefficients"]))
+    gap = ("spectral gap", _measured(found.get("spectral_gap"), found.get("spectral_gap_error")))
     return Report(
         f"Step-size expansion to order {order}",
-        [*problem_facts(problem), ("solve", solve)],
+        [*problem_facts(problem), ("solve", solve), *[gap] * ("spectral_gap" in found)],
         [
             shares.table(title, number, with_biases=order > 0),
             coefficients_table(found, formulas),

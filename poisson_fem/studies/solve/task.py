@@ -61,14 +61,11 @@ def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None",
 
 
 def report_of(solution: Any, document: dict[str, Any], precision: float | None) -> Report:
-    from poisson_fem.rendering.text import number
     from poisson_fem.studies.solve.polynomial_report import shown_formulas
     from poisson_fem.studies.solve.report import describe_baseline, variances_table
 
     is_polynomial = document.get("method") == "polynomial"
-    digits = len(f"{0.1 / _gap_tol(solution, document):.0f}")
-    gap = Report("", [("spectral gap", number(document["spectral_gap"], digits))])
-    report = (_by_polynomials if is_polynomial else _on_mesh)(solution, document, gap)
+    report = (_by_polynomials if is_polynomial else _on_mesh)(solution, document)
     if entries := document.get("poisson"):
         shown = shown_formulas(solution.problem, document, list(entries)) if is_polynomial else entries
         report += Report("", tables=[variances_table({key: entries[key] for key in shown}, precision)])
@@ -76,32 +73,29 @@ def report_of(solution: Any, document: dict[str, Any], precision: float | None) 
     return report + describe_baseline(document["baseline"]) if "baseline" in document else report
 
 
-def _by_polynomials(solution: Any, document: dict[str, Any], gap: Report) -> Report:
+def _by_polynomials(solution: Any, document: dict[str, Any]) -> Report:
     from poisson_fem.studies.solve import polynomial_report
 
-    report = polynomial_report.report_of(solution.problem, document) + gap
+    report = polynomial_report.report_of(solution.problem, document)
     if "density" in document:
         report += polynomial_report.density_report_of(solution.problem, document["density"])
     return report
 
 
-def _on_mesh(solution: Any, document: dict[str, Any], gap: Report) -> Report:
+def _on_mesh(solution: Any, document: dict[str, Any]) -> Report:
+    from poisson_fem.rendering.text import number
+    from poisson_fem.solvers.poisson.gap import GAP_TOL
     from poisson_fem.studies.solve.density_report import describe, intervals_table
     from poisson_fem.studies.solve.report import coefficients_table
 
     observables, notes = list(document["coefficients"]), list(map(Note, document["notes"]))
-    report = solution.describe() + gap + Report("", [], [coefficients_table(document, observables)], notes)
+    gap = number(document["spectral_gap"], len(f"{0.1 / GAP_TOL[solution.problem.dimension]:.0f}"))
+    report = solution.describe()
+    report += Report("", [("spectral gap", gap)], [coefficients_table(document, observables)], notes)
     if density := document.get("density"):
         report += describe(solution.density(density["eta"]), observables)
         report += Report("", [], [intervals_table(density["intervals"])], list(map(Note, density["notes"])))
     return report
-
-
-def _gap_tol(solution: Any, document: dict[str, Any]) -> float:
-    """The spectral gap's relative error."""
-    from poisson_fem.solvers.poisson.gap import GAP_TOL
-
-    return 0.05 if document.get("method") == "polynomial" else GAP_TOL[solution.problem.dimension]
 
 
 @Task.of("solve", SolveOptions, gives_solution=True, inputs=_inputs)
@@ -136,7 +130,9 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     if options.poisson or options.precision:
         document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
     if baseline:
-        document["baseline"] = baseline.compared(document, _gap_tol(solution, document))
+        from poisson_fem.solvers.poisson.gap import GAP_TOL
+
+        document["baseline"] = baseline.compared(document, GAP_TOL.get(problem.dimension, 0.0))
     return Outcome(
         document,
         lambda: report_of(solution, document, options.precision),

@@ -80,7 +80,8 @@ export class Panel {
     this.#running = null;
     job = inPageTerms(job);
     fill(this.#line, job.status === "failed" && refusal(job.error), job.status === "cancelled" && hint("Cancelled."));
-    fill(this.#links, job.downloads.map((name) => this.#download(job, name)));
+    const offered = job.downloads.filter((name) => name !== "vtu" || job.result?.method !== "polynomial");
+    fill(this.#links, offered.map((name) => this.#download(job, name)));
     return job;
   }
 

@@ -9,10 +9,13 @@ import { advice } from "./advice.js";
 import { Panel } from "./panel.js";
 import { rates } from "./rates.js";
 import { Sampler } from "./sampler.js";
+import { roundedDown } from "./slider.js";
 import { fieldPlots, solutionTables } from "./solution.js";
 import { Step } from "./step.js";
 
 const SECTIONS = { solve: "solution", sample: "step", study: "rates", advise: "advice", other: "other" };
+const NO_MESH =
+  "This was solved by polynomials, which give means but no densities to draw. The report plots each parameter's bias.";
 const ROW_GRADIENTS = 2 ** 15; // in one step of all the chains, unless they would be too few
 
 function subject({ loss, log_likelihood: likelihood, log_prior: prior, beta, batch_size: batch, replace, scheme }) {
@@ -88,6 +91,7 @@ export class Run {
   }
 
   async #showSolution({ id, result }) {
+    if (result.method === "polynomial") return this.#showPolynomials(id, result);
     const plots = html("div", {}, hint("Drawing…"));
     fill(this.#panels.solve.body, plots, solutionTables(result));
     try {
@@ -102,6 +106,15 @@ export class Run {
       fill(plots, refusal(error.message));
       return false;
     }
+  }
+
+  /** They give no density to draw. Chains start from a step that is well inside the stable range. */
+  async #showPolynomials(id, result) {
+    fill(this.#panels.solve.body, hint(NO_MESH), solutionTables(result));
+    const view = await call(jobPath(id, "/evaluate"), { body: {}, signal: this.#signal }).catch(() => null);
+    const usual = view?.stability_limit ? view.stability_limit / 10 : 0.1 / (result.spectral_gap ?? 1);
+    this.#step.expectChains(result.density?.eta ?? roundedDown(usual, 2));
+    return true;
   }
 
   /** Fewer chains where each step is dear. */

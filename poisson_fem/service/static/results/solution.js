@@ -8,8 +8,20 @@ import { extent, padded, quantiles } from "../plots/scales.js";
 
 const PAIRS = [[0, 1], [0, 2], [1, 2]];
 
+const meshFacts = ({ error_estimate: estimate, ...result }) => [
+  ["spectral gap", number(result.spectral_gap, result.parameters.length < 3 ? 3 : 2)],
+  ["unknowns", count(result.unknowns)],
+  ["element degree", String(result.degree)],
+  ["largest error of a μₖ", estimate ? `${number(Math.max(...estimate), 2)}, for tol ${number(result.tol)}` : "unknown"],
+];
+
+const drawFacts = ({ spectral_gap: gap, spectral_gap_error: error, draws }) => [
+  ["spectral gap", gap == null ? "unknown" : measured(gap, error, 4)],
+  ["draws of ρ", count(draws)],
+];
+
 export function solutionTables(result) {
-  const { coefficients, coefficient_errors: errors, error_estimate: estimate } = result;
+  const { coefficients, coefficient_errors: errors } = result;
   const heading = (_, k) => (k ? `coefficient of ${k > 1 ? raised("η", k) : "η"}` : "under ρ");
   const rows = Object.entries(coefficients).map(([formula, values]) => [
     code(formula),
@@ -17,12 +29,7 @@ export function solutionTables(result) {
   ]);
   return [
     table("Each mean as a series in η", ["observable", ...result.norms.map(heading)], rows),
-    facts([
-      ["spectral gap", number(result.spectral_gap, result.parameters.length < 3 ? 3 : 2)],
-      ["unknowns", count(result.unknowns)],
-      ["element degree", String(result.degree)],
-      ["largest error of a μₖ", estimate ? `${number(Math.max(...estimate), 2)}, for tol ${number(result.tol)}` : "unknown"],
-    ]),
+    facts(result.method === "polynomial" ? drawFacts(result) : meshFacts(result)),
     !errors && warning("This was one solve on a fixed mesh, so its numbers have no error bars."),
     result.notes.map((note) => hint(note)),
   ];
