@@ -2,9 +2,8 @@
 
 from typing import Any, cast
 
-from poisson_fem.problem.problem import require_problem
 from poisson_fem.errors import SAMPLE, LimitError, Remedy, setting
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.problem import Problem, require_problem
 from poisson_fem.solvers.mesh.solver import MeshSolver
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.solvers.protocol import Solver, TabulatingSolver

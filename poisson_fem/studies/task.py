@@ -15,10 +15,6 @@ from poisson_fem.studies.options import Options, model_of
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from poisson_fem.problem.problem import Problem
-    from poisson_fem.solvers.mesh.solution import Solution
-    from poisson_fem.solvers.polynomial.solution import PolynomialSolution
-
 
 @dataclass(frozen=True)
 class Context:

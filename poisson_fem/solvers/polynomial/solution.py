@@ -18,8 +18,8 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.law import Law
-from poisson_fem.solvers.polynomial.spectrum import Spectrum
 from poisson_fem.solvers.polynomial.meshless import needs_mesh, no_fields
+from poisson_fem.solvers.polynomial.spectrum import Spectrum
 from poisson_fem.solvers.polynomial.terms import Terms
 from poisson_fem.solvers.protocol import Expansion, Integrals
 from poisson_fem.stability.limit import stability_limit

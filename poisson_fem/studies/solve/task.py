@@ -11,7 +11,6 @@ from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
     from poisson_fem.studies.solve.baseline import Baseline
 
 
@@ -116,7 +115,9 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
         from poisson_fem.stability.limit import require_stable
 
         require_stable(solvable(problem) if is_mesh else problem, options.eta)
-    solution = pf.solve(problem, order, **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True))
+    solution = pf.solve(
+        problem, order, **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True)
+    )
     asked = observables if options.observe or baseline else None
     document = (report if is_mesh else polynomial_report).document(solution, asked)
     observables = list(document["coefficients"])
