@@ -31,7 +31,8 @@ def parameter_biases(
     solution: PolynomialSolution, eta: float | None = None
 ) -> tuple[dict[str, ParameterBias], list[str]]:
     """At `eta`, or else to first order and for each unit of η. Also the refusals of those left unknown."""
-    problem, gibbs, found, notes = solution.problem, solution.gibbs, {}, {}
+    problem, gibbs, found = solution.problem, solution.gibbs, {}
+    notes: list[str] = []
 
     def bias(phi: Observable) -> Bar:
         try:
@@ -41,7 +42,7 @@ def parameter_biases(
                 values, errors, _ = solution.integrals(phi)
                 return Bar(float(values[1]), float(errors[1]))  # type: ignore[index]
         except AccuracyError as refusal:
-            notes[str(refusal)] = None
+            notes.append(str(refusal))
         return _UNKNOWN
 
     for index, phi in enumerate(problem.parameter_space.observables()):
@@ -50,7 +51,7 @@ def parameter_biases(
         parts = _standard(gibbs.mean, bias, y, square, is_rate=eta is None)
         scaled = (Bar(unit * value, unit * error) for value, error in parts)
         found[phi.label] = ParameterBias(gibbs.mean(phi), *scaled)
-    return found, list(notes)
+    return found, notes
 
 
 def _standard(

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from poisson_fem.errors import SAMPLE, LimitError, Remedy, setting
-from poisson_fem.problem.problem import Problem, require_problem
+from poisson_fem.problem.problem import require_problem
 from poisson_fem.solvers.mesh.solver import MeshSolver
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.solvers.protocol import Solver, TabulatingSolver
@@ -29,7 +29,8 @@ def solver_for(problem: Any, method: str = "auto") -> Solver:
 
 def tabulating_solver(problem: Any) -> TabulatingSolver:
     """For work that only a mesh can do."""
-    if isinstance(problem, Problem) and problem.dimension > (most := MeshSolver.most_parameters):
+    require_problem(problem)
+    if problem.dimension > (most := MeshSolver.most_parameters):
         raise LimitError(
             f"This needs a mesh, which takes at most {most} parameters, and the problem has "
             f"{problem.dimension}.",

@@ -9,6 +9,7 @@ from tests.service.live import eventually
 
 GAUSSIAN = {"parameters": ["x"], "loss": "x**2/2", "beta": 2}
 SHIFTED = GAUSSIAN | {"loss": "(x - z)**2/2"}  # the same, if z has mean zero
+FIVE = {"parameters": list("abcde"), "loss": "(a**2 + b**2 + c**2 + d**2 + e**2)/2", "beta": 1}
 TABLE = "z\n-1\n1\n"
 EXACT = pytest.approx([0.5, 0.25, 0.125], rel=1e-5)
 ENDLESS = {"eta": 0.1, "steps": 10**9, "chains": 64}

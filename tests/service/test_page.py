@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from poisson_fem.service.page import examples
+from tests.service.cases import FIVE
 from tests.service.live import PATIENCE, serving
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -390,3 +391,16 @@ def test_remedies_name_the_pages_controls(page, server):
     expect(page.locator("#solution .refusal")).to_contain_text("Raise “Tolerance”")
     page.goto(f"{server.url}/jobs/{server.submit('sample', GAUSSIAN, eta=0.01, chains=2, steps=100)}")
     expect(page.locator("#step")).to_contain_text(re.compile(r"Set “(steps|burn-in)” to \d+"))
+
+
+def test_five_parameters_get_their_coefficients_chains_and_advice(page, server):
+    type_in(page, server, ("sample", "advise"), parameters="a, b, c, d, e", loss=FIVE["loss"])
+    page.press("#loss", "Control+Enter")
+    for k, cell in enumerate(cells(page, "series in η", "e**2")):
+        assert holds(cell, 2**-k, 1e-4)
+    expect(page.locator("#solution")).to_contain_text("no densities to draw")
+    expect(page.locator("#advice .headline")).to_contain_text("η = 0.18")  # 2(1 − 1.05⁻²)
+    (chains,) = cells(page, "Means at", "e**2")
+    assert holds(chains, 1 / (1 - float(page.input_value("#eta")) / 2), 0.01, bars=5)
+    assert not re.search("undefined|NaN", page.inner_text("#results"))
+    expect(page.locator("#results .refusal, [aria-label='Download VTU']")).to_have_count(0)

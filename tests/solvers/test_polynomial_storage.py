@@ -65,6 +65,7 @@ def test_version_2_opens_whole():
         ),
         *({"header": {key: value}} for key, value in [("effort", 1e9), ("tol", 1e-9), ("kicks", 10**9)]),
         {"header": {"leftover": -1}},
+        {"header": {"chains": 10**12}},
         {
             "points": npy(np.zeros((3, 1, 1))).replace(
                 b"(3, 1, 1), }" + b" " * 12, b"(3000000000000, 1, 1), }"

@@ -19,13 +19,14 @@ from poisson_fem.solvers.polynomial.stretch import Stretch
 
 # Fewer than any solve has, and enough for the error bars' regressions.
 _FEWEST_GROUPS, _FEWEST_POINTS = 16, 128
+_MOST_THIN = 10**7  # more turns than a chain makes in all, at the greatest effort
 
 
 def contents(solution: PolynomialSolution) -> Contents:
     gibbs, cloud, base = solution.gibbs, solution.gibbs.cloud, solution.gibbs.base
     header = {
         **solution.settings._asdict(),
-        "kicks": gibbs.tuning.kicks,
+        **{key: int(getattr(gibbs.tuning, key)) for key in ("kicks", "thin", "chains")},
         "leftover": base.leftover if math.isfinite(base.leftover) else None,
     }
     arrays = {
@@ -70,7 +71,12 @@ def restored(reader: Reader, problem: Problem) -> PolynomialSolution:
     far_points = reader.array("far_points", None, d)
     far_masses = reader.array("far_masses", len(far_points))
     require(leftover >= 0 and (far_masses >= 0).all())
-    tuning = Tuning(_frame(reader, "tuning", d), whole(header["kicks"], "kicks", 1, MOST_KICKS))
+    tuning = Tuning(
+        _frame(reader, "tuning", d),
+        whole(header["kicks"], "kicks", 1, MOST_KICKS),
+        whole(header["thin"], "thin", 1, _MOST_THIN),
+        whole(header["chains"], "chains", groups, cloud.size),
+    )
     return PolynomialSolution(Gibbs(cloud, base, far_points, far_masses, tuning), settings)
 
 
