@@ -7,10 +7,12 @@ from poisson_fem.errors import InputError, Remedy, setting
 from poisson_fem.options import MEMORY_LIMIT, ORDER, SEED, SolveOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
+from poisson_fem.progress import progress_shown
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.protocol import Solver
 
 
+@progress_shown()
 def solve(
     problem: Problem,
     order: int = ORDER.default,

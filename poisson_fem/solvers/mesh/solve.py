@@ -23,7 +23,6 @@ from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.options import MEMORY_LIMIT, ORDER, SolveOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
-from poisson_fem.progress import progress_shown
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
@@ -31,7 +30,6 @@ from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.wells import solvable, wells_with_mass
 
 
-@progress_shown()
 @one_blas_thread
 def solve(
     problem: Problem,
