@@ -65,8 +65,11 @@ def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: flo
 
 def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
     """Until the errors of its means are within their aims, or the walker has spent so much `work`."""
-    most = _most_draws(cloud)
+    most, is_cut = _most_draws(cloud), False
     while (short := _shortfall(cloud, aims)) > 1:
+        # An aim that is out of reach is not worth all the work.
+        if cloud.size * walker.cost * short**2 > 1.5 * work:
+            work, is_cut = work / (1 if is_cut else 3), True
         wanted = min(
             cloud.size * min(1.1 * short**2, _LEAP), cloud.size + (work - walker.spent) / walker.cost
         )

@@ -24,7 +24,7 @@ from poisson_fem.solvers.polynomial.equations import Stationarity, principal_fra
 from poisson_fem.solvers.polynomial.hamiltonian import Hamiltonian, Tuning
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
-WORK = 6e11  # in the chains' units: some twelve seconds of one core
+WORK = 4e11  # in the chains' units: some ten seconds of one core
 EXACT = 1e-11  # the residual to which a stretch is solved where it is the exact answer
 _CHEAP, _DEAR = 3e5, 1e7  # the work of one full gradient
 _FEWEST, _PLENTY, _TRIFLE = 1024, 16384, 5e9  # draws at first, and the work up to which there are more
@@ -63,7 +63,7 @@ class Gibbs:
         walker.thin = max(int(time), 1)
         if polynomial_degree(problem.root) > 2:
             aims = dict.fromkeys(_standard_moments(problem, cloud), 2 * tol)
-            cloud = continued(walker, cloud, aims, work)
+            cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 2)
         _require_balance(problem, cloud)
         base = _base(problem, cloud.points[:, :: cloud.points.shape[1] // size][:, :size])
         return cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)

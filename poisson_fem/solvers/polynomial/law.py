@@ -86,7 +86,7 @@ class Law:
 
     def sharpened(self, aiming: Callable[["Law"], Aims], seed: int, effort: float) -> Self:
         """By chains that run as far as the effort allows and the aims need. Those may follow the biases."""
-        gibbs, eta, work = self.gibbs, self.eta, 2 * WORK * effort
+        gibbs, eta, work = self.gibbs, self.eta, 2.5 * WORK * effort
         speeds, misfit = self._speeds(aiming(self), work)
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
@@ -98,7 +98,7 @@ class Law:
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
         law, spare = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta), effort
-        for turn, slack in enumerate((2.0, 1.0, 1.0), 1):
+        for turn, slack in enumerate((3.0, 1.8, 1.0, 1.0), 1):
             rooms = {phi: slack * max(aim - law._floor(phi), aim / 2) for phi, aim in aiming(law).items()}
             gibbs = law.gibbs.sharpened({phi: 0.7 * room for phi, room in rooms.items()}, seed + turn, spare)
             rests = {

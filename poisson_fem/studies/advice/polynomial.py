@@ -28,9 +28,9 @@ from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, Reading
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, the aim, and the worst that will do.
-_LOOK, AIM, _WORST = 0.22, 0.075, 0.6
+_LOOK, AIM, _WORST = 0.2, 0.07, 0.6
 _STEEPEST = 5.0  # the power of η with which a bias rises where the chains begin to overshoot
-_MOST_RUNS, _MOST_LONG_RUNS, _MOST_TRIALS = 10, 3, 25
+_MOST_RUNS, _MOST_TRIALS = 8, 25
 
 
 class _Trials:
@@ -62,6 +62,11 @@ class _Trials:
 
     def error(self, eta: float) -> float:
         return max(eta - self._low, self._high - eta)
+
+
+def _is_near(least: float, excess: float, most: float, aim: float) -> bool:
+    """Whether a new run, at the crossing as it now seems, would end no nearer to it."""
+    return abs(excess - 1) < max(0.8 * aim, (most - least) / 4)
 
 
 class PolynomialReferee:
@@ -106,13 +111,11 @@ class PolynomialReferee:
             top = min(top, 1.9 / self._gibbs.base.equations.rates.max())
         first = min(2 * min(self.targets.goals.sd_tolerance, 0.05) / self._gibbs.heating.max(), top)
         law, slope = self._root(lambda eta: Law.stretched(self._gibbs, eta), first, top)
-        # A stretch that cannot vouch for itself may be far off, and short runs say how far.
-        share = aim if law.is_useful(self._aims(law, aim)) else max(aim, _LOOK)
-        trials, long_runs, best = _Trials(), 0, None
-        for _ in range(_MOST_RUNS):
+        trials, best = _Trials(), None
+        for left in reversed(range(_MOST_RUNS)):
             eta = law.eta
             try:
-                measured = self._sharpened(law, share)
+                measured = self._sharpened(law, aim, may_stop=left > 1)
             except (StabilityError, LossError):
                 measured = None
             least, excess, most = self._excess(measured) if measured else (0.0, math.inf, math.inf)
@@ -123,14 +126,10 @@ class PolynomialReferee:
             if measured.measured_at:
                 law, slope = self._root(partial(self._moved, measured), eta, min(top, 3 * eta), measured)
             trials.add(eta, least, excess, most, min(slope, sampler.dynamics.order))
-            best, long_runs = measured, long_runs + (share == aim)
-            goal = trials.next_step(law.eta)
-            is_placed = trials.error(goal) < 1.25 * aim * goal or (eta >= top and excess < 1)
-            if is_placed or not measured.measured_at or long_runs == _MOST_LONG_RUNS:
+            best, goal = measured, trials.next_step(law.eta)
+            is_placed = trials.error(goal) < 1.35 * aim * goal or (eta >= top and excess < 1)
+            if is_placed or not measured.measured_at or _is_near(least, excess, most, aim):
                 break
-            if share == aim and abs(goal / eta - 1) < (most - least) / 4:
-                break  # another run would end no nearer
-            share = aim if least < 1.15 and most > 0.87 else share
             law = Law.stretched(self._gibbs, goal)
         if best is None:
             raise AccuracyError(
@@ -193,13 +192,20 @@ class PolynomialReferee:
                 finest = min(finest, tolerance / self.solution.unbiased(phi).spread)
         return math.ceil(law.relaxation_steps * Relaxation.folds(PRECISION * finest)), math.ceil(steps)
 
-    def _sharpened(self, law: Law, share: float) -> Law:
+    def _sharpened(self, law: Law, share: float, may_stop: bool = False) -> Law:
         """Itself if it meets the aims; or if chains are out of reach, and its bars still mean something."""
         aims = self._aims(law, share)
         if law.meets(aims):
             return law
+
+        def aiming(law: Law) -> Aims:
+            """A step that is plainly off the crossing needs only to show which way that lies."""
+            if not (may_stop and law.measured_at) or _is_near(*(found := self._excess(law)), share):
+                return self._aims(law, share)
+            return self._aims(law, max(share, _LOOK, 0.8 * abs(found[1] - 1)))
+
         try:
-            law = law.sharpened(partial(self._aims, share=share), self._seed(), self._effort)
+            law = law.sharpened(aiming, self._seed(), self._effort)
         except AccuracyError:
             if not law.is_useful(aims):
                 raise
