@@ -15,10 +15,12 @@ from poisson_fem.errors import SAMPLE, AccuracyError
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.meshless import needs_mesh, no_fields
+from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 from poisson_fem.solvers.polynomial.spectrum import Spectrum
 from poisson_fem.solvers.polynomial.terms import Terms
 from poisson_fem.solvers.protocol import Expansion, Integrals
@@ -197,6 +199,16 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         from poisson_fem.laws.polynomial_marginals import DrawnSources  # a layer above
 
         return DrawnSources(self)
+
+    @one_blas_thread
+    def poisson(self, observable: Any) -> PolynomialPoissonSolution:
+        """As `solve_poisson`, from these draws."""
+        phi = self.problem.observable(observable)
+        (mean,), errors, _ = self.unbiased(phi)
+        assert errors is not None
+        return PolynomialPoissonSolution.solved(
+            self._spectrum, phi, Bar(float(mean), float(errors[0])), self.tol
+        )
 
     def _density(self, eta: float, order: int | None) -> "PolynomialDensity":
         from poisson_fem.laws.polynomial_density import PolynomialDensity  # a layer above

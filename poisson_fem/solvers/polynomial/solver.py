@@ -11,6 +11,7 @@ from poisson_fem.problem.bounds.degrees import polynomial_degree
 from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
+from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
 from poisson_fem.solvers.polynomial.spectrum import Spectrum, gaussian_gap, require_one_well
 from poisson_fem.solvers.protocol import Solver
@@ -44,6 +45,11 @@ class PolynomialSolver(Solver):
         # ρ's draws and the chain's share the error equally.
         gibbs = Gibbs.drawn(problem, 0.62 * tol, seed, effort)
         return PolynomialSolution(gibbs, Settings(order, tol, seed, effort))
+
+    def poisson(self, observable: Any, **options: Any) -> PolynomialPoissonSolution:
+        phi = self.problem.observable(observable)
+        require_one_well(self.problem, with_light=False)
+        return self.solve(0, **options).poisson(phi)
 
     def relaxation_rate(self) -> float:
         return self._slowest(with_light=False).value

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -30,10 +30,7 @@ _DRAWS_EACH = 40  # for each trial function
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """At the points `local` (m, d). `lines` (d, k) are further unit directions, numbered after the axes.
-
-    A product may have one of those only as its single factor.
-    """
+    """At the points `local` (m, d). `lines` (d, k) are further unit directions, numbered after the axes."""
 
     equations: Stationarity
     local: Floats
@@ -46,6 +43,11 @@ class Trial:
         most = np.clip(WORK / 8 / cloud_sums(gibbs.problem).cost, max(_FEWEST, 8 * d), _MOST)
         points = gibbs.cloud.points[:, :: math.ceil(count * groups / most)]
         return cls(equations, equations.to_local(points.reshape(-1, d)), np.empty((d, 0)))
+
+    def along(self, lines: Floats) -> Self:
+        other = replace(self, lines=lines)
+        vars(other)["gradients"] = self.gradients
+        return other
 
     @cached_property
     def gradients(self) -> Floats:
@@ -86,12 +88,19 @@ class Trial:
         found = sorted(found, key=self.rate)[: len(self.local) // _DRAWS_EACH]
         return sorted([((axis, 1),) for axis in softest] + found, key=self.rate)
 
+    def line_products(self, degree: int, *, is_crossed: bool) -> list[Product]:
+        """Powers of the first line up to `degree`, and perhaps its first two times each axis."""
+        line = len(self.lines)
+        axes = np.argsort(self.equations.rates)[: is_crossed * len(self.local) // (4 * _DRAWS_EACH)].tolist()
+        powers: list[Product] = [((line, n),) for n in range(1, degree + 1)]
+        return powers + [((line, n), (axis, 1)) for n in (1, 2) for axis in axes]
+
     def rate(self, product: Product) -> float:
-        return sum(n * self._rates[axis] for axis, n in product)
+        return sum(n * self._metric[axis, axis] for axis, n in product)
 
     def values(self, products: list[Product]) -> Floats:
         """(products, m)."""
-        return np.array([self._rest(each) for each in products])
+        return np.array([self._rest(each) for each in products]).reshape(len(products), len(self.local))
 
     def decays(self, products: list[Product]) -> Floats:
         """−L of each."""
@@ -99,8 +108,12 @@ class Trial:
         for row, product in zip(found, products, strict=True):
             for axis, n in product:
                 own = n * self._drifts[axis] * self._hermite(axis, n - 1)
-                own -= n * (n - 1) * self._rates[axis] * self._hermite(axis, max(n - 2, 0))
+                own -= n * (n - 1) * self._metric[axis, axis] * self._hermite(axis, max(n - 2, 0))
                 row += own * self._rest(product, axis)
+            for (a, n), (b, k) in combinations(product, 2):
+                if shared := 2 * n * k * self._metric[a, b]:
+                    both = self._hermite(a, n - 1) * self._hermite(b, k - 1)
+                    row -= shared * both * self._rest(product, a, b)
         return found
 
     def slopes(self, products: list[Product], weights: Floats) -> Floats:
@@ -111,8 +124,8 @@ class Trial:
                 found[axis] += weight * n * self._hermite(axis, n - 1) * self._rest(product, axis)
         return found.T @ self._directions.T
 
-    def _rest(self, product: Product, without: int = -1) -> Floats | float:
-        return math.prod(self._hermite(axis, n) for axis, n in product if axis != without)
+    def _rest(self, product: Product, *without: int) -> Floats | float:
+        return math.prod(self._hermite(axis, n) for axis, n in product if axis not in without)
 
     def _hermite(self, axis: int, n: int) -> Floats:
         if len(self._tables.get(axis, ())) <= n:
@@ -128,8 +141,8 @@ class Trial:
         return np.hstack([np.eye(len(self.lines)), self.lines])
 
     @cached_property
-    def _rates(self) -> Floats:
-        return self.equations.rates @ self._directions**2
+    def _metric(self) -> Floats:
+        return self._directions.T * self.equations.rates @ self._directions
 
     @cached_property
     def _coordinates(self) -> Floats:
