@@ -150,7 +150,7 @@ def with_own_remedies(call: Call) -> Call:
     """The call offers its own parameters; and the solver's, if it is handed a solution."""
     options = set(signature(call).parameters)
     if "solution" in options:
-        options |= _SOLVER_OPTIONS
+        options |= _SOLVER_OPTIONS | {"effort"}
 
     @wraps(call)
     def offered(*args: Any, **keys: Any) -> Any:

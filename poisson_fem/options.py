@@ -134,9 +134,13 @@ class DebiasOptions:
     units = UNITS
     temperature = TEMPERATURE
     observe = OBSERVE
-    order = replace(ORDER, help="How many terms of the bias to subtract.", least=1)
+    order = replace(
+        ORDER, help="How many terms of the bias to subtract. Past three parameters, all.", least=1
+    )
     tol = TOL
     cost = Option(bool, "Also show what each error costs, with and without debiasing.", False)
+    effort = SolveOptions.effort
+    seed = SEED
 
 
 class TransientOptions:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError, LimitError, with_own_remedies
+from poisson_fem.errors import AccuracyError, InputError, LimitError, Remedy, setting, with_own_remedies
 from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import entries, positive, whole
@@ -21,7 +21,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.choice import solver_for, tabulating_solver
 from poisson_fem.solvers.protocol import TabulatedExpansion, TabulatingSolver
 from poisson_fem.solvers.series import Series
 from poisson_fem.solvers.wells import solvable
@@ -75,6 +75,7 @@ def debiasing_cost(
     >>> [f"{eta:.1g}" for eta in cost.etas[:, 0]]  # the step that each order allows
     ['0.001', '0.04', '0.1']
     """
+    require_a_mesh(problem)
     solver = tabulating_solver(solvable(problem))
     phi = problem.observable(observable)
     order = whole(
@@ -97,6 +98,19 @@ def debiasing_cost(
     # The largest steps come first, since what is measured at them serves the smaller ones.
     found = [[search.cheapest(n, error) for error in errors] for n in range(order, -1, -1)][::-1]
     return DebiasingCost(problem, phi, variance.diffusion, errors, *np.array(found).transpose(2, 0, 1))
+
+
+def require_a_mesh(problem: Problem) -> None:
+    if solver_for(problem).method != "mesh":
+        raise LimitError(
+            f"The cost of debiasing is found for up to three parameters, and this problem has "
+            f"{problem.dimension}: draws cannot measure the little bias that each order leaves.",
+            "cost",
+            [
+                setting("run with {}", cost=False),
+                Remedy("get a step and a chain's length for your tolerance from {}", task="advise"),
+            ],
+        )
 
 
 class _Search:

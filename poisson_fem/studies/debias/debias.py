@@ -1,4 +1,7 @@
-"""A chain's estimate of ρ(φ), less the bias that the series gives it: mean − Σ_{k=1..N} η^k ∫ φ μ_k dρ."""
+"""A chain's estimate of ρ(φ), less the bias that the series gives it: mean − Σ_{k=1..N} η^k ∫ φ μ_k dρ.
+
+The polynomials give the bias to all orders in η instead.
+"""
 
 import math
 from contextlib import suppress
@@ -15,12 +18,14 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.studies.advice.targets import standardized
 from poisson_fem.studies.debias.draws import Average, as_chains, average
-from poisson_fem.studies.debias.prediction import Prediction
+from poisson_fem.studies.debias.prediction import PolynomialPrediction, Prediction, among
 
 LEAST_ESS = 50
+BY_CHANCE = "is over two standard errors off, as chance has it once in twenty runs"
 _CHANCE = 3.0  # standard errors, which honest draws exceed once in 370 runs
 
 
@@ -29,7 +34,7 @@ class Debiased(Result, report="debias.report", task="debias"):
     """`mean` = `raw_mean` − `bias` estimates ρ(φ).
 
     `stderr` is that of the draws, and `bias_error` bounds the bias that is left. `total_error` always holds
-    ρ's own mean. Where the bar had to be widened for that, `note` says what may be the cause. It also
+    ρ's own mean. Where the draws are too far from it, `note` says what may be the cause. It also
     says so if the series is out of its range, and the bias is from the chain's own law.
     """
 
@@ -49,8 +54,9 @@ class Debiased(Result, report="debias.report", task="debias"):
         return self.solution.problem
 
     @property
-    def order(self) -> int:
-        return self.solution.order
+    def order(self) -> int | None:
+        """None if the bias holds all orders in η."""
+        return None if isinstance(self.solution, PolynomialSolution) else self.solution.order
 
     @property
     def total_error(self) -> float:
@@ -64,7 +70,8 @@ def debias(solution: Expansion, draws: Any, observable: Any, eta: float | None =
     """Subtract the step's bias from the mean of an observable over SGLD's draws.
 
     Parameters:
-        solution: From `solve`, for the problem that was sampled.
+        solution: From `solve`, for the problem that was sampled. A `PolynomialSolution` of any order, even 0,
+            gives the bias to all orders.
         draws: In order and after burn-in. A run from `sample`, an array (draws, d) or (chains, draws, d), a
             data frame or dict by parameter, or ArviZ data.
         observable: A formula in the parameters, or a NumPy-style function of x.
@@ -86,13 +93,15 @@ def debias_all(
 ) -> list[Debiased]:
     if not isinstance(solution, Expansion):
         raise InputError(f"solution must come from pf.solve, and not be {shown(solution)}.", "solution")
-    if not solution.order:
+    is_polynomial = isinstance(solution, PolynomialSolution)
+    if not (solution.order or is_polynomial):
         raise InputError(
             "A solution of order 0 has no bias to subtract.", "solution", [setting("solve with {}", order=2)]
         )
     problem, results = solution.problem, []
     observables = [problem.observable(each) for each in observables]
-    prediction = Prediction(solution, eta := _step_of(problem, draws, eta))
+    eta, count = _step_of(problem, draws, eta), max(2 * problem.dimension, len(observables))
+    prediction = (PolynomialPrediction if is_polynomial else Prediction)(solution, eta, count)
     if not isinstance(draws, Run):
         draws = as_chains(problem, draws)
         for parameter in problem.parameter_space.observables():
@@ -100,7 +109,7 @@ def debias_all(
                 prediction.misfit(phi, _draws_average(draws, phi), f"{phi.label}, standardized by ρ,")
     for phi in observables:
         raw = _run_average(draws, phi) if isinstance(draws, Run) else _draws_average(draws, phi)
-        bias, error, note = _held_against_rho(solution, prediction, phi, raw)
+        bias, error, note = _held_against_rho(prediction, phi, raw, len(observables))
         results.append(
             Debiased(solution, phi, eta, raw.mean - bias, raw.stderr, raw.mean, bias, error, raw.ess, note)
         )
@@ -108,14 +117,14 @@ def debias_all(
 
 
 def _held_against_rho(
-    solution: Expansion, prediction: Prediction, phi: Observable, raw: Average
+    prediction: Prediction, phi: Observable, raw: Average, count: int
 ) -> tuple[float, float, str]:
     """The bias to subtract, an error with which the bar holds ρ's own mean, and why if that took more."""
     bias, error, note = prediction.bias(phi, raw.stderr)
     misfit = prediction.misfit(phi, raw, f"the mean of {phi.label}")
-    offset = float(raw.mean - solution.coefficients(phi)[0])
-    floor = float(solution.coefficient_errors(phi)[0]) + 4 * math.ulp(abs(raw.mean) + abs(bias))
-    if misfit > _CHANCE:
+    unbiased, floor = prediction.unbiased(phi)
+    offset, floor = raw.mean - unbiased, floor + 4 * math.ulp(abs(raw.mean) + abs(bias))
+    if misfit > among(count, _CHANCE, raw.ess):
         # These draws' bias is not known, so it is bounded by their own distance from ρ.
         bias = bias if abs(offset - bias) < abs(offset) else 0.0
         error = max(error, abs(offset - bias) + floor + 2 * raw.stderr)
@@ -126,9 +135,12 @@ def _held_against_rho(
             f"errors from its own. So {'' if bias else 'nothing is subtracted, and '}the bar is widened"
         )
     elif (lacking := abs(offset - bias) + floor - 2 * raw.stderr) > error:
+        is_off = lacking - 2 * floor > error  # or else it is only that ρ's mean is rough
         error = lacking + raw.stderr / 20  # so that it still holds ρ's mean when both are rounded
-        finding = f"The mean of {phi.label} is over two standard errors off, as chance has it once in twenty "
-        finding += "runs, or else the draws do not fit the stated sampler. So the bar is widened"
+        if not is_off:
+            return bias, error, note
+        finding = f"The mean of {phi.label} {BY_CHANCE}, or else the draws do not fit the stated sampler. "
+        finding += "So the bar is widened"
     else:
         return bias, error, note
     return bias, error, f"{finding} to hold ρ's mean. {prediction.causes} {note}".strip()

@@ -1,5 +1,6 @@
 """A debiased estimate, and the cost of an error with and without debiasing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from poisson_fem.rendering.text import clipped, measured, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.studies.advice.report import count
 from poisson_fem.studies.debias.cost import DebiasingCost
-from poisson_fem.studies.debias.debias import Debiased
+from poisson_fem.studies.debias.debias import BY_CHANCE, Debiased
+
+_FEW = 6
 
 
 def describe(result: Debiased) -> Report:
@@ -34,16 +37,13 @@ def describe_all(results: Sequence[Debiased]) -> Report:
         "The raw mean's ± is its standard error, and the bias's is a bound. "
         "The debiased mean's is two standard errors and that bound."
     )
-    warning = "The bias's error exceeds the standard error. A higher order would lessen it."
-    notes = [each.note for each in results if each.note]
-    notes += [warning] * any(each.bias_error > each.stderr and not each.note for each in results)
-    solution, shown = results[0].solution, results[:6]
+    solution, order, shown = results[0].solution, results[0].order, results[:_FEW]
 
     def draw(figure: Any) -> None:
         for axes, each in zip(figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True):
             axes.errorbar(each.raw_mean, 1, xerr=2 * each.stderr, fmt="o", color="C1", capsize=4)
             axes.errorbar(each.mean, 0, xerr=each.total_error, fmt="o", color="C0", capsize=4)
-            axes.axvline(solution.coefficients(each.observable)[0], color="C7", linewidth=0.8)
+            axes.axvline(solution.unbiased(each.observable).values[0], color="C7", linewidth=0.8)
             axes.set(xlabel=f"mean of {clipped(each.observable.label)}", ylim=(-0.7, 1.7))
             axes.set_yticks([0, 1], ["debiased", "raw"])
 
@@ -56,10 +56,34 @@ def describe_all(results: Sequence[Debiased]) -> Report:
     return Report(
         "Debiased means",
         [*problem_facts(solution.problem), ("step", f"η = {results[0].eta:g}")],
-        [Table(f"Means less their bias to order {solution.order}", columns, rows, caption)],
-        [Note(text, warning=True) for text in notes],
+        [
+            Table(
+                f"Means less their bias to {f'order {order}' if order else 'all orders'}",
+                columns,
+                rows,
+                caption,
+            )
+        ],
+        _notes(results),
         [plot],
     )
+
+
+def _notes(results: Sequence[Debiased]) -> list[Note]:
+    """Among many means some are off by chance, and that is no warning."""
+    texts, total = [each.note for each in results if each.note], len(results)
+    strays = sum(BY_CHANCE in text for text in texts) * (total > _FEW)
+    notes = []
+    if 0 < strays <= total / 20 + 3 * math.sqrt(total / 20):
+        texts = [text for text in texts if BY_CHANCE not in text]
+        widened = f"Of the {total} bars, {strays} had to be widened to hold ρ's mean, as one in twenty will."
+        notes.append(Note(widened))
+    if len(texts) > _FEW:
+        texts = [*texts[:_FEW], f"{len(texts) - _FEW} more means have such notes, in the JSON document."]
+    if any(each.bias_error > each.stderr and not each.note for each in results):
+        rest = ". A higher order would lessen it" if results[0].order else ", so more draws would gain little"
+        texts.append(f"The bias's error exceeds the standard error{rest}.")
+    return [*(Note(text, warning=True) for text in texts), *notes]
 
 
 def describe_cost(cost: DebiasingCost) -> Report:

@@ -18,6 +18,10 @@ def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
     from poisson_fem.studies.advice.conventions import eta_from
     from poisson_fem.studies.debias.draws import as_chains
 
+    if options.cost:
+        from poisson_fem.studies.debias.cost import require_a_mesh
+
+        require_a_mesh(problem)
     eta = eta_from(problem, options.step, options.units, options.temperature)
     try:
         given = options.draws
@@ -33,13 +37,15 @@ def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
 def task(problem: "Problem", options: Options, _: Context) -> Outcome:
     """Subtract the step size's bias from means over your own draws."""
     from poisson_fem.solvers.choice import solver_for
+    from poisson_fem.solvers.solve import solve
     from poisson_fem.studies.debias.cost import debiasing_cost
     from poisson_fem.studies.debias.debias import debias_all
     from poisson_fem.studies.debias.report import describe_all, document_all
 
     eta, chains = _step_and_chains(problem, options)
     formulas = observed(problem, options.observe)
-    solution = solver_for(problem).solve(options.order, tol=options.tol)
+    order = options.order if solver_for(problem).method == "mesh" else 0  # the polynomials need no series
+    solution = solve(problem, order, tol=options.tol, seed=options.seed, effort=options.effort)
     results = debias_all(solution, chains, formulas, eta)
     costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
     document = document_all(results)
