@@ -24,9 +24,10 @@ from .result import Result as Result
 from .solvers.files.storage import load as load
 from .solvers.mesh.solution import Solution as Solution
 from .solvers.poisson.equation import PoissonSolution as PoissonSolution
-from .solvers.poisson.equation import solve_poisson as solve_poisson
+from .solvers.polynomial.poisson import PolynomialPoissonSolution as PolynomialPoissonSolution
 from .solvers.polynomial.solution import PolynomialSolution as PolynomialSolution
 from .solvers.solve import solve as solve
+from .solvers.solve import solve_poisson as solve_poisson
 from .stability.limit import StabilityLimit as StabilityLimit
 from .studies.advice.advise import Advice as Advice
 from .studies.advice.advise import advise as advise

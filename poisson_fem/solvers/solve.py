@@ -1,9 +1,9 @@
-"""`solve`, which hands a problem and its options to the solver that takes them."""
+"""`solve` and `solve_poisson`, which hand a problem and its options to the solver that takes them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from poisson_fem.errors import InputError, Remedy, setting
+from poisson_fem.errors import InputError, Remedy, setting, with_own_remedies
 from poisson_fem.options import MEMORY_LIMIT, ORDER, SEED, SolveOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
@@ -58,6 +58,42 @@ def solve(
     if solver.method == "mesh":
         return solver.solve(order, tol=tol, memory_limit=memory_limit, **space)
     return solver.solve(order, tol=tol, **draws)
+
+
+@progress_shown()
+@with_own_remedies
+def solve_poisson(
+    problem: Problem,
+    observable: Any,
+    *,
+    method: str = SolveOptions.method.default,
+    tol: float | None = None,
+    mesh: Any = None,
+    degree: int | None = None,
+    cut: float | None = None,
+    memory_limit: float = MEMORY_LIMIT,
+    seed: int = SEED.default,
+    effort: float = SolveOptions.effort.default,
+) -> Any:
+    """Solve the Poisson equation L u = φ − ρ(φ), which gives the variance of φ's time averages.
+
+    Parameters:
+        observable: φ, as a formula in the parameters or a NumPy-style function of x.
+        problem, method, tol, mesh, degree, cut, memory_limit, seed, effort: As for `solve`.
+
+    Returns:
+        A `PoissonSolution` on a mesh, and otherwise a `PolynomialPoissonSolution`.
+
+    >>> u = pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")
+    >>> round(u.asymptotic_variance, 6)
+    2.0
+    """
+    space = {"mesh": mesh, "degree": degree, "cut": cut}
+    solver: Any = checked_solver(problem, method, space)
+    draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
+    if solver.method == "mesh":
+        return solver.poisson(observable, tol, memory_limit=memory_limit, **space)
+    return solver.poisson(observable, tol=tol, **draws)
 
 
 def checked_solver(problem: Problem, method: Any, space: Mapping[str, Any]) -> Solver:

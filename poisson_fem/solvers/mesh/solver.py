@@ -7,7 +7,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import settings
 from poisson_fem.solvers.mesh.solve import solve
 from poisson_fem.solvers.poisson import gap
-from poisson_fem.solvers.poisson.equation import solve_poisson
+from poisson_fem.solvers.poisson.equation import solve_on_mesh
 from poisson_fem.solvers.protocol import PoissonEquation, TabulatedExpansion, TabulatingSolver
 
 _HIGH_ORDER = {1: 6, 2: 4, 3: 2}
@@ -28,8 +28,8 @@ class MeshSolver(TabulatingSolver):
     def solve(self, order: int, **options: Any) -> TabulatedExpansion:
         return solve(self.problem, order, **options)
 
-    def poisson(self, observable: Observable, tol: float) -> PoissonEquation:
-        return solve_poisson(self.problem, observable, tol=tol)
+    def poisson(self, observable: Observable, tol: float | None, **options: Any) -> PoissonEquation:
+        return solve_on_mesh(self.problem, observable, tol=tol, **options)
 
     def relaxation_rate(self) -> float:
         return gap.relaxation_rate(self.problem)

@@ -11,7 +11,6 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import with_own_remedies
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, adapt
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
 from poisson_fem.fem.adaptivity.region import Region
@@ -21,7 +20,6 @@ from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
@@ -33,7 +31,7 @@ from poisson_fem.solvers.wells import mass_level, solvable
 
 
 @dataclass(frozen=True, eq=False)
-class PoissonSolution(Result, report="solve.report:poisson"):
+class PoissonSolution(Result, report="solve.poisson_report"):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values.
 
     Attributes:
@@ -125,9 +123,7 @@ class PoissonSolution(Result, report="solve.report:poisson"):
         )
 
 
-@progress_shown()
-@with_own_remedies
-def solve_poisson(
+def solve_on_mesh(
     problem: Problem,
     observable: Any,
     *,
@@ -137,19 +133,6 @@ def solve_poisson(
     cut: float | None = None,
     memory_limit: float = MEMORY_LIMIT,
 ) -> PoissonSolution:
-    """Solve the Poisson equation L u = φ − ρ(φ), which gives the variance of φ's time averages.
-
-    Parameters:
-        observable: φ, as a formula in the parameters or a NumPy-style function of x.
-        problem, tol, mesh, degree, cut, memory_limit: As for `solve`.
-
-    Returns:
-        A `PoissonSolution`.
-
-    >>> u = pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")
-    >>> round(u.asymptotic_variance, 6)
-    2.0
-    """
     dimension, is_aim = solvable(problem).dimension, tol is None
     observable, tol = problem.observable(observable), settings.checked_tol(tol, dimension)
     goal = settings.goal_for(dimension, 2, tol, degree, memory_limit, is_aim=is_aim)

@@ -67,7 +67,7 @@ class Fit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PolynomialPoissonSolution(Result, report="solve.report:polynomial_poisson"):
+class PolynomialPoissonSolution(Result, report="solve.poisson_report:polynomial"):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0, as a polynomial. Call it at points (m, d) for its values.
 
     Attributes:
@@ -238,8 +238,8 @@ class _Fitting:
             slowest = self.spectrum.escape_rates(self.equations.to_user(at.local), at.gradients)
             slowest, left = np.minimum(slowest, rate - doubt), self._residuals(v, at) - mean
             with np.errstate(all="ignore"):
-                excess += masses @ (left**2 / slowest)
-                distance += masses @ (left / slowest) ** 2
+                excess += float(masses @ (left**2 / slowest))
+                distance += float(masses @ (left / slowest) ** 2)
                 uncontrolled = (v.slopes(at) ** 2 - (v.slope + at.local @ v.bend) ** 2) @ rates
                 error += masses @ abs(uncontrolled + 2 * left * (v.values(at) - centre))
         # A gradient's rounding, beside the softest force, grows with the condition number.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, InputError, LimitError, Remedy, setting, with_own_remedies
+from poisson_fem.errors import AccuracyError, InputError, LimitError, Remedy, with_own_remedies
 from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.arguments import entries, positive, whole
@@ -75,7 +75,7 @@ def debiasing_cost(
     >>> [f"{eta:.1g}" for eta in cost.etas[:, 0]]  # the step that each order allows
     ['0.001', '0.04', '0.1']
     """
-    require_a_mesh(problem)
+    require_a_mesh(problem, "parameters")
     solver = tabulating_solver(solvable(problem))
     phi = problem.observable(observable)
     order = whole(
@@ -100,14 +100,14 @@ def debiasing_cost(
     return DebiasingCost(problem, phi, variance.diffusion, errors, *np.array(found).transpose(2, 0, 1))
 
 
-def require_a_mesh(problem: Problem) -> None:
+def require_a_mesh(problem: Problem, field: str, *remedies: str) -> None:
     if solver_for(problem).method != "mesh":
         raise LimitError(
             f"The cost of debiasing is found for up to three parameters, and this problem has "
             f"{problem.dimension}: draws cannot measure the little bias that each order leaves.",
-            "cost",
+            field,
             [
-                setting("run with {}", cost=False),
+                *remedies,
                 Remedy("get a step and a chain's length for your tolerance from {}", task="advise"),
             ],
         )

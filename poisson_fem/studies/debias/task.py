@@ -21,7 +21,7 @@ def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
     if options.cost:
         from poisson_fem.studies.debias.cost import require_a_mesh
 
-        require_a_mesh(problem)
+        require_a_mesh(problem, "cost", "debias without the cost")
     eta = eta_from(problem, options.step, options.units, options.temperature)
     try:
         given = options.draws

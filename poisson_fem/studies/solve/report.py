@@ -1,4 +1,4 @@
-"""What a solve found: each μ_k with its error, the coefficients of observables, and the Poisson equation."""
+"""What a solve found: each μ_k with its error, and observables' coefficients and asymptotic variances."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,6 @@ from poisson_fem.rendering.fields import functions_plot
 from poisson_fem.rendering.text import clipped, first_moments, measured, mu, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.protocol import Expansion
 
 _NO_ESTIMATE = (
@@ -99,23 +98,6 @@ def coefficients_table(found: Mapping[str, Any], observables: Sequence[str]) -> 
         "The chain's stationary mean of φ is the sum of these times ηᵏ."
         + f" The JSON document has {rest} more." * (rest > 0),
     )
-
-
-def describe_poisson(u: PoissonSolution) -> Report:
-    return Report(
-        f"Poisson equation L u = φ − ρ(φ) for φ = {clipped(u.observable.label)}",
-        [
-            *problem_facts(u.problem),
-            ("ρ(φ)", number(u.mean, 6)),
-            ("asymptotic variance", measured(u.asymptotic_variance, u.asymptotic_variance_error)),
-            ("relative error of u", number(u.error_estimate, 2)),
-        ],
-        plots=[functions_plot("ρ and the solution u", u.approximation, ["u"])],
-    )
-
-
-def document_poisson(u: PoissonSolution) -> dict[str, float]:
-    return attributes(u, "asymptotic_variance", "asymptotic_variance_error")
 
 
 def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float | None) -> Table:

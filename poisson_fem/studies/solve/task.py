@@ -38,8 +38,13 @@ def _baseline_and_observables(problem: "pf.Problem", options: Options) -> tuple[
         raise InputError(f"The baseline is of another problem. {error}", "baseline") from None
 
 
-def _variance(problem: "pf.Problem", formula: str, options: Options) -> dict[str, float]:
-    u = pf.solve_poisson(problem, formula, **options.model_dump(include=_SPACE, exclude_none=True))
+def _variance(solution: Any, formula: str, options: Options) -> dict[str, float]:
+    if isinstance(solution, pf.PolynomialSolution):
+        u = solution.poisson(formula)
+    else:
+        u = pf.solve_poisson(
+            solution.problem, formula, **options.model_dump(include=_SPACE, exclude_none=True)
+        )
     entry = u.to_document()
     if options.precision and options.eta:
         steps = u.chain_length(options.precision, options.eta)
@@ -129,7 +134,7 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
             else polynomial_report.document_density(density, asked)
         )
     if options.poisson or options.precision:
-        document["poisson"] = {formula: _variance(problem, formula, options) for formula in observables}
+        document["poisson"] = {formula: _variance(solution, formula, options) for formula in observables}
     if baseline:
         from poisson_fem.solvers.poisson.gap import GAP_TOL
 
