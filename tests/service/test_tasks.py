@@ -105,6 +105,13 @@ def test_draws_as_an_upload_or_columns(server):
         assert mean == pytest.approx(np.mean(np.square(DRAWS)) - 0.25 * 0.1 - 0.125 * 0.1**2, rel=1e-6)
 
 
+def test_draws_of_four_parameters_lose_their_whole_bias(server):
+    four = GAUSSIAN | {"parameters": list("xabc"), "loss": "x**2 + a**2 + b**2 + c**2", "beta": 1}
+    draws = np.random.default_rng(0).normal(0, np.sqrt(0.5 / 0.9), (4, 2000)).tolist()
+    found = server.result("debias", four, step=0.1, draws=dict(zip("xabc", draws, strict=True)))
+    assert found["bias"]["c**2"] == pytest.approx(0.5 / 0.9 - 0.5)  # the variance is 0.5/(1 − η)
+
+
 @pytest.mark.parametrize(
     ("loss", "options"),
     [("x**3", {}), ("abs(x)", {}), ("x**2/2", {"eta": 3.0})],
