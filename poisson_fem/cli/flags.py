@@ -1,6 +1,7 @@
 """A task's options as command-line flags. Values arrive as text, and the task's own model judges them."""
 
 import inspect
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,8 @@ def _spelled(name: str) -> str:
 def _with_value(name: str, value: Any) -> str:
     if (name, value) == ("batch_size", None):
         return "--full-gradient"
+    if isinstance(value, list):
+        return " ".join(f"{_spelled(name)} {shlex.quote(str(each))}" for each in value)
     return _spelled(name) if value is True else f"{_spelled(name)} {value}"
 
 

@@ -1,7 +1,7 @@
 """What there is to say of a result, apart from how it is shown. Every string is plain text, never markup."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -35,11 +35,15 @@ class Plot:
 
 @dataclass(frozen=True)
 class Report:
+    """`lead` is a sentence under the title. `sequels` follow the notes, and leave their plots to this one."""
+
     title: str
     facts: Sequence[tuple[str, str]] = ()
     tables: Sequence[Table] = ()
     notes: Sequence[Note] = ()
     plots: Sequence[Plot] = ()
+    lead: str = ""
+    sequels: Sequence["Report"] = ()
 
     def __add__(self, other: "Report") -> "Report":
         """This report followed by the parts of another, without repeating a fact or a note."""
@@ -49,4 +53,11 @@ class Report:
             [*self.tables, *other.tables],
             list(dict.fromkeys([*self.notes, *other.notes])),
             [*self.plots, *other.plots],
+            self.lead,
+            [*self.sequels, *other.sequels],
         )
+
+    def then(self, other: "Report") -> "Report":
+        """This report, and another under its own title."""
+        sequels = [*self.sequels, replace(other, plots=())]
+        return replace(self, plots=[*self.plots, *other.plots], sequels=sequels)

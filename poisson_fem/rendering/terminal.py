@@ -34,7 +34,9 @@ def show(report: Report, console: Console) -> None:
     facts.add_column(overflow="fold")
     for fact in report.facts:
         facts.add_row(*map(literal, fact))
-    head: list[RenderableType] = [literal(report.title, "bold"), facts]
+    head: list[RenderableType] = [literal(report.title, "bold")]
+    head += [literal(report.lead)] if report.lead else []
+    head += [facts] if report.facts else []
     head += [literal(f"\nWARNING: {note.text}", "bold red") for note in report.notes if note.warning]
     console.print(Group(*head))
     for table in report.tables:
@@ -46,6 +48,9 @@ def show(report: Report, console: Console) -> None:
     for note in report.notes:
         if not note.warning:
             console.print(literal(f"\n{note.text}"))
+    for sequel in report.sequels:
+        console.print()
+        show(sequel, console)
 
 
 def plain_text(report: Report) -> str:

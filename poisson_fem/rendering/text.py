@@ -3,10 +3,15 @@
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from poisson_fem.arrays import Floats
+
 if TYPE_CHECKING:
     from poisson_fem.problem.problem import Problem
 
 _MISSING = "–"
+_MOST_NAMED = 4
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -49,9 +54,22 @@ def clipped(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def in_words(names: tuple[str, ...], unit: Floats) -> str:
+    """Such as '0.8 a − 0.6 b', with the largest parts of a unit vector."""
+    order = np.argsort(-np.abs(unit), kind="stable")
+    shares = np.cumsum(unit[order] ** 2)
+    named = order[: min(int(np.searchsorted(shares, 0.99)) + 1, _MOST_NAMED)]
+    terms = [f"{'+' if unit[k] > 0 else '−'} {abs(unit[k]):.2g} {clipped(names[k], 20)}" for k in named]
+    text, rest = " ".join(terms).removeprefix("+ "), 1 - shares[len(named) - 1]
+    if rest > 0.01:
+        return f"{text} + …, with {rest:.0%} in the other parameters"
+    return text if len(named) > 1 else clipped(names[named[0]], 20)
+
+
 def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
-    facts = [("parameters", clipped(", ".join(problem.parameters), 200))]
-    facts += [(key, clipped(source, 400)) for key, source in problem.sources.items()]
+    names, is_many = ", ".join(problem.parameters), problem.dimension > 3
+    facts = [("parameters", f"{problem.dimension}: {clipped(names, 90)}" if is_many else clipped(names, 200))]
+    facts += [(key, clipped(source, 100 if is_many else 400)) for key, source in problem.sources.items()]
     if problem.table.shape != (1, 0):
         facts.append(("data", f"{problem.rows:,} rows"))
     return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}")]

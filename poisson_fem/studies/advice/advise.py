@@ -1,26 +1,27 @@
 """The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, product_grid
-from poisson_fem.errors import LossError, StabilityError, with_own_remedies
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import with_own_remedies
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
-from poisson_fem.stability.limit import StabilityLimit, lyapunov_estimate, stability_limit
-from poisson_fem.stability.linearized import linearized_modes
+from poisson_fem.stability.limit import StabilityLimit, stability_limit
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
+from poisson_fem.studies.advice.geometry import Geometry
+from poisson_fem.studies.advice.lyapunov import lyapunov_step
 from poisson_fem.studies.advice.polynomial import PolynomialReferee
 from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.route import routed
-from poisson_fem.studies.advice.search import confirmed_crossing, first_crossing
+from poisson_fem.studies.advice.search import confirmed_crossing
 from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.step_bias import Bias, biases_of
 from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, goals_of
@@ -35,7 +36,7 @@ class Advice(Result, report="advice.report", task="advise"):
     `limited_by` names that quantity, or is "stability" if the limit comes first. `confirmed_by` is
     "exact law", "moment equations", "polynomials" or "chains", at the step `confirmed_at`. After `burn_in`,
     `steps` in all give each quantity a standard error of a fifth of its tolerance. `lyapunov_eta` is the step
-    that the linearized chain suggests.
+    that the linearized chain suggests. `geometry` says which directions set the step and the run's length.
     """
 
     problem: Problem
@@ -54,7 +55,18 @@ class Advice(Result, report="advice.report", task="advise"):
     biases: dict[str, Bias]
     trials: Floats
     """For each step that was confirmed: η, the worst bias as a multiple of its tolerance, and its error."""
+    geometry: Geometry
     solution: Expansion = field(repr=False)
+
+    @property
+    def method(self) -> str:
+        """The solver's: "mesh" or "polynomial"."""
+        return "polynomial" if isinstance(self.solution, PolynomialSolution) else "mesh"
+
+    @property
+    def limiting_direction(self) -> Floats:
+        """The unit vector along which the step changes the variance by the largest share."""
+        return self.geometry.limiting_direction
 
 
 @progress_shown()
@@ -126,54 +138,9 @@ def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) 
         burn_in=burn_in,
         steps=steps,
         gradient_evaluations=(burn_in + steps) * problem.sampler.gradients_per_step,
-        lyapunov_eta=_lyapunov_step(targets),
+        lyapunov_eta=lyapunov_step(targets),
         biases=biases_of(targets, reading),
         trials=np.array(trials),
+        geometry=Geometry.of(targets, eta),
         solution=targets.solution,
     )
-
-
-class LyapunovExcess:
-    """The excess of the chain linearized at the lowest mode, against the Laplace approximation there."""
-
-    def __init__(self, targets: BiasTargets) -> None:
-        self._targets, self._mode = targets, linearized_modes(targets.problem)[0]
-        # As η → 0 the chain's covariance is Laplace's.
-        self._laplace = self._moments(1e-14 / self._mode.curvatures[-1])
-
-    def __call__(self, eta: float) -> float:
-        try:
-            moments = self._moments(eta)
-        except StabilityError:
-            return math.inf
-        biases, sds = moments - self._laplace, self._targets.sds
-        biases[sds] /= self._laplace[sds]
-        return float(self._targets.shares(biases).max())
-
-    def _moments(self, eta: float) -> Floats:
-        mean, covariance = lyapunov_estimate(self._targets.problem, eta)
-        if not self._targets.goals.observables:
-            return np.append(mean, np.sqrt(np.diag(covariance)))
-        variances, axes = np.linalg.eigh(covariance)
-        if (d := len(mean)) <= 3:
-            nodes, weights = np.polynomial.hermite_e.hermegauss(12)
-            normals, masses = (
-                product_grid([nodes] * d),
-                product_grid([weights / weights.sum()] * d).prod(axis=1),
-            )
-        else:  # a rule of degree three
-            normals, masses = math.sqrt(d) * np.vstack([np.eye(d), -np.eye(d)]), np.full(2 * d, 0.5 / d)
-        points = mean + normals @ (axes * np.sqrt(abs(variances)) @ axes.T)
-        others = [masses @ phi(points) for phi in self._targets.goals.observables.values()]
-        return np.array([*mean, *np.sqrt(np.diag(covariance)), *others])
-
-
-def _lyapunov_step(targets: BiasTargets) -> float | None:
-    """None if the mode is flat, or the linearized chain never reaches the tolerance."""
-    ceiling = 1e3 / linearized_modes(targets.problem)[0].curvatures[0]
-    try:
-        shortcut = LyapunovExcess(targets)
-    except LossError:
-        return None
-    eta = first_crossing(shortcut, ceiling)
-    return eta if eta < ceiling and shortcut(eta) > 0.99 else None

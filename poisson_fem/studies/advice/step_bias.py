@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from poisson_fem.chains.run import Run
 from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import Quantiles
-from poisson_fem.options import SEED, AdviseOptions
+from poisson_fem.options import SD_TOLERANCE, SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
@@ -20,6 +21,7 @@ from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
+from poisson_fem.studies.advice.lyapunov import lyapunov_biases
 from poisson_fem.studies.advice.polynomial import PolynomialReferee
 from poisson_fem.studies.advice.referees import (
     CHAINS,
@@ -43,6 +45,8 @@ class Bias:
     """The chain's stationary value is `unbiased` + `bias`, and `bias` is right within `error`.
 
     `relative` is the bias in standard deviations of the parameter under ρ, and NaN for an observable.
+    `lyapunov` is what the chain linearized at the lowest mode gives for `bias`, with its relative widening
+    applied to ρ's standard deviation. It has no bar, and is NaN where that chain has no law.
     """
 
     unbiased: float
@@ -50,17 +54,23 @@ class Bias:
     error: float
     relative: float
     source: str
+    lyapunov: float = math.nan
 
 
 @dataclass(frozen=True, eq=False)
 class StepBias(Result, report="advice.report:step"):
-    """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`."""
+    """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`.
+
+    `method` is the solver's, "mesh" or "polynomial". The report's notes hold the biases to `sd_tolerance`.
+    """
 
     problem: Problem
     eta: float
     stability_limit: StabilityLimit
     libraries: dict[str, LibraryStep]
     biases: dict[str, Bias]
+    method: str
+    sd_tolerance: float = SD_TOLERANCE
 
 
 def biases_of(targets: BiasTargets, reading: Reading) -> dict[str, Bias]:
@@ -69,10 +79,11 @@ def biases_of(targets: BiasTargets, reading: Reading) -> dict[str, Bias]:
     scales = np.concatenate([deviations, deviations, [math.nan] * len(targets.goals.observables)])
     biases = reading.biases * units
     rows = np.column_stack([targets.unbiased, biases, reading.errors * units, biases / scales]).tolist()
+    shortcuts = (lyapunov_biases(targets, reading.eta) * units).tolist()
     return {
-        label: Bias(unbiased, bias, error, relative, source)
-        for label, (unbiased, bias, error, relative), source in zip(
-            targets.labels, rows, reading.sources, strict=True
+        label: Bias(unbiased, bias, error, relative, source, shortcut)
+        for label, (unbiased, bias, error, relative), source, shortcut in zip(
+            targets.labels, rows, reading.sources, shortcuts, strict=True
         )
     }
 
@@ -97,7 +108,8 @@ def step_bias(
         observe: Further observables, whose means get a bias too.
 
     Returns:
-        `biases` by quantity, each with its `unbiased` value, `bias`, `error`, `relative` size and `source`.
+        `biases` by quantity, each with its `unbiased` value, `bias`, `error`, `relative` size and `source`,
+        and the `lyapunov` estimate of the bias.
 
     >>> result = pf.step_bias(pf.Problem(["x"], "x**2/2", beta=1), 0.72)
     >>> print(f"{result.biases['sd of x'].bias:.3f}")
@@ -106,19 +118,20 @@ def step_bias(
     eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
     goals = goals_of(problem, None, None, observe)
 
-    def on_mesh(may_run: bool) -> dict[str, Bias]:
+    def on_mesh(may_run: bool) -> tuple[dict[str, Bias], str]:
         targets = SeriesTargets.solved(problem, goals)
         require_stable(problem, eta)
-        return _by_referees(AdviceReferees(targets, seed, effort, may_run), eta)
+        return _by_referees(AdviceReferees(targets, seed, effort, may_run), eta), "mesh"
 
-    def by_polynomials() -> dict[str, Bias]:
+    def by_polynomials() -> tuple[dict[str, Bias], str]:
         heavy_wells(problem)  # which refuses a loss that has no law at any step
         require_stable(problem, eta)
         (referee := PolynomialReferee(problem, goals, seed, effort)).measure(eta)
-        return _table(referee.final_targets, referee.reading(referee.law), referee.ends(_LEVELS))
+        reading, ends = referee.reading(referee.law), referee.ends(_LEVELS)
+        return _table(referee.final_targets, reading, ends), "polynomial"
 
-    biases = routed(problem, on_mesh, by_polynomials)
-    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), biases)
+    biases, method = routed(problem, on_mesh, by_polynomials)
+    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), biases, method)
 
 
 def _by_referees(referees: AdviceReferees, eta: float) -> dict[str, Bias]:
@@ -192,7 +205,12 @@ def _end_biases(name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias
     shifts, errors = (ends - unbiased).tolist(), (ends.error + unbiased.error).tolist()
     return {
         f"{end} of {name}": Bias(
-            float(unbiased[i]), shifts[i], errors[i], shifts[i] / deviation.unbiased, ends.source
+            float(unbiased[i]),
+            shifts[i],
+            errors[i],
+            shifts[i] / deviation.unbiased,
+            ends.source,
+            float(ndtri(level)) * deviation.lyapunov,
         )
-        for i, end in enumerate(ENDS)
+        for i, (end, level) in enumerate(ENDS.items())
     }

@@ -1,5 +1,6 @@
 """The task `advise`: the largest step within a tolerance, the bias of a given one, and a map of both."""
 
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.options import AdviseOptions
 from poisson_fem.rendering.description import Note, Report
-from poisson_fem.result import Result
+from poisson_fem.rendering.text import problem_facts
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
@@ -30,6 +31,7 @@ def task(problem: "Problem", options: Options, context: Context) -> Outcome:
     from poisson_fem.studies.advice.advise import advise
     from poisson_fem.studies.advice.bias_map import bias_map
     from poisson_fem.studies.advice.step_bias import step_bias
+    from poisson_fem.studies.advice.targets import goals_of
 
     _check_step(problem, options)
     observe = observed(problem, options.observe) if options.observe else None
@@ -37,30 +39,32 @@ def task(problem: "Problem", options: Options, context: Context) -> Outcome:
     goals["observe"] = observe
     work: dict[str, Any] = options.model_dump(include={"seed", "effort"})
     document: dict[str, Any] = {"notes": []}
-    results: list[Result] = []
+    own: Report | None = None
+    reports: list[Report] = []  # made here, where a note's remedy is worded for the front
 
     if options.step is not None:
-        own = step_bias(
+        result = step_bias(
             problem, options.step, options.units, temperature=options.temperature, observe=observe, **work
         )
-        results.append(own)
-        document["step"] = own.to_document()
+        result = replace(result, sd_tolerance=goals_of(problem, **goals).sd_tolerance)
+        own, document["step"] = result.describe(), result.to_document()
     if options.map or options.batch_sizes or options.etas:
         grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
         chart = bias_map(problem, **goals, **grid, **work, **vars(context))
-        results.append(chart)
+        reports.append(chart.describe())
         document["map"] = chart.to_document()
     try:
         advice = advise(problem, **goals, **work)
-        results.insert(0, advice)
+        reports.insert(0, advice.describe())
         document |= advice.to_document()
     except AccuracyError as refusal:
-        if not results:
+        if not (own or reports):
             raise
-        document |= {"eta": None, "notes": [f"There is no advice. {refusal}"]}
+        document |= {"eta": None, "notes": [note := f"There is no advice. {refusal}"]}
+        reports.append(Report("Step-size advice", problem_facts(problem), notes=[Note(note, warning=True)]))
 
-    def report() -> Report:
-        notes = Report("", notes=[Note(text, warning=True) for text in document["notes"]])
-        return reduce(add, [each.describe() for each in results]) + notes
-
-    return Outcome(document, report)
+    report = reduce(add, reports)
+    if own:
+        document["notes"] = [*document["step"]["notes"], *document["notes"]]
+        report = replace(own, facts=()).then(report)
+    return Outcome(document, lambda: report)

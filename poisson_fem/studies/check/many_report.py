@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import clipped, number
+from poisson_fem.rendering.text import clipped, in_words, number
 from poisson_fem.studies.check.check import Check, main_mode
 
 _MOST_ROWS = 12
-_MOST_NAMED = 4
 _SLOW = 1e3  # a condition number
 
 
 def described(check: Check, facts: list[tuple[str, str]], notes: list[Note]) -> Report:
     problem, main = check.problem, main_mode(check.problem, check.masses)
-    facts = [(key, clipped(text, 100) if key in problem.sources else text) for key, text in facts]
-    facts[0] = "parameters", f"{problem.dimension}: {clipped(', '.join(problem.parameters), 90)}"
-    facts.append(("condition number", number(check.condition_number, 3)))
+    facts = [*facts, ("condition number", number(check.condition_number, 3))]
     for name, axis, curvature in (("stiffest", check.stiffest, -1), ("softest", check.softest, 0)):
         words = in_words(problem.parameters, axis)
         facts.append((f"{name} direction", f"{words}; curvature {number(main.curvatures[curvature], 3)}"))
@@ -39,18 +35,6 @@ def described(check: Check, facts: list[tuple[str, str]], notes: list[Note]) -> 
     caption = "The curvatures of F in the main well, and βF along its stiffest and softest axes."
     plot = Plot("The main well", partial(_picture, check), caption, (9.0, 3.5))
     return Report("Check", facts, [_wells_table(check), _parameters_table(check)], notes, [plot])
-
-
-def in_words(names: tuple[str, ...], unit: Floats) -> str:
-    """Such as '0.8 a − 0.6 b', with the largest parts of a unit vector."""
-    order = np.argsort(-np.abs(unit), kind="stable")
-    shares = np.cumsum(unit[order] ** 2)
-    named = order[: min(int(np.searchsorted(shares, 0.99)) + 1, _MOST_NAMED)]
-    terms = [f"{'+' if unit[k] > 0 else '−'} {abs(unit[k]):.2g} {clipped(names[k], 20)}" for k in named]
-    text, rest = " ".join(terms).removeprefix("+ "), 1 - shares[len(named) - 1]
-    if rest > 0.01:
-        return f"{text} + …, with {rest:.0%} in the other parameters"
-    return text if len(named) > 1 else clipped(names[named[0]], 20)
 
 
 def _wells_table(check: Check) -> Table:

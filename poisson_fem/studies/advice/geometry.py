@@ -1,0 +1,131 @@
+"""Which direction limits the step, which one makes the run long, and what other coordinates would save.
+
+Along an axis of curvature a, where the batch gradient has the variance N, a step of Euler's raises the
+variance by the share η(a + βN)/2: its own error, and the batch noise. The axis relaxes in 1/(ηa) steps. So
+the hottest axis sets the step, and the softest sets the length of the run.
+
+In coordinates x = centre + T·u the curvatures are TᵀAT and the noise is TᵀNT. The savings compare the runs
+that linear chains with these need. They are estimates, and have no bar.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from poisson_fem.arrays import Floats
+from poisson_fem.errors import StabilityError
+from poisson_fem.options import SD_TOLERANCE
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
+from poisson_fem.stability.linearized import Linearized, linearized_modes
+from poisson_fem.studies.advice.search import first_crossing
+from poisson_fem.studies.advice.targets import BiasTargets
+
+_ALIKE = 1.5  # the factor within which a mode's standard deviations must be ρ's, for it to stand for ρ
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Of ρ's principal axes, or of the lowest mode's where a mesh gave the advice. Directions have length 1.
+
+    Attributes:
+        limiting_direction: The axis whose variance the step changes by the largest share.
+        noise_share: How much of that change is the batch noise's. The rest is the step's own error.
+        slow_direction, condition_number: The widest axis, and its variance over that of the narrowest.
+        centre, whitening: With x = centre + whitening·u, the u are uncorrelated and have the variance 1.
+        rescaling_gain, whitening_gain: About how many times shorter the run is once each parameter is
+            measured in its own sd, or once they are whitened. None if one Gaussian cannot stand for ρ.
+    """
+
+    limiting_direction: Floats
+    noise_share: float
+    slow_direction: Floats
+    condition_number: float
+    centre: Floats
+    whitening: Floats
+    rescaling_gain: float | None
+    whitening_gain: float | None
+
+    @classmethod
+    def of(cls, targets: BiasTargets, eta: float) -> Self:
+        """At the advised step."""
+        problem, (linear, batch_noise, stiffness) = targets.problem, _linear_chain(targets)
+        # Past the end of the stable interval, as around a kink, an axis counts as nearly there.
+        z = np.minimum(eta * stiffness, 0.95 * linear.dynamics.stability_interval)
+        change, gain = linear.dynamics.amplification(-z)
+        damping = -change * (2 + change)
+        own, noise = 2 * z * gain**2 / damping - 1, eta * problem.beta * batch_noise * z / damping
+        hottest = int(abs(own + noise).argmax())
+        root = linear.axes / np.sqrt(problem.beta * linear.curvatures)
+        triangle = np.linalg.qr(root.T).R.T
+        whitening, deviations = triangle * np.sign(np.diag(triangle)), np.linalg.norm(root, axis=1)
+        gains: list[float | None] = [None, None]
+        mismatch = abs(np.log(deviations / targets.unbiased[targets.sds])).max()
+        if mismatch < np.log(_ALIKE) and len(heavy_wells(problem)) == 1:
+            # A step that a mean's tolerance has set says nothing of the scaling.
+            is_by_sds = np.isinf(targets.goals.bias_tolerances).all()
+            tolerance = targets.goals.sd_tolerance if is_by_sds else SD_TOLERANCE
+            length = _length(linear, eta if is_by_sds else _step(linear, tolerance))
+            others = (_in_coordinates(linear, each) for each in (np.diag(deviations), whitening))
+            gains = [length / _length(each, _step(each, tolerance)) for each in others]
+        return cls(
+            _signed(linear.axes[:, hottest]),
+            float(noise[hottest] and noise[hottest] / (noise[hottest] + abs(own[hottest]))),
+            _signed(linear.axes[:, 0]),
+            float(linear.curvatures[-1] / linear.curvatures[0]),
+            targets.unbiased[: problem.dimension],
+            whitening,
+            *gains,
+        )
+
+
+def _linear_chain(targets: BiasTargets) -> tuple[Linearized, Floats, Floats]:
+    """And on its axes, the batch gradient's variance and the mean curvature."""
+    if not isinstance(targets.solution, PolynomialSolution):
+        mode = linearized_modes(targets.problem)[0]
+        return mode, np.diag(mode.noise), mode.curvatures
+    gibbs = targets.solution.gibbs
+    equations = gibbs.base.equations
+    frame, rates = equations.frame, equations.rates
+    noise = gibbs.noise * np.outer(frame.widths, frame.widths)
+    # The part of the force that is not linear heats the chain as noise does.
+    bends = gibbs.base.bends * rates * frame.widths
+    linear = Linearized(
+        targets.problem, frame.origin, frame.axes, rates, noise + bends.T @ bends / len(bends)
+    )
+    return linear, np.diag(noise), gibbs.stiffness
+
+
+def _in_coordinates(linear: Linearized, matrix: Floats) -> Linearized:
+    on_axes = linear.axes.T @ matrix
+    _, roots, axes = np.linalg.svd(np.sqrt(linear.curvatures)[:, None] * on_axes)
+    turn = on_axes @ axes[::-1].T
+    return replace(linear, axes=axes[::-1].T, curvatures=roots[::-1] ** 2, noise=turn.T @ linear.noise @ turn)
+
+
+def _step(linear: Linearized, tolerance: float) -> float:
+    """At which a standard deviation is off by the tolerance, or the chain is nearly unstable."""
+    axes, laplace = linear.axes, linear.axes**2 @ (1 / (linear.problem.beta * linear.curvatures))
+
+    def excess(eta: float) -> float:
+        try:
+            variances = (axes @ linear.covariance(eta) * axes).sum(axis=1)
+        except StabilityError:
+            return np.inf
+        return float(abs(np.sqrt(variances / laplace) - 1).max() / tolerance)
+
+    ceiling = min(0.95 * linear.dynamics.stability_interval / linear.curvatures[-1], 1 / linear.curvatures[0])
+    return first_crossing(excess, ceiling, stride=2, halvings=8) or ceiling
+
+
+def _length(linear: Linearized, eta: float) -> float:
+    """The longest correlation time of a parameter's square, in steps."""
+    steps, shares = np.minimum(eta * linear.curvatures, 1), linear.axes**2 / linear.curvatures
+    shares /= shares.sum(axis=1, keepdims=True)
+    times = 2 / (np.add.outer(steps, steps) - np.outer(steps, steps)) - 1
+    return float((shares @ times * shares).sum(axis=1).max())
+
+
+def _signed(axis: Floats) -> Floats:
+    return axis * np.sign(axis[abs(axis).argmax()]) + 0.0

@@ -1,0 +1,1 @@
+"""The tables, sentences and plots of the reports on advice and on a step."""

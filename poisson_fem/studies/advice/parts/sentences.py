@@ -1,0 +1,120 @@
+"""What a report says in words: the answer for a step, and the notes that the document has too."""
+
+import math
+
+import numpy as np
+
+from poisson_fem.errors import noted, setting
+from poisson_fem.rendering.description import Note
+from poisson_fem.rendering.text import clipped, in_words, number
+from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
+from poisson_fem.studies.advice.parts.ranking import Parameter, worst_first
+from poisson_fem.studies.advice.step_bias import StepBias
+
+_WORTH = 5.0  # how many times shorter a run must become, for other coordinates to be worth a note
+
+
+def verdict(result: StepBias) -> str:
+    parameters = worst_first(result)
+    wide, moved = (max(parameters, key=lambda each: each.size(kind)) for kind in ("sd", "mean"))
+    change, side = wide.percent("sd")[0], "within" if wide.size("sd") <= result.sd_tolerance else "beyond"
+    tolerance = f", {side} the tolerance of {100 * result.sd_tolerance:g}%" * math.isfinite(
+        result.sd_tolerance
+    )
+    shift, doubt, _ = moved.percent("mean")
+    means = (
+        f"the mean of {clipped(moved.name)} moves by {_rough(shift)}% of its sd"
+        if abs(shift) > max(doubt, 0.01)
+        else f"no mean moves by more than {_rough(max(_most(parameters), 0.01))}% of its sd"
+    )
+    return (
+        f"At η = {result.eta:.4g} the {'worst ' * (len(parameters) > 1)}standard deviation, that of "
+        f"{clipped(wide.name)}, is {_rough(change)}% too {'small' if change < 0 else 'large'}{tolerance}, "
+        f"and {means}."
+    )
+
+
+def heating(advice: Advice) -> str:
+    share = advice.geometry.noise_share
+    if not advice.problem.is_noisy:
+        return "the step's own error"
+    if share > 0.5:
+        return f"batch noise, {min(share, 0.99):.0%}{' or more' * (share > 0.99)}: a larger batch lessens it"
+    return f"the step's own error, {1 - share:.0%}: a larger batch helps little"
+
+
+def advice_notes(advice: Advice) -> list[Note]:
+    goals, notes = advice.goals, []
+    if advice.limited_by in (STABILITY, SEARCH):
+        text = "No bias reaches its tolerance up to this step, the largest that was confirmed."
+        notes.append(Note(text, warning=True))
+    held = {
+        label for label, most in zip(goals.observables, goals.bias_tolerances, strict=True) if most < math.inf
+    }
+    free = [each for each in worst_first(advice) if each.name not in held]
+    ask = "to hold the means too, " + ("take the smaller of this step and that for" if held else "use")
+    return [*notes, *_moved_means(free, advice.eta, goals.sd_tolerance, ask), *_scaling(advice)]
+
+
+def step_notes(result: StepBias) -> list[Note]:
+    parameters = worst_first(result)
+    if any(each.size("sd") > result.sd_tolerance for each in parameters):
+        return []
+    ask = "for a step that holds the means too, ask for advice with"
+    return _moved_means(parameters, result.eta, result.sd_tolerance, ask)
+
+
+def _moved_means(parameters: list[Parameter], eta: float, tolerance: float, ask: str) -> list[Note]:
+    """Biases grow together, so a tolerance on the mean that moves most holds the others."""
+    if not (moved := [each for each in parameters if each.size("mean") > tolerance]):
+        return []
+    worst = max(moved, key=lambda each: each.size("mean"))
+    shift, error, _ = worst.percent("mean")
+    cause = (
+        f"At η = {eta:.4g} the standard deviations are within {100 * tolerance:g}%, but the mean of "
+        f"{clipped(worst.name)} moves by {_rough(shift)}% ± {number(error, 2)}% of its sd."
+    )
+    if len(moved) > 1:
+        cause += f" In all, {len(moved)} means move by over {100 * tolerance:g}%."
+    unit = 10.0 ** (math.floor(math.log10(most := tolerance * worst.sd)) - 1)
+    options = {"observe": [worst.name], "bias_tolerance": float(f"{most // unit * unit:.2g}")}
+    remedy = setting(ask + " {}, {} and {}", None, sd_tolerance=tolerance, **options)
+    return [Note(noted(cause, remedy), warning=True)]
+
+
+def _scaling(advice: Advice) -> list[Note]:
+    geometry, names = advice.geometry, advice.problem.parameters
+    rescaling, whitening = geometry.rescaling_gain, geometry.whitening_gain
+    if rescaling is None or whitening is None or max(rescaling, whitening) < _WORTH:
+        return []
+    text = (
+        "The run is long because ρ is badly scaled: its condition number is "
+        f"{_rough(geometry.condition_number)}, and the slow direction is "
+        f"{in_words(names, geometry.slow_direction)}. "
+    )
+    if rescaling >= 2:
+        name = names[int(np.argmax(abs(geometry.slow_direction)))]
+        centre, sd = (advice.biases[f"{kind} of {name}"].unbiased for kind in ("mean", "sd"))
+        text += (
+            f"It would be about {_rough(rescaling)} times shorter with each parameter centred and rescaled: "
+            f"in the formulas, write its mean + its sd × a new parameter, such as ({number(centre, 6)} + "
+            f"{number(sd, 3)}*u) for {clipped(name)}. "
+        )
+    else:
+        text += "The parameters are correlated, so rescaling each one does not help. "
+    if whitening > 1.25 * rescaling:
+        text += (
+            f"Whitened, it would be about {_rough(whitening)} times shorter: write the parameters as "
+            "centre + whitening·u, with that vector and matrix from the advice's geometry (in the JSON too). "
+        )
+    return [Note(text + "Then ask for advice again, since the step changes.")]
+
+
+def _most(parameters: list[Parameter]) -> float:
+    return max(abs(each.percent("mean")[0]) + each.percent("mean")[1] for each in parameters)
+
+
+def _rough(value: float) -> str:
+    """The size, to two digits."""
+    size = float(f"{abs(value):.2g}")
+    return f"{size:,.0f}" if 10 <= size < 1e7 else number(size, 2)
