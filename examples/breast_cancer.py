@@ -2,7 +2,7 @@
 
 The model is a logistic regression of a tumour's diagnosis on 30 standardized measurements, with N(0, 1)
 priors and batches of 32. BlackJAX's HMC gives the posterior, so the measurement owes nothing to poisson-fem.
-It takes a few minutes, and `--covariates 4 --length 6` a few seconds.
+It takes a few minutes, and `--covariates 4 --length 2` a few seconds.
 
 The data are Breast Cancer Wisconsin (Diagnostic), by W. H. Wolberg, W. N. Street and O. L. Mangasarian, from
 the UCI Machine Learning Repository, as bundled with scikit-learn.
@@ -99,7 +99,8 @@ def hmc_move(key, state):
 
 def sgld_move(key, w):
     for_batch, for_noise = jax.random.split(key)
-    w = sgld.step(for_noise, w, jax.random.choice(for_batch, table, (BATCH,)), step_size)
+    rows = (len(table) * jax.random.uniform(for_batch, (BATCH,), jnp.float32)).astype(int)  # with replacement
+    w = sgld.step(for_noise, w, table[rows], step_size)
     return w, w
 
 

@@ -15,6 +15,7 @@ from tests.solvers.exact import box, first_term_answer, true_errors
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = sorted(ROOT.glob("examples/*.py"))
+SMALLER = {"breast_cancer": ["--covariates", "4", "--length", "2"]}
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
@@ -23,6 +24,7 @@ def test_the_example_is_right(script, tmp_path, monkeypatch):
     assert check, f"{script.name} needs a function check_{script.stem} here"
     assert f"]({script.name})" in script.with_name("README.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [script.name, *SMALLER.get(script.stem, [])])
     example = SimpleNamespace(**runpy.run_path(str(script), run_name="__main__"))
     pyplot.close("all")
     assert [path.name for path in tmp_path.iterdir()] == [f"{script.stem}.png"]
@@ -82,18 +84,13 @@ def check_mixture_lyapunov(example):
 
 
 def check_breast_cancer(example):
-    """The posterior by quadrature of the likelihood, written out here, and the bias by chains."""
-    radius, malignant = example.tumours["mean radius"].to_numpy(), example.tumours["target"].to_numpy() == 0
-    points = box((-2.2, 0.6, 41), (1, 7.5, 41))
-    odds = np.exp(points[:, :1] + points[:, 1:] * (radius - 14) / 3.5)
-    potential = (points**2).sum(axis=1) / 50 - np.log(np.where(malignant, odds, 1) / (1 + odds)).sum(axis=1)
-    expected = gibbs_mean(potential, np.hstack([points, points**2]))
-    run, density = example.run, example.density
-    assert run.mixed
-    for phi, unbiased in zip(["a", "b", "a**2", "b**2"], expected, strict=True):
-        assert example.posterior.expect(phi) == pytest.approx(unbiased, rel=1e-6)
-        assert abs(run.mean[phi] - density.expect(phi)) < 4 * run.stderr[phi] + density.expect_error(phi)
-        assert abs(run.mean[phi] - unbiased) > 8 * run.stderr[phi]
+    """BlackJAX's HMC gives the posterior, and its SGLD the bias, which the run is long enough to see."""
+    unbiased, errors = np.array([(row.unbiased, row.error) for row in example.rows]).T
+    assert (abs(example.posterior - unbiased) < 4 * example.posterior_errors * unbiased + errors).all()
+    assert (abs(example.measured - example.predicted) < 4 * example.stderrs + example.bars).all()
+    worst = example.order[0]
+    assert example.predicted[worst] == pytest.approx(5, abs=example.bars[worst])
+    assert example.measured[worst] > 5 * example.stderrs[worst]
 
 
 def check_against_blackjax(example):

@@ -1,4 +1,4 @@
-"""What advice says of directions, the Lyapunov estimate, means and scaling, and how it shows many parameters."""
+"""What advice says of directions, the Lyapunov estimate, means and scaling, and of many parameters."""
 
 import math
 import re
@@ -90,6 +90,7 @@ def test_many_parameters_show_the_worst_and_keep_all(d, tmp_path):
     advice = pf.advise(problem)
     for result in advice, pf.step_bias(problem, advice.eta):
         expected = 100 * ((1 - advice.eta * np.arange(d, 0, -1) / 2) ** -0.5 - 1)
+        assert advice.limited_by == f"sd of {names[-1]}"
         (shown, *_) = (each for each in result.describe().tables if each.title.startswith("Bias"))
         assert [row[0] for row in shown.rows] == [*names[:-13:-1], f"{d - 12} more"]
         assert float(shown.rows[-1][3].split()[1]) == pytest.approx(expected[12], abs=0.011)

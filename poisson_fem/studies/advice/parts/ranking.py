@@ -25,6 +25,11 @@ class Parameter(NamedTuple):
         each, scale = self.biases[kind], 100 / self.sd
         return scale * each.bias, scale * each.error, scale * each.lyapunov
 
+    def most(self, kind: str) -> float:
+        """What the bias may be at most, in percent."""
+        bias, error, _ = self.percent(kind)
+        return abs(bias) + error
+
     def size(self, kind: str) -> float:
         return abs(self.biases[kind].relative)
 

@@ -22,10 +22,11 @@ def verdict(result: StepBias) -> str:
         result.sd_tolerance
     )
     shift, doubt, _ = moved.percent("mean")
+    most = max(0.01, *(each.most("mean") for each in parameters))
     means = (
         f"the mean of {clipped(moved.name)} moves by {_rough(shift)}% of its sd"
         if abs(shift) > max(doubt, 0.01)
-        else f"no mean moves by more than {_rough(max(_most(parameters), 0.01))}% of its sd"
+        else f"no mean moves by more than {_rough(most)}% of its sd"
     )
     return (
         f"At η = {result.eta:.4g} the {'worst ' * (len(parameters) > 1)}standard deviation, that of "
@@ -108,10 +109,6 @@ def _scaling(advice: Advice) -> list[Note]:
             "centre + whitening·u, with that vector and matrix from the advice's geometry (in the JSON too). "
         )
     return [Note(text + "Then ask for advice again, since the step changes.")]
-
-
-def _most(parameters: list[Parameter]) -> float:
-    return max(abs(each.percent("mean")[0]) + each.percent("mean")[1] for each in parameters)
 
 
 def _rough(value: float) -> str:

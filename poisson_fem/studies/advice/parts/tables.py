@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from poisson_fem.laws.referees import CHAINS
 from poisson_fem.rendering.description import Table
 from poisson_fem.rendering.text import clipped, measured, number
@@ -46,11 +48,15 @@ def bias_tables(result: Advice | StepBias) -> list[Table]:
     return tables
 
 
-def percent(value: float, error: float) -> str:
+def _percent(value: float, error: float) -> str:
     """Of a value in percent, to two decimals, with the bar rounded up."""
     if not math.isfinite(value + error):
         return f"{number(value, 3)} ± {number(error)}"
-    return f"{_signed(value)} ± {math.ceil(100 * (error + abs(value - round(value, 2)))) / 100:.2f}"
+    return f"{_signed(value)} ± {_rounded_up(error + abs(value - round(value, 2)))}"
+
+
+def _rounded_up(value: float) -> str:
+    return f"{np.ceil(100 * value) / 100:.2f}"
 
 
 def _signed(value: float, unit: str = "") -> str:
@@ -82,17 +88,15 @@ def _by_parameter(result: Advice | StepBias, title: str, parameters: list[Parame
             clipped(each.name, 16),
             number(each.biases["mean"].unbiased),
             number(each.sd, 3),
-            percent(*each.percent("sd")[:2]),
+            _percent(*each.percent("sd")[:2]),
             _signed(each.percent("sd")[2]),
-            percent(*each.percent("mean")[:2]),
+            _percent(*each.percent("mean")[:2]),
         ]
         for each in parameters[:MOST_ROWS]
     ]
     if rest := parameters[MOST_ROWS:]:
-        sd, mean = (
-            max(abs(each.percent(kind)[0]) + each.percent(kind)[1] for each in rest) for kind in _BOTH
-        )
-        rows.append([f"{len(rest)} more", "", "", f"within {sd:.2f}", "", f"within {mean:.2f}"])
+        sd, mean = (f"within {_rounded_up(max(each.most(kind) for each in rest))}" for kind in _BOTH)
+        rows.append([f"{len(rest)} more", "", "", sd, "", mean])
     columns = ["parameter", "mean", "sd", "bias of sd", "Lyapunov", "bias of mean"]
     caption = "The mean and sd are ρ's. The Lyapunov estimate is of the sd's bias, and moves no mean. "
     caption += _evidence(result, [each.biases[kind] for each in parameters for kind in _BOTH])
@@ -104,7 +108,7 @@ def _intervals(parameters: list[Parameter]) -> Table:
         [
             clipped(each.name, 16),
             *(number(each.biases[end].unbiased) for end in ENDS),
-            *(percent(*each.percent(end)[:2]) for end in ENDS),
+            *(_percent(*each.percent(end)[:2]) for end in ENDS),
         ]
         for each in parameters
     ]
