@@ -29,6 +29,7 @@ from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, Rea
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, the aim, and the worst that will do.
 _LOOK, AIM, _WORST = 0.2, 0.07, 0.6
+_CLOSE = 0.997  # the excess from which a step counts as the crossing
 _STEEPEST = 5.0  # the power of η with which a bias rises where the chains begin to overshoot
 _MOST_RUNS, _MOST_TRIALS = 8, 25
 
@@ -135,7 +136,7 @@ class PolynomialReferee:
             raise AccuracyError(
                 "At every step tried, the chains diverge or make rare large moves.", None, [ROUNDER]
             )
-        is_reached = self._excess(best)[2] >= 1 or math.isfinite(trials.over)
+        is_reached = self._excess(best)[2] > _CLOSE or math.isfinite(trials.over)
         goal = trials.next_step(law.eta) if is_reached else best.eta
         self.law = self._moved(best, goal, _STEEPEST) if best.measured_at and goal != best.eta else best
         if (error := trials.error(self.law.eta)) > _WORST * self.law.eta and is_reached:
@@ -258,7 +259,7 @@ class PolynomialReferee:
                 low, best = eta, law
             else:
                 high = eta
-            if 0.997 < excess < 1 or low == top or high < 1.002 * low:
+            if _CLOSE < excess < 1 or low == top or high < 1.002 * low:
                 break
             last = (eta, excess) if math.isfinite(excess) else last
             eta = min(eta * float(np.clip((0.999 / excess) ** (1 / slope), 0.2, 4)), top)
