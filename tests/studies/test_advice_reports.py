@@ -21,7 +21,7 @@ def regression(design, response, batch_size=8):
 
 def table(d, rows=400):
     random = np.random.default_rng(d)
-    return (random.normal(size=(rows, d)) + 1) * np.geomspace(1, 8, d), random.normal(size=rows)
+    return (random.normal(size=(rows, d)) + 3) * np.geomspace(1, 8, d), random.normal(size=rows)
 
 
 @pytest.mark.parametrize("d", [2, 5])
@@ -76,8 +76,8 @@ def test_the_lyapunov_estimate_of_intervals_and_observables():
     assert biases["x**4"].lyapunov == pytest.approx(3 * (1.25**4 - 1))
 
 
-def test_a_flat_mode_has_advice_and_no_lyapunov_estimate():
-    advice = pf.advise(pf.Problem(["x"], "x**4/4", beta=1))
+def test_a_kink_has_advice_and_no_lyapunov_estimate():
+    advice = pf.advise(pf.Problem(["x"], "abs(x)", beta=1))
     assert advice.lyapunov_eta is None and math.isnan(advice.biases["sd of x"].lyapunov)
     assert advice.to_document()["biases"]["sd of x"]["lyapunov"] is None
 
@@ -102,10 +102,11 @@ def test_many_parameters_show_the_worst_and_keep_all(d, tmp_path):
 
 
 def test_a_mean_that_moves_is_told_with_a_remedy_that_holds_it(tmp_path):
-    """The noise of exp(x)·z grows with x, and pushes the chain down more than it widens it."""
-    (tmp_path / "rows.csv").write_text("z\n-1\n1\n")
+    """A steep wall on one side pushes the heated chain away by more than it widens."""
+    (tmp_path / "rows.csv").write_text("z\n-3\n3\n")
     (path := tmp_path / "skewed.toml").write_text(
-        'parameters = ["x"]\nloss = "x**2/2 + z*exp(x)"\nbeta = 4\nbatch_size = 1\ndata = "rows.csv"\n'
+        'parameters = ["x"]\nloss = "x**2/2 + 30*softplus(4*x - 3) + z*x"\n'
+        'beta = 1\nbatch_size = 1\ndata = "rows.csv"\n'
     )
     document = run("advise", path, "--json").document
     assert abs(document["biases"]["mean of x"]["relative"]) > 0.05

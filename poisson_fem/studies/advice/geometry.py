@@ -120,9 +120,10 @@ def _step(linear: Linearized, tolerance: float) -> float:
 
 
 def _length(linear: Linearized, eta: float) -> float:
-    """The longest correlation time of a parameter's square, in steps."""
-    steps, shares = np.minimum(eta * linear.curvatures, 1), linear.axes**2 / linear.curvatures
-    shares /= shares.sum(axis=1, keepdims=True)
+    """Up to a constant, the steps that the worst parameter's variance needs, by Isserlis's formula."""
+    axes, steps = linear.axes, np.minimum(eta * linear.curvatures, 1)
+    covariance = replace(linear, curvatures=steps / eta).covariance(eta)
+    shares = axes * (axes @ covariance) / (axes**2 @ (1 / linear.curvatures))[:, None]
     times = 2 / (np.add.outer(steps, steps) - np.outer(steps, steps)) - 1
     return float((shares @ times * shares).sum(axis=1).max())
 
