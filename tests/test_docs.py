@@ -17,7 +17,10 @@ from tests.cli import running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "examples/README.md", ROOT / "meshes/README.md"]
+OTHER_PAGES = [
+    ROOT / "CHANGELOG.md",
+    *(ROOT / each / "README.md" for each in ("benchmarks", "examples", "meshes")),
+]
 ONLY_SHOWN = {"text", "toml", "json", "sh"}
 FUNCTIONS, CLASSES, _ = reference.public()
 CALLS = FUNCTIONS | {"Problem": pf.Problem}

@@ -65,8 +65,16 @@ def test_the_gains_are_those_of_advice_in_the_new_coordinates():
         better = pf.advise(regression(design @ matrix, response - design @ geometry.centre))
         assert advice.steps / better.steps == pytest.approx(gain, rel=0.1)
     (note,) = advice.to_document()["notes"]
-    assert "badly scaled" in note and "Whitened" in note and note in " ".join(repr(advice).split())
+    assert "badly scaled" in note and "rescaled" in note and note in " ".join(repr(advice).split())
     assert better.to_document()["notes"] == []
+
+
+def test_a_correlation_calls_for_whitening():
+    """The curvatures are 2,000 and 2, along the diagonals."""
+    *_, note = pf.advise(pf.Problem(["x", "y"], "500*(x + y)**2 + (x - y)**2/2", beta=1)).to_document()[
+        "notes"
+    ]
+    assert "condition number is 1,000" in note and "does not help" in note and "Whitened" in note
 
 
 def test_the_lyapunov_estimate_of_intervals_and_observables():
@@ -77,7 +85,7 @@ def test_the_lyapunov_estimate_of_intervals_and_observables():
 
 
 def test_a_kink_has_advice_and_no_lyapunov_estimate():
-    advice = pf.advise(pf.Problem(["x"], "abs(x)", beta=1))
+    advice = pf.advise(pf.Problem(["x"], "abs(x)", beta=1), 0.2)
     assert advice.lyapunov_eta is None and math.isnan(advice.biases["sd of x"].lyapunov)
     assert advice.to_document()["biases"]["sd of x"]["lyapunov"] is None
 

@@ -16,9 +16,19 @@ function libraries({ eta, libraries: steps }) {
   return rows.length > 0 && html("div", {}, table(`η = ${number(eta)} in other libraries`, columns, rows), hint(key));
 }
 
-function biases({ eta, biases: found }) {
-  const row = ([label, each]) => [label, number(each.unbiased, 5), measured(each.bias, each.error, 5), percent(each.relative, 2), each.source];
-  return table(`Bias at η = ${number(eta)}`, ["quantity", "under ρ", "bias", "of the sd", "source"], Object.entries(found).map(row));
+const MOST_PARAMETERS = 12;
+
+function biases({ eta, biases: found, worst_first: names = [] }) {
+  // Observables have no place among the parameters, and come first.
+  const place = (label) => names.indexOf(label.match(/^(?:mean|sd|2\.5%|97\.5%) of (.*)/)?.[1]);
+  const shown = Object.keys(found).filter((label) => place(label) < MOST_PARAMETERS);
+  const row = (label) => {
+    const { unbiased, bias, error, relative, lyapunov, source } = found[label];
+    return [label, number(unbiased, 5), measured(bias, error, 5), percent(relative, 2), number(lyapunov, 3), source];
+  };
+  const columns = ["quantity", "under ρ", "bias", "of the sd", "Lyapunov's bias", "source"];
+  const rest = names.length > MOST_PARAMETERS && hint(`The worst ${MOST_PARAMETERS} of ${names.length} parameters. The JSON has all.`);
+  return html("div", {}, table(`Bias at η = ${number(eta)}`, columns, shown.sort((a, b) => place(a) - place(b)).map(row)), rest);
 }
 
 function goal({ sd_tolerance: sd, bias_tolerance: bias }) {
@@ -48,5 +58,6 @@ function largestStep(result, options) {
 
 export function advice(result, options) {
   const tables = (step) => step?.eta && html("div", { class: "tables" }, libraries(step), biases(step));
-  return [result.eta && largestStep(result, options), tables(result), tables(result.step), result.notes.map(warning)];
+  const summary = result.step?.summary && html("p", { class: "headline" }, result.step.summary);
+  return [summary, tables(result.step), result.eta && largestStep(result, options), tables(result), result.notes.map(warning)];
 }
