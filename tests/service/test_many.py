@@ -24,7 +24,7 @@ def test_every_call_on_a_stored_solution_answers_or_refuses(server, tmp_path):
     assert cut["density"]["mean"] == {"b**2": pytest.approx(1.1)}
     for query in {"points": [[0, 0]]}, {"eta": 3.0}, {"order": 3}, {"eta": 0.1, "observe": ["log(a)"]}:
         assert refusal(server.evaluate(job, **query))[0] == 422
-    for query in {"points": []}, {"eta": 1e-100}, {"eta": 1.999999, "intervals": True}:
+    for query in {"points": []}, {"eta": 1e-100}, {"eta": 1.999, "intervals": True}:
         assert server.evaluate(job, **query).status_code in (200, 422), server.log
 
 

@@ -175,7 +175,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
             if phi is None
             else {phi: max(2.5 * self.tol * self.unbiased(phi).spread, 2 * self.gibbs.mean(phi).error)}
         )
-        if law.meets(aims):
+        if law.meets(aims) or (phi and law.after and self.gibbs.is_exact(phi)):
             return law
         if isinstance(sharper := self._sharpened(eta, False), Law):
             return sharper if phi is None else min(law, sharper, key=lambda each: each.bias(phi).error)

@@ -108,11 +108,12 @@ export class Run {
     }
   }
 
-  /** They give no density to draw. Chains start from a step that is well inside the stable range. */
+  /** They give no density to draw. Chains start from a stable step that widens no parameter by much over 5%. */
   async #showPolynomials(id, result) {
     fill(this.#panels.solve.body, hint(NO_MESH), solutionTables(result));
     const view = await call(jobPath(id, "/evaluate"), { body: {}, signal: this.#signal }).catch(() => null);
-    const usual = view?.stability_limit ? view.stability_limit / 10 : 0.1 / (result.spectral_gap ?? 1);
+    const widening = Math.max(...Object.values(result.by_parameter).map(({ sd, sd_bias: bias }) => Math.abs(bias / sd) || 0));
+    const usual = Math.min(0.05 / widening, (view?.stability_limit ?? Infinity) / 10, 0.1 / (result.spectral_gap ?? 1));
     this.#step.expectChains(result.density?.eta ?? roundedDown(usual, 2));
     return true;
   }
