@@ -45,8 +45,24 @@ def test_a_baseline_passes_with_another_seed_or_method_and_fails_with_another_be
     density = json.loads(baseline.read_text())["density"]
     assert abs(density["mean"]["cos(x1)"] - exact) <= density["mean_errors"]["cos(x1)"] < 0.02
     again = "solve", path, "--baseline", baseline
-    assert run(*again, "--method", "polynomial", "--seed", 1).code == run(*again).code == 0
-    assert run(*again, "--method", "polynomial", "--beta", 1.1).code == 1
+    reseeded = run(*again, "--seed", 1, "--json")
+    assert (reseeded.code, reseeded.document["method"]) == (0, "polynomial")
+    assert run(*again, "--method", "mesh").code == 0
+    assert run(*again, "--beta", 1.1).code == 1
+
+
+def test_chain_lengths_are_of_the_widest_parameters_unless_others_are_named(tmp_path):
+    """The mean of x_k has σ² = 2/k², for the diffusion and at any step."""
+    command = "solve", gaussian(tmp_path, 14), "--precision", 0.01, "--eta", 0.05
+    ran = run(*command, "--json")
+    assert list(ran.document["poisson"]) == [f"x{k}" for k in range(1, 13)] and "with --observe" in ran.err
+    for k, entry in enumerate(ran.document["poisson"].values(), 1):
+        assert entry["asymptotic_variance"] == pytest.approx(2 / k**2)
+        assert entry["steps"] == pytest.approx(2 / k**2 / 0.05 / 0.01**2, rel=1e-3)
+    (baseline := tmp_path / "baseline.json").write_text(ran.out)
+    again = run(*command[:2], "--baseline", baseline, "--json")
+    assert again.code == 0 and list(again.document["poisson"]) == list(ran.document["poisson"])
+    assert "0.01020408" in run(*command, "--observe", "x14").out
 
 
 def test_order_zero_has_no_biases(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import poisson_fem as pf
+from poisson_fem.solvers.polynomial.cloud import Cloud
 
 NAMES, LEVELS = list("abcd"), np.array([0.025, 0.2, 0.5, 0.9, 0.975])
 SKEWED = "exp({0}/2) + {0}**2/2"
@@ -72,13 +73,17 @@ def test_exact_moments_do_not_vouch_for_a_shape():
     assert abs(truth - norm.ppf(LEVELS, 0, density.expect("a**2") ** 0.5)).max() > 0.8
 
 
-def test_between_two_wells_a_quantile_is_uncertain():
-    many, line = product("3.5*({0}**2 - 1)**2 + {0}/20")
-    solution, truth = pf.solve(many, 0, tol=0.05, effort=0.1), pf.solve(line, 0).marginal("a")
-    levels = np.linspace(0.45, 0.6, 31)
-    assert_holds(solution.quantile("a", levels), truth.quantile(levels), 2)
-    marginal, x = solution.marginal("a"), np.linspace(-2, 2, 200)
-    assert abs(marginal.cdf(x) - truth.cdf(x)).max() <= marginal.error
+@pytest.mark.parametrize(("width", "count"), [(0.3, 64), (0.2, 2048), (0.1, 256)])
+def test_between_two_wells_a_quantile_is_uncertain(width, count):
+    """Independent draws of an even mixture of N(±1, width²), whose quantiles are roots of its cdf."""
+    random, x = np.random.default_rng(0), np.linspace(-2, 2, 40001)
+    points = random.choice([-1, 1], (64, count, 1)) + width * random.standard_normal((64, count, 1))
+    cloud = Cloud(points, np.zeros(1), np.zeros((64, 1)), np.zeros((64, 1, 1)))
+    cdf = (norm.cdf(x, -1, width) + norm.cdf(x, 1, width)) / 2
+    for level in np.linspace(0.4501, 0.5501, 21):
+        (place, error), _ = cloud.quantile(0, level)
+        assert abs(place - x[np.searchsorted(cdf, level)]) <= error < 2
+    assert cloud.quantile(0, 0.25)[0].error < width / 3
 
 
 def test_arguments_are_checked_as_on_a_mesh(skewed):

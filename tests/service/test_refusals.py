@@ -55,6 +55,7 @@ def post_file(server, task, field, options, file):
         ("solve", FOUR, {"tol": 1e-6}, "tol"),
         ("solve", {}, {"method": "polynomial", "order": 3}, "order"),
         ("solve", {}, {"method": "polynomial", "adapt": False}, "adapt"),
+        ("study", FOUR, {"order": 3}, "order"),
         ("mesh-study", FOUR, {}, "parameters"),
         ("transient", FOUR, {"eta": 0.1, "start": [0.0]}, "parameters"),
         ("generalize", FOUR, {}, "parameters"),

@@ -18,7 +18,8 @@ def vet(task: Task, problem: Problem, options: Options) -> None:
         task.inputs(problem, options)
     if "order" in type(options).model_fields:
         solver = solver_for(problem, given.get("method", "auto"))
-        solver.checked_order(given.get("order", 0))
+        if solver.method == "mesh":  # only some tasks ask the polynomials for a series, and they check it
+            solver.checked_order(given.get("order", 0))
         solver.checked_tol(given.get("tol"))
     if "degree" in given:
         checked_degree(given["degree"], problem.dimension)

@@ -120,7 +120,11 @@ class Cloud:
             move = (level - share) / density
             place += move
         # The last move is itself in doubt, and the density may change within the error.
-        return Bar(float(place), 1.25 * error / density + abs(move) / 2 if tail > 20 else math.inf), density
+        doubt = 1.25 * error / density + abs(move) / 2
+        # Between two wells it is far below its mean over the span, and only the draws' ranks show how far.
+        ranks = np.mean(values <= place - move) + level - share + np.array([-error, error])
+        doubt = max(doubt, abs(np.quantile(values, np.nan_to_num(ranks).clip(0, 1)) - place).max())
+        return Bar(float(place), float(doubt) if tail > 20 else math.inf), density
 
     def _stein_controls(self, index: int) -> Floats:
         """The groups' means of f' − f·score for the first powers f of one parameter, which vanish under ρ."""

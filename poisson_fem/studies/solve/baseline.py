@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -44,6 +44,7 @@ class Baseline(_Part):
     coefficients: Annotated[
         dict[str, Annotated[list[float], Field(min_length=1)]], Field(min_length=1, max_length=1000)
     ]
+    method: Literal["auto", "mesh", "polynomial"] = "auto"
     coefficient_errors: dict[str, list[Bar]]
     spectral_gap: float | None = None
     spectral_gap_error: Bar | None = None

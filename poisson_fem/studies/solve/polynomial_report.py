@@ -99,7 +99,7 @@ def report_of(problem: Problem, found: Document) -> Report:
     order, shares = found["order"], _Shares(found["by_parameter"])
     solve = f"polynomials on {found['draws']:,} draws of ρ, tol {found['tol']:g}, seed {found['seed']}"
     title = "Bias for each unit of η, to first order" if order else "Each parameter under ρ"
-    formulas = shown_formulas(problem, found, list(found["coefficients"]))
+    formulas = _shown_formulas(problem, found, list(found["coefficients"]))
     gap = ("spectral gap", _measured(found.get("spectral_gap"), found.get("spectral_gap_error")))
     return Report(
         f"Step-size expansion to order {order}",
@@ -120,7 +120,7 @@ def density_report_of(problem: Problem, found: Document) -> Report:
     title, limit = f"Bias at η = {eta:g}", found["stability_limit"]
     means = [
         [clipped(formula), _measured(found["mean"][formula], found["mean_errors"][formula])]
-        for formula in shown_formulas(problem, found, list(found["mean"]))
+        for formula in _shown_formulas(problem, found, list(found["mean"]))
     ]
     ends = {name: found["intervals"][name] for name in shares.names[:_SHOWN] if name in found["intervals"]}
     tables = [
@@ -141,7 +141,7 @@ def density_report_of(problem: Problem, found: Document) -> Report:
     )
 
 
-def shown_formulas(problem: Problem, found: Document, formulas: list[str]) -> list[str]:
+def _shown_formulas(problem: Problem, found: Document, formulas: list[str]) -> list[str]:
     """All that were asked for. Of many default ones, those of the worst parameters."""
     if len(formulas) <= 2 * _SHOWN or not set(formulas) <= set(first_moments(problem)):
         return formulas
@@ -218,7 +218,7 @@ class _Shares:
                     lw=0.8,
                 )
                 axes.set(ylabel=f"bias in {what} / sd\n({unit})")
-            panels[0].set(title=title)
+            figure.suptitle(title)
             if is_labelled:
                 panels[1].set_xticks(places, [clipped(name, 14) for name in self.names], rotation=60)
             else:

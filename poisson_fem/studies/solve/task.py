@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import poisson_fem as pf
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import LARGER, AccuracyError, Error, InputError, noted, setting
 from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.studies.options import Options
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _SPACE = {"tol", "mesh", "degree", "cut", "memory_limit"}
 _MESH = {"mesh", "degree", "adapt", "refinement", "cut"}
-_DRAWS = {"method", "seed", "effort"}
+_DRAWS = {"seed", "effort"}
+_WIDEST = 12
 
 
 def _baseline_and_observables(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str]]:
@@ -54,25 +55,48 @@ def _variance(solution: Any, formula: str, options: Options) -> dict[str, float]
     return entry
 
 
-def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str], int]:
+def _add_variances(
+    document: dict[str, Any], solution: Any, asked: list[str] | None, options: Options
+) -> None:
+    """One that nobody asked for may be refused in a note."""
+    formulas, entries = asked or list(document["coefficients"]), {}
+    if not asked and len(formulas) > 2 * _WIDEST:
+        sds = {name: each["sd"] for name, each in document["by_parameter"].items()}
+        formulas = sorted(sds, key=lambda name: -sds[name])[:_WIDEST]
+        cause = (
+            f"Asymptotic variances are of the {_WIDEST} widest parameters alone, since each takes a solve."
+        )
+        document["notes"].insert(0, noted(cause, setting("name others with {}", observe=LARGER)))
+    for formula in formulas:
+        try:
+            entries[formula] = _variance(solution, formula, options)
+        except AccuracyError as refusal:
+            if asked:
+                raise
+            document["notes"].append(str(refusal))
+    document["poisson"] = entries
+
+
+def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str], int, str]:
+    """The baseline, the observables, the order and the method."""
     from poisson_fem.solvers.solve import checked_solver
 
-    solver = checked_solver(problem, options.method, options.model_dump(include=_MESH))
     baseline, observables = _baseline_and_observables(problem, options)
+    is_inherited = options.method == "auto" and baseline and baseline.method == "polynomial"
+    method = "polynomial" if is_inherited else options.method
+    solver = checked_solver(problem, method, options.model_dump(include=_MESH))
     order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
     solver.checked_tol(options.tol)
-    return baseline, observables, solver.checked_order(order)
+    return baseline, observables, solver.checked_order(order), solver.method
 
 
 def report_of(solution: Any, document: dict[str, Any], precision: float | None) -> Report:
-    from poisson_fem.studies.solve.polynomial_report import shown_formulas
     from poisson_fem.studies.solve.report import describe_baseline, variances_table
 
     is_polynomial = document.get("method") == "polynomial"
     report = (_by_polynomials if is_polynomial else _on_mesh)(solution, document)
     if entries := document.get("poisson"):
-        shown = shown_formulas(solution.problem, document, list(entries)) if is_polynomial else entries
-        report += Report("", tables=[variances_table({key: entries[key] for key in shown}, precision)])
+        report += Report("", tables=[variances_table(entries, precision)])
     report = replace(report, tables=[table for table in report.tables if table.rows])
     return report + describe_baseline(document["baseline"]) if "baseline" in document else report
 
@@ -105,11 +129,10 @@ def _on_mesh(solution: Any, document: dict[str, Any]) -> Report:
 @Task.of("solve", SolveOptions, gives_solution=True, inputs=_inputs)
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Solve for the corrections μ_k, and each observable's bias."""
-    from poisson_fem.solvers.choice import solver_for
     from poisson_fem.studies.solve import density_report, polynomial_report, report
 
-    baseline, observables, order = _inputs(problem, options)
-    is_mesh = solver_for(problem, options.method).method == "mesh"
+    baseline, observables, order, method = _inputs(problem, options)
+    is_mesh = method == "mesh"
     if baseline:
         eta = options.eta or (baseline.density and baseline.density.eta)
         options = options.model_copy(
@@ -121,7 +144,10 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
 
         require_stable(solvable(problem) if is_mesh else problem, options.eta)
     solution = pf.solve(
-        problem, order, **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True)
+        problem,
+        order,
+        method=method,
+        **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True),
     )
     asked = observables if options.observe or baseline else None
     document = (report if is_mesh else polynomial_report).document(solution, asked)
@@ -134,7 +160,13 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
             else polynomial_report.document_density(density, asked)
         )
     if options.poisson or options.precision:
-        document["poisson"] = {formula: _variance(solution, formula, options) for formula in observables}
+        if baseline and baseline.poisson and not options.observe:
+            asked = [formula for formula in observables if formula in baseline.poisson]
+        elif is_mesh or options.observe:
+            asked = observables
+        else:
+            asked = None
+        _add_variances(document, solution, asked, options)
     if baseline:
         from poisson_fem.solvers.poisson.gap import GAP_TOL
 

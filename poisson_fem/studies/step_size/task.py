@@ -6,7 +6,13 @@ from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 
-@Task.of("study", StudyOptions, distributes=True)
+def _order(problem: "pf.Problem", options: Options) -> int:
+    from poisson_fem.solvers.choice import solver_for
+
+    return solver_for(problem).checked_order(options.order)
+
+
+@Task.of("study", StudyOptions, distributes=True, inputs=_order)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure how fast π^N approaches the chain's law as the step falls."""
     given = options.model_dump() | vars(context)
