@@ -82,6 +82,18 @@ def test_the_map_is_within_its_errors_of_the_exact_law():
     assert 0.8 < exact(chart.safe_etas[0]) < 1
 
 
+def test_chains_measure_the_cells_that_the_stretch_cannot():
+    line = pf.Problem(["d"], "d**2 + log(cosh(2*d))", beta=1)
+    variance = pf.solve(line, 0).coefficients("d**2")[0]
+    problem = pf.Problem([*"abcd"], "(a**2 + b**2 + c**2)/2 + d**2 + log(cosh(2*d))", beta=1)
+    chart = pf.bias_map(problem, 0.1, etas=[0.15], effort=2, checkpoint=False)
+    safe, cell = (
+        (np.sqrt(pf.exact_law(line, eta).expect("d**2") / variance) - 1) / 0.1
+        for eta in (chart.safe_etas[0], 0.15)
+    )
+    assert abs(chart.excess[0, 0] - cell) <= chart.excess_errors[0, 0] and 0.5 < safe < 1
+
+
 def test_the_map_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     options = {"batch_sizes": [1], "etas": [0.01], "checkpoint": tmp_path}
     first = pf.bias_map(gaussian(), **options)

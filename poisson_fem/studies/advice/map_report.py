@@ -21,6 +21,8 @@ def describe(chart: BiasMap) -> Report:
         return [[f"{eta:g}", *column] for eta, column in zip(chart.etas, texts.T, strict=True)]
 
     marks = "? could not be measured, and × is past the stability limit."
+    if chart.problem.dimension > 3 and (chart.stable & ~chart.trusted).any():
+        marks += " With an effort above 1, chains measure the cells near the tolerance."
     best = zip(names, chart.safe_etas, chart.safe_costs, chart.stability_limits, strict=True)
     tables = [
         Table(

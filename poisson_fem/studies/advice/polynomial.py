@@ -5,7 +5,7 @@ carried to the crossing nearby, in place of a new run at each trial.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -148,14 +148,20 @@ class PolynomialReferee:
         )
 
     @one_blas_thread
-    def at(self, eta: float, measured: Law | None = None) -> tuple[Law, float, float]:
-        """With no new chains: the surer of the stretch and a `measured` law, with its excess and error."""
-        laws = [Law.stretched(self._gibbs, eta)]
-        if measured and measured.before and laws[0].after:
-            laws = [
-                replace(laws[0], slowness=measured.slowness),
-                replace(measured, eta=eta, after=laws[0].after, power=_STEEPEST),
-            ]
+    def look(self, eta: float, share: float, part: float) -> Law:
+        """With the worst bias to this `share` of its tolerance, if this `part` of the effort allows."""
+        return self._sharpened(Law.stretched(self._gibbs, eta), share, part=part)
+
+    @one_blas_thread
+    def at(self, eta: float, measured: Sequence[Law] = ()) -> tuple[Law, float, float]:
+        """With no new chains: the surest of the stretch and the `measured` laws, its excess and error."""
+        stretched = Law.stretched(self._gibbs, eta)
+        laws = [replace(stretched, slowness=min((law.slowness for law in measured), default=1.0))]
+        for law in measured:
+            if law.eta == eta:
+                laws.append(law)
+            elif law.before and stretched.after:
+                laws.append(replace(law, eta=eta, after=stretched.after, power=_STEEPEST))
         bounds = zip(laws, map(self._excess, laws), strict=True)
         found = [(law, mid, max(most - mid, mid - least)) for law, (least, mid, most) in bounds]
         return min(found, key=lambda each: each[2])
@@ -193,7 +199,7 @@ class PolynomialReferee:
                 finest = min(finest, tolerance / self.solution.unbiased(phi).spread)
         return math.ceil(law.relaxation_steps * Relaxation.folds(PRECISION * finest)), math.ceil(steps)
 
-    def _sharpened(self, law: Law, share: float, may_stop: bool = False) -> Law:
+    def _sharpened(self, law: Law, share: float, may_stop: bool = False, part: float = 1.0) -> Law:
         """Itself if it meets the aims; or if chains are out of reach, and its bars still mean something."""
         aims = self._aims(law, share)
         if law.meets(aims):
@@ -206,7 +212,7 @@ class PolynomialReferee:
             return self._aims(law, max(share, _LOOK, 0.8 * abs(found[1] - 1)))
 
         try:
-            law = law.sharpened(aiming, self._seed(), self._effort)
+            law = law.sharpened(aiming, self._seed(), part * self._effort)
         except AccuracyError:
             if not law.is_useful(aims):
                 raise
