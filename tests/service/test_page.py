@@ -393,13 +393,14 @@ def test_remedies_name_the_pages_controls(page, server):
     expect(page.locator("#step")).to_contain_text(re.compile(r"Set “(steps|burn-in)” to \d+"))
 
 
-def test_five_parameters_get_their_coefficients_chains_and_advice(page, server):
-    type_in(page, server, ("sample", "advise"), parameters="a, b, c, d, e", loss=FIVE["loss"])
+def test_five_parameters_get_their_coefficients_chains_rates_and_advice(page, server):
+    type_in(page, server, ("sample", "study", "advise"), parameters="a, b, c, d, e", loss=FIVE["loss"])
     page.press("#loss", "Control+Enter")
     for k, cell in enumerate(cells(page, "series in η", "e**2")):
         assert holds(cell, 2**-k, 1e-4)
     expect(page.locator("#solution")).to_contain_text("no densities to draw")
     expect(page.locator("#advice .headline")).to_contain_text("η = 0.18")  # 2(1 − 1.05⁻²)
+    assert cells(page, "Rates in η", "π¹")[1:] == ["2", "as expected"]
     (chains,) = cells(page, "Means at", "e**2")
     assert holds(chains, 1 / (1 - float(page.input_value("#eta")) / 2), 0.01, bars=5)
     assert not re.search("undefined|NaN", page.inner_text("#results"))

@@ -41,20 +41,23 @@ function ratesTable(rates) {
   return table("Rates in η", ["series", "fitted", "predicted", "verdict"], rates.map(row));
 }
 
-function finding({ eta, mixed, mixing_note: note, matches_exact_law: matches, rejects_rho: rejects }) {
+function finding({ eta, mixed, mixing_note: note, matches_exact_law: matches, rejects_rho: rejects }, referee) {
   const at = `At η = ${number(eta)} the chains`;
   if (!mixed) return warning(`${at} confirm nothing. ${note}`);
-  const law = matches == null ? "" : `${matches ? "match" : "do not match"} the exact law and `;
+  const law = matches == null ? "" : `${matches ? "match" : "do not match"} the ${referee === "polynomials" ? referee : "exact law"} and `;
   return (matches === false ? warning : hint)(`${at} ${law}${rejects ? "reject" : "do not reject"} ρ.`);
 }
 
 export function rates(result) {
   const { etas, referee, total_variation: distances, test_functions: means } = result;
-  const title = referee === "exact law" ? "Distance from the exact law" : "Distance from the chains";
+  const title = `Distance from the ${referee === "polynomials" ? "chain's law" : referee}`;
   const choices = [
     { name: "total variation", label: `${referee === "chains" ? "binned " : ""}total variation`, rates: distances },
     ...Object.entries(means).map(([formula, each]) => ({ name: `mean of ${clipped(formula)}`, label: "error of the mean", rates: each })),
-  ];
+  ].filter((each) => each.rates.length > 0);
+  // With no total variation, the mean behind the verdicts comes first.
+  const first = distances.length ? null : means[result.verdicts_from?.at(-1)];
+  choices.sort((a, b) => (b.rates === first) - (a.rates === first));
   const [figure, numbers] = [new Figure(), html("div")];
   const choice = menu("Error in", choices.map(({ name }) => name), (place) => {
     if (etas.length) figure.show(errorPlot(title, choices[place].label, etas, choices[place].rates));
@@ -63,7 +66,7 @@ export function rates(result) {
   const beside = html("div", {}, choice, numbers, hint(KEY));
   return [
     html("div", { class: "plots pairs tall" }, etas.length > 0 && figure.element, beside),
-    result.chains.map(finding),
+    result.chains.map((each) => finding(each, referee)),
     result.notes.map((note) => hint(note)),
   ];
 }
