@@ -3,11 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from poisson_fem.arrays import Floats
-
 if TYPE_CHECKING:
+    from poisson_fem.arrays import Floats
     from poisson_fem.problem.problem import Problem
 
 _MISSING = "–"
@@ -54,11 +51,11 @@ def clipped(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def in_words(names: tuple[str, ...], unit: Floats) -> str:
+def in_words(names: tuple[str, ...], unit: "Floats") -> str:
     """Such as '0.8 a − 0.6 b', with the largest parts of a unit vector."""
-    order = np.argsort(-np.abs(unit), kind="stable")
-    shares = np.cumsum(unit[order] ** 2)
-    named = order[: min(int(np.searchsorted(shares, 0.99)) + 1, _MOST_NAMED)]
+    order = (-abs(unit)).argsort(kind="stable")
+    shares = (unit[order] ** 2).cumsum()
+    named = order[: min(int(shares.searchsorted(0.99)) + 1, _MOST_NAMED)]
     terms = [f"{'+' if unit[k] > 0 else '−'} {abs(unit[k]):.2g} {clipped(names[k], 20)}" for k in named]
     text, rest = " ".join(terms).removeprefix("+ "), 1 - shares[len(named) - 1]
     if rest > 0.01:

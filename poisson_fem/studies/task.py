@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Union
 
 import poisson_fem as pf
 from poisson_fem.errors import Error
@@ -30,7 +30,7 @@ class Outcome:
 
     document: dict[str, Any]
     report: Callable[[], Report]
-    solution: "pf.Solution | pf.PolynomialSolution | None" = None
+    solution: Union["pf.Solution", "pf.PolynomialSolution", None] = None
     eta: float | None = None
     passed: bool = True
 

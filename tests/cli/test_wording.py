@@ -7,9 +7,9 @@ def test_a_refusal_names_the_command(tmp_path):
     (path := tmp_path / "four.toml").write_text(
         'parameters = ["a","b","c","d"]\nloss = "a^2+b^2+c^2+d^2"\nbeta = 1'
     )
-    ran = run("solve", path)
+    ran = run("mesh-study", path)
     assert ran.code == 2
-    assert "poisson-fem sample" in ran.err
+    assert "poisson-fem solve" in ran.err
 
 
 def test_a_note_names_the_flag():

@@ -157,5 +157,7 @@ def test_a_client_can_follow_the_remedies(server):
     assert server.result("sample", GAUSSIAN, **options | quoted["remedies"][0]["options"])["mixed"]
 
     four = {"parameters": list("abcd"), "loss": "a**2 + b**2 + c**2 + d**2", "beta": 1}
-    [remedy] = server.post("solve", four).json()["remedies"]
-    assert server.result(remedy["task"], four, eta=0.1, steps=1000)["mixed"]
+    by_polynomials, by_chains = server.post("solve", four, method="mesh").json()["remedies"]
+    assert server.result("solve", four, **by_polynomials["options"])["method"] == "polynomial"
+    assert server.result(by_chains["task"], four, eta=0.1, steps=1000)["mixed"]
+    assert server.post("mesh-study", four).json()["remedies"][-1]["task"] == "solve"
