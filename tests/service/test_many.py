@@ -34,3 +34,12 @@ def test_advice(server):
     assert result["eta"] == pytest.approx(2 * (1 - 1.05**-2), rel=1e-3)
     assert result["step"]["biases"]["sd of e"]["bias"] == pytest.approx(1.25**0.5 - 1)
     assert b"<table" in server.download(job, "report")
+
+
+def test_the_map_and_the_study(server):
+    chart = server.finished(server.submit("advise", FIVE, etas=[0.1]))["result"]["map"]
+    assert chart["excess"] == [[pytest.approx((0.95**-0.5 - 1) / 0.05)]]
+    job = server.submit("study", FIVE, effort=0.01)
+    result = server.finished(job)["result"]
+    assert result["rates"] == pytest.approx([1, 2, 3], abs=0.1) and result["tv_rates"] == [None] * 3
+    assert server.download(job, "report").count(b"<img") == 1

@@ -129,9 +129,17 @@ class Law:
         (value, error), (base, floor) = self.anchor.mean(phi), gibbs.cloud.mean(phi)
         error = math.hypot(error, floor) + gibbs.unseen(phi, base)
         if stride := self.eta / self.measured_at - 1:
-            missed = value - base - self._change(phi, gibbs.base, self.before, 0.0).value
+            stretched, scatter = self._change(phi, gibbs.base, self.before, 0.0)
+            missed, whole = value - base - stretched, error + doubt + scatter
             change, error = change + stride * missed, error * (1 + stride)
             doubt += abs((1 + stride) ** self.power - 1 - stride) * (abs(missed) + error)
+            if stride < -0.5:
+                # Far below the run, its errors shrink with what was missed. The stretch's own remains.
+                curve, own = (
+                    1 + stride - (1 + stride) ** self.power,
+                    self._change(phi, gibbs.base, self.after, 0.0),
+                )
+                doubt = min(doubt, own.error + (1 + stride) * whole + curve * (abs(missed) + whole) - error)
         return Bar(value - base + change, error + doubt)
 
     def missed(self, phi: Observable) -> Bar:
