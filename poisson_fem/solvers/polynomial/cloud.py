@@ -21,6 +21,7 @@ STANDARD_ERRORS = 5.0  # with 64 groups, chance exceeds them in five bars of a m
 _SKEW = (2 * STANDARD_ERRORS**2 + 1) / 6
 _MOST_SKEW = 0.6  # past it, two or three points hold φ's whole variance
 _STEIN_POWERS = 4
+_MOST_RANKED = 2**17  # points that give a quantile
 _FITTED = 2048  # points that give a and H
 
 
@@ -109,18 +110,22 @@ class Cloud:
 
     def quantile(self, index: int, level: float) -> tuple[Bar, float]:
         """Of one parameter, and the density there."""
-        values = self.points[:, :, index]
+        every = -(-self.size // _MOST_RANKED)
+        values = np.ascontiguousarray(self.points[:, ::every, index])
+        scores = None if self.scores is None else np.ascontiguousarray(self.scores[:, ::every, index])
+        moments = np.column_stack([self.shifts[:, index], self.widenings[:, index, index]])
         # In a span of the normal scores that holds a few hundred points, the density is known to some 5%.
-        z, tail = float(ndtri(level)), min(level, 1 - level) * self.size
+        z, tail = float(ndtri(level)), min(level, 1 - level) * values.size
         span = min(max(0.2, 4 / math.sqrt(tail)), 0.6)
         low, place, high = np.quantile(values, ndtr(z + span * np.arange(-1, 2)))
         density = math.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) * 2 * span / (high - low)
         for _ in range(2):
-            share, error = self._share_below(index, place)
-            move = (level - share) / density
-            place += move
+            share, error = _share_below(place, values, scores, moments)
+            place += (move := (level - share) / density)
+            if abs(level - share) < error / 2:
+                break
         # The last move is itself in doubt, and the density may change within the error.
-        doubt = 1.25 * error / density + abs(move) / 2
+        doubt = 1.25 * error / density + abs(move) / 4
         # Between two wells it is far below its mean over the span, and only the draws' ranks show how far.
         ranks = np.mean(values <= place - move) + level - share + np.array([-error, error])
         doubt = max(doubt, abs(np.quantile(values, np.nan_to_num(ranks).clip(0, 1)) - place).max())
@@ -141,22 +146,6 @@ class Cloud:
                 lower *= t
             self._seen[index] = np.column_stack(controls)
         return self._seen[index]
-
-    def _share_below(self, index: int, place: float) -> Bar:
-        values = self.points[:, :, index]
-        controls, below = [self.shifts[:, index], self.widenings[:, index, index]], values <= place
-        if self.scores is not None:
-            # Stein's identity ρ(f' − f·score) = 0, for the f that is exact under a Gaussian.
-            scores = self.scores[:, :, index]
-            unit = math.sqrt(values.var() / abs(np.mean((values - values.mean()) * scores)))
-            centre = values.mean() - unit**2 * scores.mean()
-            t, z = (values - centre) / unit, (place - centre) / unit
-            f = math.sqrt(math.pi / 2) * erfcx(np.where(below, -t, t).clip(-20) / math.sqrt(2))
-            f *= np.where(below, ndtr(-z), ndtr(z))
-            controls.append((below - ndtr(z) + f * (t - scores * unit)).mean(axis=1))
-        return regressed(
-            below.mean(axis=1), np.column_stack(controls), 1 / math.sqrt(1 + min(below.sum(), (~below).sum()))
-        )
 
     def _look_at(self, phi: Observable) -> Seen:
         groups, support = len(self.points), phi.support
@@ -183,6 +172,19 @@ def regressed(means: Floats, controls: Floats, skew: float = 0.0) -> Bar:
     stderr = math.sqrt(squares / (len(means) - design.shape[1]) * (inverse[0] @ inverse[0]))
     skew = max(skew, abs((left**3).sum()) / squares**1.5)
     return Bar(float(centre + fit[0]), (STANDARD_ERRORS + _SKEW * skew) * stderr)
+
+
+def _share_below(place: float, values: Floats, scores: Floats | None, controls: Floats) -> Bar:
+    below = values <= place
+    if scores is not None:
+        # Stein's identity ρ(f' − f·score) = 0, for the f that is exact under a Gaussian.
+        unit = math.sqrt(values.var() / abs(np.mean((values - values.mean()) * scores)))
+        centre = values.mean() - unit**2 * scores.mean()
+        t, z = (values - centre) / unit, (place - centre) / unit
+        f = math.sqrt(math.pi / 2) * erfcx(np.where(below, -t, t).clip(-20) / math.sqrt(2))
+        f *= np.where(below, ndtr(-z), ndtr(z))
+        controls = np.column_stack([controls, (below - ndtr(z) + f * (t - scores * unit)).mean(axis=1)])
+    return regressed(below.mean(axis=1), controls, 1 / math.sqrt(1 + min(below.sum(), (~below).sum())))
 
 
 def _quadratic_fit(offsets: Floats, slopes: Floats) -> tuple[Floats, Floats]:

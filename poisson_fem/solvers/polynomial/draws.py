@@ -19,7 +19,7 @@ Aims = Mapping[Observable, float]
 ONE_WELL = Remedy("leave one well, by ordering the components or by a prior that prefers one")
 # In relaxation times. A chain's mean shows one of at most half its length, and the start is near the law.
 _LENGTH, _BURN_IN = 6.0, 2.5
-_MOST_VALUES, _MOST_DRAWS = 2**24, 2**20
+_MOST_VALUES, _MOST_DRAWS = 2**24, 2**19
 _LEAP = 16  # the most by which a run grows at once
 
 
@@ -86,6 +86,12 @@ def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
             break  # the draws were nearly independent already
         cloud = more if kept is None else kept + more
     return cloud
+
+
+def filled(walker: Walker, cloud: Cloud, size: int, work: float) -> Cloud:
+    """Up to this size, as far as the `work` goes."""
+    count = int(min(size - cloud.size, work / walker.cost) / walker.chains)
+    return cloud + walker(count, lambda done: report(walker.stage, done))[1] if count > 1 else cloud
 
 
 def _shortfall(cloud: Cloud, aims: Aims) -> float:

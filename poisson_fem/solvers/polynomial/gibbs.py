@@ -63,7 +63,7 @@ class Gibbs:
         walker.thin = max(int(time), 1)
         if polynomial_degree(problem.root) > 2:
             aims = dict.fromkeys(_standard_moments(problem, cloud), 2 * tol)
-            cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 2)
+            cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 4)
         _require_balance(problem, cloud)
         base = _base(problem, cloud.points[:, :: cloud.points.shape[1] // size][:, :size])
         return cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)

@@ -22,7 +22,7 @@ from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.problem.observable import Observable
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
-from poisson_fem.solvers.polynomial.draws import Aims, continued, mixed
+from poisson_fem.solvers.polynomial.draws import Aims, continued, filled, mixed
 from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
 from poisson_fem.solvers.polynomial.sgld import Chains
 from poisson_fem.solvers.polynomial.stretch import Stretch
@@ -32,6 +32,7 @@ POLYNOMIALS, CHAINS = "polynomials", "chains"
 # The misfit is a first-order figure. It is doubled for the next order, and not used where that is as large.
 NEXT_ORDER, _MOST_MISFIT, _MOST_BENDING = 2.0, 0.5, 0.5
 _ROUGH = 5.0  # times the aim
+_PLENTY = 2**15  # draws, which give the ends of a 95% interval to a tenth of the sd
 _LEAST_CONTRAST = 8.0  # C
 
 
@@ -84,20 +85,30 @@ class Law:
     def is_useful(self, aims: Aims) -> bool:
         return self.meets({phi: _ROUGH * aim for phi, aim in aims.items()})
 
-    def sharpened(self, aiming: Callable[["Law"], Aims], seed: int, effort: float) -> Self:
-        """By chains that run as far as the effort allows and the aims need. Those may follow the biases."""
-        gibbs, eta, work = self.gibbs, self.eta, 2.5 * WORK * effort
+    def sharpened(
+        self, aiming: Callable[["Law"], Aims], seed: int, effort: float, part: float = 0.35
+    ) -> Self:
+        """By chains that run as far as the aims need, which may follow the biases.
+
+        They may take all the work that `effort` allows in order to mix, and a `part` of it to meet the aims.
+        """
+        gibbs, eta, most = self.gibbs, self.eta, 2.5 * WORK * effort
+        work = part * most
         speeds, misfit = self._speeds(aiming(self), work)
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
             speeds, misfit = np.ones_like(speeds), None
         walker = Chains(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
-        walker.require_within(2 * work, effort)
+        walker.require_within(2 * most, effort)
         wells, work = heavy_wells(gibbs.problem), max(work, 3 * walker.least_work)
-        cloud, time = mixed(walker, wells, walker.least_draws, walker.burn_in(), work)
+        cloud, time = mixed(walker, wells, walker.least_draws, walker.burn_in(), max(work, most))
+        cloud = filled(walker, cloud, _PLENTY, work / 20)
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
-        law, spare = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta), effort
+        law, spare = (
+            type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta),
+            part * effort,
+        )
         for turn, slack in enumerate((3.0, 1.8, 1.0, 1.0), 1):
             rooms = {phi: slack * max(aim - law._floor(phi), aim / 2) for phi, aim in aiming(law).items()}
             gibbs = law.gibbs.sharpened({phi: 0.7 * room for phi, room in rooms.items()}, seed + turn, spare)

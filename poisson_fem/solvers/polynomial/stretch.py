@@ -82,7 +82,7 @@ class Stretch:
         guess = replace(self, matrix=np.linalg.cholesky(source / damping))
         return self.solved(equations, guess, tol)
 
-    @property
+    @cached_property
     def covariance(self) -> Floats:
         return self.matrix @ self.matrix.T
 

@@ -6,6 +6,7 @@ carried to the crossing nearby, in place of a new run at each trial.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -30,6 +31,7 @@ from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, Rea
 # Errors of the worst bias, as shares of the tolerance: for a first look, the aim, and the worst that will do.
 _LOOK, AIM, _WORST = 0.2, 0.07, 0.6
 _CLOSE = 0.997  # the excess from which a step counts as the crossing
+_ROUGH_SHAPE = 0.06  # a misfit that leaves the ends of a 95% interval in doubt by a sixth of the sd
 _STEEPEST = 5.0  # the power of η with which a bias rises where the chains begin to overshoot
 _MOST_RUNS, _MOST_TRIALS = 8, 25
 
@@ -93,8 +95,8 @@ class PolynomialReferee:
 
     @one_blas_thread
     def measure(self, eta: float) -> None:
-        """Until each bias is within the solver's `tol`, or a twentieth of its own size."""
-        self.law = self._sharpened(Law.stretched(self._gibbs, eta), math.inf)
+        """As `_aims` says."""
+        self.law = self._sharpened(Law.stretched(self._gibbs, eta), math.inf, part=0.35)
         reading = self.reading(self.law)
         if not np.isfinite(reading.errors).all():
             label = self.targets.labels[np.argmin(np.isfinite(reading.errors))]
@@ -183,6 +185,9 @@ class PolynomialReferee:
     def ends(self, levels: list[float]) -> list[tuple[Quantiles, Quantiles]]:
         """Each parameter's quantiles under ρ and under the law."""
         law, found = self.law, []
+        if not law.measured_at and not law.misfit < _ROUGH_SHAPE:
+            with suppress(AccuracyError):  # the moments stand without the ends
+                law = law.sharpened(partial(self._aims, share=math.inf), self._seed(), self._effort)
         for index in range(self.solution.problem.dimension):
             old = np.array([law.gibbs.cloud.quantile(index, level)[0] for level in levels]).T
             new = np.array([law.quantile(index, level) for level in levels]).T
@@ -212,7 +217,7 @@ class PolynomialReferee:
             return self._aims(law, max(share, _LOOK, 0.8 * abs(found[1] - 1)))
 
         try:
-            law = law.sharpened(aiming, self._seed(), part * self._effort)
+            law = law.sharpened(aiming, self._seed(), self._effort, part)
         except AccuracyError:
             if not law.is_useful(aims):
                 raise
@@ -222,7 +227,8 @@ class PolynomialReferee:
     def _aims(self, law: Law, share: float) -> Aims:
         """The worst bias is wanted to this `share` of its tolerance, and the others not to pass it.
 
-        Beyond that, each needs only the solver's `tol`, or a twentieth of its size.
+        Beyond that, each needs only the solver's `tol`, a tenth of the worst bias of a standard
+        deviation, or a twentieth of its own size.
         """
         targets, sizes = (
             self.targets,
@@ -230,7 +236,7 @@ class PolynomialReferee:
         )
         units = np.sqrt([law.gibbs.base.cloud.seen(phi).variance for phi in targets.observables])
         units[: targets.sds.stop] = 1
-        aims = np.maximum(1.8 * self.solution.tol * units, sizes / 20)
+        aims = np.maximum(units * max(1.8 * self.solution.tol, sizes[targets.sds].max() / 10), sizes / 20)
         if math.isfinite(share):
             tolerances = targets.mean_tolerances
             shares = np.where(np.isfinite(tolerances), sizes, 0) / tolerances
