@@ -11,7 +11,7 @@ from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
 from poisson_fem.studies.advice.parts.ranking import Parameter, worst_first
 from poisson_fem.studies.advice.step_bias import StepBias
 
-_WORTH = 5.0  # how many times shorter a run must become, for other coordinates to be worth a note
+_WORTH = 10.0  # how many times shorter a run must become, for other coordinates to be worth a note
 
 
 def verdict(result: StepBias) -> str:
@@ -72,8 +72,8 @@ def _moved_means(parameters: list[Parameter], eta: float, tolerance: float, ask:
     worst = max(moved, key=lambda each: each.size("mean"))
     shift, error, _ = worst.percent("mean")
     cause = (
-        f"At η = {eta:.4g} the standard deviations are within {100 * tolerance:g}%, but the mean of "
-        f"{clipped(worst.name)} moves by {_rough(shift)}% ± {number(error, 2)}% of its sd."
+        f"The tolerance of {100 * tolerance:g}% is on standard deviations alone. At η = {eta:.4g} the "
+        f"mean of {clipped(worst.name)} moves by {_rough(shift)}% ± {number(error, 2)}% of its sd."
     )
     if len(moved) > 1:
         cause += f" In all, {len(moved)} means move by over {100 * tolerance:g}%."
@@ -108,7 +108,7 @@ def _scaling(advice: Advice) -> list[Note]:
             f"Whitened, it would be about {_rough(whitening)} times shorter: write the parameters as "
             "centre + whitening·u, with that vector and matrix from the advice's geometry (in the JSON too). "
         )
-    return [Note(text + "Then ask for advice again, since the step changes.")]
+    return [Note(text + "Gains are less if ρ is far from Gaussian. Ask for advice again afterwards.")]
 
 
 def _rough(value: float) -> str:
