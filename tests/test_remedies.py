@@ -10,13 +10,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import poisson_fem as pf
 from poisson_fem.cli.flags import WORDING
 from poisson_fem.errors import RAISE_TOL, SAMPLE, carrying_offers, noted, offering, setting
-from poisson_fem.studies.advice.referees import AdviceReferees
 
 SOURCE = Path(pf.__file__).parent
 GAUSSIAN = pf.Problem(["x"], "x**2/2", beta=1)
@@ -89,13 +87,12 @@ def test_the_order_that_a_refusal_gives_works_and_advice_names_no_option_of_the_
     assert not any(each.options for each in refusal.value.remedies)
 
 
-def test_the_effort_that_advice_asks_for_is_enough(monkeypatch):
-    monkeypatch.setattr(AdviceReferees, "__call__", AdviceReferees.chains)
-    monkeypatch.setattr(AdviceReferees, "quick", lambda referees, eta, *_, **__: referees.chains(eta))
-    problem = GAUSSIAN.changed(scheme="heun")
+def test_the_effort_that_advice_asks_for_is_enough():
+    """Four copies of a loss on a line, where the exact law gives the step."""
+    well = "{0}**2/8 + logcosh(2*{0})"
+    problem = pf.Problem(list("abcd"), " + ".join(map(well.format, "abcd")), beta=1)
     with pytest.raises(pf.AccuracyError, match=r"Use effort=") as refusal:
-        pf.advise(problem, 0.4, effort=1e-5)
-    advice = pf.advise(problem, 0.4, **refusal.value.remedies[0].options)
-    etas = advice.eta + advice.eta_error * np.array([-1, 1])
-    below, above = np.sqrt(2 * etas * (1 - etas / 2) ** 2 / (1 - (1 - etas + etas**2 / 2) ** 2))
-    assert below >= 0.6 >= above
+        pf.advise(problem, 0.2, effort=1e-7)
+    advice = pf.advise(problem, 0.2, **refusal.value.remedies[0].options)
+    exact = pf.advise(pf.Problem(["x"], well.format("x"), beta=1), 0.2)
+    assert abs(advice.eta - exact.eta) <= advice.eta_error < 0.1 * exact.eta

@@ -29,6 +29,7 @@ from poisson_fem.stability.mean_square import mean_square_limit
 
 # The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
 ESCAPE_RATE = 1e-9
+_HESSIAN_WORK = 1e9  # rows × parameters², over all the points
 _MOST_AXIS_VALUES = 10**6  # rows × parameters; past them, the limit of the well serves alone
 
 
@@ -124,14 +125,22 @@ class _LimitSearch:
 
     def _well_limit(self) -> StabilityLimit:
         problem = self.problem
-        frame = wells_of(problem, problem.start)[0].frame
-        curvatures, axes = np.linalg.eigh(problem.mean_hessian(frame.origin[None])[0])
+        well = wells_of(problem, problem.start)[0]
+        frame, count = (
+            well.frame,
+            int(_HESSIAN_WORK / (problem.dimension**2 * (problem.rows + problem.dimension))),
+        )
+        # A flat bottom says nothing of the walls, so the stiffest typical point stands for the well.
+        points = np.vstack([frame.origin, well.pool[:count]])
+        hessians = np.nan_to_num(problem.mean_hessian(points), posinf=0, neginf=0)
+        stiffest = np.linalg.eigvalsh(hessians)[:, -1].argmax()
+        curvatures, axes = np.linalg.eigh(hessians[stiffest])
         if not curvatures[-1] > 0:
             return _UNKNOWN
         eta, cause = self.interval / float(curvatures[-1]), "steps overshoot by more and more"
         if problem.is_noisy:
             step = 1e-4 * np.linalg.norm(frame.axes / frame.widths, axis=1) ** -1
-            if (noisy := mean_square_limit(problem, curvatures, axes, frame.origin, step)) < 0.999 * eta:
+            if (noisy := mean_square_limit(problem, curvatures, axes, points[stiffest], step)) < 0.999 * eta:
                 eta, cause = noisy, "the batches' random slopes make the variance grow"
         reason = (
             f"{cause} in the main well, where the curvature is {curvatures[-1]:.4g}, so the chain diverges "

@@ -54,13 +54,17 @@ def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: flo
     """A stretch of at least `count` draws in each chain, after a burn-in of at least `burnt` draws."""
     while True:
         local, cloud = walker(count, lambda done: report(f"{walker.stage}: mixing", done))
-        time, is_crossing = _slowest(local, cloud, wells)
+        share, is_crossing = _between_chains(local, cloud, wells)
+        # Short chains are like Brownian paths, whose means hold all but count/(3·time) of the variance.
+        time = count * (share / 2 if share < 0.5 else 1 / (8 * max(1 - share, 1e-3)))
         if count >= _LENGTH * time and burnt >= _BURN_IN * time:
             return Mixed(cloud, time)
-        burnt, count = burnt + count, math.ceil(max(count, 1.4 * _LENGTH * min(time, count / 2)))
-        fits = count * walker.chains <= _most_draws(cloud)
-        if not fits or walker.spent + walker.cost * walker.chains * count > work:
-            raise _unmixed(walker.stage, is_crossing, fits)
+        wanted, each = max(count, 1.4 * _LENGTH * time), walker.cost * walker.chains
+        following = min(wanted, _LEAP / 2 * count)
+        if walker.spent + each * (wanted / 2 if walker.spent > work / 30 else following) > work:
+            raise _unmixed(walker.stage, is_crossing, share < 0.99)
+        walker.thin *= (factor := math.ceil(2 * following * walker.chains / _most_draws(cloud)))
+        burnt, count = (burnt + count) / factor, max(math.ceil(following / factor), 8)
 
 
 def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
@@ -102,19 +106,19 @@ def _most_draws(cloud: Cloud) -> int:
     return min(_MOST_VALUES // len(cloud.centre), _MOST_DRAWS)
 
 
-def _slowest(local: Floats, cloud: Cloud, wells: list[Well]) -> tuple[float, bool]:
-    """From the scatter of the chains' means. Is it the time to cross between wells?"""
+def _between_chains(local: Floats, cloud: Cloud, wells: list[Well]) -> tuple[float, bool]:
+    """The largest share of a variance that lies between the chains. Is it that of the choice of well?"""
     chains, count, d = local.shape
     centred = local - local.mean(axis=(0, 1))
     series = [centred, centred**2]
     if len(wells) > 1:
         homes = nearest_well(wells, cloud.points.reshape(-1, d).T).reshape(chains, count, 1)
         series.append((homes == np.arange(len(wells))).astype(float))
-    times = []
+    shares = []
     for values in series:
         between, whole = values.mean(axis=1).var(axis=0, ddof=1), values.var(axis=(0, 1))
-        times.append(count / 2 * np.divide(between, whole, out=np.ones_like(whole), where=whole > 0).max())
-    return float(max(times)), len(wells) > 1 and times[-1] > max(times) / 2
+        shares.append(np.divide(between, whole, out=np.ones_like(whole), where=whole > 0).max())
+    return float(max(shares)), len(wells) > 1 and shares[-1] > max(shares) / 2
 
 
 def _unmixed(stage: str, is_crossing: bool, may_go_on: bool) -> AccuracyError:

@@ -29,6 +29,7 @@ EXACT = 1e-11  # the residual to which a stretch is solved where it is the exact
 _CHEAP, _DEAR = 3e5, 1e7  # the work of one full gradient
 _FEWEST, _PLENTY, _TRIFLE = 1024, 16384, 5e9  # draws at first, and the work up to which there are more
 _LIGHT = 1e-7  # a well's mass, times its squared distance in widths, that moves no moment
+_UNSEEN = 0.5  # twice the share of a variance that may lie beyond the draws
 _FAR = 1.3  # times the distance of the furthest draw
 _MOST_SCORE = 7.0  # standard errors, which chance exceeds in one of 1e9 equations
 
@@ -66,7 +67,20 @@ class Gibbs:
             cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 4)
         _require_balance(problem, cloud)
         base = _base(problem, cloud.points[:, :: cloud.points.shape[1] // size][:, :size])
-        return cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)
+        gibbs = cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)
+        for phi in gibbs.standard_moments[d:]:
+            if not gibbs.is_linear and not (
+                math.isfinite(cloud.mean(phi).error) and gibbs.unseen(phi, 1.0) < _UNSEEN
+            ):
+                raise AccuracyError(
+                    f"Much of {phi.label} lies in a heavy tail or a wide part of ρ, which draws seldom reach.",
+                    None,
+                    [
+                        "strengthen the prior, or give it lighter tails",
+                        "use a transform that compresses the tail",
+                    ],
+                )
+        return gibbs
 
     def sharpened(self, aims: Aims, seed: int, effort: float) -> Self:
         """With more draws, if these means need them."""

@@ -20,6 +20,7 @@ from poisson_fem.studies.advice.targets import Reading
 
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
+NO_CHAINS = "chains"  # the field of a refusal from referees that may not run them
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 # Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
 _AIM, _WORST = 0.04, 0.3
@@ -115,7 +116,7 @@ class AdviceReferees:
 
     def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
         if not self._may_run:
-            raise AccuracyError("It takes chains.")
+            raise AccuracyError("It takes chains.", NO_CHAINS)
         time = self.lengths.relaxation.time(eta)
         if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:
             # The search goes on to steps that take longer, and the runs must also be seen to have mixed.

@@ -18,6 +18,7 @@ from poisson_fem.errors import (
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
+from poisson_fem.studies.advice.referees import NO_CHAINS
 
 Answer = TypeVar("Answer")
 
@@ -38,14 +39,17 @@ def routed(
     except (InputError, StabilityError, UnconfinedError):
         raise
     except (AccuracyError, LimitError, LossError) as refusal:
+        if refusal.field == "observable":  # its mean may not exist, which draws cannot see
+            raise
         partial = refusal
     try:
-        if len(heavy_wells(problem)) == 1 and (
-            is_whole(answer := by_polynomials()) or isinstance(partial, Error)
-        ):
-            return answer
+        if len(heavy_wells(problem)) == 1:
+            answer = by_polynomials()
+            if is_whole(answer) or isinstance(partial, Error):
+                return answer
     except (AccuracyError, LimitError, LossError):
-        if isinstance(partial, AccuracyError | LimitError):
+        # The mesh's refusal is the more telling, unless it only left the work to them.
+        if isinstance(partial, LimitError) or getattr(partial, "field", None) == NO_CHAINS:
             raise
     if isinstance(partial, Error):
         raise partial
