@@ -74,19 +74,25 @@ class DrawnMarginal(Marginal):
 
 
 class DrawnSources:
-    """The marginals of a solution's ρ or, given `eta`, of its chain."""
+    """The marginals of a solution's ρ or, given `eta`, of its chain. With a `law`, no chains are run."""
 
-    def __init__(self, solution: PolynomialSolution, eta: float | None = None) -> None:
-        self._solution, self._eta = solution, eta
+    def __init__(
+        self, solution: PolynomialSolution, eta: float | None = None, law: Law | None = None
+    ) -> None:
+        self._solution, self._eta, self._law = solution, eta, law
         self._found: dict[str, Marginal] = {}
 
     @one_blas_thread
     def quantile(self, name: str, levels: Any) -> Quantiles:
         index, levels = self._solution.problem.parameter_space.index(name), checked_levels(levels)
-        _, found = self._best(index, levels)
+        found = self.unchecked(index, levels)
         if (unsure := ~np.isfinite(found.error)).any():
             raise _too_far(name, levels[unsure][0])
         return found
+
+    def unchecked(self, index: int, levels: Floats) -> Quantiles:
+        """A level too far in the tail has an infinite error."""
+        return self._best(index, levels)[1]
 
     @one_blas_thread
     def marginal(self, name: str) -> Marginal:
@@ -117,14 +123,14 @@ class DrawnSources:
         if eta is None:
             is_gaussian = gibbs.is_linear and math.isfinite(gibbs.base.leftover)
             return _tried(self._gaussian(gibbs.base, index) if is_gaussian else of_rho, levels, GIBBS)
-        law: Law = solution.stretched(eta)
-        if law.after and gibbs.is_linear and not solution.problem.is_noisy:
+        law: Law = self._law or solution.stretched(eta)
+        if law.after and law.is_gaussian:
             return _tried(self._gaussian(law.after, index), levels, POLYNOMIALS)
         first = _tried(partial(law.quantile, index), levels, law.source)
         # One draw of a Gaussian places its quantile at p to sd·sqrt(p(1 − p))/φ(z).
         scatter = np.sqrt(2 * math.pi * levels * (1 - levels)) * np.exp(ndtri(levels).clip(-8, 8) ** 2 / 2)
         aims = _WIDE * solution.tol * scatter * gibbs.base.points[:, :, index].std()
-        if (first[1].error <= aims).all():
+        if self._law or (first[1].error <= aims).all():
             return first
         tries = [first]
         with suppress(*[AccuracyError] * bool(np.isfinite(first[1].error).all())):

@@ -127,12 +127,12 @@ def test_the_moment_equations_confirm_three_dimensions():
     assert (advice.limited_by, advice.confirmed_by) == ("sd of z", "moment equations")
 
 
-def test_chains_find_the_step_where_the_series_is_out_of_range(no_law, monkeypatch):
+def test_the_polynomials_find_the_step_where_the_series_is_out_of_range(no_law, monkeypatch):
     monkeypatch.setattr(Referees, "by_equations", lambda *_: NO_ESTIMATE)
     advice = advise(GAUSSIAN.changed(scheme="heun"), 0.4)
     exact = brentq(lambda u: np.sqrt(VARIANCE_RATIOS["heun"](u)) - 0.6, 0, 1.99)
-    assert abs(advice.eta - exact) <= advice.eta_error < 0.05 * exact
-    assert advice.biases["sd of x"].source == "chains"
+    assert abs(advice.eta - exact) <= advice.eta_error < 0.01 * exact
+    assert advice.biases["sd of x"].source == "polynomials"
 
 
 def test_the_moment_equations_confirm_a_tolerance_too_tight_for_chains(no_law):
@@ -154,9 +154,22 @@ def test_where_the_referees_give_out_the_last_confirmed_step_is_advised(no_law, 
     monkeypatch.setattr(
         Referees, "by_equations", lambda *given: asked(*given) if given[1].eta < 0.1 else NO_ESTIMATE
     )
-    advice = advise(GAUSSIAN, effort=1e-9)
-    assert 0.09 < advice.eta < 0.1 < 2 - 2 / 1.05**2 < advice.eta + advice.eta_error
+    problem = pf.Problem(["x"], "x**2/8 + logcosh(2*x)/4", beta=1)
+    advice = advise(problem, effort=1e-9)
+    assert 0.09 < advice.eta < 0.1 < advise(problem).eta < advice.eta + advice.eta_error
     assert advice.limited_by == "the end of the search"
+
+
+@pytest.mark.parametrize("loss", ["x**4/4", "x**6"])
+def test_a_well_with_a_flat_bottom(loss):
+    """Held against long chains at the advised step."""
+    problem = pf.Problem(["x"], loss, beta=1)
+    advice = advise(problem, 0.005)
+    run, sd = pf.sample(problem, advice.eta, steps=4000), advice.biases["sd of x"]
+    assert (
+        abs(run.mean["x**2"] - (sd.unbiased + sd.bias) ** 2) < 4 * run.stderr["x**2"] < 0.005 * sd.unbiased**2
+    )
+    assert advise(problem).eta > advice.eta
 
 
 def test_an_outlier_row():
@@ -215,7 +228,7 @@ def test_the_bias_of_a_users_step():
         step_bias(GAUSSIAN, 4.2, "welling-teh")
 
 
-@pytest.mark.parametrize(("eta", "source"), [(0.01, "series"), (0.9, "series"), (1.8, "chains")])
+@pytest.mark.parametrize(("eta", "source"), [(0.01, "series"), (0.9, "series"), (1.8, "polynomials")])
 def test_the_table_without_an_exact_law(no_law, eta, source):
     result = step_bias(GAUSSIAN, eta)
     check_gaussian_table(result, np.sqrt(2 / (2 - eta)), 0.1)

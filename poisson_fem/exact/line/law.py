@@ -384,6 +384,7 @@ class Line:
         reach = (math.sqrt(2 * cut) + 1) * deviations
         ends = np.concatenate([self.wells - reach, self.wells + reach, self.far.extent(cut)])
         low, high = np.clip([ends.min(), ends.max()], *self.far.limits)
+        spacings = np.minimum(spacings, (high - low) / (2 * _ORDER))  # a flat bottom has no Gaussian's width
         narrow, widths = self.far.narrow_places(low, high)
         places, spacings = (
             np.append(places.clip(low, high), narrow),

@@ -73,7 +73,7 @@ class Gibbs:
                 math.isfinite(cloud.mean(phi).error) and gibbs.unseen(phi, 1.0) < _UNSEEN
             ):
                 raise AccuracyError(
-                    f"Much of {phi.label} lies in a heavy tail or a wide part of ρ, which draws seldom reach.",
+                    f"Much of {phi.label} lies in a heavy tail or a wide part of ρ, which few draws reach.",
                     None,
                     [
                         "strengthen the prior, or give it lighter tails",

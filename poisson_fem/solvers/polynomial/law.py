@@ -79,6 +79,10 @@ class Law:
     def source(self) -> str:
         return CHAINS if self.measured_at else POLYNOMIALS
 
+    @property
+    def is_gaussian(self) -> bool:
+        return self.after is not None and self.gibbs.is_linear and not self.gibbs.problem.is_noisy
+
     def meets(self, aims: Aims) -> bool:
         return all(self.bias(phi).error <= aim for phi, aim in aims.items())
 
@@ -187,7 +191,13 @@ class Law:
         """A mean of φ over k steps has this variance, over k."""
         base = self.gibbs.base
         stretch = self.after or replace(base, equations=replace(base.equations, eta=self.eta))
-        return self.slowness * stretch.step_variance(phi)
+        if self.gibbs.is_exact(phi):
+            return stretch.step_variance(phi, is_quadratic=True)
+        # The anchor's many points know φ's variance better than the stretch's few.
+        few = (self.before or base).cloud.seen(phi).variance
+        return (
+            self.slowness * stretch.step_variance(phi) * (self.anchor.seen(phi).variance / few if few else 1)
+        )
 
     def _floor(self, phi: Observable) -> float:
         """The part of a measured bias's error that more draws do not lessen."""

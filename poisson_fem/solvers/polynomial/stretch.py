@@ -140,8 +140,11 @@ class Stretch:
             )
         return float(np.mean(totals))
 
-    def step_variance(self, phi: Observable) -> float:
-        """Σ_k Cov(φ(X_0), φ(X_k)) over all integers k, for a Gaussian chain with these moments and rates."""
+    def step_variance(self, phi: Observable, is_quadratic: bool = False) -> float:
+        """Σ_k Cov(φ(X_0), φ(X_k)) over all integers k, for a Gaussian chain with these moments and rates.
+
+        Unless φ and the loss are quadratic, that is scaled to the variance that φ has on the points.
+        """
         equations, seen, covariance = self.equations, self.cloud.seen(phi), self.covariance
         steps = np.minimum(equations.eta * equations.rates, 1.0)
         basis = equations.basis[phi.support]
@@ -154,7 +157,8 @@ class Stretch:
         )
         if not (variance := linear.sum() + quadratic.sum()) > seen.variance / 100:
             return seen.variance * 2 / steps.min()
-        return float((np.vdot(linear, sums[0]) + np.vdot(quadratic, sums[1])) * seen.variance / variance)
+        total = float(np.vdot(linear, sums[0]) + np.vdot(quadratic, sums[1]))
+        return total if is_quadratic else float(total * seen.variance / variance)
 
 
 def _norm(vectors: Floats) -> float:

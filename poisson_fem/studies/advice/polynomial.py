@@ -15,6 +15,7 @@ import numpy as np
 
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError
+from poisson_fem.laws.polynomial_marginals import DrawnSources
 from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.options import SEED
 from poisson_fem.problem.arguments import checked
@@ -184,15 +185,16 @@ class PolynomialReferee:
     @one_blas_thread
     def ends(self, levels: list[float]) -> list[tuple[Quantiles, Quantiles]]:
         """Each parameter's quantiles under ρ and under the law."""
-        law, found = self.law, []
-        if not law.measured_at and not law.misfit < _ROUGH_SHAPE:
+        law = self.law
+        if not (law.measured_at or law.is_gaussian or law.misfit < _ROUGH_SHAPE):
             with suppress(AccuracyError):  # the moments stand without the ends
-                law = law.sharpened(partial(self._aims, share=math.inf), self._seed(), self._effort)
-        for index in range(self.solution.problem.dimension):
-            old = np.array([law.gibbs.cloud.quantile(index, level)[0] for level in levels]).T
-            new = np.array([law.quantile(index, level) for level in levels]).T
-            found.append((Quantiles(old[0], "draws", old[1]), Quantiles(new[0], law.source, new[1])))
-        return found
+                law = law.sharpened(partial(self._aims, share=math.inf), self._seed(), self._effort, 0.1)
+        solution = replace(self.solution, gibbs=law.gibbs)
+        old, new = DrawnSources(solution), DrawnSources(solution, law.eta, law)
+        return [
+            (old.unchecked(i, np.array(levels)), new.unchecked(i, np.array(levels)))
+            for i in range(solution.problem.dimension)
+        ]
 
     @one_blas_thread
     def lengths(self, law: Law) -> tuple[int, int]:
