@@ -30,7 +30,8 @@ from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.targets import BiasTargets, Crossing, Goals, Reading
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, the aim, and the worst that will do.
-_LOOK, AIM, _WORST = 0.2, 0.07, 0.6
+_LOOK, AIM, _WORST = 0.2, 0.066, 0.6
+_SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
 _CLOSE = 0.997  # the excess from which a step counts as the crossing
 _ROUGH_SHAPE = 0.06  # a misfit that leaves the ends of a 95% interval in doubt by a sixth of the sd
 _STEEPEST = 5.0  # the power of η with which a bias rises where the chains begin to overshoot
@@ -129,10 +130,12 @@ class PolynomialReferee:
                 continue
             if measured.measured_at:
                 law, slope = self._root(partial(self._moved, measured), eta, min(top, 3 * eta), measured)
-            trials.add(eta, least, excess, most, min(slope, sampler.dynamics.order))
-            best, goal = measured, trials.next_step(law.eta)
-            is_placed = trials.error(goal) < 1.35 * aim * goal or (eta >= top and excess < 1)
-            if is_placed or not measured.measured_at or _is_near(least, excess, most, aim):
+            slope, is_near = _SURE * min(slope, sampler.dynamics.order), _is_near(least, excess, most, aim)
+            trials.add(eta, least, excess, most, slope)
+            guess = min(eta / excess ** (1 / slope), top) if is_near and measured.measured_at else law.eta
+            best, goal = measured, trials.next_step(guess)
+            is_placed = trials.error(goal) < 1.45 * aim * goal or (eta >= top and excess < 1)
+            if is_placed or is_near or not measured.measured_at:
                 break
             law = Law.stretched(self._gibbs, goal)
         if best is None:
@@ -140,8 +143,8 @@ class PolynomialReferee:
                 "At every step tried, the chains diverge or make rare large moves.", None, [ROUNDER]
             )
         is_reached = self._excess(best)[2] > _CLOSE or math.isfinite(trials.over)
-        goal = trials.next_step(law.eta) if is_reached else best.eta
-        self.law = self._moved(best, goal, _STEEPEST) if best.measured_at and goal != best.eta else best
+        is_moved = is_reached and best.measured_at and goal != best.eta
+        self.law = self._moved(best, goal, _STEEPEST) if is_moved else best
         if (error := trials.error(self.law.eta)) > _WORST * self.law.eta and is_reached:
             raise AccuracyError(
                 "The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT
