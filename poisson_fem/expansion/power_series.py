@@ -3,7 +3,7 @@
 A series is an array (terms, points), with the terms in the order of `multi_indices`.
 """
 
-from functools import cache
+from functools import cache, reduce
 from math import factorial
 
 import numba
@@ -45,7 +45,7 @@ class PowerSeries:
         """exp(t·y − |t|²/2), whose terms are He_α(y)/α!."""
         scales = np.array([[1 / factorial(n)] for n in range(self.degree + 1)])
         tables = [scales * np.polynomial.hermite_e.hermevander(y, self.degree).T for y in points.T]
-        return np.prod([table[n] for table, n in zip(tables, self.exponents.T, strict=True)], axis=0)
+        return reduce(np.multiply, (table[n] for table, n in zip(tables, self.exponents.T, strict=True)))
 
 
 power_series = cache(PowerSeries)

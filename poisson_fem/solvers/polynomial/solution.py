@@ -17,6 +17,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.draws import Aims
+from poisson_fem.solvers.polynomial.galerkin import Steps
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.meshless import needs_mesh, no_fields
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from poisson_fem.laws.polynomial_density import PolynomialDensity
 
 _HEAT = 0.08  # at the step, and at twice the step, where the terms are held against the chain's law
+_SHARP = np.array([2, 25])  # times tol: relative errors of c_1 and c_2 that need no higher degree
 
 
 class Settings(NamedTuple):
@@ -47,7 +49,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
 
     Attributes:
         error_estimate: Bounds the L¹(ρ) error of μ_k relative to `sizes[k]`.
-        norms, sizes: ‖μ_k‖ in L¹(ρ), and the size to which its error is relative.
+        norms, sizes: ‖μ_k‖ in L¹(ρ) as a mean over draws, and the size to which its error is relative.
         curvatures: ρ's means of ∇²F along its principal axes.
         draws: How many draws of ρ it rests on.
         spectral_gap, spectral_gap_error: The smallest non-zero eigenvalue of −L, and its bar. They are
@@ -154,11 +156,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         value, error, spread = self.unbiased(phi)
         if not self.order:
             return Integrals(value, error, spread)
-        values, errors = self._terms.coefficients(phi)
-        if phi.support and not self.gibbs.is_exact(phi):
-            changes, doubts = self._corrections(phi)
-            values, errors = values + changes, errors + doubts
-        values, errors = np.append(value, values), np.append(error, errors)  # type: ignore[arg-type]
+        values, errors = np.column_stack([[value[0], error[0]], self._coefficients(phi)])  # type: ignore[index]
         return Integrals(values[: self.order + 1], errors[: self.order + 1], spread)
 
     @cached_property
@@ -170,11 +168,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
     def law(self, eta: float, phi: Observable | None = None) -> Law:
         """The chain's, with chains if the parameters' moments need them, or φ's mean."""
         law = self.stretched(eta)
-        aims = (
-            self.aims
-            if phi is None
-            else {phi: max(2.5 * self.tol * self.unbiased(phi).spread, 2 * self.gibbs.mean(phi).error)}
-        )
+        aims = self.aims if phi is None else {phi: self._aim(phi)}
         if law.meets(aims) or (phi and law.after and self.gibbs.is_exact(phi)):
             return law
         if isinstance(sharper := self._sharpened(eta, False), Law):
@@ -215,18 +209,49 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
 
         return PolynomialDensity(self, eta, order)
 
-    def _corrections(self, phi: Observable) -> tuple[Floats, Floats]:
-        """What the stretch misses at η and 2η, as e_1 η + e_2 η². Each term bounds the next."""
-        rate = self.gibbs.heating.max()
-        eta = min(_HEAT / rate, stability_limit(self.problem).eta / 5)
-        misses, errors = np.array([self.law(k * eta, phi).missed(phi) for k in (1, 2)]).T
-        if not np.isfinite(errors).all():
+    @cached_property
+    def _coefficients(self) -> Callable[[Observable], Floats]:
+        return lru_cache(64)(self._sharpest)
+
+    def _sharpest(self, phi: Observable) -> Floats:
+        """c_1 and c_2 above their errors, each from the method with the least. The cheapest come first."""
+        terms, order = self._terms, self.order
+        if not phi.support or self.gibbs.is_exact(phi):
+            return terms.coefficients(phi)
+        best = np.array([[0, 0], [math.inf, math.inf]])
+        if not self.problem.is_noisy:
+            best = _sharper(best, np.column_stack([terms.first_coefficient(phi), best[:, 1]]))
+        fits = self._steps.coefficients(phi)
+        while not (best[1] <= self.tol * _SHARP * abs(best[0]))[:order].all():
+            if (fit := next(fits, None)) is None:
+                break
+            best = _sharper(best, fit)
+        # What the stretch misses at η and 2η is e_1 η + e_2 η², if it is measured closely enough to help.
+        eta = min(_HEAT / terms.rate, stability_limit(self.problem).eta / 5)
+        weights = np.array([[4, -1], [-2, 1]]) / [[2 * eta], [2 * eta**2]]
+        if (best[1] <= abs(weights).sum(axis=1) * self._aim(phi))[:order].all():
+            return best
+        try:
+            misses, errors = np.array([self.law(k * eta, phi).missed(phi) for k in (1, 2)]).T
+        except AccuracyError:
+            if np.isfinite(best[1, :order]).all():
+                return best
+            raise
+        changes = weights @ misses
+        doubts = abs(weights) @ errors + [abs(changes[1]) * eta, abs(changes) @ [terms.rate, 1]]
+        best = _sharper(best, terms.coefficients(phi) + np.array([changes, doubts]))
+        if not np.isfinite(best[1, :order]).all():
             raise AccuracyError(
                 f"The chains cannot give the coefficients of {phi.label}.", "observable", [SAMPLE]
             )
-        weights = np.array([[4, -1], [-2, 1]]) / [[2 * eta], [2 * eta**2]]
-        changes = weights @ misses
-        return changes, abs(weights) @ errors + [abs(changes[1]) * eta, abs(changes) @ [rate, 1]]
+        return best
+
+    def _aim(self, phi: Observable) -> float:
+        return max(2.5 * self.tol * self.unbiased(phi).spread, 2 * self.gibbs.mean(phi).error)
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self.gibbs, self.settings.effort)
 
     @cached_property
     def _spectrum(self) -> Spectrum:
@@ -255,3 +280,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
                 return refusal
 
         return sharpened
+
+
+def _sharper(old: Floats, new: Floats) -> Floats:
+    return np.where(new[1] < old[1], new, old)

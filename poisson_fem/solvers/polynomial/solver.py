@@ -14,6 +14,7 @@ from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
 from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
 from poisson_fem.solvers.polynomial.spectrum import Spectrum, gaussian_gap, require_one_well
+from poisson_fem.solvers.polynomial.terms import require_light_tails
 from poisson_fem.solvers.protocol import Solver
 
 _TOL, _LEAST_TOL = 0.01, 1e-4
@@ -44,6 +45,8 @@ class PolynomialSolver(Solver):
                 )
         # ρ's draws and the chain's share the error equally.
         gibbs = Gibbs.drawn(problem, 0.62 * tol, seed, effort)
+        if order:
+            require_light_tails(gibbs)
         return PolynomialSolution(gibbs, Settings(order, tol, seed, effort))
 
     def poisson(self, observable: Any, **options: Any) -> PolynomialPoissonSolution:
