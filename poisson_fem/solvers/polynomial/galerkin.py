@@ -187,7 +187,8 @@ class Fit:
 
     def _solved(self, count: int) -> Floats:
         """μ_0..μ_2 at the points, among the first functions. μ_0 corrects the draws' weights."""
-        sources, terms = np.eye(1, count)[0], []
+        sources = np.eye(1, count)[0]
+        terms: list[Floats] = []
         for k in range(3):
             if k:
                 tests = (self._steps.tested(k - i + 1, mu * self._masses) for i, mu in enumerate(terms))

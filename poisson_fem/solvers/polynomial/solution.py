@@ -156,7 +156,8 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         value, error, spread = self.unbiased(phi)
         if not self.order:
             return Integrals(value, error, spread)
-        values, errors = np.column_stack([[value[0], error[0]], self._coefficients(phi)])  # type: ignore[index]
+        values, errors = self._coefficients(phi)
+        values, errors = np.append(value, values), np.append(error, errors)  # type: ignore[arg-type]
         return Integrals(values[: self.order + 1], errors[: self.order + 1], spread)
 
     @cached_property
