@@ -15,7 +15,7 @@ from poisson_fem.errors import SAMPLE, AccuracyError
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.polynomial.cloud import Bar
+from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar
 from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.galerkin import Steps
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
@@ -240,7 +240,9 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
             raise
         changes = weights @ misses
         doubts = abs(weights) @ errors + [abs(changes[1]) * eta, abs(changes) @ [terms.rate, 1]]
-        best = _sharper(best, terms.coefficients(phi) + np.array([changes, doubts]))
+        # A change within one standard error would only add noise, and goes to the bar instead.
+        taken = np.where(STANDARD_ERRORS * abs(changes) > abs(weights) @ errors, changes, 0)
+        best = _sharper(best, terms.coefficients(phi) + np.array([taken, doubts + abs(changes - taken)]))
         if not np.isfinite(best[1, :order]).all():
             raise AccuracyError(
                 f"The chains cannot give the coefficients of {phi.label}.", "observable", [SAMPLE]
