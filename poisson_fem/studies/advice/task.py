@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import poisson_fem as pf
 from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.options import AdviseOptions
 from poisson_fem.rendering.description import Note, Report
@@ -12,25 +13,17 @@ from poisson_fem.rendering.text import problem_facts
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
-if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
 
-
-def _check_step(problem: "Problem", options: Options) -> None:
-    from poisson_fem.studies.advice.conventions import eta_from
-
+def _check_step(problem: "pf.Problem", options: Options) -> None:
     if options.step is not None:
-        eta_from(problem, options.step, options.units, options.temperature)
+        pf.eta_from(problem, options.step, options.units, options.temperature)
     elif options.units != "eta" or options.temperature is not None:
         raise InputError("units and temperature describe a step of your own. Give step too.", "step")
 
 
 @Task.of("advise", AdviseOptions, distributes=True, inputs=_check_step)
-def task(problem: "Problem", options: Options, context: Context) -> Outcome:
+def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Find the largest step size that keeps the bias within a tolerance."""
-    from poisson_fem.studies.advice.advise import advise
-    from poisson_fem.studies.advice.bias_map import bias_map
-    from poisson_fem.studies.advice.step_bias import step_bias
     from poisson_fem.studies.advice.targets import goals_of
 
     _check_step(problem, options)
@@ -43,18 +36,18 @@ def task(problem: "Problem", options: Options, context: Context) -> Outcome:
     reports: list[Report] = []  # made here, where a note's remedy is worded for the front
 
     if options.step is not None:
-        result = step_bias(
+        result = pf.step_bias(
             problem, options.step, options.units, temperature=options.temperature, observe=observe, **work
         )
         result = replace(result, sd_tolerance=goals_of(problem, **goals).sd_tolerance)
         own, document["step"] = result.describe(), result.to_document()
     if options.map or options.batch_sizes or options.etas:
         grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
-        chart = bias_map(problem, **goals, **grid, **work, **vars(context))
+        chart = pf.bias_map(problem, **goals, **grid, **work, **vars(context))
         reports.append(chart.describe())
         document["map"] = chart.to_document()
     try:
-        advice = advise(problem, **goals, **work)
+        advice = pf.advise(problem, **goals, **work)
         reports.insert(0, advice.describe())
         document |= advice.to_document()
     except AccuracyError as refusal:

@@ -1,28 +1,25 @@
 """The task `debias`: subtract the step's bias from means over draws in a CSV file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import poisson_fem as pf
 from poisson_fem.errors import Error
 from poisson_fem.options import DebiasOptions
 from poisson_fem.rendering.description import Report
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
-if TYPE_CHECKING:
-    from poisson_fem.problem.problem import Problem
 
-
-def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
+def _step_and_chains(problem: "pf.Problem", options: Options) -> tuple[float, Any]:
     from poisson_fem.problem.data.csv_files import read_table
-    from poisson_fem.studies.advice.conventions import eta_from
     from poisson_fem.studies.debias.draws import as_chains
 
     if options.cost:
         from poisson_fem.studies.debias.cost import require_a_mesh
 
         require_a_mesh(problem, "cost", "debias without the cost")
-    eta = eta_from(problem, options.step, options.units, options.temperature)
+    eta = pf.eta_from(problem, options.step, options.units, options.temperature)
     try:
         given = options.draws
         table = read_table(given).expecting(set(problem.parameters)) if isinstance(given, Path) else given
@@ -34,20 +31,18 @@ def _step_and_chains(problem: "Problem", options: Options) -> tuple[float, Any]:
 
 
 @Task.of("debias", DebiasOptions, inputs=_step_and_chains)
-def task(problem: "Problem", options: Options, _: Context) -> Outcome:
+def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Subtract the step size's bias from means over your own draws."""
     from poisson_fem.solvers.choice import solver_for
-    from poisson_fem.solvers.solve import solve
-    from poisson_fem.studies.debias.cost import debiasing_cost
     from poisson_fem.studies.debias.debias import debias_all
     from poisson_fem.studies.debias.report import describe_all, document_all
 
     eta, chains = _step_and_chains(problem, options)
     formulas = observed(problem, options.observe)
     order = options.order if solver_for(problem).method == "mesh" else 0  # the polynomials need no series
-    solution = solve(problem, order, tol=options.tol, seed=options.seed, effort=options.effort)
+    solution = pf.solve(problem, order, tol=options.tol, seed=options.seed, effort=options.effort)
     results = debias_all(solution, chains, formulas, eta)
-    costs = {formula: debiasing_cost(problem, formula) for formula in formulas if options.cost}
+    costs = {formula: pf.debiasing_cost(problem, formula) for formula in formulas if options.cost}
     document = document_all(results)
     if costs:
         document["cost"] = {label: each.to_document() for label, each in costs.items()}
