@@ -12,7 +12,7 @@ from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.solve.density_report import document, moments_document
+from poisson_fem.studies.solve.density_report import document
 from poisson_fem.studies.solve.polynomial_report import document_density
 from poisson_fem.studies.task import observed
 
@@ -41,7 +41,7 @@ class SolutionReader:
             if density:
                 answer["pi"] = density(points)
         if density:
-            answer["density"] = (document if query.intervals else moments_document)(density, formulas)
+            answer["density"] = document(density, formulas, query.intervals)
         return answer
 
     @cached_property

@@ -13,8 +13,9 @@ from poisson_fem.laws.quantiles import Marginal
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.marginals import FAITHFUL, marginals_plot
 from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts, raised
+from poisson_fem.result import attributes
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.solve.report import estimate_notes
+from poisson_fem.studies.solve.report import estimate_notes, found_or_noted
 
 
 def describe(density: Density, observables: Sequence[str] | None = None) -> Report:
@@ -53,33 +54,35 @@ def _moment(density: Density, formula: str) -> list[str]:
     return [unbiased, measured(mean, bar), measured(mean - values[0], bar)]
 
 
-def document(density: Density, observables: Sequence[str] | None = None) -> dict[str, Any]:
-    observables = first_moments(density.problem) if observables is None else observables
-    return moments_document(density, observables) | intervals_document(density)
+def document(
+    density: Density, observables: Sequence[str] | None = None, intervals: bool = True
+) -> dict[str, Any]:
+    found = moments_and_intervals(density, observables, intervals)
+    return found | attributes(density, "truncation_error", "negative_mass", "in_range")
 
 
-def intervals_document(density: Any) -> dict[str, Any]:
-    """An interval that has no good source is left out, and `notes` says why."""
-    intervals, notes = {}, []
-    for name in density.problem.parameters:
+def moments_and_intervals(density: Any, observables: Sequence[str] | None, intervals: bool) -> dict[str, Any]:
+    """From either solver. An interval that has no good source is left out, and `notes` says why."""
+    problem, ends = density.problem, {}
+    means, notes = found_or_noted(
+        lambda formula: (density.expect(phi := problem.observable(formula)), density.expect_error(phi)),
+        observables,
+        first_moments(problem),
+    )
+    for name in problem.parameters if intervals else ():
         try:
-            ends = density.interval(name)
+            each = density.interval(name)
         except Error as refusal:
             notes.append(str(refusal))
         else:
-            intervals[name] = {"ends": ends.tolist(), "errors": ends.error.tolist(), "source": ends.source}
-    return {"intervals": intervals, "notes": notes}
-
-
-def moments_document(density: Density, observables: Sequence[str]) -> dict[str, Any]:
+            ends[name] = {"ends": each.tolist(), "errors": each.error.tolist(), "source": each.source}
     return {
         "eta": density.eta,
-        "stability_limit": stability_limit(density.problem).eta,
-        "mean": {formula: density.expect(formula) for formula in observables},
-        "mean_errors": {formula: density.expect_error(formula) for formula in observables},
-        "truncation_error": density.truncation_error,
-        "negative_mass": density.negative_mass,
-        "in_range": density.in_range,
+        "stability_limit": stability_limit(problem).eta,
+        "mean": {formula: mean for formula, (mean, _) in means.items()},
+        "mean_errors": {formula: error for formula, (_, error) in means.items()},
+        **({"intervals": ends} if intervals else {}),
+        "notes": notes,
     }
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.errors import AccuracyError
 from poisson_fem.laws.parameter_biases import ParameterBias, parameter_biases
 from poisson_fem.laws.polynomial_density import PolynomialDensity
 from poisson_fem.problem.problem import Problem
@@ -17,8 +16,7 @@ from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
-from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.solve.density_report import intervals_document, intervals_table
+from poisson_fem.studies.solve.density_report import intervals_table, moments_and_intervals
 from poisson_fem.studies.solve.report import (
     coefficients_document,
     coefficients_table,
@@ -52,26 +50,9 @@ def _expansion(solution: PolynomialSolution, observables: Sequence[str] | None) 
 def document_density(
     density: PolynomialDensity, observables: Sequence[str] | None = None, *, intervals: bool = True
 ) -> dict[str, Any]:
-    """A mean that nobody asked for is left out if it is refused, and so is an interval. `notes` says why."""
-    means, errors, (entries, notes) = {}, {}, _by_parameter(density.solution, density.eta)
-    for formula in first_moments(density.problem) if observables is None else observables:
-        try:
-            phi = density.problem.observable(formula)
-            means[formula], errors[formula] = density.expect(phi), density.expect_error(phi)
-        except AccuracyError as refusal:
-            if observables is not None:
-                raise
-            notes.append(str(refusal))
-    ends = intervals_document(density) if intervals else {"notes": []}
-    return {
-        "eta": density.eta,
-        "stability_limit": stability_limit(density.problem).eta,
-        "mean": means,
-        "mean_errors": errors,
-        "by_parameter": entries,
-        **ends,
-        "notes": list(dict.fromkeys(notes + ends["notes"])),
-    }
+    entries, notes = _by_parameter(density.solution, density.eta)
+    found = moments_and_intervals(density, observables, intervals)
+    return found | {"by_parameter": entries, "notes": list(dict.fromkeys(notes + found["notes"]))}
 
 
 def _by_parameter(solution: PolynomialSolution, eta: float | None) -> tuple[dict[str, Any], list[str]]:

@@ -1,6 +1,6 @@
 """What a solve found: each μ_k with its error, and observables' coefficients and asymptotic variances."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from poisson_fem.errors import AccuracyError, Error
@@ -58,16 +58,23 @@ def document(solution: Solution, observables: Sequence[str] | None = None) -> di
     }
 
 
-def coefficients_document(solution: Expansion, observables: Sequence[str] | None) -> dict[str, Any]:
+def found_or_noted(
+    find: Callable[[str], Any], asked: Sequence[str] | None, usual: Sequence[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """Under heavy tails a moment may not exist. If nobody `asked` for it, its refusal is only a note."""
     found, notes = {}, []
-    for formula in first_moments(solution.problem) if observables is None else observables:
+    for formula in usual if asked is None else asked:
         try:
-            found[formula] = solution.integrals(formula)
+            found[formula] = find(formula)
         except AccuracyError as refusal:
-            # Under heavy tails a moment that nobody asked for may not exist.
-            if observables is not None:
+            if asked is not None:
                 raise
             notes.append(str(refusal))
+    return found, notes
+
+
+def coefficients_document(solution: Expansion, observables: Sequence[str] | None) -> dict[str, Any]:
+    found, notes = found_or_noted(solution.integrals, observables, first_moments(solution.problem))
     errors = {formula: each.errors for formula, each in found.items()}
     return {
         "coefficients": {formula: each.values for formula, each in found.items()},

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import poisson_fem as pf
-from poisson_fem.errors import LARGER, AccuracyError, Error, InputError, noted, setting
+from poisson_fem.errors import LARGER, Error, InputError, noted, setting
 from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.studies.options import Options
@@ -58,8 +58,9 @@ def _variance(solution: Any, formula: str, options: Options) -> dict[str, float]
 def _add_variances(
     document: dict[str, Any], solution: Any, asked: list[str] | None, options: Options
 ) -> None:
-    """One that nobody asked for may be refused in a note."""
-    formulas, entries = asked or list(document["coefficients"]), {}
+    from poisson_fem.studies.solve.report import found_or_noted
+
+    formulas = list(document["coefficients"])
     if not asked and len(formulas) > 2 * _WIDEST:
         sds = {name: each["sd"] for name, each in document["by_parameter"].items()}
         formulas = sorted(sds, key=lambda name: -sds[name])[:_WIDEST]
@@ -67,14 +68,8 @@ def _add_variances(
             f"Asymptotic variances are of the {_WIDEST} widest parameters alone, since each takes a solve."
         )
         document["notes"].insert(0, noted(cause, setting("name others with {}", observe=LARGER)))
-    for formula in formulas:
-        try:
-            entries[formula] = _variance(solution, formula, options)
-        except AccuracyError as refusal:
-            if asked:
-                raise
-            document["notes"].append(str(refusal))
-    document["poisson"] = entries
+    entries, notes = found_or_noted(lambda each: _variance(solution, each, options), asked or None, formulas)
+    document |= {"poisson": entries, "notes": document["notes"] + notes}
 
 
 def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str], int, str]:
@@ -91,39 +86,27 @@ def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None",
 
 
 def report_of(solution: Any, document: dict[str, Any], precision: float | None) -> Report:
-    from poisson_fem.studies.solve.report import describe_baseline, variances_table
-
-    is_polynomial = document.get("method") == "polynomial"
-    report = (_by_polynomials if is_polynomial else _on_mesh)(solution, document)
-    if entries := document.get("poisson"):
-        report += Report("", tables=[variances_table(entries, precision)])
-    report = replace(report, tables=[table for table in report.tables if table.rows])
-    return report + describe_baseline(document["baseline"]) if "baseline" in document else report
-
-
-def _by_polynomials(solution: Any, document: dict[str, Any]) -> Report:
-    from poisson_fem.studies.solve import polynomial_report
-
-    report = polynomial_report.report_of(solution.problem, document)
-    if "density" in document:
-        report += polynomial_report.density_report_of(solution.problem, document["density"])
-    return report
-
-
-def _on_mesh(solution: Any, document: dict[str, Any]) -> Report:
     from poisson_fem.rendering.text import number
     from poisson_fem.solvers.poisson.gap import GAP_TOL
-    from poisson_fem.studies.solve.density_report import describe, intervals_table
-    from poisson_fem.studies.solve.report import coefficients_table
+    from poisson_fem.studies.solve import density_report, polynomial_report, report
 
-    observables, notes = list(document["coefficients"]), list(map(Note, document["notes"]))
-    gap = number(document["spectral_gap"], len(f"{0.1 / GAP_TOL[solution.problem.dimension]:.0f}"))
-    report = solution.describe()
-    report += Report("", [("spectral gap", gap)], [coefficients_table(document, observables)], notes)
-    if density := document.get("density"):
-        report += describe(solution.density(density["eta"]), observables)
-        report += Report("", [], [intervals_table(density["intervals"])], list(map(Note, density["notes"])))
-    return report
+    observables, density = list(document["coefficients"]), document.get("density")
+    if document.get("method") == "polynomial":
+        whole = polynomial_report.report_of(solution.problem, document)
+        if density:
+            whole += polynomial_report.density_report_of(solution.problem, density)
+    else:
+        gap = number(document["spectral_gap"], len(f"{0.1 / GAP_TOL[solution.problem.dimension]:.0f}"))
+        table, notes = report.coefficients_table(document, observables), list(map(Note, document["notes"]))
+        whole = solution.describe() + Report("", [("spectral gap", gap)], [table], notes)
+        if density:
+            table = density_report.intervals_table(density["intervals"])
+            whole += density_report.describe(solution.density(density["eta"]), observables)
+            whole += Report("", [], [table], list(map(Note, density["notes"])))
+    if entries := document.get("poisson"):
+        whole += Report("", tables=[report.variances_table(entries, precision)])
+    whole = replace(whole, tables=[table for table in whole.tables if table.rows])
+    return whole + report.describe_baseline(document["baseline"]) if "baseline" in document else whole
 
 
 @Task.of("solve", SolveOptions, gives_solution=True, inputs=_inputs)
