@@ -103,8 +103,8 @@ def advise(
         checked(AdviseOptions.effort, effort),
     )
 
-    def on_mesh(may_run: bool) -> Advice:
-        referees = AdviceReferees(SeriesTargets.solved(problem, goals), seed, effort, may_run)
+    def on_mesh() -> Advice:
+        referees = AdviceReferees(SeriesTargets.solved(problem, goals), seed, effort)
         eta = (crossing := confirmed_crossing(referees)).reading.eta
         lengths = referees.lengths.burn_in(eta), referees.lengths.steps(problem, eta, measure=True)
         return _advice(referees.targets, crossing, *lengths)

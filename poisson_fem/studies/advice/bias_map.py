@@ -108,7 +108,7 @@ def bias_map(
         rows = run(partial(row, steps), sizes, stage="Mapping the bias")
         return BiasMap(problem, goals, sizes, steps, *map(np.array, zip(*rows, strict=True)))
 
-    def on_mesh(_: bool) -> BiasMap:
+    def on_mesh() -> BiasMap:
         targets, steps = SeriesTargets.solved(problem, goals, 1), etas
         if steps is None:
             smallest = SeriesTargets.solved(problem.changed(batch_size=sizes[0]), goals, 1)

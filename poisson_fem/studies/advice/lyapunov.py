@@ -4,6 +4,7 @@ It has no error bar. It moves no parameter's mean, and it widens a standard devi
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,42 +18,37 @@ from poisson_fem.studies.advice.targets import BiasTargets
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 
-def lyapunov_biases(targets: BiasTargets, eta: float) -> Floats:
-    """As in a `Reading`. They are NaN at a flat or kinked mode, and for a step that overshoots the mode."""
-    biases = np.full(len(targets.labels), math.nan)
-    if mode := linearized_minimum(targets.problem):
-        observables = list(targets.goals.observables.values())
-        biases = _biases(mode, observables, eta, _moments(mode, observables, 0.0))
+def lyapunov_biases(targets: BiasTargets) -> Callable[[float], Floats]:
+    """By step, as in a `Reading`. NaN at a flat or kinked mode, and for a step that overshoots the mode."""
+    d, unknown = targets.problem.dimension, np.full(len(targets.labels), math.nan)
+    if (mode := linearized_minimum(targets.problem)) is None:
+        return lambda eta: unknown
+    observables = list(targets.goals.observables.values())
+    laplace = _moments(mode, observables, 0.0)
+
+    def biases(eta: float) -> Floats:
+        try:
+            moments = _moments(mode, observables, eta)
+        except StabilityError:
+            return unknown
+        with np.errstate(invalid="ignore"):
+            return np.concatenate([np.zeros(d), moments[:d] / laplace[:d] - 1, (moments - laplace)[d:]])
+
     return biases
 
 
-def lyapunov_excess(targets: BiasTargets, etas: Floats) -> Floats:
-    """The largest share of a tolerance at each step."""
-    return np.array([targets.shares(lyapunov_biases(targets, eta)).max() for eta in etas])
+def lyapunov_excess(targets: BiasTargets) -> Callable[[float], float]:
+    """By step, the largest share of a tolerance."""
+    biases = lyapunov_biases(targets)
+    return lambda eta: float(targets.shares(biases(eta)).max())
 
 
 def lyapunov_step(targets: BiasTargets) -> float | None:
     """None if there is no estimate, or it never reaches the tolerance."""
     if (mode := linearized_minimum(targets.problem)) is None:
         return None
-    observables = list(targets.goals.observables.values())
-    laplace = _moments(mode, observables, 0.0)
-
-    def excess(eta: float) -> float:
-        return float(targets.shares(_biases(mode, observables, eta, laplace)).max())
-
-    eta = first_crossing(excess, ceiling := 1e3 / mode.curvatures[0])
+    eta = first_crossing(excess := lyapunov_excess(targets), ceiling := 1e3 / mode.curvatures[0])
     return eta if 0 < eta < ceiling and excess(eta) > 0.99 else None
-
-
-def _biases(mode: Linearized, observables: list[Observable], eta: float, laplace: Floats) -> Floats:
-    try:
-        moments = _moments(mode, observables, eta)
-    except StabilityError:
-        return np.full(len(mode.point) + len(laplace), math.nan)
-    d = len(mode.point)
-    with np.errstate(invalid="ignore"):
-        return np.concatenate([np.zeros(d), moments[:d] / laplace[:d] - 1, (moments - laplace)[d:]])
 
 
 def _moments(mode: Linearized, observables: list[Observable], eta: float) -> Floats:

@@ -14,13 +14,14 @@ from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.targets import Reading
 
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
-NO_CHAINS = "chains"  # the field of a refusal from referees that may not run them
+NO_CHAINS = "chains"  # the field of a refusal from referees that leave them to the polynomials
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 # Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
 _AIM, _WORST = 0.04, 0.3
@@ -39,10 +40,9 @@ class Evidence(NamedTuple):
 
 
 class AdviceReferees:
-    """Unless they `may_run` chains, they refuse what only those could confirm."""
+    """With one well they refuse what only chains could confirm: the polynomials' chains are the better."""
 
-    def __init__(self, targets: SeriesTargets, seed: int, effort: float, may_run: bool = True) -> None:
-        self._may_run = may_run
+    def __init__(self, targets: SeriesTargets, seed: int, effort: float) -> None:
         self.targets, self.problem = targets, targets.problem
         self._effort, self._seeds = effort, np.random.default_rng(checked(SEED, seed))
         # A law that is too spread out for any lattice takes long to fail, and a larger step spreads it more.
@@ -115,7 +115,7 @@ class AdviceReferees:
         return error / max(excess, 1)
 
     def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
-        if not self._may_run:
+        if len(heavy_wells(self.problem)) == 1:
             raise AccuracyError("It takes chains.", NO_CHAINS)
         time = self.lengths.relaxation.time(eta)
         if (least := self._steps(eta, 0.8 * _WORST)) > self._affordable:

@@ -25,16 +25,16 @@ Answer = TypeVar("Answer")
 
 def routed(
     problem: Problem,
-    on_mesh: Callable[[bool], Answer],
+    on_mesh: Callable[[], Answer],
     by_polynomials: Callable[[], Answer],
     is_whole: Callable[[Answer], bool] = lambda answer: True,
 ) -> Answer:
-    """`on_mesh` is told whether it may run chains. An answer that is not whole stands unless theirs is."""
+    """An answer that is not whole stands unless theirs is."""
     if solver_for(problem).method != "mesh":
         return by_polynomials()
     partial: Answer | Error
     try:
-        if is_whole(partial := on_mesh(len(heavy_wells(problem)) > 1)):
+        if is_whole(partial := on_mesh()):
             return partial
     except (InputError, StabilityError, UnconfinedError):
         raise

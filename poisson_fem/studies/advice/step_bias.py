@@ -23,12 +23,7 @@ from poisson_fem.stability.limit import StabilityLimit, require_stable, stabilit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.lyapunov import lyapunov_biases
 from poisson_fem.studies.advice.polynomial import PolynomialReferee
-from poisson_fem.studies.advice.referees import (
-    CHAINS,
-    STANDARD_ERRORS,
-    AdviceReferees,
-    Evidence,
-)
+from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, AdviceReferees, Evidence
 from poisson_fem.studies.advice.route import routed
 from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of
@@ -79,7 +74,7 @@ def biases_of(targets: BiasTargets, reading: Reading) -> dict[str, Bias]:
     scales = np.concatenate([deviations, deviations, [math.nan] * len(targets.goals.observables)])
     biases = reading.biases * units
     rows = np.column_stack([targets.unbiased, biases, reading.errors * units, biases / scales]).tolist()
-    shortcuts = (lyapunov_biases(targets, reading.eta) * units).tolist()
+    shortcuts = (lyapunov_biases(targets)(reading.eta) * units).tolist()
     return {
         label: Bias(unbiased, bias, error, relative, source, shortcut)
         for label, (unbiased, bias, error, relative), source, shortcut in zip(
@@ -118,10 +113,10 @@ def step_bias(
     eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
     goals = goals_of(problem, None, None, observe)
 
-    def on_mesh(may_run: bool) -> tuple[dict[str, Bias], str]:
+    def on_mesh() -> tuple[dict[str, Bias], str]:
         targets = SeriesTargets.solved(problem, goals)
         require_stable(problem, eta)
-        return _by_referees(AdviceReferees(targets, seed, effort, may_run), eta), "mesh"
+        return _by_referees(AdviceReferees(targets, seed, effort), eta), "mesh"
 
     def by_polynomials() -> tuple[dict[str, Bias], str]:
         heavy_wells(problem)  # which refuses a loss that has no law at any step

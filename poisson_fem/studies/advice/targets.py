@@ -82,12 +82,10 @@ class Reading:
     errors: Floats
     sources: list[str]
 
-    def agrees_with(self, other: "Reading") -> bool:
-        return bool((abs(self.biases - other.biases) <= self.errors + other.errors).all())
-
     def sharpened_by(self, other: "Reading") -> "Reading":
         """With the other's values where they are finer, unless this one contradicts it."""
-        finer = (other.errors < self.errors) & self.agrees_with(other)
+        agrees = (abs(self.biases - other.biases) <= self.errors + other.errors).all()
+        finer = (other.errors < self.errors) & agrees
         return Reading(
             self.eta,
             np.where(finer, other.biases, self.biases),
