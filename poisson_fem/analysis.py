@@ -56,11 +56,9 @@ class PlainPotential:
     def __call__(self, points: Floats) -> Floats:
         return self.problem.beta * self.problem.mean_loss(points)
 
-    def gradient(self, points: Floats) -> Floats:
-        return self.problem.beta * self.problem.mean_gradient(points)
-
     def derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        return self(points), self.gradient(points), self.problem.beta * self.problem.mean_hessian(points)
+        problem, beta = self.problem, self.problem.beta
+        return self(points), beta * problem.mean_gradient(points), beta * problem.mean_hessian(points)
 
 
 @remembered(depends_on_sampler=False)

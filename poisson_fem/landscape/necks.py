@@ -19,6 +19,7 @@ from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.descent import settle
+from poisson_fem.landscape.tails import is_unresolved
 from poisson_fem.landscape.widths import principal_axes
 
 # All but about 1e-4 of the mass lies below this level of M.
@@ -75,7 +76,7 @@ class _Profile:
             self._potential, Samples.of(self._potential, start[None]), 1e-3, steps, self._free
         )
         volume = log_volumes(end.hessians[:, self._free][:, :, self._free])[0]
-        is_sound = settled[0] and not is_below_rounding(end)[0] and not self._potential.is_noise(end)[0]
+        is_sound = settled[0] and not is_unresolved(end)[0] and not self._potential.is_noise(end)[0]
         self._found[place] = end.values[0] - volume if is_sound and volume < np.inf else np.inf, end
 
     @property
@@ -141,11 +142,6 @@ def log_volumes(hessians: Floats) -> Floats:
     values = np.linalg.eigvalsh(np.clip(hessians / roots[:, None] / roots[:, :, None], -2, 2))
     volumes = -np.log(np.abs(values)).sum(axis=1) / 2 - np.log(roots).sum(axis=1)
     return np.where((values > 100 * EPSILON).all(axis=1), volumes, np.inf)
-
-
-def is_below_rounding(ends: Samples) -> Floats:
-    """Whether a width is lost in the last digits of its coordinate."""
-    return (np.diagonal(ends.hessians, axis1=1, axis2=2) * ends.points**2).max(axis=1) > 1e26
 
 
 def require_valley_ends(potential: Potential, mode: Samples, line: Floats) -> None:

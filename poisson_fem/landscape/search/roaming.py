@@ -17,19 +17,14 @@ from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import LossError
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.bulk import bulk_of, is_lopsided, smoothed_frame
-from poisson_fem.landscape.necks import (
-    Bulk,
-    bulk_by_scales,
-    is_below_rounding,
-    log_volumes,
-    require_valley_ends,
-)
+from poisson_fem.landscape.necks import Bulk, bulk_by_scales, log_volumes, require_valley_ends
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, whiten
 from poisson_fem.landscape.search.descent import Descent, has_escaped, settle
 from poisson_fem.landscape.search.scatter import distinct, first_seeds, highest_level, scattered, sound
 from poisson_fem.landscape.search.secant import Slopes, roll_down
+from poisson_fem.landscape.tails import is_unresolved
 from poisson_fem.landscape.wells import MOST_WELLS, Well, bulk_well, gaussian_well, wells_around
 from poisson_fem.progress import report
 
@@ -225,7 +220,7 @@ class Roaming:
         """Ends that are not at rest, and those that are deep but hold no mass."""
         levels = ends.values - log_volumes(ends.hessians)
         slopes, bends = ends.gradients[:, self.scales], ends.hessians[:, self.scales, self.scales]
-        is_well = settled & ~is_below_rounding(ends) & (slopes**2 < 0.01 * bends).all(axis=1)
+        is_well = settled & ~is_unresolved(ends) & (slopes**2 < 0.01 * bends).all(axis=1)
         is_well &= np.isfinite(levels)
         return ~is_well | (levels > levels[is_well].min(initial=np.inf) + _NEGLIGIBLE)
 
