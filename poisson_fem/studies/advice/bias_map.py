@@ -134,23 +134,19 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
     """One batch size's entries in the fields of `BiasMap`, from `excess` on."""
     problem = problem.changed(batch_size=size)
     targets = SeriesTargets.solved(problem, goals, tabulating_solver(problem).usual_order)
-
     referees = AdviceReferees(targets, 0, 1.0)
 
-    def measured(eta: float, doubt: float, most_dimensions: int) -> tuple[float, float]:
-        return targets.excess(referees.quick(eta, doubt, most_dimensions).reading)
-
     def cell(eta: float) -> tuple[float, float, float]:
-        if eta <= targets.ceiling:
-            excess, error = measured(eta, IN_RANGE, 1)
-            if error <= IN_RANGE * max(excess, 1):
-                is_doubtful = eta > vouched and any(v.shifts_wells(problem, eta) for v in lengths.variances)
-                return excess, error, cost(eta, measure=is_doubtful)
+        if eta <= targets.ceiling and (found := referees.quick(eta, IN_RANGE)).doubt <= IN_RANGE:
+            is_doubtful = eta > vouched and any(v.shifts_wells(problem, eta) for v in lengths.variances)
+            return found.excess, found.error, cost(eta, measure=is_doubtful)
         return math.nan, math.nan, math.nan
 
     def safe_step(most_dimensions: int) -> float:
         top = min(targets.ceiling / 2, 3 * guessed_step(targets))
-        return first_crossing(lambda eta: sum(measured(eta, IN_RANGE / 10, most_dimensions)), top, 1.4, 8)
+        return first_crossing(
+            lambda eta: referees.quick(eta, IN_RANGE / 10, most_dimensions).most, top, 1.4, 8
+        )
 
     def cost(eta: float, measure: bool) -> float:
         steps = lengths.burn_in(eta) + lengths.steps(problem, eta, measure=measure)

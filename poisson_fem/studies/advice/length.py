@@ -14,7 +14,6 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError
 from poisson_fem.laws.chain_variance import ChainVariance, chain_variances
-from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
@@ -57,13 +56,9 @@ def _variance(targets: SeriesTargets, phi: Observable, spread: float) -> ChainVa
     """If heavy tails leave φ's mean no variance, that of the usual runs, in which φ stays within bounds."""
     with suppress(AccuracyError):
         return ChainVariance.solved(targets.problem, phi)
-    centred = algebra.subtract(phi.root, algebra.number(targets.solution.coefficients(phi)[0]))
-    square = algebra.power(
-        algebra.multiply(algebra.number(1 / (_USUAL * spread)), centred), algebra.number(2)
-    )
-    damping = algebra.power(algebra.add(algebra.number(1), square), algebra.number(-0.5))
-    bounded = Observable(phi.label, algebra.multiply(centred, damping), phi.parameters)
-    return ChainVariance.solved(targets.problem, bounded)
+    centred = phi.root - float(targets.solution.coefficients(phi)[0])
+    damping = (1 + (1 / (_USUAL * spread) * centred) ** 2) ** -0.5
+    return ChainVariance.solved(targets.problem, Observable(phi.label, centred * damping, phi.parameters))
 
 
 @dataclass(frozen=True, eq=False)

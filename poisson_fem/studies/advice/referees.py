@@ -32,11 +32,22 @@ _DRAWS = 2**20
 
 
 class Evidence(NamedTuple):
-    """The best `reading` at a step, and who is its `witness`. The moment equations leave no `source`."""
+    """The best `reading` at `eta`, and who is its `witness`. The moment equations leave no `source`."""
 
+    eta: float
+    excess: float
+    error: float
     reading: Reading
     witness: str
     source: ExactLaw | Run | None
+
+    @property
+    def most(self) -> float:
+        return self.excess + self.error
+
+    @property
+    def doubt(self) -> float:
+        return self.error / max(self.excess, 1)
 
 
 class AdviceReferees:
@@ -58,12 +69,12 @@ class AdviceReferees:
         except (AccuracyError, LimitError) as refusal:
             why = f" The exact law is no help: {refusal.cause}" if self.problem.dimension < 3 else ""
         found = self.equations(eta)
-        if self._doubt(found.reading) < _AIM or sum(self.targets.excess(found.reading)) < 0.9:
+        if found.doubt < _AIM or found.most < 0.9:
             return found
         try:
-            return self.chains(eta, _WORST / 3 if self._doubt(found.reading) < _WORST else _AIM)
+            return self.chains(eta, _WORST / 3 if found.doubt < _WORST else _AIM)
         except (AccuracyError, LimitError) as refusal:
-            if self._doubt(found.reading) < _WORST:
+            if found.doubt < _WORST:
                 return found
             raise AccuracyError(
                 f"The bias at η = {eta:.3g} cannot be confirmed. {refusal.cause}{why}",
@@ -72,12 +83,12 @@ class AdviceReferees:
             ) from None
 
     def equations(self, eta: float) -> Evidence:
-        return Evidence(self.targets.equations(eta), MOMENTS, None)
+        return self._evidence(self.targets.equations(eta), MOMENTS, None)
 
     def quick(self, eta: float, doubt: float, most_dimensions: int = 1) -> Evidence:
         """The moment equations. If their doubt is larger, the exact law, for so many parameters."""
         found = self.equations(eta)
-        if not self._doubt(found.reading) <= doubt and self.problem.dimension <= most_dimensions:
+        if not found.doubt <= doubt and self.problem.dimension <= most_dimensions:
             with suppress(AccuracyError, LimitError):
                 return self.law(eta, clear=0.9)
         return found
@@ -102,17 +113,15 @@ class AdviceReferees:
                 if refusal.field == "tol" and tol == _LAW_TOLS[0]:
                     self._too_spread = eta, refusal
                 raise
-            witness = targets.reading(eta, means, errors, LAW)
-            found.append(Evidence(witness, LAW, law))
-            if self._doubt(witness) < _SLIGHT or sum(targets.excess(witness)) < clear:
+            found.append(self._evidence(targets.reading(eta, means, errors, LAW), LAW, law))
+            if found[-1].doubt < _SLIGHT or found[-1].most < clear:
                 break
-        if self._doubt(found[-1].reading) > _WORST:
+        if found[-1].doubt > _WORST:
             raise AccuracyError("Its error is not small beside the tolerance. Use a larger tolerance.")
         return found[-1]
 
-    def _doubt(self, reading: Reading) -> float:
-        excess, error = self.targets.excess(reading)
-        return error / max(excess, 1)
+    def _evidence(self, reading: Reading, witness: str, source: ExactLaw | Run | None) -> Evidence:
+        return Evidence(reading.eta, *self.targets.excess(reading), reading, witness, source)
 
     def chains(self, eta: float, aim: float = _AIM, *, keep_draws: bool = False) -> Evidence:
         if len(heavy_wells(self.problem)) == 1:
@@ -147,14 +156,13 @@ class AdviceReferees:
         if not run.mixed:
             raise AccuracyError(run.mixing_note, "effort", MORE_EFFORT)
         means, stderrs = np.array([list(run.mean.values()), list(run.stderr.values())])
-        witness = self.targets.reading(eta, means, STANDARD_ERRORS * stderrs, CHAINS)
-        if self._doubt(witness) > 1.5 * _WORST:
+        reading = self.targets.reading(eta, means, STANDARD_ERRORS * stderrs, CHAINS)
+        if self._evidence(reading, CHAINS, run).doubt > 1.5 * _WORST:
             raise AccuracyError("The chains' means are too noisy.", "effort", MORE_EFFORT)
-        return Evidence(witness.sharpened_by(self.targets.equations(eta)), CHAINS, run)
+        return self._evidence(reading.sharpened_by(self.targets.equations(eta)), CHAINS, run)
 
     def _steps(self, eta: float, doubt: float) -> float:
-        series = self.targets.series(eta)
-        excess, error = self.targets.excess(series)
+        excess, error = self.targets.excess(self.targets.series(eta))
         precision = doubt * max(excess - error, 1) / STANDARD_ERRORS
         shortest = _LEAST_CHAINS * _LEAST_TIMES * self.lengths.relaxation.time(eta)
         return max(self.lengths.steps(self.problem, eta, precision), shortest, 1e6)

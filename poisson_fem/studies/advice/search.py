@@ -6,7 +6,7 @@ crossing is stepped over, and then by the secant rule on logarithms.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -48,60 +48,42 @@ def guessed_step(targets: SeriesTargets) -> float:
     return first_crossing(lambda eta: targets.excess(targets.series(eta))[0] + 1.5 * _WINDOW, targets.ceiling)
 
 
-class Trial(NamedTuple):
-    eta: float
-    excess: float
-    error: float
-    evidence: Evidence
-
-    @property
-    def most(self) -> float:
-        return self.excess + self.error
-
-    @property
-    def aim(self) -> float:
-        return 1 - _WINDOW - min(self.error, _MARGIN)
-
-    @property
-    def is_crossing(self) -> bool:
-        return abs(self.excess - self.aim) <= max(_WINDOW, (self.error - _MARGIN) / 2)
+def _aim(trial: Evidence) -> float:
+    return 1 - _WINDOW - min(trial.error, _MARGIN)
 
 
-def _crossing(last: Trial, trials: list[Trial], error: float = math.nan) -> Crossing:
-    return Crossing(*last.evidence[:2], error, not math.isnan(error), [each[:3] for each in trials])
+def _crossing(last: Evidence, trials: list[Evidence], error: float = math.nan) -> Crossing:
+    return Crossing(last.reading, last.witness, error, not math.isnan(error), [each[:3] for each in trials])
 
 
 def confirmed_crossing(referees: AdviceReferees) -> Crossing:
     targets, trials = referees.targets, []
+    quick = partial(referees.quick, doubt=_CLEAR / 2, most_dimensions=2)
 
-    def series(eta: float) -> tuple[float, float]:
-        return targets.excess(targets.series(eta))
-
-    def trial(eta: float) -> Trial:
+    def trial(eta: float) -> Evidence:
         report(f"Confirming η = {eta:.3g}")
-        evidence = referees(eta)
-        trials.append(Trial(eta, *targets.excess(evidence.reading), evidence))
+        trials.append(referees(eta))
         return trials[-1]
 
     if not sum(targets.excess(targets.unmoved)) < 1:
         raise AccuracyError("The tolerance is below the error of ρ's own moments. Use a larger one.")
-    cleared, doubtful = _first_in_doubt(referees, min(guessed_step(targets), targets.ceiling / 2))
+    cleared, doubtful = _first_in_doubt(quick, min(guessed_step(targets), targets.ceiling / 2))
     try:
         last = trial(doubtful)
     except AccuracyError:
         if not cleared:
             raise
-        return _furthest(referees, cleared, doubtful)
+        return _furthest(quick, cleared, doubtful)
 
     for _ in range(_MOST_TRIALS):
-        slope = _slope(last, trials, series)
-        above = min((each.eta for each in trials if each.excess > each.aim), default=math.inf)
+        slope = _slope(last, trials, targets)
+        above = min((each.eta for each in trials if each.excess > _aim(each)), default=math.inf)
         below = max((each.eta for each in trials if each.eta < above), default=0.0)
-        if last.is_crossing:
+        if abs(last.excess - _aim(last)) <= max(_WINDOW, (last.error - _MARGIN) / 2):
             return _crossing(last, trials, 1.5 * last.eta * (abs(last.excess - 1) + last.error) / slope)
         if below == targets.ceiling:
             return _crossing(last, trials)
-        stride = math.log(last.aim / max(last.excess, 1e-300)) / slope
+        stride = math.log(_aim(last) / max(last.excess, 1e-300)) / slope
         eta = last.eta * math.exp(np.clip(stride, -2, math.log(_STRIDE)))
         if eta > targets.ceiling / 1.1 and math.log(targets.ceiling / last.eta) < stride:
             eta = targets.ceiling
@@ -117,34 +99,29 @@ def confirmed_crossing(referees: AdviceReferees) -> Crossing:
     raise AccuracyError("The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT)
 
 
-def _quick_trial(referees: AdviceReferees, eta: float) -> Trial:
-    evidence = referees.quick(eta, _CLEAR / 2, most_dimensions=2)
-    return Trial(eta, *referees.targets.excess(evidence.reading), evidence)
-
-
-def _first_in_doubt(referees: AdviceReferees, guess: float) -> tuple[Trial | None, float]:
+def _first_in_doubt(quick: Callable[[float], Evidence], guess: float) -> tuple[Evidence | None, float]:
     """The last step that the quick referees find within tolerance, and the next, up to `guess`."""
-    cleared = _quick_trial(referees, guess / 4)
+    cleared = quick(guess / 4)
     while not cleared.most < _CLEAR:
         if cleared.eta < (1e-6 if math.isfinite(cleared.most) else 0.02) * guess:
             return None, guess / _STRIDE  # only chains can tell, and they cannot see a slight bias
-        cleared = _quick_trial(referees, cleared.eta / 4)
+        cleared = quick(cleared.eta / 4)
     while (eta := _STRIDE * cleared.eta * (1.3 if cleared.most < _CLEAR else 1)) < guess:
-        if not (trial := _quick_trial(referees, eta)).most < 1:
+        if not (trial := quick(eta)).most < 1:
             return cleared, eta
         cleared = trial
     return cleared, guess
 
 
-def _furthest(referees: AdviceReferees, cleared: Trial, beyond: float) -> Crossing:
+def _furthest(quick: Callable[[float], Evidence], cleared: Evidence, beyond: float) -> Crossing:
     """The largest step that can be confirmed, where no referee reaches the crossing."""
     for _ in range(4):
-        trial = _quick_trial(referees, math.sqrt(cleared.eta * beyond))
+        trial = quick(math.sqrt(cleared.eta * beyond))
         cleared, beyond = (trial, beyond) if trial.most < 1 else (cleared, trial.eta)
     return _crossing(cleared, [cleared])
 
 
-def _slope(last: Trial, trials: list[Trial], series: Callable[[float], tuple[float, float]]) -> float:
+def _slope(last: Evidence, trials: list[Evidence], targets: SeriesTargets) -> float:
     """d log(excess)/d log(η): from the nearest trial that differs by more than noise, or from the series."""
     distinct = [each for each in trials if abs(each.excess - last.excess) > 2 * (each.error + last.error)]
     if distinct:
@@ -152,7 +129,7 @@ def _slope(last: Trial, trials: list[Trial], series: Callable[[float], tuple[flo
         own = last.excess
     else:
         eta = 0.95 * last.eta
-        excess, own = series(eta)[0], series(last.eta)[0]
+        excess, own = (targets.excess(targets.series(each))[0] for each in (eta, last.eta))
     if not (excess and own) or eta == last.eta:
         return 1.0
     return float(np.clip(math.log(excess / own) / math.log(eta / last.eta), 0.02, 50))

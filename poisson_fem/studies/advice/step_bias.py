@@ -138,10 +138,7 @@ def _by_referees(referees: AdviceReferees, eta: float) -> dict[str, Bias]:
             problem, goals, tabulating_solver(problem).high_order
         )
     found = found or referees.equations(eta)
-    excess, error = targets.excess(found.reading)
-    if found.source is None and not (
-        error <= IN_RANGE * max(excess, 1) and np.isfinite(found.reading.errors).all()
-    ):
+    if found.source is None and not (found.doubt <= IN_RANGE and np.isfinite(found.reading.errors).all()):
         found = _chains(referees, eta)
     unbiased = [Density(targets.solution, 0.0, 0).quantile(name, _LEVELS) for name in problem.parameters]
     return _table(targets, found.reading, list(zip(unbiased, _ends(referees, eta, found), strict=True)))

@@ -94,12 +94,8 @@ def _draw_crossing(advice: Advice, figure: Any) -> None:
     if isinstance(targets, SeriesTargets):
         _draw_series(axes, targets, etas, np.argsort(-found), scale)
     elif advice.lyapunov_eta is not None:
-        axes.plot(
-            etas,
-            scale * np.vectorize(lyapunov_excess(targets))(etas),
-            color="C1",
-            label="the linearized chain",
-        )
+        shares = np.vectorize(lyapunov_excess(targets))(etas)
+        axes.plot(etas, scale * shares, color="C1", label="the linearized chain")
     axes.axhline(scale, color="C7", linewidth=0.8, label="tolerance")
     label = f"η = {number(advice.eta, 3)}, confirmed by {advice.confirmed_by}"
     bar = scale * doubts[found.argmax()]
