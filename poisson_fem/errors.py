@@ -115,6 +115,16 @@ def noted(cause: str, *remedies: Remedy | str) -> str:
 
 
 @contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Any refusal inside is the fault of this option."""
+    try:
+        yield
+    except Error as refusal:
+        refusal.field = field
+        raise
+
+
+@contextmanager
 def offering(call: str, options: Collection[str], wording: Wording | None = None) -> Iterator[list[Error]]:
     """Inside, and on their way out, refusals name no option but `options` and the problem's keys.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Union
 
 import poisson_fem as pf
-from poisson_fem.errors import Error
+from poisson_fem.errors import blaming
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
 from poisson_fem.result import Result, task_document
@@ -77,10 +77,7 @@ class Task:
 def observed(problem: "pf.Problem", formulas: list[str]) -> list[str]:
     """The formulas without repeats, checked before any work; if none, each parameter and its square."""
     formulas = formulas or first_moments(problem)
-    for formula in formulas:
-        try:
+    with blaming("observe"):
+        for formula in formulas:
             problem.observable(formula)
-        except Error as error:
-            error.field = "observe"
-            raise
     return list(dict.fromkeys(formulas))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import RAISE_EFFORT, AccuracyError, Error, Remedy, with_own_remedies
+from poisson_fem.errors import RAISE_EFFORT, AccuracyError, Remedy, blaming, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import checked_executor, running
 from poisson_fem.options import SEED, AdviseOptions
@@ -161,13 +161,9 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
 
 
 def _given_sizes(problem: Problem, given: Any) -> list[int | None]:
-    sizes = set()
-    for size in entries(given, "batch_sizes", AdviseOptions.batch_sizes.longest):
-        try:
-            sizes.add(problem.changed(batch_size=size).batch_size)
-        except Error as error:
-            error.field = "batch_sizes"
-            raise
+    given = entries(given, "batch_sizes", AdviseOptions.batch_sizes.longest)
+    with blaming("batch_sizes"):
+        sizes = {problem.changed(batch_size=size).batch_size for size in given}
     return sorted(sizes, key=lambda size: size or math.inf)
 
 

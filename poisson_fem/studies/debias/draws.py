@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError
+from poisson_fem.errors import InputError, blaming
 from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.problem import Problem
@@ -93,13 +93,11 @@ def _from_table(problem: Problem, draws: Any) -> Floats:
     """Rows in the order in which they were drawn. A column `chain` tells chains apart."""
     if "chain" in getattr(getattr(draws, "index", None), "names", ()):
         draws = draws.reset_index("chain")
-    try:
+    with blaming("draws"):
         table = draws if isinstance(draws, DataTable) else Columns(draws)
         _require_names(problem, table.names)
         marks = [name for name in _CHAIN_COLUMNS if name in table.names and name not in problem.parameters]
         numbers = table.numbers([*problem.parameters, *marks[:1]])
-    except InputError as error:
-        raise InputError(str(error), "draws") from None
     if not marks:
         return numbers[None]
     counts = np.unique(numbers[:, -1], return_counts=True)[1]

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import poisson_fem as pf
-from poisson_fem.errors import Error
+from poisson_fem.errors import blaming
 from poisson_fem.options import DebiasOptions
 from poisson_fem.rendering.description import Report
 from poisson_fem.studies.options import Options
@@ -20,14 +20,10 @@ def _step_and_chains(problem: "pf.Problem", options: Options) -> tuple[float, An
 
         require_a_mesh(problem, "cost", "debias without the cost")
     eta = pf.eta_from(problem, options.step, options.units, options.temperature)
-    try:
+    with blaming("draws"):
         given = options.draws
         table = read_table(given).expecting(set(problem.parameters)) if isinstance(given, Path) else given
-        chains = as_chains(problem, table)
-    except Error as error:
-        error.field = "draws"
-        raise
-    return eta, chains
+        return eta, as_chains(problem, table)
 
 
 @Task.of("debias", DebiasOptions, inputs=_step_and_chains)

@@ -19,7 +19,7 @@ from poisson_fem.errors import (
     AccuracyError,
     InputError,
     LimitError,
-    StabilityError,
+    blaming,
     noted,
     with_own_remedies,
 )
@@ -276,10 +276,8 @@ def _test_functions(
 
 def _checked_steps(problem: Problem, etas: Any) -> list[float]:
     steps = sorted(set(checked(StudyOptions.etas, etas)), reverse=True)
-    try:
+    with blaming("etas"):
         require_stable(problem, steps[0])
-    except StabilityError as error:
-        raise StabilityError(error.cause, "etas", error.remedies) from None
     return steps
 
 
