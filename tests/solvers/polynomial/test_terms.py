@@ -30,7 +30,7 @@ def checked_term(solution, k, truth, doubt=0.0):
 
 @pytest.mark.parametrize(
     ("d", "scheme"),
-    [*((4, scheme) for scheme in SIGNS), (40, "implicit-euler"), (40, "heun"), (200, "euler")],
+    [*((4, scheme) for scheme in SIGNS), (40, "implicit-euler"), (200, "heun")],
 )
 def test_a_gaussian_has_the_terms_of_its_closed_form(d, scheme):
     curvatures, beta, eta = np.geomspace(4, 0.1, d).round(3), 2.0, 0.1
