@@ -16,7 +16,6 @@ from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.roaming import Roaming, Table
-from poisson_fem.landscape.search.scatter import scattered_minima
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
 from poisson_fem.landscape.wells import Well, wells_around
 from poisson_fem.problem.bounds.rounding import RoundingBound
@@ -39,7 +38,7 @@ MOST_CENTRES = 32
 HARMLESS_LEVEL = 20.0
 # Chains would come to rounding noise that begins below this level.
 VISITED_LEVEL = 14.0
-_DESCENT_VALUES = 1e5  # rows × parameters × starting points, where descents are the whole search
+
 _ROAMING_VALUES = 2e6  # the same for descents without Hessians, where a row costs as much as 50 parameters
 
 
@@ -96,7 +95,7 @@ def survey_of(problem: Problem) -> Landscape | None:
 @remembered(depends_on_sampler=False, keyed=False)
 def wells_of(problem: Problem, spare: Floats) -> list[Well]:
     """Heaviest first. `spare` points are tried only if the loss is undefined at the other starts."""
-    potential, d = _guarded(PlainPotential(problem), problem), problem.dimension
+    potential = _guarded(PlainPotential(problem), problem)
     with np.errstate(all="ignore"):
         if landscape := survey_of(problem):
             landscape.require_sharp(VISITED_LEVEL)
@@ -105,10 +104,7 @@ def wells_of(problem: Problem, spare: Floats) -> list[Well]:
                 potential, Samples.of(potential, np.array([m.point for m in landscape.modes]))
             )
         report("Searching for modes")
-        if d > MOST_PARAMETERS:
-            return _roaming(problem).wells(problem.start, spare)
-        pairs = int(np.clip(_DESCENT_VALUES / (d * (problem.rows + d)), 2, 32))
-        return wells_around(potential, scattered_minima(potential, problem.start, pairs, spare))
+        return _roaming(problem).wells(problem.start, spare)
 
 
 def _roaming(problem: Problem) -> Roaming:

@@ -74,13 +74,16 @@ def smoothed_frame(space: Coordinates, gradient: Callable[[Floats], Floats], fra
             return frame
         moments, pull = pulls.T @ draws / len(draws), pulls.mean(axis=0)
         bends, turn = np.linalg.eigh((moments + moments.T) / 2)
-        if np.abs(bends - 1).max() < 0.1 and np.abs(pull).max() < 0.1:
+        if (misfit := max(np.abs(bends - 1).max(), np.abs(pull).max())) < 0.1:
             break
-        move = -turn @ (pull @ turn / np.maximum(bends, 1))
+        # Beyond a width or two, the slope seen says nothing: far from a kink it is the same everywhere.
+        move = -turn @ (pull @ turn / np.maximum(bends, 1)).clip(-1, 1)
         boost, last = 1.5 * boost if move @ last > 0.7 * (last @ last) > 0 else 0.7, move
         centre = centre + boost * root @ move
         root = root @ (turn * np.clip(bends, 1 / 8, 64) ** (-1 / 3)) @ turn.T
         if np.linalg.cond(root / np.linalg.norm(root, axis=1)[:, None]) > 1e9:
             raise refusals.flat(space, np.linalg.svd(root)[0][:, 0])
+    if not misfit < 2:
+        raise refusals.no_minimum(space, centre)
     axes, widths, _ = np.linalg.svd(root)
     return Frame(centre, axes, widths)

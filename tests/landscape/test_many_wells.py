@@ -163,3 +163,10 @@ def test_newton_does_not_circle_where_its_step_overshoots(seed):
     terms = [f"{forms[j]} + T**2/100".replace("T", f"({scales[j]}*x{j} - {centres[j]})") for j in range(6)]
     (well,) = found(pf.Problem(names("x", 6), " + ".join(terms), beta=30))
     assert well.frame.origin * scales == pytest.approx(centres, abs=1e-3)
+
+
+@pytest.mark.parametrize(("names", "place"), [("x", 1e6), ("xyuv", 1e6), ("xyuv", -3e7), ("xyuv", 40.0)])
+def test_a_kink_far_from_the_starts(names, place):
+    loss = f"abs(x - ({place}))" + "".join(f" + {name}**2" for name in names[1:])
+    run = pf.sample(pf.Problem(list(names), loss, beta=1), 0.1, chains=256, steps=2000, observe=["x"])
+    assert abs(run.mean["x"] - place) < 5 * run.stderr["x"] < 0.1

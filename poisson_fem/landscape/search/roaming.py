@@ -1,4 +1,4 @@
-"""The search for wells in more than three dimensions.
+"""The search for wells where there is no survey: in more than three dimensions, or if U has kinks.
 
 Newton's method finds a first well. Its frame then scales the starts of many cheap descents, which use a
 sample of a long table, and those that end somewhere new are finished on all the rows. No search can cover

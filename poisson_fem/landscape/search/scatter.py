@@ -1,4 +1,4 @@
-"""The search where there is no survey, as when U has kinks: descents from points at many scales."""
+"""Starts at many scales for the descents of a search, and which of their ends are distinct wells."""
 
 import numpy as np
 
@@ -7,25 +7,9 @@ from poisson_fem.landscape import refusals
 from poisson_fem.landscape.noise import NOISE, Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.search.descent import Descent, descend, has_escaped
+from poisson_fem.landscape.search.descent import Descent, descend
 
 _SCALES = (1, 10, 3, 100, 0.1)
-
-
-def scattered_minima(potential: Guarded, starts: Floats, pairs: int, spare: Floats) -> Samples:
-    """The distinct ends of descents from the `first_seeds`, lowest first."""
-    seeds = first_seeds(potential, starts, pairs, spare)
-    radii, was_wary = 1 + np.abs(seeds.points).max(axis=1), potential.is_wary
-    ends = _sound(potential, drain(potential, seeds, radii).ends)
-    if potential.is_wary and not was_wary:
-        ends = _sound(potential, drain(potential, seeds, radii).ends)
-    if len(ends) == 0:
-        raise refusals.rounded_away(potential.coordinates, seeds.lowest(1).points[0])
-    ends = ends.lowest(len(ends))
-    if has_escaped(ends)[0]:
-        raise refusals.unbounded(potential.coordinates, ends.points[0])
-    ends = distinct(potential, ends)
-    return distinct(potential, _confirmed(potential, ends)) if len(ends) > 1 else ends
 
 
 def first_seeds(potential: Guarded, starts: Floats, pairs: int, spare: Floats) -> Samples:
@@ -33,7 +17,8 @@ def first_seeds(potential: Guarded, starts: Floats, pairs: int, spare: Floats) -
     d = potential.coordinates.dimension
     cloud = scattered(d, pairs, np.random.default_rng(0))
     for points in ([starts, np.zeros(d), cloud], [spare[:pairs], np.abs(cloud[:pairs]), np.full(d, 0.5)]):
-        if len(seeds := _sound(potential, Samples.of(potential, np.vstack(points)))):
+        seeds = Samples.of(potential, np.vstack(points))
+        if len(seeds := seeds[sound(potential, seeds)]):
             return seeds
     raise refusals.nowhere_defined(potential.coordinates)
 
@@ -48,29 +33,13 @@ def highest_level(dimension: int) -> float:
     return 60.0 + 2 * max(dimension - 3, 0)
 
 
-def drain(
-    potential: Potential, seeds: Samples, radii: Floats | float, basis: Floats | None = None
-) -> Descent:
+def drain(potential: Potential, seeds: Samples, radius: float) -> Descent:
     """Far enough down to tell which well each seed belongs to."""
-    basis = np.eye(seeds.dimension) if basis is None else basis
-    return descend(potential, seeds, basis, radii, tolerance=1e-4, steps=200)
+    return descend(potential, seeds, np.eye(seeds.dimension), radius, tolerance=1e-4, steps=200)
 
 
 def sound(potential: Guarded, samples: Samples) -> Flags:
     return ~potential.is_noise(samples) & (samples.values < NOISE)
-
-
-def _sound(potential: Guarded, samples: Samples) -> Samples:
-    return samples[sound(potential, samples)]
-
-
-def _confirmed(potential: Guarded, ends: Samples) -> Samples:
-    """In a funnel's neck, huge curvatures stall a descent. It goes on in each coordinate's own unit."""
-    curvatures = np.abs(np.diagonal(ends.hessians, axis1=1, axis2=2))
-    units = np.where(curvatures > 0, curvatures**-0.5, 1.0)
-    ends, settled, _ = drain(potential, ends, 1.0, units[:, None, :] * np.eye(ends.dimension))
-    settled[ends.values.argmin()] = True
-    return ends[settled].lowest(len(ends))
 
 
 def distinct(potential: Potential, ends: Samples, slack: float = 0.0) -> Samples:

@@ -129,7 +129,7 @@ class Cloud:
         # Between two wells it is far below its mean over the span, and only the draws' ranks show how far.
         ranks = np.mean(values <= place - move) + level - share + np.array([-error, error])
         doubt = max(doubt, abs(np.quantile(values, np.nan_to_num(ranks).clip(0, 1)) - place).max())
-        return Bar(float(place), float(doubt) if tail > 20 else math.inf), density
+        return Bar(float(place), float(doubt) if tail > 20 and error < min(level, 1 - level) else math.inf), density
 
     def _stein_controls(self, index: int) -> Floats:
         """The groups' means of f' − f·score for the first powers f of one parameter, which vanish under ρ."""
@@ -169,9 +169,11 @@ def regressed(means: Floats, controls: Floats, skew: float = 0.0) -> Bar:
     left = means - centre - design @ fit
     if not (squares := left @ left):
         return Bar(float(centre + fit[0]), 0.0)
-    stderr = math.sqrt(squares / (len(means) - design.shape[1]) * (inverse[0] @ inverse[0]))
+    # The jackknife: a group that has been far into a tail has both a large residual and a large leverage.
+    moves = inverse[0] * left / np.maximum(1 - np.einsum("gk,kg->g", design, inverse), 0.01)
+    stderr, bias = moves.std() * math.sqrt(len(means) - 1), -(len(means) - 1) * moves.mean()
     skew = max(skew, abs((left**3).sum()) / squares**1.5)
-    return Bar(float(centre + fit[0]), (STANDARD_ERRORS + _SKEW * skew) * stderr)
+    return Bar(float(centre + fit[0] - bias), float((STANDARD_ERRORS + _SKEW * skew) * stderr))
 
 
 def _share_below(place: float, values: Floats, scores: Floats | None, controls: Floats) -> Bar:

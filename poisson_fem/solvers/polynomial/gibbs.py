@@ -27,7 +27,7 @@ from poisson_fem.solvers.polynomial.stretch import Stretch
 WORK = 4e11  # in the chains' units: some ten seconds of one core
 EXACT = 1e-11  # the residual to which a stretch is solved where it is the exact answer
 _CHEAP, _DEAR = 3e5, 1e7  # the work of one full gradient
-_FEWEST, _PLENTY, _TRIFLE = 1024, 16384, 5e9  # draws at first, and the work up to which there are more
+_FEWEST, _PLENTY, _TRIFLE = 1024, 32768, 8e9  # draws at first, and the work up to which there are more
 _LIGHT = 1e-7  # a well's mass, times its squared distance in widths, that moves no moment
 _UNSEEN = 0.5  # twice the share of a variance that may lie beyond the draws
 _FAR = 1.3  # times the distance of the furthest draw

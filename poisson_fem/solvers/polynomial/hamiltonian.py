@@ -20,6 +20,9 @@ from poisson_fem.solvers.polynomial.equations import Stationarity, principal_fra
 
 _MOST_ROUNDS, MOST_KICKS = 14, 48
 _SETTLED = 0.3  # a change of the Gaussian, in its widths and their logarithms
+# One long kick is accepted often enough in the bulk, yet seldom enters a tail heavier than the Gaussian's.
+# So past each of these bendings a turn takes one kick more, and the tails get some moves in which to fill.
+_BENDS, _TAIL_MOVES = (0.1, 0.3), 16
 _LOST = 30.0  # an error in the energy that means a step was unstable
 # Now and then a chain takes shorter steps, which reach into narrow places.
 _SHORTENINGS, _CHANCES = (1, 1 / 4, 1 / 16), (0.88, 0.09, 0.03)
@@ -62,13 +65,16 @@ class Hamiltonian:
             count = math.ceil(max(2, 3 * d / self.chains) * 1.3**attempt)
             points, gradients, errors = self._walk(count, lambda _: report("Fitting a Gaussian to ρ"))
             accepted, lost = np.exp(-errors.clip(0)).mean(), (errors > _LOST).mean()
-            is_tuned = (accepted > 0.8 and lost < 0.005) or self.kicks == MOST_KICKS
+            fewest = 1 + int(np.searchsorted(_BENDS, self._bending(points, gradients)))
+            is_tuned = (accepted > 0.8 and lost < 0.005 and self.kicks >= fewest) or self.kicks == MOST_KICKS
             if not is_tuned:
                 self.kicks = min(math.ceil(self.kicks * (1.4 if accepted > 0.5 else 2.5)), MOST_KICKS)
-            elif accepted > 0.96 and not lost and self.kicks > 1:
+            elif accepted > 0.96 and not lost and int(self.kicks / 1.4) >= fewest:
                 self.kicks, is_tuned = int(self.kicks / 1.4), attempt > 6
             if accepted > 0.2 and self._refit(points, gradients) < _SETTLED and is_tuned and attempt:
-                return
+                break
+        if fewest > 1:
+            self._walk(_TAIL_MOVES, lambda done: report("Filling the tails of ρ", done))
 
     def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
         points, gradients, _ = self._walk(count, progress)
@@ -76,6 +82,17 @@ class Hamiltonian:
         found = self.equations.residuals(local.reshape(shape), gradients=gradients.reshape(shape))
         origin, basis = self.equations.frame.origin, self.equations.basis
         return local, Cloud.of(points.reshape(shape), origin, basis, found, scored=True)
+
+    def _bending(self, points: Floats, gradients: Floats) -> float:
+        """The largest share of the force along an axis that is not linear in the position."""
+        d = points.shape[2]
+        local, forces = (
+            self.equations.to_local(points).reshape(-1, d),
+            gradients.reshape(-1, d) @ self.equations.basis,
+        )
+        local, forces = local - local.mean(axis=0), forces - forces.mean(axis=0)
+        left = forces - local @ np.linalg.lstsq(local, forces, rcond=None)[0]
+        return math.sqrt((left.var(axis=0) / (forces.var(axis=0) + 1e-300)).max() / (1 - d / len(local)))
 
     def _refit(self, points: Floats, gradients: Floats) -> float:
         """To the Gaussian whose covariance Σ has Σ Cov(∇U) Σ = Cov(x). That is exact if ρ is one."""

@@ -278,7 +278,9 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
             aims = {**self.aims, **dict.fromkeys(waves, self.tol)}
             seed = np.random.default_rng([self.settings.seed, *eta.as_integer_ratio()]).integers(2**62)
             try:
-                return self.stretched(eta).sharpened(lambda _: aims, int(seed), self.settings.effort)
+                return self.stretched(eta).sharpened(
+                    lambda _: aims, int(seed), self.settings.effort, 1.0 if with_shapes else 0.35
+                )
             except AccuracyError as refusal:
                 return refusal
 

@@ -149,7 +149,7 @@ def test_the_mesh_solver_agrees(loss, settings, width):
         truth = mesh.coefficients(observable)
         errors = solution.coefficient_errors(observable)
         misses = abs(solution.coefficients(observable) - truth) - mesh.coefficient_errors(observable)
-        assert (misses <= errors)[1:].all()
+        assert (misses <= errors).all()
     assert errors[1] <= width * abs(truth[1])
 
 
