@@ -129,7 +129,8 @@ class Cloud:
         # Between two wells it is far below its mean over the span, and only the draws' ranks show how far.
         ranks = np.mean(values <= place - move) + level - share + np.array([-error, error])
         doubt = max(doubt, abs(np.quantile(values, np.nan_to_num(ranks).clip(0, 1)) - place).max())
-        return Bar(float(place), float(doubt) if tail > 20 and error < min(level, 1 - level) else math.inf), density
+        is_seen = tail > 20 and error < min(level, 1 - level)
+        return Bar(float(place), float(doubt) if is_seen else math.inf), density
 
     def _stein_controls(self, index: int) -> Floats:
         """The groups' means of f' − f·score for the first powers f of one parameter, which vanish under ρ."""

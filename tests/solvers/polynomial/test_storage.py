@@ -87,7 +87,7 @@ def test_parts_that_do_not_fit_are_refused(edit, tmp_path):
 
 SCRIPT = """
 import json, numba, poisson_fem as pf
-from tests.solvers.test_polynomial_storage import PROBLEM, answers
+from tests.solvers.polynomial.test_storage import PROBLEM, answers
 
 problem, found = pf.Problem(**PROBLEM), {"threads": numba.get_num_threads()}
 for seed in SEEDS:
@@ -102,7 +102,7 @@ def test_the_seed_decides_the_numbers_and_the_threads_do_not():
     def on(threads, seeds):
         pools = {f"{name}_NUM_THREADS": str(threads) for name in ("NUMBA", "OMP", "OPENBLAS", "MKL")}
         command = [sys.executable, "-c", SCRIPT.replace("SEEDS", seeds)]
-        printed = subprocess.check_output(command, env=os.environ | pools, cwd=Path(__file__).parents[2])
+        printed = subprocess.check_output(command, env=os.environ | pools, cwd=Path(__file__).parents[3])
         return json.loads(printed)
 
     one, two = on(1, "[5]"), on(2, "[6, 5]")
