@@ -46,6 +46,11 @@ def trial(seed, index, calls=None):
                 if turn < CALLS[name][case.dimension - 1]
             ]
         Judge(case, ledger, [seed, index]).run(calls)
+        if not all(bar.holds for bar in ledger.bars):
+            # Two rough lattices can agree by chance, or both miss a tail.
+            review = Ledger(index)
+            Judge(case, review, [seed, index], is_thorough=True).run(calls)
+            ledger.sharpen(review.bars)
     except Exception as error:
         ledger.crashed("the gallery", "its own answer", error)
     ledger.seconds["the gallery"] = time.process_time() - began - ledger.seconds.total()
@@ -55,10 +60,10 @@ def trial(seed, index, calls=None):
 class Judge:
     """A method for each of `CALLS`. Each has its own random numbers, so that it repeats when run alone."""
 
-    def __init__(self, case, ledger, seed):
+    def __init__(self, case, ledger, seed, is_thorough=False):
         self.case, self.seed, self.formulas = case, seed, case.formulas
         self.ask, self.judge = ledger.ask, ledger.judge
-        self.law = cache(partial(Law, case))
+        self.law = cache(partial(Law, case, is_thorough=is_thorough))
 
     def run(self, calls):
         self.problem = self.ask("Problem", "as given", lambda: pf.Problem(**self.case.arguments))

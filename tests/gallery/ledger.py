@@ -115,6 +115,11 @@ class Ledger:
         if not np.isnan(truth.value + truth.doubt):
             self.bars.append(Bar(kind, what, *map(float, (value, bar, *truth, size))))
 
+    def sharpen(self, bars):
+        """Take these bars' truths for the same numbers, but only those with less doubt."""
+        others = {bar[:3]: bar for bar in bars}
+        self.bars = [min(bar, others.get(bar[:3], bar), key=lambda each: each.doubt) for bar in self.bars]
+
     @property
     def faults(self):
         """A line for each exceeded bar, wrong refusal and crash."""

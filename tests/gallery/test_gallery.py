@@ -6,7 +6,7 @@ import pytest
 import poisson_fem as pf
 from tests.gallery import draws
 from tests.gallery.judges import CALLS, trial
-from tests.gallery.ledger import Bar
+from tests.gallery.ledger import Bar, Ledger
 from tests.gallery.trial import main, median_slack
 
 SEED = 0
@@ -98,3 +98,19 @@ def test_a_planted_fault_fails_the_trial(monkeypatch, capsys, solve, verdict):
 @pytest.mark.parametrize(("seed", "index", "call"), [(1, 20, "coefficients"), (1, 18, "solve_poisson")])
 def test_an_observable_that_outgrows_the_first_domain_is_answered(seed, index, call):
     assert trial(seed, index, [call]).faults == []
+
+
+def test_a_bar_that_seems_exceeded_is_judged_on_finer_lattices(monkeypatch):
+    """At this spike the first two lattices share an error of 5e-6, far above that of the planted step."""
+    exact_law = pf.exact_law
+    monkeypatch.setattr(pf, "exact_law", lambda problem, eta: exact_law(problem, eta * (1 + 1e-8)))
+    square = trial(49, 108, ["exact_law"]).bars[1]
+    assert square.truth == pytest.approx(1.88634605383, abs=5e-11)  # the flux balance's, at the true step
+    assert not square.holds
+
+
+def test_a_rougher_answer_clears_no_bar():
+    exceeded = Bar("", "", 1.0, 0.1, 2.0, 0.5, 1.0)
+    ledger = Ledger(0, bars=[exceeded])
+    ledger.sharpen([exceeded._replace(doubt=5.0)])
+    assert ledger.bars == [exceeded]

@@ -45,10 +45,19 @@ def gibbs_tail_index(case):
 
 def far_curvatures(case):
     """Each batch's U'' far out, or None where the gradient grows faster than linearly."""
+    curvatures = _secants(case)
+    return curvatures[1].astype(float) if (np.abs(curvatures) < FAR).all() else None
+
+
+def thrown_sides(case, h):
+    """For the left and the right, whether a wall opposite throws chains there, and they all come back."""
+    return (np.abs(1 - h * _secants(case)) <= 1).all(axis=1) & (h > 0 and far_curvatures(case) is None)
+
+
+def _secants(case):
     points = FAR * np.array([[-1], [1]])
     with np.errstate(over="ignore", invalid="ignore"):
-        curvatures = batch_gradients(case, points) / points
-    return curvatures[1].astype(float) if (np.abs(curvatures) < FAR).all() else None
+        return batch_gradients(case, points) / points
 
 
 def tail_index(case, h):

@@ -18,14 +18,14 @@ ROUNDING = 1e-11
 class Law:
     """With η = 0 it is ρ. A moment that does not exist is infinite, and one that is not known is NaN."""
 
-    def __init__(self, case, eta):
-        self.case, self.eta = case, eta
+    def __init__(self, case, eta, is_thorough=False):
+        self.case, self.eta, self.is_thorough = case, eta, is_thorough
         self.indices = [tail_index(line, eta * line.rate) for line in case.lines]
 
     @cached_property
     def lattices(self):
         """For each line, the coarse and the fine."""
-        return [stationary(line, self.eta * line.rate) for line in self.case.lines]
+        return [stationary(line, self.eta * line.rate, self.is_thorough) for line in self.case.lines]
 
     @property
     def escape(self):

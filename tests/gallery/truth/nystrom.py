@@ -15,7 +15,7 @@ from scipy.interpolate import make_interp_spline
 from scipy.sparse import csr_array
 from scipy.special import sici
 
-from tests.gallery.truth.batches import batch_gradients, batches, far_curvatures, tail_index
+from tests.gallery.truth.batches import batch_gradients, batches, far_curvatures, tail_index, thrown_sides
 from tests.gallery.truth.one_step import box, potential, slopes
 from tests.gallery.truth.panels import Grading, scan
 
@@ -24,6 +24,7 @@ RESOLVED = 1.3
 RADIUS = 8
 REACH = 14.0  # standard deviations
 MOST_NODES = 3000
+THROW = 1e5  # in widths of ρ: how far a thorough lattice follows the chains that a wall throws
 _ROOTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(RADIUS + 1)
 _WEIGHTS /= _WEIGHTS.sum()
 
@@ -63,8 +64,11 @@ class Lattice:
         return make_interp_spline(np.arange(4 * size) / 4, values.T.ravel(), k=7)
 
 
-def stationary(case, h):
-    """The law on two lattices, of which the second is finer and wider. With h = 0 it is ρ."""
+def stationary(case, h, is_thorough=False):
+    """The law on two lattices, of which the second is finer and wider. With h = 0 it is ρ.
+
+    A thorough pair is up to four times as large, and reaches as far as chains are thrown.
+    """
     low, high = _extent(case)
     index = tail_index(case, h)
     counted = np.array([np.isinf(index) or each.growth < index for each in case.observables], bool)
@@ -72,26 +76,31 @@ def stationary(case, h):
     def sizes(law):
         return np.abs(np.vstack([np.ones_like(law.nodes), _observed(case, law)[counted]]) * law.masses)
 
+    def open_ends(law):
+        shares = sizes(law)
+        shares /= shares.sum(axis=1, keepdims=True)
+        edge = len(law.nodes) // 16
+        outer = [each.sum(axis=1).max() for each in (shares[:, :edge], shares[:, -edge:])]
+        return outer + 100 * law.leaks > 1e-14
+
     # Past the point where steps overshoot, a wider grid holds only chains that are escaping.
     for _ in range(2 if far_curvatures(case) is None else 8):
         coarse = _solved(case, h, low, high, 1.0)
-        shares = sizes(coarse)
-        shares /= shares.sum(axis=1, keepdims=True)
-        edge = len(coarse.nodes) // 16
-        outer = [each.sum(axis=1).max() for each in (shares[:, :edge], shares[:, -edge:])]
-        left, right = outer + 100 * coarse.leaks > 1e-14
+        left, right = open_ends(coarse)
         if not (left or right) or len(coarse.nodes) > MOST_NODES / 1.25:
             break
         low, high = low - left * 0.6 * (high - low), high + right * 0.6 * (high - low)
     low, high, fineness = coarse.nodes[0], coarse.nodes[-1], 1.0
+    effort, thrown = (4, thrown_sides(case, h) & open_ends(coarse)) if is_thorough else (1, np.zeros(2, bool))
     while True:
-        low, high, fineness = low - 0.08 * (high - low), high + 0.08 * (high - low), fineness * 1.35
-        fine = _solved(case, h, low, high, fineness)
+        margin = (0.08 if not is_thorough or open_ends(coarse).any() else 0.01) * (high - low)
+        low, high, fineness = low - margin, high + margin, fineness * 1.35
+        fine = _solved(case, h, low, high, fineness, thrown)
         change = sum(
             sign * _observed(case, each)[counted] @ each.masses for sign, each in ((1, fine), (-1, coarse))
         )
         is_settled = (np.abs(change) <= 1e-10 * sizes(fine)[1:].sum(axis=1)).all()
-        if is_settled or len(fine.nodes) > MOST_NODES / 3 or fineness > 6:
+        if is_settled or len(fine.nodes) > effort * MOST_NODES / 3 or fineness > effort * 6:
             return coarse, fine
         coarse = fine
 
@@ -118,14 +127,21 @@ def _extent(case):
     return low, high
 
 
-def _solved(case, h, low, high, fineness):
+def _solved(case, h, low, high, fineness, thrown=(False, False)):
     # The grid must resolve either the noise or ρ, or else the polynomial rows lose their stability.
     u, graded = scan(case, low, high, 300), Grading(0.0, 9.0, case.features)
     slope, curvature = np.array(slopes(case, u.astype(np.longdouble)), float)
     wanted = np.maximum(np.abs(slope), 4 * np.sqrt(np.abs(curvature)))
     wanted = np.minimum(wanted, 1.1 * RESOLVED / np.sqrt(2 * h)) if h else wanted
     base = np.clip((wanted - graded.density(u)).max(), 160 / (high - low), MOST_NODES / 1.2 / (high - low))
-    grading = Grading(base * fineness, graded.strength * fineness, case.features)
+    features = case.features
+    if any(thrown):
+        # Broad features take the place of the even spacing, so that cells grow with the distance.
+        first, last = _extent(case)
+        width, wall = last - first, last if thrown[0] else first
+        features += ((wall, width / 2),) * int(np.ceil(base * width / 2 / graded.strength))
+        base, (low, high) = 0.0, np.array([low, high]) + THROW * width * fineness * thrown * [-1, 1]
+    grading = Grading(base * fineness, graded.strength * fineness, features)
     nodes = grading.inverse(np.arange(grading(low), grading(high)), low, high)
     levels = potential(case, nodes[:, None].astype(np.longdouble))
     if h:

@@ -62,6 +62,13 @@ def test_rare_events_match_a_uniform_nystrom_solve(eta, expected):
     assert_is(Law(rare, eta).means, expected, digits=3e-7, accuracy=1e-6)
 
 
+def test_a_thorough_law_follows_the_chains_that_a_wall_throws():
+    """One step in 1e19 lands past −1000, and comes back slowly. The value is the flux balance's, ± 2e-10."""
+    rare = case(49, 84)
+    law = Law(rare, 22.228284110006264, is_thorough=True)
+    assert_is(law.means.at(2), 24.9560105071, digits=1e-11, accuracy=1e-10)
+
+
 @pytest.mark.parametrize("kind", ["linear", "taken for any other"])
 @pytest.mark.parametrize("eta", [0.012, 1e-6])
 def test_an_outlier_has_the_moment_that_its_cumulants_give(kind, eta):
