@@ -66,6 +66,22 @@ def test_every_scheme_on_a_gaussian(scheme, tolerance):
     assert bool(advice.libraries) == (scheme == "euler")
 
 
+def test_a_law_that_proved_too_fine_is_not_asked_for_again(monkeypatch):
+    refused = []
+
+    def rough_law(problem, eta, tol):
+        if tol < 1e-4:
+            refused.append(eta)
+            raise pf.AccuracyError("Too fine.", "tol")
+        return pf.exact_law(problem, eta, tol)
+
+    monkeypatch.setattr(advice_referees, "exact_law", rough_law)
+    monkeypatch.setattr(advice_referees, "_SLIGHT", 0.0)
+    advice = advise(pf.Problem(["x", "y"], "x**2/2 + y**2/4", beta=1), 0.3)
+    assert len(refused) == 1 < len(advice.trials)
+    assert abs(advice.eta - 2 * (1 - 1.3**-2)) <= advice.eta_error < 0.01
+
+
 @settings(max_examples=8)
 @given(batch=st.integers(1, 40), tolerance=st.floats(1e-3, 0.5))
 def test_minibatches(batch, tolerance):

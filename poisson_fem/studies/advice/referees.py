@@ -58,6 +58,8 @@ class AdviceReferees:
         self._effort, self._seeds = effort, np.random.default_rng(checked(SEED, seed))
         # A law that is too spread out for any lattice takes long to fail, and a larger step spreads it more.
         self._too_spread: tuple[float, Exception] | None = None
+        # So does a finer tol than the lattices allow, which at the search's nearby steps would fail again.
+        self._too_fine = 0.0
 
     @cached_property
     def lengths(self) -> Lengths:
@@ -101,6 +103,8 @@ class AdviceReferees:
             raise self._too_spread[1]
         # A rough law saves time in two dimensions, but is too rough for quantiles.
         for tol in _LAW_TOLS[0 if clear and self.problem.dimension == 2 else 1 :]:
+            if found and tol <= self._too_fine and found[-1].doubt < _AIM:
+                break
             law = None
             try:
                 law = exact_law(self.problem, eta, tol)
@@ -109,6 +113,7 @@ class AdviceReferees:
                 if law is not None and tol > _LAW_TOLS[-1]:
                     continue  # a finer law reaches further into the tails
                 if found:
+                    self._too_fine = max(self._too_fine, tol)
                     break
                 if refusal.field == "tol" and tol == _LAW_TOLS[0]:
                     self._too_spread = eta, refusal
