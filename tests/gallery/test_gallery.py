@@ -95,7 +95,9 @@ def test_a_planted_fault_fails_the_trial(monkeypatch, capsys, solve, verdict):
     assert verdict in printed and f"--only {draws.SCHEDULE.index('regression')}" in printed
 
 
-@pytest.mark.parametrize(("seed", "index", "call"), [(1, 20, "coefficients"), (1, 18, "solve_poisson")])
+@pytest.mark.parametrize(
+    ("seed", "index", "call"), [(1, 20, "coefficients"), (1, 18, "solve_poisson"), (49, 174, "exact_law")]
+)
 def test_an_observable_that_outgrows_the_first_domain_is_answered(seed, index, call):
     assert trial(seed, index, [call]).faults == []
 

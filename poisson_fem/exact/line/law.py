@@ -259,6 +259,8 @@ class LineAttempt:
         )
         # Only a power law is worth a long stride.
         most = 1e10 if is_far else 30.0 if distance > 30 * self.spread else 0.5
+        if not is_far and not np.isfinite(self._weight(np.array([sign * (end + most * distance)]))).all():
+            most = 0.5  # an exponential would overflow there, though its share may end much nearer
         end += min(spacing * math.expm1(GRADE * min(cells, 400)) / GRADE, most * distance)
         if (jumps := self.leaks(side) > target / 30).any():
             landings = sign * lattice.places + self.balance.landings[:, side]
