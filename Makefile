@@ -1,8 +1,12 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+# The manual's code, the examples, slices of the galleries, and what needs a browser, a cluster or restarts of the server.
+LONG := tests/test_docs.py tests/test_examples.py tests/gallery tests/many_gallery tests/execution/test_clusters.py \
+	$(addprefix tests/service/,test_page.py test_cluster.py test_server.py)
 
-.PHONY: demo test lint test-wheel reference gallery gallery-many bench
+.PHONY: demo test test-long lint test-wheel reference gallery gallery-many bench
 
 demo: .venv/has-service
 	mkdir -p out
@@ -10,7 +14,10 @@ demo: .venv/has-service
 	@echo "The plots are in out/demo.html"
 
 test: .venv/has-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) $(addprefix --ignore=,$(LONG))
+
+test-long: .venv/has-dev
+	$(PYTEST) $(LONG)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

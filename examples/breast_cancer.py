@@ -19,6 +19,8 @@ from sklearn.datasets import load_breast_cancer
 
 import poisson_fem as pf
 
+jax.config.update("jax_enable_x64", False)  # single precision is enough for these chains, and faster
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--covariates", type=int, default=30, help="how many, spread evenly over the 30")
 parser.add_argument("--length", type=float, default=16, help="of the runs, in multiples of the advised one")

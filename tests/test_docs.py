@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OTHER_PAGES = [
     ROOT / "CHANGELOG.md",
-    *(ROOT / each / "README.md" for each in ("benchmarks", "examples", "meshes")),
+    *(ROOT / each / "README.md" for each in ("examples", "meshes")),
 ]
 ONLY_SHOWN = {"text", "toml", "json", "sh"}
 FUNCTIONS, CLASSES, _ = reference.public()

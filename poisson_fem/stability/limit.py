@@ -29,6 +29,7 @@ from poisson_fem.stability.mean_square import mean_square_limit
 
 # The chance of escape per step that a run of a few hundred million steps in all would begin to meet.
 ESCAPE_RATE = 1e-9
+_STEEP_WALLS = 3.0  # times the curvature at the centre
 _HESSIAN_WORK = 1e9  # rows × parameters², over all the points
 _MOST_AXIS_VALUES = 10**6  # rows × parameters; past them, the limit of the well serves alone
 
@@ -130,10 +131,11 @@ class _LimitSearch:
             well.frame,
             int(_HESSIAN_WORK / (problem.dimension**2 * (problem.rows + problem.dimension))),
         )
-        # A flat bottom says nothing of the walls, so the stiffest typical point stands for the well.
+        # A flat bottom says nothing of the walls, and there the stiffest typical point stands in.
         points = np.vstack([frame.origin, well.pool[:count]])
         hessians = np.nan_to_num(problem.mean_hessian(points), posinf=0, neginf=0)
-        stiffest = np.linalg.eigvalsh(hessians)[:, -1].argmax()
+        tops = np.linalg.eigvalsh(hessians)[:, -1]
+        stiffest = tops.argmax() if tops.max() > _STEEP_WALLS * tops[0] else 0
         curvatures, axes = np.linalg.eigh(hessians[stiffest])
         if not curvatures[-1] > 0:
             return _UNKNOWN

@@ -50,6 +50,12 @@ def test_runs_of_a_poisson_regression_diverge_near_the_limit_of_its_well():
         pf.sample(problem, limit.eta, chains=16, steps=2000, observe="w1")
 
 
+def test_a_flat_bottom_is_judged_by_its_walls():
+    """On a line, chains under x⁴/4 begin to escape at η = 0.133."""
+    problem = pf.Problem(list("abcd"), "(a**4 + b**4 + c**4 + d**4)/4", beta=1)
+    assert 0.133 / 3 < stability_limit(problem).eta < 3 * 0.133
+
+
 def test_a_chain_with_an_unknown_sigma_leaves_its_well_at_the_limit_and_is_not_refused():
     """At the mode the curvatures are those of XᵀX/(nσ²), and 2 for log σ."""
     design, y = simulated("sigma", 2000, 5)

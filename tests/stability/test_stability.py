@@ -184,7 +184,7 @@ def test_the_lyapunov_estimate_of_a_gaussian_in_many_dimensions_is_the_ar1_varia
 
 
 def test_a_kink_is_linearized_by_its_width_and_has_no_lyapunov_estimate():
-    problem = pf.Problem(["x"], "abs(x)", beta=1)  # rises by a half at a distance of a half
-    assert linearized_modes(problem)[0].curvatures == pytest.approx([4], rel=0.11)
+    problem = pf.Problem(["x"], "abs(x)", beta=1)  # the Gaussian with E x·U' = 1 has the variance π/2
+    assert linearized_modes(problem)[0].curvatures ** -0.5 == pytest.approx([np.sqrt(np.pi / 2)], rel=0.11)
     with pytest.raises(pf.LossError, match="kink"):
         lyapunov_estimate(problem, 0.1)
