@@ -85,6 +85,16 @@ def test_a_chain_of_its_own_matches_the_exact_law_on_a_line(loss, eta):
     assert found["sd of x0"].error < 0.01 * exact["sd of x0"].unbiased < abs(exact["sd of x0"].bias)
 
 
+@pytest.mark.parametrize("tolerance", [0.001, 0.15])
+def test_tight_and_loose_tolerances_match_the_exact_law_on_a_line(tolerance):
+    loss = "x0**2/2 + logcosh(x0 - 1)"
+    advice, exact = (
+        pf.advise(with_gaussians(loss), tolerance),
+        pf.advise(pf.Problem(["x0"], loss, beta=1), tolerance),
+    )
+    assert abs(advice.eta - exact.eta) <= advice.eta_error < 0.3 * exact.eta
+
+
 def test_chains_decide_at_a_kink():
     """Held against a plain run, and ρ against quadrature."""
     problem, x = with_gaussians("2*abs(x0) + x0**2/2"), np.linspace(-12, 12, 240_001)

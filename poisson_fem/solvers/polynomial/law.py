@@ -109,10 +109,14 @@ class Law:
         cloud = filled(walker, cloud, _PLENTY, work / 20)
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
-        law, spare = (
-            type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta),
-            part * effort,
-        )
+        law = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta)
+        return law._continued(walker, aiming, seed, work, part * effort)
+
+    def _continued(
+        self, walker: Chains, aiming: Callable[["Law"], Aims], seed: int, work: float, spare: float
+    ) -> Self:
+        """In stages, each aimed by what the last has shown. ρ's draws get the `spare` effort."""
+        law = self
         for turn, slack in enumerate((3.0, 1.8, 1.0, 1.0), 1):
             rooms = {phi: slack * max(aim - law._floor(phi), aim / 2) for phi, aim in aiming(law).items()}
             gibbs = law.gibbs.sharpened({phi: 0.7 * room for phi, room in rooms.items()}, seed + turn, spare)
@@ -138,24 +142,20 @@ class Law:
         if self.after and gibbs.is_exact(phi):
             (value, error), (base, floor) = exact_mean(self.after, phi), gibbs.mean(phi)
             return Bar(value - base, error + floor)
-        change, doubt = self._change(phi, self.before, self.after, self.misfit)
         if not self.measured_at:
-            return Bar(change, doubt)
+            return self._change(phi, self.before, self.after, self.misfit)
         (value, error), (base, floor) = self.anchor.mean(phi), gibbs.cloud.mean(phi)
-        error = math.hypot(error, floor) + gibbs.unseen(phi, base)
-        if stride := self.eta / self.measured_at - 1:
-            stretched, scatter = self._change(phi, gibbs.base, self.before, 0.0)
-            missed, whole = value - base - stretched, error + doubt + scatter
-            change, error = change + stride * missed, error * (1 + stride)
-            doubt += abs((1 + stride) ** self.power - 1 - stride) * (abs(missed) + error)
-            if stride < -0.5:
-                # Far below the run, its errors shrink with what was missed. The stretch's own remains.
-                curve, own = (
-                    1 + stride - (1 + stride) ** self.power,
-                    self._change(phi, gibbs.base, self.after, 0.0),
-                )
-                doubt = min(doubt, own.error + (1 + stride) * whole + curve * (abs(missed) + whole) - error)
-        return Bar(value - base + change, error + doubt)
+        bias, error = value - base, math.hypot(error, floor) + gibbs.unseen(phi, base)
+        if (ratio := self.eta / self.measured_at) == 1:
+            change, doubt = self._change(phi, self.before, self.after, self.misfit)
+            return Bar(bias + change, error + doubt)
+        # The stretches share their points, so the part of their noise that is linear in η drops out.
+        assert self.before and self.after
+        bend, doubt = _combined(phi, [(1, self.after), (-ratio, self.before), (ratio - 1, gibbs.base)])
+        error += self._untrusted(phi, self.before, self.before, self.misfit)
+        missed = bias - self._change(phi, gibbs.base, self.before, 0.0).value
+        doubt += abs(ratio**self.power - ratio) * (abs(missed) + error)
+        return Bar(ratio * bias + bend, ratio * error + doubt)
 
     def missed(self, phi: Observable) -> Bar:
         """The bias, less the stretch's."""
@@ -209,16 +209,16 @@ class Law:
             return Bar(0.0, 0.0)
         if before is None or after is None:
             return Bar(0.0, math.inf)
-        old, new = before.cloud.seen(phi), after.cloud.seen(phi)
-        changes = new.leftovers - old.leftovers
-        error = STANDARD_ERRORS * changes.std(ddof=1) / math.sqrt(len(changes))
-        error += 10 * (before.leftover + after.leftover) * math.sqrt(new.variance)
-        if misfit:
-            # The few points of a stretch may miss the tails of a φ that the anchor's many see.
-            tails = max(math.sqrt(self.anchor.seen(phi).variance) - 1.5 * math.sqrt(old.variance), 0)
-            error += misfit * (_residual_norm(after, phi) + tails)
-        value = float(new.means.mean() - old.means.mean())
-        return Bar(value, float(error) if error >= 0 and new.variance > 0 else math.inf)
+        value, error = _combined(phi, [(1, after), (-1, before)])
+        return Bar(value, error + self._untrusted(phi, before, after, misfit))
+
+    def _untrusted(self, phi: Observable, before: Stretch, after: Stretch, misfit: float) -> float:
+        """misfit·‖r‖. The few points of a stretch may miss the tails of a φ that the anchor's many see."""
+        if not (misfit and phi.support):
+            return 0.0
+        tails = math.sqrt(self.anchor.seen(phi).variance) - 1.5 * math.sqrt(before.cloud.seen(phi).variance)
+        error = misfit * (_residual_norm(after, phi) + max(tails, 0))
+        return error if error >= 0 else math.inf
 
     def _speeds(self, aims: Aims, work: float) -> tuple[Floats, float | None]:
         """The least contrast C that leaves the stretch a quarter of each aim, or the most that can be run."""
@@ -254,6 +254,18 @@ def stretch_at(gibbs: Gibbs, eta: float, speeds: Floats | float = 1.0, share: fl
         with suppress(AccuracyError, StabilityError, np.linalg.LinAlgError):
             return gibbs.base.towards(eta, speeds, gibbs.noise, tol)
     return None
+
+
+def _combined(phi: Observable, terms: list[tuple[float, Stretch]]) -> Bar:
+    """A weighted sum of φ's means over stretches, with the error from their points and their iterations."""
+    if not phi.support:
+        return Bar(0.0, 0.0)
+    weights, seen = np.array([weight for weight, _ in terms]), [each.cloud.seen(phi) for _, each in terms]
+    groups = weights @ np.array([each.leftovers for each in seen])
+    error = STANDARD_ERRORS * groups.std(ddof=1) / math.sqrt(len(groups))
+    error += 10 * abs(weights) @ [each.leftover for _, each in terms] * math.sqrt(seen[0].variance)
+    value = float(weights @ [each.means.mean() for each in seen])
+    return Bar(value, float(error) if error >= 0 and seen[0].variance > 0 else math.inf)
 
 
 def _residual_norm(stretch: Stretch, phi: Observable) -> float:

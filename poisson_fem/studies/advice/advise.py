@@ -1,5 +1,6 @@
 """The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,8 @@ from poisson_fem.stability.limit import StabilityLimit, stability_limit
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
 from poisson_fem.studies.advice.geometry import Geometry
 from poisson_fem.studies.advice.lyapunov import lyapunov_step
-from poisson_fem.studies.advice.polynomial import PolynomialReferee
+from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
+from poisson_fem.studies.advice.polynomial.search import placed_crossing
 from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.route import routed
 from poisson_fem.studies.advice.search import confirmed_crossing
@@ -111,7 +113,7 @@ def advise(
 
     def by_polynomials() -> Advice:
         referee = PolynomialReferee(problem, goals, seed, effort)
-        crossing = referee.crossing()
+        crossing = placed_crossing(referee)
         return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
 
     return routed(problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH)
@@ -122,6 +124,8 @@ def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) 
     eta, limit = reading.eta, stability_limit(problem)
     if is_reached:
         limited_by = targets.labels[targets.shares(reading.biases).argmax()]
+    elif limit.kind == "well":  # which is an estimate, and bounds nothing
+        limited_by, error = SEARCH, math.inf
     else:
         is_at_limit = limit.eta < 1.2 * targets.ceiling and eta >= targets.ceiling / 2
         limited_by, error = STABILITY if is_at_limit else SEARCH, limit.eta - eta

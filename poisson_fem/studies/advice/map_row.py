@@ -13,7 +13,7 @@ from poisson_fem.errors import AccuracyError, LossError, StabilityError
 from poisson_fem.solvers.polynomial.drawn import Drawn
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.studies.advice.polynomial import PolynomialReferee
+from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
 from poisson_fem.studies.advice.step_bias import IN_RANGE
 from poisson_fem.studies.advice.targets import Goals
 

@@ -22,7 +22,7 @@ from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.lyapunov import lyapunov_biases
-from poisson_fem.studies.advice.polynomial import PolynomialReferee
+from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
 from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, AdviceReferees, Evidence
 from poisson_fem.studies.advice.route import routed
 from poisson_fem.studies.advice.series_targets import SeriesTargets

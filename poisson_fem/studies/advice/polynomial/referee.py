@@ -1,0 +1,174 @@
+"""Biases at a step by the polynomials, and by chains only as far as the tolerances need."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import AccuracyError
+from poisson_fem.laws.polynomial_marginals import DrawnSources
+from poisson_fem.laws.quantiles import Quantiles
+from poisson_fem.options import SEED
+from poisson_fem.problem.arguments import checked
+from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.polynomial.draws import Aims
+from poisson_fem.solvers.polynomial.law import Law
+from poisson_fem.solvers.polynomial.solution import PolynomialSolution
+from poisson_fem.solvers.polynomial.solver import PolynomialSolver
+from poisson_fem.studies.advice.length import PRECISION, Relaxation
+from poisson_fem.studies.advice.targets import BiasTargets, Goals, Reading
+
+# Errors of the worst bias, as shares of the tolerance: for a first look, and the aim.
+_LOOK, AIM = 0.2, 0.066
+_ROUGH_SHAPE = 0.06  # a misfit that leaves the ends of a 95% interval in doubt by a sixth of the sd
+STEEPEST = 5.0  # the power of η with which a bias rises where the chains begin to overshoot
+
+
+def is_near(least: float, excess: float, most: float, aim: float) -> bool:
+    """Whether a new run, at the crossing as it now seems, would end no nearer to it."""
+    return abs(excess - 1) < max(0.8 * aim, (most - least) / 4)
+
+
+class PolynomialReferee:
+    @one_blas_thread
+    def __init__(
+        self,
+        problem: Problem,
+        goals: Goals,
+        seed: int,
+        effort: float,
+        drawn: PolynomialSolution | None = None,
+    ) -> None:
+        """ρ may be `drawn` already, for a problem with other batches."""
+        self._seeds, self._effort = np.random.default_rng(checked(SEED, seed)), effort
+        solver = cast(PolynomialSolver, solver_for(problem, "polynomial"))
+        if drawn is None:
+            self.solution = solver.solve(0, seed=self._seed(), effort=effort)
+        else:
+            self.solution = replace(drawn, gibbs=drawn.gibbs.for_sampler_of(problem))
+        self.targets, self.gibbs = BiasTargets(self.solution, goals), self.solution.gibbs
+        self.law: Law
+        """The last that was found."""
+
+    @one_blas_thread
+    def measure(self, eta: float) -> None:
+        """Find the `law` at this step."""
+        self.law = self.sharpened(Law.stretched(self.gibbs, eta), math.inf, part=0.35)
+        reading = self.reading(self.law)
+        if not np.isfinite(reading.errors).all():
+            label = self.targets.labels[np.argmin(np.isfinite(reading.errors))]
+            raise AccuracyError(
+                f"At η = {eta:.3g}, rare large moves decide the bias in the {label}.",
+                "eta",
+                ["use a smaller step", "use a larger batch"],
+            )
+
+    @one_blas_thread
+    def look(self, eta: float, share: float, part: float) -> Law:
+        """With the worst bias to this `share` of its tolerance, if this `part` of the effort allows."""
+        return self.sharpened(Law.stretched(self.gibbs, eta), share, part=part)
+
+    @one_blas_thread
+    def at(self, eta: float, measured: Sequence[Law] = ()) -> tuple[Law, float, float]:
+        """With no new chains: the surest of the stretch and the `measured` laws, its excess and error."""
+        stretched = Law.stretched(self.gibbs, eta)
+        laws = [replace(stretched, slowness=min((law.slowness for law in measured), default=1.0))]
+        for law in measured:
+            if law.eta == eta:
+                laws.append(law)
+            elif law.before and stretched.after:
+                laws.append(replace(law, eta=eta, after=stretched.after, power=STEEPEST))
+        bounds = zip(laws, map(self.excess, laws), strict=True)
+        found = [(law, mid, max(most - mid, mid - least)) for law, (least, mid, most) in bounds]
+        return min(found, key=lambda each: each[2])
+
+    def reading(self, law: Law) -> Reading:
+        """Its errors hold for ρ's values too."""
+        biases, errors = np.array([law.bias(phi) for phi in self.targets.observables]).T
+        errors = np.maximum(errors, [law.gibbs.mean(phi).error for phi in self.targets.observables])
+        return self.targets.of_biases(law.eta, biases, errors, law.source)
+
+    @property
+    def final_targets(self) -> BiasTargets:
+        """With ρ's values from all the draws that have been made since."""
+        return self.targets.with_means(
+            np.array([self.law.gibbs.mean(phi).value for phi in self.targets.observables])
+        )
+
+    @one_blas_thread
+    def ends(self, levels: list[float]) -> list[tuple[Quantiles, Quantiles]]:
+        """Each parameter's quantiles under ρ and under the law."""
+        law = self.law
+        if not (law.measured_at or law.is_gaussian or law.misfit < _ROUGH_SHAPE):
+            with suppress(AccuracyError):  # the moments stand without the ends
+                law = law.sharpened(partial(self._aims, share=math.inf), self._seed(), self._effort, 0.1)
+        solution = replace(self.solution, gibbs=law.gibbs)
+        old, new = DrawnSources(solution), DrawnSources(solution, law.eta, law)
+        return [
+            (old.unchecked(i, np.array(levels)), new.unchecked(i, np.array(levels)))
+            for i in range(solution.problem.dimension)
+        ]
+
+    @one_blas_thread
+    def lengths(self, law: Law) -> tuple[int, int]:
+        """The burn-in, and the steps that give each quantity a standard error of a fifth of its tolerance."""
+        steps, finest = 1.0, min(self.targets.goals.sd_tolerance, 1.0)
+        for phi, tolerance in zip(self.targets.observables, self.targets.mean_tolerances, strict=True):
+            if math.isfinite(tolerance) and phi.support:
+                steps = max(steps, law.step_variance(phi) / (PRECISION * tolerance) ** 2)
+                finest = min(finest, tolerance / self.solution.unbiased(phi).spread)
+        return math.ceil(law.relaxation_steps * Relaxation.folds(PRECISION * finest)), math.ceil(steps)
+
+    def sharpened(self, law: Law, share: float, may_stop: bool = False, part: float = 1.0) -> Law:
+        """Itself if it meets the aims; or if chains are out of reach, and its bars still mean something."""
+        aims = self._aims(law, share)
+        if law.meets(aims):
+            return law
+
+        def aiming(law: Law) -> Aims:
+            """A step that is plainly off the crossing needs only to show which way that lies."""
+            if not (may_stop and law.measured_at) or is_near(*(found := self.excess(law)), share):
+                return self._aims(law, share)
+            return self._aims(law, max(share, _LOOK, 0.8 * abs(found[1] - 1)))
+
+        try:
+            law = law.sharpened(aiming, self._seed(), self._effort, part)
+        except AccuracyError:
+            if not law.is_useful(aims):
+                raise
+        self.gibbs = law.gibbs
+        return law
+
+    def _aims(self, law: Law, share: float) -> Aims:
+        """The worst bias is wanted to this `share` of its tolerance, and the others not to pass it.
+
+        Beyond that, each needs only the solver's `tol`, a tenth of the worst bias of a standard
+        deviation, or a twentieth of its own size.
+        """
+        targets = self.targets
+        sizes = abs(np.array([law.bias(phi).value for phi in targets.observables]))
+        units = np.sqrt([law.gibbs.base.cloud.seen(phi).variance for phi in targets.observables])
+        units[: targets.sds.stop] = 1
+        aims = np.maximum(units * max(1.8 * self.solution.tol, sizes[targets.sds].max() / 10), sizes / 20)
+        if math.isfinite(share):
+            tolerances = targets.mean_tolerances
+            shares = np.where(np.isfinite(tolerances), sizes, 0) / tolerances
+            margins = 1 - shares / max(shares.max(), 0.7)
+            aims = np.minimum(aims * max(share / AIM, 1), tolerances * (share + 0.6 * margins))
+        return {phi: aim for phi, aim in zip(targets.observables, aims.tolist(), strict=True) if phi.support}
+
+    def excess(self, law: Law) -> tuple[float, float, float]:
+        """The largest share of a tolerance that a bias takes: at least, as found, and at most."""
+        biases, errors = np.array([law.bias(phi) for phi in self.targets.observables]).T
+        reading = self.targets.of_biases(law.eta, biases, errors, law.source)
+        shares, doubts = self.targets.shares(reading.biases), self.targets.shares(reading.errors)
+        return max(float((shares - doubts).max()), 0.0), float(shares.max()), float((shares + doubts).max())
+
+    def _seed(self) -> int:
+        return int(self._seeds.integers(2**62))

@@ -1,0 +1,169 @@
+"""The first step at which a bias reaches its tolerance, where laws are smooth in η but noisy and dear.
+
+The stretch places the step, and chains, if the tolerance needs them, measure what it misses there. That is
+carried to the crossing nearby, in place of a new run at each trial.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from poisson_fem.blas import one_blas_thread
+from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError
+from poisson_fem.solvers.polynomial.law import Law
+from poisson_fem.studies.advice.polynomial.referee import AIM, STEEPEST, PolynomialReferee, is_near
+from poisson_fem.studies.advice.referees import MORE_EFFORT
+from poisson_fem.studies.advice.targets import Crossing
+
+_WORST = 0.6  # the largest relative error with which a step is advised
+_SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
+_CLOSE = 0.997  # the excess from which a step counts as the crossing
+_VISIBLE = 0.05  # a bias of a standard deviation that chains see well
+_CARRIED = 0.3  # a relative error of the step that runs at a far smaller bias would not improve on
+_NEAR_WALL = 1.3  # the ratio within which a step that fails is not approached further
+_MOST_RUNS, _MOST_TRIALS = 8, 25
+
+
+class _Trials:
+    """The steps that were confirmed, and between which steps they leave the crossing.
+
+    Near the tolerance the worst bias rises at least like η^slope, and may rise far faster.
+    """
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[float, float, float]] = []
+        self.under, self.over = 0.0, math.inf  # the nearest steps that were found within tolerance, and not
+        self._low, self._high = 0.0, math.inf
+
+    def add(self, eta: float, least: float, excess: float, most: float, slope: float) -> None:
+        self.rows.append((eta, excess, max(most - excess, excess - least)))
+        self.under, self.over = (eta if most < 1 else self.under), (eta if least > 1 else self.over)
+        low, high = eta / max(most, 1) ** (1 / slope), eta / min(max(least, 1e-9), 1) ** (1 / slope)
+        # The slope is trusted only near the tolerance, and a later trial overrules an earlier one.
+        low, high = (low if most < 2 else 0.0), (high if least > 0.4 else math.inf)
+        self._low, self._high = (
+            max(low, self._low * (self._low < high)),
+            min(high, self._high if self._high > low else math.inf),
+        )
+
+    def next_step(self, guess: float) -> float:
+        if self._low < guess < self._high or not (self._low and math.isfinite(self._high)):
+            return min(max(guess, self._low), self._high)
+        return math.sqrt(self._low * self._high)
+
+    def is_placed(self, eta: float, aim: float) -> bool:
+        return self.error(eta) < 1.45 * aim * eta
+
+    def error(self, eta: float) -> float:
+        return max(eta - self._low, self._high - eta)
+
+
+@one_blas_thread
+def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
+    """`aim` is the error wanted in the worst bias, as a share of its tolerance. Sets `referee.law`."""
+    sampler, top = referee.solution.problem.sampler, referee.targets.ceiling
+    if not sampler.dynamics.is_implicit:
+        top = min(top, 1.9 / referee.gibbs.base.equations.rates.max())
+    first = min(2 * min(referee.targets.goals.sd_tolerance, 0.05) / referee.gibbs.heating.max(), top)
+    law, slope = _root(referee, lambda eta: Law.stretched(referee.gibbs, eta), first, top)
+    trials, best, wall = _Trials(), None, math.inf
+    if carried := _carried_down(referee, law, top, aim):
+        trials.add(carried.eta, *referee.excess(carried), _SURE * min(slope, sampler.dynamics.order))
+        law, best, goal = Law.stretched(referee.gibbs, carried.eta), carried, carried.eta
+    for left in reversed(range(0 if best and trials.error(best.eta) < _CARRIED * best.eta else _MOST_RUNS)):
+        eta = law.eta
+        try:
+            measured = referee.sharpened(law, aim, may_stop=left > 1)
+        except (StabilityError, LossError):
+            measured = None
+        except AccuracyError:
+            if best is None:
+                raise
+            measured = None
+        least, excess, most = referee.excess(measured) if measured else (0.0, math.inf, math.inf)
+        if measured is None or math.isinf(most):  # the chains diverge, do not mix, or have heavy tails
+            if (wall := eta) < _NEAR_WALL * trials.under:
+                break
+            law = Law.stretched(referee.gibbs, math.sqrt(wall * trials.under) or wall / 2)
+            continue
+        reach = min(top, 3 * eta, math.sqrt(eta * wall))
+        if measured.measured_at and measured.after:
+            law, slope = _root(referee, partial(_moved, measured), eta, reach, measured)
+        slope, is_close = _SURE * min(slope, sampler.dynamics.order), is_near(least, excess, most, aim)
+        trials.add(eta, least, excess, most, slope)
+        guess = law.eta
+        if measured.measured_at and (is_close or abs(guess / eta - 1) < 0.01):  # no stretch goes further
+            guess = min(eta / max(excess, 0.5) ** (1 / slope), reach)
+        best, goal = measured, min(trials.next_step(guess), top)
+        is_stuck = abs(goal / eta - 1) < 0.01 or (excess < 1 and wall < _NEAR_WALL * eta)
+        if trials.is_placed(goal, aim) or is_close or is_stuck or not measured.measured_at:
+            break
+        law = Law.stretched(referee.gibbs, goal)
+    if best is None:
+        raise AccuracyError(
+            "At every step tried, the chains diverge or make rare large moves.", None, [ROUNDER]
+        )
+    is_reached = (
+        referee.excess(best)[2] > _CLOSE
+        or math.isfinite(trials.over)
+        or (goal < top and trials.is_placed(goal, aim))
+    )
+    referee.law = best
+    if is_reached and best.measured_at and goal != best.eta:
+        with suppress(AccuracyError):
+            referee.law = best.moved(goal, STEEPEST)
+    if (error := trials.error(referee.law.eta)) > _WORST * referee.law.eta and is_reached:
+        raise AccuracyError(
+            "The bias is too noisy near the tolerance to place the step.", "effort", MORE_EFFORT
+        )
+    return Crossing(
+        referee.reading(referee.law), best.source, error if is_reached else math.nan, is_reached, trials.rows
+    )
+
+
+def _carried_down(referee: PolynomialReferee, law: Law, top: float, aim: float) -> Law | None:
+    """Under a tight tolerance, chains see what the stretch misses better at a larger step."""
+    worst = abs(referee.reading(law).biases[referee.targets.sds]).max()
+    visible = min(
+        law.eta * _VISIBLE / max(worst, 1e-12), 10 * _VISIBLE / referee.gibbs.heating.max(), top / 2
+    )
+    if law.eta > visible / 2 or referee.excess(law)[2] < 1 + aim:
+        return None
+    with suppress(AccuracyError, StabilityError, LossError):
+        share = aim * referee.excess(Law.stretched(referee.gibbs, visible))[1]
+        if (measured := referee.look(visible, max(share, aim), 1.0)).measured_at:
+            law = _root(referee, partial(_moved, measured), law.eta, visible)[0]
+            return law if math.isfinite(referee.excess(law)[2]) else None
+    return None
+
+
+def _moved(law: Law, eta: float) -> Law:
+    try:
+        return law.moved(eta)
+    except AccuracyError:
+        return Law.stretched(law.gibbs, eta)
+
+
+def _root(
+    referee: PolynomialReferee, law_at: Callable[[float], Law], eta: float, top: float, law: Law | None = None
+) -> tuple[Law, float]:
+    """The law whose excess is just under 1, or that at `top`; and d log(excess)/d log(η) there."""
+    low, high, slope, last = 0.0, math.inf, float(referee.solution.problem.sampler.dynamics.order), None
+    best = law = law or law_at(eta)
+    for _ in range(_MOST_TRIALS):
+        excess = max(referee.excess(law)[1], 1e-12) if law.after or law.measured_at else math.inf
+        if last and math.isfinite(excess) and abs(math.log(eta / last[0])) > 1e-3:
+            slope = float(np.clip(math.log(excess / last[1]) / math.log(eta / last[0]), 0.3, 10))
+        if excess < 1:
+            low, best = eta, law
+        else:
+            high = eta
+        if _CLOSE < excess < 1 or low == top or high < 1.002 * low:
+            break
+        last = (eta, excess) if math.isfinite(excess) else last
+        eta = min(eta * float(np.clip((0.999 / excess) ** (1 / slope), 0.2, 4)), top)
+        law = law_at(eta := eta if low < eta < high else math.sqrt(low * high))
+    return best, slope
