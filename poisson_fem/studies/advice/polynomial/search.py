@@ -18,7 +18,7 @@ from poisson_fem.studies.advice.polynomial.referee import AIM, STEEPEST, Polynom
 from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.targets import Crossing
 
-_WORST = 0.6  # the largest relative error with which a step is advised
+_WORST = 1.0  # the largest relative error with which a step is advised
 _SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
 _CLOSE = 0.997  # the excess from which a step counts as the crossing
 _VISIBLE = 0.05  # a bias of a standard deviation that chains see well
