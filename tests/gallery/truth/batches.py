@@ -51,7 +51,9 @@ def far_curvatures(case):
 
 def thrown_sides(case, h):
     """For the left and the right, whether a wall opposite throws chains there, and they all come back."""
-    return (np.abs(1 - h * _secants(case)) <= 1).all(axis=1) & (h > 0 and far_curvatures(case) is None)
+    if not h or far_curvatures(case) is not None:
+        return np.zeros(2, bool)
+    return (np.abs(1 - h * _secants(case)) <= 1).all(axis=1)
 
 
 def _secants(case):
