@@ -7,6 +7,7 @@ from typing import Any
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import clipped, in_words, measured, number, problem_facts
 from poisson_fem.result import attributes
+from poisson_fem.stability.limit import StabilityLimit
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
 from poisson_fem.studies.advice.parts.plots import advice_plots, step_plots
 from poisson_fem.studies.advice.parts.ranking import worst_first
@@ -42,7 +43,7 @@ def describe(advice: Advice) -> Report:
         ("heated by", heating(advice)),
         ("confirmed by", advice.confirmed_by),
         ("Lyapunov estimate", shortcut),
-        ("stability limit", f"η = {number(advice.stability_limit.eta)}"),
+        ("stability limit", _limit(advice.stability_limit)),
         ("burn-in", f"{count(advice.burn_in)} steps of each chain"),
         (
             "chain length",
@@ -59,10 +60,16 @@ def describe(advice: Advice) -> Report:
     )
 
 
+def _limit(limit: StabilityLimit) -> str:
+    if limit.kind == "well":
+        return f"about η = {number(limit.eta, 2)}, by the main well alone: a long run may diverge sooner"
+    return f"η = {number(limit.eta)}"
+
+
 def describe_step(result: StepBias) -> Report:
     facts = [
         ("step", f"η = {result.eta:.6g}"),
-        ("stability limit", f"η = {number(result.stability_limit.eta)}"),
+        ("stability limit", _limit(result.stability_limit)),
     ]
     return Report(
         "The bias of a step",

@@ -59,7 +59,7 @@ class PolynomialReferee:
     @one_blas_thread
     def measure(self, eta: float) -> None:
         """Find the `law` at this step."""
-        self.law = self.sharpened(Law.stretched(self.gibbs, eta), math.inf, part=0.35)
+        self.law = self.sharpened(Law.stretched(self.gibbs, eta), math.inf, part=0.5)
         reading = self.reading(self.law)
         if not np.isfinite(reading.errors).all():
             label = self.targets.labels[np.argmin(np.isfinite(reading.errors))]
@@ -155,7 +155,7 @@ class PolynomialReferee:
         sizes = abs(np.array([law.bias(phi).value for phi in targets.observables]))
         units = np.sqrt([law.gibbs.base.cloud.seen(phi).variance for phi in targets.observables])
         units[: targets.sds.stop] = 1
-        aims = np.maximum(units * max(1.8 * self.solution.tol, sizes[targets.sds].max() / 10), sizes / 20)
+        aims = np.maximum(units * max(1.7 * self.solution.tol, sizes[targets.sds].max() / 10), sizes / 20)
         if math.isfinite(share):
             tolerances = targets.mean_tolerances
             shares = np.where(np.isfinite(tolerances), sizes, 0) / tolerances
