@@ -94,7 +94,7 @@ class GaussianSolver(TabulatingSolver):
 
 @pytest.fixture(autouse=True)
 def no_mesh(monkeypatch):
-    monkeypatch.setattr(choice, "SOLVERS", [GaussianSolver])
+    monkeypatch.setattr(choice, "SOLVERS", {"mesh": f"{__name__}:GaussianSolver"})
     monkeypatch.setattr(Space, "__init__", lambda *_: pytest.fail("A mesh was made."))
 
 

@@ -7,6 +7,7 @@ import poisson_fem as pf
 from poisson_fem.errors import LARGER, Error, InputError, noted, setting
 from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
+from poisson_fem.studies import solve as reports
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
@@ -40,7 +41,7 @@ def _baseline_and_observables(problem: "pf.Problem", options: Options) -> tuple[
 
 
 def _variance(solution: Any, formula: str, options: Options) -> dict[str, float]:
-    if isinstance(solution, pf.PolynomialSolution):
+    if not isinstance(solution, pf.Solution):
         u = solution.poisson(formula)
     else:
         u = pf.solve_poisson(
@@ -88,31 +89,32 @@ def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None",
 def report_of(solution: Any, document: dict[str, Any], precision: float | None) -> Report:
     from poisson_fem.rendering.text import number
     from poisson_fem.solvers.poisson.gap import GAP_TOL
-    from poisson_fem.studies.solve import density_report, polynomial_report, report
 
     observables, density = list(document["coefficients"]), document.get("density")
     if document.get("method") == "polynomial":
-        whole = polynomial_report.report_of(solution.problem, document)
+        whole = reports.polynomial_report.report_of(solution.problem, document)
         if density:
-            whole += polynomial_report.density_report_of(solution.problem, density)
+            whole += reports.polynomial_report.density_report_of(solution.problem, density)
     else:
         gap = number(document["spectral_gap"], len(f"{0.1 / GAP_TOL[solution.problem.dimension]:.0f}"))
-        table, notes = report.coefficients_table(document, observables), list(map(Note, document["notes"]))
+        table, notes = (
+            reports.report.coefficients_table(document, observables),
+            list(map(Note, document["notes"])),
+        )
         whole = solution.describe() + Report("", [("spectral gap", gap)], [table], notes)
         if density:
-            table = density_report.intervals_table(density["intervals"])
-            whole += density_report.describe(solution.density(density["eta"]), observables)
+            table = reports.density_report.intervals_table(density["intervals"])
+            whole += reports.density_report.describe(solution.density(density["eta"]), observables)
             whole += Report("", [], [table], list(map(Note, density["notes"])))
     if entries := document.get("poisson"):
-        whole += Report("", tables=[report.variances_table(entries, precision)])
+        whole += Report("", tables=[reports.report.variances_table(entries, precision)])
     whole = replace(whole, tables=[table for table in whole.tables if table.rows])
-    return whole + report.describe_baseline(document["baseline"]) if "baseline" in document else whole
+    return whole + reports.report.describe_baseline(document["baseline"]) if "baseline" in document else whole
 
 
 @Task.of("solve", SolveOptions, gives_solution=True, inputs=_inputs)
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Solve for the corrections μ_k, and each observable's bias."""
-    from poisson_fem.studies.solve import density_report, polynomial_report, report
 
     baseline, observables, order, method = _inputs(problem, options)
     is_mesh = method == "mesh"
@@ -133,14 +135,14 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
         **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True),
     )
     asked = observables if options.observe or baseline else None
-    document = (report if is_mesh else polynomial_report).document(solution, asked)
+    document = (reports.report if is_mesh else reports.polynomial_report).document(solution, asked)
     observables = list(document["coefficients"])
     if options.eta is not None:
         density = solution.density(options.eta)
         document["density"] = (
-            density_report.document(density, observables)
+            reports.density_report.document(density, observables)
             if is_mesh
-            else polynomial_report.document_density(density, asked)
+            else reports.polynomial_report.document_density(density, asked)
         )
     if options.poisson or options.precision:
         if baseline and baseline.poisson and not options.observe:
