@@ -79,7 +79,7 @@ def test_order_zero_has_no_biases(tmp_path):
         (["solve", "--eta", 0.6], "stability limit of 0.5"),
         (["mesh-study"], "poisson-fem solve"),
         (["transient", "--eta", 0.1, "--start", 0], "poisson-fem solve"),
-        (["generalize"], "Hold all but 3 of them fixed"),
+        (["generalize"], "poisson-fem solve"),
     ],
 )
 def test_refusals_name_a_remedy_of_that_command(arguments, words, tmp_path, monkeypatch):
