@@ -16,7 +16,7 @@ from docs.tools import make_reference as reference
 from tests.cli import running
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OTHER_PAGES = [
     ROOT / "CHANGELOG.md",
     *(ROOT / each / "README.md" for each in ("examples", "meshes")),
