@@ -25,6 +25,7 @@ from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem import Problem, subsample
+from poisson_fem.problem.settings import SAMPLER_DEFAULTS
 from poisson_fem.progress import report
 from sgld_kernels.expression import graph
 
@@ -107,6 +108,10 @@ def wells_of(problem: Problem, spare: Floats) -> list[Well]:
         return _roaming(problem).wells(problem.start, spare)
 
 
+def wells_lowest_first(problem: Problem) -> list[Well]:
+    return sorted(wells_of(problem, problem.start), key=lambda well: well.minimum.values[0])
+
+
 def _roaming(problem: Problem) -> Roaming:
     def table(part: Problem) -> Table:
         def slopes(points: Floats) -> tuple[Floats, Floats]:
@@ -117,7 +122,7 @@ def _roaming(problem: Problem) -> Roaming:
 
     d, whole, sample = problem.dimension, table(problem), problem
     if problem.rows > 2 * (rows := max(SAMPLE_ROWS // 2, 20 * d)):
-        sample = subsample(problem.changed(beta=problem.beta * rows / problem.rows, batch_size=None), rows)
+        sample = subsample(problem.changed(**SAMPLER_DEFAULTS, beta=problem.beta * rows / problem.rows), rows)
     kinked = has_kinks(problem)
     scales = [] if kinked else log_scales(problem)
     return Roaming(
@@ -154,7 +159,7 @@ def _guarded(potential: Potential, problem: Problem) -> Guarded:
 def _wells_of_a_sample(problem: Problem) -> Floats:
     """Only starts for the search on all rows. A sample may be refused where the whole table is not."""
     try:
-        sample = subsample(problem.changed(beta=problem.beta, batch_size=None), SAMPLE_ROWS)
+        sample = subsample(problem.changed(**SAMPLER_DEFAULTS, beta=problem.beta), SAMPLE_ROWS)
         return np.array([mode.point for mode in _survey(sample).modes])
     except Error:
         return np.empty((0, problem.dimension))

@@ -74,7 +74,7 @@ class Mixing:
             frame = well.frame
             is_quadratic = np.abs(well.curvatures * frame.widths**2 - 1) < 0.1
             curvatures = np.where(is_quadratic, well.curvatures, frame.widths**-2) / self.problem.beta
-            times = self.problem.sampler.dynamics.relaxation_steps(-self.eta * curvatures)
+            times = self.problem.sampler.dynamics.relaxation_steps(self.eta, curvatures)
             subject = self.labels[np.abs(frame.axes[:, times.argmax()]).argmax()]
             slowest = max(slowest, Timescale(float(times.max()), subject))
         return slowest

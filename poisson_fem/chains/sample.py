@@ -252,9 +252,9 @@ def ensemble_for(
     observed: list[Observable],
     root: Floats | None = None,
 ) -> Ensemble:
-    """With a `root` B (d, d), the chains are preconditioned by B Bᵀ."""
+    """A `root` B (d, d) gives the chains the preconditioner B Bᵀ, in place of the problem's own."""
     return Ensemble(
-        problem.root,
+        problem.sampled_root,
         starts,
         eta=eta,
         beta=problem.beta,
@@ -262,7 +262,7 @@ def ensemble_for(
         observables=[each.root for each in observed],
         columns=problem.column_names,
         table=problem.table,
-        root=root,
+        root=problem.sampler.root if root is None else root,
         **problem.sampler.kernel_options,
     )
 

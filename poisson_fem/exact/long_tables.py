@@ -86,7 +86,7 @@ class _Sums:
     def __init__(self, step: Step, lattice: Lattice) -> None:
         problem, self._step, self._lattice = step.problem, step, lattice
         few = problem.table[:: problem.rows // _SENTINEL_ROWS]
-        self._few = Evaluator(problem.root, problem.dimension, problem.column_names, few)
+        self._few = Evaluator(problem.sampled_root, problem.dimension, problem.column_names, few)
         self._reach = np.zeros(2)
         modes = math.prod(map(len, lattice.wavenumbers)) if problem.is_noisy else 0
         self.sizes = np.full(_BATCH.start + 2 * modes, 1e-300)

@@ -162,7 +162,10 @@ class Step:
             return None
         rows, copies = np.unique(problem.table, axis=0, return_counts=True)
         found = self.estimator.batches(copies, most)
-        return found and (Evaluator(problem.root, problem.dimension, problem.column_names, rows), *found)
+        return found and (
+            Evaluator(problem.sampled_root, problem.dimension, problem.column_names, rows),
+            *found,
+        )
 
     @property
     def chances(self) -> Floats | None:

@@ -95,7 +95,7 @@ def _row_moves(basis: Polynomials, time: float, all_rows: bool) -> Floats:
         )
         table = table[chosen]
     evaluator, shares = (
-        Evaluator(problem.root, problem.dimension, problem.column_names, table),
+        Evaluator(problem.sampled_root, problem.dimension, problem.column_names, table),
         shares / shares.sum(),
     )
     parts = []

@@ -32,9 +32,9 @@ _THREAD_WORK = 1e8
 _COMPILED_POINTS, _COMPILED_WORK = 16, 1e7
 
 
-def cloud_sums(problem: Any) -> "CloudSums":
-    """They are made once, for all the problems that share a loss and a table."""
-    return problem._evaluator.sums
+def cloud_sums(problem: Any, *, sampled: bool = False) -> "CloudSums":
+    """They are made once for a loss and a table. The scatter of the batches is that of the `sampled` loss."""
+    return (problem._sampled if sampled else problem._evaluator).sums
 
 
 class CloudSums:

@@ -10,6 +10,7 @@ EXPONENT = 1000
 PARAMETERS = 5000
 STARTS = 10_000
 BATCH_SIZE = 10**8
+REFRESH = 10_000  # SGHMC's updates from one draw of the momenta
 ROWS = 20_000_000
 COLUMNS = 20_000
 TABLE_VALUES = 200_000_000  # rows times used columns

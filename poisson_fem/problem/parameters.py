@@ -1,16 +1,20 @@
 """The space in which the chain moves, as users name it. All other layers count its coordinates from 0."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem import arguments, limits
 from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.problem.language.declarations import Declaration, split_declarations
 from poisson_fem.problem.observable import Observable
 from sgld_kernels.expression import graph
 
@@ -19,33 +23,54 @@ _MOST_DESCRIBED = 6
 
 @dataclass(frozen=True)
 class ParameterSpace:
+    """`names` has one for each coordinate, such as "theta[2]"."""
+
     names: tuple[str, ...]
+    declarations: tuple[Declaration, ...] = ()
 
     @classmethod
     def of(cls, raw: Any) -> Self:
         """From the `parameters` that a user gives."""
         if isinstance(raw, str):
-            raw = raw.replace(",", " ").split()
+            raw = split_declarations(raw)
         ordered = isinstance(raw, Iterable) and not isinstance(raw, set | frozenset | Mapping)
-        names = tuple(raw) if ordered else ()
-        if not names:
+        texts = tuple(raw) if ordered else ()
+        if not texts:
             raise InputError(
                 f'parameters must be a list of names, such as ["a", "b"], not {shown(raw)}.', "parameters"
             )
-        limits.enforce(len(names), limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
-        for name in names:
-            if not isinstance(name, str) or not name.isidentifier():
+        limits.enforce(len(texts), limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
+        return cls.declared([Declaration.parsed(text) for text in texts])
+
+    @classmethod
+    def declared(cls, declarations: Sequence[Declaration]) -> Self:
+        size = sum(math.prod(each.shape) for each in declarations)
+        limits.enforce(size, limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
+        names = tuple(name for each in declarations for name in each.names)
+        for labels in ([each.name for each in declarations], names):
+            name, count = Counter(labels).most_common(1)[0]
+            if count > 1:
                 raise InputError(
-                    f"{shown(name)} cannot name a parameter. Use letters, digits and _, and start with a "
-                    "letter.",
-                    "parameters",
+                    f"The parameter {shown(name)} is listed {count} times. List it once.", "parameters"
                 )
-        name, count = Counter(names).most_common(1)[0]
-        if count > 1:
-            raise InputError(
-                f"The parameter {shown(name)} is listed {count} times. List it once.", "parameters"
-            )
-        return cls(tuple(map(str, names)))
+        return cls(names, tuple(declarations))
+
+    @cached_property
+    def variables(self) -> dict[str, NDArray[np.object_]]:
+        """Each declared parameter on the user's scale, as an array of graphs in its shape."""
+        coordinates = map(graph.parameter, range(self.dimension))
+        return {
+            each.name: np.array([each.constrained(next(coordinates)) for _ in each.names]).reshape(each.shape)
+            for each in self.declarations
+        }
+
+    @cached_property
+    def nodes(self) -> list[graph.Node]:
+        """The same, one for each of the `names`."""
+        return [node for each in self.variables.values() for node in each.flat]
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.names, self.declarations)  # graphs are made anew
 
     @property
     def dimension(self) -> int:
@@ -60,7 +85,7 @@ class ParameterSpace:
 
     def observables(self) -> list[Observable]:
         """Each parameter, labelled by its name."""
-        return [Observable(name, graph.parameter(i), self.names) for i, name in enumerate(self.names)]
+        return [Observable(name, node, self.names) for name, node in zip(self.names, self.nodes, strict=True)]
 
     def points(self, raw: Any, field: str = "points") -> Floats:
         """Users' points as a finite array (m, d)."""

@@ -11,6 +11,7 @@ from poisson_fem.errors import Error, InputError
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.kinks import refuse_kinks
+from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.problem.data.table import Columns, DataTable
@@ -22,13 +23,16 @@ from poisson_fem.problem.language.model import Model, build_model, graph_of, lab
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
-from poisson_fem.problem.settings import checked_settings
+from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, estimator_of
+from poisson_fem.problem.tuning import Tuned
+from poisson_fem.samplers.dynamics import DYNAMICS
+from poisson_fem.samplers.momentum import SGHMC, Momentum
 from poisson_fem.samplers.sampler import Sampler
 from sgld_kernels.expression import graph
 
 Spec = str | Callable[..., Any]
 
-_VERSION = 1
+_VERSION = 2  # 1 had no lengths or bounds, and fewer keys of the sampler
 
 
 class Problem:
@@ -46,7 +50,17 @@ class Problem:
         beta: The inverse temperature. With `log_likelihood` it defaults to n, so that ρ is the posterior.
         batch_size: The rows in a batch. Without it the gradient is the full one.
         replace: Whether batches are drawn with replacement.
-        scheme: "euler", "implicit-euler" or "heun". The last two need the full gradient.
+        reshuffle: Whether each epoch shuffles the rows, and takes them in batches.
+        drop_last: Whether such an epoch skips its short last batch.
+        control_variates: True to centre the rows' gradients at the lowest mode, or another point for that.
+            `control_point` is the one in use.
+        preconditioner: "diagonal", "dense", or the diagonal or matrix P of the step
+            X' = X − η P ∇F_batch(X) + sqrt(2η/β) P^½ ξ. `preconditioner_matrix` is the one in use.
+        scheme: "euler", "sghmc", "implicit-euler" or "heun". The last two need the full gradient.
+        friction: SGHMC's, which is the alpha of BlackJAX and posteriors for the log density −βF. By default
+            it is the root of that density's largest curvature at the mode.
+        refresh: SGHMC's updates in one step, from fresh momenta and on one batch, as in BlackJAX. Without it
+            a step is one update, and the momenta go on, as in posteriors.
         start: Points from which to search for modes, besides the search's own.
 
     >>> problem = pf.Problem(["m"], log_likelihood="-(y - m)**2/2", data={"y": [1, 2, 6]}, batch_size=2)
@@ -65,14 +79,24 @@ class Problem:
     beta_follows_rows: bool
     batch_size: int | None
     replace: bool
+    reshuffle: bool
+    drop_last: bool
+    control_variates: bool | Floats
+    preconditioner: str | Floats | None
     scheme: str
-    sampler: Sampler  # what the three above mean
+    friction: float | None
+    refresh: int | None
+    sampler: Sampler  # what those from batch_size on mean
+    sampled_root: graph.Node  # the loss whose rows the batches draw, which control variates change
     start: Floats
     findings: Findings
     _model: Model
     _evaluator: Evaluator
+    _sampled: Evaluator
     _signs: dict
     _rows_differ: bool
+    _settings: dict[str, Any]
+    _tuned: Tuned
 
     def __init__(
         self,
@@ -85,10 +109,17 @@ class Problem:
         beta: float | None = None,
         batch_size: int | None = None,
         replace: bool = True,
+        reshuffle: bool = False,
+        drop_last: bool = False,
+        control_variates: Any = False,
+        preconditioner: Any = None,
         scheme: str = "euler",
+        friction: float | None = None,
+        refresh: int | None = None,
         start: Any = None,
         **unknown: Any,
     ) -> None:
+        settings = {key: value for key, value in locals().items() if key in SETTINGS}
         refuse_unknown(unknown)
         if isinstance(data, str | os.PathLike):
             data = read_table(data)
@@ -101,7 +132,7 @@ class Problem:
         data = data and data.expecting(words_in(given.values()))
         model = build_model(parameters, given, None if data is None else data.names)
         self._bind(model, np.empty((1, 0)) if data is None else data.numbers(model.columns))
-        self._set(beta=beta, batch_size=batch_size, replace=replace, scheme=scheme, start=start)
+        self._set(settings)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike) -> Self:
@@ -149,28 +180,54 @@ class Problem:
             _rows_differ=rows.gradients_differ(evaluator),
         )
 
-    def _set(self, **settings: Any) -> None:
-        if settings["beta"] is None and "loss" in self._model.sources:
+    def _set(self, given: Mapping[str, Any], tuned: Mapping[str, Any] = {}) -> None:
+        """`tuned` has values for settings that would otherwise come from the lowest mode."""
+        space = self.parameter_space
+        if given["beta"] is None and "loss" in self._model.sources:
             raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
-        vars(self).update(checked_settings(self.parameter_space, self.rows, self._rows_differ, **settings))
+        keys = checked_settings(space, self.rows, given)
+        self._run_as(keys | SAMPLER_DEFAULTS, Tuned(None, None, None))
+        # The search for modes is kept for all samplers.
+        plain = self.without_findings()
+        vars(plain).update(findings=Findings(self.findings.of_target))
+        known = checked_settings(space, self.rows, {**given, **tuned}) if tuned else keys
+        self._run_as(keys, Tuned.of(plain, known))
 
-    @property
-    def _settings(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in SETTINGS} | (
-            {"beta": None} if self.beta_follows_rows else {}
+    def _run_as(self, keys: dict[str, Any], tuned: Tuned) -> None:
+        beta, sampled, differ = keys["beta"] or float(self.rows), self._evaluator, self._rows_differ
+        point, matrix, friction = tuned
+        if point is not None and estimator_of(keys, self.rows, differ).is_noisy:
+            sampled, differ = centred(sampled, point), rows.curvatures_differ(sampled)
+        sampler = Sampler(
+            Momentum.of(friction, keys["refresh"], beta) if friction else DYNAMICS[keys["scheme"]],
+            estimator_of(keys, self.rows, differ),
+            None if sampled is self._evaluator else point,
+            None if matrix is None else np.linalg.cholesky(matrix),
+        )
+        vars(self).update(
+            keys | {"beta": beta, "friction": friction},
+            beta_follows_rows=keys["beta"] is None,
+            sampler=sampler,
+            sampled_root=sampled.root,
+            _sampled=sampled,
+            _settings=keys,
+            _tuned=tuned,
         )
 
     def changed(self, **keys: Any) -> Self:
-        """The same loss and data with other `keys`: beta, batch_size, replace, scheme or start.
+        """The same loss and data with other `keys`: beta, start, or those of the sampler.
 
         >>> pf.Problem(["x"], "x**2/2", beta=1).changed(scheme="heun").scheme
         'heun'
         """
         refuse_unknown(keys, SETTINGS)
         other = self.without_findings()
-        other._set(**self._settings | keys)
-        if keys.keys() <= {"batch_size", "replace", "scheme"}:
+        if keys.keys() <= SAMPLER_DEFAULTS.keys():
             vars(other).update(findings=Findings(self.findings.of_target))
+        # A setting that belongs to one which is switched off goes with it.
+        ended = ["friction", "refresh"] * (str(keys.get("scheme", SGHMC)) != SGHMC)
+        ended += ["drop_last"] * (keys.get("reshuffle") is False)
+        other._set(self._settings | {key: SAMPLER_DEFAULTS[key] for key in ended} | keys)
         return other
 
     def without_findings(self) -> Self:
@@ -187,13 +244,28 @@ class Problem:
         """
         other = object.__new__(type(self))
         other._bind(self._model, rows.as_table(table, self.column_names))
-        other._set(**self._settings)
+        other._set(self._settings)
         return other
 
     @property
     def is_noisy(self) -> bool:
         """Whether the batch gradient is random."""
         return self.sampler.estimator.is_noisy
+
+    @property
+    def control_point(self) -> Floats | None:
+        """Where the rows' gradients are centred, if they are."""
+        return None if (point := self._tuned.control_variates) is None else point.copy()
+
+    @property
+    def preconditioner_matrix(self) -> Floats:
+        """P, which is the identity without a preconditioner."""
+        return np.eye(self.dimension) if (matrix := self._tuned.preconditioner) is None else matrix.copy()
+
+    @property
+    def has_additive_noise(self) -> bool:
+        """Whether the batch noise, if there is any, is the same at every point."""
+        return not (self.is_noisy and rows.curvatures_differ(self._evaluator))
 
     @property
     def bends(self) -> Bends:
@@ -229,8 +301,8 @@ class Problem:
         return self._evaluator.row_losses(self._array(points))
 
     def row_gradients(self, points: Floats) -> Floats:
-        """∇f, of shape (m, rows, d)."""
-        return self._evaluator.row_gradients(self._array(points))
+        """∇f, of shape (m, rows, d). Control variates centre it."""
+        return self._sampled.row_gradients(self._array(points))
 
     def gradient_noise(self, points: Floats, axes: Floats) -> Floats:
         """The variances (m, k) of the sampler's gradient along `axes` (d, k)."""
@@ -269,12 +341,13 @@ class Problem:
     def _document(self) -> dict[str, Any]:
         return {
             "version": _VERSION,
-            "parameters": list(self.parameters),
+            "parameters": list(map(str, self.parameter_space.declarations)),
             "sources": dict(self._model.sources),
             "nodes": documents.encode(self._model.root),
             "columns": list(self.column_names),
             "rows": self.rows,
-            "settings": self._settings | {"start": self.start.tolist()},
+            "settings": _in_lists(self._settings),
+            "tuned": _in_lists(self._tuned._asdict()),
         }
 
     @classmethod
@@ -295,8 +368,10 @@ class Problem:
                 "settings": dict(settings),
                 "data": data,
             } if (
-                version == _VERSION
-                and set(settings) == set(SETTINGS)
+                version in (1, _VERSION)
+                and {"beta", "batch_size", "replace", "scheme", "start"} <= set(settings) <= set(SETTINGS)
+                and isinstance(tuned := document.get("tuned", {} if version == 1 else None), dict)
+                and set(tuned) <= set(Tuned._fields)
                 and ("loss" in sources or "log_likelihood" in sources)
                 and all(isinstance(text, str) for text in (*columns, *sources.values()))
             ):
@@ -306,10 +381,12 @@ class Problem:
                 problem._bind(
                     Model(space, tuple(columns), root, sources), rows.stored_table(data, columns, count)
                 )
-                problem._set(**settings)
+                problem._set(settings, tuned)
                 return problem
-            case {"version": version} if version != _VERSION:
-                raise documents.damaged(f"it has format {shown(version)}, and this program reads {_VERSION}")
+            case {"version": version} if version not in (1, _VERSION):
+                raise documents.damaged(
+                    f"it has format {shown(version)}, and this program reads up to {_VERSION}"
+                )
         raise documents.damaged("a part of it is missing or has the wrong type")
 
     def __reduce__(self) -> tuple:
@@ -331,8 +408,7 @@ class Problem:
         if self.table.shape != (1, 0):
             lines.append(f"data: {self.rows:,} rows of {listed(self.column_names) or 'no used column'}")
         lines.append(f"beta: {self.beta:g}{' (the number of rows)' if self.beta_follows_rows else ''}")
-        lines.append(f"gradient: {str(self.sampler.estimator).removesuffix(' gradient')}")
-        lines.append(f"scheme: {self.scheme}")
+        lines.append(f"sampler: {self.sampler}")
         return "\n  ".join(["Problem", *lines])
 
 
@@ -341,7 +417,14 @@ def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generato
     if problem.rows <= most_rows:
         return problem
     chosen = np.random.default_rng(seed).choice(problem.rows, int(most_rows), replace=False)
-    return problem.with_table(problem.table[chosen])
+    other = object.__new__(type(problem))
+    other._bind(problem._model, problem.table[chosen])
+    other._set(problem._settings, problem._tuned._asdict())
+    return other
+
+
+def _in_lists(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in values.items()}
 
 
 def require_problem(problem: Any) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, shown
+from poisson_fem.problem.settings import DEFAULTS
 
-SETTINGS = ("beta", "batch_size", "replace", "scheme", "start")
+SETTINGS = tuple(DEFAULTS)
 KEYS = ("parameters", "loss", "log_likelihood", "log_prior", "data", *SETTINGS)
 
 

@@ -6,11 +6,24 @@ On a quadratic loss with curvature a, and with z = −ηa, one step is y' = R(z)
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from poisson_fem.arrays import Floats, VectorField
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
+
+
+class Recursion(NamedTuple):
+    """One step on each axis of a quadratic loss, for a state s of k numbers that begins with the position.
+
+    s' = s + `change`·s + w + `gain`·δ, where w has the covariance `source`, and δ is the batch gradient's
+    deviation. The shapes are (d, k, k), (d, k, k) and (d, k).
+    """
+
+    change: Floats
+    source: Floats
+    gain: Floats
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,27 @@ class Dynamics:
     """The first u > 0 with |R(−u)| = 1."""
     accepts_noise: bool = False
     """Whether the gradient may be random."""
+    has_momentum: ClassVar[bool] = False
+
+    @property
+    def kernel_options(self) -> dict[str, Any]:
+        return {"scheme": self.name}
+
+    def euler_step(self, eta: float) -> float:
+        """The step with which Euler's scheme moves as fast along a soft axis."""
+        return eta
+
+    def longest_step(self, curvatures: Floats) -> float:
+        """The first at which a chain diverges that has these positive curvatures."""
+        return self.stability_interval / float(curvatures.max())
+
+    def recursion(self, eta: float, curvatures: Floats, beta: float) -> Recursion:
+        change, gain = self.amplification(-eta * curvatures)
+        source = gain**2 * 2 * eta / beta
+        return Recursion(change[:, None, None], source[:, None, None], np.full((len(gain), 1), -eta))
+
+    def __str__(self) -> str:
+        return f"{self.name} steps"
 
     @property
     def stages(self) -> int:
@@ -43,10 +77,13 @@ class Dynamics:
         response = z[:, None] * (weights @ np.linalg.inv(np.eye(self.stages) - z[:, None, None] * stages))
         return response.sum(axis=1), 1 + response @ np.array(self.tableau.noise, float)
 
-    def relaxation_steps(self, z: Floats) -> Floats:
+    def relaxation_steps(self, eta: float, curvatures: Floats) -> Floats:
         """1/(1 − |R(z)|), without cancelling, or 0 where a step does not contract."""
-        change = self.amplification(z)[0]
-        shrinkage = np.where(change > -1, -change, 2 + change)
+        change = self.amplification(-eta * curvatures)[0]
+        return self._inverse(np.where(change > -1, -change, 2 + change))
+
+    @staticmethod
+    def _inverse(shrinkage: Floats) -> Floats:
         return np.where(shrinkage > 0, 1 / np.maximum(shrinkage, 1e-300), 0)
 
     def move(

@@ -1,4 +1,4 @@
-"""Estimators of ∇F: the mean gradient of a batch of b rows out of n, drawn afresh at each step.
+"""Estimators of ∇F: the mean gradient of a batch of b rows out of n.
 
 An estimator gives the law of a batch from that of one row, in each form that a solver needs. Those forms are
 asked only of one that `is_noisy`. Their libraries load on first use, since making a problem needs none.
@@ -32,10 +32,26 @@ class GradientEstimator(ABC):
     rows_differ: bool = True
     """Whether the rows' gradients do."""
     replace: ClassVar[bool]
+    is_independent: ClassVar[bool] = True
+    """Whether each step draws its batch afresh."""
 
     @property
     def is_noisy(self) -> bool:
         return self.rows_differ and not self.exhausts(self.rows)
+
+    @property
+    def epoch(self) -> int:
+        """The steps after which the batches begin anew."""
+        return 1
+
+    @property
+    def mean_size(self) -> float:
+        return self.size
+
+    @property
+    def epoch_covariance(self) -> float:
+        """That of two estimates in one epoch, over the variance of one row."""
+        return 0.0
 
     @abstractmethod
     def exhausts(self, rows: int) -> bool:
@@ -150,6 +166,49 @@ class WithoutReplacement(GradientEstimator):
 
     def _newton(self, count: int) -> Floats:
         return samplers.characteristic.newton_coefficients(self.rows, count, negligible=0.0)
+
+
+@dataclass(frozen=True)
+class Reshuffled(WithoutReplacement):
+    """Each epoch takes the rows in a new order. Its short last batch has its own mean, or is dropped.
+
+    The law of one batch, which it inherits, says little of such a chain.
+    """
+
+    drop_last: bool = False
+    is_independent: ClassVar[bool] = False
+
+    @property
+    def last_size(self) -> int:
+        """Of the short batch, or 0 if none is used."""
+        return 0 if self.drop_last else self.rows % self.size
+
+    @property
+    def epoch(self) -> int:
+        return self.rows // self.size + bool(self.last_size)
+
+    @property
+    def mean_size(self) -> float:
+        return self.size if self.drop_last else self.rows / self.epoch
+
+    @property
+    def epoch_covariance(self) -> float:
+        return -1 / (self.rows - 1) if self.is_noisy else 0.0
+
+    @property
+    def variance_factor(self) -> float:
+        """Averaged over the places in an epoch."""
+        inverses = self.rows // self.size / self.size + (self.last_size and 1 / self.last_size)
+        return (1 - self.rows * inverses / self.epoch) * self.epoch_covariance
+
+    @property
+    def kernel_options(self) -> dict[str, Any]:
+        return super().kernel_options | {"reshuffle": True, "drop_last": self.drop_last}
+
+    def __str__(self) -> str:
+        text, rest = f"reshuffled batches of {self.size}", self.rows % self.size
+        last = f" ({'dropping' if self.drop_last else 'with'} a last one of {rest})"
+        return text + last * bool(rest)
 
 
 class FullGradient(WithoutReplacement):

@@ -3,24 +3,53 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from poisson_fem.arrays import Floats
 from poisson_fem.samplers.dynamics import Dynamics
 from poisson_fem.samplers.gradients import GradientEstimator
+from poisson_fem.samplers.linear import LinearChain
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sampler:
+    """The rows' gradients may be centred at a `control_point`.
+
+    With a `root` B, the chain is the same sampler's in the coordinates w of x = Bw. So it has the
+    preconditioner P = B Bᵀ.
+    """
+
     dynamics: Dynamics
     estimator: GradientEstimator
+    control_point: Floats | None = None
+    root: Floats | None = None
 
     @property
-    def gradients_per_step(self) -> int:
-        """Of single rows. An implicit step needs that many for each Newton iteration."""
-        return self.estimator.size * self.dynamics.stages
+    def has_expansion(self) -> bool:
+        """Whether each step is a small move that depends on the position alone, as the μ_k need."""
+        estimator = self.estimator
+        return not self.dynamics.has_momentum and (estimator.is_independent or not estimator.is_noisy)
+
+    @property
+    def gradients_per_step(self) -> float:
+        """Of single rows. An implicit step needs that many for each Newton iteration.
+
+        Control variates take each row's gradient at the control point too, as BlackJAX does.
+        """
+        return self.estimator.mean_size * self.dynamics.stages * (1 + (self.control_point is not None))
 
     @property
     def kernel_options(self) -> dict[str, Any]:
         """For the SIMD kernel's `Ensemble`."""
-        return {"scheme": self.dynamics.name, **self.estimator.kernel_options}
+        return self.dynamics.kernel_options | self.estimator.kernel_options
+
+    def linear(self, eta: float, curvatures: Floats, beta: float) -> LinearChain:
+        """On a quadratic F with these curvatures, along axes that are orthonormal in w."""
+        return LinearChain(self.dynamics.recursion(eta, curvatures, beta), self.estimator)
 
     def __str__(self) -> str:
-        return f"{self.estimator}, {self.dynamics.name} steps"
+        parts = [str(self.estimator), *["control variates"] * (self.control_point is not None)]
+        if self.root is not None:
+            is_diagonal = np.count_nonzero(self.root) == len(self.root)
+            parts.append(f"a {'diagonal' if is_diagonal else 'dense'} preconditioner")
+        return ", ".join([*parts, str(self.dynamics)])

@@ -49,7 +49,7 @@ class FarField:
         if (stride := problem.rows * problem.dimension // _PROBED_VALUES) > 1 and table.size:
             extremes = [(column.argmin(), column.argmax()) for column in table.T]
             table = table[np.union1d(np.arange(0, len(table), stride), extremes)]
-        return Evaluator(problem.root, problem.dimension, problem.column_names, table)
+        return Evaluator(problem.sampled_root, problem.dimension, problem.column_names, table)
 
     def _row_slopes(self, directions: Floats) -> Iterator[Floats]:
         """G_z(u), of shape (directions, rows, d), a few directions at a time."""

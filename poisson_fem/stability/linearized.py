@@ -18,10 +18,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import brentq
 
-from poisson_fem.analysis import survey_of, wells_of
+from poisson_fem.analysis import survey_of, wells_lowest_first
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import StabilityError
-from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.dynamics import Dynamics
@@ -151,7 +150,3 @@ def linearized_minimum(problem: Problem) -> Linearized | None:
         return None
     linear = Linearized.at(problem.without_findings(), point, hessian)
     return linear if linear.curvatures[0] > 0 else None
-
-
-def wells_lowest_first(problem: Problem) -> list[Well]:
-    return sorted(wells_of(problem, problem.start), key=lambda well: well.minimum.values[0])

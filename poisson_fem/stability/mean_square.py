@@ -63,7 +63,7 @@ def mean_square_limit(
 
 def _rows(problem: Problem, point: Floats, step: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
     """J (rows, k, d), C (rows, k, k) and the rows' weights. Thinning keeps the steep rows more often."""
-    leaves, link, _ = linked(problem.root)
+    leaves, link, _ = linked(problem.sampled_root)
     adjoints = derivatives.adjoints(link, averaged=False)
     used = {each: leaf for each, leaf in leaves.items() if leaf in adjoints} or dict([*leaves.items()][:1])
     slopes, d, k = [adjoints.get(leaf, ZERO) for leaf in used.values()], problem.dimension, len(used)

@@ -10,10 +10,14 @@ from sgld_kernels.expression.graph import ONE, ZERO, Node, interpret, make, para
 
 def slope(node: Node, *places: int) -> Node:
     """A node's derivative by the arguments at these places, one after the other."""
-    rule = _rule(node.op, places)
+    return slope_at(node.op, node.args, *places)
+
+
+def slope_at(op: str, args: Sequence[Node], *places: int) -> Node:
+    rule = _rule(op, places)
     if rule.args:
-        return interpret(rule, node.args, apply)
-    return node.args[rule.value] if rule.op == "parameter" else rule
+        return interpret(rule, args, apply)
+    return args[rule.value] if rule.op == "parameter" else rule
 
 
 @cache

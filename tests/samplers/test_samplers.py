@@ -31,7 +31,7 @@ def test_the_stability_interval_is_where_steps_stop_contracting(dynamics):
     u = np.geomspace(1e-3, 1e6, 2000)
     contracts = abs(1 + dynamics.amplification(-u)[0]) < 1
     assert (contracts == (u < dynamics.stability_interval)).all()
-    assert (contracts == (dynamics.relaxation_steps(-u) >= 1)).all()
+    assert (contracts == (dynamics.relaxation_steps(1.0, u) >= 1)).all()
 
 
 @each_dynamics

@@ -93,7 +93,7 @@ class Graph:
 
 def graph_of(problem: Problem) -> Graph:
     """One graph, and so one set of programs, serves all problems that share a loss."""
-    return _graph(problem.root, problem.dimension)
+    return _graph(problem.sampled_root, problem.dimension)
 
 
 _graph = lru_cache(maxsize=32)(Graph)

@@ -7,6 +7,11 @@ from sgld_kernels.expression import graph
 
 def polynomial_degree(root: graph.Node) -> float:
     """In the parameters. It is infinite unless the expression is a polynomial in them."""
+    return polynomial_degrees(root)[root]
+
+
+def polynomial_degrees(root: graph.Node) -> dict[graph.Node, float]:
+    """Of each of its nodes."""
     degrees: dict[graph.Node, float] = {}
     for node in graph.walk(root):
         parts = [degrees[arg] for arg in node.args]
@@ -17,4 +22,4 @@ def polynomial_degree(root: graph.Node) -> float:
         else:
             power = node.args[1].value if node.op == "pow" and node.args[1].op == "number" else -1.0
             degrees[node] = parts[0] * power if power > 0 and power.is_integer() else inf
-    return degrees[root]
+    return degrees

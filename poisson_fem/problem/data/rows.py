@@ -1,6 +1,6 @@
 """A loss meets its rows: the table in the model's layout, and what follows from its values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from poisson_fem.problem.bounds.signs import Sign, sign_of
 from poisson_fem.problem.data.table import Columns, DataTable, enforce_size
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import documents
+from sgld_kernels.expression import derivatives
 from sgld_kernels.expression.graph import Node, walk
 
 
@@ -79,5 +80,16 @@ def gradients_differ(evaluator: Evaluator) -> bool:
             mixed.update(node.args)
         elif node in additive and is_linear:
             additive.update(node.args)
-    columns = (evaluator.table[:, evaluator.places[node.value]] for node in mixed if node.op == "column")
+    return _any_varies(evaluator, mixed)
+
+
+def curvatures_differ(evaluator: Evaluator) -> bool:
+    """Whether one reaches the Hessian. If none does, the batch noise is the same at every point."""
+    adjoints = derivatives.adjoints(evaluator.root, averaged=False)
+    slopes = [slope for node, slope in adjoints.items() if node.op == "parameter"]
+    return _any_varies(evaluator, walk(*derivatives.tangents(slopes)))
+
+
+def _any_varies(evaluator: Evaluator, nodes: Iterable[Node]) -> bool:
+    columns = (evaluator.table[:, evaluator.places[node.value]] for node in nodes if node.op == "column")
     return any(column.min() < column.max() for column in columns)

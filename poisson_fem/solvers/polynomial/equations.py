@@ -52,10 +52,14 @@ class Stationarity:
         return self.frame.axes * self.frame.widths
 
     @property
+    def euler_step(self) -> float:
+        return self.problem.sampler.dynamics.euler_step(self.eta)
+
+    @property
     def relaxation_steps(self) -> float:
         """Of the slowest axis, or of one that the steps overshoot."""
-        steps = self.problem.sampler.dynamics.relaxation_steps(-self.eta * self.rates)
-        return float(max(steps.max(), 1 / (self.eta * self.rates.min()), 1))
+        steps = self.problem.sampler.dynamics.relaxation_steps(self.eta, self.rates)
+        return float(max(steps.max(), 1 / (self.euler_step * self.rates.min()), 1))
 
     def to_user(self, local: Floats) -> Floats:
         return self.frame.origin + local @ self.basis.T
@@ -70,7 +74,7 @@ class Stationarity:
         problem, eta, rates, (groups, _, d) = self.problem, self.eta, self.rates, local.shape
         dynamics, noise = problem.sampler.dynamics, np.zeros((groups, d, d))
         if eta and problem.is_noisy:
-            gradients, scatter = cloud_sums(problem).gradients_and_scatter(self.to_user(local))
+            gradients, scatter = cloud_sums(problem, sampled=True).gradients_and_scatter(self.to_user(local))
             noise = problem.sampler.estimator.variance_factor * self._to_drift.T @ scatter @ self._to_drift
         drifts = self._drift(local) if gradients is None else gradients @ self._to_drift
         forces, levers, diffusion = drifts / rates, local - centre, np.diag(2 * rates)

@@ -141,7 +141,7 @@ def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) 
         libraries=library_steps(problem, eta),
         burn_in=burn_in,
         steps=steps,
-        gradient_evaluations=(burn_in + steps) * problem.sampler.gradients_per_step,
+        gradient_evaluations=round((burn_in + steps) * problem.sampler.gradients_per_step),
         lyapunov_eta=lyapunov_step(targets),
         biases=biases_of(targets, reading),
         trials=np.array(trials),

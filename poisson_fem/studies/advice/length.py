@@ -43,7 +43,7 @@ class Relaxation:
 
     def time(self, eta: float) -> float:
         """τ, in steps."""
-        (stiffest,) = self.mode.dynamics.relaxation_steps(-eta * self.mode.averaged(eta).curvatures[-1:])
+        (stiffest,) = self.mode.dynamics.relaxation_steps(eta, self.mode.averaged(eta).curvatures[-1:])
         return float(max(1 / (eta * self.rate), stiffest, 1))
 
     @staticmethod

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.analysis import MOST_PARAMETERS, landscape_of
+from poisson_fem.analysis import MOST_PARAMETERS, landscape_of, wells_lowest_first
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError, LossError, with_own_remedies
 from poisson_fem.problem.bounds.shapes import is_convex
@@ -15,7 +15,7 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import stability_limit
-from poisson_fem.stability.linearized import Linearized, linearized_modes, wells_lowest_first
+from poisson_fem.stability.linearized import Linearized, linearized_modes
 from poisson_fem.studies.check.constants import Constants, paper_constants
 from poisson_fem.studies.check.masses import well_masses
 
