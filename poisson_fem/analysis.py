@@ -105,11 +105,11 @@ def wells_of(problem: Problem, spare: Floats) -> list[Well]:
                 potential, Samples.of(potential, np.array([m.point for m in landscape.modes]))
             )
         report("Searching for modes")
-        return _roaming(problem).wells(problem.start, spare)
+        return _roaming(problem).wells(problem.chain_starts, spare)
 
 
 def wells_lowest_first(problem: Problem) -> list[Well]:
-    return sorted(wells_of(problem, problem.start), key=lambda well: well.minimum.values[0])
+    return sorted(wells_of(problem, problem.chain_starts), key=lambda well: well.minimum.values[0])
 
 
 def _roaming(problem: Problem) -> Roaming:
@@ -146,9 +146,9 @@ def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) 
 def _survey(problem: Problem) -> Landscape:
     potential = _guarded(LossPotential(problem.without_findings()), problem)
     if problem.rows > MANY_ROWS and len(wells := _wells_of_a_sample(problem)):
-        return survey(potential, np.vstack([wells, problem.start]), THOROUGH // 24)
+        return survey(potential, np.vstack([wells, problem.chain_starts]), THOROUGH // 24)
     effort = THOROUGH if problem.rows <= 200 else THOROUGH // 4
-    return survey(potential, problem.start, effort, partial(_centres, problem))
+    return survey(potential, problem.chain_starts, effort, partial(_centres, problem))
 
 
 def _guarded(potential: Potential, problem: Problem) -> Guarded:

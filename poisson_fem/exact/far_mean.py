@@ -46,7 +46,15 @@ def far_mean(step: Step, observable: Observable) -> tuple[float, float] | None:
         last, means = tails, [*means, float(law.masses @ values)] if tails <= _SLIGHT * spread else []
         if len(means) >= 3 and (change := np.ptp(means[-3:])) <= _SLIGHT * spread:
             # A sum on a lattice misses what is narrower than its cells.
-            if narrow_rule(observable, weighed, step.frame, nodes, plan.lattice.spacing, _UNSEEN):
+            if narrow_rule(
+                step.problem.parameter_space,
+                observable,
+                weighed,
+                step.frame,
+                nodes,
+                plan.lattice.spacing,
+                _UNSEEN,
+            ):
                 return None
             return means[-1], float(2 * change + tails + (_UNSEEN + law.rounding) * spread)
     return None

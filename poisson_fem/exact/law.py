@@ -106,7 +106,15 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             if isinstance(law._stationary, LineLaw)
             else law._stationary.lattice.spacing
         )
-        pieces = narrow_rule(observable, law, frame, frame.to_local(nodes), spacing, law.truncation_error)
+        pieces = narrow_rule(
+            law.problem.parameter_space,
+            observable,
+            law,
+            frame,
+            frame.to_local(nodes),
+            spacing,
+            law.truncation_error,
+        )
         means: list[float] = []
         for refinement in range(20):
             points, volumes, density = (pieces or law).quadrature(refinement)

@@ -42,6 +42,7 @@ class NarrowRule:
 
 
 def narrow_rule(
+    space: ParameterSpace,
     observable: Observable,
     density: Callable[[Floats], Floats],
     frame: Frame,
@@ -69,9 +70,7 @@ def narrow_rule(
         if less.total < left.total:
             cells, left = fewer, less
     if left.unseen.sum() > _MOST_UNSEEN:
-        raise too_narrow(
-            left, cells, partial(describe, ParameterSpace(observable.parameters), frame), field="observable"
-        )
+        raise too_narrow(left, cells, partial(describe, space, frame), field="observable")
     return NarrowRule(cells, frame, density, float(left.unseen.sum()))
 
 

@@ -1,10 +1,14 @@
-"""The space in which the chain moves, as users name it. All other layers count its coordinates from 0."""
+"""The space in which the chain moves, as users name it. All other layers count its coordinates from 0.
+
+They all work on the chain's scale u, where a bounded parameter x is free. Points change scale where they
+come from the user or go back, and only here. A density in x is that in u, divided by |dx/du|.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +18,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem import arguments, limits
 from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.declarations import Declaration, split_declarations
 from poisson_fem.problem.observable import Observable
 from sgld_kernels.expression import graph
@@ -26,7 +31,7 @@ class ParameterSpace:
     """`names` has one for each coordinate, such as "theta[2]"."""
 
     names: tuple[str, ...]
-    declarations: tuple[Declaration, ...] = ()
+    declarations: tuple[Declaration, ...]
 
     @classmethod
     def of(cls, raw: Any) -> Self:
@@ -69,6 +74,57 @@ class ParameterSpace:
         """The same, one for each of the `names`."""
         return [node for each in self.variables.values() for node in each.flat]
 
+    @cached_property
+    def _entries(self) -> list[Declaration]:
+        """The declaration behind each of the `names`."""
+        return [each for each in self.declarations for _ in range(math.prod(each.shape))]
+
+    @cached_property
+    def bounded(self) -> list[int]:
+        """The places of the parameters that have a bound."""
+        return [place for place, each in enumerate(self._entries) if each.is_bounded]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the chain's coordinates, such as "mu" and "log(tau)"."""
+        return tuple(map(Declaration.chain_label, self._entries, self.names))
+
+    @cached_property
+    def unbounded(self) -> "ParameterSpace":
+        """The space of those coordinates."""
+        return ParameterSpace(self.labels, tuple(map(Declaration, self.labels))) if self.bounded else self
+
+    @property
+    def log_jacobian(self) -> graph.Node:
+        terms = [self._entries[place].log_jacobian(graph.parameter(place)) for place in self.bounded]
+        return reduce(algebra.add, terms, graph.ZERO)
+
+    def constrain(self, points: Any) -> Floats:
+        """Points (..., d) of the chain, on the user's scale."""
+        return self._mapped(Declaration.constrain, points)
+
+    def unconstrain(self, points: Any) -> Floats:
+        """Points (..., d) on the chain's scale. On a bound they are infinite, and past it NaN."""
+        return self._mapped(Declaration.unconstrain, points)
+
+    def slopes(self, points: Any) -> Floats:
+        """dx/du for each coordinate, at points (..., d) of the chain."""
+        slopes = np.ones(np.shape(points))
+        slopes[..., self.bounded] = self._mapped(Declaration.slope, points)[..., self.bounded]
+        return slopes
+
+    def _mapped(self, function: Callable[[Declaration, Floats], Floats], points: Any) -> Floats:
+        if not self.bounded:
+            return np.asarray(points, dtype=float)
+        mapped = np.array(points, dtype=float)
+        for place in self.bounded:
+            mapped[..., place] = function(self._entries[place], mapped[..., place])
+        return mapped
+
+    def scale(self, name: Any) -> Declaration:
+        """The map of one parameter."""
+        return self._entries[self.index(name)]
+
     def __reduce__(self) -> tuple:
         return type(self), (self.names, self.declarations)  # graphs are made anew
 
@@ -88,12 +144,26 @@ class ParameterSpace:
         return [Observable(name, node, self.names) for name, node in zip(self.names, self.nodes, strict=True)]
 
     def points(self, raw: Any, field: str = "points") -> Floats:
-        """Users' points as a finite array (m, d)."""
-        return arguments.points(raw, self.dimension, field)
+        """Users' points on the chain's scale, as a finite array (m, d)."""
+        points = self.unconstrain(given := arguments.points(raw, self.dimension, field))
+        if self.bounded and not np.isfinite(points).all():
+            row, place = np.argwhere(~np.isfinite(points))[0]
+            raise InputError(
+                f"{field} must lie strictly within the bounds {self._entries[place]}, but point {row + 1} "
+                f"has {self.names[place]} = {given[row, place]:.15g}. Give the parameter's own value, and "
+                f"not {self.labels[place]}.",
+                field,
+            )
+        return points
 
     def describe(self, point: Floats, digits: int = 4) -> str:
-        """Such as 'x = 1, y = 2'. Of many coordinates, the first few."""
-        parts = [f"{name} = {value + 0.0:.{digits}g}" for name, value in zip(self.names, point, strict=True)]
+        """A point of the chain, such as 'x = 1, y = 2'. Of many coordinates, the first few."""
+        values = self.constrain(point)
+        parts = [f"{name} = {value + 0.0:.{digits}g}" for name, value in zip(self.names, values, strict=True)]
+        for place in self.bounded:  # where the digits do not tell it from its bound, the chain's scale does
+            ends = self._entries[place].constrain(np.array([-np.inf, np.inf]))
+            if parts[place] in [f"{self.names[place]} = {end + 0.0:.{digits}g}" for end in ends]:
+                parts[place] = f"{self.labels[place]} = {point[place]:.{digits}g}"
         return ", ".join(parts[:_MOST_DESCRIBED]) + ", ..." * (len(parts) > _MOST_DESCRIBED)
 
     def heading(self, vector: Floats) -> str:
@@ -101,8 +171,10 @@ class ParameterSpace:
         unit = vector / np.abs(vector).max()
         moving = np.flatnonzero(np.abs(unit) > 1e-6)
         if len(moving) == 1:
-            return f"as {self.names[moving[0]]} → {'+' if unit[moving[0]] > 0 else '−'}∞"
+            end = self._entries[moving[0]].constrain(unit[moving[0]] * np.inf) + 0.0
+            return f"as {self.names[moving[0]]} → " + {np.inf: "+∞", -np.inf: "−∞"}.get(end, f"{end:.15g}")
         largest = np.sort(np.argsort(-np.abs(unit), kind="stable")[: min(len(moving), _MOST_DESCRIBED)])
-        names, parts = ", ".join(self.names[k] for k in largest), ", ".join(f"{unit[k]:.3g}" for k in largest)
+        names = ", ".join(self.labels[k] for k in largest)
+        parts = ", ".join(f"{unit[k]:.3g}" for k in largest)
         rest = f", with smaller parts of {len(moving) - len(largest)} more" * (len(moving) > len(largest))
         return f"in the direction ({names}) = ({parts}){rest}"

@@ -23,7 +23,7 @@ from poisson_fem.problem.language.model import Model, build_model, graph_of, lab
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
-from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, estimator_of
+from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, estimator_of, on_chain_scale
 from poisson_fem.problem.tuning import Tuned
 from poisson_fem.samplers.dynamics import DYNAMICS
 from poisson_fem.samplers.momentum import SGHMC, Momentum
@@ -42,7 +42,9 @@ class Problem:
     X' = X − η ∇F_batch(X) + sqrt(2η/β) ξ.
 
     Parameters:
-        parameters: The names of the entries of x.
+        parameters: The names of the entries of x, with any lengths and bounds: "theta[8]", "tau > 0",
+            "0 < p < 1". The chain moves on log(tau) and logit(p), and F gains their Jacobian. Formulas,
+            points and results are on the parameters' own scale.
         loss: f for one row, as a formula or a NumPy-style function of x and the row z. It needs `beta`.
         log_likelihood, log_prior: In place of `loss`, with f = −log_likelihood − log_prior/n. The prior may
             be left out.
@@ -74,7 +76,8 @@ class Problem:
     column_names: tuple[str, ...]
     table: Floats
     rows: int
-    root: graph.Node  # f, as a graph
+    root: graph.Node  # f, as a graph in the chain's coordinates
+    stated_root: graph.Node  # the same without the bounds' Jacobian
     beta: float
     beta_follows_rows: bool
     batch_size: int | None
@@ -89,6 +92,7 @@ class Problem:
     sampler: Sampler  # what those from batch_size on mean
     sampled_root: graph.Node  # the loss whose rows the batches draw, which control variates change
     start: Floats
+    chain_starts: Floats  # the same on the chain's scale
     findings: Findings
     _model: Model
     _evaluator: Evaluator
@@ -173,6 +177,7 @@ class Problem:
             table=table,
             rows=len(table),
             root=root,
+            stated_root=root,
             findings=Findings(),
             _model=model,
             _evaluator=evaluator,
@@ -186,12 +191,22 @@ class Problem:
         if given["beta"] is None and "loss" in self._model.sources:
             raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
         keys = checked_settings(space, self.rows, given)
+        if space.bounded:
+            self._add_jacobian(keys["beta"] or self.rows)
         self._run_as(keys | SAMPLER_DEFAULTS, Tuned(None, None, None))
         # The search for modes is kept for all samplers.
         plain = self.without_findings()
         vars(plain).update(findings=Findings(self.findings.of_target))
-        known = checked_settings(space, self.rows, {**given, **tuned}) if tuned else keys
+        known = on_chain_scale(space, keys)
+        known = checked_settings(space.unbounded, self.rows, {**known, **tuned}) if tuned else known
         self._run_as(keys, Tuned.of(plain, known))
+
+    def _add_jacobian(self, beta: float) -> None:
+        """f loses log|dx/du| over β, so that the density of x is exp(−βF) for the stated F."""
+        share = algebra.multiply(algebra.number(-1 / beta), self.parameter_space.log_jacobian)
+        if (root := algebra.add(self.stated_root, share)) is not self.root:
+            evaluator = Evaluator(root, self.dimension, self.column_names, self.table)
+            vars(self).update(root=root, _evaluator=evaluator)
 
     def _run_as(self, keys: dict[str, Any], tuned: Tuned) -> None:
         beta, sampled, differ = keys["beta"] or float(self.rows), self._evaluator, self._rows_differ
@@ -207,6 +222,7 @@ class Problem:
         vars(self).update(
             keys | {"beta": beta, "friction": friction},
             beta_follows_rows=keys["beta"] is None,
+            chain_starts=self.parameter_space.unconstrain(keys["start"]),
             sampler=sampler,
             sampled_root=sampled.root,
             _sampled=sampled,
@@ -255,11 +271,14 @@ class Problem:
     @property
     def control_point(self) -> Floats | None:
         """Where the rows' gradients are centred, if they are."""
-        return None if (point := self._tuned.control_variates) is None else point.copy()
+        if isinstance(self.control_variates, np.ndarray):
+            return self.control_variates.copy()
+        point = self._tuned.control_variates
+        return None if point is None else self.parameter_space.constrain(point).copy()
 
     @property
     def preconditioner_matrix(self) -> Floats:
-        """P, which is the identity without a preconditioner."""
+        """P, on the chain's scale. It is the identity without a preconditioner."""
         return np.eye(self.dimension) if (matrix := self._tuned.preconditioner) is None else matrix.copy()
 
     @property
@@ -283,18 +302,22 @@ class Problem:
             if spec.parameters != self.parameters:
                 raise InputError(f"{spec} has other parameters. Give its formula instead.", "observable")
             return spec
-        root = graph_of(spec, "observable", self.parameters, None)
+        root = graph_of(spec, "observable", self.parameter_space, None)
         root = algebra.substitute(root, graph.ROWS, algebra.number(self.rows))
-        return Observable(label_of(spec, root, self.parameters), root, self.parameters)
+        return Observable(label_of(spec, root, self.parameter_space), root, self.parameters)
 
     def points(self, raw: Any) -> Floats:
-        """Users' points as a finite array (m, d)."""
+        """Points on the parameters' own scale, as the chain's coordinates: a finite array (m, d).
+
+        >>> pf.Problem(["tau > 0"], "tau", beta=1).points([1.0])
+        array([[0.]])
+        """
         return self.parameter_space.points(raw)
 
     def _array(self, points: Floats) -> Floats:
         # Iterations may wander to infinity, and want NaN back rather than a refusal.
         is_plain = isinstance(points, np.ndarray) and points.shape[1:] == (self.dimension,)
-        return np.asarray(points, dtype=float) if is_plain else self.points(points)
+        return np.asarray(points, dtype=float) if is_plain else self.parameter_space.unbounded.points(points)
 
     def row_losses(self, points: Floats) -> Floats:
         """f, of shape (m, rows)."""
@@ -312,6 +335,9 @@ class Problem:
 
     def mean_loss(self, points: Floats) -> Floats:
         """F at `points` (m, d), of shape (m,). `row_losses` gives f, of shape (m, rows).
+
+        With bounds, these and their derivatives are the chain's, as Stan's log_prob is: they take the
+        coordinates that `points` gives, and hold the Jacobian.
 
         >>> pf.Problem(["x"], "x**2/2", beta=1).mean_loss([[3.0]])
         array([4.5])

@@ -9,6 +9,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, setting
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, positive, shown, whole
+from poisson_fem.problem.arguments import points as points_of
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.samplers.dynamics import DYNAMICS, Dynamics
 from poisson_fem.samplers.gradients import (
@@ -54,7 +55,7 @@ def dynamics_of(scheme: Any) -> Dynamics:
 
 
 def checked_settings(space: ParameterSpace, rows: int, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Each of the `DEFAULTS`, in its plain form."""
+    """Each of the `DEFAULTS`, in its plain form. Points stay on the user's scale."""
     keys = DEFAULTS | dict(given)
     for key in ("replace", "reshuffle", "drop_last"):
         if not isinstance(keys[key], bool | np.bool_):
@@ -67,10 +68,15 @@ def checked_settings(space: ParameterSpace, rows: int, given: Mapping[str, Any])
     keys["scheme"] = checked_scheme(keys["scheme"])
     keys["control_variates"] = _control_variates(space, keys["control_variates"])
     keys["preconditioner"] = _preconditioner(space.dimension, keys["preconditioner"])
-    keys["start"] = starts = space.points([] if keys["start"] is None else keys["start"], "start").copy()
+    keys["start"] = starts = _within_bounds(space, [] if keys["start"] is None else keys["start"], "start")
     limits.enforce(len(starts), limits.STARTS, "starting points", "One near each mode is enough.", "start")
     _refuse_conflicts(rows, keys)
     return keys
+
+
+def on_chain_scale(space: ParameterSpace, keys: dict[str, Any]) -> dict[str, Any]:
+    places = [key for key in ("start", "control_variates") if isinstance(keys[key], np.ndarray)]
+    return keys | {key: space.unconstrain(keys[key]) for key in places}
 
 
 def estimator_of(keys: Mapping[str, Any], rows: int, rows_differ: bool) -> GradientEstimator:
@@ -110,17 +116,23 @@ def _refuse_conflicts(rows: int, keys: Mapping[str, Any]) -> None:
 
 
 def _control_variates(space: ParameterSpace, given: Any) -> bool | Floats:
+    key = "control_variates"
     if isinstance(given, bool | np.bool_ | None):
         return bool(given)
     if isinstance(given, Mapping) and set(given) == set(space.names):
         given = [given[name] for name in space.names]
-    if isinstance(given, str | Mapping) or len(points := space.points(given, "control_variates")) != 1:
+    if isinstance(given, str | Mapping) or len(points := _within_bounds(space, given, key)) != 1:
         raise InputError(
             f"control_variates must be true, false, or one point with a value for each parameter, not "
             f"{shown(given)}.",
-            "control_variates",
+            key,
         )
-    return points[0].copy()
+    return points[0]
+
+
+def _within_bounds(space: ParameterSpace, given: Any, field: str) -> Floats:
+    space.points(given, field)
+    return points_of(given, space.dimension, field).copy()
 
 
 def _preconditioner(d: int, given: Any) -> str | Floats | None:

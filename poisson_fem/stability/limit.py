@@ -126,7 +126,7 @@ class _LimitSearch:
 
     def _well_limit(self) -> StabilityLimit:
         problem = self.problem
-        well = wells_of(problem, problem.start)[0]
+        well = wells_of(problem, problem.chain_starts)[0]
         frame, count = (
             well.frame,
             int(_HESSIAN_WORK / (problem.dimension**2 * (problem.rows + problem.dimension))),
@@ -195,7 +195,7 @@ class _LimitSearch:
         problem = self.problem
         if problem.dimension > MOST_PARAMETERS and problem.rows * problem.dimension > _MOST_AXIS_VALUES:
             return _UNKNOWN
-        well = wells_of(problem, problem.start)[0]
+        well = wells_of(problem, problem.chain_starts)[0]
         limits, frame = [_UNKNOWN], well.frame
         for axis in np.argsort(-well.curvatures)[:3]:
             line = frame.axes[:, axis]

@@ -67,7 +67,33 @@ def add(a: Node, b: Node) -> Node:
             factor, term = coefficient(other)
             if term.args and (rule := PRIMITIVES[term.op].complements.get(factor / constant.value)):
                 return multiply(constant, interpret(rule, term.args, apply))
+            if gap := _gap_to_bound(constant.value, factor, term):
+                return gap
     return _link("add", a, b)
+
+
+def _gap_to_bound(constant: float, factor: float, term: Node) -> Node | None:
+    """constant + factor·term without cancelling, if it is x − low, high − x or high² − x² of a bounded x."""
+    if term.op == "pow" and term.args[1] is TWO and (square := -constant / factor) > 0:
+        x, edge = term.args[0], math.sqrt(square)
+        low, rest = _offset(x)
+        width, share = coefficient(rest)
+        if share.op == "sigmoid" and edge in (abs(low), abs(low + width)):
+            return multiply(number(-factor), multiply(subtract(number(edge), x), add(number(edge), x)))
+    offset, rest = _offset(term)
+    width, share = coefficient(rest)
+    if offset and share.op in ("exp", "sigmoid"):
+        left = constant + factor * offset
+        if left == 0 or (share.op == "sigmoid" and left == -factor * width):
+            return add(number(left), multiply(number(factor), rest))
+    return None
+
+
+def _offset(node: Node) -> tuple[float, Node]:
+    """(k, t) such that the node is k + t."""
+    if node.op == "add" and node.args[0].op == "number":
+        return node.args[0].value, node.args[1]
+    return 0.0, node
 
 
 def multiply(a: Node, b: Node) -> Node:

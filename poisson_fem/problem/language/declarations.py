@@ -8,6 +8,9 @@ import re
 from itertools import product
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.language import algebra
@@ -23,6 +26,7 @@ _DECLARATION = re.compile(
     re.VERBOSE,
 )
 _LONGEST = 500  # characters
+_FARTHEST = 1e100
 
 
 def split_declarations(text: str) -> list[str]:
@@ -58,13 +62,16 @@ class Declaration(NamedTuple):
         if 0 in shape or not made.low < made.high:
             cause = "has no entries" if 0 in shape else "has no room between its bounds"
             raise InputError(f"The parameter {shown(text)} {cause}. Correct it.", "parameters")
+        if any(bound and not abs(float(bound)) <= _FARTHEST for bound in (low, high)):
+            cause = f"The parameter {shown(text)} has a bound beyond ±{_FARTHEST:g}."
+            raise InputError(f"{cause} Leave that bound out.", "parameters")
         return made
 
     def __str__(self) -> str:
         """It is parsed to the same again."""
         text = self.name if re.fullmatch(_NAME, self.name) else f"`{self.name}`"
         text += f"[{','.join(map(str, self.shape))}]" * bool(self.shape)
-        low, high = (repr(each).removesuffix(".0") for each in (self.low, self.high))
+        low, high = _digits(self.low), _digits(self.high)
         if math.isinf(self.high):
             return text + f" > {low}" * math.isfinite(self.low)
         return f"{low} < " * math.isfinite(self.low) + f"{text} < {high}"
@@ -84,3 +91,54 @@ class Declaration(NamedTuple):
             return algebra.subtract(algebra.number(self.high), build("exp", coordinate))
         share = algebra.multiply(algebra.number(self.high - self.low), build("sigmoid", coordinate))
         return algebra.add(algebra.number(self.low), share)
+
+    def log_jacobian(self, coordinate: Node) -> Node:
+        """log |d constrained / d coordinate|."""
+        if math.isinf(self.low) or math.isinf(self.high):
+            return coordinate if self.is_bounded else algebra.ZERO
+        both = algebra.add(*(build("log_sigmoid", each) for each in (coordinate, algebra.negate(coordinate))))
+        return algebra.add(algebra.number(math.log(self.high - self.low)), both)
+
+    @np.errstate(all="ignore")
+    def constrain(self, u: Floats) -> Floats:
+        """`constrained`, for numbers."""
+        if math.isinf(self.low) or math.isinf(self.high):
+            return u if not self.is_bounded else self.high - np.exp(u) if self.falls else self.low + np.exp(u)
+        gap = (self.high - self.low) / (1 + np.exp(np.abs(u)))  # from the nearer bound
+        return np.where(u < 0, self.low + gap, self.high - gap)[()]
+
+    @np.errstate(all="ignore")
+    def unconstrain(self, x: Floats) -> Floats:
+        if math.isinf(self.low) or math.isinf(self.high):
+            return x if not self.is_bounded else np.log(self.high - x if self.falls else x - self.low)
+        return np.log(x - self.low) - np.log(self.high - x)
+
+    @np.errstate(all="ignore")
+    def slope(self, u: Floats) -> Floats:
+        if math.isinf(self.low) or math.isinf(self.high):
+            return np.ones_like(u) if not self.is_bounded else -np.exp(u) if self.falls else np.exp(u)
+        return (self.high - self.low) / (2 + 2 * np.cosh(u))
+
+    @property
+    def falls(self) -> bool:
+        """Whether the parameter falls as its coordinate rises."""
+        return math.isinf(self.low) and math.isfinite(self.high)
+
+    @property
+    def is_bounded(self) -> bool:
+        return math.isfinite(self.low) or math.isfinite(self.high)
+
+    def chain_label(self, name: str) -> str:
+        """The formula for the coordinate of the entry with this `name`, such as "log(tau)"."""
+        above = f"{quoted(name)} {'+' if self.low < 0 else '-'} {_digits(abs(self.low))}".removesuffix(" - 0")
+        if math.isinf(self.high):
+            return f"log({above})" if self.is_bounded else name
+        if math.isinf(self.low):
+            return f"log({_digits(self.high)} - {quoted(name)})" if self.high else f"log(-{quoted(name)})"
+        if (width := self.high - self.low) == 1:
+            return f"logit({above})"
+        return f"logit({f'({above})' if self.low else above}/{_digits(width)})"
+
+
+def _digits(value: float) -> str:
+    return repr(value).removesuffix(".0")

@@ -8,7 +8,7 @@ atom    = number | name | name "(" sum {"," sum} ")" | "(" sum ")"
 
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from poisson_fem.errors import Error, InputError, LimitError
@@ -16,6 +16,7 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.language import algebra, stable
 from poisson_fem.problem.language.vocabulary import build
+from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
@@ -46,11 +47,11 @@ class _Token(NamedTuple):
     position: int
 
 
-def parse(text: str, field: str, parameters: Sequence[str], columns: Collection[str]) -> Node:
+def parse(text: str, field: str, space: ParameterSpace, columns: Collection[str]) -> Node:
     """The graph of a formula in the parameters and columns. `field` says which formula it is."""
     remedy = "Move repeated terms into rows of the data."
     limits.enforce(len(text), limits.FORMULA_LENGTH, f"characters in {field}", remedy, field)
-    parser = _Parser(text, parameters, columns)
+    parser = _Parser(text, space, columns)
     try:
         return parser.formula()
     except Error as error:
@@ -64,13 +65,13 @@ def _located(text: str, position: int, error: Error) -> str:
 
 
 class _Parser:
-    def __init__(self, text: str, parameters: Sequence[str], columns: Collection[str]) -> None:
+    def __init__(self, text: str, space: ParameterSpace, columns: Collection[str]) -> None:
         self.tokens = [_Token("end", "", len(text.rstrip()))]
         for match in reversed(list(_TOKEN.finditer(text))):
             kind = str(match.lastgroup)
             spelling = match[0].translate(_TYPESET) if kind == "symbol" else match[0]
             self.tokens.append(_Token(kind, spelling, match.start()))
-        self.parameters = {name: index for index, name in enumerate(parameters)}
+        self.parameters = dict(zip(space.names, space.nodes, strict=True))
         self.columns = dict.fromkeys(columns)
         self.nesting = 0
         self.blamed = 0
@@ -172,7 +173,7 @@ class _Parser:
                 f"{shown(name)} is both a parameter and a column of the data. Rename one of them."
             )
         if name in self.parameters:
-            return graph.parameter(self.parameters[name])
+            return self.parameters[name]
         if name in self.columns:
             return graph.column(name)
         if constant := _CONSTANTS.get(_MODULE.sub("", name)):

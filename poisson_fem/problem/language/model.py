@@ -20,7 +20,7 @@ from sgld_kernels.expression.graph import Node
 class Model:
     space: ParameterSpace
     columns: tuple[str, ...]  # those that are used, in the data's order
-    root: Node  # with n still a name
+    root: Node  # with n still a name, and without the bounds' Jacobian
     sources: dict[str, str]  # what the user wrote, by key
 
 
@@ -33,7 +33,7 @@ def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str
         raise InputError(
             "log_prior goes with log_likelihood. With loss, write the prior into it.", "log_prior"
         )
-    parts = {key: graph_of(spec, key, space.names, columns) for key, spec in given.items()}
+    parts = {key: graph_of(spec, key, space, columns) for key, spec in given.items()}
     prior = parts.get("log_prior", algebra.ZERO)
     if prior.has_column:
         raise InputError("log_prior may not use the data. Move that term to log_likelihood.", "log_prior")
@@ -42,27 +42,27 @@ def build_model(parameters: Any, given: Mapping[str, Any], columns: Sequence[str
     limits.enforce_operations(len(nodes := graph.walk(root)))
     used = {node.value for node in nodes if node.op == "column"}
     sources = {
-        key: written(parts[key], space.names) if callable(spec) else str(spec) for key, spec in given.items()
+        key: written(parts[key], space) if callable(spec) else str(spec) for key, spec in given.items()
     }
     return Model(space, tuple(name for name in dict.fromkeys(columns or ()) if name in used), root, sources)
 
 
-def graph_of(spec: Any, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:
+def graph_of(spec: Any, field: str, space: ParameterSpace, columns: Sequence[str] | None) -> Node:
     if isinstance(spec, numbers.Real) and not isinstance(spec, bool):
         spec = shown(spec)
     if isinstance(spec, str):
-        return formula.parse(spec, field, parameters, columns or ())
+        return formula.parse(spec, field, space, columns or ())
     if callable(spec):
-        return tracing.trace(spec, field, parameters, None if field == "log_prior" else columns)
+        return tracing.trace(spec, field, space, None if field == "log_prior" else columns)
     raise InputError(f"{field} must be a formula in quotes or a Python function, not {shown(spec)}.", field)
 
 
-def label_of(spec: Any, root: Node, parameters: Sequence[str]) -> str:
+def label_of(spec: Any, root: Node, space: ParameterSpace) -> str:
     """A formula's text, a function's name, or for a lambda the formula that it computes."""
     if not callable(spec):
         return str(spec)
     name = getattr(spec, "__name__", "")
-    return name if name.isidentifier() else written(root, parameters)
+    return name if name.isidentifier() else written(root, space)
 
 
 def words_in(specs: Iterable[Any]) -> set[str]:

@@ -12,11 +12,12 @@ import numpy as np
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem.language import traced
 from poisson_fem.problem.language.traced import Hidden, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
+from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.graph import Node
 
 
-def trace(function: Callable, field: str, parameters: Sequence[str], columns: Sequence[str] | None) -> Node:
+def trace(function: Callable, field: str, space: ParameterSpace, columns: Sequence[str] | None) -> Node:
     """The graph of function(x, z), or of function(x) where there are no `columns`."""
     with_row = columns is not None and _accepts(function, 2)
     if not with_row and not _accepts(function, 1):
@@ -25,7 +26,7 @@ def trace(function: Callable, field: str, parameters: Sequence[str], columns: Se
         raise InputError(f"The function for {field} must take {takes}.{advice}", field)
 
     def run() -> Node:
-        x = np.fromiter((Term(graph.parameter(i)) for i in range(len(parameters))), dtype=object).view(Terms)
+        x = np.fromiter(map(Term, space.nodes), dtype=object).view(Terms)
         made = Hidden.made
         try:
             result = plain(function(x, Row(columns or ())) if with_row else function(x))
@@ -50,7 +51,7 @@ def trace(function: Callable, field: str, parameters: Sequence[str], columns: Se
             raise kind(f"{where} {cause}", field) from error
         raise InputError(
             f"{where} It raised {type(error).__name__}: {str(error).rstrip('.')}. It is called on symbols, "
-            f"with x of length {len(parameters)}. Use arithmetic, NumPy's functions and np.stack, "
+            f"with x of length {space.dimension}. Use arithmetic, NumPy's functions and np.stack, "
             "and write densities out in full.",
             field,
         ) from error

@@ -1,17 +1,17 @@
 """A graph written as a formula, to show a Python function in labels and reports."""
 
-from collections.abc import Sequence
-
 from poisson_fem.problem.language.algebra import MINUS_ONE
+from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression.graph import Node, walk
 
 _LONGEST = 200
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 
 
-def written(root: Node, parameters: Sequence[str]) -> str:
+def written(root: Node, space: ParameterSpace) -> str:
     """The formula, cut short with ... if it is long."""
     texts: dict[Node, tuple[str, int]] = {}
+    names = dict(zip(space.nodes, space.names, strict=True))
 
     def operand(node: Node, least: int) -> str:
         text, binding = texts[node]
@@ -19,10 +19,12 @@ def written(root: Node, parameters: Sequence[str]) -> str:
 
     for node in walk(root):
         match node.op, node.args:
+            case _ if node in names:
+                text, binding = names[node], _ATOM
             case "number", _:
                 text, binding = repr(node.value).removesuffix(".0"), _ATOM if node.value >= 0 else _PRODUCT
             case "parameter", _:
-                text, binding = parameters[node.value], _ATOM
+                text, binding = space.labels[node.value], _ATOM
             case "column", _:
                 text, binding = node.value if node.value.isidentifier() else f"`{node.value}`", _ATOM
             case "add", (a, b):

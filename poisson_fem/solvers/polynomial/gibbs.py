@@ -173,7 +173,7 @@ def exact_mean(stretch: Stretch, phi: Observable) -> Bar:
 
 
 def heavy_wells(problem: Problem) -> list[Well]:
-    main, *others = wells_of(problem, problem.start)
+    main, *others = wells_of(problem, problem.chain_starts)
     distances = [
         np.linalg.norm(main.frame.to_local(each.frame.origin) / main.frame.widths) for each in others
     ]

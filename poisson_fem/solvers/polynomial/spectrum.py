@@ -124,7 +124,7 @@ class Spectrum:
 
 
 def require_one_well(problem: Problem, *, with_light: bool) -> None:
-    if (count := len(wells_of(problem, problem.start) if with_light else heavy_wells(problem))) > 1:
+    if (count := len(wells_of(problem, problem.chain_starts) if with_light else heavy_wells(problem))) > 1:
         raise AccuracyError(
             f"The loss has {count} wells, and polynomials cannot give the rate of crossing between them.",
             None,
