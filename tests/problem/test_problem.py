@@ -75,7 +75,7 @@ def test_a_problem_is_immutable_and_owns_its_data():
         ({"data": [1, 2]}, "data", "named columns"),
         ({"data": {"u": [1, 2], "y": [1]}}, "data", "same length"),
         ({"data": {"u": [], "y": []}}, "data", "no rows"),
-        ({"data": {"u": 1, "y": 2}}, "data", "flat list"),
+        ({"data": {"u": 1, "y": 2}}, "data", "list of numbers"),
         ({"data": {"u": [1, 2], "y": [1, None]}}, "data", "row 2 of the data, column 'y' has a missing"),
         ({"data": {"u": [1, 2], "y": np.ma.array([1, 2], mask=[0, 1])}}, "data", "row 2 .* missing"),
         ({"data": {"u": [1, 2], "y": pd.array([1, None], dtype="Int64")}}, "data", "row 2 .* missing"),

@@ -130,6 +130,10 @@ class CsvFile(DataTable):
         self._refuse_summary(numbers, places, kept, gaps)
         return numbers
 
+    def _cells(self, places: Sequence[int]) -> Iterator[list[str]]:
+        places = [self._places[place] for place in places]
+        return ([cells[place] for place in places] for rows in self._blocks(set()) for cells in rows)
+
     def _bad_marks(self, row: int, name: str, fault: str) -> InputError:
         return InputError(
             f"In {self._where(row)}, column {shown(name)} holds {fault}. {_PLAIN_NUMBERS}", "data"

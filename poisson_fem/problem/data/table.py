@@ -1,11 +1,16 @@
-"""Data as named columns. Only the columns that the loss uses have to be numbers."""
+"""Data as named columns. Only the columns that the loss uses are read: as numbers, or as groups' labels."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from array import array
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
@@ -14,6 +19,15 @@ from poisson_fem.problem.arguments import hint, listed, shown
 
 FEWER_ROWS = "Use a random subsample of the rows."
 _MISSING = {"", "na", "nan", "nat", "n/a", "#n/a", "<na>", "null", "none", "masked", "."}
+_NUMERAL = re.compile(r"\s*([-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?|[-+−]?inf|true|false)\s*", re.IGNORECASE)
+_SAMPLED_ROWS = 200
+
+
+class Labels(NamedTuple):
+    """A column as groups: the distinct labels in order, and for each row the place of its own."""
+
+    names: tuple[str, ...]
+    codes: NDArray[np.intp]
 
 
 class DataTable(ABC):
@@ -21,6 +35,47 @@ class DataTable(ABC):
 
     def numbers(self, names: Sequence[str]) -> Floats:
         """The named columns as a finite array (rows, len(names))."""
+        return self._numbers(self._places_of(names))
+
+    def labels(self, names: Sequence[str]) -> list[Labels]:
+        """The named columns as text, in one pass. Labels are sorted, unless the column has its own order."""
+        places = self._places_of(names)
+        seen: list[dict[str, int]] = [{} for _ in names]
+        codes = [array("i") for _ in names]
+        for row, cells in enumerate(self._cells(places)):
+            for name, cell, known, found in zip(names, cells, seen, codes, strict=True):
+                if (label := _label(cell)) not in known:
+                    if is_missing(cell) and label.lower() not in ("none", "masked", "nat"):  # real words
+                        raise bad_cell(self._where(row), name, cell)
+                    known[label] = len(known)
+                    remedy = f"Merge the rarer groups of {shown(name)}, or leave it out."
+                    limits.enforce(len(known), limits.PARAMETERS, "labels in a column", remedy, "data")
+                found.append(known[label])
+            if row % 2**16 == 0:
+                enforce_size(row + 1, len(names))
+        columns = []
+        for place, known, found in zip(places, seen, codes, strict=True):
+            enforce_size(len(found), len(names))
+            order = [
+                label for label in dict.fromkeys([*self._order(place), *sorted(known)]) if label in known
+            ]
+            columns.append(Labels(tuple(order), np.argsort([known[label] for label in order])[found]))
+        return columns
+
+    @cached_property
+    def text_columns(self) -> set[str]:
+        """Those whose first cells are mostly not numbers. A mistyped number does not make a column text."""
+        found = set()
+        sample = zip(*islice(self._cells(range(len(self.names))), _SAMPLED_ROWS), strict=True)
+        for place, (name, cells) in enumerate(zip(self.names, sample, strict=False)):
+            given = [cell for cell in cells if isinstance(cell, str) and not is_missing(cell)]
+            numerals = sum(bool(_NUMERAL.fullmatch(cell)) for cell in given)
+            others = sum(not isinstance(cell, str) and math.isfinite(_number(cell)) for cell in cells)
+            if len(given) - numerals > numerals + others or self._order(place):
+                found.add(name)
+        return found
+
+    def _places_of(self, names: Sequence[str]) -> list[int]:
         places: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
             places.setdefault(name, []).append(place)
@@ -31,7 +86,7 @@ class DataTable(ABC):
                 raise InputError(
                     f"The data have more than one column named {shown(name)}. Rename them.", "data"
                 )
-        return self._numbers([places[name][0] for name in names])
+        return [places[name][0] for name in names]
 
     def expecting(self, words: set[str]) -> "DataTable":
         """The table, given that its columns' names are probably among `words`."""
@@ -39,6 +94,23 @@ class DataTable(ABC):
 
     @abstractmethod
     def _numbers(self, places: Sequence[int]) -> Floats: ...
+
+    @abstractmethod
+    def _cells(self, places: Sequence[int]) -> Iterator[Sequence[Any]]:
+        """Each row's cells in these columns, as they stand. The caller may stop early."""
+
+    def _order(self, place: int) -> list[str]:
+        """The labels of a column that has an order of its own, as pandas' categories do."""
+        return []
+
+    def _where(self, row: int) -> str:
+        return f"row {row + 1} of the data"
+
+
+def _label(cell: Any) -> str:
+    if isinstance(cell, str | bytes):
+        return (cell if isinstance(cell, str) else cell.decode(errors="replace")).strip()
+    return "" if is_missing(cell) else str(cell).removesuffix(".0")
 
 
 def enforce_size(rows: int, columns: int) -> None:
@@ -70,7 +142,10 @@ def bad_cell(where: str, name: str, cell: object) -> InputError:
 
 
 class Columns(DataTable):
-    """Columns in memory: a mapping of names to sequences, a data frame, or a structured array."""
+    """Columns in memory: a mapping of names to sequences, a data frame, or a structured array.
+
+    A matrix X, with one row for each row of the data, gives the columns X[0], X[1] and so on.
+    """
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
@@ -86,6 +161,7 @@ class Columns(DataTable):
                 f"not {shown(data)}.",
                 "data",
             )
+        pairs = list(islice((pair for each in pairs for pair in _flattened(*each)), 10 * limits.COLUMNS))
         limits.enforce(len(pairs), limits.COLUMNS, "columns", "Leave out those that are not used.", "data")
         self.names = tuple(str(name) for name, _ in pairs)
         self._columns = [values for _, values in pairs]
@@ -106,11 +182,38 @@ class Columns(DataTable):
             table[:, target] = _finite(self.names[place], self._columns[place])
         return table
 
+    def _cells(self, places: Sequence[int]) -> Iterator[Sequence[Any]]:
+        columns = (self._columns[place] for place in places)
+        # NumPy reads the arrays of JAX, PyTorch and Arrow, whose own entries are slow or of their own types.
+        is_plain = list | tuple | range | np.ndarray
+        return zip(
+            *(each if isinstance(each, is_plain) else np.asarray(each) for each in columns), strict=True
+        )
+
+    def _order(self, place: int) -> list[str]:
+        return list(map(_label, getattr(getattr(self._columns[place], "dtype", None), "categories", ())))
+
+
+def _flattened(name: Any, values: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(values, list | tuple) and values and isinstance(values[0], list | tuple | np.ndarray):
+        if len({len(row) if isinstance(row, Sized) else None for row in values}) > 1:
+            raise InputError(f"The rows of {shown(name)} differ in length. Give each the same.", "data")
+        values = np.array(values, dtype=object)
+    if getattr(values, "ndim", 1) <= 1:
+        yield name, values
+        return
+    if hasattr(values, "toarray"):  # a sparse matrix
+        enforce_size(*values.shape)
+        values = values.toarray()
+    matrix = values if np.ma.isMA(values) else np.asarray(values)
+    for place in np.ndindex(matrix.shape[1:]):
+        yield f"{name}[{','.join(map(str, place))}]", matrix[:, *place]
+
 
 def _length(name: str, values: Any) -> int:
     is_sequence = hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping | set)
     if not is_sequence or getattr(values, "ndim", 1) != 1:
-        raise InputError(f"Column {shown(name)} must be a flat list of numbers, not {shown(values)}.", "data")
+        raise InputError(f"Column {shown(name)} must be a list of numbers, not {shown(values)}.", "data")
     return len(values)
 
 
