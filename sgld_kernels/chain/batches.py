@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from sgld_kernels.chain.epochs import Epochs
 from sgld_kernels.simd.lanes import Lanes, Memory, Place, native_width
 from sgld_kernels.simd.matrices import transposed
-from sgld_kernels.simd.streams import Stream
+from sgld_kernels.simd.permutations import SPARE
+from sgld_kernels.simd.streams import WORDS, Stream
 from sgld_kernels.simd.vector import WORD, Vector, joined
 
-Batching = Literal["full", "one row", "with replacement", "without replacement"]
+Batching = Literal["full", "one row", "with replacement", "without replacement", "reshuffled"]
 
 _PIECE = 4  # columns in one load
 LINE = 8  # doubles in a line of the cache. A load may reach so far past the table's end.
@@ -19,7 +21,10 @@ _FEW_ROWS = 2**14  # 32 random bits draw among so many with chances that are equ
 
 @dataclass
 class Batches:
-    """`taken` has a bit for each row in each lane. It is all zero between steps."""
+    """`taken` has a bit for each row in each lane. It is all zero between steps.
+
+    With `epochs`, batches are "reshuffled" or of "one row".
+    """
 
     lanes: Lanes
     batching: Batching
@@ -29,7 +34,14 @@ class Batches:
     rows: Vector
     size: Vector
     taken: Memory
-    turn: Place = 0  # the step's place in its stretch
+    epochs: Epochs | None
+    is_repeated: Vector | None = None  # whether this pass is over the batch of the last one
+
+    def begin_step(self, turn: Vector) -> None:
+        """`turn` is the step's place in its stretch."""
+        self._turn = turn
+        if self.epochs and self.batching == "reshuffled":
+            self._place, self.size = self.epochs.take(self.size)
 
     @property
     def is_direct(self) -> bool:
@@ -63,22 +75,44 @@ class Batches:
         The first drawn row fills a short last `group`.
         """
         lanes = self.lanes
-        self._drawn = drawn = lanes.array(most, WORD)
+        self._drawn = lanes.array(most + SPARE * bool(self.epochs), WORD)
+        is_new = self._rewind(most)
         replay = Stream(lanes, self.stream.state)
         for chunk in lanes.range(0, (self.size + (most - 1)) / most):
-            self._first = first = chunk * most
-            count = (self.size - first).at_most(most)
-            if self.batching == "without replacement":
-                self._draw_distinct(drawn, self.rows - self.size + first, count)
-            elif self.batching != "full":
-                self._draw(drawn, count)
-            for k in lanes.range(count, (count + (group - 1)) & -group) if group > 1 else ():
-                drawn[k] = drawn[0]
-            if self.batching != "full" and self.columns in _PREFETCHED:
-                self._prefetch(drawn.view(0), count * lanes.width)
+            self._first = chunk * most
+            count = (self.size - self._first).at_most(most)
+            if self.batching != "full":
+                with lanes.when(is_new):
+                    self._draw_chunk(count, group)
             yield count
         if self.batching == "without replacement":
-            self._wipe(replay)
+            with lanes.when(is_new):
+                self._wipe(replay)
+
+    def _rewind(self, most: int) -> Vector:
+        """Whether to draw rows. A repeated batch is still there if it is one chunk, or else drawn again."""
+        lanes = self.lanes
+        if self.is_repeated is None:
+            return lanes.word(0).equals(0)
+        start, is_long = lanes.array(WORDS, WORD), self.size > most
+        with lanes.when(~self.is_repeated):
+            lanes.copy(self.stream.state, start, WORDS)
+        with lanes.when(self.is_repeated & is_long):
+            lanes.copy(start, self.stream.state, WORDS)
+        return ~self.is_repeated | is_long
+
+    def _draw_chunk(self, count: Vector, group: int) -> None:
+        lanes, drawn = self.lanes, self._drawn
+        if self.epochs:
+            self.epochs.order.read(drawn, self._place + self._first, count)
+        elif self.batching == "without replacement":
+            self._draw_distinct(drawn, self.rows - self.size + self._first, count)
+        else:
+            self._draw(drawn, count)
+        for k in lanes.range(count, (count + (group - 1)) & -group) if group > 1 else ():
+            drawn[k] = drawn[0]
+        if self.columns in _PREFETCHED:
+            self._prefetch(drawn.view(0), count * lanes.width)
 
     def _prefetch(self, drawn: Memory, count: Vector) -> None:
         """Ask for all the rows of a long table at once, so that the waits for them overlap."""
@@ -89,18 +123,20 @@ class Batches:
     def draw_ahead(self, steps: Vector, most: int) -> None:
         """Batches of one row are drawn for a stretch of steps, so that no step waits for its row."""
         if self.batching == "one row":
-            self._ahead = self.lanes.array(most, WORD)
+            self._ahead = ahead = self.lanes.array(most + SPARE * bool(self.epochs), WORD)
+            if self.epochs:
+                self.epochs.read_on(ahead, steps)
             for k in self.lanes.range(0, steps):
-                self._ahead[k] = self.stream.index(self.rows) * self.columns
+                ahead[k] = (ahead[k] if self.epochs else self.stream.index(self.rows)) * self.columns
 
     def one_row(self) -> list[Vector]:
-        starts = self._ahead.view(self.turn)
+        starts = self._ahead.view(self._turn)
         return self._fetch([starts[lane] for lane in range(self.lanes.width)], self.columns)
 
     def _draw(self, drawn: Memory, count: Vector) -> None:
         lanes, is_few = self.lanes, self.rows <= _FEW_ROWS
         for pair in lanes.range(0, is_few.choose((count + 1) >> 1, 0)):
-            drawn[2 * pair], drawn[2 * pair + 1] = self.stream.two_indices(self.rows)
+            drawn[2 * pair], drawn[2 * pair + 1] = self.stream.two_indices(self.rows, self.rows)
         for k in lanes.range(0, is_few.choose(0, count)):
             drawn[k] = self.stream.index(self.rows)
 

@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 
 from sgld_kernels.chain import kernel
 from sgld_kernels.chain.batches import Batching
-from sgld_kernels.chain.kernel import NEVER, Arguments
+from sgld_kernels.chain.kernel import NEVER, Arguments, Variant
+from sgld_kernels.chain.momentum import CarriedMomentum, RefreshedMomentum
 from sgld_kernels.chain.program import ChainProgram
+from sgld_kernels.chain.roots import DenseRoot, DiagonalRoot
 from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES
 from sgld_kernels.simd import streams
 from sgld_kernels.simd.lanes import native_width
+from sgld_kernels.simd.permutations import permutation_for, radix_for
 from sgld_kernels.threads import map_threaded, thread_count
 
 Array = NDArray[Any]
@@ -24,7 +27,7 @@ Array = NDArray[Any]
 # Work is counted in operations on one lane. A core does some 5e10 of them in a second.
 _SLICE_WORK = 1e10
 _THREAD_WORK = 2e7
-_NORMAL_COST, _INDEX_COST, _NEWTON_GRADIENTS = 34, 14, 20
+_NORMAL_COST, _INDEX_COST, _MOMENTUM_COST, _NEWTON_GRADIENTS = 34, 14, 4, 20
 
 _program = lru_cache(maxsize=32)(ChainProgram)
 
@@ -70,6 +73,11 @@ class Ensemble:
     """Chains from `starts` (chains, d). A chain's path depends only on its start, the seed and its index.
 
     A `root` B (d, d) preconditions the steps: Euler's is X' = X − η B Bᵀ ∇F_ζ(X) + sqrt(2η/β) B ξ.
+    A `friction` makes them SGHMC's, with `refresh` updates in each step if the momenta are not carried on.
+    With `reshuffle`, epochs begin at step 0, and end in a short batch unless they `drop_last`.
+
+    The normals do not depend on the loss or the root. Nor do the batches, except single rows that are drawn
+    with replacement and without momentum. So ensembles of one seed on two losses are coupled.
     """
 
     def __init__(
@@ -85,34 +93,54 @@ class Ensemble:
         table: Array | None = None,
         batch_size: int | None = None,
         replace: bool = True,
+        reshuffle: bool = False,
+        drop_last: bool = False,
         scheme: str = "euler",
+        friction: float | None = None,
+        refresh: int | None = None,
         root: Array | None = None,
         width: int | None = None,
     ) -> None:
         tableau, d = SCHEMES[scheme], starts.shape[1]
+        momentum = _momentum(scheme, friction, refresh)
         program = _program(loss, tuple(observables), d, tableau.is_implicit)
         self._table = program.feature_table(columns, np.empty((1, 0)) if table is None else table)
-        batching: Batching = "with replacement" if replace else "without replacement"
-        batching = "one row" if batch_size == 1 and not program.looped else batching
-        if batch_size is None or not program.features or (batch_size == len(self._table) and not replace):
-            batching, batch_size = "full", len(self._table)
-        self._batch_size, self._is_distinct = batch_size, batching == "without replacement"
-        self._eta, self._noise_scale = float(eta), math.sqrt(2 * eta / beta)
+        rows, replace = len(self._table), replace and not reshuffle
+        if batch_size is None or not program.features or (batch_size >= rows and not replace):
+            batching: Batching = "full"
+            batch_size, reshuffle = rows, False
+        else:
+            batching = _batching(program, batch_size, replace, reshuffle, momentum is not None)
+        self._is_distinct = batching == "without replacement"
         self.chains, self.dimension, self.quantities = len(starts), d, d + len(observables)
         self.steps = 0
-        self._root = np.empty((0, 0)) if root is None else np.array(root, float, order="C")
-        if root is not None and self._root.shape != (d, d):
-            raise ValueError(f"The root has shape {self._root.shape}, and not {(d, d)}.")
+        root_kind, entries = _root(root, d)
+        epoch_rows, updates = rows - rows % batch_size * drop_last, int(refresh or 1)
+        self._settings = {
+            "eta": float(eta),
+            "noise_scale": math.sqrt(2 * eta / beta if friction is None else 2 * eta * friction),
+            "decay": float(1 - eta * (friction or 0)),
+            "kick": float(eta * beta),
+            "updates": updates,
+            "root": entries,
+            "batch_size": batch_size,
+            "epoch_rows": epoch_rows,
+            "radix": radix_for(rows),
+        }
 
-        row_cost = program.row_cost + _INDEX_COST * (batching != "full") * (1 if replace else 6)
-        gradients = _NEWTON_GRADIENTS if tableau.is_implicit else len(tableau.weights)
-        gradient_cost = program.step_cost + batch_size * row_cost + 2 * self._root.size
-        self.step_cost = gradients * gradient_cost + _NORMAL_COST * d
+        row_cost = program.row_cost + _INDEX_COST * (batching != "full") * (1 if replace or reshuffle else 6)
+        mean_size = math.ceil(epoch_rows / math.ceil(epoch_rows / batch_size)) if reshuffle else batch_size
+        gradients = _NEWTON_GRADIENTS if tableau.is_implicit else len(tableau.weights) * max(1, updates - 1)
+        gradient_cost = program.step_cost + mean_size * row_cost + 2 * entries.size
+        update_cost = (_NORMAL_COST + _MOMENTUM_COST * (momentum is not None)) * d
+        self.step_cost = gradients * gradient_cost + updates * update_cost + entries.size * (updates > 1)
         self.width = width or _width(self.chains, program, batching)
-        self._kernel = kernel.kernel_for(program, tableau, batching, self.width, root is not None)
+        order = permutation_for(rows) if reshuffle else None
+        variant = Variant(tableau, momentum, batching, order, root_kind)
+        self._kernel = kernel.kernel_for(program, variant, self.width)
         self._padded = -(-self.chains // self.width) * self.width
-        self._state = np.empty((d, self._padded))
-        self._state[:, : self.chains], self._state[:, self.chains :] = starts.T, starts[-1:].T
+        self._state = np.zeros((d * (2 if momentum is CarriedMomentum else 1), self._padded))
+        self._state[:d, : self.chains], self._state[:d, self.chains :] = starts.T, starts[-1:].T
         self._streams = streams.seeded(seed, self._padded)
 
     def advance(
@@ -158,16 +186,13 @@ class Ensemble:
         low, high = tally.ranges.T
         return Arguments(
             *(0,) * 5,
-            eta=self._eta,
-            noise_scale=self._noise_scale,
-            root=self._root,
+            **self._settings,
             chains=self.chains,
             padded=self._padded,
             state=self._state,
             streams=self._streams,
             table=self._table,
             rows=len(self._table),
-            batch_size=self._batch_size,
             taken=None,
             edges=edges,
             sums=np.zeros((len(edges), len(kernel.PARTS), self.quantities, self._padded)),
@@ -192,13 +217,43 @@ class Ensemble:
                 state, words, now = trial.state, trial.streams, middle
             else:
                 until = middle
-        return Diverged(chain, until, state[:, chain])
+        return Diverged(chain, until, state[: self.dimension, chain])
 
 
 def _call(given: Arguments, first_block: int, last_block: int, now: int, until: int, **own: Array) -> tuple:
     segment = int(np.searchsorted(given.edges, now, "right")) - 1
     times = {"now": now, "until": until, "segment": segment}
     return tuple(given._replace(first_block=first_block, last_block=last_block, **times, **own))
+
+
+def _momentum(scheme: str, friction: float | None, refresh: int | None) -> type[CarriedMomentum] | None:
+    if friction is not None and scheme != "euler":
+        raise ValueError(f"A friction makes the steps SGHMC's, so they cannot be those of {scheme}.")
+    if refresh is not None and (friction is None or refresh < 2):
+        raise ValueError("`refresh` needs a friction, and is at least 2.")
+    return None if friction is None else RefreshedMomentum if refresh else CarriedMomentum
+
+
+def _batching(
+    program: ChainProgram, size: int, replace: bool, reshuffle: bool, has_momentum: bool
+) -> Batching:
+    if size == 1 and not program.looped:
+        return "one row"
+    if reshuffle:
+        return "reshuffled"
+    # A single row without replacement is drawn just as "one row" is, which couples the two kinds of code.
+    return "with replacement" if replace and not (size == 1 and has_momentum) else "without replacement"
+
+
+def _root(root: Array | None, d: int) -> tuple[type[DenseRoot] | None, Array]:
+    if root is None:
+        return None, np.empty((0, 0))
+    matrix = np.array(root, float, order="C")
+    if matrix.shape != (d, d):
+        raise ValueError(f"The root has shape {matrix.shape}, and not {(d, d)}.")
+    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
+        return DiagonalRoot, matrix.diagonal()[None].copy()
+    return DenseRoot, matrix
 
 
 def _width(chains: int, program: ChainProgram, batching: Batching) -> int:
@@ -210,4 +265,4 @@ def _width(chains: int, program: ChainProgram, batching: Batching) -> int:
         return native_width()
     if batching == "without replacement":
         return native_width()
-    return native_width() * (2 if values > 4 or batching == "with replacement" else 4)
+    return native_width() * (2 if values > 4 or batching in ("with replacement", "reshuffled") else 4)

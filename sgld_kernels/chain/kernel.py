@@ -11,13 +11,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sgld_kernels.chain.batches import Batches, Batching
+from sgld_kernels.chain.epochs import Epochs
 from sgld_kernels.chain.evaluation import evaluated
+from sgld_kernels.chain.momentum import CarriedMomentum
 from sgld_kernels.chain.program import ChainProgram
+from sgld_kernels.chain.roots import DenseRoot
 from sgld_kernels.chain.step import StepEmitter
 from sgld_kernels.expression.graph import parameter, walk
 from sgld_kernels.schemes import Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, compiled
 from sgld_kernels.simd.normals import Normals
+from sgld_kernels.simd.permutations import Permutation
 from sgld_kernels.simd.streams import WORDS, Stream
 from sgld_kernels.simd.vector import REAL, WORD, Vector
 from sgld_kernels.tape import Tape, is_long
@@ -25,6 +29,16 @@ from sgld_kernels.tape import Tape, is_long
 FIRST, SUM, SQUARES = PARTS = range(3)
 NEVER = 2**62
 _FEW_OBSERVABLES = 16
+
+
+class Variant(NamedTuple):
+    """What of a sampler is compiled in."""
+
+    scheme: Scheme
+    momentum: type[CarriedMomentum] | None  # in place of the scheme
+    batching: Batching
+    order: type[Permutation] | None  # of reshuffled epochs
+    root: type[DenseRoot] | None
 
 
 class Arguments(NamedTuple):
@@ -37,14 +51,19 @@ class Arguments(NamedTuple):
     segment: Any  # the one that `now` lies in
     eta: Any
     noise_scale: Any
-    root: Any  # (d, d), if the steps are preconditioned
+    decay: Any  # this and the next two are the momentum's
+    kick: Any
+    updates: Any
+    root: Any  # (d, d) or (1, d), if the steps are preconditioned
     chains: Any
     padded: Any  # the chains, rounded up to whole blocks
-    state: Any  # (d, padded)
+    state: Any  # (d, padded): the positions, and below them any momenta that are carried on
     streams: Any  # (2·4, padded)
     table: Any  # (rows, features)
     rows: Any
     batch_size: Any
+    epoch_rows: Any
+    radix: Any
     taken: Any
     edges: Any  # (segments + 1,) step counts
     sums: Any  # (segments + 1, 3, quantities, padded): the last has only its first values
@@ -58,14 +77,11 @@ class Arguments(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def kernel_for(
-    program: ChainProgram, scheme: Scheme, batching: Batching, width: int, has_root: bool
-) -> Callable[[tuple], None]:
+def kernel_for(program: ChainProgram, variant: Variant, width: int) -> Callable[[tuple], None]:
     def write(lanes: Lanes, values: list) -> None:
         given = Arguments(*values)
-        given = given if has_root else given._replace(root=None)
         for block in lanes.range(given.first_block, given.last_block):
-            _Block(lanes, program, given, block * width).write(scheme, batching)
+            _Block(lanes, program, given, block * width).write(variant)
 
     return compiled(write, width)
 
@@ -75,7 +91,7 @@ class _Block:
         self.lanes, self.program, self.given, self.first_chain = lanes, program, given, first_chain
         self.d = program.dimension
         self.count = self.d + len(program.observables)
-        self.position = lanes.array(self.d)
+        self.position, self.momenta = lanes.array(self.d), lanes.array(self.d)
         self.sums = [lanes.array(self.count) for _ in PARTS]
 
     def _own(self, memory: Memory, first_row: Any = 0) -> Memory:
@@ -84,28 +100,34 @@ class _Block:
             self.given.padded * first_row + self.first_chain, self.lanes.width, self.given.padded
         )
 
-    def write(self, scheme: Scheme, batching: Batching) -> None:
-        lanes, given, d = self.lanes, self.given, self.d
-        state, seeds = self._own(given.state), [self._own(given.streams, first) for first in (0, WORDS)]
-        lanes.copy(state, self.position, d)
-        noise, rows = (Stream(lanes, each) for each in seeds)
+    def _step(self, variant: Variant, noise: Stream, rows: Stream) -> StepEmitter:
+        lanes, given, d, batching = self.lanes, self.given, self.d, variant.batching
         columns = len(self.program.features)
         is_serial = lanes.width == 1 and d <= 2 and (batching == "one row" or not columns)
         normals = Normals(lanes, noise, d, is_serial and self.program.calls_functions)
+        epochs = None
+        if variant.order:
+            order = variant.order(lanes, given.rows, given.radix)
+            epochs = Epochs(lanes, order, rows, given.epoch_rows, given.batch_size, given.now)
         batches = Batches(
-            lanes, batching, rows, given.table, columns, given.rows, given.batch_size, given.taken
+            lanes, batching, rows, given.table, columns, given.rows, given.batch_size, given.taken, epochs
         )
-        step = StepEmitter(
-            lanes,
-            self.program,
-            scheme,
-            batches,
-            given.eta,
-            given.noise_scale,
-            self.position,
-            normals,
-            given.root,
-        )
+        root = variant.root(lanes, given.root, d) if variant.root else None
+        parts = lanes, self.program, variant.scheme, batches, given.eta, given.noise_scale, self.position
+        if variant.momentum:
+            return variant.momentum(
+                *parts, normals, root, self.momenta, given.decay, given.kick, given.updates
+            )
+        return StepEmitter(*parts, normals, root)
+
+    def write(self, variant: Variant) -> None:
+        lanes, given, d = self.lanes, self.given, self.d
+        kept = [self.position, self.momenta] if variant.momentum is CarriedMomentum else [self.position]
+        for k, own in enumerate(kept):
+            lanes.copy(self._own(given.state, k * d), own, d)
+        seeds = [self._own(given.streams, first) for first in (0, WORDS)]
+        noise, rows = (Stream(lanes, each) for each in seeds)
+        step = self._step(variant, noise, rows)
 
         now, segment = Variable(given.now), Variable(given.segment)
         with lanes.repeating(lambda: now.value < given.until):
@@ -127,7 +149,8 @@ class _Block:
             self._quantities(following.__setitem__)
             segment.value += 1
 
-        lanes.copy(self.position, state, d)
+        for k, own in enumerate(kept):
+            lanes.copy(own, self._own(given.state, k * d), d)
         for stream, seed in zip((noise, rows), seeds, strict=True):
             lanes.copy(stream.state, seed, WORDS)
 

@@ -12,9 +12,9 @@ from sgld_kernels.chain.batches import Batches
 from sgld_kernels.chain.evaluation import evaluated
 from sgld_kernels.chain.implicit import solve_stage
 from sgld_kernels.chain.program import ChainProgram
+from sgld_kernels.chain.roots import DenseRoot
 from sgld_kernels.schemes import SCHEMES, Row, Scheme
 from sgld_kernels.simd.lanes import Lanes, Memory, Place
-from sgld_kernels.simd.matrices import multiply
 from sgld_kernels.simd.normals import Normals
 from sgld_kernels.simd.vector import Vector
 
@@ -29,7 +29,7 @@ class StepEmitter:
     noise_scale: Vector
     position: Memory
     normals: Normals
-    root: Memory | None
+    root: DenseRoot | None
 
     def begin_stretch(self, now: Vector, stop: Vector) -> Vector:
         """Draw the random numbers for some steps from `now` on. Gives the stretch's end, at most `stop`."""
@@ -41,7 +41,10 @@ class StepEmitter:
 
     def write(self, number: Vector) -> None:
         """The step that follows `number` earlier ones."""
-        self.batches.turn = number - self._first
+        self.batches.begin_step(number - self._first)
+        self._move(number)
+
+    def _move(self, number: Vector) -> None:
         if self.scheme == SCHEMES["euler"] and self.program.gradient_parts and not self.root:
             self._short_euler(number)
         else:
@@ -102,8 +105,7 @@ class StepEmitter:
         """base + B·move, or the move itself without a root."""
         if not self.root:
             return move
-        d = self.program.dimension
-        multiply(self.lanes, self.root, (d, d), (d, 1), move, result := result or self.lanes.array(d), base)
+        self.root.push(move, result := result or self.lanes.array(self.program.dimension), base)
         return result
 
     def _store(self, result: Memory, **leaves: Memory) -> None:
@@ -117,7 +119,7 @@ class StepEmitter:
             for i, value in enumerate(evaluated(self.lanes, self.program, roots, leaves, self.batches)):
                 plain[i] = value
         if self.root:
-            multiply(self.lanes, self.root, (d, d), (1, d), plain, result)
+            self.root.pull(plain, result)
 
     def _implicit_slope(self, weight: Vector, target: Memory, slope: Memory) -> None:
         lanes, d = self.lanes, self.program.dimension

@@ -38,6 +38,7 @@ class Memory:
     def __init__(self, builder: Any, pointer: Any, element: Any, width: int = 1, stride: Place = 1) -> None:
         self.builder, self.pointer, self.element = builder, pointer, element
         self.width, self.stride = width, stride
+        self._bytes = getattr(element, "width", 64) // 8
 
     def view(self, first: Place, width: int = 1, stride: Place = 1) -> "Memory":
         return Memory(self.builder, self.address(first), self.element, width, stride)
@@ -57,11 +58,11 @@ class Memory:
         _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(INDEX, (0, 3, 1)))
 
     def __getitem__(self, index: Place) -> Vector:
-        return Vector(self.builder, self.builder.load(self._typed(index), align=8))
+        return Vector(self.builder, self.builder.load(self._typed(index), align=self._bytes))
 
     def __setitem__(self, index: Place, value: Any) -> None:
         vector = Vector(self.builder, self.element(0)).matched(value)[1].spread(self.width)
-        self.builder.store(vector.value, self._typed(index), align=8)
+        self.builder.store(vector.value, self._typed(index), align=self._bytes)
 
 
 class Variable:

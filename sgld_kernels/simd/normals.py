@@ -7,7 +7,7 @@ the pair that holds the next unused one, so the sequence does not depend on wher
 from typing import Any
 
 from sgld_kernels.simd.elementary import ONE_BITS, SIGN, fit, polynomial, scaled_log
-from sgld_kernels.simd.lanes import Lanes, Place, native_width
+from sgld_kernels.simd.lanes import Lanes, Place, Variable, native_width
 from sgld_kernels.simd.streams import Stream
 from sgld_kernels.simd.vector import Vector
 
@@ -26,12 +26,13 @@ class Normals:
             self.steps = self._across = 1
         self._room = (self.steps * dimension // (2 * self._across) + 1) * self._across
         self._halves = lanes.array(2 * self._room)  # the pairs' first members, and then their second
+        self._base = Variable(lanes.word(0))
 
     def make(self, first: Vector, last: Vector) -> None:
         """For the steps from `first` up to `last`."""
         lanes, halves, room, across = self.lanes, self._halves, self._room, self._across
-        self._base = first * self.dimension & -2
-        count = last * self.dimension - self._base
+        self._base.value = first * self.dimension & -2
+        count = last * self.dimension - self._base.value
 
         def draw(stream: Stream, pair: Vector) -> None:
             halves[pair], halves[pair + room] = stream.word().real, stream.word().real
@@ -46,7 +47,7 @@ class Normals:
             wide[k], wide[other] = _box_muller(wide[k].bits, wide[other].bits)
 
     def of(self, step: Vector, i: Place) -> Vector:
-        place = step * self.dimension - self._base + i
+        place = step * self.dimension - self._base.value + i
         return self._halves[(place >> 1) + (place & 1) * self._room]
 
 

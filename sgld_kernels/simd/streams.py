@@ -38,7 +38,7 @@ class Stream:
         word, count = self.word(), (count & _LOW)
         return ((word >> 32) * count + (((word & _LOW) * count) >> 32)) >> 32
 
-    def two_indices(self, count: Vector) -> tuple[Vector, Vector]:
+    def two_indices(self, first: Vector, second: Vector) -> tuple[Vector, Vector]:
         """The same from each half of one word, which is uniform to count/2^32."""
-        word, count = self.word(), (count & _LOW)
-        return ((word & _LOW) * count) >> 32, ((word >> 32) * count) >> 32
+        word = self.word()
+        return ((word & _LOW) * (first & _LOW)) >> 32, ((word >> 32) * (second & _LOW)) >> 32
