@@ -53,7 +53,8 @@ def sample(
     Parameters:
         problem: A `Problem` with up to 1000 parameters. Its loss may have kinks.
         eta: The step η.
-        chains, steps: The number of chains, and of steps kept in each.
+        chains, steps: The number of chains, and of steps kept in each. With reshuffling, those are rounded
+            up to whole epochs.
         burn_in: The steps discarded first. By default they grow until the start is forgotten.
         seed: A chain's random numbers depend only on this and its index.
         observe: Formulas or NumPy-style functions of x. By default the parameters and, for up to eight, their
@@ -70,11 +71,12 @@ def sample(
     1.25 True
     """
     options.check_problem(problem)
+    epoch = problem.sampler.estimator.epoch
     asked = options.Request(
         problem,
         positive(eta, "eta"),
         checked(SampleOptions.chains, chains),
-        checked(SampleOptions.steps, steps),
+        -(-checked(SampleOptions.steps, steps) // epoch) * epoch,
         checked(SampleOptions.burn_in, burn_in),
         checked(SEED, seed),
         options.observables(problem, observe),
@@ -241,6 +243,8 @@ class _Sampler:
         # A tally also stalls the processor, which few chains cannot share among them.
         every = _TALLY_WORK * self.ensemble.dimension * (1 + 8 // chains) // self.ensemble.step_cost
         every = max(1, min(every, steps, steps * max(chains, 16) // _LEAST_TALLIES))
+        while math.gcd(every, self.asked.problem.sampler.estimator.epoch) > 1:  # to meet all its places
+            every -= 1
         return Tally(ranges, self.asked.bins, min(_GROUPS, 2 ** (chains.bit_length() - 1)), every)
 
 

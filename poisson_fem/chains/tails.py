@@ -88,18 +88,14 @@ def _beyond(by_shell: Floats) -> Floats:
 
 def holds_chains(problem: Problem, eta: float, well: Well) -> bool:
     """A step throws chains out of a well that it overshoots, whatever mass ρ has there."""
-    return bool(
-        eta < problem.sampler.dynamics.stability_interval * problem.beta * well.frame.widths.min() ** 2
-    )
+    return eta < problem.sampler.dynamics.longest_step(well.frame.widths**-2 / problem.beta)
 
 
 def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
     """How much wider than ρ the linearized chain's law is, along each axis."""
-    steps = np.minimum(
-        eta / (problem.beta * well.frame.widths**2), 0.75 * problem.sampler.dynamics.stability_interval
-    )
-    change, gain = problem.sampler.dynamics.amplification(-steps)
-    return np.sqrt(steps * (2 * gain**2 + eta * problem.beta * noise) / -(change * (2 + change)))
+    curvatures = problem.sampler.tamed(eta, well.frame.widths**-2 / problem.beta, 0.75)
+    chain = problem.sampler.linear(eta, curvatures, problem.beta)
+    return np.sqrt(problem.beta * curvatures * chain.variances(noise)) if chain.is_stable else 1 + 0 * noise
 
 
 @remembered(depends_on_sampler=True, keyed=False)
@@ -144,7 +140,7 @@ def unseen_region(
 
     positions = kept.record.snapshots[1:, : problem.dimension, :_WITNESSES].swapaxes(1, 2)
     positions = frame.to_local(positions.reshape(-1, problem.dimension)) / units
-    masses, is_closed, waits = shells.access(weights, positions, eta)
+    masses, is_closed, waits = shells.access(weights, positions, problem.sampler.dynamics.euler_step(eta))
     times = np.fmin(masses * waits, 1e300)
     unfilled = np.exp(-burn_in / times) * -np.expm1(-kept.steps / times) * times / kept.steps
     visits = kept.chains * (kept.steps / waits + masses * np.maximum(1 - unfilled, 0))

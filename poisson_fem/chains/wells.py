@@ -15,7 +15,7 @@ from poisson_fem.landscape.search.scatter import drain
 from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.problem import Problem
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
+GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
@@ -35,7 +35,7 @@ def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
 def starting_points(wells: list[Well], chains: int) -> Floats:
     """A chain's start depends on its index alone, and not on how many chains there are."""
     index = np.arange(chains)
-    homes = np.searchsorted(np.cumsum([well.mass for well in wells])[:-1], index * _GOLDEN % 1)
+    homes = np.searchsorted(np.cumsum([well.mass for well in wells])[:-1], index * GOLDEN % 1)
     # A light well gets one chain as soon as there are enough for its share of the variance to show.
     main, place = wells[0].frame, 0
     for k, well in enumerate(wells[1:], 1):

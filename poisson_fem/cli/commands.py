@@ -25,9 +25,21 @@ _OVERRIDES = [
     flag("batch_size", int, "The rows in a batch, in place of the file's.", metavar="INTEGER"),
     flag("full_gradient", bool, "Use all the rows at every step, whatever the file says.", "--full-gradient"),
     flag("replace", bool, "Draw batches with or without replacement.", "--replace/--no-replace"),
-    flag("scheme", str, "The scheme, in place of the file's.", metavar="euler|implicit-euler|heun"),
+    flag("reshuffle", bool, "Take the batches from shuffled epochs.", "--reshuffle/--no-reshuffle"),
+    flag("drop_last", bool, "Skip an epoch's short last batch.", "--drop-last/--no-drop-last"),
+    flag(
+        "control_variates",
+        bool,
+        "Centre the gradients at the mode.",
+        "--control-variates/--no-control-variates",
+    ),
+    flag("preconditioner", str, "Precondition by the mode's curvature.", metavar="diagonal|dense|none"),
+    flag("scheme", str, "The scheme, in place of the file's.", metavar="euler|sghmc|implicit-euler|heun"),
+    flag("friction", float, "SGHMC's friction: the alpha of BlackJAX.", metavar="NUMBER"),
+    flag("refresh", int, "SGHMC's updates from fresh momenta, or 0 to keep them.", metavar="INTEGER"),
     flag("data", Path, "A CSV file, in place of the file's data.", metavar="FILE"),
 ]
+_OFF = {"preconditioner": "none", "refresh": 0}
 _RESULTS = [
     flag("as_json", bool, "Print one JSON document in place of the tables.", "--json"),
     flag("report", Path, "Write a self-contained page with plots.", metavar="FILE.html"),
@@ -73,6 +85,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     overrides = {each.name: flags[each.name] for each in _OVERRIDES if each.name in flags}
     if overrides.pop("full_gradient", False) and overrides.setdefault("batch_size", None) is not None:
         raise InputError("--full-gradient and --batch-size contradict each other. Give one.", "batch_size")
+    overrides |= {key: None for key, off in _OFF.items() if overrides.get(key) == off}
     from poisson_fem.problem.problem_files import read_keys
 
     keys = read_keys(problem_file)

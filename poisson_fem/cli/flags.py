@@ -13,6 +13,11 @@ from poisson_fem.options import REQUIRED, Option
 
 # A step that may come in another library's units is still called --eta by those who know the other tasks.
 _ALSO = {"step": ["--eta"]}
+_UNSET = {
+    "batch_size": "--full-gradient",
+    "refresh": "--refresh 0",
+    "preconditioner": "--preconditioner none",
+}
 
 
 def _spelled(name: str) -> str:
@@ -20,8 +25,10 @@ def _spelled(name: str) -> str:
 
 
 def _with_value(name: str, value: Any) -> str:
-    if (name, value) == ("batch_size", None):
-        return "--full-gradient"
+    if value is None and name in _UNSET:
+        return _UNSET[name]
+    if value is False:
+        return _spelled(f"no_{name}")
     if isinstance(value, list):
         return " ".join(f"{_spelled(name)} {shlex.quote(str(each))}" for each in value)
     return _spelled(name) if value is True else f"{_spelled(name)} {value}"

@@ -186,6 +186,7 @@ def finite_values(observable: Observable, points: Floats) -> Floats:
 
 def require_low_dimension(problem: Problem) -> None:
     require_problem(problem)
+    problem.require_expansion("The exact law")
     if problem.dimension > 2:
         raise LimitError(
             f"The exact law is computed for one or two parameters, and this problem has {problem.dimension}.",

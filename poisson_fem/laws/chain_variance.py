@@ -165,6 +165,7 @@ def chain_variances(
 
 def chain_length(u: PoissonEquation, stderr: float, eta: float) -> int:
     stderr, eta = positive(stderr, "stderr"), positive(eta, "eta")
+    u.problem.require_expansion("A length from the Poisson equation")
     require_stable(u.problem, eta)
     (variance,) = chain_variances(u.problem, eta, [ChainVariance.of(u)])
     if math.isinf(variance):

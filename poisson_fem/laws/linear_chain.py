@@ -14,7 +14,7 @@ from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LimitError
 from poisson_fem.expansion.power_series import power_series
-from poisson_fem.problem.bounds.degrees import polynomial_degree
+from poisson_fem.problem.bounds.degrees import is_quadratic, polynomial_degree
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 
@@ -27,11 +27,7 @@ class LinearChain:
 
     def __init__(self, problem: Problem, eta: float, degree: float, seed: int = 0) -> None:
         d, frame, sampler = problem.dimension, landscape_of(problem).frame, problem.sampler
-        if (
-            not sampler.dynamics.has_gaussian_step
-            or polynomial_degree(problem.root) > 2
-            or degree > _MOST_DEGREE[d]
-        ):
+        if not sampler.dynamics.has_gaussian_step or not is_quadratic(problem) or degree > _MOST_DEGREE[d]:
             raise LimitError("The moments of this chain obey no closed recursion of low degree.")
         self._frame, self._series = frame, power_series(d, max(int(degree), 1))
         series, size = self._series, len(self._series.degrees)

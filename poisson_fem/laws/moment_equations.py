@@ -17,7 +17,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.laws.polynomials import Polynomials
 from poisson_fem.laws.step_matrices import euler_operators, staged_change
-from poisson_fem.problem.bounds.degrees import polynomial_degree
+from poisson_fem.problem.bounds.degrees import is_quadratic, polynomial_degree
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.wells import wells_with_mass
@@ -43,7 +43,7 @@ class MomentEquations:
     def __init__(self, solution: TabulatedExpansion) -> None:
         self._solution, self._basis, problem = solution, Polynomials(solution), solution.problem
         self._dynamics = problem.sampler.dynamics
-        self._is_closed = polynomial_degree(problem.root) <= 2 and (
+        self._is_closed = is_quadratic(problem) and (
             problem.rows <= _MOST_ROWS_IF_CLOSED or not problem.is_noisy
         )
         self._time = 1 / float(solution.curvatures.max())  # the unit of η, which keeps its powers in range

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, InputError
+from poisson_fem.errors import SAMPLE, Error, InputError, Remedy, setting
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.bounds.bends import Bends
+from poisson_fem.problem.bounds.degrees import is_quadratic
 from poisson_fem.problem.bounds.kinks import refuse_kinks
 from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data import rows
@@ -287,6 +288,12 @@ class Problem:
         return not (self.is_noisy and rows.curvatures_differ(self._evaluator))
 
     @property
+    def has_closed_moments(self) -> bool:
+        """Whether the chain's mean and covariance follow equations of their own, as a linear chain's do."""
+        is_fresh = self.sampler.estimator.is_independent and self.sampler.dynamics.stages == 1
+        return is_quadratic(self) and (is_fresh or self.has_additive_noise)
+
+    @property
     def bends(self) -> Bends:
         """Where βF may bend too sharply for a mesh's samples to show it."""
         return Bends(self._evaluator, self.beta)
@@ -295,6 +302,29 @@ class Problem:
         """Refuse a loss with a kink in the parameters, unless it is a single point that `is_harmless`."""
         field = next(iter(self._model.sources))
         refuse_kinks(self._evaluator, self.parameters, dict(self._signs), field, is_harmless)
+
+    def require_expansion(self, subject: str) -> None:
+        """Refuse the `subject` unless each step is a small move that depends on the position alone."""
+        if self.sampler.has_expansion:
+            return
+        if self.sampler.dynamics.has_momentum:
+            field, plain, cause = "scheme", {"scheme": "euler"}, "SGHMC's also depend on its momenta"
+        else:
+            field, plain, cause = (
+                "reshuffle",
+                {"reshuffle": False},
+                "a reshuffled batch depends on those before it",
+            )
+        raise InputError(
+            f"{subject} needs steps that depend on the position alone, as the μ_k do, and {cause}.",
+            field,
+            [
+                Remedy("find this sampler's step and bias with {}", task="advise"),
+                Remedy("correct its draws with {}", task="debias"),
+                SAMPLE,
+                setting("use {}", "problem", **plain),
+            ],
+        )
 
     def observable(self, spec: Spec | Observable) -> Observable:
         """φ from a formula in the parameters, or from a NumPy-style function of x."""

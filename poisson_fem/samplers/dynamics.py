@@ -46,6 +46,15 @@ class Dynamics:
         """The step with which Euler's scheme moves as fast along a soft axis."""
         return eta
 
+    def step_like(self, euler_step: float) -> float:
+        """The inverse of that, within a small factor."""
+        return euler_step
+
+    @property
+    def softest_swinging(self) -> float:
+        """The curvature from which an axis oscillates over many steps."""
+        return math.inf
+
     def longest_step(self, curvatures: Floats) -> float:
         """The first at which a chain diverges that has these positive curvatures."""
         return self.stability_interval / float(curvatures.max())

@@ -45,6 +45,10 @@ class LinearChain:
         """Of the positions, where one batch gradient has the covariance `noise` (..., d, d)."""
         return np.diag(self.quiet_states[:, 0, 0]) + self.response * noise
 
+    def variances(self, noise: Floats) -> Floats:
+        """Its diagonal, from that of the noise."""
+        return self.quiet_states[:, 0, 0] + np.diag(self.response) * noise
+
     @cached_property
     def times(self) -> tuple[Floats, Floats]:
         """The sums over all lags of each axis's autocorrelation, and of the product of any two."""

@@ -6,16 +6,17 @@ Both lines read the old state. With `refresh` = L, one step of the chain is Blac
 N(0, I), and makes L such updates on one batch. Without, it is one update, and p is carried on.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
-from scipy.optimize import brentq
 
 from poisson_fem.arrays import Floats
 from poisson_fem.samplers.dynamics import EULER, Dynamics, Recursion
 
 SGHMC = "sghmc"
+_RUNGS = 4000  # of a ladder of steps, whose ratio is below the relative width 1/sqrt(L) of a resonance
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,7 @@ class Momentum(Dynamics):
 
     @classmethod
     def of(cls, friction: float, refresh: int | None, beta: float) -> "Momentum":
-        """Its `stability_interval` is in terms of `euler_step`, and holds roughly."""
-        return cls(SGHMC, EULER.tableau, 1, 1.0, True, friction, refresh, beta)
+        return cls(SGHMC, EULER.tableau, 1, math.nan, True, friction, refresh, beta)
 
     @property
     def stages(self) -> int:
@@ -53,29 +53,41 @@ class Momentum(Dynamics):
             return self.beta * eta / self.friction
         return abs(float(self.recursion(eta, np.zeros(1), self.beta).gain[0, 0]))
 
-    def longest_step(self, curvatures: Floats) -> float:
-        """Past 2/γ the momenta alone grow, so no step counts that is longer."""
-        ends = self.beta * np.array([curvatures.min(), curvatures.max()])
+    def step_like(self, euler_step: float) -> float:
+        damped = euler_step * self.friction / (self.beta * self.stages)
         if self.refresh is None:
-            return min(self.friction / float(ends[1]), 2 / self.friction)
+            return damped
+        return max(damped, math.sqrt(2 * euler_step / (self.beta * self.refresh * (self.refresh - 1))))
 
-        def growth(eta: float) -> float:
-            change = self.recursion(eta, ends[1:] / self.beta, self.beta).change[0, 0, 0]
-            return float(max(change, -2 - change))
+    @property
+    def softest_swinging(self) -> float:
+        return math.inf if self.refresh else self.friction**2 / (4 * self.beta)
 
-        # The phase of a trajectory moves by under a tenth from one step of this ladder to the next.
-        eta, top = min(0.1 / (self.refresh * ends[1] ** 0.5), 1 / self.friction), 2 / self.friction
-        while (longer := min(eta + min(0.1 * eta, 0.1 / (self.refresh * ends[1] ** 0.5)), top)) > eta:
-            if growth(longer) >= 0:
-                return brentq(growth, eta, longer, xtol=1e-300, rtol=1e-12)
-            eta = longer
-        return top
+    def longest_step(self, curvatures: Floats) -> float:
+        """Stiff axes swing wider and wider from γ/λ on, and on soft ones the friction overshoots near 2/γ."""
+        ends, friction = np.array([curvatures.min(), curvatures.max()]), self.friction
+        slack = friction**2 - 4 * self.beta * ends[0]
+        eta = min(friction / (self.beta * ends[1]), 4 / (friction + slack**0.5) if slack > 0 else math.inf)
+        if self.refresh is None:
+            return float(eta)
 
-    def recursion(self, eta: float, curvatures: Floats, beta: float) -> Recursion:
-        change = np.zeros((len(curvatures), 2, 2))
+        def growth(etas: Floats) -> Floats:
+            change = self.recursion(np.repeat(etas, 2), np.tile(ends, len(etas)), self.beta).change
+            return np.nan_to_num(np.maximum(change, -2 - change), nan=1.0).reshape(-1, 2).max(axis=1)
+
+        from scipy.optimize import brentq  # which making a problem should not wait for
+
+        # Fresh momenta keep the chain stable until a trajectory swings through half a period.
+        eta = max(eta, 1 / (self.refresh * max(friction, (self.beta * ends[1]) ** 0.5))) / 4
+        ladder = eta * (1 + 0.3 / (30 + self.refresh**0.5)) ** np.arange(_RUNGS)
+        with np.errstate(all="ignore"):
+            rung = max(int((growth(ladder) >= 0).argmax()), 1)
+            return brentq(lambda eta: growth(np.array([eta]))[0], *ladder[rung - 1 : rung + 1], xtol=1e-300)
+
+    def recursion(self, eta: Any, curvatures: Floats, beta: float) -> Recursion:
+        (change, source), gain = np.zeros((2, len(curvatures), 2, 2)), np.zeros((len(curvatures), 2))
         change[:, 0, 1], change[:, 1, 1] = eta, -eta * self.friction
-        change[:, 1, 0] = -eta * beta * curvatures
-        source, gain = np.zeros_like(change), np.tile([0.0, -eta * beta], (len(change), 1))
+        change[:, 1, 0], gain[:, 1] = -eta * beta * curvatures, -eta * beta
         source[:, 1, 1] = 2 * self.friction * eta
         if self.refresh is None:
             return Recursion(change, source, gain)

@@ -47,6 +47,10 @@ class Sampler:
         """On a quadratic F with these curvatures, along axes that are orthonormal in w."""
         return LinearChain(self.dynamics.recursion(eta, curvatures, beta), self.estimator)
 
+    def tamed(self, eta: float, curvatures: Floats, share: float) -> Floats:
+        """The curvatures, cut down so that η is about this share of their longest step at most."""
+        return np.minimum(curvatures, curvatures.max() * share * self.dynamics.longest_step(curvatures) / eta)
+
     def __str__(self) -> str:
         parts = [str(self.estimator), *["control variates"] * (self.control_point is not None)]
         if self.root is not None:

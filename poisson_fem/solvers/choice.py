@@ -31,6 +31,11 @@ def solver_for(problem: Any, method: str = "auto") -> Solver:
     )
 
 
+def takes_series(problem: Any) -> bool:
+    """Whether a mesh's series gives its bias. The polynomials give that of any other chain, with none."""
+    return solver_for(problem).method == "mesh" and problem.sampler.has_expansion
+
+
 def tabulating_solver(problem: Any) -> TabulatingSolver:
     """For work that only a mesh can do."""
     require_problem(problem)

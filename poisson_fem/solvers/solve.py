@@ -54,8 +54,11 @@ def solve(
     """
     space = {"mesh": mesh, "degree": degree, "adapt": adapt, "refinement": refinement, "cut": cut}
     solver: Any = checked_solver(problem, method, space)
+    if method == "auto" and not problem.sampler.has_expansion:
+        solver = checked_solver(problem, "polynomial", space if order == 0 else {})
     draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     if solver.method == "mesh":
+        problem.require_expansion("A solution on a mesh")
         return solver.solve(order, tol=tol, memory_limit=memory_limit, **space)
     return solver.solve(order, tol=tol, **draws)
 

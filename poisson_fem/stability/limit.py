@@ -6,6 +6,7 @@ end, and the limit is where a run would meet that. An implicit step is stable, b
 
 Past three dimensions escapes are too many-sided to count, and the chain linearized in its main well stands
 in. Beyond that chain's limit, a run diverges or leaves for gentler ground. Only the run can tell which.
+The same stands in for momenta and reshuffled epochs, unless the loss is quadratic.
 """
 
 import math
@@ -19,6 +20,7 @@ from poisson_fem.analysis import MOST_PARAMETERS, survey_of, wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import SAMPLE, LossError, Remedy, StabilityError
 from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.bounds.degrees import is_quadratic
 from poisson_fem.problem.bounds.shapes import is_convex
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
@@ -55,16 +57,21 @@ _UNKNOWN = StabilityLimit(math.inf, "none", "only a run can tell whether this ch
 def stability_limit(problem: Problem) -> StabilityLimit:
     """The largest step with a stationary law, and what sets it."""
     with np.errstate(all="ignore"):
-        return _search(problem).limit
+        return _search(problem).limit if problem.sampler.has_expansion else _limit_with_memory(problem)
 
 
 def require_stable(problem: Problem, eta: float) -> None:
     """Refuse a step at or past the stability limit, unless that is of the kind which a run may survive."""
     eta = positive(eta, "eta")
     with np.errstate(all="ignore"):
-        if _search(problem).is_plainly_stable(eta):
+        if not problem.sampler.has_expansion:
+            if not problem.has_closed_moments or linearized_modes(problem)[0].chain(eta).is_stable:
+                return
+            limit = _overshoot_of_mode(problem)
+        elif _search(problem).is_plainly_stable(eta):
             return
-        limit = _search(problem).certain_limit
+        else:
+            limit = _search(problem).certain_limit
     if eta >= limit.eta:
         remedy = ", or a larger batch" if limit.kind == "batch noise" else ""
         raise StabilityError(
@@ -224,6 +231,25 @@ def _overshoot(eta: float, where: str, *, is_random: bool) -> StabilityLimit:
             eta, "batch noise", f"the batches' random slopes make the variance grow {where}"
         )
     return StabilityLimit(eta, "curvature", f"steps overshoot by more and more {where}")
+
+
+def _overshoot_of_mode(problem: Problem) -> StabilityLimit:
+    curvatures = linearized_modes(problem)[0].curvatures
+    where = f"around the mode, where the curvature is {curvatures[-1]:.4g}"
+    return _overshoot(problem.sampler.dynamics.longest_step(curvatures), where, is_random=False)
+
+
+@remembered(depends_on_sampler=True)
+def _limit_with_memory(problem: Problem) -> StabilityLimit:
+    """Random slopes and steep walls are taken to cost what they cost Euler's steps on independent batches."""
+    limit, dynamics = _overshoot_of_mode(problem), problem.sampler.dynamics
+    if is_quadratic(problem) and problem.has_additive_noise:
+        return limit
+    drawing = {"reshuffle": False, "replace": False, "batch_size": problem.sampler.estimator.size}
+    drawing = drawing if problem.reshuffle else {}
+    plain = stability_limit(problem.changed(scheme="euler", **drawing)).eta
+    reason = "the chain leaves its main well or diverges, by an estimate"
+    return StabilityLimit(min(limit.eta, dynamics.step_like(plain)), "well", reason)
 
 
 @remembered(depends_on_sampler=True)

@@ -8,6 +8,8 @@ with W the Gaussian increment and δ the batch gradient's deviation from its mea
 
     C_ij = (S_i² 2η/β 1{i = j} + η² Cov(δ)_ij) / (1 − R_i R_j).
 
+`samplers/linear.py` has the same for momenta and reshuffled epochs.
+
 A step that overshoots the mode does not feel the curvature there, but the mean slope over the width of its
 own law. Around a rounded kink that is far less.
 """
@@ -24,6 +26,7 @@ from poisson_fem.errors import StabilityError
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.dynamics import Dynamics
+from poisson_fem.samplers.linear import LinearChain
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +101,16 @@ class Linearized:
 
     def covariance(self, eta: float) -> Floats:
         """C on the axes."""
-        change, gain = self.dynamics.amplification(-eta * self.curvatures)
-        damping = -(change[:, None] + change + np.outer(change, change))
-        if not (np.diag(damping) > 0).all():
+        if not (chain := self.chain(eta)).is_stable:
             raise StabilityError(
                 f"η = {eta:g} overshoots the mode, whose largest curvature is {self.curvatures[-1]:.4g}. "
-                f"Use a step below {2 / self.curvatures[-1]:.4g}.",
+                f"Use a step below {self.dynamics.longest_step(self.curvatures):.4g}.",
                 field="eta",
             )
-        return (np.diag(gain**2 * 2 * eta / self.problem.beta) + eta**2 * self.noise) / damping
+        return chain.covariance(self.noise)
+
+    def chain(self, eta: float) -> LinearChain:
+        return self.problem.sampler.linear(eta, self.curvatures, self.problem.beta)
 
     def widening(self, eta: float) -> Floats:
         """C in units of the Laplace approximation's standard deviations."""

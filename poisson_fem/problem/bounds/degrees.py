@@ -1,8 +1,14 @@
 """The degree of an expression as a polynomial."""
 
 from math import inf
+from typing import Any
 
 from sgld_kernels.expression import graph
+
+
+def is_quadratic(problem: Any) -> bool:
+    """Whether the loss is, so that its gradient is linear."""
+    return polynomial_degree(problem.root) <= 2
 
 
 def polynomial_degree(root: graph.Node) -> float:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poisson_fem.samplers.dynamics import DYNAMICS
+from poisson_fem.problem.settings import PRECONDITIONERS, SCHEMES
 from poisson_fem.service.shapes import Inline, Refusal, Uploaded
 from poisson_fem.studies.registry import all_tasks
 from poisson_fem.studies.task import Task
@@ -36,7 +36,15 @@ _PROBLEM = {
         "beta": {"type": "number", "exclusiveMinimum": 0},
         "batch_size": {"type": "integer", "minimum": 1},
         "replace": {"type": "boolean", "default": True},
-        "scheme": {"enum": list(DYNAMICS), "default": "euler"},
+        "reshuffle": {"type": "boolean", "default": False},
+        "drop_last": {"type": "boolean", "default": False},
+        "control_variates": {"anyOf": [{"type": "boolean"}, _NUMBERS], "default": False},
+        "preconditioner": {
+            "anyOf": [{"enum": list(PRECONDITIONERS)}, _NUMBERS, {"type": "array", "items": _NUMBERS}]
+        },
+        "scheme": {"enum": list(SCHEMES), "default": "euler"},
+        "friction": {"type": "number", "exclusiveMinimum": 0},
+        "refresh": {"type": "integer", "minimum": 2},
         "start": {"type": "array", "items": _NUMBERS},
     },
 }

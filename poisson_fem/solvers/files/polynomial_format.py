@@ -9,10 +9,10 @@ from poisson_fem.options import EFFORT, SEED
 from poisson_fem.problem.arguments import checked, whole
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.files.archive import Contents, Reader, require
+from poisson_fem.solvers.polynomial.chains.hamiltonian import MOST_KICKS, Tuning
 from poisson_fem.solvers.polynomial.cloud import Cloud
 from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
-from poisson_fem.solvers.polynomial.hamiltonian import MOST_KICKS, Tuning
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.solvers.polynomial.stretch import Stretch

@@ -47,6 +47,8 @@ def solve(
     adapt, refinement = checked(SolveOptions.adapt, adapt), checked(SolveOptions.refinement, refinement)
     dimension, is_aim = solvable(problem).dimension, tol is None
     order, tol = settings.checked_order(order, dimension), settings.checked_tol(tol, dimension)
+    if order:
+        problem.require_expansion("A series in η")
     goal = settings.goal_for(
         dimension, order, tol, degree, memory_limit, uniform=refinement == "uniform", is_aim=is_aim
     )

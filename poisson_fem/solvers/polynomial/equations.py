@@ -7,6 +7,9 @@ covariance K over batches, and W has the covariance 2ηD, where D = 1/(β·width
 
 Under a Gaussian ρ they are diagonal, with the factors D_a and D_a + D_b − ηD_aD_b. Divided by those, the
 residuals of a cloud of points say how to shift and widen it, whatever the condition number is.
+
+A chain with momenta or reshuffled epochs has no such equations in y alone. In their place stands
+π(yGᵀ + Gyᵀ)_ab = (D_a + D_b) C_ab, with the covariance C of its linear chain. That is only a first guess.
 """
 
 import math
@@ -20,6 +23,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.linear import LinearChain
 
 _LONGEST_STEP = 1.95  # ηD, where the factors would vanish at 2
 
@@ -74,10 +78,13 @@ class Stationarity:
         problem, eta, rates, (groups, _, d) = self.problem, self.eta, self.rates, local.shape
         dynamics, noise = problem.sampler.dynamics, np.zeros((groups, d, d))
         if eta and problem.is_noisy:
-            gradients, scatter = cloud_sums(problem, sampled=True).gradients_and_scatter(self.to_user(local))
-            noise = problem.sampler.estimator.variance_factor * self._to_drift.T @ scatter @ self._to_drift
-        drifts = self._drift(local) if gradients is None else gradients @ self._to_drift
+            gradients, noise = self.gradients_and_noise(local)
+        drifts = self._drift(local) if gradients is None else gradients @ self.to_drift
         forces, levers, diffusion = drifts / rates, local - centre, np.diag(2 * rates)
+        if eta and not problem.sampler.has_expansion:
+            moments = _products(levers, drifts)
+            widenings = self.linear_covariance(noise) - (moments + moments.mT) / np.add.outer(rates, rates)
+            return Residuals(-forces.mean(axis=1), widenings, forces, noise)
         pulls, step = np.minimum(rates, _LONGEST_STEP / (eta or 1e-300)), eta
         if dynamics.is_implicit:
             # X' + ηG(X') has the law of X + W, which turns the sign of η in Euler's equations.
@@ -97,13 +104,28 @@ class Stationarity:
         damping = np.add.outer(pulls, pulls) - step * np.outer(pulls, pulls)
         return Residuals(-drifts.mean(axis=1) / pulls, -excess / damping, forces, noise)
 
+    def gradients_and_noise(self, local: Floats) -> tuple[Floats, Floats]:
+        """∇F at points (groups, m, d), and each group's mean of K."""
+        gradients, scatter = cloud_sums(self.problem, sampled=True).gradients_and_scatter(self.to_user(local))
+        factor = self.problem.sampler.estimator.variance_factor
+        return gradients, factor * self.to_drift.T @ scatter @ self.to_drift
+
     @cached_property
-    def _to_drift(self) -> Floats:
+    def linear(self) -> LinearChain:
+        return self.problem.sampler.linear(self.eta, self.rates, self.problem.beta)
+
+    def linear_covariance(self, noise: Floats) -> Floats:
+        """C, for a constant K."""
+        units = self.problem.beta * np.sqrt(np.outer(self.rates, self.rates))
+        return units * self.linear.covariance(noise / units)
+
+    @cached_property
+    def to_drift(self) -> Floats:
         return self.frame.axes * (self.speeds / self.frame.widths)
 
     def _drift(self, local: Floats) -> Floats:
         points = self.to_user(local).reshape(-1, local.shape[-1])
-        return (cloud_sums(self.problem).gradients(points) @ self._to_drift).reshape(local.shape)
+        return (cloud_sums(self.problem).gradients(points) @ self.to_drift).reshape(local.shape)
 
 
 def principal_frame(origin: Floats, root: Floats) -> Frame:

@@ -14,14 +14,14 @@ from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import ROUNDER, AccuracyError, Error
 from poisson_fem.landscape.wells import Well
-from poisson_fem.problem.bounds.degrees import polynomial_degree
+from poisson_fem.problem.bounds.degrees import is_quadratic, polynomial_degree
 from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, groups_for, mixed
+from poisson_fem.solvers.polynomial.chains.hamiltonian import Hamiltonian, Tuning
 from poisson_fem.solvers.polynomial.cloud import Bar, Cloud
-from poisson_fem.solvers.polynomial.draws import Aims, continued, groups_for, mixed
 from poisson_fem.solvers.polynomial.equations import Stationarity, principal_frame
-from poisson_fem.solvers.polynomial.hamiltonian import Hamiltonian, Tuning
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
 WORK = 4e11  # in the chains' units: some ten seconds of one core
@@ -61,8 +61,8 @@ class Gibbs:
         count = math.ceil(max(size * groups, np.clip(_TRIFLE / walker.cost, _FEWEST, _PLENTY)) / chains)
         work = walker.spent + max(WORK * effort, 3 * count * walker.cost * chains)
         cloud, time = mixed(walker, wells, max(count, 8), walker.moves, work)
-        walker.thin = max(int(time), 1)
-        if polynomial_degree(problem.root) > 2:
+        walker.thin *= max(int(time), 1)
+        if not is_quadratic(problem):
             aims = dict.fromkeys(_standard_moments(problem, cloud), 2 * tol)
             cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 4)
         _require_balance(problem, cloud)
@@ -109,8 +109,15 @@ class Gibbs:
         return _standard_moments(self.problem, self.base.cloud)
 
     def is_exact(self, phi: Observable) -> bool:
-        """Whether the equations close, and give φ's mean at any step."""
+        """Whether ρ's equations close, and give φ's mean."""
         return self.is_linear and polynomial_degree(phi.root) <= 2
+
+    def is_exact_at_steps(self, phi: Observable) -> bool:
+        return self.is_exact(phi) and self._has_closed_moments
+
+    @cached_property
+    def _has_closed_moments(self) -> bool:
+        return self.problem.has_closed_moments
 
     def mean(self, phi: Observable) -> Bar:
         if self.is_exact(phi):
@@ -129,7 +136,7 @@ class Gibbs:
         d, problem = self.problem.dimension, self.problem
         if not problem.is_noisy:
             return np.zeros((d, d))
-        return replace(self.base.equations, eta=1.0).residuals(self.base.local.reshape(1, -1, d)).noise[0]
+        return self.base.equations.gradients_and_noise(self.base.local.reshape(1, -1, d))[1][0]
 
     @cached_property
     def stiffness(self) -> Floats:
@@ -138,7 +145,7 @@ class Gibbs:
 
     @cached_property
     def heating(self) -> Floats:
-        """The share by which the variance along each axis grows, for each unit of η."""
+        """The share by which the variance along each axis grows, for each unit of Euler's η."""
         return (self.stiffness + np.diag(self.noise) / self.base.equations.rates) / 2
 
     @cached_property
@@ -155,13 +162,17 @@ class Gibbs:
             return False
         return len(heavy_wells(self.problem)) == 1
 
+    def step_for(self, heat: float) -> float:
+        """About the step at which independent batches raise the hottest axis's variance by this share."""
+        return self.problem.sampler.dynamics.step_like(heat / self.heating.max())
+
     def for_sampler_of(self, problem: Problem) -> Self:
-        """The same draws, for a problem that differs only in its batches or scheme."""
+        """The same draws, for a problem that differs only in its sampler."""
         return replace(self, base=replace(self.base, equations=replace(self.base.equations, problem=problem)))
 
     @cached_property
     def is_linear(self) -> bool:
-        return polynomial_degree(self.problem.root) <= 2
+        return is_quadratic(self.problem)
 
 
 def exact_mean(stretch: Stretch, phi: Observable) -> Bar:
@@ -218,9 +229,7 @@ def _base(problem: Problem, points: Floats) -> Stretch:
 
     first = standardized(points)
     try:
-        stretch = Stretch.solved(
-            first.equations, first, EXACT if polynomial_degree(problem.root) <= 2 else 1e-7
-        )
+        stretch = Stretch.solved(first.equations, first, EXACT if is_quadratic(problem) else 1e-7)
     except AccuracyError:
         return replace(first, leftover=math.inf)
     return standardized(stretch.points, stretch.leftover)

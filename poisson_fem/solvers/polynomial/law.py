@@ -21,10 +21,11 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, StabilityError
 from poisson_fem.problem.observable import Observable
 from poisson_fem.progress import report
+from poisson_fem.solvers.polynomial.chains.coupled import chains_for
+from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, filled, mixed
+from poisson_fem.solvers.polynomial.chains.sgld import Chains
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
-from poisson_fem.solvers.polynomial.draws import Aims, continued, filled, mixed
 from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
-from poisson_fem.solvers.polynomial.sgld import Chains
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
 POLYNOMIALS, CHAINS = "polynomials", "chains"
@@ -61,9 +62,10 @@ class Law:
         after, misfit = stretch_at(gibbs, eta), math.inf
         if (
             after
+            and (gibbs.problem.sampler.has_expansion or (gibbs.is_linear and not gibbs.problem.is_noisy))
             and gibbs.is_plain
             and gibbs.bending.max() < _MOST_BENDING
-            and eta * gibbs.stiffness.max() < 1
+            and after.equations.euler_step * gibbs.stiffness.max() < 1
         ):
             misfit = after.misfit(gibbs.base)
         return cls(
@@ -102,7 +104,7 @@ class Law:
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
             speeds, misfit = np.ones_like(speeds), None
-        walker = Chains(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
+        walker = chains_for(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
         walker.require_within(2 * most, effort)
         wells, work = heavy_wells(gibbs.problem), max(work, 3 * walker.least_work)
         cloud, time = mixed(walker, wells, walker.least_draws, walker.burn_in(), max(work, most))
@@ -139,7 +141,7 @@ class Law:
     def bias(self, phi: Observable) -> Bar:
         """π(φ) − ρ(φ). Without chains, that is known better than either of the two."""
         gibbs = self.gibbs
-        if self.after and gibbs.is_exact(phi):
+        if self.after and gibbs.is_exact_at_steps(phi):
             (value, error), (base, floor) = exact_mean(self.after, phi), gibbs.mean(phi)
             return Bar(value - base, error + floor)
         if not self.measured_at:
@@ -191,7 +193,7 @@ class Law:
         """A mean of φ over k steps has this variance, over k."""
         base = self.gibbs.base
         stretch = self.after or replace(base, equations=replace(base.equations, eta=self.eta))
-        if self.gibbs.is_exact(phi):
+        if self.gibbs.is_exact_at_steps(phi):
             return stretch.step_variance(phi, is_quadratic=True)
         # The anchor's many points know φ's variance better than the stretch's few.
         few = (self.before or base).cloud.seen(phi).variance
@@ -227,29 +229,32 @@ class Law:
         if after is None or spans.max() < 2 * _LEAST_CONTRAST:
             return np.ones_like(spans), None
         # Each slow axis gains 1/C of the greatest heat, and 1/C of the share in a fast axis's relaxation.
-        heat = self.eta * gibbs.heating.max() * float(np.linalg.norm(gibbs.bending))
+        heat = after.equations.euler_step * gibbs.heating.max() * float(np.linalg.norm(gibbs.bending))
         misfit = NEXT_ORDER * (min(after.misfit(gibbs.base), 1.0) + heat)
         wanted = max(
             (
                 4 * misfit * _residual_norm(after, phi) / aim
                 for phi, aim in aims.items()
-                if not gibbs.is_exact(phi)
+                if not gibbs.is_exact_at_steps(phi)
             ),
             default=0.0,
         )
-        whole = Chains(after.equations, after, 0)
+        whole = chains_for(after.equations, after, 0)
         if whole.least_work < work / 100:
             return np.ones_like(spans), None
         contrast = max(min(wanted, spans.max() * work / (8 * whole.least_work)), _LEAST_CONTRAST)
         if spans.max() < 2 * contrast:
             return np.ones_like(spans), None
-        return np.maximum(spans / contrast, 1.0), misfit / contrast
+        # Axes that swing trade energy at any contrast, so none may be sped up to that.
+        calm = gibbs.problem.sampler.dynamics.softest_swinging / gibbs.base.equations.rates
+        return np.maximum(np.minimum(spans / contrast, calm), 1.0), misfit / contrast
 
 
 def stretch_at(gibbs: Gibbs, eta: float, speeds: Floats | float = 1.0, share: float = 1e-4) -> Stretch | None:
     """To this `share` of the greatest change in a variance. None if there is no stationary one."""
     report(f"Stretching ρ to η = {eta:.3g}")
-    tol = EXACT if gibbs.is_linear else max(share * min(eta * gibbs.heating.max(), 1), EXACT)
+    heat = gibbs.problem.sampler.dynamics.euler_step(eta) * gibbs.heating.max()
+    tol = EXACT if gibbs.is_linear else max(share * min(heat, 1), EXACT)
     if math.isfinite(gibbs.base.leftover):
         with suppress(AccuracyError, StabilityError, np.linalg.LinAlgError):
             return gibbs.base.towards(eta, speeds, gibbs.noise, tol)

@@ -141,6 +141,7 @@ class PolynomialPoissonSolution(Result, report="solve.poisson_report:polynomial"
         200000
         """
         stderr, eta, phi = positive(stderr, "stderr"), positive(eta, "eta"), self.observable
+        self.problem.require_expansion("A length from the Poisson equation")
         require_stable(self.problem, eta)
         if not phi.support:
             return 0

@@ -15,8 +15,8 @@ from poisson_fem.errors import SAMPLE, AccuracyError
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.solvers.polynomial.chains.draws import Aims
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar
-from poisson_fem.solvers.polynomial.draws import Aims
 from poisson_fem.solvers.polynomial.galerkin import Steps
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.law import Law
@@ -170,7 +170,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         """The chain's, with chains if the parameters' moments need them, or φ's mean."""
         law = self.stretched(eta)
         aims = self.aims if phi is None else {phi: self._aim(phi)}
-        if law.meets(aims) or (phi and law.after and self.gibbs.is_exact(phi)):
+        if law.meets(aims) or (phi and law.after and self.gibbs.is_exact_at_steps(phi)):
             return law
         if isinstance(sharper := self._sharpened(eta, False), Law):
             return sharper if phi is None else min(law, sharper, key=lambda each: each.bias(phi).error)

@@ -7,9 +7,9 @@ from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError, Remedy, setting
 from poisson_fem.options import EFFORT, SEED, TOL
 from poisson_fem.problem.arguments import checked, whole
-from poisson_fem.problem.bounds.degrees import polynomial_degree
+from poisson_fem.problem.bounds.degrees import is_quadratic
+from poisson_fem.solvers.polynomial.chains.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.cloud import Bar
-from poisson_fem.solvers.polynomial.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
 from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
@@ -36,6 +36,7 @@ class PolynomialSolver(Solver):
         """At order 0 there is no series, and so the loss may have kinks and several wells."""
         problem, order, tol = self.problem, self.checked_order(order), self.checked_tol(tol)
         if order:
+            problem.require_expansion("A series in η")
             problem.require_smooth()
             if (count := len(heavy_wells(problem))) > 1:
                 raise AccuracyError(
@@ -65,7 +66,7 @@ class PolynomialSolver(Solver):
 
     @one_blas_thread
     def _slowest(self, *, with_light: bool) -> Bar:
-        if polynomial_degree(self.problem.root) <= 2:
+        if is_quadratic(self.problem):
             return gaussian_gap(self.problem)
         require_one_well(self.problem, with_light=with_light)  # before anything is drawn
         return self._spectrum.gap if with_light else self._spectrum.relaxation_rate

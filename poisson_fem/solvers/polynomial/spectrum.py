@@ -19,8 +19,8 @@ from poisson_fem.errors import ROUNDER, SAMPLE, AccuracyError
 from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
+from poisson_fem.solvers.polynomial.chains.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar
-from poisson_fem.solvers.polynomial.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
 from poisson_fem.solvers.polynomial.trial import Trial, left_out
 

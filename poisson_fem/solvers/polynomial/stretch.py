@@ -74,12 +74,10 @@ class Stretch:
     def towards(self, eta: float, speeds: Floats | float, noise: Floats, tol: float) -> Self:
         """From ρ's own, by way of the Lyapunov equation with the mean `noise` K."""
         equations = replace(self.equations, eta=eta, speeds=speeds)
-        change, gain = equations.problem.sampler.dynamics.amplification(-eta * equations.rates)
-        damping = -(change[:, None] + change + np.outer(change, change))
-        if not (np.diag(damping) > 0).all():
+        if not equations.linear.is_stable:
             raise StabilityError(f"Steps of η = {eta:g} jump across the whole of ρ.", "eta")
-        source = np.diag(2 * eta * gain**2 * equations.rates) + eta**2 * np.outer(speeds, speeds) * noise
-        guess = replace(self, matrix=np.linalg.cholesky(source / damping))
+        covariance = equations.linear_covariance(np.outer(speeds, speeds) * noise)
+        guess = replace(self, matrix=np.linalg.cholesky(covariance))
         return self.solved(equations, guess, tol)
 
     @cached_property
@@ -115,7 +113,7 @@ class Stretch:
         the flux that is not linear, the step's own square, the change of K from place to place, and the
         batches' higher cumulants.
         """
-        eta, rates, noise = self.equations.eta, self.equations.rates, self.residuals.noise
+        eta, rates, noise = self.equations.euler_step, self.equations.rates, self.residuals.noise
         warming = np.eye(len(rates)) + eta * noise.mean(axis=0) / (2 * rates[:, None])
         flux = self.bends - gibbs.bends @ np.linalg.solve(self.matrix, warming.T)
         scatter = (noise - noise.mean(axis=0)) / np.add.outer(rates, rates)
@@ -129,12 +127,16 @@ class Stretch:
         if not problem.is_noisy:
             return 0.0
         estimator, totals = problem.sampler.estimator, []
-        scales = equations.eta * math.sqrt(estimator.variance_factor / estimator.size) * equations.speeds
+        scales = (
+            equations.euler_step * math.sqrt(estimator.variance_factor / estimator.size) * equations.speeds
+        )
         for point in self.points[: np.clip(_ROW_VALUES // (problem.rows * problem.dimension), 1, 16), 0]:
             jumps = problem.row_gradients(point[None])[0] @ (equations.frame.axes / equations.frame.widths)
             squares = (scales * (jumps - jumps.mean(axis=0))) ** 2 + 1e-100
             sizes = squares.sum(axis=1)
-            lives = sizes / (3 * equations.eta * squares @ equations.rates)  # of a cubic in its direction
+            lives = sizes / (
+                3 * equations.euler_step * squares @ equations.rates
+            )  # of a cubic in its direction
             totals.append(
                 estimator.size * np.mean(lives * np.sqrt(sizes**3 / 6 * np.exp(np.minimum(sizes, 200))))
             )
@@ -146,18 +148,17 @@ class Stretch:
         Unless φ and the loss are quadratic, that is scaled to the variance that φ has on the points.
         """
         equations, seen, covariance = self.equations, self.cloud.seen(phi), self.covariance
-        steps = np.minimum(equations.eta * equations.rates, 1.0)
+        eta, sampler = equations.eta, equations.problem.sampler
+        singles, pairs = sampler.linear(
+            eta, sampler.tamed(eta, equations.rates, 0.5), equations.problem.beta
+        ).times
         basis = equations.basis[phi.support]
         slope, pulled = seen.slope @ basis, basis @ covariance
         linear = np.outer(slope, slope) * covariance
         quadratic = (basis.T @ seen.bend @ basis) * (pulled.T @ seen.bend @ pulled) / 2
-        sums = (
-            np.add.outer(1 / steps, 1 / steps) - 1,
-            2 / (np.add.outer(steps, steps) - np.outer(steps, steps)) - 1,
-        )
         if not (variance := linear.sum() + quadratic.sum()) > seen.variance / 100:
-            return seen.variance * 2 / steps.min()
-        total = float(np.vdot(linear, sums[0]) + np.vdot(quadratic, sums[1]))
+            return seen.variance * (singles.max() + 1)
+        total = float(singles @ linear.sum(axis=1) + np.vdot(quadratic, pairs))
         return total if is_quadratic else float(total * seen.variance / variance)
 
 

@@ -17,7 +17,7 @@ from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import StabilityLimit, stability_limit
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
-from poisson_fem.studies.advice.geometry import Geometry
+from poisson_fem.studies.advice.geometry import Geometry, last_batch_share
 from poisson_fem.studies.advice.lyapunov import lyapunov_step
 from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
 from poisson_fem.studies.advice.polynomial.search import placed_crossing
@@ -58,6 +58,8 @@ class Advice(Result, report="advice.report", task="advise"):
     trials: Floats
     """For each step that was confirmed: η, the worst bias as a multiple of its tolerance, and its error."""
     geometry: Geometry
+    last_batch_share: float
+    """About how much of the worst bias of a standard deviation is due to an epoch's short last batch."""
     solution: Expansion = field(repr=False)
 
     @property
@@ -146,5 +148,6 @@ def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) 
         biases=biases_of(targets, reading),
         trials=np.array(trials),
         geometry=Geometry.of(targets, eta),
+        last_batch_share=last_batch_share(targets, eta),
         solution=targets.solution,
     )

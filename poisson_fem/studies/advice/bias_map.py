@@ -181,7 +181,8 @@ def _usual_etas(smallest: BiasTargets, guess: float, largest: int | None) -> Flo
         min(guess, smallest.ceiling / 10) / 5,
         stability_limit(smallest.problem.changed(batch_size=largest)),
     )
-    high = 1.1 * min(limit.eta, 10 / smallest.solution.curvatures.max())
+    far = smallest.problem.sampler.dynamics.step_like(10 / smallest.solution.curvatures.max())
+    high = 1.1 * min(limit.eta, far)
     low = max(min(low, high / 100), 1e-12 * high)
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     etas = np.array([float(f"{digit}e{decade}") for decade in decades for digit in (1, 2, 5)])

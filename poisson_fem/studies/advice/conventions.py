@@ -2,10 +2,13 @@
 
 To sample exp(−βF) it must be given ℓ = −βT·F, and then η = βT·s. Welling and Teh's ε is 2s. BlackJAX is
 usually given the sum over the rows (βT = n) and posteriors their mean (βT = 1). The others have T = 1.
+
+SGHMC's η and friction are the step and alpha of both, at T = 1. At another T, posteriors' are η/√T and γ√T.
+BlackJAX draws its momenta at T = 1 whatever it is told, and so samples ρ at no other.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from poisson_fem.chains.options import check_problem
@@ -37,13 +40,17 @@ CONVENTIONS = {
 
 @dataclass(frozen=True)
 class LibraryStep:
-    """Set `keyword` to `step`, for the log density −`scale`·F. Not every library has a `temperature`."""
+    """Set `keyword` to `step`, for the log density −`scale`·F. Not every library has a `temperature`.
+
+    `options` are SGHMC's further keywords.
+    """
 
     library: str
     keyword: str
     step: float
     temperature: float | None
     scale: float
+    options: dict[str, float] = field(default_factory=dict)
 
 
 def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
@@ -54,7 +61,7 @@ def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
         eta: The step η.
 
     Returns:
-        Each library's `step` and `temperature`, by its units. It is empty unless the scheme is Euler's.
+        Each library's `step` and `temperature`, by its units, for those that have this sampler.
 
     >>> pf.library_steps(pf.Problem.from_file("examples/trial.toml"), eta=0.2)["blackjax"].step
     0.001
@@ -62,11 +69,44 @@ def library_steps(problem: Problem, eta: float) -> dict[str, LibraryStep]:
     check_problem(problem)
     eta, steps = positive(eta, "eta"), {}
     for units, each in CONVENTIONS.items():
+        if _mismatch(problem, units):
+            continue
+        if problem.friction:
+            options = {"alpha": problem.friction} | (
+                {"num_integration_steps": problem.refresh} if problem.refresh else {}
+            )
+            steps[units] = LibraryStep(each.library, each.keyword, eta, 1.0, problem.beta, options)
+            continue
         temperature = each.usual_temperature(problem)
         scale = problem.beta * temperature
         option = None if each.density == "target" else temperature
         steps[units] = LibraryStep(each.library, each.keyword, each.per_step * eta / scale, option, scale)
-    return steps if problem.sampler.dynamics == EULER else {}
+    return steps
+
+
+def _mismatch(problem: Problem, units: str) -> InputError | None:
+    """Why the library does not run this problem's chain, if it does not."""
+
+    def unlike(cause: str, remark: str = "", **keys: Any) -> InputError:
+        remedies = [setting(f"use {{}}{remark}", "problem", **keys), "give the step as η"]
+        return InputError(f"{CONVENTIONS[units].library} {cause}.", "units", remedies)
+
+    if problem.friction and units == "blackjax":
+        cause = "draws new momenta at each step of its SGHMC, and this problem never does"
+        return None if problem.refresh else unlike(cause, ", or your num_integration_steps", refresh=10)
+    if problem.friction and units == "posteriors":
+        return (
+            unlike("never draws new momenta, and this problem does", refresh=None)
+            if problem.refresh
+            else None
+        )
+    if problem.sampler.dynamics != EULER:
+        return unlike(f"takes Euler steps, and this problem's scheme is {problem.scheme}", scheme="euler")
+    if units == "sgmcmcjax" and problem.is_noisy and problem.reshuffle:
+        return unlike("draws each batch afresh", reshuffle=False)
+    if units == "sgmcmcjax" and problem.is_noisy and problem.batch_size == problem.rows:
+        return unlike("takes the full gradient when the batch is as large as the table", replace=False)
+    return None
 
 
 def eta_from(problem: Problem, step: float, units: str = OURS, temperature: float | None = None) -> float:
@@ -97,12 +137,10 @@ def eta_from(problem: Problem, step: float, units: str = OURS, temperature: floa
         )
     if convention is None:
         return step
-    if problem.sampler.dynamics != EULER:
-        raise InputError(
-            f"{convention.library} takes Euler steps, and this problem's scheme is {problem.scheme}. "
-            'Give the step as η, or use scheme = "euler".',
-            "units",
-        )
+    if refusal := _mismatch(problem, units.lower()):
+        raise refusal
+    if problem.friction:
+        return positive(step * math.sqrt(_momentum_temperature(problem, units.lower(), temperature)), "step")
     return positive(_scale(problem, convention, temperature) * step / convention.per_step, "step")
 
 
@@ -128,3 +166,24 @@ def _scale(problem: Problem, convention: _Convention, temperature: Any) -> float
             ["set the problem's beta to the former", setting("use {}", temperature=float(f"{usual:.6g}"))],
         )
     return scale
+
+
+def _momentum_temperature(problem: Problem, units: str, temperature: Any) -> float:
+    if temperature is None and units == "posteriors" and problem.beta != 1:
+        mean = f"{{}} if it is −F, with the problem's friction at {problem.beta**0.5:.6g} times alpha"
+        raise InputError(
+            "SGHMC's lr and alpha in posteriors depend on how its log density is scaled.",
+            "temperature",
+            [
+                setting("give {} if that is −β·F", temperature=1),
+                setting(mean, temperature=float(f"{1 / problem.beta:.6g}")),
+            ],
+        )
+    temperature = 1.0 if temperature is None else positive(temperature, "temperature")
+    if units == "blackjax" and temperature != 1:
+        raise InputError(
+            "BlackJAX's SGHMC draws its momenta at temperature 1, so at any other it samples no tempered ρ.",
+            "temperature",
+            [setting("give it the log density −β·F, with {}", temperature=1)],
+        )
+    return temperature

@@ -50,19 +50,19 @@ class Geometry:
     @classmethod
     def of(cls, targets: BiasTargets, eta: float) -> Self:
         """At the advised step."""
-        problem, (linear, batch_noise, stiffness) = targets.problem, _linear_chain(targets)
+        problem, (linear, batch_noise, stiffness) = targets.problem, linear_chain(targets)
         # Past the end of the stable interval, as around a kink, an axis counts as nearly there.
-        z = np.minimum(eta * stiffness, 0.95 * linear.dynamics.stability_interval)
-        change, gain = linear.dynamics.amplification(-z)
-        damping = -change * (2 + change)
-        own, noise = 2 * z * gain**2 / damping - 1, eta * problem.beta * batch_noise * z / damping
+        stiffness = problem.sampler.tamed(eta, stiffness, 0.95)
+        chain, precisions = problem.sampler.linear(eta, stiffness, problem.beta), problem.beta * stiffness
+        own = precisions * chain.variances(0 * batch_noise) - 1
+        noise = precisions * chain.variances(batch_noise) - 1 - own
         hottest = int(abs(own + noise).argmax())
         root = linear.axes / np.sqrt(problem.beta * linear.curvatures)
         triangle = np.linalg.qr(root.T).R.T
         whitening, deviations = triangle * np.sign(np.diag(triangle)), np.linalg.norm(root, axis=1)
         gains: list[float | None] = [None, None]
         mismatch = abs(np.log(deviations / targets.unbiased[targets.sds])).max()
-        if mismatch < np.log(_ALIKE) and len(heavy_wells(problem)) == 1:
+        if mismatch < np.log(_ALIKE) and len(heavy_wells(problem)) == 1 and not linear.dynamics.has_momentum:
             # A step that a mean's tolerance has set says nothing of the scaling.
             is_by_sds = np.isinf(targets.goals.bias_tolerances).all()
             tolerance = targets.goals.sd_tolerance if is_by_sds else SD_TOLERANCE
@@ -80,7 +80,7 @@ class Geometry:
         )
 
 
-def _linear_chain(targets: BiasTargets) -> tuple[Linearized, Floats, Floats]:
+def linear_chain(targets: BiasTargets) -> tuple[Linearized, Floats, Floats]:
     """And on its axes, the batch gradient's variance and the mean curvature."""
     if not isinstance(targets.solution, PolynomialSolution):
         mode = linearized_modes(targets.problem)[0]
@@ -90,7 +90,7 @@ def _linear_chain(targets: BiasTargets) -> tuple[Linearized, Floats, Floats]:
     frame, rates = equations.frame, equations.rates
     noise = gibbs.noise * np.outer(frame.widths, frame.widths)
     # The part of the force that is not linear heats the chain as noise does.
-    bends = gibbs.base.bends * rates * frame.widths
+    bends = gibbs.base.bends * rates * frame.widths * targets.problem.sampler.estimator.is_independent
     linear = Linearized(
         targets.problem, frame.origin, frame.axes, rates, noise + bends.T @ bends / len(bends)
     )
@@ -104,28 +104,45 @@ def _in_coordinates(linear: Linearized, matrix: Floats) -> Linearized:
     return replace(linear, axes=axes[::-1].T, curvatures=roots[::-1] ** 2, noise=turn.T @ linear.noise @ turn)
 
 
+def _worst_bias(linear: Linearized, eta: float) -> float:
+    """Of a standard deviation, relative to it."""
+    axes, laplace = linear.axes, linear.axes**2 @ (1 / (linear.problem.beta * linear.curvatures))
+    try:
+        variances = (axes @ linear.covariance(eta) * axes).sum(axis=1)
+    except StabilityError:
+        return np.inf
+    return float(abs(np.sqrt(variances / laplace) - 1).max())
+
+
 def _step(linear: Linearized, tolerance: float) -> float:
     """At which a standard deviation is off by the tolerance, or the chain is nearly unstable."""
-    axes, laplace = linear.axes, linear.axes**2 @ (1 / (linear.problem.beta * linear.curvatures))
-
-    def excess(eta: float) -> float:
-        try:
-            variances = (axes @ linear.covariance(eta) * axes).sum(axis=1)
-        except StabilityError:
-            return np.inf
-        return float(abs(np.sqrt(variances / laplace) - 1).max() / tolerance)
-
-    ceiling = min(0.95 * linear.dynamics.stability_interval / linear.curvatures[-1], 1 / linear.curvatures[0])
-    return first_crossing(excess, ceiling, stride=2, halvings=8) or ceiling
+    dynamics, curvatures = linear.dynamics, linear.curvatures
+    ceiling = min(0.95 * dynamics.longest_step(curvatures), dynamics.step_like(1 / curvatures[0]))
+    found = first_crossing(lambda eta: _worst_bias(linear, eta) / tolerance, ceiling, stride=2, halvings=8)
+    return found or ceiling
 
 
 def _length(linear: Linearized, eta: float) -> float:
     """Up to a constant, the steps that the worst parameter's variance needs, by Isserlis's formula."""
-    axes, steps = linear.axes, np.minimum(eta * linear.curvatures, 1)
-    covariance = replace(linear, curvatures=steps / eta).covariance(eta)
-    shares = axes * (axes @ covariance) / (axes**2 @ (1 / linear.curvatures))[:, None]
-    times = 2 / (np.add.outer(steps, steps) - np.outer(steps, steps)) - 1
-    return float((shares @ times * shares).sum(axis=1).max())
+    axes, tame = (
+        linear.axes,
+        replace(linear, curvatures=linear.problem.sampler.tamed(eta, linear.curvatures, 0.5)),
+    )
+    shares = axes * (axes @ tame.covariance(eta)) / (axes**2 @ (1 / linear.curvatures))[:, None]
+    return float((shares @ tame.chain(eta).times[1] * shares).sum(axis=1).max())
+
+
+def last_batch_share(targets: BiasTargets, eta: float) -> float:
+    """About how much of the worst bias of a standard deviation an epoch's short last batch causes."""
+    problem, estimator = targets.problem, targets.problem.sampler.estimator
+    if not (problem.is_noisy and estimator.mean_size < estimator.size):
+        return 0.0
+    linear, dropping = linear_chain(targets)[0], problem.changed(drop_last=True)
+    noise = linear.noise * dropping.sampler.estimator.variance_factor / estimator.variance_factor
+    whole, rest = (
+        _worst_bias(each, eta) for each in (linear, replace(linear, problem=dropping, noise=noise))
+    )
+    return max(1 - rest / whole, 0.0) if 0 < whole < np.inf else 0.0
 
 
 def _signed(axis: Floats) -> Floats:

@@ -34,7 +34,7 @@ class PolynomialRow:
 
     def guessed_step(self) -> float:
         """Where the stretch's excess is near 1, be it sure or not."""
-        eta = min(0.1 / self._referee.solution.gibbs.heating.max(), self._top)
+        eta = min(self._referee.gibbs.step_for(0.1), self._top)
         for _ in range(3):
             law, excess, _ = self._referee.at(eta)
             eta = self._towards(eta, excess if law.after else math.inf, 1 - _AIM, 30)

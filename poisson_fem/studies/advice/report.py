@@ -105,6 +105,7 @@ def _at_step(result: Advice | StepBias) -> dict[str, Any]:
     return {
         "eta": result.eta,
         "method": result.method,
+        "last_batch_share": result.last_batch_share,
         "stability_limit": result.stability_limit.eta,
         "libraries": {units: asdict(each) for units, each in result.libraries.items()},
         "worst_first": [each.name for each in worst_first(result)],

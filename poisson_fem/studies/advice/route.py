@@ -1,6 +1,7 @@
 """Which solver answers. The mesh is sharper, and the polynomials serve wherever it gives out.
 
 With one well their chains are the better ones, since they have control variates and do not wait on slow axes.
+They alone take momenta and reshuffled epochs.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from poisson_fem.errors import (
     UnconfinedError,
 )
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import takes_series
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.studies.advice.referees import NO_CHAINS
 
@@ -30,7 +31,7 @@ def routed(
     is_whole: Callable[[Answer], bool] = lambda answer: True,
 ) -> Answer:
     """An answer that is not whole stands unless theirs is."""
-    if solver_for(problem).method != "mesh":
+    if not takes_series(problem):
         return by_polynomials()
     partial: Answer | Error
     try:

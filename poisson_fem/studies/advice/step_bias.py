@@ -21,6 +21,7 @@ from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
+from poisson_fem.studies.advice.geometry import last_batch_share
 from poisson_fem.studies.advice.lyapunov import lyapunov_biases
 from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
 from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, AdviceReferees, Evidence
@@ -57,6 +58,7 @@ class StepBias(Result, report="advice.report:step"):
     """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`.
 
     `method` is the solver's, "mesh" or "polynomial". The report's notes hold the biases to `sd_tolerance`.
+    `last_batch_share` is as in `Advice`.
     """
 
     problem: Problem
@@ -65,6 +67,7 @@ class StepBias(Result, report="advice.report:step"):
     libraries: dict[str, LibraryStep]
     biases: dict[str, Bias]
     method: str
+    last_batch_share: float = 0.0
     sd_tolerance: float = SD_TOLERANCE
 
 
@@ -113,20 +116,21 @@ def step_bias(
     eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
     goals = goals_of(problem, None, None, observe)
 
-    def on_mesh() -> tuple[dict[str, Bias], str]:
+    def on_mesh() -> tuple[dict[str, Bias], str, float]:
         targets = SeriesTargets.solved(problem, goals)
         require_stable(problem, eta)
-        return _by_referees(AdviceReferees(targets, seed, effort), eta), "mesh"
+        return _by_referees(AdviceReferees(targets, seed, effort), eta), "mesh", 0.0
 
-    def by_polynomials() -> tuple[dict[str, Bias], str]:
+    def by_polynomials() -> tuple[dict[str, Bias], str, float]:
         heavy_wells(problem)  # which refuses a loss that has no law at any step
         require_stable(problem, eta)
         (referee := PolynomialReferee(problem, goals, seed, effort)).measure(eta)
         reading, ends = referee.reading(referee.law), referee.ends(_LEVELS)
-        return _table(referee.final_targets, reading, ends), "polynomial"
+        targets = referee.final_targets
+        return _table(targets, reading, ends), "polynomial", last_batch_share(targets, eta)
 
-    biases, method = routed(problem, on_mesh, by_polynomials)
-    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), biases, method)
+    found = routed(problem, on_mesh, by_polynomials)
+    return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), *found)
 
 
 def _by_referees(referees: AdviceReferees, eta: float) -> dict[str, Bias]:

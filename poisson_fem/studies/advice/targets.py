@@ -181,4 +181,5 @@ class BiasTargets:
         """The largest step worth trying: short of the stability limit, or far past every relaxation time."""
         limit = stability_limit(self.problem)
         share = 0.9 if limit.kind == "escape" else 0.95  # escapes set in gradually
-        return min(share * limit.eta, 100 / float(self.solution.curvatures.min()))
+        far = self.problem.sampler.dynamics.step_like(100 / float(self.solution.curvatures.min()))
+        return min(share * limit.eta, far)

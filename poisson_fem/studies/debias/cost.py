@@ -77,6 +77,7 @@ def debiasing_cost(
     """
     require_a_mesh(problem, "parameters")
     solver = tabulating_solver(solvable(problem))
+    problem.require_expansion("The cost of debiasing")
     phi = problem.observable(observable)
     order = whole(
         min(2, solver.high_order - 1) if order is None else order, "order", 1, solver.most_order - 1

@@ -18,8 +18,10 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
+from poisson_fem.solvers.choice import takes_series
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.solve import solve
 from poisson_fem.studies.advice.targets import standardized
 from poisson_fem.studies.debias.draws import Average, as_chains, average
 from poisson_fem.studies.debias.prediction import PolynomialPrediction, Prediction, among
@@ -66,12 +68,13 @@ class Debiased(Result, report="debias.report", task="debias"):
 
 @progress_shown()
 @with_own_remedies
-def debias(solution: Expansion, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
+def debias(solution: Expansion | Problem, draws: Any, observable: Any, eta: float | None = None) -> Debiased:
     """Subtract the step's bias from the mean of an observable over SGLD's draws.
 
     Parameters:
         solution: From `solve`, for the problem that was sampled. A `PolynomialSolution` of any order, even 0,
-            gives the bias to all orders.
+            gives the bias to all orders. The problem itself may stand here, as it must for reshuffled epochs
+            and SGHMC, which have no μ_k.
         draws: In order and after burn-in. A run from `sample`, an array (draws, d) or (chains, draws, d), a
             data frame or dict by parameter, or ArviZ data.
         observable: A formula in the parameters, or a NumPy-style function of x.
@@ -89,10 +92,14 @@ def debias(solution: Expansion, draws: Any, observable: Any, eta: float | None =
 
 
 def debias_all(
-    solution: Expansion, draws: Any, observables: list, eta: float | None = None
+    solution: Expansion | Problem, draws: Any, observables: list, eta: float | None = None
 ) -> list[Debiased]:
+    if isinstance(solution, Problem):
+        solution = solve(solution) if takes_series(solution) else solve(solution, 0)
     if not isinstance(solution, Expansion):
-        raise InputError(f"solution must come from pf.solve, and not be {shown(solution)}.", "solution")
+        raise InputError(
+            f"solution must be a problem or come from pf.solve, and not be {shown(solution)}.", "solution"
+        )
     is_polynomial = isinstance(solution, PolynomialSolution)
     if not (solution.order or is_polynomial):
         raise InputError(
@@ -151,12 +158,13 @@ def _step_of(problem: Problem, draws: Any, eta: Any) -> float:
     recorded = getattr(draws, "attrs", {}).get("eta")
     if isinstance(draws, Run):
         recorded, other = draws.eta, draws.problem
-        keys = ["parameters", "root", "table", "beta", "batch_size", "scheme"]
-        for key in keys + ["replace"] * (problem.batch_size is not None):
+        keys = ["parameters", "root", "table", "beta", "batch_size", "scheme", "friction", "refresh"]
+        drawing = ["reshuffle", "drop_last" if problem.reshuffle else "replace", "control_point"]
+        for key in [*keys, "preconditioner_matrix", *drawing * (problem.batch_size is not None)]:
             if not np.array_equal(getattr(problem, key), getattr(other, key)):
                 name = "loss" if key == "root" else key
                 raise InputError(
-                    f"The run's problem and the solution's differ in their {name}. Solve run.problem.",
+                    f"The run's problem and the solution's differ in their {name}. Use run.problem.",
                     "draws",
                 )
     if eta is None and recorded is None:

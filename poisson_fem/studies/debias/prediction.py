@@ -79,16 +79,11 @@ class Prediction:
     def causes(self) -> str:
         """Why draws may not fit, and what to do."""
         problem = self._solution.problem
-        if problem.is_noisy:
+        if problem.rows > 1:
             sampler = (
-                f"The problem draws a fresh batch of {problem.batch_size} at each step. Reshuffled epochs or "
-                "control variates may be why, since they have less noise: for those, solve the problem "
-                "without batch_size. Otherwise check the batch size, "
-            )
-        elif problem.rows > 1:
-            sampler = (
-                "The problem has the full gradient. Batch noise may be why, or what reshuffled epochs or "
-                "control variates leave of it: for plain batches, set batch_size. Otherwise check "
+                f"The problem's sampler is: {problem.sampler}. Another may be why: set batch_size, "
+                "reshuffle, drop_last, control_variates, preconditioner and scheme as the run had them. "
+                "Otherwise check "
             )
         else:
             sampler = "Another sampler may be why. Check the scheme, "

@@ -29,13 +29,13 @@ def _step_and_chains(problem: "pf.Problem", options: Options) -> tuple[float, An
 @Task.of("debias", DebiasOptions, inputs=_step_and_chains)
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Subtract the step size's bias from means over your own draws."""
-    from poisson_fem.solvers.choice import solver_for
+    from poisson_fem.solvers.choice import takes_series
     from poisson_fem.studies.debias.debias import debias_all
     from poisson_fem.studies.debias.report import describe_all, document_all
 
     eta, chains = _step_and_chains(problem, options)
     formulas = observed(problem, options.observe)
-    order = options.order if solver_for(problem).method == "mesh" else 0  # the polynomials need no series
+    order = options.order if takes_series(problem) else 0
     solution = pf.solve(problem, order, tol=options.tol, seed=options.seed, effort=options.effort)
     results = debias_all(solution, chains, formulas, eta)
     costs = {formula: pf.debiasing_cost(problem, formula) for formula in formulas if options.cost}

@@ -190,6 +190,7 @@ def generalization_study(
     """
     check_problem(problem)
     solver = tabulating_solver(problem)
+    problem.require_expansion("A generalization study")
     sizes = checked(GeneralizeOptions.sizes, sizes)
     eta, seed = checked(GeneralizeOptions.eta, eta), checked(SEED, seed)
     order, tol = solver.checked_order(order), solver.checked_tol(tol)

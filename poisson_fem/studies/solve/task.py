@@ -118,6 +118,8 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
 
     baseline, observables, order, method = _inputs(problem, options)
     is_mesh = method == "mesh"
+    if is_mesh or order:
+        problem.require_expansion("A solution")
     if baseline:
         eta = options.eta or (baseline.density and baseline.density.eta)
         options = options.model_copy(

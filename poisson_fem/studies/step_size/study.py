@@ -169,6 +169,7 @@ def step_size_study(
     seed = checked(SEED, seed)
     checked_executor(executor)
     solver, dimension = solver_for(problem), problem.dimension
+    problem.require_expansion("A step-size study")
     if solver.method == "mesh":
         solvable(problem)
     order = solver.checked_order(order)

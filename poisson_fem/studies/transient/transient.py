@@ -113,7 +113,7 @@ def transient(
     array([0.9 , 0.35])
     """
     solver = tabulating_solver(problem)
-    solvable(problem)
+    solvable(problem).require_expansion("The transient")
     phi, eta = problem.observable(observable), positive(eta, "eta")
     is_tol_given = tol is not None
     order, tol = solver.checked_order(order), solver.checked_tol(tol)

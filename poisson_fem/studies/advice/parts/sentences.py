@@ -11,6 +11,7 @@ from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
 from poisson_fem.studies.advice.parts.ranking import Parameter, worst_first
 from poisson_fem.studies.advice.step_bias import StepBias
 
+_COSTLY = 0.2  # the share of a bias from which the last batch is worth a note
 _WORTH = 10.0  # how many times shorter a run must become, for other coordinates to be worth a note
 
 
@@ -54,15 +55,28 @@ def advice_notes(advice: Advice) -> list[Note]:
     }
     free = [each for each in worst_first(advice) if each.name not in held]
     ask = "to hold the means too, " + ("take the smaller of this step and that for" if held else "use")
-    return [*notes, *_moved_means(free, advice.eta, goals.sd_tolerance, ask), *_scaling(advice)]
+    notes += _moved_means(free, advice.eta, goals.sd_tolerance, ask)
+    return [*notes, *_last_batch(advice), *_scaling(advice)]
 
 
 def step_notes(result: StepBias) -> list[Note]:
     parameters = worst_first(result)
     if any(each.size("sd") > result.sd_tolerance for each in parameters):
-        return []
+        return _last_batch(result)
     ask = "for a step that holds the means too, ask for advice with"
-    return _moved_means(parameters, result.eta, result.sd_tolerance, ask)
+    return [*_moved_means(parameters, result.eta, result.sd_tolerance, ask), *_last_batch(result)]
+
+
+def _last_batch(result: Advice | StepBias) -> list[Note]:
+    if result.last_batch_share < _COSTLY:
+        return []
+    rows = result.problem.rows % result.problem.sampler.estimator.size
+    cause = (
+        f"Each epoch ends with a short batch of {rows:,} row{'s' * (rows > 1)}, which causes about "
+        f"{min(result.last_batch_share, 0.99):.0%} of the worst bias."
+    )
+    skip = setting("skip it with {}", "problem", drop_last=True)
+    return [Note(noted(cause, skip, f"use a batch size that divides {result.problem.rows:,}"))]
 
 
 def _moved_means(parameters: list[Parameter], eta: float, tolerance: float, ask: str) -> list[Note]:

@@ -20,7 +20,9 @@ def library_tables(result: Advice | StepBias) -> list[Table]:
     rows = [
         [
             each.library,
-            f"{each.keyword} = {number(each.step)}",
+            ", ".join(
+                f"{key} = {number(value)}" for key, value in {each.keyword: each.step, **each.options}.items()
+            ),
             number(each.temperature, 6),
             f"−{each.scale:g}·F",
         ]
@@ -28,6 +30,8 @@ def library_tables(result: Advice | StepBias) -> list[Table]:
     ]
     columns = ["library", "step", "temperature", "log density"]
     caption = "F is the mean of the loss over the rows, so −n·F is the log posterior."
+    if result.problem.sampler.root is not None:
+        caption += " Run them in w, where x = Bw and B is the Cholesky factor of the preconditioner."
     return [Table(f"η = {result.eta:.4g} in other libraries", columns, rows, caption)] if rows else []
 
 

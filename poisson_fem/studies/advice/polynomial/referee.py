@@ -17,7 +17,7 @@ from poisson_fem.options import SEED
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.polynomial.draws import Aims
+from poisson_fem.solvers.polynomial.chains.draws import Aims
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver

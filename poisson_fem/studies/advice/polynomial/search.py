@@ -65,9 +65,8 @@ class _Trials:
 def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
     """`aim` is the error wanted in the worst bias, as a share of its tolerance. Sets `referee.law`."""
     sampler, top = referee.solution.problem.sampler, referee.targets.ceiling
-    if not sampler.dynamics.is_implicit:
-        top = min(top, 1.9 / referee.gibbs.base.equations.rates.max())
-    first = min(2 * min(referee.targets.goals.sd_tolerance, 0.05) / referee.gibbs.heating.max(), top)
+    top = min(top, 0.95 * sampler.dynamics.longest_step(referee.gibbs.base.equations.rates))
+    first = min(referee.gibbs.step_for(2 * min(referee.targets.goals.sd_tolerance, 0.05)), top)
     law, slope = _root(referee, lambda eta: Law.stretched(referee.gibbs, eta), first, top)
     trials, best, wall = _Trials(), None, math.inf
     if carried := _carried_down(referee, law, top, aim):
@@ -127,9 +126,7 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
 def _carried_down(referee: PolynomialReferee, law: Law, top: float, aim: float) -> Law | None:
     """Under a tight tolerance, chains see what the stretch misses better at a larger step."""
     worst = abs(referee.reading(law).biases[referee.targets.sds]).max()
-    visible = min(
-        law.eta * _VISIBLE / max(worst, 1e-12), 10 * _VISIBLE / referee.gibbs.heating.max(), top / 2
-    )
+    visible = min(law.eta * _VISIBLE / max(worst, 1e-12), referee.gibbs.step_for(10 * _VISIBLE), top / 2)
     if law.eta > visible / 2 or referee.excess(law)[2] < 1 + aim:
         return None
     with suppress(AccuracyError, StabilityError, LossError):

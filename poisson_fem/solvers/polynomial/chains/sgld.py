@@ -13,7 +13,7 @@ from poisson_fem.options import EFFORT
 from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import Cloud
-from poisson_fem.solvers.polynomial.equations import Stationarity
+from poisson_fem.solvers.polynomial.equations import Residuals, Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
 from sgld_kernels.chain.ensemble import Diverged
 
@@ -27,22 +27,33 @@ class Chains:
         problem, (self._groups, _, d) = equations.problem, start.base.shape
         self.stage, self.chains = f"Running chains at η = {equations.eta:.3g}", 2 * self._groups
         self._equations, self._centre, self._seeds = equations, start.mean, np.random.default_rng(seed)
-        root = equations.frame.axes * np.sqrt(equations.speeds) if np.max(equations.speeds) > 1 else None
-        starts = start.points[:, [0, -1]].reshape(-1, d)
-        self._ensemble = ensemble_for(problem, equations.eta, starts, seed, [], root)
-        self.time = equations.relaxation_steps
-        # Draws come as often as their full gradients cost a third of the steps, and at least twice in τ.
-        self._measuring = measuring = (1 + problem.sampler.dynamics.stages) * cloud_sums(
-            problem
-        ).cost + 2000 * (d + 4)
-        self.thin = math.ceil(np.clip(3 * measuring / self._ensemble.step_cost, self.time / 8, self.time / 2))
+        self._ensemble = ensemble_for(
+            problem, equations.eta, start.points[:, [0, -1]].reshape(-1, d), seed, [], self._root()
+        )
+        # All the places of an epoch count, so a run spans a few of them.
+        self.time = max(equations.relaxation_steps, problem.sampler.estimator.epoch / 4)
+        # Draws come as often as measuring them costs a third of the steps, and at least twice in τ.
+        self._measuring = measuring = self._gradient_cost() + 2000 * (d + 4)
+        self.thin = math.ceil(np.clip(3 * measuring / self._step_cost, self.time / 8, self.time / 2))
         self.spent = 0.0
         self.least_draws = math.ceil(max(_FIRST_RUN * self.time / self.thin, 3 * d / self.chains))
         self.least_work = (_BURN_IN * self.time / self.thin + self.least_draws) * self.cost * self.chains
 
+    def _root(self) -> Floats | None:
+        equations = self._equations
+        return equations.frame.axes * np.sqrt(equations.speeds) if np.max(equations.speeds) > 1 else None
+
+    def _gradient_cost(self) -> float:
+        problem = self._equations.problem
+        return (1 + problem.sampler.dynamics.stages) * cloud_sums(problem).cost
+
+    @property
+    def _step_cost(self) -> float:
+        return self._ensemble.step_cost
+
     @property
     def cost(self) -> float:
-        return self.thin * self._ensemble.step_cost + self._measuring
+        return self.thin * self._step_cost + self._measuring
 
     def require_within(self, work: float, effort: float) -> None:
         if self.least_work > work:
@@ -67,12 +78,19 @@ class Chains:
         local, shape = equations.to_local(draws), (self._groups, -1, draws.shape[2])
         if not abs(local).max() < 1e6:
             raise StabilityError(f"With η = {equations.eta:g} the chains diverge. Use a smaller step.", "eta")
-        found = equations.residuals(local.reshape(shape), self._centre, int(self._seeds.integers(2**63)))
+        found = self._residuals(local.reshape(shape))
         return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
+
+    def _residuals(self, local: Floats) -> Residuals:
+        """The controls of the latest draws."""
+        return self._equations.residuals(local, self._centre, int(self._seeds.integers(2**63)))
+
+    def _draws(self, count: int, progress: Callable[[float], None]) -> Floats:
+        return self._ensemble.advance([count * self.thin], self.thin, progress=progress).draws
 
     def _advance(self, count: int, progress: Callable[[float], None]) -> Floats:
         self.spent += count * self.chains * self.cost
         try:
-            return self._ensemble.advance([count * self.thin], self.thin, progress=progress).draws
+            return self._draws(count, progress)
         except Diverged as lost:
             raise failures.translated(self._equations.problem, self._equations.eta, lost) from None
