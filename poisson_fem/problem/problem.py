@@ -11,7 +11,8 @@ from poisson_fem.errors import SAMPLE, Error, InputError, Remedy, setting
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.degrees import is_quadratic
-from poisson_fem.problem.bounds.kinks import refuse_kinks
+from poisson_fem.problem.bounds.kinks import refuse_jumps, refuse_kinks
+from poisson_fem.problem.bounds.supports import without_conditions
 from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.csv_files import read_table
@@ -169,6 +170,8 @@ class Problem:
             root = without_cancelling_gammas(root)
         except Error as error:
             raise error.after(f"In {field}, with n = {len(table)}:", field) from None
+        root = without_conditions(root, model.space, model.columns, table, field)
+        refuse_jumps(root, model.space.names, field)
         evaluator = Evaluator(root, model.space.dimension, model.columns, table)
         vars(self).update(
             parameter_space=model.space,
@@ -334,6 +337,7 @@ class Problem:
             return spec
         root = graph_of(spec, "observable", self.parameter_space, None)
         root = algebra.substitute(root, graph.ROWS, algebra.number(self.rows))
+        root = without_conditions(root, self.parameter_space)
         return Observable(label_of(spec, root, self.parameter_space), root, self.parameters)
 
     def points(self, raw: Any) -> Floats:

@@ -21,12 +21,13 @@ from sgld_kernels.simd import elementary
 from sgld_kernels.simd.elementary import exp, expm1, fit, log, log1p, polynomial, with_sign
 from sgld_kernels.simd.vector import WORD, Vector
 
-__all__ = ["FUNCTIONS", "PRIMITIVES", "across_lanes"]
+__all__ = ["FUNCTIONS", "PRIMITIVES", "STORED", "across_lanes"]
 
 T, U = parameter(0), parameter(1)
 POSITIVE, ROOT_HALF = (0, inf), math.sqrt(0.5)
 
 internal = partial(primitive, public=False)
+STORED = ("add", "mul", "is_zero", "lgamma_rest", "require")  # the internal ones that a saved graph may hold
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -58,6 +59,10 @@ def _step(t: Vector) -> Vector:
     return (t > 0).choose(1.0, (t < 0).choose(0.0, t + 0.5))
 
 
+def _indicator(t: Vector) -> Vector:
+    return (t > 0).choose(1.0, (t <= 0).choose(0.0, math.nan))
+
+
 internal("add", np.add, operator.add, 1, 1, monotone=1, cost=1)
 internal("mul", np.multiply, operator.mul, U, T, cost=1)
 internal("div", np.divide, operator.truediv, 1 / U, -(T / U) / U)
@@ -75,6 +80,10 @@ primitive(
 define("min minimum", -F.max(-T, -U), folds=True)
 define("abs fabs absolute", F.max(T, -T))
 define("relu", F.max(0, T))
+define("clip", F.min(F.max(T, U), parameter(2)))
+primitive("indicator", lambda t: np.heaviside(t, 0.0), _indicator, 0, monotone=1, cost=1)
+# A distribution's condition, as a term. A problem checks these against its data, and drops them.
+internal("require", lambda t, key: 0.0 * t, 0 * T, 0, 0, cost=1)
 internal("step", lambda t: np.heaviside(t, 0.5), _step, 0, cost=1)
 internal("is_zero", lambda t: np.where(t == 0, 1.0, 0.0), lambda t: t.equals(0).choose(1.0, 0.0), 0, cost=1)
 internal(
@@ -98,6 +107,8 @@ primitive("log ln", np.log, log, F.log_slope(T), monotone=1, least=0.0, bend=Ben
 primitive("log1p", np.log1p, log1p, F.log_slope(1 + T), monotone=1, least=-1.0, bend=Bend(-1.0, np.ones_like))
 define("log2", F.log(T) / math.log(2))
 define("log10", F.log(T) / math.log(10))
+define("xlogy", T * F.log(U + F.is_zero(T) * F.is_zero(U)))
+define("xlog1py", T * F.log1p(U + F.is_zero(T) * F.is_zero(1 + U)))
 _reciprocal = _nan_below_zero(lambda t: 1 / t)  # where a logarithm is undefined, so is its slope
 internal("log_slope", _reciprocal, _reciprocal, -F.log_slope(T) * F.log_slope(T))
 
@@ -218,6 +229,21 @@ primitive(
     inflections=(0.0,), bend=_GAUSSIAN, has_monotone_log_slope=True,
 )  # fmt: skip
 define("ndtr Phi", 0.5 * F.erfc(-ROOT_HALF * T))
+
+
+def _numpy_smooth_max(a: Any, b: Any) -> Any:
+    gap = np.fmin(np.abs(a - b), 40)
+    return np.maximum(a, b) + np.maximum(np.exp(-0.5 * gap * gap) * _PEAK - gap * _scipy("ndtr")(-gap), 0)
+
+
+# E max(a + ξ, b) for a standard normal ξ: the larger, plus φ(g) − gΦ(−g) at their distance g.
+_PEAK, _GAP = (2 * pi) ** -0.5, -F.max(-F.max(T - U, U - T), -40)
+_ABOVE = _PEAK * F.exp(-0.5 * (_GAP * _GAP)) - 0.5 * _GAP * F.erfc(ROOT_HALF * _GAP)
+internal(
+    "smooth_max", _numpy_smooth_max, F.max(T, U) + F.max(_ABOVE, 0),
+    0.5 * F.erfc(-ROOT_HALF * (T - U)), 0.5 * F.erfc(ROOT_HALF * (T - U)),
+    monotone=1, shifts=True, cost=60, bend=Bend(0.0, lambda t: np.exp(-0.5 * t * t), lambda t: 0.5),
+)  # fmt: skip
 
 # log Φ. Its slope is the hazard λ = φ/Φ, and λ' = −λ·(t + λ), which cancels in the left tail. There the
 # moments m_n = ∫_0^∞ uⁿ/n!·exp(tu − u²/2) du take over: m_0 = 1/λ, and λ' = 2λm_2 − (λm_1)² − 1.

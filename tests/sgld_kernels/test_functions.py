@@ -40,9 +40,12 @@ EXACT = {
     "ndtr": mpmath.ncdf,
     "log_ndtr": lambda t: log(mpmath.ncdf(t)) if t < 0 else log1p(-mpmath.ncdf(-t)),
     "lgamma": mpmath.loggamma,
+    "xlogy": lambda a, b: a * log(b),
+    "xlog1py": lambda a, b: a * log1p(b),
     "lbeta": lambda a, b: log(mpmath.beta(a, b)),
 }
 NAMES = list({function.rule: name for name, function in reversed(FUNCTIONS.items())}.values())
+NAMES = [name for name in NAMES if name not in ("indicator", "clip")]  # no loss, and of three arguments
 PUBLIC = [name for name in PRIMITIVES if name in FUNCTIONS]
 UNARY = [name for name in PUBLIC if FUNCTIONS[name].arguments == 1]
 EXPONENTS = (-3, 2, 7, 0.5, -0.5, 2.5, 0.3, -1.7, 1000)

@@ -76,6 +76,20 @@ def _known(a: Floats) -> Floats:
     return np.array([np.fmax(a[0], -inf), np.fmin(a[1], inf)]) if np.isnan(a).any() else a
 
 
+def ranges(root: Node, columns: Mapping[str, Floats]) -> Floats:
+    """Bounds (2, rows) on its value in each row, whatever the parameters."""
+    values: dict[Node, Floats] = {}
+    with np.errstate(all="ignore"):
+        for node in graph.walk(root):
+            if node.args:
+                values[node] = _known(_value(node.op, *(values[arg] for arg in node.args)))
+            elif node.op == "parameter":
+                values[node] = _EVERYTHING
+            else:
+                values[node] = np.ones((2, 1, 1)) * (columns[node.value] if node.has_column else node.value)
+    return values[root][:, 0]
+
+
 def gap(node: Node) -> Node:
     """a − b, on which max(a, b) and logaddexp(a, b) turn."""
     return node.args[0] - node.args[1]
@@ -156,6 +170,9 @@ class Enclosure:
             return args[1 - place]
         if node.op == "pow":
             return product(args[1], _known(_power(args[0], args[1] - 1)))
+        if node.op == "indicator":
+            jumps = (args[0][0] <= 0) & (args[0][1] > 0)
+            return np.array([np.zeros(jumps.shape), np.where(jumps, inf, 0.0)])
         shape = PRIMITIVES[node.op]
         if len(args) == 2 and not shape.shifts:
             return _EVERYTHING

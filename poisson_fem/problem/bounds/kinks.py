@@ -45,6 +45,22 @@ def refuse_kinks(
             )
 
 
+def refuse_jumps(root: Node, parameters: Sequence[str], field: str) -> None:
+    for node in walk(root):
+        if node.op == "indicator" and node.has_parameter:
+            inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
+            raise LossError(
+                f"The loss has a comparison or indicator in {listed(parameters[i] for i in inside)}. "
+                "A gradient cannot see a jump, so SGLD would sample another law.",
+                field,
+                [
+                    "write pieces that meet with max, min or abs",
+                    'declare a bound in parameters, as in "x > 0"',
+                    "write indicator(t) as sigmoid(t/w), with a small width w",
+                ],
+            )
+
+
 def _tip(node: Node, loss: Evaluator) -> Floats | None:
     """Where a root's base vanishes, if that is a definite quadratic in two or three parameters alone."""
     if node.op != "pow" or node.args[0].has_column or not 2 <= loss.dimension <= _STARTS.shape[1]:

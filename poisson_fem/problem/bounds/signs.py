@@ -55,6 +55,10 @@ def _prove(node: Node, known: dict[Node, Sign]) -> Sign:
             return min(max(sign(factor, known), Sign(count % 2 == 0)) for factor, count in factors.items())
         case "pow":
             return max(sign(node.args[0], known), Sign(is_even(node.args[1])))
+        case "indicator" | "is_zero":
+            return Sign.NONNEGATIVE
+        case "smooth_max":
+            return Sign.POSITIVE if any(sign(arg, known) for arg in node.args) else Sign.UNKNOWN
         case "max":
             return max(Sign(absolute_of(node) is not None), *(sign(arg, known) for arg in node.args))
     if function := PRIMITIVES.get(node.op):

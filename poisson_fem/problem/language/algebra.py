@@ -4,7 +4,7 @@ The few identities that it applies hold for all real arguments, and lose no digi
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -164,9 +164,14 @@ def balanced(combine: Callable[[Node, Node], Node], nodes: Sequence[Node]) -> No
 
 def substitute(root: Node, old: Node, new: Node) -> Node:
     """The expression with one node replaced, and the constants that this makes folded."""
-    changed = {old: new}
+    return replaced(root, {old: new})
+
+
+def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """The same for several nodes."""
+    changed = dict(replacements)
     limits.enforce_operations(len(nodes := walk(root)))
     for node in nodes:
-        if any(arg in changed for arg in node.args):
+        if node not in changed and any(arg in changed for arg in node.args):
             changed[node] = apply(node.op, *[changed.get(arg, arg) for arg in node.args])
     return changed.get(root, root)

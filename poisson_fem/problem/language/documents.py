@@ -8,7 +8,7 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.language import algebra
 from sgld_kernels.expression import graph
-from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
+from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES, STORED
 from sgld_kernels.expression.graph import Node
 
 
@@ -34,7 +34,7 @@ def decode(entries: Any, dimension: int, columns: Collection[str]) -> Node:
                 nodes.append(graph.ROWS)
             case [str(op), *places] if (
                 op in PRIMITIVES
-                and (op in FUNCTIONS or op in graph.CHAINED)
+                and (op in FUNCTIONS or op in STORED)
                 and len(places) == len(PRIMITIVES[op].slopes)
                 and all(type(place) is int and 0 <= place < len(nodes) for place in places)
             ):

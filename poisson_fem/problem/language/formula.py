@@ -15,7 +15,7 @@ from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.language import algebra, stable
-from poisson_fem.problem.language.vocabulary import build
+from poisson_fem.problem.language.vocabulary import CALLABLE, build, unknown_function
 from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.functions import FUNCTIONS
@@ -143,28 +143,19 @@ class _Parser:
 
     def call(self, token: _Token) -> Node:
         name = _MODULE.sub("", token.text)
-        if name not in FUNCTIONS:
+        if name not in CALLABLE:
             if name in self.parameters or name in self.columns:
                 raise InputError(f"{shown(name)} is not a function. Write * for a product.")
             if name in ("sum", "mean"):
                 raise InputError(
                     f"Leave {name} out: write the formula for one row, and the rows are combined."
                 )
-            known = (
-                hint(name, FUNCTIONS)
-                or " Write it with exp, log, sqrt, sin, tanh, erf, softplus and the like."
-            )
-            raise InputError(f"Unknown function {shown(name)}.{known}")
+            raise unknown_function(name)
         args = [self.sum()]
         while self.take(","):
             args.append(self.sum())
         self.close(")")
-        _, expected, folds = FUNCTIONS[name]
         self.blamed = token.position
-        if folds and len(args) == 1:
-            raise InputError(f"{name} takes two or more arguments. It cannot run over a column's rows.")
-        if not folds and expected != len(args):
-            raise InputError(f"{name} takes {'one argument' if expected == 1 else 'two'}, not {len(args)}.")
         return build(name, *args)
 
     def variable(self, name: str) -> Node:

@@ -52,6 +52,50 @@ def log1p(t: Node) -> Node:
     return call("log1p", t) if t.op == "number" else log(add(ONE, t))
 
 
+def log1p_product(w: Node, t: Node) -> Node:
+    """log(1 + w·t), where both are known to be nonnegative. Only t is searched for exponentials."""
+    weight, exponent = _split(t, {})
+    weight = multiply(w, weight)
+    if exponent is ZERO:
+        return call("log1p", weight)
+    if sign(weight) is Sign.POSITIVE:
+        return call("softplus", add(_plain_log(weight), exponent))
+    return _log1p_of_product(weight, exponent)
+
+
+def is_zero(t: Node) -> Node:
+    return ZERO if sign(t) is Sign.POSITIVE else call("is_zero", t)
+
+
+def xlogy(a: Node, b: Node) -> Node:
+    """a·log b, which is 0 where both are."""
+    if a is ZERO and not b.has_parameter:
+        return ZERO
+    weight, exponent = _split(b, {})
+    # A zero in the data under a factor that moves is left to fail, so that its row is named.
+    if weight.has_parameter or not a.has_parameter:
+        weight = add(weight, multiply(is_zero(a), is_zero(weight)))
+    return multiply(a, add(_plain_log(weight), exponent))
+
+
+def xlog1py(a: Node, b: Node) -> Node:
+    factor, rest = algebra.coefficient(b)
+    if factor == -1 and rest.op == "add" and ONE in rest.args:  # 1 − (1 − q), as a complementary log-log has
+        return xlogy(a, negate(rest.args[rest.args[0] is ONE]))
+    if _has_exponential(b):
+        return xlogy(a, add(ONE, b))
+    if a is ZERO and not b.has_parameter:
+        return ZERO
+    if b.has_parameter or not a.has_parameter:
+        b = add(b, multiply(is_zero(a), is_zero(add(ONE, b))))
+    return multiply(a, call("log1p", b))
+
+
+def nan_if_negative(t: Node) -> Node:
+    """Data are checked beforehand."""
+    return t if sign(t) or not t.has_parameter else call("exp", log(t))
+
+
 def divide(a: Node, b: Node) -> Node:
     if b is ZERO:
         raise InputError("This divides by zero. Correct the denominator.")

@@ -1,11 +1,17 @@
-"""A call of one of the table's functions, built with the rewritings that keep it stable."""
+"""A call of one of the table's functions or distributions, built with the rewritings that keep it stable."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
+from poisson_fem.errors import InputError
+from poisson_fem.problem.arguments import hint, shown
+from poisson_fem.problem.bounds.signs import Sign, sign
 from poisson_fem.problem.language import algebra, stable
+from sgld_kernels.expression.distributions import DISTRIBUTIONS, Condition, Distribution
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 from sgld_kernels.expression.graph import Node, interpret
+
+CALLABLE = (*FUNCTIONS, *DISTRIBUTIONS)
 
 _REWRITING: dict[str, Callable[..., Node]] = {
     "div": stable.divide,
@@ -13,17 +19,70 @@ _REWRITING: dict[str, Callable[..., Node]] = {
     "log": stable.log,
     "log1p": stable.log1p,
     "logaddexp": stable.logaddexp,
+    "is_zero": stable.is_zero,
+    "log1p_product": stable.log1p_product,
+    "plain_log1p": partial(algebra.call, "log1p"),
+    "nan_if_negative": stable.nan_if_negative,
 }
+_WHOLE_CALLS: dict[Node, Callable[..., Node]] = {
+    FUNCTIONS["abs"].rule: algebra.absolute,
+    FUNCTIONS["xlogy"].rule: stable.xlogy,
+    FUNCTIONS["xlog1py"].rule: stable.xlog1py,
+}
+_COUNTS = {1: "one argument", 2: "two", 3: "three arguments", 4: "four arguments"}
 
 
 def build(name: str, *args: Node) -> Node:
-    rule, _, folds = FUNCTIONS[name]
-    if folds and len(args) != 2:
+    """A name that both a function and a distribution have, such as gamma, goes by the arguments' number."""
+    if (entry := DISTRIBUTIONS.get(name)) and entry.arguments == len(args):
+        return _log_density(entry, args)
+    function = FUNCTIONS.get(name)
+    if not function or not (len(args) > 1 if function.folds else len(args) == function.arguments):
+        raise _miscounted(name, len(args))
+    if len(args) > 2 and function.folds:
         return algebra.balanced(partial(build, name), args)
-    return algebra.absolute(*args) if rule is FUNCTIONS["abs"].rule else interpret(rule, args, _apply)
+    whole = _WHOLE_CALLS.get(function.rule)
+    return whole(*args) if whole else interpret(function.rule, args, _apply)
+
+
+def unknown_function(name: str) -> InputError:
+    stem, _, suffix = name.rpartition("_")
+    if stem in DISTRIBUTIONS and suffix in ("lcdf", "lccdf"):
+        having = ", ".join(each.removesuffix("_lccdf") for each in DISTRIBUTIONS if each.endswith("_lccdf"))
+        return InputError(f"{name} is not available. The distributions with _lcdf and _lccdf are {having}.")
+    known = hint(name, CALLABLE) or " Write it with exp, log, sqrt, sin, tanh, erf, softplus and the like."
+    return InputError(f"Unknown function {shown(name)}.{known}")
+
+
+def _miscounted(name: str, count: int) -> InputError:
+    if entry := DISTRIBUTIONS.get(name):
+        other = f", or one as the {name} function" * (name in FUNCTIONS)
+        return InputError(f"{name} takes the arguments of {entry.call}{other}, and has {count} here.")
+    if FUNCTIONS[name].folds:
+        return InputError(f"{name} takes two or more arguments. It cannot run over a column's rows.")
+    return InputError(f"{name} takes {_COUNTS[FUNCTIONS[name].arguments]}, not {count}.")
 
 
 def _apply(op: str, *args: Node) -> Node:
     if op in _REWRITING:
         return _REWRITING[op](*args)
     return algebra.apply(op, *args) if op in PRIMITIVES else build(op, *args)
+
+
+def _log_density(entry: Distribution, args: tuple[Node, ...]) -> Node:
+    if entry is DISTRIBUTIONS["bernoulli"] and args[1].op == "sigmoid":  # half the work
+        return build("bernoulli_logit", args[0], *args[1].args)
+    conditions = [_required(each, args) for each in entry.conditions]
+    return reduce(algebra.add, conditions, interpret(entry.rule, args, _apply))
+
+
+def _required(condition: Condition, args: tuple[Node, ...]) -> Node:
+    """The term that has the problem check the condition, unless it is settled here."""
+    margin = interpret(condition.margin, args, algebra.apply)
+    if condition.relation == "whole":
+        holds = margin.op == "number" and margin.value.is_integer()
+    else:
+        holds = sign(margin) >= (Sign.POSITIVE if condition.relation == ">" else Sign.NONNEGATIVE)
+    if not holds and margin.op == "number":
+        raise InputError(f"{condition.call} needs {condition.text}. Correct its arguments.")
+    return algebra.ZERO if holds else algebra.call("require", margin, algebra.number(condition.key))

@@ -1,6 +1,6 @@
 """A graph written as a formula, to show a Python function in labels and reports."""
 
-from poisson_fem.problem.language.algebra import MINUS_ONE
+from poisson_fem.problem.language.algebra import MINUS_ONE, ZERO, replaced
 from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression.graph import Node, walk
 
@@ -17,6 +17,7 @@ def written(root: Node, space: ParameterSpace) -> str:
         text, binding = texts[node]
         return text if binding >= least else f"({text})"
 
+    root = replaced(root, {node: ZERO for node in walk(root) if node.op == "require"})
     for node in walk(root):
         match node.op, node.args:
             case _ if node in names:
