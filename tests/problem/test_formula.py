@@ -50,7 +50,7 @@ def test_precedence_and_spellings(formula, expected):
 def test_names_mean_what_they_do_in_numpy_and_scipy(name):
     reference = getattr(np, name, None) or getattr(scipy.special, name)
     x = 1.3 if name.endswith("cosh") else 0.3
-    args = [x] if FUNCTIONS[name].arguments == 1 else [x, 1.7]
+    args = [x, 1.7, 2.0][: FUNCTIONS[name].arguments]
     expected = reference(args) if name in ("max", "min", "logsumexp") else reference(*args)
     assert value(f"{name}({', '.join(['x', '1.7'][: len(args)])})", x) == pytest.approx(expected, rel=1e-14)
 

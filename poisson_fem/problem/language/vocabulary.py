@@ -1,7 +1,9 @@
 """A call of one of the table's functions or distributions, built with the rewritings that keep it stable."""
 
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import hint, shown
@@ -11,7 +13,7 @@ from sgld_kernels.expression.distributions import DISTRIBUTIONS, Condition, Dist
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 from sgld_kernels.expression.graph import Node, interpret
 
-CALLABLE = (*FUNCTIONS, *DISTRIBUTIONS)
+CALLABLE = ChainMap[str, Any](FUNCTIONS, DISTRIBUTIONS).keys()
 
 _REWRITING: dict[str, Callable[..., Node]] = {
     "div": stable.divide,
