@@ -52,7 +52,9 @@ def test_names_mean_what_they_do_in_numpy_and_scipy(name):
     x = 1.3 if name.endswith("cosh") else 0.3
     args = [x, 1.7, 2.0][: FUNCTIONS[name].arguments]
     expected = reference(args) if name in ("max", "min", "logsumexp") else reference(*args)
-    assert value(f"{name}({', '.join(['x', '1.7'][: len(args)])})", x) == pytest.approx(expected, rel=1e-14)
+    assert value(f"{name}({', '.join(['x', '1.7', '2'][: len(args)])})", x) == pytest.approx(
+        expected, rel=1e-14
+    )
 
 
 def test_the_users_names_win():
