@@ -11,6 +11,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import MeshError
 from poisson_fem.fem.mesh.arrays import KINDS, Blocks, refusal
+from poisson_fem.fem.mesh.groups import with_physical_groups
 
 MAX_FILE_BYTES = 2**29
 
@@ -45,11 +46,11 @@ def _parse(content: bytes, path: str | os.PathLike) -> Any:
         return _complete(meshio.vtu.read(os.fspath(path)), re.findall(rb'NumberOfCells="\s*(\d+)', content))
     if b"$MeshFormat" not in content[:4096]:
         raise refusal("it is not a Gmsh, VTK or VTU file")
-    # meshio fails on partly tagged meshes and on its own node data, and neither is needed.
+    # meshio fails on partly tagged meshes and on its own node data, so it sees neither.
     with tempfile.TemporaryDirectory() as folder:
         bare = Path(folder, "bare.msh")
         bare.write_bytes(b"".join(_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")))
-        return meshio.gmsh.read(bare)
+        return with_physical_groups(meshio.gmsh.read(bare), content)
 
 
 def _complete(mesh: Any, declared: list[bytes]) -> Any:
