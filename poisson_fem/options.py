@@ -42,7 +42,7 @@ TOL = Option(
 OBSERVE = Option(str, "A formula to average. By default each parameter and its square.", longest=256)
 SEED = Option(int, "The same seed gives the same result.", 0, most=2**128)
 EFFORT = Option(float, "Multiplies the work that chains may do.", 1.0, most=1e4)
-MESH = Option(Path, "A Gmsh, VTK or VTU mesh to start from.")
+MESH = Option(Path, "A Gmsh, VTK, VTU, XDMF, Abaqus, Medit or MED mesh to start from.")
 CUT = Option(float, "Reach at least as far as βF is this much above its minimum.", most=600.0)
 UNITS = Option(("eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"), "The units of step.", "eta")
 TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
@@ -126,7 +126,7 @@ class AdviseOptions:
 class DebiasOptions:
     draws = Option(
         Path,
-        "A CSV file of draws in order, with a column for each parameter and perhaps `chain`.",
+        "A table of draws in order, with a column for each parameter and perhaps `chain`.",
         REQUIRED,
         inline=dict[str, list[float]],
     )

@@ -37,7 +37,7 @@ _OVERRIDES = [
     flag("scheme", str, "The scheme, in place of the file's.", metavar="euler|sghmc|implicit-euler|heun"),
     flag("friction", float, "SGHMC's friction: the alpha of BlackJAX.", metavar="NUMBER"),
     flag("refresh", int, "SGHMC's updates from fresh momenta, or 0 to keep them.", metavar="INTEGER"),
-    flag("data", Path, "A CSV file, in place of the file's data.", metavar="FILE"),
+    flag("data", Path, "A CSV, .xlsx, Parquet or Stata file, in place of the file's data.", metavar="FILE"),
 ]
 _OFF = {"preconditioner": "none", "refresh": 0}
 _RESULTS = [

@@ -12,6 +12,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.options import Option
+from poisson_fem.problem.text import DECEPTIVE, garbles, named
 
 
 def shown(value: object) -> str:
@@ -21,7 +22,9 @@ def shown(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 128:
         return "a huge integer"
     if isinstance(value, str):
-        return repr(value if len(value) <= 60 else value[:57] + "...")
+        found = DECEPTIVE.search(value)
+        text = repr(value if len(value) <= 60 else value[:57] + "...")
+        return f"{text} ({'with ' * (len(value) > 1)}{named(found[0])})" if found else text
     return reprlib.repr(value)
 
 
@@ -97,6 +100,9 @@ def _single(option: Option, value: Any) -> Any:
 def hint(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or nothing if none is close."""
     folded = {candidate.casefold(): candidate for candidate in known}
+    for candidate in folded.values():
+        if garbles(str(name), candidate):
+            return f" If {shown(candidate)} is that name with the wrong letters, save its file as UTF-8."
     close = difflib.get_close_matches(str(name)[:100].casefold(), folded, n=1, cutoff=0.65)
     return f" Did you mean {shown(folded[close[0]])}?" if close else ""
 

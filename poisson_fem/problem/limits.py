@@ -15,6 +15,8 @@ ROWS = 20_000_000
 COLUMNS = 20_000
 TABLE_VALUES = 200_000_000  # rows times used columns
 DATA_FILE_BYTES = 4 * 2**30
+GZIP_BYTES = 2**30  # unpacked
+WORKBOOK_BYTES = 2**28  # unpacked
 PROBLEM_FILE_BYTES = 16 * 2**20
 
 

@@ -15,7 +15,7 @@ from poisson_fem.problem.bounds.kinks import refuse_jumps, refuse_kinks
 from poisson_fem.problem.bounds.supports import without_conditions
 from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data import rows
-from poisson_fem.problem.data.csv_files import read_table
+from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import Findings
@@ -50,7 +50,8 @@ class Problem:
         loss: f for one row, as a formula or a NumPy-style function of x and the row z. It needs `beta`.
         log_likelihood, log_prior: In place of `loss`, with f = −log_likelihood − log_prior/n. The prior may
             be left out.
-        data: The path of a CSV file, a dict of columns, a data frame or a structured array. Without it n = 1.
+        data: A CSV, .xlsx, Parquet or Stata file's path, a dict of columns, a data frame or a structured
+            array. Without it n = 1.
         beta: The inverse temperature. With `log_likelihood` it defaults to n, so that ρ is the posterior.
         batch_size: The rows in a batch. Without it the gradient is the full one.
         replace: Whether batches are drawn with replacement.

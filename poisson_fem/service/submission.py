@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from poisson_fem.errors import Error, InputError, offering
-from poisson_fem.problem.data.csv_files import read_table
+from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.problem import Problem
 from poisson_fem.service.http.refusals import WORDING
 from poisson_fem.service.http.strict_json import parsed

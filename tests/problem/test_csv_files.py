@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.problem import limits
-from poisson_fem.problem.data.csv_files import read_table
+from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.problem import Problem
 
 CLEAN = [[1, 0.5], [0, -1.25], [1, 1500]]
@@ -46,6 +46,14 @@ SAVED = {
     "pandas index": ",y,u\n0,1,0.5\n1,0,-1.25\n2,1,1500\n",
     "unused gaps and text": 'k,y,note,u,k\n,1,"a, ""b""\nc",0.5,\nNA,0,5" nail,-1.25,2\n3,1,,1500,x\n',
     "unused Latin-1": "y,u,ort\n1,0.5,Köln\n0,-1.25,Åbo\n1,1500,Malmö\n".encode("latin-1"),
+    "a year in the title": "Jahr;2024;\nort;y;u\na;1;0,5\nb;0;-1,25\nc;1;1500\n",
+    "numbers in a title set apart": "2024,12\n\ny,u\n1,0.5\n0,-1.25\n1,1500\n",
+    "R without quotes": "y\tu\nMazda RX4\t1\t0.5\nb\t0\t-1.25\nc\t1\t1500\n",
+    "no-break spaces": "y\xa0,\xa0u\n1\xa0,0.5\n0,-1.25\n1,1500\n",
+    **{
+        encoding: "y\tu\r\n1\t0.5\r\n0\t−1.25\r\n1\t1500\r\n".encode(encoding)
+        for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+    },
     "numeric names": "y,u,2019,2020\n1,0.5,1,2\n0,-1.25,3,4\n1,1500,5,6\n",
 }
 
@@ -99,7 +107,14 @@ def test_another_column_settles_the_decimal_mark(load):
         ("1,2\n3,4\n", "no header"),
         ("y,u\n", "no rows"),
         ("", "empty"),
-        ("y,u\n1,2\n".encode("utf-16"), "CSV UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither plain text nor"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "old .xls"),
+        ("1,2\n3,4\ny,u\n5,6\n", "no header"),
+        ("y,u\n1,2\n\ny,u,w\n3,4,5\n", "line 4 .* 3 cells"),
+        ("y\tu\n5\t1\t7\n9\t2\t8\n", "line 2 .* 3 cells"),
+        ("y\u200b,u\n1,2\n", "line 1, .* column 'y' has an invisible character, U.200B ZERO WIDTH SPACE"),
+        ("Title\n\ny,\ufeffu\n1,2\n", "line 3, .* column 'u' .* U.FEFF"),
+        ("y,u\n1,2\u200e\n", "line 2 .* LEFT-TO-RIGHT MARK"),
     ],
 )
 def test_faults_are_named(load, content, words):

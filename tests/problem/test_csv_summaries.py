@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poisson_fem.errors import InputError
-from poisson_fem.problem.data.csv_files import read_table
 from poisson_fem.problem.data.csv_summaries import find_summary
+from poisson_fem.problem.data.files import read_table
 
 HEADER, ROWS = "site,dose,y\n", "A,0.5,1.2\nB,1.5,2.9\nC,2.25,4.4\nD,3,6.5\n"
 

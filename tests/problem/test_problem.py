@@ -130,7 +130,11 @@ def test_a_problem_file_from_windows_finds_its_data(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(None, "Check the path"), (b"loss = x**2", "not valid TOML.*line 1"), ("a".encode("utf-16"), "UTF-8")],
+    [
+        (None, "Check the path"),
+        (b"loss = x**2", "not valid TOML.*line 1"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
+    ],
 )
 def test_unreadable_problem_files(tmp_path, content, words):
     if content:

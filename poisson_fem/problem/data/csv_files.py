@@ -1,13 +1,11 @@
 """Tables from CSV files as people save them. Every row below the header is used, is blank, or is refused."""
 
 import csv
-import os
-import re
+import io
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -17,70 +15,75 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.data.csv_layout import NUMBER, find_layout, is_blank, records
+from poisson_fem.problem.data.csv_layout import NUMBER, Layout, find_layout, is_blank, records
 from poisson_fem.problem.data.csv_numbers import GROUPED, Column, doubtful
-from poisson_fem.problem.data.csv_summaries import MOST_COLUMNS, find_summary
-from poisson_fem.problem.data.table import FEWER_ROWS, DataTable, bad_cell, enforce_size
+from poisson_fem.problem.data.csv_summaries import summary_fault
+from poisson_fem.problem.data.source import Source
+from poisson_fem.problem.data.table import DataTable, bad_cell, enforce_size
+from poisson_fem.problem.text import encoding_of
 
 _SAMPLE_CHARACTERS = 2**20
 _CELLS_AT_ONCE = 2**11
 _KEPT_BLOCKS = 8  # at each end of the file, as text
-_TOTAL = re.compile(r"\s*(grand )?totals?\s*:?\s*", re.IGNORECASE)
-_NOT_DATA = "Delete it and any other summary rows. If it is data, move it in among the other rows"
-_PLAIN_NUMBERS = "Save the file with commas between columns, decimal points, and no thousands separators."
+_NO_TEXT = "it is neither plain text nor .xlsx, Parquet or Stata. Save it as one of those, or as CSV"
 _OPEN_QUOTE = 'has a quotation mark that is not closed where its cell ends. Remove it, or double it ("")'
 
 Rows = list[list[str]]
 
 
-def read_table(path: str | os.PathLike, name: str | None = None) -> "CsvFile":
-    """The table in a CSV file: `.names` are its columns, and `.numbers(names)` reads those.
-
-    It can be given to a `Problem` as its data. Messages call the file `name`, if there is one.
-    """
-    return CsvFile(Path(path), name or os.fspath(path), set())
-
-
 class CsvFile(DataTable):
-    def __init__(self, path: Path, name: str, mentioned: set[str]) -> None:
-        self.path, self.name = path, name
+    plain_numbers = "Save the file with commas between columns, decimal points, and no thousands separators."
+
+    def __init__(self, source: Source, mentioned: set[str]) -> None:
+        self._source, self.name = source, source.name
+        self._size, self._lines, sample, has_endless_line = source.survey()
+        self._encoding = encoding_of(sample)
+        if not self._encoding:
+            raise source.unreadable(_NO_TEXT)
         with self._open() as file:
-            self._size = os.fstat(file.fileno()).st_size
-            limits.enforce(self._size, limits.DATA_FILE_BYTES, f"bytes in {name}", FEWER_ROWS, "data")
             start = file.read(_SAMPLE_CHARACTERS)
-            if "\0" in start or start.startswith("\x1f\ufffd"):
-                raise self._unreadable('it is not UTF-8 text. Save it as "CSV UTF-8"')
-            if not start.strip():
-                raise self._unreadable("it is empty. It needs a row of column names, and then the numbers")
+        if "\0" in start:
+            raise source.unreadable(_NO_TEXT)
+        if has_endless_line:
+            raise source.unreadable("it has a line of over a megabyte. Put each row on a line of its own")
+        if not start.strip():
+            raise source.unreadable("it is empty. It needs a row of column names, and then the numbers")
         try:
-            self._layout = find_layout(start, mentioned)
+            self._lay_out(find_layout(start, mentioned))
         except InputError as error:
-            raise self._unreadable(str(error)) from None
-        self._places = [place for place, name in enumerate(self._layout.names) if name]
-        self.names = tuple(self._layout.names[place] for place in self._places)
+            raise source.unreadable(str(error)) from None
+
+    def _lay_out(self, layout: Layout) -> None:
+        self._layout, self._is_single = layout, len(layout.names) == 1
+        self._places = [place for place, name in enumerate(layout.names) if name]
+        self.names = tuple(layout.names[place] for place in self._places)
         limits.enforce(
             len(self.names), limits.COLUMNS, "columns", "Leave out those that are not used.", "data"
         )
 
     def expecting(self, words: set[str]) -> DataTable:
-        return CsvFile(self.path, self.name, words)
-
-    def _unreadable(self, cause: str) -> InputError:
-        return InputError(f"Cannot read the data file {self.name}: {cause}.", "data")
+        return DataTable.expecting(CsvFile(self._source, words), words)
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
-        try:
-            if not self.path.is_file():
-                raise self._unreadable("there is no such file. Check the path")
-            # Text in another encoding is harmless in the columns that are not used.
-            with open(self.path, encoding="utf-8-sig", errors="replace", newline="") as file:
-                yield file
-        except OSError as error:
-            raise self._unreadable(f"{error.strerror}. Check the path") from None
+        # A stray byte is harmless in a column that is not used, and keeps two labels apart in one that is.
+        with (
+            self._source.open() as content,
+            io.TextIOWrapper(content, self._encoding, "backslashreplace", newline="") as file,
+        ):
+            yield file
+
+    def _header_place(self) -> str:
+        with self._open() as file:
+            reader = records(file, self._layout.separator)
+            deque(islice(reader, self._layout.header), maxlen=0)
+        return f"{self.name}, line {reader.line_num + 1}"
 
     def _where(self, row: int) -> str:
-        """The place of a row of data, counted from 0. Only a refusal needs it, so the file is read again."""
+        return f"{self.name}, line {self._line(row)} (row {row + 1} of the data)"
+
+    def _line(self, row: int) -> int:
+        """The line of a row of data, counted from 0. Only a refusal needs it, so the file is read again."""
         with self._open() as file:
             reader = records(file, self._layout.separator, padded=len(self._layout.names) > 1)
             line, count = 1, 0
@@ -90,7 +93,7 @@ class CsvFile(DataTable):
                     if count > row:
                         break
                     line = reader.line_num + 1
-        return f"{self.name}, line {line} (row {row + 1} of the data)"
+        return line
 
     def _counts(self, cells: list[str]) -> bool:
         # In a file of one column, "" is how programs write a missing value.
@@ -119,7 +122,7 @@ class CsvFile(DataTable):
                     raise self._bad_marks(
                         count + row, names[target], f"{cell!r}, with more than one separator"
                     )
-                raise bad_cell(self._where(count + row), names[target], cell)
+                raise self._bad_cell(count + row, places[target], cell)
             values += block.data
             count += len(rows)
         enforce_size(count, len(places))
@@ -127,8 +130,13 @@ class CsvFile(DataTable):
             raise self._bad_marks(fault[1], names[fault[0]], fault[2])
         numbers = np.frombuffer(values).reshape(count, len(places))
         kept = {row: cells for first, rows in (*head, *tail) for row, cells in enumerate(rows, first)}
-        self._refuse_summary(numbers, places, kept, gaps)
+        unused = [place for place in self._places if place not in places]
+        if summary := summary_fault(numbers, kept, unused, gaps):
+            raise self._bad_row(*summary)
         return numbers
+
+    def _bad_cell(self, row: int, place: int, cell: str) -> InputError:
+        return bad_cell(self._where(row), self._layout.names[place], cell)
 
     def _cells(self, places: Sequence[int]) -> Iterator[list[str]]:
         places = [self._places[place] for place in places]
@@ -136,14 +144,12 @@ class CsvFile(DataTable):
 
     def _bad_marks(self, row: int, name: str, fault: str) -> InputError:
         return InputError(
-            f"In {self._where(row)}, column {shown(name)} holds {fault}. {_PLAIN_NUMBERS}", "data"
+            f"In {self._where(row)}, column {shown(name)} holds {fault}. {self.plain_numbers}", "data"
         )
 
     def _refuse_many_lines(self, columns: int) -> None:
         if self._size > 2 * limits.ROWS:
-            with self._open() as file:
-                lines = sum(text.count("\n") for text in iter(lambda: file.read(2**20), ""))
-            enforce_size(max(1, lines - self._layout.header - 1), columns)
+            enforce_size(max(1, self._lines - self._layout.header - 1), columns)
 
     def _blocks(self, gaps: set[int]) -> Iterator[Rows]:
         """The rows of data, a few at a time, with a cell for every name. `gaps` gets those after a blank."""
@@ -177,7 +183,7 @@ class CsvFile(DataTable):
         rows: Rows = []
         for cells in block:
             if not self._counts(cells):
-                gap = width == 1 and count + len(rows) > 0
+                gap = self._is_single and count + len(rows) > 0
                 if count + len(rows) > 0 and len(gaps) < _CELLS_AT_ONCE:
                     gaps.add(count + len(rows))
                 continue
@@ -203,26 +209,6 @@ class CsvFile(DataTable):
         separator = self._layout.separator
         pieces = [piece for line in cell.splitlines() for piece in line.split(separator)]
         return cell.count(separator) >= len(self._layout.names) - 1 and any(map(NUMBER.fullmatch, pieces))
-
-    def _refuse_summary(
-        self, numbers: Floats, used: list[int], kept: dict[int, list[str]], gaps: set[int]
-    ) -> None:
-        if len(kept) == len(numbers) and len(used) < MOST_COLUMNS:
-            # The columns that the loss leaves out are evidence too.
-            unused = [place for place in self._places if place not in used][: 2 * MOST_COLUMNS]
-            others = (Column().read([cells[place] for cells in kept.values()], 0) for place in unused)
-            numbers = np.column_stack([numbers, *(each for each in others if np.isfinite(each).mean() > 0.5)])
-        if found := find_summary(numbers, kept, gaps - {len(numbers)}):
-            rows = f"{found.rows:,} row{'s' * (found.rows > 1)}"
-            cause = f"holds the {found.statistic} of the {rows} {found.side} it"
-            raise self._bad_row(found.row, f"{cause}, like a summary. {_NOT_DATA}")
-        # A total of a few small counts, or one that is out of date, shows only in its label.
-        *earlier, last = kept.values()
-        for place, cell in enumerate(last[: len(self._layout.names)] if earlier else ()):
-            if _TOTAL.fullmatch(cell) and not any(_TOTAL.fullmatch(cells[place]) for cells in earlier):
-                raise self._bad_row(
-                    len(numbers) - 1, f"is labelled {shown(cell)}, like a summary. {_NOT_DATA}"
-                )
 
     def _bad_row(self, row: int, fault: str) -> InputError:
         return InputError(f"In {self._where(row)}, the row {fault}.", "data")

@@ -9,16 +9,22 @@ little, and 7.25 below 0.5, 1.5, 2.25 and 3 says much. On data the product's mea
 Markov's inequality the priors bound the rate of false refusals.
 """
 
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.csv_layout import NUMBER
+from poisson_fem.problem.data.csv_numbers import Column
 from poisson_fem.problem.data.table import is_missing
 
 MOST_COLUMNS = 12
+
+_TOTAL = re.compile(r"\s*(grand )?totals?\s*:?\s*", re.IGNORECASE)
+_NOT_DATA = "Delete it and any other summary rows. If it is data, move it in among the other rows"
 
 # The prior odds on each statistic in the last row, and in a row that follows a summary.
 _PRIORS = {
@@ -51,6 +57,27 @@ class Summary(NamedTuple):
     statistic: str
     rows: int
     side: str
+
+
+def summary_fault(
+    numbers: Floats, kept: Mapping[int, list[str]], unused: Sequence[int], gaps: set[int]
+) -> tuple[int, str] | None:
+    """A summary's row, and what to say of it. `kept` has the first and last rows as text, in order."""
+    if len(kept) == len(numbers) and numbers.shape[1] < MOST_COLUMNS:
+        # The columns that the loss leaves out are evidence too.
+        columns = ([cells[place] for cells in kept.values()] for place in unused[: 2 * MOST_COLUMNS])
+        others = (Column().read(cells, 0) for cells in columns)
+        numbers = np.column_stack([numbers, *(each for each in others if np.isfinite(each).mean() > 0.5)])
+    if found := find_summary(numbers, kept, gaps - {len(numbers)}):
+        rows = f"{found.rows:,} row{'s' * (found.rows > 1)}"
+        cause = f"holds the {found.statistic} of the {rows} {found.side} it"
+        return found.row, f"{cause}, like a summary. {_NOT_DATA}"
+    # A total of a few small counts, or one that is out of date, shows only in its label.
+    *earlier, last = kept.values()
+    for place, cell in enumerate(last if earlier else ()):
+        if _TOTAL.fullmatch(cell) and not any(_TOTAL.fullmatch(cells[place]) for cells in earlier):
+            return len(numbers) - 1, f"is labelled {shown(cell)}, like a summary. {_NOT_DATA}"
+    return None
 
 
 def find_summary(numbers: Floats, cells: Mapping[int, list[str]], gaps: Collection[int]) -> Summary | None:

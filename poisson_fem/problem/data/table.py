@@ -16,6 +16,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, listed, shown
+from poisson_fem.problem.text import DECEPTIVE, named, plain, retype, visible
 
 FEWER_ROWS = "Use a random subsample of the rows."
 _MISSING = {"", "na", "nan", "nat", "n/a", "#n/a", "<na>", "null", "none", "masked", "."}
@@ -44,7 +45,7 @@ class DataTable(ABC):
         codes = [array("i") for _ in names]
         for row, cells in enumerate(self._cells(places)):
             for name, cell, known, found in zip(names, cells, seen, codes, strict=True):
-                if (label := _label(cell)) not in known:
+                if (label := label_of(cell)) not in known:
                     if is_missing(cell) and label.lower() not in ("none", "masked", "nat"):  # real words
                         raise bad_cell(self._where(row), name, cell)
                     known[label] = len(known)
@@ -90,7 +91,18 @@ class DataTable(ABC):
 
     def expecting(self, words: set[str]) -> "DataTable":
         """The table, given that its columns' names are probably among `words`."""
+        for name in self.names:
+            is_meant = name not in words and plain(name) in words and plain(name) not in self.names
+            if is_meant and (found := DECEPTIVE.search(name)):
+                raise InputError(
+                    f"In {self._header_place()}, the name of column {plain(name)!r} has {named(found[0])}: "
+                    f"{name!r}. {retype(found[0])}, or type the name again.",
+                    "data",
+                )
         return self
+
+    def _header_place(self) -> str:
+        return "the data"
 
     @abstractmethod
     def _numbers(self, places: Sequence[int]) -> Floats: ...
@@ -107,9 +119,9 @@ class DataTable(ABC):
         return f"row {row + 1} of the data"
 
 
-def _label(cell: Any) -> str:
+def label_of(cell: Any) -> str:
     if isinstance(cell, str | bytes):
-        return (cell if isinstance(cell, str) else cell.decode(errors="replace")).strip()
+        return visible(cell if isinstance(cell, str) else cell.decode(errors="backslashreplace"))
     return "" if is_missing(cell) else str(cell).removesuffix(".0")
 
 
@@ -157,7 +169,7 @@ class Columns(DataTable):
             pairs = list(data.items()) if hasattr(data, "items") else [(name, data[name]) for name in names]
         else:
             raise InputError(
-                'data must be the path of a CSV file, a data frame, or named columns such as {"y": [1, 2]}, '
+                'data must be the path of a file, a data frame, or named columns such as {"y": [1, 2]}, '
                 f"not {shown(data)}.",
                 "data",
             )
@@ -191,7 +203,7 @@ class Columns(DataTable):
         )
 
     def _order(self, place: int) -> list[str]:
-        return list(map(_label, getattr(getattr(self._columns[place], "dtype", None), "categories", ())))
+        return list(map(label_of, getattr(getattr(self._columns[place], "dtype", None), "categories", ())))
 
 
 def _flattened(name: Any, values: Any) -> Iterator[tuple[Any, Any]]:

@@ -17,6 +17,7 @@ from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.language import algebra, stable
 from poisson_fem.problem.language.vocabulary import CALLABLE, build, unknown_function
 from poisson_fem.problem.parameters import ParameterSpace
+from poisson_fem.problem.text import DECEPTIVE, retype
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
@@ -190,5 +191,7 @@ class _Parser:
 def _unexpected(token: _Token, remedy: str) -> InputError:
     if token.kind == "end":
         return InputError(f"The formula ends too early. {remedy}")
+    if DECEPTIVE.fullmatch(token.text):
+        remedy = f"{retype(token.text)}."
     remedy = next((text for symbols, text in _REMEDIES.items() if token.text in symbols), remedy)
     return InputError(f"Unexpected {shown(token.text)}. {remedy}")

@@ -17,7 +17,7 @@ from typing import Any
 
 from poisson_fem import progress, studies
 from poisson_fem.errors import Error, InputError, offering
-from poisson_fem.problem.data.csv_files import read_table
+from poisson_fem.problem.data.files import read_table
 from poisson_fem.rendering.description import Note, Report
 from poisson_fem.rendering.pages import page
 from poisson_fem.result import strict_json
@@ -54,7 +54,7 @@ def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[
 
 def columns(path: Path) -> list[str] | None:
     """The columns of an upload, if it is a table."""
-    if path.suffix.lower() in (".msh", ".vtk", ".vtu", ".json"):
+    if path.suffix.lower() in (".msh", ".vtk", ".vtu", ".xdmf", ".xmf", ".inp", ".mesh", ".json"):
         return None
     try:
         return list(read_table(path).names)

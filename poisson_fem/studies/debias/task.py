@@ -1,4 +1,4 @@
-"""The task `debias`: subtract the step's bias from means over draws in a CSV file."""
+"""The task `debias`: subtract the step's bias from means over draws in a file."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 
 def _step_and_chains(problem: "pf.Problem", options: Options) -> tuple[float, Any]:
-    from poisson_fem.problem.data.csv_files import read_table
+    from poisson_fem.problem.data.files import read_table
     from poisson_fem.studies.debias.draws import as_chains
 
     if options.cost:
