@@ -29,10 +29,13 @@ class Distribution(Protocol):
     def __call__(self, points: Any) -> Floats:
         """The density at points of shape (m, d); zero outside its domain."""
 
+    def unconstrained(self, points: Floats) -> Floats:
+        """The density of the chain's coordinates, at those."""
+
     def expect(self, observable: Any) -> float: ...
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
-        """Points, their volumes and the density there. Each refinement doubles the points per axis."""
+        """The chain's points, their volumes and `unconstrained` there. A refinement doubles them per axis."""
 
 
 class WithMarginals:

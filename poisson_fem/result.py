@@ -45,7 +45,7 @@ class Result:
         'check'
         """
         body = self._reported("document")
-        return task_document(self._task, self.problem.parameters, body) if self._task else strict_json(body)
+        return task_document(self._task, self.problem, body) if self._task else strict_json(body)
 
     def __repr__(self) -> str:
         from poisson_fem.rendering.terminal import plain_text
@@ -80,8 +80,11 @@ def attributes(source: object, *names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def task_document(task: str, parameters: Sequence[str], body: Mapping[str, Any]) -> dict[str, Any]:
-    return strict_json({"task": task, "format": FORMAT, "parameters": parameters, **body})
+def task_document(task: str, problem: Any, body: Mapping[str, Any]) -> dict[str, Any]:
+    """With bounds, `coordinates` names the axes of what is on the chain's scale, such as a direction."""
+    space = problem.parameter_space
+    names = {"parameters": space.names} | ({"coordinates": space.labels} if space.bounded else {})
+    return strict_json({"task": task, "format": FORMAT, **names, **body})
 
 
 def strict_json(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -104,14 +104,45 @@ def given_starts(problem: Problem, start: Any) -> Floats:
     return starts
 
 
+class ChainRanges(NamedTuple):
+    """Ranges that are on the chain's scale already."""
+
+    pairs: Floats
+
+
 def given_ranges(problem: Problem, ranges: Any) -> Floats:
-    """(d, 2), from a pair for each parameter: in their order, or by name."""
+    """(d, 2) on the chain's scale, from a pair for each parameter: in their order, or by name.
+
+    An end at a bound, or past it, is infinite.
+    """
+    if isinstance(ranges, ChainRanges):
+        return ranges.pairs
     if isinstance(ranges, Mapping) and set(ranges) == set(problem.parameters):
         ranges = [ranges[name] for name in problem.parameters]
     pairs = points(ranges, 2, "ranges")
     if len(pairs) != problem.dimension or not (pairs[:, 0] < pairs[:, 1]).all():
         raise InputError(f"ranges needs one (low, high) for each parameter, not {shown(ranges)}.", "ranges")
+    space = problem.parameter_space
+    for pair, declared, name in zip(pairs := pairs.copy(), space.entries, space.names, strict=True):
+        if pair[1] <= declared.low or pair[0] >= declared.high:
+            raise InputError(
+                f"The range of {name} lies outside its bounds, {declared}. Correct it.", "ranges"
+            )
+        pair[:] = np.sort(declared.unconstrain(pair.clip(declared.low, declared.high)))
     return pairs
+
+
+def finite_ranges(given: Floats | None, wells: list[Well], path: Floats) -> Floats:
+    """Where an end is infinite, or none is given, the chains' own reach stands in."""
+    if given is not None and np.isfinite(given).all():
+        return given
+    own = covering_ranges(wells, path)
+    if given is None:
+        return own
+    # Far enough from the other end, even if the chains are all beyond that.
+    reach = np.diff(own)[:, 0] / 2
+    own = np.column_stack([np.fmin(own[:, 0], given[:, 1] - reach), np.fmax(own[:, 1], given[:, 0] + reach)])
+    return np.where(np.isfinite(given), given, own)
 
 
 def covering_ranges(wells: list[Well], path: Floats) -> Floats:

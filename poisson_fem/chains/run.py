@@ -1,18 +1,23 @@
 """What a run of chains found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from typing import Any
+
+import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import InputError, setting
 from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.problem.language.declarations import Declaration
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """Counts of the kept positions in equal bins over one or two parameters.
+    """Counts of the kept positions in bins over one or two parameters, which are equal on the chain's scale.
 
     The first axis of `counts` and `outside` is a group of chains. Groups are independent, so their scatter
     measures the noise in any function of the counts.
@@ -40,10 +45,16 @@ class Histogram:
 
     @property
     def density(self) -> Floats:
-        density = self.probabilities
-        for edges in self.edges:
-            density = density * ((len(edges) - 1) / (edges[-1] - edges[0]))
-        return density
+        """Next to a bound, a bin may be narrower than rounding. Its density is then infinite, or zero."""
+        volumes = reduce(np.multiply.outer, map(np.diff, self.edges))
+        with np.errstate(all="ignore"):
+            return np.where(self.probabilities > 0, self.probabilities / volumes, 0.0)
+
+    def constrained(self, declarations: Sequence[Declaration]) -> "Histogram":
+        """From the chain's scale to that of these parameters."""
+        edges = (np.sort(each.constrain(own)) for each, own in zip(declarations, self.edges, strict=True))
+        falling = [axis for axis, each in enumerate(declarations, 1) if each.falls]
+        return Histogram(tuple(edges), np.flip(self.counts, falling), self.outside)
 
 
 class NotObservedError(InputError, KeyError):
@@ -87,21 +98,39 @@ class Run(Result, report="sample.report", task="sample"):
     relaxation_steps: float
     """The longest time to forget that was seen."""
     chain_means: dict[str, Floats] = field(repr=False)
-    marginals: dict[str, Histogram] = field(repr=False)
-    """By parameter."""
-    joint: Histogram | None = field(repr=False)
-    """With two parameters."""
     thin: int | None
-    draws: Floats | None = field(repr=False)
-    """(chains, steps // thin, d)."""
+    unconstrained_draws: Floats | None = field(repr=False)
+    """The `draws` on the chain's scale, such as log(tau) for a bounded tau."""
+    unconstrained_marginals: list[Histogram] = field(repr=False)
+    unconstrained_joint: Histogram | None = field(repr=False)
 
     def __post_init__(self) -> None:
         for name in ("mean", "stderr", "r_hat", "ess", "chain_means"):
             values = vars(self)[name] = ByObservable(vars(self)[name])
             values.problem = self.problem
 
+    @cached_property
+    def draws(self) -> Floats | None:
+        """(chains, steps // thin, d)."""
+        kept = self.unconstrained_draws
+        return None if kept is None else self.problem.parameter_space.constrain(kept)
+
+    @cached_property
+    def marginals(self) -> dict[str, Histogram]:
+        """By parameter."""
+        space = self.problem.parameter_space
+        parts = zip(space.names, space.entries, self.unconstrained_marginals, strict=True)
+        return {name: histogram.constrained([declared]) for name, declared, histogram in parts}
+
+    @cached_property
+    def joint(self) -> Histogram | None:
+        """With two parameters."""
+        return self.unconstrained_joint and self.unconstrained_joint.constrained(
+            self.problem.parameter_space.entries
+        )
+
     def to_arviz(self) -> Any:
-        """The draws as an `arviz.InferenceData`."""
+        """The draws as an `arviz.InferenceData`, with a vector parameter as one array."""
         if self.draws is None:
             raise InputError(
                 "This run kept no draws.", "thin", [setting("sample again with {}, say", thin=100)]
@@ -110,5 +139,5 @@ class Run(Result, report="sample.report", task="sample"):
             import arviz
         except ImportError:
             raise InputError("ArviZ is not installed. Run: pip install 'poisson-fem[arviz]'") from None
-        posterior = {name: self.draws[:, :, i] for i, name in enumerate(self.problem.parameters)}
+        posterior = self.problem.parameter_space.arrays(self.draws)
         return arviz.from_dict(posterior=posterior, attrs={"eta": self.eta, "beta": self.problem.beta})

@@ -106,7 +106,8 @@ def _prepared(asked: options.Request) -> Mixing:
     estimated = {
         asked.places[label]: each for label, each in asked.observed.items() if each.root.has_parameter
     }
-    return Mixing(problem, eta, asked.steps, wells, starts, [*problem.parameters, *asked.others], estimated)
+    labels = [*problem.parameter_space.labels, *asked.others]
+    return Mixing(problem, eta, asked.steps, wells, starts, labels, estimated)
 
 
 def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Run:
@@ -136,10 +137,10 @@ def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Ru
         mixing_note=f"The chains have not mixed: {note}" if note else "",
         relaxation_steps=sampler.memory.time,
         chain_means={label: kept.mean[place] + kept.chain_offsets[place] for label, place in places.items()},
-        marginals=marginals,
-        joint=joint,
+        unconstrained_marginals=marginals,
+        unconstrained_joint=joint,
         thin=asked.thin,
-        draws=kept.record.draws if asked.thin else None,
+        unconstrained_draws=kept.record.draws if asked.thin else None,
     )
 
 
@@ -237,9 +238,8 @@ class _Sampler:
         return record
 
     def _tally(self) -> Tally:
-        chains, steps, ranges = self.asked.chains, self.asked.steps, self.asked.ranges
-        if ranges is None:
-            ranges = options.covering_ranges(self.mixing.wells, self.path[len(self.path) // 2 :])
+        chains, steps = self.asked.chains, self.asked.steps
+        ranges = options.finite_ranges(self.asked.ranges, self.mixing.wells, self.path[len(self.path) // 2 :])
         # A tally also stalls the processor, which few chains cannot share among them.
         every = _TALLY_WORK * self.ensemble.dimension * (1 + 8 // chains) // self.ensemble.step_cost
         every = max(1, min(every, steps, steps * max(chains, 16) // _LEAST_TALLIES))
@@ -271,13 +271,10 @@ def ensemble_for(
     )
 
 
-def _histograms(
-    problem: Problem, tally: Tally, counts: Floats
-) -> tuple[dict[str, Histogram], Histogram | None]:
+def _histograms(problem: Problem, tally: Tally, counts: Floats) -> tuple[list[Histogram], Histogram | None]:
     edges = tuple(np.linspace(low, high, tally.bins + 1) for low, high in tally.ranges)
     joint = None
     if problem.dimension == 2:
         joint = Histogram.within_rim(edges, counts)
         counts = np.stack([counts.sum(axis=2), counts.sum(axis=1)], axis=1)
-    names = enumerate(problem.parameters)
-    return {name: Histogram.within_rim(edges[i : i + 1], counts[:, i]) for i, name in names}, joint
+    return [Histogram.within_rim(edges[i : i + 1], counts[:, i]) for i in range(problem.dimension)], joint

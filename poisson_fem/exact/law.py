@@ -63,13 +63,17 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         >>> pf.exact_law(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4)([0.0, 1.0]).round(4)
         array([0.3568, 0.2392])
         """
-        local = self._step.frame.to_local(self.problem.points(points))
+        return self.problem.parameter_space.density_at(points, self.unconstrained)
+
+    def unconstrained(self, points: Floats) -> Floats:
+        """The density of the chain's coordinates, at those."""
+        local = self._step.frame.to_local(points)
         values = np.maximum(self._stationary.density(self._step.state(local)), 0)
         values[values > 0] *= np.linalg.det(self._step.jacobian(local[values > 0]))
         return values
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
-        """Points, their volumes and the density there. Each refinement doubles the points per axis."""
+        """The chain's points, their volumes and `unconstrained` there. A refinement doubles them per axis."""
         states, volumes, values = self._stationary.rule(2**refinement)
         local = self._step.position(states)
         expansion = np.linalg.det(self._step.jacobian(local))
@@ -109,7 +113,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         pieces = narrow_rule(
             law.problem.parameter_space,
             observable,
-            law,
+            law.unconstrained,
             frame,
             frame.to_local(nodes),
             spacing,

@@ -15,6 +15,10 @@ class Coordinates(Protocol):
     def names(self) -> tuple[str, ...]: ...
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """Of the coordinates, such as log(tau) for a bounded parameter tau."""
+
+    @property
     def dimension(self) -> int: ...
 
     def describe(self, point: Floats, digits: int = 4) -> str: ...

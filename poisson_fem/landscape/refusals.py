@@ -1,22 +1,23 @@
 """The ways in which exp(−U) fails to be a density, each with its place and its remedy."""
 
+import numpy as np
+
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import LossError, UnconfinedError
 from poisson_fem.landscape.potential import Coordinates
 
 _CONFINE = "Add a prior, or a penalty such as a small multiple of the parameters' squares."
 _REPARAMETRIZE = (
-    "Reparametrize so that every real value is allowed: for a positive parameter such as sigma, use "
-    "log_sigma, write exp(log_sigma) in its place, and add the Jacobian, log_sigma, to the log prior; "
-    "for one between 0 and 1, use sigmoid."
+    'If a parameter has bounds, declare them in `parameters`, as in "sigma > 0" or "0 < p < 1". Otherwise '
+    "reparametrize, so that every value is allowed."
 )
 
 
 def singular(space: Coordinates, point: Floats) -> LossError:
     return LossError(
         f"The loss has no smooth minimum: near {space.describe(point)} it is unbounded below, or has a kink. "
-        "Add a small constant inside the log, root or denominator that vanishes there, or put a scale "
-        "parameter on its logarithm and give it a prior. If effects are drawn with that scale, write each "
+        "Add a small constant inside the log, root or denominator that vanishes there, or declare a scale "
+        'parameter as "sigma > 0" and give it a prior. If effects are drawn with that scale, write each '
         "as the scale times a new parameter."
     )
 
@@ -89,9 +90,9 @@ def endless_valley(space: Coordinates, point: Floats) -> LossError:
 
 
 def funnel(space: Coordinates, scale: int, place: float, growth: float) -> LossError:
-    name = space.names[scale]
+    name, label = space.names[scale], space.labels[scale]
     return LossError(
-        f"The law is a funnel: near {name} = {place:.3g}, where it still has mass, the curvature is over "
+        f"The law is a funnel: near {label} = {place:.3g}, where it still has mass, the curvature is over "
         f"{growth:,.0f} times that in its bulk, so no one step suits both. If effects are drawn with that "
         "scale, use the non-centred form: write each as its mean plus the scale times a new parameter with a "
         f"standard normal prior. Otherwise, give {name} a prior that keeps it away from there."
@@ -99,11 +100,16 @@ def funnel(space: Coordinates, scale: int, place: float, growth: float) -> LossE
 
 
 def endless_scale(space: Coordinates, scale: int, side: int) -> UnconfinedError:
-    name = space.names[scale]
+    name, heading = space.names[scale], space.heading(side * np.eye(space.dimension)[scale])
+    jacobian = (
+        " A prior on a scale needs its Jacobian when the parameter is the scale's logarithm: declare the "
+        'scale itself, as in "sigma > 0", and that is added for you.'
+    )
     return UnconfinedError(
-        f"The loss does not confine: the mass of exp(−βF) does not fall off as {name} → "
-        f"{'+' if side > 0 else '−'}∞, as far as it can be computed. Give {name} a prior, or narrow the one "
-        "that it has. A prior on a scale needs its Jacobian when the parameter is the scale's logarithm."
+        f"The loss does not confine: the mass of exp(−βF) does not fall off {heading}, as far as it can be "
+        f"computed. Give {name} a prior, or narrow the one that it has."
+        + jacobian
+        * (space.labels[scale] == name)
     )
 
 

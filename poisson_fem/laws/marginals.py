@@ -6,7 +6,7 @@ The first moves the parameter, and the others run over its slices at their own s
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -16,6 +16,8 @@ from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SAMPLE, SMALLER, AccuracyError, InputError, setting
 from poisson_fem.laws.panels import Panels, resolve
 from poisson_fem.problem import arguments
+from poisson_fem.problem.language.declarations import Declaration
+from poisson_fem.problem.problem import Problem
 
 # By dimension: first panels per axis, halvings, the tolerance of a panel, and that of the total mass.
 _EFFORT = {1: (16, 20, 1e-12, 1e-8), 2: (4, 8, 3e-8, 1e-6), 3: (2, 4, 1e-5, 1e-5)}
@@ -23,7 +25,7 @@ _BLOCK = 2**17
 
 
 def moments(distribution: Distribution) -> tuple[Floats, Floats]:
-    """The mean and covariance of the parameters."""
+    """The mean and covariance of the chain's coordinates."""
     points, volumes, values = distribution.quadrature()
     mean, centred, masses = _centred(points, volumes * values)
     return mean, centred.T * masses @ centred
@@ -61,7 +63,7 @@ def checked_levels(raw: Any) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class MarginalLaw:
-    """The law of one parameter. Its calls keep the shape of their argument."""
+    """One parameter's law on the chain's scale. Its calls keep the shape of their argument."""
 
     name: str
     centre: float
@@ -99,7 +101,7 @@ class MarginalLaw:
 
         def integrated(fixed: Floats, edges: Floats) -> Floats:
             if fixed.shape[1] == space.dimension:
-                return volume * distribution(mean + fixed @ to_user)
+                return volume * distribution.unconstrained(mean + fixed @ to_user)
             panels = slices(fixed, edges)
             return np.bincount(panels.owners, panels.integrals, len(fixed))
 
@@ -151,6 +153,61 @@ class MarginalLaw:
         return self.centre + self.scale * (self.panels.centres[index] + self.panels.radii[index] * places)
 
 
+class Curve(Protocol):
+    """A law on the line, with no error bars."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, values: Any) -> Floats: ...
+
+    def cdf(self, values: Any) -> Floats: ...
+
+    def quantile(self, levels: Any) -> Floats: ...
+
+
+@dataclass(frozen=True, eq=False)
+class _Bounded:
+    """The law of a bounded parameter, from that of its `coordinate`."""
+
+    coordinate: Curve
+    declared: Declaration
+
+    @property
+    def name(self) -> str:
+        return self.coordinate.name
+
+    def _places(self, values: Any) -> Floats:
+        declared = self.declared
+        return declared.unconstrain(checked_numbers(values, "values").clip(declared.low, declared.high))
+
+    def __call__(self, values: Any) -> Floats:
+        inside = np.isfinite(places := self._places(values))
+        densities = self.coordinate(places := np.where(inside, places, 0.0))
+        with np.errstate(all="ignore"):
+            return np.where(inside & (densities != 0), densities / abs(self.declared.slope(places)), 0.0)
+
+    def cdf(self, values: Any) -> Floats:
+        inside = np.isfinite(places := self._places(values))
+        below = np.where(inside, self.coordinate.cdf(np.where(inside, places, 0.0)), places > 0)
+        return 1 - below if self.declared.falls else below
+
+    def quantile(self, levels: Any) -> Floats:
+        levels = checked_levels(levels)
+        mirrored = np.minimum(1 - levels, np.nextafter(1, 0)) if self.declared.falls else levels
+        return self.declared.constrain(self.coordinate.quantile(mirrored))
+
+
+def on_users_scale(problem: Problem, law: Curve) -> Curve:
+    """From the law of the named parameter's coordinate."""
+    declared = problem.parameter_space.entries[problem.parameter_space.index(law.name)]
+    return _Bounded(law, declared) if declared.is_bounded else law
+
+
+def marginal_law(distribution: "Distribution | Stretched", name: str, slack: float = 0.0) -> Curve:
+    return on_users_scale(distribution.problem, MarginalLaw.of(distribution, name, slack))
+
+
 class Stretched:
     """The law of mean + C^(1/2) C_0^(−1/2) (X − mean_0), for X from `base`, with symmetric square roots."""
 
@@ -177,10 +234,10 @@ class Stretched:
         self._turn = self._base_axes.T @ self._axes
         self._expansion = float(np.prod(self._scales / self._base_scales))
 
-    def __call__(self, points: Any) -> Floats:
-        whitened = (self.problem.points(points) - self.mean) @ self._axes / self._scales
+    def unconstrained(self, points: Floats) -> Floats:
+        whitened = (points - self.mean) @ self._axes / self._scales
         origins = self._base_mean + (whitened @ self._turn.T * self._base_scales) @ self._base_axes.T
-        return self.base(origins) / self._expansion
+        return self.base.unconstrained(origins) / self._expansion
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
         points, volumes, values = self.base.quadrature(refinement)

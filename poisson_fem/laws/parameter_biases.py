@@ -48,6 +48,9 @@ def parameter_biases(
     for index, phi in enumerate(problem.parameter_space.observables()):
         y, square = gibbs.standard_moments[index :: problem.dimension]
         unit = 1 / float(y.slopes_on_columns(gibbs.cloud.centre[None])[0, 0])
+        if index in problem.parameter_space.bounded:
+            values = phi.on_columns(gibbs.base.points)
+            y, square = phi.standardized(float(values.mean()), unit := float(values.std()))
         parts = _standard(gibbs.mean, bias, y, square, is_rate=eta is None)
         scaled = (Bar(unit * value, unit * error) for value, error in parts)
         found[phi.label] = ParameterBias(gibbs.mean(phi), *scaled)

@@ -19,7 +19,7 @@ from scipy.special import ndtr, ndtri
 from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError
-from poisson_fem.laws.marginals import checked_levels, checked_numbers
+from poisson_fem.laws.marginals import checked_levels, checked_numbers, on_users_scale
 from poisson_fem.laws.quantiles import GIBBS, Marginal, Quantiles
 from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.gibbs import exact_mean
@@ -92,7 +92,14 @@ class DrawnSources:
 
     def unchecked(self, index: int, levels: Floats) -> Quantiles:
         """A level too far in the tail has an infinite error."""
-        return self._best(index, levels)[1]
+        declared = self._solution.problem.parameter_space.entries[index]
+        found = self._best(index, 1 - levels if declared.falls else levels)[1]
+        if not declared.is_bounded:
+            return found
+        doubts = np.where(is_known := np.isfinite(found.error), found.error, 0.0)
+        low, values, high = (declared.constrain(found + side * doubts) for side in (-1, 0, 1))
+        errors = np.maximum(abs(values - low), abs(high - values)) + 4 * np.spacing(abs(values))
+        return Quantiles(values, found.source, np.where(is_known, errors, np.inf))
 
     @one_blas_thread
     def marginal(self, name: str) -> Marginal:
@@ -110,11 +117,12 @@ class DrawnSources:
             doubts = np.maximum(law.cdf(places + errors) - levels, levels - law.cdf(places - errors))
             tails = max(law.cdf(places[0] + errors[0]), 1 - law.cdf(places[-1] - errors[-1]))
             error = max(doubts.max() + abs(coarse.cdf(places) - levels).max(), tails)
-            self._found[name] = DrawnMarginal(law, bulk.source, float(error), sources=self)
+            curve = on_users_scale(self._solution.problem, law)
+            self._found[name] = DrawnMarginal(curve, bulk.source, float(error), sources=self)
         return self._found[name]
 
     def _best(self, index: int, levels: Floats) -> tuple[Callable[[float], Bar], Quantiles]:
-        """What finds this parameter's quantiles, and those at `levels`."""
+        """What finds the quantiles of this coordinate of the chain, and those at `levels`."""
         solution, eta, gibbs = self._solution, self._eta, self._solution.gibbs
 
         def of_rho(level: float) -> Bar:
@@ -140,8 +148,7 @@ class DrawnSources:
 
     def _gaussian(self, stretch: Stretch, index: int) -> Callable[[float], Bar]:
         """With a linear gradient and no batches, the first two moments are exact and say everything."""
-        problem = self._solution.problem
-        phi = problem.observable(problem.parameters[index])
+        phi = self._solution.problem.parameter_space.coordinates()[index]
         mean, shift = exact_mean(stretch, phi)
         variance, doubt = exact_mean(stretch, phi.standardized(mean, 1.0)[1])
 

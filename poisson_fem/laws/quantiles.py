@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import factorial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
@@ -21,8 +21,9 @@ from poisson_fem.distribution import Distribution
 from poisson_fem.errors import ADAPT, RAISE_ORDER, SAMPLE, AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.density import IN_RANGE, Density
-from poisson_fem.laws.marginals import MarginalLaw, Stretched, moments
+from poisson_fem.laws.marginals import Curve, Stretched, marginal_law, moments
 from poisson_fem.laws.referees import LAW
+from poisson_fem.problem.observable import Observable
 from poisson_fem.result import Result
 from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.wells import wells_with_mass
@@ -31,7 +32,6 @@ SERIES, STRETCH, GIBBS = "series", "stretch of ρ", "Gibbs density"
 
 # What integrating a marginal may add to the error of its distribution function, by dimension.
 _INTEGRATION = {1: 1e-11, 2: 3e-6, 3: 1e-4}  # margins of 10 to 100 over a panel's tolerance
-_HERMITE = ("{0}", "{0}**2 - 1", "{0}**3 - 3*{0}", "{0}**4 - 6*{0}**2 + 3")
 # Edgeworth's series is about a Gaussian: the largest skewness, and the range of the excess kurtosis.
 _SKEWNESS, _KURTOSIS = 1.0, (-0.7, 2.0)
 _SAFETY = 2.0  # times the misfit of four Hermite moments: a margin for the higher ones, not derived
@@ -67,19 +67,6 @@ class Quantiles(np.ndarray):
     def __repr__(self) -> str:
         error = np.array2string(np.asarray(self.error), formatter={"float_kind": "{:.1e}".format})
         return f"{np.asarray(self)} ± {error} (from the {self.source})"
-
-
-class Curve(Protocol):
-    """A law on the line, with no error bars."""
-
-    @property
-    def name(self) -> str: ...
-
-    def __call__(self, values: Any) -> Floats: ...
-
-    def cdf(self, values: Any) -> Floats: ...
-
-    def quantile(self, levels: Any) -> Floats: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,14 +126,14 @@ def _marginal(distribution: Distribution, name: str, source: str) -> Marginal:
     # A law's lattice has its mass only to the law's own error.
     slack = distribution.truncation_error * (source == LAW)
     floor = distribution.truncation_error + slack + _INTEGRATION[distribution.problem.dimension]
-    return Marginal(MarginalLaw.of(distribution, name, slack), source, floor)
+    return Marginal(marginal_law(distribution, name, slack), source, floor)
 
 
 def gibbs_marginal(solution: TabulatedExpansion, name: str) -> Marginal:
     """The marginal of ρ itself, which no step size has touched."""
     error = float(_estimate(solution)[0])
     floor = 2 * error + _INTEGRATION[solution.problem.dimension]
-    return Marginal(MarginalLaw.of(Density(solution, 0.0, 0), name, error), GIBBS, floor)
+    return Marginal(marginal_law(Density(solution, 0.0, 0), name, error), GIBBS, floor)
 
 
 def _estimate(solution: TabulatedExpansion) -> Floats:
@@ -221,9 +208,13 @@ def stretched_marginal(density: Density, name: str) -> Marginal:
     series, rho = replace(density, order=solution.order), replace(density, order=0)
     mean, covariance = moments(series)
     stretch = Stretched(rho, mean, covariance)
-    index = density.problem.parameter_space.index(name)
-    standard = f"(({name} - ({mean[index]:.17g}))/{np.sqrt(covariance[index, index]):.17g})"
-    formulas = [form.format(standard) for form in _HERMITE]
+    space = density.problem.parameter_space
+    index = space.index(name)
+    y = space.coordinates()[index].standardized(mean[index], np.sqrt(covariance[index, index]))[0].root
+    formulas = [
+        Observable(f"He_{degree} of {space.labels[index]}", root, space.names)
+        for degree, root in enumerate((y, y**2 - 1, y**3 - 3 * y, y**4 - 6 * y**2 + 3), 1)
+    ]
     own = np.array([stretch.expect(formula) for formula in formulas])
     if abs(own[2]) > _SKEWNESS or not _KURTOSIS[0] < own[3] < _KURTOSIS[1]:
         raise _no_stretch("the marginal is too far from a Gaussian to judge the fit")
@@ -232,7 +223,7 @@ def stretched_marginal(density: Density, name: str) -> Marginal:
     floor = _INTEGRATION[density.problem.dimension]
     with suppress(AccuracyError):
         if np.isfinite(misfits).all():
-            marginal = Marginal(MarginalLaw.of(stretch, name), STRETCH, floor, misfits)
+            marginal = Marginal(marginal_law(stretch, name), STRETCH, floor, misfits)
             if marginal.error <= _WORST_STRETCH:
                 return marginal
     raise _no_stretch("the series' moments are too uncertain, or too far from those of any stretch")

@@ -18,7 +18,10 @@ from sgld_kernels.expression.graph import Node, walk
 
 
 class Observable:
-    """Made by `Problem.observable`. Two are equal when they have one label and one expression."""
+    """Made by `Problem.observable`. Two are equal when they have one label and one expression.
+
+    Its formula is in the parameters. Like `Problem.mean_loss`, it is evaluated at the chain's coordinates.
+    """
 
     def __init__(self, label: str, root: Node, parameters: Sequence[str]) -> None:
         self.label, self.root, self.parameters = label, root, tuple(parameters)

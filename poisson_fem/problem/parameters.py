@@ -75,19 +75,19 @@ class ParameterSpace:
         return [node for each in self.variables.values() for node in each.flat]
 
     @cached_property
-    def _entries(self) -> list[Declaration]:
-        """The declaration behind each of the `names`."""
+    def entries(self) -> list[Declaration]:
+        """The declaration behind each of the `names`, which holds its map."""
         return [each for each in self.declarations for _ in range(math.prod(each.shape))]
 
     @cached_property
     def bounded(self) -> list[int]:
         """The places of the parameters that have a bound."""
-        return [place for place, each in enumerate(self._entries) if each.is_bounded]
+        return [place for place, each in enumerate(self.entries) if each.is_bounded]
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """The names of the chain's coordinates, such as "mu" and "log(tau)"."""
-        return tuple(map(Declaration.chain_label, self._entries, self.names))
+        return tuple(map(Declaration.chain_label, self.entries, self.names))
 
     @cached_property
     def unbounded(self) -> "ParameterSpace":
@@ -96,7 +96,7 @@ class ParameterSpace:
 
     @property
     def log_jacobian(self) -> graph.Node:
-        terms = [self._entries[place].log_jacobian(graph.parameter(place)) for place in self.bounded]
+        terms = [self.entries[place].log_jacobian(graph.parameter(place)) for place in self.bounded]
         return reduce(algebra.add, terms, graph.ZERO)
 
     def constrain(self, points: Any) -> Floats:
@@ -118,12 +118,8 @@ class ParameterSpace:
             return np.asarray(points, dtype=float)
         mapped = np.array(points, dtype=float)
         for place in self.bounded:
-            mapped[..., place] = function(self._entries[place], mapped[..., place])
+            mapped[..., place] = function(self.entries[place], mapped[..., place])
         return mapped
-
-    def scale(self, name: Any) -> Declaration:
-        """The map of one parameter."""
-        return self._entries[self.index(name)]
 
     def __reduce__(self) -> tuple:
         return type(self), (self.names, self.declarations)  # graphs are made anew
@@ -143,25 +139,69 @@ class ParameterSpace:
         """Each parameter, labelled by its name."""
         return [Observable(name, node, self.names) for name, node in zip(self.names, self.nodes, strict=True)]
 
+    def coordinates(self) -> list[Observable]:
+        """Each of the chain's coordinates, under its label."""
+        return [Observable(label, graph.parameter(i), self.names) for i, label in enumerate(self.labels)]
+
     def points(self, raw: Any, field: str = "points") -> Floats:
         """Users' points on the chain's scale, as a finite array (m, d)."""
         points = self.unconstrain(given := arguments.points(raw, self.dimension, field))
         if self.bounded and not np.isfinite(points).all():
             row, place = np.argwhere(~np.isfinite(points))[0]
             raise InputError(
-                f"{field} must lie strictly within the bounds {self._entries[place]}, but point {row + 1} "
+                f"{field} must lie strictly within the bounds {self.entries[place]}, but point {row + 1} "
                 f"has {self.names[place]} = {given[row, place]:.15g}. Give the parameter's own value, and "
                 f"not {self.labels[place]}.",
                 field,
             )
         return points
 
+    def values_at(self, raw: Any, function: Callable[[Floats], Floats], outside: float | None) -> Floats:
+        """A `function` of the chain's points, at the user's. Those out of bounds get `outside`, if given."""
+        if outside is None or not self.bounded:
+            return function(self.points(raw))
+        points = self.unconstrain(arguments.points(raw, self.dimension, "points"))
+        values, inside = np.full(len(points), outside, float), np.isfinite(points).all(axis=1)
+        if inside.any():
+            values[inside] = function(points[inside])
+        return values
+
+    def density_at(self, raw: Any, unconstrained: Callable[[Floats], Floats]) -> Floats:
+        """A density of the chain's coordinates, as that of the parameters at the user's points."""
+        return self.values_at(raw, lambda points: self.per_volume(unconstrained(points), points), 0.0)
+
+    def per_volume(self, densities: Floats, points: Floats) -> Floats:
+        """Densities at the chain's points (m, d), for each unit of the parameters' own volume."""
+        if not self.bounded:
+            return densities
+        with np.errstate(all="ignore"):
+            return np.where(densities == 0, 0.0, densities / abs(self.slopes(points)).prod(axis=-1))
+
+    def constrain_box(self, box: Floats) -> Floats:
+        """The (low, high) of each coordinate, (d, 2), on the user's scale and strictly within the bounds."""
+        ends = np.sort(self.constrain(box.T).T)
+        for place in self.bounded:
+            low, high = self.entries[place].low, self.entries[place].high
+            ends[place] = ends[place].clip(np.nextafter(low, high), np.nextafter(high, low))
+        return ends
+
+    def arrays(self, values: Floats) -> dict[str, Floats]:
+        """Values (..., d) by declared parameter, each with its own shape last."""
+        ends = np.cumsum([math.prod(each.shape) for each in self.declarations])
+        parts = zip(self.declarations, np.split(values, ends[:-1], axis=-1), strict=True)
+        return {each.name: part.reshape(part.shape[:-1] + each.shape) for each, part in parts}
+
+    @property
+    def scale_note(self) -> str:
+        """Such as 'log(tau), logit(p)': what the chain moves on in place of the bounded parameters."""
+        return listed([each.chain_label(each.name) for each in self.declarations if each.is_bounded])
+
     def describe(self, point: Floats, digits: int = 4) -> str:
         """A point of the chain, such as 'x = 1, y = 2'. Of many coordinates, the first few."""
         values = self.constrain(point)
         parts = [f"{name} = {value + 0.0:.{digits}g}" for name, value in zip(self.names, values, strict=True)]
         for place in self.bounded:  # where the digits do not tell it from its bound, the chain's scale does
-            ends = self._entries[place].constrain(np.array([-np.inf, np.inf]))
+            ends = self.entries[place].constrain(np.array([-np.inf, np.inf]))
             if parts[place] in [f"{self.names[place]} = {end + 0.0:.{digits}g}" for end in ends]:
                 parts[place] = f"{self.labels[place]} = {point[place]:.{digits}g}"
         return ", ".join(parts[:_MOST_DESCRIBED]) + ", ..." * (len(parts) > _MOST_DESCRIBED)
@@ -171,7 +211,7 @@ class ParameterSpace:
         unit = vector / np.abs(vector).max()
         moving = np.flatnonzero(np.abs(unit) > 1e-6)
         if len(moving) == 1:
-            end = self._entries[moving[0]].constrain(unit[moving[0]] * np.inf) + 0.0
+            end = self.entries[moving[0]].constrain(unit[moving[0]] * np.inf) + 0.0
             return f"as {self.names[moving[0]]} → " + {np.inf: "+∞", -np.inf: "−∞"}.get(end, f"{end:.15g}")
         largest = np.sort(np.argsort(-np.abs(unit), kind="stable")[: min(len(moving), _MOST_DESCRIBED)])
         names = ", ".join(self.labels[k] for k in largest)

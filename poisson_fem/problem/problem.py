@@ -462,7 +462,7 @@ class Problem:
         return dict(self._model.sources)
 
     def __repr__(self) -> str:
-        lines = [f"parameters: {listed(self.parameters)}"]
+        lines = [f"parameters: {listed(map(str, self.parameter_space.declarations))}"]
         lines += [
             f"{key}: {text if len(text) <= 200 else text[:197] + '...'}" for key, text in self.sources.items()
         ]

@@ -26,6 +26,8 @@ def functions_plot(title: str, approximation: Approximation, names: Sequence[str
         2: "Over the region that holds 99% of ρ. The contours enclose 50% and 90% of it.",
         3: "Slices through the highest point of ρ. The contours enclose 50% and 90% of each slice's mass.",
     }[dimension]
+    if approximation.problem.parameter_space.bounded:
+        caption += " The axes are the chain's coordinates, and ρ is their density."
     draw = partial(_curves if dimension == 1 else _maps, approximation, ["ρ", *names], (rows, columns))
     return Plot(title, draw, caption, (9.0 if count > 1 else 4.5, rows * (3.2 if columns < 3 else 2.6)))
 
@@ -49,7 +51,7 @@ def _curves(approximation: Approximation, names: list[str], shape: tuple[int, in
         shade = 0.95 * rho[kept] / rho.max()
         axes.fill_between(x[kept], shade, transform=axes.get_xaxis_transform(), color="0.92", linewidth=0)
         axes.plot(x[kept], curve[kept])
-        axes.set(title=name, xlabel=approximation.problem.parameters[0], xlim=(low, high))
+        axes.set(title=name, xlabel=approximation.problem.parameter_space.labels[0], xlim=(low, high))
         axes.locator_params(nbins=5)
         if curve is rho:
             axes.set_ylim(0, rho.max() / 0.95)
@@ -101,6 +103,7 @@ class _Plane:
 
 def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int], figure: Any) -> None:
     problem = approximation.problem
+    labels = problem.parameter_space.labels
     points, volumes, rho, _ = approximation.tabulated(1)
     masses, peak = volumes * rho, approximation.frame.origin
     pairs = list(combinations(range(problem.dimension), 2))
@@ -112,7 +115,7 @@ def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int]
         across, up, places = plane.grid(_PIXELS if problem.dimension == 2 else _PIXELS // 2)
         rho, values, _ = approximation.at(places)
         edge, *contours = _weighted_quantile(rho, rho, [1 - _MAPPED, 0.1, 0.5])
-        fixed = [f" at {name} = {peak[k]:.5g}" for k, name in enumerate(problem.parameters) if k not in pair]
+        fixed = [f" at {name} = {peak[k]:.5g}" for k, name in enumerate(labels) if k not in pair]
         for name, field in zip(names, [rho, *values[1:]], strict=True):
             reach = max(float(_weighted_quantile(abs(field), rho, 0.975)), 1e-12)
             colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
@@ -130,7 +133,7 @@ def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int]
             )
             depth = np.log(rho.clip(1e-6 * edge) / edge).reshape(up.shape)
             axes.contourf(across, up, depth, [-20, 0], colors="white")
-            axes.set(title=name + "".join(fixed), **plane.labels(problem.parameters))
+            axes.set(title=name + "".join(fixed), **plane.labels(labels))
             axes.set(xlim=plane.box[0], ylim=plane.box[1])
             axes.locator_params(nbins=4)
             figure.colorbar(image, ax=axes, extend="neither" if field is rho else "both", pad=0.02)

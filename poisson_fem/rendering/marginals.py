@@ -10,7 +10,7 @@ import numpy as np
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import AccuracyError
 from poisson_fem.laws.density import Density
-from poisson_fem.laws.marginals import MarginalLaw
+from poisson_fem.laws.marginals import marginal_law
 from poisson_fem.rendering.description import Plot
 from poisson_fem.rendering.text import number, raised
 
@@ -84,7 +84,7 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], run: "Run | None") -> 
         heights.append(histogram.density.max())
     for index, curve in enumerate(curves):
         try:
-            marginals[index] = MarginalLaw.of(curve.distribution, name)
+            marginals[index] = marginal_law(curve.distribution, name)
         except AccuracyError:
             axes.plot([], [], " ", label=f"{curve.label} (too rough to draw)")
     setting = [index for index in marginals if curves[index].trusted] or list(marginals)

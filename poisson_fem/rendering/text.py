@@ -64,12 +64,14 @@ def in_words(names: tuple[str, ...], unit: "Floats") -> str:
 
 
 def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
-    names, is_many = ", ".join(problem.parameters), problem.dimension > 3
+    space = problem.parameter_space
+    names, is_many = ", ".join(map(str, space.declarations)), problem.dimension > 3
     facts = [("parameters", f"{problem.dimension}: {clipped(names, 90)}" if is_many else clipped(names, 200))]
     facts += [(key, clipped(source, 100 if is_many else 400)) for key, source in problem.sources.items()]
     if problem.table.shape != (1, 0):
         facts.append(("data", f"{problem.rows:,} rows"))
-    return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}")]
+    scale = [("chain's scale", f"{clipped(space.scale_note, 90)}, with the Jacobian")] * bool(space.bounded)
+    return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}"), *scale]
 
 
 def first_moments(problem: "Problem") -> list[str]:

@@ -160,11 +160,11 @@ class TabulatedExpansion(Expansion):
 
     @abstractmethod
     def at(self, points: Floats, order: int) -> tuple[Floats, Floats]:
-        """ρ, and μ_0..μ_order, at users' points. They are zero where ρ is too small to be solved for."""
+        """ρ, and μ_0..μ_order, at the chain's points. They are zero where ρ is too small to solve for."""
 
     @abstractmethod
     def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
-        """Users' points, their volumes, ρ and the μ_k. Each refinement doubles the points per axis.
+        """The chain's points, their volumes, ρ and the μ_k. Each refinement doubles the points per axis.
 
         With None, there are enough of them to integrate a function with kinks to a few percent.
         """

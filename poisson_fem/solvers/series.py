@@ -34,7 +34,11 @@ class Series:
         >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.1)([0.0, 1.0]).round(3)
         array([0.389, 0.242])
         """
-        rho, values = self.solution.at(self.problem.points(points), self.order)
+        return self.problem.parameter_space.density_at(points, self.unconstrained)
+
+    def unconstrained(self, points: Floats) -> Floats:
+        """The density of the chain's coordinates, at those."""
+        rho, values = self.solution.at(points, self.order)
         return rho * (self._powers[: self.order + 1] @ values)
 
     def expect(self, observable: Any) -> float:
@@ -109,7 +113,7 @@ class Series:
         return float(volumes @ np.maximum(-values, 0.0))
 
     def quadrature(self, refinement: int | None = 0) -> tuple[Floats, Floats, Floats]:
-        """Points, their volumes and the density there. Each refinement doubles the points per axis."""
+        """The chain's points, their volumes and `unconstrained` there. A refinement doubles them per axis."""
         points, volumes, rho, values = self.solution.tabulated(refinement)
         return points, volumes, rho * (self._powers[: self.order + 1] @ values[: self.order + 1])
 

@@ -38,6 +38,7 @@ def solve(
             dimension, and in 3-D up to 0.1 if memory runs out. With polynomials, the relative error aimed at
             in each standard deviation: by default 0.01.
         mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
+            Its axes are the chain's, such as log(tau) for a bounded tau.
         degree: The elements' degree. By default it follows from `tol`.
         adapt: If false there is one solve, on exactly that mesh, and no error estimate.
         refinement: "local" or "uniform".

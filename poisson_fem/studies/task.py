@@ -71,7 +71,7 @@ class Task:
         """The outcome, with its document in strict JSON's types."""
         self.require_size(problem)
         outcome = self.work(problem, options, context or Context())
-        return replace(outcome, document=task_document(self.name, problem.parameters, outcome.document))
+        return replace(outcome, document=task_document(self.name, problem, outcome.document))
 
 
 def observed(problem: "pf.Problem", formulas: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ own density, so that density's rule covers it, however the supports and the scal
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SMALLER, AccuracyError, InputError, setting
 
@@ -43,6 +44,14 @@ def total_variation(p: Distribution, q: Distribution) -> float:
     return (first + _share(q, p, first)) / 2
 
 
+def _in_coordinates_of(own: Distribution, other: Distribution, points: Floats) -> Floats:
+    """The other's density. With other bounds, the two meet on the parameters' own scale."""
+    space, others = own.problem.parameter_space, other.problem.parameter_space
+    if all((a.low, a.high) == (b.low, b.high) for a, b in zip(space.entries, others.entries, strict=True)):
+        return other.unconstrained(points)
+    return other(space.constrain(points)) * abs(space.slopes(points)).prod(axis=1)
+
+
 def _share(own: Distribution, other: Distribution, rest: float) -> float:
     """∫ |own − other| |own|/(|own| + |other|), to a small part of itself and `rest`."""
     dimension = own.problem.dimension
@@ -52,7 +61,7 @@ def _share(own: Distribution, other: Distribution, rest: float) -> float:
         points, volumes, values = own.quadrature(refinement)
         # The lightest points cannot add more than their mass.
         matters = volumes * np.abs(values) > (1e-4 * estimates[-1] / len(points) if estimates else 0)
-        values, others = values[matters], other(points[matters])
+        values, others = values[matters], _in_coordinates_of(own, other, points[matters])
         parts = np.abs(values - others) * np.abs(values) / (np.abs(values) + np.abs(others))
         estimates.append(float(volumes[matters] @ parts))
         changes = np.abs(np.diff(estimates[-3:])) / (estimates[-1] + rest + 100 * _ROUNDING)

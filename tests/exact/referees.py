@@ -88,6 +88,8 @@ class Mixture:
     def __call__(self, points):
         return sum(self._parts(self.problem.points(points)))
 
+    unconstrained = __call__
+
     def quadrature(self, refinement=0):
         dimension, rules = self.problem.dimension, []
         axis, spacing = np.linspace(-8, 8, 24 * 2**refinement, retstep=True)

@@ -57,7 +57,7 @@ def test_stretch_uses_symmetric_roots():
     matrix = linalg.sqrtm(covariance) @ np.linalg.inv(linalg.sqrtm(base_covariance))
     expected = Mixture(*[(w, 1 + matrix @ (m - base_mean), matrix @ root) for w, m, root in base.components])
     stretched, points = Stretched(base, [1, 1], covariance), np.random.default_rng(0).standard_normal((20, 2))
-    np.testing.assert_allclose(stretched(points), expected(points), rtol=1e-10)
+    np.testing.assert_allclose(stretched.unconstrained(points), expected(points), rtol=1e-10)
     np.testing.assert_allclose(moments(stretched)[1], covariance, rtol=1e-10)
     assert stretched.expect("x*y") == pytest.approx(0, abs=1e-10)
 
@@ -67,7 +67,7 @@ def test_stretch_survives_a_condition_number_of_1e12():
     stretched = Stretched(Mixture((1.0, [-60, 0.02], root)), [-61, 0.02], wider @ wider.T)
     expected = Mixture((1.0, [-61, 0.02], wider))
     points = expected.quadrature()[0]
-    np.testing.assert_allclose(stretched(points), expected(points), rtol=1e-6)
+    np.testing.assert_allclose(stretched.unconstrained(points), expected(points), rtol=1e-6)
 
 
 def test_refusals():

@@ -13,7 +13,7 @@ WELLS = pf.Problem(["x", "y"], "(x**2 - 1)**2/4 + (y - x/2)**2/2", beta=4)
     [
         ("x", "x**3", 1, "does not confine"),
         ("xy", "(x + y)**2", 1, "flat"),
-        ("x", "x - 2*log(x)", 1, "undefined.*log_sigma"),
+        ("x", "x - 2*log(x)", 1, "undefined.*sigma > 0"),
         ("x", "abs(x) + x**2", 1, r"kink.*sqrt\(t\*\*2 \+ w\*\*2\).*chains with pf.sample"),
         ("x", "max(0, 1 - x) + x**2", 1, "kink.*softplus"),
         ("xy", "(sqrt(x**2 + y**2) - 2)**2", 1, "kink"),

@@ -86,8 +86,8 @@ class LineEnds:
             )
         power = np.inf if np.isposinf(sizes[:, _FAR]).any() else powers.max()
         if step.chances is not None:
-            stretches = np.abs(1 + step.batch_moves(far)[..., 0] / far)
             with np.errstate(all="ignore"):
+                stretches = np.abs(1 + step.batch_moves(far)[..., 0] / far)
                 return bool(
                     power > 0 and (stretches.clip(1e-3) ** min(power, 1e4) @ step.chances).min() > 1 + 1e-9
                 )

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from poisson_fem.arrays import Floats
 from poisson_fem.laws.density import IN_RANGE, Density
+from poisson_fem.problem.problem import Problem
 from poisson_fem.service.shapes import Query
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
@@ -36,10 +38,10 @@ class SolutionReader:
         answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self._trusted_eta(order)}
         if points is not None:
             _, values, resolved = solution.approximation.at(points, slice(order))
-            answer["rho"] = solution.rho(points)
+            answer["rho"] = solution.rho(query.points)
             answer["mu"] = [np.ones(len(points)), *np.where(resolved, values[1:], np.nan)]
             if density:
-                answer["pi"] = density(points)
+                answer["pi"] = density(query.points)
         if density:
             answer["density"] = document(density, formulas, query.intervals)
         return answer
@@ -50,7 +52,7 @@ class SolutionReader:
         points, volumes, values = rho.quadrature(3 if self.solution.problem.dimension == 1 else 0)
         levels = [_OUTSIDE, 1 - _OUTSIDE]
         box = np.quantile(points, levels, axis=0, weights=volumes * values, method="inverted_cdf").T
-        return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": points[values.argmax()]}
+        return _view(self.solution.problem, box, points[values.argmax()])
 
     def _find_trusted_eta(self, order: int) -> float | None:
         """The step at which π^N leaves its range. Its truncation error grows with η."""
@@ -91,9 +93,8 @@ class PolynomialReader:
         answer = {"parameters": problem.parameters, "order": order, **self._view}
         answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": None}
         if query.points is not None:
-            points = problem.points(query.points)
             with np.errstate(all="ignore"):
-                answer["mu"] = [solution.mu(k)(points) for k in range(order + 1)]
+                answer["mu"] = [solution.mu(k)(query.points) for k in range(order + 1)]
         if query.eta is not None:
             density = solution.density(query.eta, query.order)
             answer["density"] = document_density(density, formulas, intervals=query.intervals)
@@ -103,7 +104,12 @@ class PolynomialReader:
     def _view(self) -> dict[str, Any]:
         box = np.quantile(self.solution.gibbs.cloud.points, [_OUTSIDE, 1 - _OUTSIDE], axis=(0, 1)).T
         peak = heavy_wells(self.solution.problem)[0].frame.origin
-        return {"box": box + 0.05 * np.diff(box) * [-1, 1], "peak": peak}
+        return _view(self.solution.problem, box, peak)
+
+
+def _view(problem: Problem, box: Floats, peak: Floats) -> dict[str, Any]:
+    space = problem.parameter_space
+    return {"box": space.constrain_box(box + 0.05 * np.diff(box) * [-1, 1]), "peak": space.constrain(peak)}
 
 
 def reader_of(solution: Solution | PolynomialSolution) -> SolutionReader | PolynomialReader:

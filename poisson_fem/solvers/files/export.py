@@ -32,7 +32,8 @@ def export(solution: Solution, path: Any, density: Distribution | None = None) -
     file_format = format_of(path)
     with replacing(path) as draft:
         points, kind, corners, levels, terms = _sampled(solution)
-        rho = solution.approximation.rho(levels)
+        space = solution.problem.parameter_space
+        rho, points = space.per_volume(solution.approximation.rho(levels), points), space.constrain(points)
         fields = {"rho": rho, **{f"mu_{k}": term for k, term in enumerate(terms, 1)}, "level": levels}
         # μ_k is largest at the edge, and these show where it moves mass.
         fields |= {f"rho_mu_{k}": rho * term for k, term in enumerate(terms, 1)}
@@ -76,7 +77,8 @@ def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:
     cells = approximation.cells.kept(is_low)
     visible = len(cells) * max((main.measure.levels[is_low] < highest).mean(), 1 / 3)
     pieces = int(np.clip((SUBCELLS / visible) ** (1 / cells.dimension), 1, _MOST_PIECES[cells.dimension]))
-    reference, sources, kind, corners = subcells(cells, pieces, frame.axes)
+    mirrors = np.sign(solution.problem.parameter_space.slopes(np.zeros(cells.dimension)))
+    reference, sources, kind, corners = subcells(cells, pieces, mirrors[:, None] * frame.axes)
     local = cells.mapped(reference).reshape(-1, cells.dimension)[sources]
     levels = np.fmin(approximation.levels(local, strict=False), np.inf)
 

@@ -112,14 +112,20 @@ def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cell
     points, heights, masses = _cloud(problem, tol)
     held = cells.locate(region.wells)[0] >= 0
     if held.sum() > 1 and (share := region.pass_leak(level)) > tol:
-        raise cut_off("the pass between the wells", share, tol, levels.describe(nearest))
+        raise cut_off("the pass between the wells", share, tol, _on_mesh(problem, nearest))
     # With every well inside, all that is outside lies above the boundary's level.
     if not held.all() or masses @ (heights > level - 1) > tol:
         outside = masses * (cells.locate(points)[0] < 0)
         if outside.sum() > tol:
             where = nearest if outside.sum() < 100 * np.exp(-level) else points[outside.argmax()]
-            raise cut_off("ρ", outside.sum(), tol, levels.describe(where))
+            raise cut_off("ρ", outside.sum(), tol, _on_mesh(problem, where))
     return cells
+
+
+def _on_mesh(problem: Problem, local: Floats) -> str:
+    space = problem.parameter_space
+    where = space.unbounded.describe(landscape_of(problem).frame.to_user(local), digits=6)
+    return where + f" (a mesh is on the chain's scale: {space.scale_note})" * bool(space.bounded)
 
 
 def goal_on(cells: Cells | None, goal: Goal, problem: Problem) -> Goal:

@@ -84,7 +84,7 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
 
     @cached_property
     def basis(self) -> Any:
-        """The space as a scikit-fem `Basis`, on the mesh in the user's coordinates."""
+        """The space as a scikit-fem `Basis`, on the mesh in the chain's coordinates, such as log(tau)."""
         cells = self.approximation.cells
         return Space(
             Cells(self.approximation.frame.to_user(cells.vertices), cells.corners), self.degree
@@ -102,8 +102,11 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
         array([0.3989, 0.242 ])
         """
         approximation = self.approximation
-        local = approximation.frame.to_local(self.problem.points(points))
-        return approximation.rho(approximation.levels(local, strict=False))
+
+        def unconstrained(points: Floats) -> Floats:
+            return approximation.rho(approximation.levels(approximation.frame.to_local(points), strict=False))
+
+        return self.problem.parameter_space.density_at(points, unconstrained)
 
     def mu(self, k: int) -> Callable[..., Floats]:
         """The term μ_k of order `k`, as a function of points (m, d).
@@ -122,8 +125,9 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
         at = PointValues(self.approximation, k - 1, f"μ_{k}", self.sizes[k], layer, partial(widened, self))
 
         def mu(points: Any, outside: float | None = None) -> Floats:
-            points = self.problem.points(points)
-            return at(points, outside) if k else np.ones(len(points))
+            return self.problem.parameter_space.values_at(
+                points, lambda inside: at(inside, outside) if k else np.ones(len(inside)), outside
+            )
 
         return mu
 

@@ -59,7 +59,7 @@ class PoissonSolution(Result, report="solve.poisson_report"):
         # Unlike a flux, a source beyond the boundary counts on a line too.
         layer = max(LAYER, MOST_RELIEF - np.log(self.approximation.tol))
         at = PointValues(self.approximation, 0, "u", self._size, layer, self._widened)
-        return at(self.problem.points(points), outside)
+        return self.problem.parameter_space.values_at(points, lambda inside: at(inside, outside), outside)
 
     @property
     def mean(self) -> float:

@@ -195,9 +195,9 @@ def heavy_wells(problem: Problem) -> list[Well]:
 
 
 def _standard_moments(problem: Problem, cloud: Cloud) -> list[Observable]:
-    """y and then y² for each parameter, where y has about the mean 0 and the variance 1."""
+    """y and then y² for each of the chain's coordinates, where y has about the mean 0 and the variance 1."""
     some = cloud.points[:, :64].reshape(-1, problem.dimension)
-    pairs = zip(problem.parameter_space.observables(), some.mean(axis=0), some.std(axis=0), strict=True)
+    pairs = zip(problem.parameter_space.coordinates(), some.mean(axis=0), some.std(axis=0), strict=True)
     return [
         each
         for kind in zip(*(phi.standardized(*units) for phi, *units in pairs), strict=True)
@@ -210,11 +210,11 @@ def _require_balance(problem: Problem, cloud: Cloud) -> None:
     residuals = np.hstack([cloud.shifts, np.diagonal(cloud.widenings, axis1=1, axis2=2)])
     scores = abs(residuals.mean(axis=0)) / residuals.std(axis=0, ddof=1) * math.sqrt(len(residuals))
     if not scores.max() < _MOST_SCORE:
-        name = problem.parameters[np.nan_to_num(scores, nan=np.inf).argmax() % problem.dimension]
+        name = problem.parameter_space.labels[np.nan_to_num(scores, nan=np.inf).argmax() % problem.dimension]
         raise AccuracyError(
             f"Draws of ρ miss a narrow part of it, or end at an edge: the forces on {name} do not balance.",
             None,
-            [ROUNDER, "use the logarithm of a positive parameter, with its Jacobian"],
+            [ROUNDER, 'declare a parameter\'s bounds, as in "sigma > 0"'],
         )
 
 

@@ -126,8 +126,12 @@ class PolynomialPoissonSolution(Result, report="solve.poisson_report:polynomial"
         >>> pf.solve_poisson(problem, "a*b")([[1, 2, 0, 0]]).round(6)
         array([-1.])
         """
+        return self.unconstrained(self.problem.points(points))
+
+    def unconstrained(self, points: Floats) -> Floats:
+        """u at the chain's coordinates."""
         equations = self.spectrum.gibbs.base.equations
-        at = Trial(equations, equations.to_local(self.problem.points(points)), self.lines)
+        at = Trial(equations, equations.to_local(points), self.lines)
         return self.fit.centre - self.fit.v.values(at)
 
     @one_blas_thread

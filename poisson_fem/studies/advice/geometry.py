@@ -29,6 +29,8 @@ _ALIKE = 1.5  # the factor within which a mode's standard deviations must be ρ'
 class Geometry:
     """Of ρ's principal axes, or of the lowest mode's where a mesh gave the advice. Directions have length 1.
 
+    All of it is on the chain's scale, such as log(tau) for a bounded tau.
+
     Attributes:
         limiting_direction: The axis whose variance the step changes by the largest share.
         noise_share: How much of that change is the batch noise's. The rest is the step's own error.
@@ -61,7 +63,9 @@ class Geometry:
         triangle = np.linalg.qr(root.T).R.T
         whitening, deviations = triangle * np.sign(np.diag(triangle)), np.linalg.norm(root, axis=1)
         gains: list[float | None] = [None, None]
-        mismatch = abs(np.log(deviations / targets.unbiased[targets.sds])).max()
+        space, centre = problem.parameter_space, targets.unbiased[: problem.dimension].copy()
+        centre[space.bounded] = linear.point[space.bounded]
+        mismatch = abs(np.log(deviations * abs(space.slopes(centre)) / targets.unbiased[targets.sds])).max()
         if mismatch < np.log(_ALIKE) and len(heavy_wells(problem)) == 1 and not linear.dynamics.has_momentum:
             # A step that a mean's tolerance has set says nothing of the scaling.
             is_by_sds = np.isinf(targets.goals.bias_tolerances).all()
@@ -74,7 +78,7 @@ class Geometry:
             float(noise[hottest] and noise[hottest] / (noise[hottest] + abs(own[hottest]))),
             _signed(linear.axes[:, 0]),
             float(linear.curvatures[-1] / linear.curvatures[0]),
-            targets.unbiased[: problem.dimension],
+            centre,
             whitening,
             *gains,
         )

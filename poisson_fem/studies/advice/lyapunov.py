@@ -1,16 +1,19 @@
 """The usual shortcut, for comparison: the chain linearized at the lowest mode, against Laplace's Gaussian.
 
-It has no error bar. It moves no parameter's mean, and it widens a standard deviation by sqrt(C_η/C_0).
+It has no error bar. It moves no parameter's mean, and it widens a standard deviation by sqrt(C_η/C_0). That
+holds for the chain's coordinates, and a bounded parameter has the moments of their image.
 """
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.errors import StabilityError
 from poisson_fem.problem.observable import Observable
+from poisson_fem.problem.problem import Problem
 from poisson_fem.stability.linearized import Linearized, linearized_minimum
 from poisson_fem.studies.advice.search import first_crossing
 from poisson_fem.studies.advice.targets import BiasTargets
@@ -20,7 +23,7 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 def lyapunov_biases(targets: BiasTargets) -> Callable[[float], Floats]:
     """By step, as in a `Reading`. NaN at a flat or kinked mode, and for a step that overshoots the mode."""
-    d, unknown = targets.problem.dimension, np.full(len(targets.labels), math.nan)
+    unknown = np.full(len(targets.labels), math.nan)
     if (mode := linearized_minimum(targets.problem)) is None:
         return lambda eta: unknown
     observables = list(targets.goals.observables.values())
@@ -32,7 +35,9 @@ def lyapunov_biases(targets: BiasTargets) -> Callable[[float], Floats]:
         except StabilityError:
             return unknown
         with np.errstate(invalid="ignore"):
-            return np.concatenate([np.zeros(d), moments[:d] / laplace[:d] - 1, (moments - laplace)[d:]])
+            shifts = moments - laplace
+            shifts[targets.sds] = moments[targets.sds] / laplace[targets.sds] - 1
+        return shifts
 
     return biases
 
@@ -52,11 +57,30 @@ def lyapunov_step(targets: BiasTargets) -> float | None:
 
 
 def _moments(mode: Linearized, observables: list[Observable], eta: float) -> Floats:
-    """The standard deviations, and then the observables' means."""
-    on_axes = mode.covariance(eta) if eta else np.diag(1 / (mode.problem.beta * mode.curvatures))
-    covariance = mode.axes @ on_axes @ mode.axes.T
+    """The parameters' means and standard deviations, and then the observables' means."""
+    space, covariance = mode.problem.parameter_space, _covariance(mode, eta)
+    centres, deviations = mode.point.copy(), np.sqrt(np.diag(covariance))
+    images = space.constrain(centres + np.outer(_NODES, deviations))[:, space.bounded]
+    centres[space.bounded] = _WEIGHTS @ images / _WEIGHTS.sum()
+    deviations[space.bounded] = np.sqrt(_WEIGHTS @ (images - centres[space.bounded]) ** 2 / _WEIGHTS.sum())
     means = [_gaussian_mean(phi, mode.point, covariance) for phi in observables]
-    return np.append(np.sqrt(np.diag(covariance)), means)
+    return np.concatenate([centres, deviations, means])
+
+
+def _covariance(mode: Linearized, eta: float) -> Floats:
+    on_axes = mode.covariance(eta) if eta else np.diag(1 / (mode.problem.beta * mode.curvatures))
+    return mode.axes @ on_axes @ mode.axes.T
+
+
+def lyapunov_bounded_ends(problem: Problem, eta: float, ends: Floats) -> Floats:
+    """The shifts of ρ's intervals `ends` (2, d), if each widens on the chain's scale as the Gaussian does."""
+    space = problem.parameter_space
+    if (mode := linearized_minimum(problem)) is not None:
+        with suppress(StabilityError), np.errstate(invalid="ignore"):
+            ratios = np.sqrt(np.diag(_covariance(mode, eta)) / np.diag(_covariance(mode, 0.0)))
+            places = space.unconstrain(ends)
+            return space.constrain(places + (ratios - 1) * (places - places.mean(axis=0))) - ends
+    return np.full(ends.shape, math.nan)
 
 
 def _gaussian_mean(phi: Observable, mean: Floats, covariance: Floats) -> float:

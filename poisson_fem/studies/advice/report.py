@@ -27,7 +27,7 @@ def tolerance_text(goals: Goals) -> str:
 
 def describe(advice: Advice) -> Report:
     is_reached = advice.limited_by not in (STABILITY, SEARCH)
-    shortcut, direction = "none", in_words(advice.problem.parameters, advice.limiting_direction)
+    shortcut, direction = "none", in_words(advice.problem.parameter_space.labels, advice.limiting_direction)
     if advice.lyapunov_eta is not None:
         shortcut = (
             f"η = {number(advice.lyapunov_eta, 3)}, {advice.lyapunov_eta / advice.eta:.2f} times the advice"

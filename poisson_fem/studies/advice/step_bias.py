@@ -22,7 +22,7 @@ from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.geometry import last_batch_share
-from poisson_fem.studies.advice.lyapunov import lyapunov_biases
+from poisson_fem.studies.advice.lyapunov import lyapunov_biases, lyapunov_bounded_ends
 from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
 from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, AdviceReferees, Evidence
 from poisson_fem.studies.advice.route import routed
@@ -154,9 +154,13 @@ def _table(
     """`ends` has each parameter's interval under ρ and under the chain's law."""
     biases = biases_of(targets, reading)
     table: dict[str, Bias] = {}
-    for name, pair in zip(targets.problem.parameters, ends, strict=True):
+    shifts = np.outer(ndtri(_LEVELS), [biases[label].lyapunov for label in targets.labels[targets.sds]])
+    if bounded := targets.problem.parameter_space.bounded:
+        unbiased = np.transpose([np.asarray(pair[0]) for pair in ends])
+        shifts[:, bounded] = lyapunov_bounded_ends(targets.problem, reading.eta, unbiased)[:, bounded]
+    for name, pair, shortcuts in zip(targets.problem.parameters, ends, shifts.T.tolist(), strict=True):
         table |= {f"{kind} of {name}": biases[f"{kind} of {name}"] for kind in ("mean", "sd")}
-        table |= _end_biases(name, *pair, table[f"sd of {name}"])
+        table |= _end_biases(name, *pair, table[f"sd of {name}"], shortcuts)
     return table | biases
 
 
@@ -197,7 +201,9 @@ def _sampled_ends(run: Any, index: int) -> Quantiles:
     return Quantiles(np.quantile(draws, _LEVELS), CHAINS, STANDARD_ERRORS * scatter / math.sqrt(_GROUPS))
 
 
-def _end_biases(name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias) -> dict[str, Bias]:
+def _end_biases(
+    name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias, shortcuts: list[float]
+) -> dict[str, Bias]:
     shifts, errors = (ends - unbiased).tolist(), (ends.error + unbiased.error).tolist()
     return {
         f"{end} of {name}": Bias(
@@ -206,7 +212,7 @@ def _end_biases(name: str, unbiased: Quantiles, ends: Quantiles, deviation: Bias
             errors[i],
             shifts[i] / deviation.unbiased,
             ends.source,
-            float(ndtri(level)) * deviation.lyapunov,
+            shortcuts[i],
         )
-        for i, (end, level) in enumerate(ENDS.items())
+        for i, end in enumerate(ENDS)
     }

@@ -24,7 +24,8 @@ from poisson_fem.studies.check.masses import well_masses
 class Check(Result, report="check.report", task="check"):
     """A problem's modes, barriers, spectral gap and stability limit, and the paper's constants.
 
-    Where one is None, `notes` says why.
+    Where one is None, `notes` says why. With bounds, the landscape is the chain's, Jacobian included. Its
+    points are given on the parameters' own scale, and its curvatures and directions on the chain's.
     """
 
     problem: Problem = field(repr=False)
@@ -52,7 +53,7 @@ class Check(Result, report="check.report", task="check"):
     centre: Floats
     """Of the Gaussian that stands for the heaviest well: its mode, unless the mass lies far from that."""
     deviations: Floats
-    """Each parameter's standard deviation in that Gaussian."""
+    """Each parameter's standard deviation in that Gaussian. A bounded one's is to first order."""
     condition_number: float
     """Its largest curvature over its smallest."""
     stiffest: Floats
@@ -90,14 +91,16 @@ def check(problem: Problem) -> Check:
         notes.append(f"No spectral gap is given. {refusal}")
     limit, main = stability_limit(problem), main_mode(problem, found["masses"])
     stiffest, softest = (axis * np.sign(axis[np.abs(axis).argmax()]) for axis in main.axes.T[[-1, 0]])
+    space = problem.parameter_space
+    found |= {key: space.constrain(found[key]) for key in ("modes", "saddles") if found[key] is not None}
     return Check(
         problem=problem,
         spectral_gap=gap,
         spectral_gap_error=gap_error,
         stability_limit=float(limit.eta),
         stability_reason=limit.reason,
-        centre=main.point.copy(),
-        deviations=np.sqrt(main.axes**2 @ (1 / (problem.beta * main.curvatures))),
+        centre=space.constrain(main.point).copy(),
+        deviations=abs(space.slopes(main.point)) * deviations_at(main),
         condition_number=float(main.curvatures[-1] / main.curvatures[0]),
         stiffest=stiffest,
         softest=softest,
@@ -109,6 +112,11 @@ def check(problem: Problem) -> Check:
 def main_mode(problem: Problem, masses: Floats) -> Linearized:
     """Of wells that are about equally heavy, the lowest."""
     return linearized_modes(problem)[int(np.argmax(masses > 0.99 * masses.max()))]
+
+
+def deviations_at(mode: Linearized) -> Floats:
+    """Of the chain's coordinates, in the mode's Gaussian."""
+    return np.sqrt(mode.axes**2 @ (1 / (mode.problem.beta * mode.curvatures)))
 
 
 def _surveyed(problem: Problem) -> dict[str, Any]:

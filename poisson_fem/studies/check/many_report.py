@@ -7,7 +7,7 @@ import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, in_words, number
-from poisson_fem.studies.check.check import Check, main_mode
+from poisson_fem.studies.check.check import Check, deviations_at, main_mode
 
 _MOST_ROWS = 12
 _SLOW = 1e3  # a condition number
@@ -17,10 +17,10 @@ def described(check: Check, facts: list[tuple[str, str]], notes: list[Note]) -> 
     problem, main = check.problem, main_mode(check.problem, check.masses)
     facts = [*facts, ("condition number", number(check.condition_number, 3))]
     for name, axis, curvature in (("stiffest", check.stiffest, -1), ("softest", check.softest, 0)):
-        words = in_words(problem.parameters, axis)
+        words = in_words(problem.parameter_space.labels, axis)
         facts.append((f"{name} direction", f"{words}; curvature {number(main.curvatures[curvature], 3)}"))
     if check.condition_number > _SLOW:
-        correlations = main.axes / np.sqrt(main.curvatures) / check.deviations[:, None]
+        correlations = main.axes / np.sqrt(main.curvatures) / deviations_at(main)[:, None]
         rescaled = np.linalg.cond(correlations) ** 2
         remedy = (
             f"Measuring each parameter in its own sd would bring it to {number(rescaled, 2)}."
@@ -77,7 +77,7 @@ def _picture(check: Check, figure: Any) -> None:
     steps = np.linspace(-4, 4, 33)
     slices.plot(steps, steps**2 / 2, ":", color="grey", label="parabola")
     for name, axis, curvature in (("stiffest", check.stiffest, -1), ("softest", check.softest, 0)):
-        points = check.centre + np.outer(steps, axis) / np.sqrt(problem.beta * main.curvatures[curvature])
+        points = main.point + np.outer(steps, axis) / np.sqrt(problem.beta * main.curvatures[curvature])
         levels = problem.beta * problem.mean_loss(points)
         slices.plot(steps, levels - levels[len(steps) // 2], label=name)
     slices.set(xlabel="standard deviations from the centre", ylabel="βF − its value there", ylim=(-1, 12))

@@ -41,6 +41,7 @@ def describe(check: Check) -> Report:
         text = f"A barrier of {number(walls.max(), 3)} in βF parts the wells. Chains will seldom cross it."
         notes.append(Note(text, warning=True))
     caption = "Modes are dots, numbered as in the table, and passes are crosses."
+    caption += " The axes are on the chain's scale." * bool(problem.parameter_space.bounded)
     caption += " Slices go through the lowest mode." * (problem.dimension == 3)
     size = (9.5, 3.0) if problem.dimension == 3 else (6.5, 4.0)
     plot = Plot("The landscape", partial(_landscape, check), caption, size)
@@ -51,7 +52,9 @@ def _modes_table(check: Check) -> Table:
     names = [clipped(name, 20) for name in check.problem.parameters]
     frame = landscape_of(check.problem).frame
     # Four digits of a coordinate's own spread, however far it is from zero.
-    places = 3 - np.floor(np.log10(np.linalg.norm(frame.axes * frame.widths, axis=1))).astype(int)
+    space = check.problem.parameter_space
+    spreads = np.linalg.norm(frame.axes * frame.widths, axis=1) * abs(space.slopes(frame.origin))
+    places = 3 - np.floor(np.log10(spreads)).astype(int)
     assert check.barriers is not None
     barriers = [None, *check.barriers]
     rows = [
@@ -66,6 +69,7 @@ def _modes_table(check: Check) -> Table:
         for k, mode in enumerate(check.modes[:_MOST_ROWS])
     ]
     caption = "Levels are in βF, and so is the barrier on the way to a deeper well. Curvatures are of F."
+    caption += f" The modes are those of the density of {space.scale_note}." * bool(space.bounded)
     if len(check.modes) > _MOST_ROWS:
         caption += f" The lowest {_MOST_ROWS} of {len(check.modes)} modes."
     return Table("Modes", ["mode", *names, "level", "mass", "barrier", "curvatures"], rows, caption)
@@ -90,7 +94,7 @@ def _constants_table(check: Check) -> Table:
 def _landscape(check: Check, figure: Any) -> None:
     assert check.barriers is not None and check.saddles is not None
     problem, landscape = check.problem, landscape_of(check.problem)
-    frame, names = landscape.frame, list(problem.parameters)
+    frame, names = landscape.frame, list(problem.parameter_space.labels)
     if frame.widths.max() > _THIN * frame.widths.min() and abs(frame.axes).max(axis=0).min() < 1:
         names = ["along (" + ", ".join(f"{x:.3g}" for x in axis) + ")" for axis in frame.axes.T]
     else:
@@ -104,7 +108,10 @@ def _landscape(check: Check, figure: Any) -> None:
     def levels(local: Floats) -> Floats:
         return potential(landscape.frame.to_local(frame.to_user(local))) - landscape.minimum
 
-    modes, saddles = frame.to_local(check.modes[shown]), frame.to_local(check.saddles[shown[1:]])
+    modes, saddles = (
+        frame.to_local(problem.parameter_space.unconstrain(each))
+        for each in (check.modes[shown], check.saddles[shown[1:]])
+    )
     if problem.dimension == 1:
         axes, x = figure.subplots(), np.union1d(np.linspace(low, high, 1000), modes)
         axes.plot(x, levels(x[:, None]))

@@ -23,7 +23,7 @@ from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.solve import solve
 from poisson_fem.studies.advice.targets import standardized
-from poisson_fem.studies.debias.draws import Average, as_chains, average
+from poisson_fem.studies.debias.draws import Average, as_chains, average, on_chain_scale
 from poisson_fem.studies.debias.prediction import PolynomialPrediction, Prediction, among
 
 LEAST_ESS = 50
@@ -76,7 +76,7 @@ def debias(solution: Expansion | Problem, draws: Any, observable: Any, eta: floa
             gives the bias to all orders. The problem itself may stand here, as it must for reshuffled epochs
             and SGHMC, which have no μ_k.
         draws: In order and after burn-in. A run from `sample`, an array (draws, d) or (chains, draws, d), a
-            data frame or dict by parameter, or ArviZ data.
+            data frame or dict by parameter, or ArviZ data. Bounded parameters are on their own scale.
         observable: A formula in the parameters, or a NumPy-style function of x.
         eta: The step that made the draws. A run knows its own.
 
@@ -110,8 +110,8 @@ def debias_all(
     eta, count = _step_of(problem, draws, eta), max(2 * problem.dimension, len(observables))
     prediction = (PolynomialPrediction if is_polynomial else Prediction)(solution, eta, count)
     if not isinstance(draws, Run):
-        draws = as_chains(problem, draws)
-        for parameter in problem.parameter_space.observables():
+        draws = on_chain_scale(problem, as_chains(problem, draws))
+        for parameter in problem.parameter_space.coordinates():
             for phi in standardized(solution, parameter)[2:]:
                 prediction.misfit(phi, _draws_average(draws, phi), f"{phi.label}, standardized by ρ,")
     for phi in observables:
@@ -186,13 +186,13 @@ def _run_average(run: Run, phi: Observable) -> Average:
             is_same = run.problem.observable(label).root is phi.root
         if is_same:
             return Average(run.mean[label], run.stderr[label], run.ess[label])
-    if run.draws is None:
+    if run.unconstrained_draws is None:
         raise InputError(
             f"The run did not observe {phi.label}, and kept no draws. "
             "Sample again with it in observe, or with thin.",
             "observable",
         )
-    return _draws_average(run.draws, phi)
+    return _draws_average(run.unconstrained_draws, phi)
 
 
 def _draws_average(chains: Floats, phi: Observable) -> Average:

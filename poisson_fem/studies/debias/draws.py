@@ -47,12 +47,34 @@ def as_chains(problem: Problem, draws: Any) -> Floats:
             "If the chain diverged, sample again with a smaller step.",
             "draws",
         )
+    space = problem.parameter_space
+    for index in space.bounded:
+        declared, values = space.entries[index], chains[:, :, index]
+        # Rounding may put a few on a bound.
+        is_off = (values < declared.low) | (values > declared.high)
+        if is_off.any() or (is_off := np.isin(values, (declared.low, declared.high))).all():
+            chain, draw = np.argwhere(is_off)[0]
+            raise InputError(
+                f"Draw {draw + 1:,} of chain {chain + 1:,} has {space.names[index]} = {values[chain, draw]}, "
+                f"outside the bounds {declared}. Give the parameter's own values, and not the "
+                f"{space.labels[index]} on which the chain moves.",
+                "draws",
+            )
     return chains
 
 
+def on_chain_scale(problem: Problem, chains: Floats) -> Floats:
+    """A draw that was rounded onto a bound is taken to be as near to it as any other is."""
+    points = problem.parameter_space.unconstrain(chains)
+    for index in problem.parameter_space.bounded:
+        inside = (values := points[:, :, index])[np.isfinite(values)]
+        values[:] = values.clip(inside.min(), inside.max())
+    return points
+
+
 def _numbers(raw: Any, subject: str) -> Floats:
-    if set(getattr(raw, "dims", ())) == {"chain", "draw"}:
-        raw = raw.transpose("chain", "draw")
+    if set(getattr(raw, "dims", ())) >= {"chain", "draw"}:
+        raw = raw.transpose("chain", "draw", ...)
     try:
         array = np.asarray(raw)
     except (TypeError, ValueError):
@@ -73,7 +95,26 @@ def _require_names(problem: Problem, names: Any) -> None:
             )
 
 
+def _by_entry(problem: Problem, draws: Mapping) -> Mapping:
+    """With the draws of a whole vector, such as (chains, draws, 8), under its entries' names."""
+    entries: dict[str, Floats] = {}
+    for each in problem.parameter_space.declarations:
+        if each.shape and each.name in draws:
+            array = _numbers(draws[each.name], f"The draws of {each.name}")
+            if array.shape[-len(each.shape) :] != each.shape or array.ndim == len(each.shape):
+                raise InputError(
+                    f"The draws of {each.name} have the shape {array.shape}. Give them as "
+                    f"(chains, draws, {', '.join(map(str, each.shape))}).",
+                    "draws",
+                )
+            flat = array.reshape(*array.shape[: -len(each.shape)], -1)
+            entries |= zip(each.names, np.moveaxis(flat, -1, 0), strict=True)
+    wholes = {each.name for each in problem.parameter_space.declarations if each.shape}
+    return {name: draws[name] for name in draws if name not in wholes} | entries if entries else draws
+
+
 def _by_name(problem: Problem, draws: Mapping) -> Floats:
+    draws = _by_entry(problem, draws)
     _require_names(problem, draws)
     arrays = [_numbers(draws[name], f"The draws of {name}") for name in problem.parameters]
     if len({each.shape for each in arrays}) > 1 or arrays[0].ndim > 2:

@@ -17,6 +17,8 @@ from scipy.sparse import csr_array
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.language import algebra
+from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.studies.generalization.population import Tests
@@ -24,15 +26,20 @@ from poisson_fem.studies.generalization.population import Tests
 _MOST_POINTS = 20_000
 _LEFT_OUT = 1e-6  # of ρ, by the points that are kept
 _BLOCK = 2_000_000  # losses held at once
+_DESCENTS, _SETTLED = 8, 1e-3  # modes to start from; a slope of βF over a width that leaves 1e-6 to fall
 
 
 class PopulationSolve(NamedTuple):
-    """The population at one size: weights for each ρ μ_k at some points, F there, and F's local minima."""
+    """The population at one size: weights for each ρ μ_k at some points, F there, and F's local minima.
+
+    Those are the chain's. The risk has no Jacobian in it, and is least at `best`: NaN if it has no floor.
+    """
 
     points: Floats
     weights: Floats
     risks: Floats
     minima: Floats
+    best: Floats
 
     @property
     def minimizer(self) -> Floats:
@@ -52,13 +59,41 @@ def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> 
     heaviest = np.argsort(-terms[0], kind="stable")
     enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)
     kept = heaviest[: min(enough, _MOST_POINTS)]
-    weights = terms[:, kept]
+    weights, minima = terms[:, kept], np.array([mode.point for mode in landscape_of(population).modes])
     return PopulationSolve(
         rule.frame.to_user(rule.points[kept]),
         weights / weights[0].sum(),
         (rule.levels[kept] + rule.minimum) / population.beta,
-        np.array([mode.point for mode in landscape_of(population).modes]),
+        minima,
+        _least_risk(population, minima) if population.parameter_space.bounded else minima[0],
     )
+
+
+def _least_risk(population: Problem, starts: Floats) -> Floats:
+    """It may lie on a bound. The descent then ends where the slope, and so the rest of the fall, is tiny."""
+    from scipy.optimize import minimize
+
+    risk = Evaluator(population.stated_root, population.dimension, population.column_names, population.table)
+    frame = landscape_of(population).frame
+    basis = frame.axes * frame.widths
+
+    def level(local: Floats, start: Floats) -> tuple[float, Floats]:
+        point = (start + basis @ local)[None]
+        value = np.nan_to_num(population.beta * risk.mean_loss(point)[0], nan=np.inf)
+        return value, population.beta * risk.mean_gradient(point)[0] @ basis
+
+    with np.errstate(all="ignore"):
+        ends = [
+            (minimize(level, 0 * start, (start,), jac=True, tol=1e-7), start) for start in starts[:_DESCENTS]
+        ]
+    end, start = min(ends, key=lambda each: each[0].fun)
+    return start + basis @ end.x if abs(end.jac).max() < _SETTLED else np.full(len(start), np.nan)
+
+
+def jacobian_share(problem: Problem) -> Observable:
+    """What the stated loss has over the chain's: the bounds' log Jacobian, over β."""
+    root = algebra.multiply(algebra.number(1 / problem.beta), problem.parameter_space.log_jacobian)
+    return Observable("the Jacobian", root, problem.parameters)
 
 
 def losses_at(

@@ -20,6 +20,7 @@ from poisson_fem.studies.generalization.controls import (
     all_losses,
     averaging,
     controls,
+    jacobian_share,
     losses_at,
 )
 from poisson_fem.studies.generalization.population import Tests
@@ -90,7 +91,9 @@ def measure(setting: SizeSetting, data: DataSet) -> MeasuredGaps:
             rough, rough_own, _ = _integrals(member, solution.quadrature(), rows, means)
             gaps, own, tails = _integrals(member, fine, rows, means)
             excesses = gaps + own
-            excesses[:, 0] -= means @ all_losses(member, rows, setting.reference.minimizer[None])[:, 0]
+            best = setting.reference.best[None]
+            least = all_losses(member, rows, best)[:, 0] + jacobian_share(member).on_columns(best)
+            excesses[:, 0] -= means @ least
             rounding = solution.sizes * (solution.rounding / member.beta + 1e-15 * abs(own[0]))
             error = _SAFETY * abs(gaps - rough).mean(axis=0) + tails + rounding
             errors = np.array([error, error + _SAFETY * abs(own - rough_own)])
@@ -101,7 +104,7 @@ def measure(setting: SizeSetting, data: DataSet) -> MeasuredGaps:
 def _integrals(
     member: Problem, rule: Quadrature, rows: Floats, means: csr_array
 ) -> tuple[Floats, Floats, Floats]:
-    """Against each ρ μ_k: the `means` of f over `rows` less F_z, then F_z, then the boundary's share."""
+    """Against each ρ μ_k: the `means` of f over `rows` less F_z, the stated F_z, the boundary's share."""
     kept = rule.masses > 0
     masses, points = (rule.masses * rule.terms)[:, kept], rule.frame.to_user(rule.points[kept])
     heights, lowest = rule.levels[kept] / member.beta, rule.minimum / member.beta
@@ -123,7 +126,7 @@ def _integrals(
             "may not exist. Use a loss with lighter growth.",
             field="loss",
         )
-    own = masses @ heights
+    own = masses @ (heights + jacobian_share(member).on_columns(points))
     own[0] += lowest
     return totals, own, outer @ sizes
 
@@ -143,10 +146,10 @@ def chain_gap(setting: SizeSetting, job: ChainJob) -> tuple[float, float, str]:
             steps=_DRAWS * thin,
             thin=thin,
             seed=job.seed,
-            observe=list(member.parameters),
+            observe=member.parameter_space.coordinates(),
         )
-    assert run.draws is not None
-    points = run.draws.reshape(-1, member.dimension)
+    assert run.unconstrained_draws is not None
+    points = run.unconstrained_draws.reshape(-1, member.dimension)
     risks = np.concatenate([job.shares @ losses for _, losses in losses_at(member, job.test_rows, points)])
     gaps = (risks - member.mean_loss(points)).reshape(_CHAINS, -1).mean(axis=1)
     return float(gaps.mean()), float(gaps.std(ddof=1) / np.sqrt(_CHAINS)), run.mixing_note

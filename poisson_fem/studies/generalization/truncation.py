@@ -17,7 +17,7 @@ from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
-from poisson_fem.studies.generalization.controls import all_losses, losses_at
+from poisson_fem.studies.generalization.controls import all_losses, jacobian_share, losses_at
 from poisson_fem.studies.generalization.estimates import weighted_mean
 from poisson_fem.studies.generalization.jobs import SizeSetting
 from poisson_fem.studies.generalization.population import Draws
@@ -94,7 +94,9 @@ def _observables(setting: SizeSetting, density: Density, rows: Floats, shares: F
         [algebra.multiply(algebra.number(factor), term) for factor, term in zip(each, terms, strict=True)]
         for each in factors.T
     )
-    return [Observable("F", algebra.balanced(algebra.add, each), member.parameters) for each in sums]
+    gap, risk = (algebra.balanced(algebra.add, each) for each in sums)
+    stated = algebra.add(risk, jacobian_share(member).root)
+    return [Observable("F", root, member.parameters) for root in (gap, stated)]
 
 
 def _spread(items: Floats, most: int) -> Floats:

@@ -20,7 +20,7 @@ def describe_polynomial(u: PolynomialPoissonSolution) -> Report:
     def draw(figure: Any) -> None:
         points = u.spectrum.gibbs.cloud.points[:, :16].reshape(-1, u.problem.dimension)
         axes = figure.subplots()
-        axes.plot(u.observable(points), u(points), ".", markersize=3)
+        axes.plot(u.observable(points), u.unconstrained(points), ".", markersize=3)
         axes.set(xlabel=clipped(u.observable.label), ylabel="u")
 
     rough = (

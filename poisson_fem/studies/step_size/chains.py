@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.chains.options import ChainRanges
 from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.distribution import Distribution
@@ -47,7 +48,7 @@ class Length(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """The parameters' `edges` (d, bins + 1), and the `masses` (order + 1, d, bins) of each ρμ_k."""
+    """The coordinates' `edges` (d, bins + 1), and the `masses` (order + 1, d, bins) of each ρμ_k."""
 
     edges: Floats
     masses: Floats
@@ -59,7 +60,8 @@ class Chains:
 
     Arrays over observables are in the study's order, and those over bins are masses of shape (d, bins).
     `z[N]` holds the chains' means against π^N, so `z[0]` is against ρ. Unless `mixed`, they confirm nothing.
-    Beside the polynomials there are no bins, and their means stand for the exact law's.
+    Beside the polynomials there are no bins, and their means stand for the exact law's. The bins are equal
+    on the chain's scale, and so their `edges` are those of log(tau) for a bounded tau.
     """
 
     length: Length
@@ -252,11 +254,11 @@ def run_chains(
             seed=seed,
             observe=list(observed.values()),
             bins=_BINS,
-            ranges=bins.edges[:, [0, -1]],
+            ranges=ChainRanges(bins.edges[:, [0, -1]]),
         )
     except StabilityError as refusal:
         return f"The chains at η = {eta:g} failed. {refusal}"
-    binned = Binned(run.marginals.values())
+    binned = Binned(run.unconstrained_marginals)
     exact: tuple = ()
     if with_law:
         with suppress(AccuracyError, LimitError):

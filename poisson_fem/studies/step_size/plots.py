@@ -115,7 +115,7 @@ def _marginal(whole: Any, bias: Any, study: StepSizeStudy, run: Chains, place: i
     errors = 2 * run.histogram_errors[place] / width
     bias.errorbar(centres, chains - series[0], errors, fmt="o", color="0.1", ms=2, lw=0.7, label=label)
     for axes, quantity in ((whole, "density"), (bias, "density − ρ")):
-        axes.set(xlabel=study.problem.parameters[place], ylabel=quantity, xlim=edges[[0, -1]])
+        axes.set(xlabel=study.problem.parameter_space.labels[place], ylabel=quantity, xlim=edges[[0, -1]])
         axes.locator_params(nbins=6)
 
 

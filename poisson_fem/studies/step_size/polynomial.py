@@ -109,7 +109,8 @@ def _most_biased(law: Law) -> dict[str, Observable]:
     biases = np.reshape([law.bias(phi).value for phi in law.gibbs.standard_moments], (2, -1))
     # Equal biases, as by symmetry, are not ranked by their rounding.
     places = np.sort(np.argsort(-abs(biases).max(axis=0).round(8), kind="stable")[:_PARAMETERS])
-    names, own = [problem.parameters[place] for place in places], points[:, :, places]
+    names = [problem.parameters[place] for place in places]
+    own = problem.parameter_space.constrain(points)[:, :, places]
     return first_two_moments(problem, names, own.mean(axis=(0, 1)), own.std(axis=(0, 1)))
 
 

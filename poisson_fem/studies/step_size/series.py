@@ -13,7 +13,6 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.laws.density import Density
-from poisson_fem.laws.marginals import moments
 from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -156,9 +155,11 @@ def expand(
 
 def default_observables(solution: TabulatedExpansion) -> dict[str, Observable]:
     """Each parameter, and its square about the mean: a plain square would mostly repeat a distant mean."""
-    mean, covariance = moments(Density(solution, 0.0, 0))
-    problem = solution.problem
-    return first_two_moments(problem, list(problem.parameters), mean, np.sqrt(np.diag(covariance)))
+    problem, (points, volumes, rho) = solution.problem, Density(solution, 0.0, 0).quadrature()
+    values, masses = problem.parameter_space.constrain(points[rho > 0]), (volumes * rho)[rho > 0]
+    mean = np.average(values, 0, masses)
+    deviations = np.sqrt(np.average((values - mean) ** 2, 0, masses))
+    return first_two_moments(problem, list(problem.parameters), mean, deviations)
 
 
 def first_two_moments(

@@ -26,7 +26,7 @@ def _term(m: int) -> str:
 def describe(result: Transient) -> Report:
     label, problem = clipped(result.observable.label), result.problem
     facts = [
-        ("start", problem.parameter_space.describe(result.start, digits=6)),
+        ("start", problem.parameter_space.describe(result.problem.points([result.start])[0], digits=6)),
         ("stationary limit", measured(result.limit, result.limit_error)),
         (
             "decay rate",
@@ -70,7 +70,9 @@ def _curve(result: Transient) -> Transient:
     steps = np.unique(np.concatenate(grids).round().clip(1, TransientOptions.steps.most))
     with suppress(Error):
         problem, phi, times = result.problem, result.observable, result.eta * steps
-        terms, errors, _ = transient_terms(problem, phi, result.start, times, result.order, result.tol)
+        terms, errors, _ = transient_terms(
+            problem, phi, problem.points([result.start])[0], times, result.order, result.tol
+        )
         unmeasured = np.full(len(steps), np.inf)
         return replace(result, steps=steps, terms=terms, term_errors=errors, truncation_error=unmeasured)
     return result

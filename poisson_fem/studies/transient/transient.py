@@ -11,6 +11,7 @@ from poisson_fem.arrays import Floats, Integers
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.options import MEMORY_LIMIT, TransientOptions
+from poisson_fem.problem import arguments
 from poisson_fem.problem.arguments import checked, positive
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -147,7 +148,7 @@ def transient(
     return Transient(
         problem=problem,
         observable=phi,
-        start=origin,
+        start=arguments.points(start, problem.dimension, "start")[0].copy(),
         eta=eta,
         tol=tol,
         steps=steps,

@@ -98,7 +98,7 @@ def _moved_means(parameters: list[Parameter], eta: float, tolerance: float, ask:
 
 
 def _scaling(advice: Advice) -> list[Note]:
-    geometry, names = advice.geometry, advice.problem.parameters
+    geometry, names = advice.geometry, advice.problem.parameter_space.labels
     rescaling, whitening = geometry.rescaling_gain, geometry.whitening_gain
     if rescaling is None or whitening is None or max(rescaling, whitening) < _WORTH:
         return []
@@ -107,6 +107,10 @@ def _scaling(advice: Advice) -> list[Note]:
         f"{_rough(geometry.condition_number)}, and the slow direction is "
         f"{in_words(names, geometry.slow_direction)}. "
     )
+    if advice.problem.parameter_space.bounded:  # whose coordinates no formula can rescale
+        kind, gain = ("dense", whitening) if whitening > 1.25 * rescaling else ("diagonal", rescaling)
+        text += f"It could be about {_rough(gain)} times shorter."
+        return [Note(noted(text, setting("ask for advice again with {}", "problem", preconditioner=kind)))]
     if rescaling >= 2:
         name = names[int(np.argmax(abs(geometry.slow_direction)))]
         centre, sd = (advice.biases[f"{kind} of {name}"].unbiased for kind in ("mean", "sd"))

@@ -30,6 +30,8 @@ def library_tables(result: Advice | StepBias) -> list[Table]:
     ]
     columns = ["library", "step", "temperature", "log density"]
     caption = "F is the mean of the loss over the rows, so −n·F is the log posterior."
+    if note := result.problem.parameter_space.scale_note:
+        caption += f" The step is for a chain that moves on {note}, whose Jacobian is in F."
     if result.problem.sampler.root is not None:
         caption += " Run them in w, where x = Bw and B is the Cholesky factor of the preconditioner."
     return [Table(f"η = {result.eta:.4g} in other libraries", columns, rows, caption)] if rows else []
@@ -102,7 +104,8 @@ def _by_parameter(result: Advice | StepBias, title: str, parameters: list[Parame
         sd, mean = (f"within {_rounded_up(max(each.most(kind) for each in rest))}" for kind in _BOTH)
         rows.append([f"{len(rest)} more", "", "", sd, "", mean])
     columns = ["parameter", "mean", "sd", "bias of sd", "Lyapunov", "bias of mean"]
-    caption = "The mean and sd are ρ's. The Lyapunov estimate is of the sd's bias, and moves no mean. "
+    caption = "The mean and sd are ρ's. The Lyapunov estimate is of the sd's bias"
+    caption += ". " if result.problem.parameter_space.bounded else ", and moves no mean. "
     caption += _evidence(result, [each.biases[kind] for each in parameters for kind in _BOTH])
     return Table(f"{title}, in percent of each sd, worst first", columns, rows, caption)
 
