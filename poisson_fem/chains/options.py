@@ -12,6 +12,7 @@ from poisson_fem.errors import LARGER, SMALLER, InputError, LimitError, Remedy, 
 from poisson_fem.landscape.wells import Well
 from poisson_fem.options import Option, SampleOptions
 from poisson_fem.problem.arguments import points, shown
+from poisson_fem.problem.language.declarations import quoted
 from poisson_fem.problem.limits import enforce
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem, require_problem
@@ -87,11 +88,12 @@ def observables(
     """By label. Different functions with one name, such as two lambdas, are numbered."""
     if observe is None:
         names = list(problem.parameters)
-        observe = names + [f"{name}**2" for name in names if len(names) <= _SQUARES_UP_TO]
+        observe = names + [f"{quoted(name)}**2" for name in names if len(names) <= _SQUARES_UP_TO]
     specs = list(observe) if isinstance(observe, Iterable) and not isinstance(observe, str) else [observe]
     enforce(len(specs), option.longest, "observables", "Give fewer.", "observe")
     found: dict[str, Observable] = {}
-    for observable in map(problem.observable, specs):
+    for observable in (each for spec in specs for each in problem.observables(spec)):
+        enforce(len(found) + 1, option.longest, "observables", "Give fewer.", "observe")
         is_new = found.get(observable.label, observable) == observable
         found[observable.label if is_new else f"{observable.label} ({len(found) + 1})"] = observable
     return found

@@ -75,6 +75,10 @@ class ParameterSpace:
         return [node for each in self.variables.values() for node in each.flat]
 
     @cached_property
+    def named_nodes(self) -> dict[str, graph.Node]:
+        return dict(zip(self.names, self.nodes, strict=True))
+
+    @cached_property
     def entries(self) -> list[Declaration]:
         """The declaration behind each of the `names`, which holds its map."""
         return [each for each in self.declarations for _ in range(math.prod(each.shape))]

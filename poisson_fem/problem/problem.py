@@ -17,11 +17,12 @@ from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.data.table import Columns, DataTable
+from poisson_fem.problem.data.variables import Levels, described
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import Findings
 from poisson_fem.problem.language import algebra, documents
 from poisson_fem.problem.language.gamma_ratios import without_cancelling_gammas
-from poisson_fem.problem.language.model import Model, build_model, graph_of, label_of, words_in
+from poisson_fem.problem.language.model import Model, build_model, observables_of, words_in
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
@@ -137,8 +138,8 @@ class Problem:
         specs = {"loss": loss, "log_likelihood": log_likelihood, "log_prior": log_prior}
         given = {key: spec for key, spec in specs.items() if spec is not None}
         data = data and data.expecting(words_in(given.values()))
-        model = build_model(parameters, given, None if data is None else data.names)
-        self._bind(model, np.empty((1, 0)) if data is None else data.numbers(model.columns))
+        model = build_model(parameters, given, data)
+        self._bind(model, rows.as_table(data, model.columns, model.labels) if data else np.empty((1, 0)))
         self._set(settings)
 
     @classmethod
@@ -264,9 +265,18 @@ class Problem:
         2
         """
         other = object.__new__(type(self))
-        other._bind(self._model, rows.as_table(table, self.column_names))
+        other._bind(self._model, rows.as_table(table, self.column_names, self.labels))
         other._set(self._settings)
         return other
+
+    @property
+    def labels(self) -> dict[str, Levels]:
+        """The labels of each column of groups, in the order of their indices.
+
+        >>> pf.Problem(["m[2]"], log_likelihood="-(y - m[g])**2", data={"y": [1, 2], "g": ["b", "a"]}).labels
+        {'g': ('a', 'b')}
+        """
+        return dict(self._model.labels)
 
     @property
     def is_noisy(self) -> bool:
@@ -331,15 +341,33 @@ class Problem:
         )
 
     def observable(self, spec: Spec | Observable) -> Observable:
-        """φ from a formula in the parameters, or from a NumPy-style function of x."""
+        """φ from a parameter's name, a formula in the parameters, or a NumPy-style function of x."""
+        first, *others = self.observables(spec)
+        if others:
+            raise InputError(
+                f"This observable has {len(others) + 1:,} entries, and one is needed here. Give one, such as "
+                f"{first.label}, or their sum(...).",
+                "observable",
+            )
+        return first
+
+    def observables(self, spec: Spec | Observable) -> list[Observable]:
+        """The same for each entry of a vector.
+
+        >>> pf.Problem(["w[2]"], "w @ w", beta=1).observables("w > 0")
+        [Observable('(w > 0)[0]'), Observable('(w > 0)[1]')]
+        """
         if isinstance(spec, Observable):
             if spec.parameters != self.parameters:
                 raise InputError(f"{spec} has other parameters. Give its formula instead.", "observable")
-            return spec
-        root = graph_of(spec, "observable", self.parameter_space, None)
-        root = algebra.substitute(root, graph.ROWS, algebra.number(self.rows))
-        root = without_conditions(root, self.parameter_space)
-        return Observable(label_of(spec, root, self.parameter_space), root, self.parameters)
+            return [spec]
+        space, count = self.parameter_space, algebra.number(self.rows)
+        return [
+            Observable(
+                label, without_conditions(algebra.substitute(root, graph.ROWS, count), space), space.names
+            )
+            for label, root in observables_of(spec, space)
+        ]
 
     def points(self, raw: Any) -> Floats:
         """Points on the parameters' own scale, as the chain's coordinates: a finite array (m, d).
@@ -397,7 +425,7 @@ class Problem:
 
     def to_document(self) -> dict[str, Any]:
         """The whole problem, data included, in JSON's types. `from_document` restores it exactly."""
-        return self._document() | {"data": dict(zip(self.column_names, self.table.T.tolist(), strict=True))}
+        return self._document() | {"data": rows.as_lists(self.table, self.column_names, self.labels)}
 
     def _document(self) -> dict[str, Any]:
         return {
@@ -406,6 +434,7 @@ class Problem:
             "sources": dict(self._model.sources),
             "nodes": documents.encode(self._model.root),
             "columns": list(self.column_names),
+            **({"labels": {name: list(each) for name, each in self.labels.items()}} if self.labels else {}),
             "rows": self.rows,
             "settings": _in_lists(self._settings),
             "tuned": _in_lists(self._tuned._asdict()),
@@ -438,10 +467,9 @@ class Problem:
             ):
                 space = ParameterSpace.of(parameters)
                 root = documents.decode(nodes, space.dimension, set(columns))
-                problem = object.__new__(cls)
-                problem._bind(
-                    Model(space, tuple(columns), root, sources), rows.stored_table(data, columns, count)
-                )
+                labels = rows.stored_labels(document.get("labels", {}), columns)
+                model, problem = Model(space, tuple(columns), root, sources, labels), object.__new__(cls)
+                problem._bind(model, rows.stored_table(data, columns, labels, count))
                 problem._set(settings, tuned)
                 return problem
             case {"version": version} if version not in (1, _VERSION):
@@ -468,6 +496,7 @@ class Problem:
         ]
         if self.table.shape != (1, 0):
             lines.append(f"data: {self.rows:,} rows of {listed(self.column_names) or 'no used column'}")
+        lines += [f"groups of {name}: {described(levels)}" for name, levels in self.labels.items()]
         lines.append(f"beta: {self.beta:g}{' (the number of rows)' if self.beta_follows_rows else ''}")
         lines.append(f"sampler: {self.sampler}")
         return "\n  ".join(["Problem", *lines])

@@ -64,16 +64,21 @@ def in_words(names: tuple[str, ...], unit: "Floats") -> str:
 
 
 def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
+    from poisson_fem.problem.data.variables import described
+
     space = problem.parameter_space
     names, is_many = ", ".join(map(str, space.declarations)), problem.dimension > 3
     facts = [("parameters", f"{problem.dimension}: {clipped(names, 90)}" if is_many else clipped(names, 200))]
     facts += [(key, clipped(source, 100 if is_many else 400)) for key, source in problem.sources.items()]
     if problem.table.shape != (1, 0):
         facts.append(("data", f"{problem.rows:,} rows"))
+    facts += [(f"groups of {name}", described(levels)) for name, levels in problem.labels.items()]
     scale = [("chain's scale", f"{clipped(space.scale_note, 90)}, with the Jacobian")] * bool(space.bounded)
     return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}"), *scale]
 
 
 def first_moments(problem: "Problem") -> list[str]:
     """The formulas that are shown when no others are asked for."""
-    return [form.format(name) for name in problem.parameters for form in ("{}", "{}**2")]
+    from poisson_fem.problem.language.declarations import quoted
+
+    return [formula for name in problem.parameters for formula in (name, f"{quoted(name)}**2")]

@@ -78,6 +78,6 @@ def observed(problem: "pf.Problem", formulas: list[str]) -> list[str]:
     """The formulas without repeats, checked before any work; if none, each parameter and its square."""
     formulas = formulas or first_moments(problem)
     with blaming("observe"):
-        for formula in formulas:
-            problem.observable(formula)
-    return list(dict.fromkeys(formulas))
+        return list(
+            dict.fromkeys(each.label for formula in formulas for each in problem.observables(formula))
+        )

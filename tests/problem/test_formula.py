@@ -83,7 +83,7 @@ def test_the_users_names_win():
         ("max(height)", 1, "two or more"),
         ("sum((x - height)**2)", 1, "one row"),
         ("x[0]", 2, "round brackets"),
-        ("x*(height > 1)", 11, "indicator"),
+        ("x*(height = 1)", 11, "== to compare"),
         ("x if x else 0", 3, "no conditions"),
         ("0,5*x", 2, "decimal mark"),
         ("x²", 1, r"\*\*"),

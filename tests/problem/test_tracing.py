@@ -97,8 +97,8 @@ def test_a_function_and_its_formula_are_one_expression():
     [
         (lambda x, z: x[0] if x[0] > 0 else 0, "branches"),
         (lambda x, z: max(x[0], 0), "np.maximum"),
-        (lambda x, z: x[0] if z.y else 0, "0/1 column"),
-        (lambda x, z: np.where(z.y == 1, x[0], 0), "0/1 column"),
+        (lambda x, z: x[0] if z.y else 0, "np.where"),
+        (lambda x, z: x[0] if z.y == 1 else 0, "np.where"),
         (lambda x, z: math.exp(x[0]), "np.exp"),
         (lambda x, z: np.asarray(x, dtype=float)[0], "np.stack"),
         (lambda x, z: np.sum((x[0] - z.y) ** 2), "one row"),
@@ -185,6 +185,9 @@ def test_lambdas_get_distinct_labels():
         lambda x, z: (x[0] - np.asarray(z).mean()) ** 2,
         lambda x, z: (x[0] - z.y) ** 2 / np.asarray(z.y).size,
         lambda x, z: x[0] ** 2 * np.array(z.y).size,
+        lambda x, z: (x[0] - z[:][0]) ** 2 / np.asarray(z.y).size,
+        lambda x, z: np.sum((x[0] - np.full(5, z.y)) ** 2) / np.asanyarray(z.y).size,
+        lambda x, z: (x[0] - z.y) ** 2 / np.size(np.asarray(z.y)),
     ],
 )
 def test_a_reduction_behind_asarray_is_refused(loss):
@@ -199,6 +202,28 @@ def test_arrays_built_from_a_row_are_harmless():
     typed = "(a - y)**2 + (b - y)**2 + (u + y)/2*(u*a + y*b)"
     found, expected = (Problem(["a", "b"], f, data=DATA, beta=1).row_losses(POINTS) for f in (loss, typed))
     np.testing.assert_allclose(found, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "filled",
+    [
+        lambda x, t: np.full(2, t),
+        lambda x, t: np.full(x.shape, 2 * t) / 2,
+        lambda x, t: np.full_like(x, t),
+        lambda x, t: np.full(2, t, dtype=object),
+        lambda x, t: np.full((3, 2), t).mean(axis=0),
+        lambda x, t: np.repeat(t, 2),
+        lambda x, t: np.tile(t, 2),
+        lambda x, t: np.ones(2) * t,
+        lambda x, t: np.log(np.exp(np.full(2, t))),
+    ],
+)
+def test_an_array_may_be_filled_with_a_column(filled):
+    def loss(x, z):
+        return np.sum((x - filled(x, z.y)) ** 2) + np.var(filled(x, z.u) * x) + np.std(x) ** 2
+
+    expected = [[loss(x, row) for row in pd.DataFrame(DATA).itertuples()] for x in POINTS]
+    np.testing.assert_allclose(Problem(["a", "b"], loss, data=DATA, beta=1).row_losses(POINTS), expected)
 
 
 def test_asarray_without_a_reduction_is_harmless():

@@ -1,6 +1,6 @@
 """A loss meets its rows: the table in the model's layout, and what follows from its values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import listed, whole
 from poisson_fem.problem.bounds.signs import Sign, sign_of
 from poisson_fem.problem.data.table import Columns, DataTable, enforce_size
+from poisson_fem.problem.data.variables import Levels, coded, is_text, within_labels
 from poisson_fem.problem.evaluation import Evaluator
-from poisson_fem.problem.language import documents
+from poisson_fem.problem.language import conditions, documents
 from sgld_kernels.expression import derivatives
 from sgld_kernels.expression.graph import Node, walk
 
 
-def as_table(data: Any, names: Sequence[str]) -> Floats:
-    """A checked copy of named columns, or of an array whose columns are `names`."""
+def as_table(data: Any, names: Sequence[str], labels: Mapping[str, Levels]) -> Floats:
+    """A checked copy of named columns, or of an array whose columns are `names`, with text as its index."""
     if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and not data.dtype.names):
         array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
         array = array[:, None] if array.ndim == 1 else array
@@ -30,12 +31,31 @@ def as_table(data: Any, names: Sequence[str]) -> Floats:
         if not names:
             enforce_size(len(array), 0)
             return np.empty(array.shape)
-        data = dict(zip(names, array.T, strict=True))
-    return (data if isinstance(data, DataTable) else Columns(data)).numbers(names)
+        return within_labels(Columns(dict(zip(names, array.T, strict=True))).numbers(names), names, labels)
+    return coded(data if isinstance(data, DataTable) else Columns(data), names, labels)
 
 
-def stored_table(data: Any, names: Sequence[str], count: Any) -> Floats:
-    table = as_table(data if names else np.empty((whole(count, "rows", 1, limits.ROWS), 0)), names)
+def as_lists(table: Floats, names: Sequence[str], labels: Mapping[str, Levels]) -> dict[str, list]:
+    """Named columns, with text as text."""
+    columns = dict(zip(names, table.T.tolist(), strict=True))
+    texts = {name: levels for name, levels in labels.items() if is_text(levels)}
+    return columns | {name: [levels[int(k)] for k in columns[name]] for name, levels in texts.items()}
+
+
+def stored_labels(stored: Any, names: Sequence[str]) -> dict[str, Levels]:
+    if not isinstance(stored, dict) or not all(
+        name in names
+        and isinstance(levels, list)
+        and ({*map(type, levels)} == {str} or {*map(type, levels)} <= {int, float})
+        and 0 < len(set(levels)) == len(levels)
+        for name, levels in stored.items()
+    ):
+        raise documents.damaged("its groups' labels have the wrong type")
+    return {name: tuple(levels) for name, levels in stored.items()}
+
+
+def stored_table(data: Any, names: Sequence[str], labels: Mapping[str, Levels], count: Any) -> Floats:
+    table = as_table(data if names else np.empty((whole(count, "rows", 1, limits.ROWS), 0)), names, labels)
     if len(table) != count:
         raise documents.damaged("its table has lost or gained rows")
     return table
@@ -45,12 +65,15 @@ def checked_signs(evaluator: Evaluator) -> dict[Node, Sign]:
     """The sign of each subexpression of data alone. One that is not finite in some row is refused."""
     least = {node: np.inf for node in evaluator.nodes if node.has_column and not node.has_parameter}
     needed = {evaluator.root} | {arg for node in evaluator.nodes if node.has_parameter for arg in node.args}
+    compared = {node.args[0] for node in least if node.op in conditions.TESTS}
     with np.errstate(all="ignore"):
         for rows, values in evaluator.data_blocks():
             for node in least:
                 least[node] = min(least[node], values[node].min())
-                if node in needed and not np.isfinite(values[node]).all():
-                    place = int(np.argmin(np.isfinite(values[node])))
+                if node not in needed and node not in compared:
+                    continue
+                if not (is_fit := np.isfinite(values[node])).all():
+                    place = int(np.argmin(is_fit))
                     raise _undefined(
                         node,
                         rows.start + place,

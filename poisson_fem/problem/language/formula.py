@@ -1,24 +1,35 @@
 """Formulas to graphs, by recursive descent. The text is never run as Python.
 
-sum     = product {("+" | "-") product}
-product = signed {("*" | "/") signed}
-signed  = {"+" | "-"} atom [("**" | "^") signed]
-atom    = number | name | name "(" sum {"," sum} ")" | "(" sum ")"
+either     = both {("|" | "or") both}
+both       = comparison {("&" | "and") comparison}
+comparison = {"not" | "!" | "~"} (column ("==" | "!=") text | sum {("<" | "<=" | "==" | ...) sum})
+sum        = product {("+" | "-") product}
+product    = signed {("*" | "/" | "@") signed}
+signed     = {"+" | "-"} atom {"[" index {"," index} "]"} [("**" | "^") signed]
+atom       = number | name | name "(" list ")" | "[" list "]" | "(" either ")"
+list       = either {"," either}
+index      = column | sum | [sum] ":" [sum] [":" [sum]]
 """
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
+
+import numpy as np
 
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, listed, shown
-from poisson_fem.problem.language import algebra, stable
+from poisson_fem.problem.data.variables import Variables
+from poisson_fem.problem.language import algebra, conditions, stable, vectors
+from poisson_fem.problem.language.vectors import Value, entries, shape_of
 from poisson_fem.problem.language.vocabulary import CALLABLE, build, unknown_function
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.text import DECEPTIVE, retype
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.distributions import DISTRIBUTIONS
 from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
 
@@ -26,19 +37,22 @@ _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | (?P<name>[^\W\d]\w*(?:\.\w+)*)
       | (?P<quoted>`[^`]+`)
-      | (?P<symbol>\*\*|\S)""",
+      | (?P<text>"[^"]*" | '[^']*' | “[^“”]*”)
+      | (?P<symbol>\*\* | [<>=!]= | && | \|\| | %\*% | \S)""",
     re.VERBOSE,
 )
-_TYPESET = str.maketrans("−×·", "-**")
+_SPELLINGS = {"−": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!=", "&&": "&", "||": "|", "%*%": "@"}
 _MODULE = re.compile(r"^(np|numpy|math)\.")
 _CONSTANTS = {"n": graph.ROWS, "pi": algebra.number(math.pi), "π": algebra.number(math.pi)}
 _BINARY = {"+": algebra.add, "-": algebra.subtract, "*": algebra.multiply, "/": stable.divide}
+_OWN_FUNCTIONS = {"sum": 1, "mean": 1, "dot": 2, "dot_product": 2, "where": 3, "ifelse": 3}  # by arguments
 _REMEDIES = {
-    "[]{}": "Group with round brackets, and call each parameter or column by its name.",
-    "<>=!&|?": "A formula has no comparisons or assignments. Put an indicator in a column of the data.",
-    "'\"`": "Put a column's name between a pair of backticks.",
-    ",": "Commas only separate a function's arguments; the decimal mark is a point.",
-    ")": "Check that the brackets match, and that no operand is missing.",
+    ("{", "}"): "Group with round brackets.",
+    ("=",): "A formula has no assignments. Write == to compare.",
+    ("?",): "Write where(condition, a, b) to choose.",
+    ("'", '"', "`"): "Close the quotation. A column's name goes between a pair of backticks.",
+    (",",): "Commas only separate arguments and entries; the decimal mark is a point.",
+    (")", "]"): "Check that the brackets match, and that no operand is missing.",
 }
 
 
@@ -47,15 +61,21 @@ class _Token(NamedTuple):
     text: str
     position: int
 
+    @property
+    def name(self) -> str:
+        return self.text.strip("`") if self.kind in ("name", "quoted") else ""
 
-def parse(text: str, field: str, space: ParameterSpace, columns: Collection[str]) -> Node:
-    """The graph of a formula in the parameters and columns. `field` says which formula it is."""
+
+def parse(text: str, field: str, space: ParameterSpace | None, columns: Variables) -> Value:
+    """The graphs of a formula in the parameters and columns. `field` says which formula it is."""
     remedy = "Move repeated terms into rows of the data."
     limits.enforce(len(text), limits.FORMULA_LENGTH, f"characters in {field}", remedy, field)
     parser = _Parser(text, space, columns)
     try:
         return parser.formula()
     except Error as error:
+        if error.field == "data":
+            raise
         raise type(error)(f"In {field}, {_located(text, parser.blamed, error)}", field) from None
 
 
@@ -66,68 +86,149 @@ def _located(text: str, position: int, error: Error) -> str:
 
 
 class _Parser:
-    def __init__(self, text: str, space: ParameterSpace, columns: Collection[str]) -> None:
-        self.tokens = [_Token("end", "", len(text.rstrip()))]
+    def __init__(self, text: str, space: ParameterSpace | None, columns: Variables) -> None:
+        self.tokens = [_Token("end", "", len(text.rstrip()))] * 5  # the most that is looked ahead
         for match in reversed(list(_TOKEN.finditer(text))):
-            kind = str(match.lastgroup)
-            spelling = match[0].translate(_TYPESET) if kind == "symbol" else match[0]
-            self.tokens.append(_Token(kind, spelling, match.start()))
-        self.parameters = dict(zip(space.names, space.nodes, strict=True))
-        self.columns = dict.fromkeys(columns)
-        self.nesting = 0
-        self.blamed = 0
+            self.tokens.append(
+                _Token(str(match.lastgroup), _SPELLINGS.get(match[0], match[0]), match.start())
+            )
+        self.declared = space.variables if space else {}
+        self.entries = space.named_nodes if space else {}
+        self.columns = columns
+        self.nesting = self.operations = self.blamed = 0
 
-    def formula(self) -> Node:
-        node = self.sum()
+    def formula(self) -> Value:
+        value = self.either()
         self.close("")
-        return node
+        return value
 
     def take(self, *symbols: str) -> _Token | None:
         return self.tokens.pop() if self.tokens[-1].text in symbols else None
 
-    def apply(self, token: _Token, combine: Callable[..., Node], *args: Node) -> Node:
+    def spend(self, operations: int) -> None:
+        self.operations += operations
+        limits.enforce_operations(self.operations)
+
+    def apply(self, token: _Token, combine: Callable[..., Node], *args: Value, cost: int = 1) -> Value:
         self.blamed = token.position
-        return combine(*args)
+        if all(isinstance(arg, Node) for arg in args):
+            return combine(*args)
+        self.spend(cost * math.prod(vectors.common_shape(args)))
+        return vectors.each(combine, *args)
 
-    def sum(self) -> Node:
-        node = self.product()
+    def either(self) -> Value:
+        value = self.both()
+        while token := self.take("|", "or"):
+            value = self.apply(token, conditions.either, value, self.both())
+        return value
+
+    def both(self) -> Value:
+        value = self.comparison()
+        while token := self.take("&", "and"):
+            value = self.apply(token, conditions.both, value, self.comparison())
+        return value
+
+    def comparison(self) -> Value:
+        negations = []
+        while token := self.take("!", "~", *["not"] * (not self.is_known("not"))):
+            negations.append(token)
+        value: Value | None = self.label_comparison()
+        if value is None:
+            value = left = self.sum()
+            is_first = True
+            while token := self.take(*conditions.COMPARISONS):
+                right = self.sum()
+                link = self.apply(token, partial(conditions.compare, token.text), left, right)
+                value = link if is_first else self.apply(token, conditions.both, value, link)
+                left, is_first = right, False
+        for token in negations:
+            value = self.apply(token, conditions.negation, value)
+        return value
+
+    def label_comparison(self) -> Node | None:
+        symbol = self.tokens[-2]
+        column, label = sorted((self.tokens[-1], self.tokens[-3]), key=lambda token: token.kind == "text")
+        if not (column.name and symbol.text in ("==", "!=") and label.kind == "text"):
+            return None
+        del self.tokens[-3:]
+        self.blamed = column.position
+        if not self.is_column(column.name):
+            self.variable(column.name)
+            raise InputError("Only a column of the data can be compared with text.")
+        node = self.columns.matches(column.name, label.text[1:-1])
+        return node if symbol.text == "==" else conditions.negation(node)
+
+    def sum(self) -> Value:
+        value = self.product()
         while token := self.take("+", "-"):
-            node = self.apply(token, _BINARY[token.text], node, self.product())
-        return node
+            value = self.apply(token, _BINARY[token.text], value, self.product())
+        return value
 
-    def product(self) -> Node:
-        node = self.signed()
-        while token := self.take("*", "/"):
-            node = self.apply(token, _BINARY[token.text], node, self.signed())
-        return node
+    def product(self) -> Value:
+        value = self.signed()
+        while token := self.take("*", "/", "@"):
+            if token.text == "@":
+                value = self.dot(token, value, self.signed())
+            else:
+                value = self.apply(token, _BINARY[token.text], value, self.signed())
+        return value
 
-    def signed(self) -> Node:
+    def dot(self, token: _Token, a: Value, b: Value) -> Value:
+        self.blamed = token.position
+        self.spend(math.prod(shape_of(a) + shape_of(b)[1:]))
+        return vectors.dot(a, b)
+
+    def signed(self) -> Value:
         if self.nesting > limits.NESTING:
             raise LimitError(f"The nesting is deeper than the limit of {limits.NESTING}. Write it flatter.")
         self.nesting += 1
-        negative = False
+        negative, first = False, self.tokens[-1]
         while token := self.take("+", "-"):
             negative ^= token.text == "-"
-        node = self.atom()
+        value = self.atom()
+        while token := self.take("["):
+            value = self.indexed(token, value)
         if token := self.take("**", "^"):
-            node = self.apply(token, stable.power, node, self.signed())
+            value = self.apply(token, stable.power, value, self.signed())
         self.nesting -= 1
-        return algebra.negate(node) if negative else node
+        return self.apply(first, algebra.negate, value) if negative else value
 
-    def atom(self) -> Node:
+    def atom(self) -> Value:
         token = self.tokens.pop()
         self.blamed = token.position
         if token.kind == "number":
             return algebra.number(float(token.text))
         if token.kind == "name" and self.take("("):
             return self.call(token)
-        if token.kind in ("name", "quoted"):
-            return self.variable(token.text.strip("`"))
+        if token.name:
+            return self.variable(self.whole_name(token.name))
+        if token.text == "[":
+            values = self.listed("]")
+            self.blamed = token.position
+            self.spend(len(values) * math.prod(shape_of(values[0])))
+            return vectors.stacked(values)
         if token.text != "(":
             raise _unexpected(token, "Put a number, a name or a bracket here.")
-        node = self.sum()
+        value = self.either()
         self.close(")")
-        return node
+        return value
+
+    def whole_name(self, name: str) -> str:
+        """With the index that follows, if a column or a parameter is called just that."""
+        opener, index, closer = self.tokens[-1:-4:-1]
+        if (opener.text, closer.text) == ("[", "]") and name not in self.declared:
+            whole = f"{name}[{index.text}]"
+            if self.is_known(whole) and not self.is_known(name):
+                del self.tokens[-3:]
+                return whole
+        return name
+
+    def listed(self, closer: str) -> list[Value]:
+        values = [self.either()]
+        while self.take(","):
+            values.append(self.either())
+        self.close(closer)
+        return values
 
     def close(self, closer: str) -> None:
         token = self.tokens.pop()
@@ -136,56 +237,141 @@ class _Parser:
         self.blamed = token.position
         if token.kind == "end":
             raise _unexpected(token, "A closing bracket is missing.")
-        if token.text in ("if", "for", "and", "or"):
-            raise _unexpected(token, "A formula has no conditions or loops.")
+        if token.text in ("if", "for"):
+            raise _unexpected(token, "A formula has no conditions or loops. Write where(c, a, b), or sum(v).")
         if token.kind != "symbol" or token.text == "(":
             raise _unexpected(token, "Write * for a product, and backticks around a name with spaces.")
-        raise _unexpected(token, "The operators are + - * / and ** (or ^).")
+        if token.text == ":":
+            raise _unexpected(token, "Put backticks around a name such as `a:b`.")
+        raise _unexpected(token, "The operators are + - * / @ and ** (or ^), and the comparisons.")
 
-    def call(self, token: _Token) -> Node:
-        name = _MODULE.sub("", token.text)
-        if name not in CALLABLE:
-            if name in self.parameters or name in self.columns:
-                raise InputError(f"{shown(name)} is not a function. Write * for a product.")
-            if name in ("sum", "mean"):
+    def indexed(self, opener: _Token, value: Value) -> Value:
+        axis = 0
+        while True:
+            self.blamed = opener.position
+            if isinstance(value, Node) or axis == value.ndim:
                 raise InputError(
-                    f"Leave {name} out: write the formula for one row, and the rows are combined."
+                    "There are more indices than axes. Declare a vector as in theta[8], and group with round "
+                    "brackets."
                 )
-            raise unknown_function(name)
-        args = [self.sum()]
-        while self.take(","):
-            args.append(self.sum())
-        self.close(")")
-        self.blamed = token.position
-        return build(name, *args)
+            self.spend(value.size if value.ndim > 1 else 0)
+            token, length = self.tokens[-1], value.shape[axis]
+            if self.is_column(token.name) and self.tokens[-2].text in (",", "]"):
+                self.blamed = self.tokens.pop().position
+                self.spend(length)
+                value = vectors.picked(value, axis, self.columns.groups(token.name, length))
+            else:
+                key = self.index(length)
+                value, axis = value[*[slice(None)] * axis, key], axis + isinstance(key, slice)
+            if not self.take(","):
+                self.close("]")
+                return value
 
-    def variable(self, name: str) -> Node:
-        if name in self.parameters and name in self.columns:
+    def index(self, length: int) -> int | slice:
+        start, ends = self.tokens[-1].position, [self.whole_number()]
+        while len(ends) < 3 and self.take(":"):
+            ends.append(self.whole_number())
+        self.blamed = start
+        if len(ends) == 1:
+            if ends[0] is not None and -length <= ends[0] < length:
+                return ends[0]
+        elif ends[2:] != [0] and all(abs(end or 0) <= length for end in ends) and range(length)[slice(*ends)]:
+            return slice(*ends)
+        raise InputError(
+            f"There are {length:,} entries, which count from 0. Give an index from 0 to {length - 1}, or a "
+            f"slice within 0:{length}, whose end is left out."
+        )
+
+    def whole_number(self) -> int | None:
+        token = self.tokens[-1]
+        if token.text in (":", ",", "]"):
+            return None
+        value = self.sum()
+        self.blamed = token.position
+        if not isinstance(value, Node) or value.op != "number" or not value.value.is_integer():
             raise InputError(
-                f"{shown(name)} is both a parameter and a column of the data. Rename one of them."
+                "An index is a whole number, a slice such as 1:3, or the name of a column of groups. "
+                "That column needs no shift: it may count from 0 or from 1, or hold any labels."
             )
-        if name in self.parameters:
-            return self.parameters[name]
-        if name in self.columns:
-            return graph.column(name)
+        return int(value.value)
+
+    def call(self, token: _Token) -> Value:
+        name = _MODULE.sub("", token.text)
+        if name not in CALLABLE and name not in _OWN_FUNCTIONS:
+            if self.is_known(name):
+                raise InputError(f"{shown(name)} is not a function. Write * for a product.")
+            raise unknown_function(name)
+        args = self.listed(")")
+        self.blamed = token.position
+        if name in _OWN_FUNCTIONS:
+            return self.own_call(token, name, args)
+        if len(args) == 1 and name in FUNCTIONS and FUNCTIONS[name].folds and shape_of(args[0]):
+            self.spend(len(nodes := entries(args[0])))
+            return build(name, *nodes) if len(nodes) > 1 else nodes[0]
+        return self.apply(token, partial(build, name), *args, cost=max(_cost(name), len(args)))
+
+    def own_call(self, token: _Token, name: str, args: list[Value]) -> Value:
+        if len(args) != (count := _OWN_FUNCTIONS[name]):
+            raise InputError(f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}.")
+        if len(args) > 1:
+            return self.dot(token, *args) if len(args) == 2 else self.apply(token, conditions.where, *args)
+        if isinstance(args[0], Node) and args[0].has_column:
+            raise InputError(f"Leave {name} out: write the formula for one row, and the rows are combined.")
+        self.spend(count := len(entries(args[0])))
+        return stable.divide(vectors.total(args[0]), algebra.number(count if name == "mean" else 1))
+
+    def is_known(self, name: str) -> bool:
+        return name in self.declared or name in self.entries or name in self.columns.names
+
+    def is_column(self, name: str) -> bool:
+        return name in self.columns.names and name not in self.declared
+
+    def variable(self, name: str) -> Value:
+        if name in self.declared or name in self.entries:
+            if name in self.columns.names:
+                raise InputError(
+                    f"{shown(name)} is both a parameter and a column of the data. Rename one of them."
+                )
+            return self.entries.get(name) or self.declared[name]
+        if name in self.columns.names:
+            return self.columns.number(name)
         if constant := _CONSTANTS.get(_MODULE.sub("", name)):
             return constant
+        if (names := self.columns.matrix(name)) is not None:
+            if self.tokens[-1].text == "[" and self.columns.counts_from_one(name):
+                raise InputError(
+                    f"Indices count from 0, but the columns of {name} from 1. Call them by their own names, "
+                    f"or list them, as in [{', '.join(names.flat[:2])}]."
+                )
+            self.spend(names.size)
+            return np.frompyfunc(self.columns.number, 1, 1)(names)
         if name in FUNCTIONS and name != "gamma":
             raise InputError(f"{name} is a function. Write {name}(...).")
         raise InputError(f"Unknown name {shown(name)}.{self.suggestion(name)}")
 
     def suggestion(self, name: str) -> str:
-        spaced = [column for column in self.columns if not column.isidentifier() and column.startswith(name)]
+        columns = self.columns.names
+        known = [*self.declared, *columns]
+        spaced = [each for each in known if not each.isidentifier() and each.startswith(name)]
         if spaced:
-            text = f" Write `{spaced[0]}`, with the backticks, for that column."
+            text = f" Write `{spaced[0]}`, with the backticks, for that one."
         elif name in ("e", "E"):
             text = " Write exp(t) for the exponential."
         elif not name.isidentifier() and "." not in name:
-            text = hint(name, self.columns) or " Write powers with **."
+            text = hint(name, [each for each in known if not each.isidentifier()]) or " Write powers with **."
         else:
-            text = hint(name, [*self.parameters, *self.columns])
-        columns = f", and the columns are {listed(self.columns)}" if self.columns else ""
-        return f"{text} The parameters are {listed(self.parameters)}{columns}."
+            text = hint(name, known)
+        if not self.declared:
+            return f"{text} The columns are {listed(columns)}."
+        others = f", and the columns are {listed(columns)}" if columns else ""
+        return f"{text} The parameters are {listed(self.declared)}{others}."
+
+
+@cache
+def _cost(name: str) -> int:
+    """The operations in one call of a function."""
+    rule = (DISTRIBUTIONS.get(name) or FUNCTIONS[name]).rule
+    return sum(bool(node.args) for node in graph.walk(rule))
 
 
 def _unexpected(token: _Token, remedy: str) -> InputError:
@@ -193,5 +379,7 @@ def _unexpected(token: _Token, remedy: str) -> InputError:
         return InputError(f"The formula ends too early. {remedy}")
     if DECEPTIVE.fullmatch(token.text):
         remedy = f"{retype(token.text)}."
+    if token.kind == "text":
+        remedy = 'Text only stands in a comparison such as g == "a". Put a column\'s name between backticks.'
     remedy = next((text for symbols, text in _REMEDIES.items() if token.text in symbols), remedy)
     return InputError(f"Unexpected {shown(token.text)}. {remedy}")

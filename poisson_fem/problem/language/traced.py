@@ -3,18 +3,20 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from types import FrameType
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
-from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.data.table import no_column
-from poisson_fem.problem.language import algebra, stable
+from poisson_fem.problem.data.variables import Variables
+from poisson_fem.problem.language import algebra, conditions, stable, vectors
 from poisson_fem.problem.language.vocabulary import build
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.functions import FUNCTIONS
@@ -30,20 +32,28 @@ _UFUNCS: dict[str, Callable[..., Node]] = {name: partial(build, name) for name i
     "conjugate": lambda t: t,
     "reciprocal": lambda t: stable.divide(algebra.ONE, t),
     "float_power": stable.power,
+    "real": lambda t: t,
+    "imag": lambda _: algebra.ZERO,
+    **dict.fromkeys(("bitwise_and", "logical_and"), conditions.both),
+    **dict.fromkeys(("bitwise_or", "logical_or"), conditions.either),
+    **dict.fromkeys(("invert", "logical_not"), conditions.negation),
 }
-_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_UFUNCS |= {
+    name: partial(conditions.compare, symbol)
+    for name, symbol in zip(_COMPARISONS, conditions.COMPARISONS, strict=True)
+}
 _PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "einsum", "tensordot"}
 _REDUCTIONS = {"sum", "prod", "mean", "average", "var", "std", "min", "max", "amin", "amax", "median", "norm"}
-_REDUCTIONS |= {"nansum", "nanmean", "cumsum", "cumprod", "size", "shape"}
+_REDUCTIONS |= {"nansum", "nanmean", "cumsum", "cumprod", "size", "shape", "any", "all"}
 
 OTHER_ROW = "\0"
 
 
 def _refuse_branch(*_: Any) -> NoReturn:
     raise InputError(
-        "It compares or branches on a value, and only one branch could be recorded. For a condition on the "
-        "data, add a 0/1 column and multiply by it. For one on the parameters, use np.maximum or a smooth "
-        "switch such as np.tanh."
+        "It branches on a value, and only one branch could be recorded. Use np.where(condition, a, b) or "
+        "np.maximum, and join conditions as in (0 < t) & (t < 1)."
     )
 
 
@@ -68,6 +78,8 @@ def _refuse_reduction(*_: Any) -> NoReturn:
 
 class _Recording(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc in (np.equal, np.not_equal) and any(isinstance(value, str) for value in inputs):
+            return _match(ufunc, *sorted(inputs, key=lambda value: isinstance(value, str)))
         out = options.pop("out", None)
         result = _apply(ufunc, method, [plain(value) for value in inputs], options)
         if out is None or isinstance(out[0], Term | Row):  # `total += term` rebinds, as it does for floats
@@ -83,6 +95,10 @@ class _Recording(NDArrayOperatorsMixin):
             _guard_product([plain(arg) for arg in args if not isinstance(arg, str)])
         if name == "norm":
             return _norm(*args, **options)
+        if name == "where" and len(args) == 3:
+            return _wrapped(_lifted(conditions.where, 3)(*map(plain, args)))
+        if name == "take" and len(args) == 2 and isinstance(args[1], Column) and not options:
+            return plain(args[0]).view(Terms)[args[1]]
         # NumPy's own code does the rest, on arrays of objects.
         return _wrapped(function._implementation(*_as_arrays(args), **options))  # type: ignore[attr-defined]
 
@@ -96,6 +112,13 @@ class Term(_Recording):
     def __init__(self, node: Node) -> None:
         self.node = node
 
+    # From NumPy 2.5, an array of objects asks each one for these.
+    real = property(lambda self: self)
+    imag = 0.0
+
+    def astype(self, dtype: Any) -> "Term":
+        return _as_type(self, dtype)
+
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.exp looks for each element's method exp.
         if name in _UFUNCS and name not in _REDUCTIONS:
@@ -108,12 +131,16 @@ class Term(_Recording):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         # NumPy uses this array only for a term on its own. Inside a list it keeps the term itself.
-        is_copied = inspect.currentframe().f_back.f_code is np.full.__code__  # type: ignore[union-attr]
-        is_hidden = dtype is None and self.node.has_column and not is_copied
-        return np.fromiter([Hidden() if is_hidden else self], dtype=object).reshape(())
+        caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
+        is_hidden = dtype is None and self.has_column and caller.f_code is not np.full.__code__
+        return np.fromiter([Hidden(caller) if is_hidden else self], dtype=object).reshape(())
+
+    @property
+    def has_column(self) -> bool:
+        return self.node.has_column
 
     def _as_sequence(self, *_: Any) -> NoReturn:
-        if self.node.has_column:
+        if self.has_column:
             _refuse_reduction()
         raise InputError(
             "It indexes or loops over a single number. Only x, and arrays made from it, have entries."
@@ -122,17 +149,37 @@ class Term(_Recording):
     __len__ = __iter__ = __getitem__ = _as_sequence
 
 
+class Column(Term):
+    """A column of the row, which may yet turn out to hold numbers or groups."""
+
+    has_column = True
+
+    def __init__(self, name: str, columns: Variables) -> None:
+        self.name, self.columns = name, columns
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        return self.columns.number(self.name)
+
+
 class HiddenColumn(BaseException):
     """A column went through np.asarray, whose plain array would be summed or averaged without a trace."""
 
 
 class Hidden(Term):
-    """What np.asarray is given in place of a column."""
+    """What np.asarray is given in place of a column. `escaped` has those that the function got to see."""
 
-    made = 0
+    escaped: ClassVar[set[object]] = set()
 
-    def __init__(self) -> None:
-        Hidden.made += 1
+    def __init__(self, caller: FrameType) -> None:
+        self._made, self._mark = (caller, caller.f_lasti), object()
+        self.escaped.add(self._mark)
+
+    def __del__(self) -> None:
+        # One for an entry of a list ends within the call that made it, while the caller stands still.
+        caller, instruction = self._made
+        if caller.f_lasti == instruction:
+            self.escaped.discard(self._mark)
 
     @property
     def node(self) -> NoReturn:  # type: ignore[override]
@@ -143,9 +190,29 @@ class Terms(_Recording, np.ndarray):  # type: ignore[misc]
     """An array of numbers."""
 
     def __iter__(self) -> Iterator[Any]:
-        if self.size == 1 and (node := node_of(self.flat[0])).has_column and node.op != "column":
+        if self.size == 1 and not isinstance(self.flat[0], Column) and _holds_data(self):
             _refuse_reduction()
         return (self[place] for place in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = key if isinstance(key, tuple) else (key,)
+        if not any(isinstance(each, Term | Row) for each in keys):
+            return super().__getitem__(key)
+        value: Any = np.frompyfunc(node_of, 1, 1)(plain(self))
+        for axis, each in reversed(list(enumerate(keys))):
+            if isinstance(each, Column):
+                value = vectors.picked(value, axis, each.columns.groups(each.name, self.shape[axis]))
+            elif isinstance(each, int | np.integer | slice):
+                value = value[*[slice(None)] * axis, each]
+            else:
+                raise InputError(
+                    "An index is a whole number, a slice, or a column of groups as it stands. That column "
+                    "needs no shift: it may count from 0 or from 1, or hold any labels."
+                )
+        return terms_of(value)
+
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        return _as_type(self, dtype)
 
     def dot(self, other: Any) -> Any:  # type: ignore[override]
         return np.dot(self, other)
@@ -155,19 +222,42 @@ class Terms(_Recording, np.ndarray):  # type: ignore[misc]
         return raised if max is None else np.minimum(raised, max)
 
 
-class Row(_Recording):
-    """One row of the data: z["y"], z.y, z[0], z[1:], z[["a", "b"]], or all of z as a vector."""
+class Parameters(Terms):
+    """x: all the entries in order, and each declared parameter by name, as x["theta"] or x.theta."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = list(names)
+    _declared: Mapping[str, vectors.Array] = {}
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return self.view(Terms)[key]
+        if key not in self._declared:
+            known = list(self._declared)
+            raise InputError(f"x has no parameter {shown(key)}.{hint(key, known)} It has {listed(known)}.")
+        return terms_of(self._declared[key])
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if name in self._declared else object.__getattribute__(self, name)
+
+
+def terms_of(value: vectors.Value) -> Any:
+    return _wrapped(np.frompyfunc(Term, 1, 1)(value))
+
+
+class Row(_Recording):
+    """One row of the data: z["y"], z.y, z[0], z[1:], z[["a", "b"]], a matrix z.X, or all of z as a vector."""
+
+    def __init__(self, columns: Variables) -> None:
+        self._columns, self._names = columns, columns.names
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
-            if key not in self._names:
-                raise no_column(key, self._names)
-            return Term(graph.column(key))
+            if key in self._names:
+                return Column(key, self._columns)
+            if (names := self._columns.matrix(key)) is None:
+                raise no_column(key, list(self._names))
+            return _wrapped(np.frompyfunc(self.__getitem__, 1, 1)(names))
         if isinstance(key, list | tuple) and all(isinstance(name, str) for name in key):
-            return np.array([self[name] for name in key]).view(Terms)
+            return plain([self[name] for name in key]).view(Terms)
         if isinstance(key, tuple) and len(key) > 1 and key[0] is not Ellipsis:
             _refuse_reduction()
         return _wrapped(plain(self)[key])
@@ -189,7 +279,7 @@ class Row(_Recording):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if dtype is None and len(self._names) == 1:
             raise HiddenColumn
-        return np.fromiter((Term(graph.column(name)) for name in self._names), dtype=object)
+        return np.fromiter((Column(name, self._columns) for name in self._names), dtype=object)
 
     __len__ = _refuse_reduction
 
@@ -197,8 +287,8 @@ class Row(_Recording):
 class Rows(Row):
     """A row, and below it `others` that are marked as OTHER_ROW. They show what mixes the rows."""
 
-    def __init__(self, names: Sequence[str], others: int) -> None:
-        super().__init__(names)
+    def __init__(self, columns: Variables, others: int) -> None:
+        super().__init__(columns)
         self._others = others
 
     def __getitem__(self, key: Any) -> Any:
@@ -238,8 +328,6 @@ def _wrapped(value: Any) -> Any:
 def _apply(ufunc: np.ufunc, method: str, inputs: list[np.ndarray], options: dict[str, Any]) -> Any:
     name = ufunc.__name__
     options.pop("dtype", None)
-    if name in _COMPARISONS:
-        _refuse_branch()
     if name in _PRODUCTS:
         _guard_product(inputs)
         return _wrapped(ufunc(*inputs, **options))
@@ -255,12 +343,30 @@ def _apply(ufunc: np.ufunc, method: str, inputs: list[np.ndarray], options: dict
             inputs, options = [inputs[0].ravel()], options | {"axis": 0}
     elif method == "__call__":
         limits.enforce_operations(np.broadcast(*inputs).size)
-    each = np.frompyfunc(lambda *args: Term(_UFUNCS[name](*map(node_of, args))), ufunc.nin, 1)
-    return _wrapped(getattr(each, method)(*inputs, **options))
+    return _wrapped(getattr(_lifted(_UFUNCS[name], ufunc.nin), method)(*inputs, **options))
+
+
+def _lifted(function: Callable[..., Node], arguments: int) -> np.ufunc:
+    return np.frompyfunc(lambda *args: Term(function(*map(node_of, args))), arguments, 1)
+
+
+def _match(ufunc: np.ufunc, column: Any, label: str) -> Term:
+    if not isinstance(column, Column):
+        raise InputError("Only a column of the data can be compared with text.")
+    node = column.columns.matches(column.name, label)
+    return Term(node if ufunc is np.equal else conditions.negation(node))
+
+
+def _as_type(value: Any, dtype: Any) -> Any:
+    """All numbers are doubles already. Whole numbers are taken only where nothing would be cut off."""
+    is_whole = all(conditions.is_condition(node_of(each)) for each in plain(value).flat)
+    if np.dtype(dtype).kind not in "fO" and not is_whole:
+        raise InputError("It rounds a value. Leave astype out: a column of groups is an index as it stands.")
+    return value.copy() if isinstance(value, Terms) else value
 
 
 def _holds_data(array: np.ndarray) -> bool:
-    return any(isinstance(entry, Term) and entry.node.has_column for entry in array.flat)
+    return any(isinstance(entry, Term) and entry.has_column for entry in array.flat)
 
 
 def _guard_reduction(array: np.ndarray, axis: Any) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,38 +10,54 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.errors import Error, InputError, LimitError
+from poisson_fem.problem.data.variables import Variables
 from poisson_fem.problem.language import traced
-from poisson_fem.problem.language.traced import Hidden, HiddenColumn, Row, Rows, Term, Terms, node_of, plain
+from poisson_fem.problem.language.traced import (
+    Hidden,
+    HiddenColumn,
+    Parameters,
+    Row,
+    Rows,
+    Term,
+    Terms,
+    node_of,
+    plain,
+)
+from poisson_fem.problem.language.vectors import Value, entries
 from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.graph import Node
 
 
-def trace(function: Callable, field: str, space: ParameterSpace, columns: Sequence[str] | None) -> Node:
-    """The graph of function(x, z), or of function(x) where there are no `columns`."""
-    with_row = columns is not None and _accepts(function, 2)
+def trace(function: Callable, field: str, space: ParameterSpace, columns: Variables) -> Value:
+    """The graphs of function(x, z), or of function(x) where there are no `columns`."""
+    with_row = columns.data is not None and _accepts(function, 2)
     if not with_row and not _accepts(function, 1):
-        takes = "x, the vector of parameters" + (", and z, one row of the data" if columns else ", alone")
-        advice = " To use a row z, give data." if field in ("loss", "log_likelihood") and not columns else ""
+        has_data = bool(columns.names)
+        takes = "x, the vector of parameters" + (", and z, one row of the data" if has_data else ", alone")
+        advice = " To use a row z, give data." if field in ("loss", "log_likelihood") and not has_data else ""
         raise InputError(f"The function for {field} must take {takes}.{advice}", field)
 
-    def run() -> Node:
-        x = np.fromiter(map(Term, space.nodes), dtype=object).view(Terms)
-        made = Hidden.made
+    def run() -> Value:
+        x = np.fromiter(map(Term, space.nodes), dtype=object).view(Parameters)
+        x._declared = space.variables
+        before = set(Hidden.escaped)
         try:
-            result = plain(function(x, Row(columns or ())) if with_row else function(x))
-            if result.size != 1:
-                raise InputError(f"It returns an array of shape {result.shape}. Return one number.")
-            root = node_of(result.item())
-            if with_row and Hidden.made != made and _counts_rows(function, x, columns or ()):
+            result = plain(function(x, Row(columns)) if with_row else function(x))
+            if not result.size:
+                raise InputError("It returns an empty array. Return one number.")
+            value = node_of(result.item()) if result.size == 1 else np.frompyfunc(node_of, 1, 1)(result)
+            if with_row and Hidden.escaped - before:  # it may have read the size of a column's array
                 raise HiddenColumn
-            return root
+            return value
         except HiddenColumn:
-            return _first_of_several_rows(function, x, columns or ())
+            return _first_of_several_rows(function, x, columns)
+        finally:
+            Hidden.escaped &= before
 
     try:
-        root = run()
-        if run() is not root:
+        value = run()
+        if entries(run()) != entries(value):
             raise InputError("It gives another result on each call. Draw random numbers beforehand, as data.")
     except Exception as error:  # the user's code can raise anything
         cause = error.__cause__ if isinstance(error.__cause__, Error) else error
@@ -55,18 +71,10 @@ def trace(function: Callable, field: str, space: ParameterSpace, columns: Sequen
             "and write densities out in full.",
             field,
         ) from error
-    return root
+    return value
 
 
-def _counts_rows(function: Callable, x: Terms, columns: Sequence[str]) -> bool:
-    """Whether the first row's term depends on the number of rows alone, as np.asarray(z.y).size makes it."""
-    with suppress(Exception, HiddenColumn):
-        few, more = (node_of(plain(function(x, Rows(columns, others))).flat[0]) for others in (1, 2))
-        return few is not more and graph.column(traced.OTHER_ROW) not in graph.walk(few)
-    return False
-
-
-def _first_of_several_rows(function: Callable, x: Terms, columns: Sequence[str]) -> Node:
+def _first_of_several_rows(function: Callable, x: Terms, columns: Variables) -> Node:
     """On several rows, a function that keeps them apart gives a term for each, however many there are."""
     counts = len(x) + 1, len(x) + 2
     with suppress(Exception, HiddenColumn):

@@ -61,7 +61,9 @@ def _miscounted(name: str, count: int) -> InputError:
         other = f", or one as the {name} function" * (name in FUNCTIONS)
         return InputError(f"{name} takes the arguments of {entry.call}{other}, and has {count} here.")
     if FUNCTIONS[name].folds:
-        return InputError(f"{name} takes two or more arguments. It cannot run over a column's rows.")
+        return InputError(
+            f"{name} takes a vector, or two or more arguments. It cannot run over a column's rows."
+        )
     return InputError(f"{name} takes {_COUNTS[FUNCTIONS[name].arguments]}, not {count}.")
 
 

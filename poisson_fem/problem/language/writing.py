@@ -1,6 +1,10 @@
 """A graph written as a formula, to show a Python function in labels and reports."""
 
+from collections.abc import Mapping
+
+from poisson_fem.problem.data.variables import Levels, is_text
 from poisson_fem.problem.language.algebra import MINUS_ONE, ZERO, replaced
+from poisson_fem.problem.language.declarations import quoted
 from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression.graph import Node, walk
 
@@ -8,10 +12,10 @@ _LONGEST = 200
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 
 
-def written(root: Node, space: ParameterSpace) -> str:
+def written(root: Node, space: ParameterSpace, labels: Mapping[str, Levels] = {}) -> str:
     """The formula, cut short with ... if it is long."""
     texts: dict[Node, tuple[str, int]] = {}
-    names = dict(zip(space.nodes, space.names, strict=True))
+    names = dict(zip(space.nodes, map(quoted, space.names), strict=True))
 
     def operand(node: Node, least: int) -> str:
         text, binding = texts[node]
@@ -27,7 +31,15 @@ def written(root: Node, space: ParameterSpace) -> str:
             case "parameter", _:
                 text, binding = space.labels[node.value], _ATOM
             case "column", _:
-                text, binding = node.value if node.value.isidentifier() else f"`{node.value}`", _ATOM
+                text, binding = quoted(node.value), _ATOM
+            case "is_zero", (a,):
+                is_shifted = a.op == "add" and a.args[1].op == "number"
+                left, value = (a.args[0], -a.args[1].value) if is_shifted else (a, 0.0)
+                levels = labels.get(left.value, ()) if left.op == "column" else ()
+                right = repr(levels[int(value)] if is_text(levels) else value).removesuffix(".0")
+                text, binding = f"({texts[left][0]} == {right})", _ATOM
+            case "indicator", (a,):
+                text, binding = f"({texts[a][0]} > 0)", _ATOM
             case "add", (a, b):
                 right = operand(b, _PRODUCT)
                 text = operand(a, _SUM) + (f" - {right[1:]}" if right[0] == "-" else f" + {right}")

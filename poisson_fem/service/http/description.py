@@ -20,6 +20,9 @@ REFUSALS: dict[Any, Schema] = {
 
 _FILES = [Uploaded.model_json_schema(), Inline.model_json_schema()]
 _NUMBERS = {"type": "array", "items": {"type": "number"}}
+_COLUMN = {
+    "anyOf": [_NUMBERS, *({"type": "array", "items": each} for each in ({"type": "string"}, _NUMBERS))]
+}
 _PROBLEM = {
     "type": "object",
     "description": "The keys of a problem file.",
@@ -30,9 +33,7 @@ _PROBLEM = {
         "loss": {"type": "string", "description": "f(x, z). It needs beta."},
         "log_likelihood": {"type": "string", "description": "Of one row, in place of loss."},
         "log_prior": {"type": "string"},
-        "data": {
-            "anyOf": [{"type": "object", "title": "Columns", "additionalProperties": _NUMBERS}, *_FILES]
-        },
+        "data": {"anyOf": [{"type": "object", "title": "Columns", "additionalProperties": _COLUMN}, *_FILES]},
         "beta": {"type": "number", "exclusiveMinimum": 0},
         "batch_size": {"type": "integer", "minimum": 1},
         "replace": {"type": "boolean", "default": True},

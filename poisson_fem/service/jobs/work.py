@@ -48,7 +48,7 @@ def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[
             "columns": problem.column_names,
             "beta": problem.beta,
             "noisy": bool(problem.is_noisy),
-        }
+        } | ({"labels": problem.labels} if problem.labels else {})
         return request.task.name if request.task else None, request.uploads, facts
 
 

@@ -50,9 +50,9 @@ def goals_of(problem: Problem, sd_tolerance: Any, bias_tolerance: Any, observe: 
         tolerances = [math.inf] * len(found)
         sd_tolerance = SD_TOLERANCE if sd_tolerance is None else sd_tolerance
     else:
-        each = (
-            bias_tolerance.values() if isinstance(bias_tolerance, Mapping) else [bias_tolerance] * len(found)
-        )
+        each = [bias_tolerance] * len(found)
+        if isinstance(bias_tolerance, Mapping):
+            each = [most for spec, most in bias_tolerance.items() for _ in problem.observables(spec)]
         tolerances = [positive(value, "bias_tolerance") for value in each]
         if not found or len(found) != len(tolerances):
             raise InputError("bias_tolerance needs observables, each named once.", "observe")

@@ -173,7 +173,7 @@ def _sampled(problem: Problem, sampler: Sampler, rng: np.random.Generator, count
             "sampler",
         ) from error
     try:
-        table = as_table(columns, problem.column_names)
+        table = as_table(columns, problem.column_names, problem.labels)
     except Error as error:
         raise InputError(f"sampler(rng, {count}) gave unusable columns. {error}", "sampler") from None
     if len(table) != count:

@@ -11,6 +11,7 @@ import numpy as np
 
 from poisson_fem.laws.parameter_biases import ParameterBias, parameter_biases
 from poisson_fem.laws.polynomial_density import PolynomialDensity
+from poisson_fem.problem.language.declarations import quoted
 from poisson_fem.problem.problem import Problem
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts
@@ -127,7 +128,7 @@ def _shown_formulas(problem: Problem, found: Document, formulas: list[str]) -> l
     if len(formulas) <= 2 * _SHOWN or not set(formulas) <= set(first_moments(problem)):
         return formulas
     worst = _Shares(found["by_parameter"]).names[: _SHOWN // 2]
-    return [formula for name in worst for formula in (name, f"{name}**2") if formula in formulas]
+    return [formula for name in worst for formula in (name, f"{quoted(name)}**2") if formula in formulas]
 
 
 def _measured(value: float | None, error: float | None) -> str:

@@ -14,6 +14,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.laws.density import Density
 from poisson_fem.options import MEMORY_LIMIT
+from poisson_fem.problem.language.declarations import quoted
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
@@ -168,8 +169,8 @@ def first_two_moments(
     squares = []
     for name, centre, deviation in zip(firsts, means, deviations, strict=True):
         shift = round(float(centre), -math.floor(math.log10(deviation / 2)))
-        centred = f"({name} {'-' if shift > 0 else '+'} {abs(shift):.15g})"
-        squares.append(f"{name if abs(centre) < deviation else centred}**2")
+        centred = f"({quoted(name)} {'-' if shift > 0 else '+'} {abs(shift):.15g})"
+        squares.append(f"{quoted(name) if abs(centre) < deviation else centred}**2")
     return {formula: problem.observable(formula) for formula in firsts + squares}
 
 
