@@ -51,6 +51,11 @@ class Dynamics:
         return euler_step
 
     @property
+    def is_consistent(self) -> bool:
+        """Whether the bias vanishes with the step."""
+        return True
+
+    @property
     def softest_swinging(self) -> float:
         """The curvature from which an axis oscillates over many steps."""
         return math.inf

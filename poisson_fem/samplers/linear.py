@@ -23,7 +23,7 @@ class LinearChain:
 
     @property
     def is_stable(self) -> bool:
-        if not np.isfinite(self.step.change).all():
+        if not abs(self.step.change).max() < 1e100:
             return False
         changes = np.linalg.eigvals(self.step.change)
         return bool((2 * changes.real + abs(changes) ** 2 < 0).all())

@@ -4,6 +4,8 @@
 
 Both lines read the old state. With `refresh` = L, one step of the chain is BlackJAX's: it draws p from
 N(0, I), and makes L such updates on one batch. Without, it is one update, and p is carried on.
+
+The last of the L forces never reaches the position. So as η falls, the law tends to ρ^(1 − 1/L).
 """
 
 import math
@@ -60,6 +62,10 @@ class Momentum(Dynamics):
         return max(damped, math.sqrt(2 * euler_step / (self.beta * self.refresh * (self.refresh - 1))))
 
     @property
+    def is_consistent(self) -> bool:
+        return self.refresh is None
+
+    @property
     def softest_swinging(self) -> float:
         return math.inf if self.refresh else self.friction**2 / (4 * self.beta)
 
@@ -84,6 +90,7 @@ class Momentum(Dynamics):
             rung = max(int((growth(ladder) >= 0).argmax()), 1)
             return brentq(lambda eta: growth(np.array([eta]))[0], *ladder[rung - 1 : rung + 1], xtol=1e-300)
 
+    @np.errstate(all="ignore")
     def recursion(self, eta: Any, curvatures: Floats, beta: float) -> Recursion:
         (change, source), gain = np.zeros((2, len(curvatures), 2, 2)), np.zeros((len(curvatures), 2))
         change[:, 0, 1], change[:, 1, 1] = eta, -eta * self.friction

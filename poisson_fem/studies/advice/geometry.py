@@ -70,9 +70,9 @@ class Geometry:
             # A step that a mean's tolerance has set says nothing of the scaling.
             is_by_sds = np.isinf(targets.goals.bias_tolerances).all()
             tolerance = targets.goals.sd_tolerance if is_by_sds else SD_TOLERANCE
-            length = _length(linear, eta if is_by_sds else _step(linear, tolerance))
+            length = run_length(linear, eta if is_by_sds else safe_step(linear, tolerance))
             others = (_in_coordinates(linear, each) for each in (np.diag(deviations), whitening))
-            gains = [length / _length(each, _step(each, tolerance)) for each in others]
+            gains = [length / run_length(each, safe_step(each, tolerance)) for each in others]
         return cls(
             _signed(linear.axes[:, hottest]),
             float(noise[hottest] and noise[hottest] / (noise[hottest] + abs(own[hottest]))),
@@ -108,7 +108,7 @@ def _in_coordinates(linear: Linearized, matrix: Floats) -> Linearized:
     return replace(linear, axes=axes[::-1].T, curvatures=roots[::-1] ** 2, noise=turn.T @ linear.noise @ turn)
 
 
-def _worst_bias(linear: Linearized, eta: float) -> float:
+def worst_bias(linear: Linearized, eta: float) -> float:
     """Of a standard deviation, relative to it."""
     axes, laplace = linear.axes, linear.axes**2 @ (1 / (linear.problem.beta * linear.curvatures))
     try:
@@ -118,15 +118,15 @@ def _worst_bias(linear: Linearized, eta: float) -> float:
     return float(abs(np.sqrt(variances / laplace) - 1).max())
 
 
-def _step(linear: Linearized, tolerance: float) -> float:
+def safe_step(linear: Linearized, tolerance: float) -> float:
     """At which a standard deviation is off by the tolerance, or the chain is nearly unstable."""
     dynamics, curvatures = linear.dynamics, linear.curvatures
     ceiling = min(0.95 * dynamics.longest_step(curvatures), dynamics.step_like(1 / curvatures[0]))
-    found = first_crossing(lambda eta: _worst_bias(linear, eta) / tolerance, ceiling, stride=2, halvings=8)
+    found = first_crossing(lambda eta: worst_bias(linear, eta) / tolerance, ceiling, stride=2, halvings=8)
     return found or ceiling
 
 
-def _length(linear: Linearized, eta: float) -> float:
+def run_length(linear: Linearized, eta: float) -> float:
     """Up to a constant, the steps that the worst parameter's variance needs, by Isserlis's formula."""
     axes, tame = (
         linear.axes,
@@ -143,9 +143,7 @@ def last_batch_share(targets: BiasTargets, eta: float) -> float:
         return 0.0
     linear, dropping = linear_chain(targets)[0], problem.changed(drop_last=True)
     noise = linear.noise * dropping.sampler.estimator.variance_factor / estimator.variance_factor
-    whole, rest = (
-        _worst_bias(each, eta) for each in (linear, replace(linear, problem=dropping, noise=noise))
-    )
+    whole, rest = (worst_bias(each, eta) for each in (linear, replace(linear, problem=dropping, noise=noise)))
     return max(1 - rest / whole, 0.0) if 0 < whole < np.inf else 0.0
 
 

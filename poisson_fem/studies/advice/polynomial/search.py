@@ -12,8 +12,10 @@ from functools import partial
 import numpy as np
 
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError
+from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError, setting
+from poisson_fem.problem.limits import REFRESH
 from poisson_fem.solvers.polynomial.law import Law
+from poisson_fem.studies.advice.geometry import linear_chain, worst_bias
 from poisson_fem.studies.advice.polynomial.referee import AIM, STEEPEST, PolynomialReferee, is_near
 from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.targets import Crossing
@@ -24,6 +26,7 @@ _CLOSE = 0.997  # the excess from which a step counts as the crossing
 _VISIBLE = 0.05  # a bias of a standard deviation that chains see well
 _CARRIED = 0.3  # a relative error of the step that runs at a far smaller bias would not improve on
 _NEAR_WALL = 1.3  # the ratio within which a step that fails is not approached further
+_MOST_FLOOR = 0.9  # the share of the tolerance that a bias may keep at every step
 _MOST_RUNS, _MOST_TRIALS = 8, 25
 
 
@@ -67,6 +70,8 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
     sampler, top = referee.solution.problem.sampler, referee.targets.ceiling
     top = min(top, 0.95 * sampler.dynamics.longest_step(referee.gibbs.base.equations.rates))
     first = min(referee.gibbs.step_for(2 * min(referee.targets.goals.sd_tolerance, 0.05)), top)
+    if not sampler.dynamics.is_consistent:
+        first = _least_biased(referee, first, top)
     law, slope = _root(referee, lambda eta: Law.stretched(referee.gibbs, eta), first, top)
     trials, best, wall = _Trials(), None, math.inf
     if carried := _carried_down(referee, law, top, aim):
@@ -105,6 +110,8 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
         raise AccuracyError(
             "At every step tried, the chains diverge or make rare large moves.", None, [ROUNDER]
         )
+    if not sampler.dynamics.is_consistent and (least := referee.excess(best)[0]) > 1 and not trials.under:
+        raise _always_biased(referee, least)
     is_reached = (
         referee.excess(best)[2] > _CLOSE
         or math.isfinite(trials.over)
@@ -123,11 +130,35 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
     )
 
 
+def _least_biased(referee: PolynomialReferee, first: float, top: float) -> float:
+    """A step within tolerance. Heavy friction makes the bias dip before it rises."""
+    linear = linear_chain(referee.targets)[0]
+    eta = float(min(np.geomspace(first / 30, top, 40), key=partial(worst_bias, linear)))
+    if (excess := referee.excess(Law.stretched(referee.gibbs, eta))[1]) > _MOST_FLOOR:
+        raise _always_biased(referee, excess)
+    return eta
+
+
+def _always_biased(referee: PolynomialReferee, excess: float) -> AccuracyError:
+    updates = referee.solution.problem.sampler.dynamics.stages
+    enough = 10 * math.ceil((updates - 1) * min(excess, 1e6) / 4 + 0.1)  # for 0.4 of the tolerance
+    return AccuracyError(
+        f"With new momenta after {updates} updates, SGHMC's variances tend to {updates}/{updates - 1} of ρ's "
+        f"as the step shrinks. At its best step, the bias is {excess:.0%} of the tolerance.",
+        "refresh",
+        [
+            *[setting("use {} or more", "problem", refresh=enough)] * (enough <= REFRESH),
+            setting("keep the momenta, with {}", "problem", refresh=None),
+        ],
+    )
+
+
 def _carried_down(referee: PolynomialReferee, law: Law, top: float, aim: float) -> Law | None:
     """Under a tight tolerance, chains see what the stretch misses better at a larger step."""
     worst = abs(referee.reading(law).biases[referee.targets.sds]).max()
     visible = min(law.eta * _VISIBLE / max(worst, 1e-12), referee.gibbs.step_for(10 * _VISIBLE), top / 2)
-    if law.eta > visible / 2 or referee.excess(law)[2] < 1 + aim:
+    is_linear = referee.solution.problem.sampler.dynamics.is_consistent
+    if not is_linear or law.eta > visible / 2 or referee.excess(law)[2] < 1 + aim:
         return None
     with suppress(AccuracyError, StabilityError, LossError):
         share = aim * referee.excess(Law.stretched(referee.gibbs, visible))[1]
@@ -150,10 +181,11 @@ def _root(
     """The law whose excess is just under 1, or that at `top`; and d log(excess)/d log(η) there."""
     low, high, slope, last = 0.0, math.inf, float(referee.solution.problem.sampler.dynamics.order), None
     best = law = law or law_at(eta)
+    flattest = 0.3 if referee.solution.problem.sampler.dynamics.is_consistent else 1 - _MOST_FLOOR
     for _ in range(_MOST_TRIALS):
         excess = max(referee.excess(law)[1], 1e-12) if law.after or law.measured_at else math.inf
         if last and math.isfinite(excess) and abs(math.log(eta / last[0])) > 1e-3:
-            slope = float(np.clip(math.log(excess / last[1]) / math.log(eta / last[0]), 0.3, 10))
+            slope = float(np.clip(math.log(excess / last[1]) / math.log(eta / last[0]), flattest, 10))
         if excess < 1:
             low, best = eta, law
         else:
