@@ -2,6 +2,7 @@
 
 `landscape_of` is the full survey, for a smooth loss in up to three dimensions. `wells_of` takes its modes
 where there is one, and otherwise the ends of scattered descents. Both are kept in `problem.findings`.
+The searches know ρ alone. The landscape is then put in the chain's metric, and wells are left in the user's.
 """
 
 from dataclasses import dataclass
@@ -61,9 +62,14 @@ class PlainPotential:
         return self(points), beta * problem.mean_gradient(points), beta * problem.mean_hessian(points)
 
 
-@remembered(depends_on_sampler=False)
+@remembered(depends_on_sampler=False, depends_on_metric=True)
 def landscape_of(problem: Problem) -> Landscape:
     """Refuses a loss with too many parameters or a kink, and one for which exp(−βF) is no density."""
+    return _plain_landscape(problem).in_metric(problem.sampler.metric)
+
+
+@remembered(depends_on_sampler=False)
+def _plain_landscape(problem: Problem) -> Landscape:
     if problem.dimension > MOST_PARAMETERS:
         raise LimitError(
             f"The solver takes at most {MOST_PARAMETERS} parameters, and this problem has "
@@ -82,15 +88,20 @@ def landscape_of(problem: Problem) -> Landscape:
     return landscape
 
 
-@remembered(depends_on_sampler=False)
 def survey_of(problem: Problem) -> Landscape | None:
     """None for kinks, many parameters, or a loss that is undefined where chains may not go."""
+    return landscape_of(problem) if _has_survey(problem) else None
+
+
+@remembered(depends_on_sampler=False)
+def _has_survey(problem: Problem) -> bool:
     try:
-        return landscape_of(problem)
+        _plain_landscape(problem)
     except UnconfinedError:
         raise
     except Error:
-        return None
+        return False
+    return True
 
 
 @remembered(depends_on_sampler=False, keyed=False)

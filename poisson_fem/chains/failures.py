@@ -19,8 +19,9 @@ def _remedy(problem: Problem) -> str:
 def refuse_runaway(problem: Problem, eta: float, wells: list[Well], starts: Floats, path: Floats) -> None:
     """Refuse a path (times, d, chains) that is absurdly far out."""
     centre = wells[0].frame.origin
-    reach = math.sqrt(2 * eta / problem.beta) + np.abs(starts - centre).max()
-    reach += max(np.abs(well.frame.origin - centre).max() + well.frame.widths.max() for well in wells)
+    unit = math.sqrt(np.diag(problem.preconditioner_matrix).max())
+    reach = unit * math.sqrt(2 * eta / problem.beta) + np.abs(starts - centre).max()
+    reach += max(np.abs(well.frame.origin - centre).max() + unit * well.frame.widths.max() for well in wells)
     if (farthest := np.abs(path[-1] - centre[:, None]).max()) > 1e12 * reach:
         raise StabilityError(
             f"With η = {eta:g} the chains diverge: they are running away from the mode, and have come as far "

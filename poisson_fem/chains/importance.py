@@ -68,7 +68,7 @@ def weighted_points(problem: Problem, frames: list[Frame]) -> tuple[Floats, Floa
 
     first = [_Gaussian(np.zeros(d), None, np.full(d, float(scale))) for scale in _SCALES]
     for other in frames[1:_MOST_WELLS]:
-        axes, widths, _ = np.linalg.svd((frame.axes / frame.widths).T @ (other.axes * other.widths))
+        axes, widths, _ = np.linalg.svd((frame.dual / frame.widths).T @ (other.axes * other.widths))
         first.append(_Gaussian(frame.to_local(other.origin) / frame.widths, axes, widths))
     far = generator.standard_normal((probes, d)) * np.geomspace(4, 400, probes)[:, None]
     logs = add(first + (quadratics(far) if probes else []))

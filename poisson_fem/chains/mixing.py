@@ -23,6 +23,7 @@ from poisson_fem.landscape.wells import Well
 from poisson_fem.options import SampleOptions
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.tuning import preconditioning
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
 AIM, ALLOWED = 0.1, 0.5  # at 0.5, a 95% interval still covers 92%
@@ -115,8 +116,8 @@ class Mixing:
             note = noted(
                 f"{memory}, and the burn-in was {burn_in:,}.", _at_least(burn_in=needed), "a larger step"
             )
-            if memory.time > burn_in + self.steps:
-                note += " Correlated or badly scaled parameters mix faster once centred and rescaled."
+            if memory.time > burn_in + self.steps and (remedies := preconditioning(self.problem)):
+                note += noted(" Correlated or badly scaled parameters mix slowly.", *remedies)
             if len(self.wells) > 1:
                 note += " If the chains do not cross between the loss's wells, only a smaller beta helps."
             return note

@@ -97,7 +97,7 @@ def _prepared(asked: options.Request) -> Mixing:
     """The chains' starts and their tests, unless the loss or the step is refused."""
     problem, eta = asked.problem, asked.eta
     try:
-        wells = wells_of(problem, asked.starts)
+        wells = [well.in_metric(problem.sampler.metric) for well in wells_of(problem, asked.starts)]
     except LossError as error:
         raise error.after(f"The chains cannot settle, with η = {eta:g} or any other.") from None
     require_stable(problem, eta)

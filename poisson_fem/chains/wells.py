@@ -14,6 +14,7 @@ from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import drain
 from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.metric import PLAIN
 
 GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -23,7 +24,7 @@ def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
 
     Such chains are held in a well too high to be listed.
     """
-    frame, potential = well.frame, PlainPotential(problem)
+    frame, potential = well.frame.in_metric(PLAIN), PlainPotential(problem)
     local = frame.axes.T @ (path[..., :256] - frame.origin[:, None])
     spread = local.std(axis=(0, 2))
     if not (well.mass * local.mean(axis=(0, 2)) ** 2 > 4 * spread**2).any():
@@ -50,7 +51,7 @@ def nearest_well(wells: list[Well], points: Floats) -> Integers:
     least, nearest = np.inf, np.zeros(points[..., 0, :].shape, np.int8)
     for k, well in enumerate(wells):
         frame = well.frame
-        turn, offsets = (frame.axes / frame.widths).T, points - frame.origin[:, None]
+        turn, offsets = (frame.dual / frame.widths).T, points - frame.origin[:, None]
         scaled = turn @ offsets if len(turn) > 1 else turn[0, 0] * offsets  # NumPy is slow at 1 × 1
         score = np.einsum("...dm,...dm->...m", scaled, scaled) + 2 * np.log(frame.widths).sum()
         np.maximum(nearest, (score < least) * np.int8(k), out=nearest)

@@ -100,7 +100,7 @@ class ExpectedLaw:
         self.shrink = np.eye(problem.dimension)
 
         # Each well's standard deviations, as columns in local coordinates.
-        laplace = [frame.axes.T @ well.axes / np.sqrt(problem.beta * well.curvatures) for well in kept]
+        laplace = [frame.dual.T @ well.axes / np.sqrt(problem.beta * well.curvatures) for well in kept]
         positions = frame.to_local(np.array([well.point for well in kept]))
         if len(landscape.modes) == 1 and self._is_nearly_gaussian(laplace[0]):
             self.temperature = 1.0
@@ -112,7 +112,7 @@ class ExpectedLaw:
         self.extents = np.linalg.norm(deviations, axis=2)
         self.finest = (1 / np.linalg.norm(np.linalg.inv(deviations), axis=1)).min(axis=0)
         # The loss is evaluated at points that are rounded in the user's coordinates.
-        self.blur = float(EPSILON * (np.abs(frame.origin) @ np.abs(frame.axes) / self.finest).max())
+        self.blur = float(EPSILON * (np.abs(frame.origin) @ np.abs(frame.dual) / self.finest).max())
         if step.has_stages:
             # The moves of the quadrature cancel from the order of sqrt(η) to that of η.
             self.blur += float(EPSILON * self.extents.max() / step.deviation / 4)

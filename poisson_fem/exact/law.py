@@ -69,15 +69,19 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         """The density of the chain's coordinates, at those."""
         local = self._step.frame.to_local(points)
         values = np.maximum(self._stationary.density(self._step.state(local)), 0)
-        values[values > 0] *= np.linalg.det(self._step.jacobian(local[values > 0]))
+        values[values > 0] *= self._expansion(local[values > 0])
         return values
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
         """The chain's points, their volumes and `unconstrained` there. A refinement doubles them per axis."""
         states, volumes, values = self._stationary.rule(2**refinement)
         local = self._step.position(states)
-        expansion = np.linalg.det(self._step.jacobian(local))
+        expansion = self._expansion(local)
         return self._step.frame.to_user(local), volumes / expansion, np.maximum(values, 0) * expansion
+
+    def _expansion(self, local: Floats) -> Floats:
+        """The volume of states in a unit of the user's."""
+        return np.linalg.det(self._step.jacobian(local)) / self._step.frame.metric.volume
 
     def expect(self, observable: Any) -> float:
         """The mean of `observable`. `expect_error` bounds its numerical error.
@@ -106,7 +110,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         frame, (nodes, volumes, _) = self._step.frame, law.quadrature()
         is_line = isinstance(law._stationary, LineLaw)
         spacing = (
-            np.median(volumes)[None]
+            np.median(volumes)[None] / frame.metric.volume
             if isinstance(law._stationary, LineLaw)
             else law._stationary.lattice.spacing
         )
@@ -136,7 +140,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
                     # A graded lattice reaches very far, with errors that fall as its cells widen.
                     weights = density.max() * (density > 0)
                     if is_line:
-                        weights = np.minimum(weights, 1 / (1e-300 + abs(frame.to_local(points)[:, 0])))
+                        weights = np.minimum(weights, 1 / (1e-300 + abs(points - frame.origin)[:, 0]))
                         # Where its points see φ, it has been refined for φ already.
                         seen = np.abs(observable(nodes) - means[0])
                         cells = np.searchsorted(frame.to_local(nodes)[1:-1, 0], frame.to_local(points)[:, 0])

@@ -37,7 +37,8 @@ class NarrowRule:
         d = self.cells.dimension
         rule = cube_rule(d, _POINTS[d], 2**refinement)
         points = self.frame.to_user(self.cells.mapped(rule.points).reshape(-1, d))
-        volumes, density = np.outer(self.cells.determinants, rule.weights).ravel(), self.density(points)
+        volumes = np.outer(self.cells.determinants * self.frame.metric.volume, rule.weights).ravel()
+        density = self.density(points)
         return points[density > 0], volumes[density > 0], density[density > 0]
 
 

@@ -82,7 +82,7 @@ class Coefficients:
 
     def _sums(self, tables: Tables, scales: list[Floats]) -> Interpolated:
         problem, order, frame = self._problem, self._order, self._frame
-        graph, constants = graph_of(problem), frame_constants(problem.beta, frame)
+        graph, constants = graph_of(problem, sampled=True), frame_constants(problem.beta, frame)
         if is_noisy := order > 0 and problem.is_noisy:
             weights = problem.sampler.estimator.cumulant_weights(order + 1)
             sizes = np.array([sum(parts) for parts in partitions(order + 1)], float)

@@ -1,11 +1,13 @@
 """What the landscape and the finite elements know of a loss: a potential, seen in a frame."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.samplers.metric import PLAIN, Metric
 
 
 class Coordinates(Protocol):
@@ -43,20 +45,39 @@ class Potential(Protocol):
 class Frame:
     """Local coordinates y, with x = origin + axes @ y.
 
-    `axes` is orthogonal, so the Laplacian is the same in both. `widths` are the lengths over which U
-    changes by about one along each axis. They size cells and patches, and are no part of the map.
+    axes·axesᵀ is the `metric`'s preconditioner, so that chain is the plain one in y. Without one, `axes` is
+    orthogonal. `widths` are the lengths over which U changes by about one along each axis. They size cells
+    and patches, and are no part of the map.
     """
 
     origin: Floats
     axes: Floats
     widths: Floats
+    metric: Metric = PLAIN
 
     @classmethod
     def identity(cls, dimension: int) -> "Frame":
         return cls(np.zeros(dimension), np.eye(dimension), np.ones(dimension))
 
+    @classmethod
+    def principal(cls, origin: Floats, root: Floats, metric: Metric = PLAIN) -> "Frame":
+        """Of the covariance root·rootᵀ, which is never formed: that would square its condition number."""
+        axes, widths, _ = np.linalg.svd(metric.to_chain(root.T).T)
+        return cls(origin, metric.to_user(axes.T).T, widths, metric)
+
+    def in_metric(self, metric: Metric) -> "Frame":
+        """The principal axes there, of the Gaussian that has these widths."""
+        if metric.key == self.metric.key:
+            return self
+        return self.principal(self.origin, self.axes * self.widths, metric)
+
+    @cached_property
+    def dual(self) -> Floats:
+        """The transposed inverse of `axes`. A gradient in y, times its transpose, is the one in x."""
+        return self.metric.dual(self.axes)
+
     def to_user(self, local: Floats) -> Floats:
         return self.origin + local @ self.axes.T
 
     def to_local(self, points: Floats) -> Floats:
-        return (points - self.origin) @ self.axes
+        return (points - self.origin) @ self.dual

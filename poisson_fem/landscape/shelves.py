@@ -11,6 +11,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.landscape.noise import NOISE, Guarded
 from poisson_fem.landscape.samples import Samples
+from poisson_fem.samplers.metric import Metric
 
 _MOST_POINTS = 300
 _NEWTON_STEPS = 6
@@ -26,9 +27,11 @@ class Shelves(NamedTuple):
     rates: Floats
 
 
-def find_shelves(potential: Guarded, seen: Samples, floor: float, level: float, rate: float) -> Shelves:
+def find_shelves(
+    potential: Guarded, seen: Samples, floor: float, level: float, rate: float, metric: Metric
+) -> Shelves:
     """Points above `level` that drain more slowly than `rate`, on the valleys' floors near those `seen`."""
-    axes, here = np.eye(seen.dimension), seen[seen.values < NOISE]
+    axes, here = metric.to_user(np.eye(seen.dimension)).T, seen[seen.values < NOISE]
     found, rates = seen[:0], np.empty(0)
     for _ in range(_NEWTON_STEPS):
         here = here[(here.values > floor + level) & (here.values < NOISE)]

@@ -1,6 +1,6 @@
 """The landscape of a potential in up to three dimensions: its wells, their merging and their reach."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.modes import NO_MASS
 from poisson_fem.landscape.search.probing import Hints, Search
 from poisson_fem.landscape.shelves import Shelves, find_shelves
+from poisson_fem.samplers.metric import Metric
 
 # Probes around one centre: for a potential that is cheap to evaluate.
 THOROUGH = 1200
@@ -29,7 +30,7 @@ class Mode:
     """A local minimum. Levels are values of U above the lowest mode.
 
     Its well merges with a deeper one at `saddle_point`, at `saddle_level`. For the lowest mode, and where
-    no pass was found, those are None and infinity.
+    no pass was found, those are None and infinity. `hessian` is in the metric of the landscape's frame.
     """
 
     point: Floats
@@ -53,6 +54,13 @@ class Landscape:
     _minima: Samples = field(repr=False)
     _seen: Samples = field(repr=False)
 
+    def in_metric(self, metric: Metric) -> "Landscape":
+        """From the survey's own, as the chain with this preconditioner sees it."""
+        if metric.root is None:
+            return self
+        modes = tuple(replace(mode, hessian=metric.hessians(mode.hessian)) for mode in self.modes)
+        return replace(self, modes=modes, frame=self.frame.in_metric(metric))
+
     def extent(self, level: float, frame: Frame | None = None) -> tuple[Floats, Floats]:
         """Corners of a box around all of {U − minimum < level}, in local coordinates. It is tight to 2%."""
         bounds = Bounds(self.minimum, self.minimum + level, FARTHEST_TAIL)
@@ -63,7 +71,7 @@ class Landscape:
     def shelves(self, level: float, rate: float) -> Shelves:
         """Points above `level` that the diffusion in U leaves more slowly than `rate`, lowest first."""
         with np.errstate(all="ignore"):
-            return find_shelves(self._potential, self._seen, self.minimum, level, rate)
+            return find_shelves(self._potential, self._seen, self.minimum, level, rate, self.frame.metric)
 
     def guarded(self, local: Potential) -> Potential:
         """The same potential in the frame's coordinates, with any noise walled off."""

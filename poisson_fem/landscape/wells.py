@@ -1,7 +1,7 @@
 """The wells that hold mass, each with its Laplace approximation: a mass of exp(−U)·Π widths."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import highest_level, require_rise
 from poisson_fem.landscape.widths import frame_at, principal_axes
+from poisson_fem.samplers.metric import Metric
 
 MOST_WELLS = 64
 _FLAT = 0.01  # curvature × width², which is 1 in a parabola
@@ -44,6 +45,11 @@ class Well:
     def is_parabolic(self) -> bool:
         """Whether this is Laplace's approximation at a true minimum."""
         return self.is_at_minimum and self.has_hessian
+
+    def in_metric(self, metric: Metric) -> "Well":
+        if (frame := self.frame.in_metric(metric)) is self.frame:
+            return self
+        return replace(self, frame=frame, curvatures=self.curvatures @ (self.frame.dual.T @ frame.axes) ** 2)
 
 
 def wells_around(potential: Guarded, minima: Samples) -> list[Well]:

@@ -36,7 +36,7 @@ class LinearChain:
         local = np.random.default_rng(seed).uniform(-3, 3, (2 * size, d))
         self._points, to_moves = frame.to_user(local * frame.widths), -eta * frame.axes / frame.widths
         self._before = self.moments_at(self._points)
-        after = self.moments_at(self._points - eta * problem.mean_gradient(self._points))
+        after = self.moments_at(self._points - eta * frame.metric.drifts(problem.mean_gradient(self._points)))
         halves, diffusion = series.exponents / 2, eta / problem.beta / frame.widths**2
         gaussian = np.where(halves % 1, 0, diffusion**halves / factorial(halves)).prod(axis=1)
         after = series.times(np.outer(gaussian, np.ones(len(local))), after)

@@ -14,6 +14,7 @@ from numpy.polynomial import chebyshev
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SAMPLE, SMALLER, AccuracyError, InputError, setting
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.laws.panels import Panels, resolve
 from poisson_fem.problem import arguments
 from poisson_fem.problem.language.declarations import Declaration
@@ -209,12 +210,12 @@ def marginal_law(distribution: "Distribution | Stretched", name: str, slack: flo
 
 
 class Stretched:
-    """The law of mean + C^(1/2) C_0^(−1/2) (X − mean_0), for X from `base`, with symmetric square roots."""
+    """The law of mean + C^(1/2) C_0^(−1/2) (X − mean_0), for X from `base`, with roots symmetric in the metric."""
 
     def __init__(self, base: Distribution, mean: Floats, covariance: Floats) -> None:
         self.base, self.problem, self.mean = base, base.problem, mean
         points, volumes, values = base.quadrature()
-        self._base_mean, centred, masses = _centred(points, volumes * values)
+        base_mean, centred, masses = _centred(points, volumes * values)
         first = _triangular_root(centred, masses)
         whitened = np.linalg.solve(first.T, centred.T)
         try:
@@ -230,19 +231,23 @@ class Stretched:
                 ["use a smaller step", SAMPLE],
             ) from None
         # The symmetric root of LLᵀ is U S Uᵀ, where L = U S Vᵀ. The factors are applied one at a time.
-        (self._base_axes, self._base_scales, _), (self._axes, self._scales, _) = map(np.linalg.svd, roots)
-        self._turn = self._base_axes.T @ self._axes
-        self._expansion = float(np.prod(self._scales / self._base_scales))
+        metric = self.problem.sampler.metric
+        self._old, self._new = (
+            Frame.principal(base_mean, roots[0], metric),
+            Frame.principal(mean, roots[1], metric),
+        )
+        self._turn = self._old.dual.T @ self._new.axes
+        self._expansion = float(np.prod(self._new.widths / self._old.widths))
 
     def unconstrained(self, points: Floats) -> Floats:
-        whitened = (points - self.mean) @ self._axes / self._scales
-        origins = self._base_mean + (whitened @ self._turn.T * self._base_scales) @ self._base_axes.T
+        whitened = self._new.to_local(points) / self._new.widths
+        origins = self._old.to_user(whitened @ self._turn.T * self._old.widths)
         return self.base.unconstrained(origins) / self._expansion
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
         points, volumes, values = self.base.quadrature(refinement)
-        whitened = (points - self._base_mean) @ self._base_axes / self._base_scales
-        images = self.mean + (whitened @ self._turn * self._scales) @ self._axes.T
+        whitened = self._old.to_local(points) / self._old.widths
+        images = self._new.to_user(whitened @ self._turn * self._new.widths)
         return images, volumes * self._expansion, values / self._expansion
 
     def expect(self, observable: Any) -> float:

@@ -20,14 +20,20 @@ class Findings:
     of_chain: dict = field(default_factory=dict)
 
 
-def remembered(*, depends_on_sampler: bool, keyed: bool = True) -> Callable[[Compute], Compute]:
-    """Decorates f(problem, *others). Unless it is `keyed` by the others, their first values serve for all."""
+def remembered(
+    *, depends_on_sampler: bool, depends_on_metric: bool = False, keyed: bool = True
+) -> Callable[[Compute], Compute]:
+    """Decorates f(problem, *others). Unless it is `keyed` by the others, their first values serve for all.
+
+    What depends on the metric alone is shared by the samplers that have the same preconditioner.
+    """
 
     def decorate(compute: Compute) -> Compute:
         @wraps(compute)
         def recall(problem: Any, *others: Any) -> Any:
             known = problem.findings.of_chain if depends_on_sampler else problem.findings.of_target
-            if (key := (compute, others if keyed else ())) not in known:
+            metric = problem.sampler.metric.key if depends_on_metric else None
+            if (key := (compute, metric, others if keyed else ())) not in known:
                 known[key] = compute(problem, *others)
             return known[key]
 

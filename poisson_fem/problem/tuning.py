@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error
+from poisson_fem.errors import Error, Remedy, setting
 from poisson_fem.samplers.momentum import SGHMC
 
 if TYPE_CHECKING:
@@ -38,6 +38,13 @@ class Tuned(NamedTuple):
             root = root if matrix is None else np.linalg.solve(np.linalg.cholesky(matrix), root)
             friction = float(f"{plain.beta**0.5 / np.linalg.norm(root, -2):.3g}")
         return cls(point, matrix, friction)
+
+
+def preconditioning(problem: "Problem") -> list[Remedy]:
+    """The remedy for a badly scaled ρ, unless the problem has it already."""
+    if isinstance(problem.preconditioner, str) and problem.preconditioner == "dense":
+        return []
+    return [setting("use {} and a step to suit it", "problem", preconditioner="dense")]
 
 
 def _lowest_well(problem: "Problem", field: str) -> Any:

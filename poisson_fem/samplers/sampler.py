@@ -1,6 +1,7 @@
 """What a problem's settings say of its chain, as one value."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.samplers.dynamics import Dynamics
 from poisson_fem.samplers.gradients import GradientEstimator
 from poisson_fem.samplers.linear import LinearChain
+from poisson_fem.samplers.metric import Metric
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,10 @@ class Sampler:
     estimator: GradientEstimator
     control_point: Floats | None = None
     root: Floats | None = None
+
+    @cached_property
+    def metric(self) -> Metric:
+        return Metric(self.root)
 
     @property
     def has_expansion(self) -> bool:

@@ -34,7 +34,7 @@ def _directions(dimension: int) -> Floats:
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
-@remembered(depends_on_sampler=False)
+@remembered(depends_on_sampler=False, depends_on_metric=True)
 def _box(problem: Problem) -> tuple[Floats, Floats]:
     return landscape_of(problem).extent(_LEVEL)
 
@@ -42,7 +42,7 @@ def _box(problem: Problem) -> tuple[Floats, Floats]:
 def _extent(problem: Problem, eta: float) -> Floats:
     """Half the sides of a box that holds the law, in the landscape's frame."""
     landscape, well = landscape_of(problem), linearized_modes(problem, eta)[0]
-    turn = landscape.frame.axes.T @ well.axes
+    turn = landscape.frame.dual.T @ well.axes
     deviations = np.sqrt(np.diag(turn @ well.covariance(eta) @ turn.T))
     return np.maximum(np.ptp(_box(problem), axis=0) / 2, 7 * deviations)
 
@@ -53,7 +53,7 @@ def safe_step(problem: Problem, usual: float) -> float:
     local = (np.multiply.outer([1.0, 2.0], _directions(problem.dimension)) * extent).reshape(-1, len(extent))
     points = frame.to_user(local)
     with np.errstate(all="ignore"):
-        slopes = np.linalg.norm(problem.mean_gradient(points), axis=1)
+        slopes = np.linalg.norm(frame.metric.slopes(problem.mean_gradient(points)), axis=1)
         if problem.is_noisy:
             slopes += problem.gradient_noise(points, frame.axes).sum(axis=1) / slopes
         steepest = np.nan_to_num(slopes / np.linalg.norm(local, axis=1), nan=np.inf).max()
@@ -72,9 +72,8 @@ def concavity(problem: Problem) -> float:
         for mode in landscape.modes
         if mode.saddle_point is not None and mode.saddle_level < _LEVEL
     ]
-    curvatures = np.linalg.eigvalsh(
-        problem.mean_hessian(np.vstack([points, landscape.frame.origin, *saddles]))
-    )
+    hessians = problem.mean_hessian(np.vstack([points, landscape.frame.origin, *saddles]))
+    curvatures = np.linalg.eigvalsh(problem.sampler.metric.hessians(hessians))
     return float(max(0.0, -(curvatures[:, 0] + 1e-13 * curvatures[:, -1]).min()))
 
 
@@ -148,7 +147,7 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
             noise = scales * generator.standard_normal((count, dimension))
             ratio = np.exp((noise**2).sum(axis=1) * (1 - 2.5**-2) / 2) / 2.5**dimension
             weights = weights * 2 / (1 + ratio)
-            noise *= math.sqrt(2 * eta / problem.beta)
+            noise = frame.metric.to_user(noise * math.sqrt(2 * eta / problem.beta))
             points = points + problem.sampler.dynamics.move(eta, points, noise, batch_gradient)
         return diverging(thrown[_STEPS // 4 :]) / (_STEPS - _STEPS // 4)
 
@@ -167,17 +166,19 @@ def _resample(
 
 
 def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[VectorField, VectorField]:
-    """The mean gradient and a random batch's.
+    """The mean gradient and a random batch's, each times the preconditioner.
 
     A sample stands in for a long table, corrected to the table's gradient and Hessian at the mode.
     """
-    sample = subsample(problem.changed(batch_size=None), _MOST_ROWS, generator)
+    # Without a batch, the rows would lose their control variates.
+    sample = subsample(problem.changed(batch_size=1 if problem.is_noisy else None), _MOST_ROWS, generator)
+    drifts = problem.sampler.metric.drifts
     origin = landscape_of(problem).frame.origin[None]
     offset = problem.mean_gradient(origin) - sample.mean_gradient(origin)
     bend = (problem.mean_hessian(origin) - sample.mean_hessian(origin))[0]
 
     def mean(points: Floats) -> Floats:
-        return sample.mean_gradient(points) + offset + (points - origin) @ bend
+        return drifts(sample.mean_gradient(points) + offset + (points - origin) @ bend)
 
     def batch(points: Floats) -> Floats:
         # A small batch drawn with replacement, with its deviation scaled to the true batch's variance.
@@ -190,6 +191,6 @@ def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[Vector
         deviation = (chosen.mean(axis=1) - centre) * math.sqrt(
             size * problem.sampler.estimator.variance_factor
         )
-        return centre + offset + (points - origin) @ bend + deviation
+        return drifts(centre + offset + (points - origin) @ bend + deviation)
 
     return mean, batch if problem.is_noisy else mean

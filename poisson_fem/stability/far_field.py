@@ -6,7 +6,8 @@ as long as that shrinks the mean square of u. If G_z(u) = A_z u, that ends where
 
     M ↦ E (I − ηA_ζ) M (I − ηA_ζ)
 
-expands. Otherwise, as for a squared hinge, the growth is measured.
+expands. Otherwise, as for a squared hinge, the growth is measured. Points and gradients are those of the
+coordinates in which the chain is plain.
 """
 
 import math
@@ -17,9 +18,10 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.optimize import brentq
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.metric import Metric
 from poisson_fem.stability.mean_square import mean_square_limit
 
 # Far past any feature of a loss, yet a fourth power does not overflow.
@@ -32,6 +34,13 @@ _STEPS = 24
 @dataclass(frozen=True, eq=False)
 class FarField:
     problem: Problem
+
+    @property
+    def _metric(self) -> Metric:
+        return self.problem.sampler.metric
+
+    def _at(self, gradient: VectorField, directions: Floats, radius: float = _RADIUS) -> Floats:
+        return self._metric.slopes(gradient(radius * self._metric.to_user(directions))) / radius
 
     @cached_property
     def _directions(self) -> Floats:
@@ -55,22 +64,22 @@ class FarField:
         """G_z(u), of shape (directions, rows, d), a few directions at a time."""
         size = max(1, _VALUES // (self.problem.rows * self.problem.dimension))
         for first in range(0, len(directions), size):
-            yield self.problem.row_gradients(_RADIUS * directions[first : first + size]) / _RADIUS
+            yield self._at(self.problem.row_gradients, directions[first : first + size])
 
     def _slopes(self, directions: Floats) -> Floats:
-        return self.problem.mean_gradient(_RADIUS * directions) / _RADIUS
+        return self._at(self.problem.mean_gradient, directions)
 
     def _sketch(self, directions: Floats, radius: float = _RADIUS) -> Floats:
         """The mean of G_z(u), and with batches a random sum that shows each row."""
         rows = len(self._probe.table)
         weights = np.full((1 + self.problem.is_noisy, rows), 1 / rows)
         weights[1:] *= np.random.default_rng(0).standard_normal(rows) * math.sqrt(rows)
-        return weights @ self._probe.row_gradients(radius * directions) / radius
+        return self._at(lambda points: weights @ self._probe.row_gradients(points), directions, radius)
 
     @cached_property
     def has_edge(self) -> bool:
         """Whether the loss is undefined somewhere."""
-        return bool(np.isnan(self._probe.mean_loss(_RADIUS * self._directions)).any())
+        return bool(np.isnan(self._probe.mean_loss(_RADIUS * self._metric.to_user(self._directions))).any())
 
     @cached_property
     def growth(self) -> str:
@@ -90,14 +99,14 @@ class FarField:
 
     @cached_property
     def spectrum(self) -> tuple[Floats, Floats]:
-        """The eigenvalues and the axes of the mean of A_z."""
-        return np.linalg.eigh(self._slopes(np.eye(self.problem.dimension)))
+        """The eigenvalues of the mean of A_z, and its axes in x."""
+        return self._metric.principal(self._slopes(np.eye(self.problem.dimension)))
 
     @cached_property
     def has_random_slopes(self) -> bool:
         if not self.problem.is_noisy:
             return False
-        slopes = self._probe.row_gradients(_RADIUS * self._directions)
+        slopes = self._at(self._probe.row_gradients, self._directions)
         return self.growth != "linearly" or np.ptp(slopes, axis=1).max() > 1e-12 * np.abs(slopes).max()
 
     @property
@@ -111,8 +120,9 @@ class FarField:
         if not self.has_formula:
             return self._measured_limit()
         if self.has_random_slopes:
-            point = _RADIUS * self._directions[0]
-            return mean_square_limit(self.problem, *self.spectrum, point, np.full(len(point), 1e-4 * _RADIUS))
+            point = _RADIUS * self._metric.to_user(self._directions[0])
+            scales = np.sqrt(np.diag(self.problem.preconditioner_matrix))
+            return mean_square_limit(self.problem, *self.spectrum, point, 1e-4 * _RADIUS * scales)
         curvature = self.spectrum[0][-1]
         return (
             self.problem.sampler.dynamics.stability_interval / float(curvature) if curvature > 0 else math.inf

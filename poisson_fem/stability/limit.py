@@ -132,7 +132,7 @@ class _LimitSearch:
         )
 
     def _well_limit(self) -> StabilityLimit:
-        problem = self.problem
+        problem, metric = self.problem, self.problem.sampler.metric
         well = wells_of(problem, problem.chain_starts)[0]
         frame, count = (
             well.frame,
@@ -140,10 +140,10 @@ class _LimitSearch:
         )
         # A flat bottom says nothing of the walls, and there the stiffest typical point stands in.
         points = np.vstack([frame.origin, well.pool[:count]])
-        hessians = np.nan_to_num(problem.mean_hessian(points), posinf=0, neginf=0)
+        hessians = np.nan_to_num(metric.hessians(problem.mean_hessian(points)), posinf=0, neginf=0)
         tops = np.linalg.eigvalsh(hessians)[:, -1]
         stiffest = tops.argmax() if tops.max() > _STEEP_WALLS * tops[0] else 0
-        curvatures, axes = np.linalg.eigh(hessians[stiffest])
+        curvatures, axes = metric.principal(hessians[stiffest])
         if not curvatures[-1] > 0:
             return _UNKNOWN
         eta, cause = self.interval / float(curvatures[-1]), "steps overshoot by more and more"
@@ -202,7 +202,7 @@ class _LimitSearch:
         problem = self.problem
         if problem.dimension > MOST_PARAMETERS and problem.rows * problem.dimension > _MOST_AXIS_VALUES:
             return _UNKNOWN
-        well = wells_of(problem, problem.chain_starts)[0]
+        well = wells_of(problem, problem.chain_starts)[0].in_metric(problem.sampler.metric)
         limits, frame = [_UNKNOWN], well.frame
         for axis in np.argsort(-well.curvatures)[:3]:
             line = frame.axes[:, axis]
@@ -212,7 +212,9 @@ class _LimitSearch:
             gradients = problem.mean_gradient(points) / moves[:, None]
             pulls = gradients @ line
             # A chain that is pushed off the line may find gentler ground.
-            if (2 * pulls**2 <= (gradients**2).sum(axis=1))[np.isfinite(pulls**2)].any():
+            if (2 * pulls**2 <= (frame.metric.slopes(gradients) ** 2).sum(axis=1))[
+                np.isfinite(pulls**2)
+            ].any():
                 continue
             slopes = pulls.copy()
             if problem.is_noisy:

@@ -34,6 +34,7 @@ class Linearized:
     problem: Problem
     point: Floats
     axes: Floats
+    """Columns in x, which are orthonormal in the chain's metric."""
     curvatures: Floats
     noise: Floats
     """Cov(δ) on the axes."""
@@ -44,19 +45,24 @@ class Linearized:
 
     @classmethod
     def at(cls, problem: Problem, point: Floats, hessian: Floats, flattest: float = 0.0) -> "Linearized":
-        """From the Hessian of βF. Its eigenvalues below `flattest` are raised to it."""
-        eigenvalues, axes = np.linalg.eigh(hessian)
+        """From the Hessian of βF in the chain's metric. Its eigenvalues below `flattest` are raised to it."""
+        eigenvalues, axes = problem.sampler.metric.principal(hessian)
         return cls.on_axes(problem, point, axes, np.maximum(eigenvalues, flattest))
 
     @classmethod
     def on_axes(cls, problem: Problem, point: Floats, axes: Floats, curvatures: Floats) -> "Linearized":
-        """From the `curvatures` of βF along orthogonal `axes`, in any order."""
+        """From the `curvatures` of βF along orthonormal `axes`, in any order."""
         order = np.argsort(curvatures, kind="stable")
         axes, noise = np.ascontiguousarray(axes[:, order]), np.zeros_like(axes)
         if problem.is_noisy:
             gradients = problem.row_gradients(point[None])[0] @ axes
             noise += problem.sampler.estimator.variance_factor * np.cov(gradients.T, bias=True)
         return cls(problem, point, axes, curvatures[order] / problem.beta, noise)
+
+    def direction(self, axis: int) -> Floats:
+        """As a unit vector in x, whose largest entry is positive."""
+        line = self.axes[:, axis]
+        return line * np.sign(line[abs(line).argmax()]) / np.linalg.norm(line) + 0.0
 
     def averaged(self, eta: float) -> "Linearized":
         """With the curvatures that steps of this size feel. It has a covariance at any step."""
@@ -133,10 +139,13 @@ def _linearized_modes(problem: Problem) -> list[Linearized]:
     if landscape := survey_of(problem):
         flattest = 0.1 / landscape.frame.widths.max() ** 2
         return [Linearized.at(bare, mode.point, mode.hessian, flattest) for mode in landscape.modes]
-    modes = []
+    modes, metric = [], problem.sampler.metric
     for well in wells_lowest_first(problem):
         frame = well.frame
         curvatures = well.curvatures if well.is_parabolic else frame.widths**-2
+        if metric.root is not None:
+            frame = replace(frame, widths=curvatures**-0.5).in_metric(metric)
+            curvatures = frame.widths**-2
         modes.append(Linearized.on_axes(bare, frame.origin, frame.axes, curvatures))
     return modes
 
@@ -149,7 +158,7 @@ def linearized_minimum(problem: Problem) -> Linearized | None:
     elif (well := wells_lowest_first(problem)[0]).is_parabolic:
         return _linearized_modes(problem)[0]
     elif well.has_hessian:
-        point, hessian = well.minimum.points[0], well.minimum.hessians[0]
+        point, hessian = well.minimum.points[0], problem.sampler.metric.hessians(well.minimum.hessians[0])
     else:
         return None
     linear = Linearized.at(problem.without_findings(), point, hessian)

@@ -65,7 +65,11 @@ def test_the_gains_are_those_of_advice_in_the_new_coordinates():
         better = pf.advise(regression(design @ matrix, response - design @ geometry.centre))
         assert advice.steps / better.steps == pytest.approx(gain, rel=0.1)
     (note,) = advice.to_document()["notes"]
-    assert "badly scaled" in note and "rescaled" in note and note in " ".join(repr(advice).split())
+    assert (
+        "badly scaled" in note
+        and "preconditioner=diagonal" in note
+        and note in " ".join(repr(advice).split())
+    )
     assert better.to_document()["notes"] == []
 
 

@@ -57,7 +57,8 @@ class LineEnds:
         points = [mode.point for mode in modes] + [
             m.saddle_point for m in modes if m.saddle_point is not None
         ]
-        curvatures = step.problem.beta * np.abs(step.problem.mean_hessian(np.array(points))[:, 0, 0])
+        hessians = step.frame.metric.hessians(step.problem.mean_hessian(np.array(points)))
+        curvatures = step.problem.beta * np.abs(hessians[:, 0, 0])
         places = step.state(step.frame.to_local(np.array(points)))[:, 0]
         inside = (places > low) & (places < high) & (curvatures > 0)
         inside[0] &= len(modes) > 1

@@ -91,9 +91,12 @@ class Graph:
         return jets, jet_of(self.loss)
 
 
-def graph_of(problem: Problem) -> Graph:
-    """One graph, and so one set of programs, serves all problems that share a loss."""
-    return _graph(problem.sampled_root, problem.dimension)
+def graph_of(problem: Problem, *, sampled: bool = False) -> Graph:
+    """One graph, and so one set of programs, serves all problems that share a loss.
+
+    The `sampled` loss has the batches' gradients, and its mean is F only up to a constant.
+    """
+    return _graph(problem.sampled_root if sampled else problem.root, problem.dimension)
 
 
 _graph = lru_cache(maxsize=32)(Graph)

@@ -29,7 +29,8 @@ def first_grid(region: Region) -> Cells:
                 finished.append(grid.cells())
                 most_cells = len(finished[-1])
             elif len(choices) == 1:
-                others = (region.levels.frame.axes.T, grid.principal_axes())
+                users = region.levels.frame.dual.T
+                others = (users / np.linalg.norm(users, axis=0), grid.principal_axes())
                 choices += [other for other in others if abs(other).max(axis=0).min() < 1 - 1e-9]
         if finished:
             return min(finished, key=len)

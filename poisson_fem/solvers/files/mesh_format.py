@@ -61,6 +61,7 @@ def restored(reader: Reader, problem: Problem) -> Solution:
         reader.array("origin", dimension),
         reader.array("axes", dimension, dimension),
         reader.array("widths", dimension),
+        problem.sampler.metric,
     )
     corners = reader.array("corners", None, None, kind="<i8")
     require(corners.shape[1] in (dimension + 1, 2**dimension) and corners.min() >= 0)

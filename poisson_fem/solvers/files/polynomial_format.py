@@ -8,6 +8,7 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.options import EFFORT, SEED
 from poisson_fem.problem.arguments import checked, whole
 from poisson_fem.problem.problem import Problem
+from poisson_fem.samplers.metric import PLAIN, Metric
 from poisson_fem.solvers.files.archive import Contents, Reader, require
 from poisson_fem.solvers.polynomial.chains.hamiltonian import MOST_KICKS, Tuning
 from poisson_fem.solvers.polynomial.cloud import Cloud
@@ -67,12 +68,18 @@ def restored(reader: Reader, problem: Problem) -> PolynomialSolution:
         reader.array("scores", *points.shape),
     )
     leftover = math.inf if header["leftover"] is None else reader.number("leftover")
-    base = Stretch(Stationarity(problem, _frame(reader, "base", d)), local, np.zeros(d), np.eye(d), leftover)
+    base = Stretch(
+        Stationarity(problem, _frame(reader, "base", d, problem.sampler.metric)),
+        local,
+        np.zeros(d),
+        np.eye(d),
+        leftover,
+    )
     far_points = reader.array("far_points", None, d)
     far_masses = reader.array("far_masses", len(far_points))
     require(leftover >= 0 and (far_masses >= 0).all())
     tuning = Tuning(
-        _frame(reader, "tuning", d),
+        _frame(reader, "tuning", d, PLAIN),
         whole(header["kicks"], "kicks", 1, MOST_KICKS),
         whole(header["thin"], "thin", 1, _MOST_THIN),
         whole(header["chains"], "chains", groups, cloud.size),
@@ -80,7 +87,9 @@ def restored(reader: Reader, problem: Problem) -> PolynomialSolution:
     return PolynomialSolution(Gibbs(cloud, base, far_points, far_masses, tuning), settings)
 
 
-def _frame(reader: Reader, name: str, d: int) -> Frame:
+def _frame(reader: Reader, name: str, d: int, metric: Metric) -> Frame:
     axes, widths = reader.array(f"{name}_axes", d, d), reader.array(f"{name}_widths", d)
-    require((widths > 0).all() and abs(axes).max() < 2 and np.allclose(axes.T @ axes, np.eye(d)))
-    return Frame(reader.array(f"{name}_origin", d), axes, widths)
+    with np.errstate(all="ignore"):
+        turn = metric.to_chain(axes.T)
+    require((widths > 0).all() and abs(turn).max() < 2 and np.allclose(turn @ turn.T, np.eye(d), atol=1e-6))
+    return Frame(reader.array(f"{name}_origin", d), axes, widths, metric)

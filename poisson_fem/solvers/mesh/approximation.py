@@ -68,7 +68,12 @@ class Approximation:
         return self.main.measure.space.cells
 
     def rho(self, levels: Floats) -> Floats:
-        return np.exp(-np.fmin(levels, np.inf)) / (self.check or self.main).measure.normalizer
+        """Per volume in the user's coordinates."""
+        return np.exp(-np.fmin(levels, np.inf)) / self.normalizer
+
+    @property
+    def normalizer(self) -> float:
+        return (self.check or self.main).measure.normalizer * self.frame.metric.volume
 
     def quadrature(self, *, finer: bool = False) -> Quadrature:
         measure, fields = (self.check if finer else None) or self.main
@@ -123,7 +128,7 @@ class Approximation:
         return other
 
     def sampled(self, solved: Solved, pieces: int, which: Any = slice(None)) -> tuple[Floats, ...]:
-        """Local points (cells, m, d), their volumes, ρ there, and the constant 1 followed by the fields.
+        """Local points (cells, m, d), their volumes in x, ρ there, and the constant 1 followed by the fields.
 
         They are in the chosen cells, on the solve's own rule repeated `pieces` times along each axis.
         """
@@ -134,7 +139,8 @@ class Approximation:
         values = np.ones((1 + len(solved.fields), *levels.shape))
         if solved.fields:
             values[1:] = fields_in_cells(solved.fields, rule.points, which)
-        return points, np.outer(self.cells.determinants[which], rule.weights), self.rho(levels), values
+        volumes = np.outer(self.cells.determinants[which] * self.frame.metric.volume, rule.weights)
+        return points, volumes, self.rho(levels), values
 
     def tabulated(self, pieces: int) -> tuple[Floats, Floats, Floats, Floats]:
         """The same for the main solve, as flat lists and in the user's coordinates."""

@@ -97,7 +97,7 @@ def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Fl
 def input_noise(levels: Levels) -> float:
     """The relative error of ρ from rounding U and the points at which it is taken, and from interpolation."""
     frame = levels.frame
-    distance = (abs(frame.origin) @ abs(frame.axes) / frame.widths).sum()
+    distance = (abs(frame.origin) @ abs(frame.dual) / frame.widths).sum()
     # Rounding moves U by ε|U|, and a point by ε times its distance in widths. The 1000 is a margin.
     return float(
         EPSILON * (1000 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
@@ -142,16 +142,17 @@ def _local_cells(mesh: Any, problem: Problem) -> Cells:
     It is known by its contents, since its arrays can be changed in place.
     """
     contents = (type(mesh), mesh.p.tobytes(), mesh.t.tobytes()) if isinstance(mesh, skfem.Mesh) else None
-    last = problem.findings.of_target.get(_local_cells)
+    key = _local_cells, problem.sampler.metric.key
+    last = problem.findings.of_target.get(key)
     if contents and last and last[0] == contents:
         return last[1]
     read = read_mesh(mesh, problem.dimension)
     cells = Cells(landscape_of(problem).frame.to_local(read.p.T), read.t.T)
-    problem.findings.of_target[_local_cells] = contents, cells
+    problem.findings.of_target[key] = contents, cells
     return cells
 
 
-@remembered(depends_on_sampler=False)
+@remembered(depends_on_sampler=False, depends_on_metric=True)
 def _cloud(problem: Problem, tol: float) -> tuple[Floats, Floats, Floats]:
     """Points all over ρ, their levels and their shares of it, but for those of no account.
 

@@ -61,8 +61,8 @@ class PointValues:
         """NaN where it is not known."""
         rho, values, known = approximation.at(points, slice(self.index, self.index + 1))
         if approximation.check is not None:
-            (measure, fields), accuracy = approximation.check, np.sqrt(approximation.tol)
-            share = rho * measure.normalizer
+            fields, accuracy = approximation.check.fields, np.sqrt(approximation.tol)
+            share = rho * approximation.normalizer
             known &= share >= np.exp(self.layer - approximation.boundary_level)
             light = np.flatnonzero(known & (share < accuracy))
             places = approximation.cells.locate(approximation.frame.to_local(points[light]))

@@ -59,7 +59,7 @@ def _goal(problem: Problem, tol: float) -> Goal:
     return Goal(tol, _DEGREE[problem.dimension], _MEMORY[problem.dimension], arrays=100)
 
 
-@remembered(depends_on_sampler=False)
+@remembered(depends_on_sampler=False, depends_on_metric=True)
 def _gap_of_potential(problem: Problem) -> float:
     others = landscape_of(problem).modes[1:]
     if any(_UNDERFLOW < mode.saddle_level - mode.level < np.inf for mode in others):

@@ -39,7 +39,7 @@ class Residuals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stationarity:
-    """With η = 0 they are ρ's. `speeds` precondition the chain: they multiply its clock on each axis."""
+    """With η = 0 they are ρ's. The chain has the frame's metric. `speeds` multiply its clock on each axis."""
 
     problem: Problem
     frame: Frame
@@ -126,12 +126,6 @@ class Stationarity:
     def _drift(self, local: Floats) -> Floats:
         points = self.to_user(local).reshape(-1, local.shape[-1])
         return (cloud_sums(self.problem).gradients(points) @ self.to_drift).reshape(local.shape)
-
-
-def principal_frame(origin: Floats, root: Floats) -> Frame:
-    """Of the covariance root·rootᵀ, which is never formed: that would square its condition number."""
-    axes, widths, _ = np.linalg.svd(root)
-    return Frame(origin, axes, widths)
 
 
 def _products(left: Floats, right: Floats) -> Floats:

@@ -13,6 +13,7 @@ from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import ROUNDER, AccuracyError, Error
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.bounds.degrees import is_quadratic, polynomial_degree
 from poisson_fem.problem.cloud_sums import cloud_sums
@@ -21,7 +22,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, groups_for, mixed
 from poisson_fem.solvers.polynomial.chains.hamiltonian import Hamiltonian, Tuning
 from poisson_fem.solvers.polynomial.cloud import Bar, Cloud
-from poisson_fem.solvers.polynomial.equations import Stationarity, principal_frame
+from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
 WORK = 4e11  # in the chains' units: some ten seconds of one core
@@ -36,7 +37,7 @@ _MOST_SCORE = 7.0  # standard errors, which chance exceeds in one of 1e9 equatio
 
 @dataclass(frozen=True, eq=False)
 class Gibbs:
-    """`base` is stationary at η = 0, and its frame has ρ's principal axes.
+    """`base` is stationary at η = 0, and its frame has ρ's principal axes in the chain's metric.
 
     `far_points` lie well beyond all the draws, and `far_masses` are their shares of ρ.
     """
@@ -168,6 +169,9 @@ class Gibbs:
 
     def for_sampler_of(self, problem: Problem) -> Self:
         """The same draws, for a problem that differs only in its sampler."""
+        if problem.sampler.metric.key != self.problem.sampler.metric.key:
+            # On finitely many points, ρ's equations in one metric are not quite those in another.
+            return replace(self, base=_base(problem, self.base.points))
         return replace(self, base=replace(self.base, equations=replace(self.base.equations, problem=problem)))
 
     @cached_property
@@ -178,7 +182,7 @@ class Gibbs:
 def exact_mean(stretch: Stretch, phi: Observable) -> Bar:
     """Of a quadratic φ under a linear gradient. Near the stability limit, the equations magnify residuals."""
     values, frame = np.asarray(phi.on_columns(stretch.points)), stretch.equations.frame
-    rounding = 100 * EPSILON * (1 + np.linalg.norm(frame.origin) + frame.widths.max()) / frame.widths.min()
+    rounding = 100 * EPSILON * (1 + frame.metric.size(frame.origin) + frame.widths.max()) / frame.widths.min()
     doubt = (30 * stretch.leftover + rounding) * np.linalg.norm(stretch.covariance, np.inf)
     return Bar(float(values.mean()), float(doubt * values.std() + 64 * EPSILON * abs(values).max()))
 
@@ -224,7 +228,7 @@ def _base(problem: Problem, points: Floats) -> Stretch:
     def standardized(points: Floats, leftover: float = 0.0) -> Stretch:
         flat, d = points.reshape(-1, points.shape[2]), points.shape[2]
         root = np.linalg.qr(flat - flat.mean(axis=0)).R.T / math.sqrt(len(flat))
-        equations = Stationarity(problem, principal_frame(flat.mean(axis=0), root))
+        equations = Stationarity(problem, Frame.principal(flat.mean(axis=0), root, problem.sampler.metric))
         return Stretch(equations, equations.to_local(points), np.zeros(d), np.eye(d), leftover)
 
     first = standardized(points)

@@ -249,7 +249,7 @@ class _Fitting:
                 error += masses @ abs(uncontrolled + 2 * left * (v.values(at) - centre))
         # A gradient's rounding, beside the softest force, grows with the condition number.
         frame = self.equations.frame
-        reach = 1 + np.linalg.norm(frame.origin) / frame.widths.max()
+        reach = 1 + frame.metric.size(frame.origin) / frame.widths.max()
         rounding = 100 * EPSILON * reach * (100 + rates.max() / rates.min())
         offset = regressed(values.reshape(groups, -1).mean(axis=1) + centre, self._controls(v.slope, v.bend))
         size, distance = abs(values).mean(), math.sqrt(distance) + offset.error

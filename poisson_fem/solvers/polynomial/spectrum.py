@@ -76,7 +76,7 @@ class Spectrum:
         """p²/4β at each point, or the rate of diffusing back if that is more."""
         beta, offsets = self.gibbs.problem.beta, points - self._mode
         pulls = (beta * np.einsum("md,md->m", offsets, gradients)).clip(2)
-        return pulls**2 / (4 * beta * (offsets**2).sum(axis=1))
+        return pulls**2 / (4 * beta * (self.gibbs.problem.sampler.metric.to_chain(offsets) ** 2).sum(axis=1))
 
     def _down_to(self, level: float) -> Bar:
         (value, error), (levels, rates) = self._bulk, self._tails
@@ -134,8 +134,9 @@ def require_one_well(problem: Problem, *, with_light: bool) -> None:
 
 def gaussian_gap(problem: Problem) -> Bar:
     """A quadratic loss's least curvature."""
-    curvatures = np.linalg.eigvalsh(problem.mean_hessian(heavy_wells(problem)[0].frame.origin[None])[0])
-    return Bar(float(curvatures[0]), float(64 * EPSILON * curvatures.sum()))
+    hessian = problem.mean_hessian(heavy_wells(problem)[0].frame.origin[None])[0]
+    curvatures = np.linalg.eigvalsh(problem.sampler.metric.hessians(hessian))
+    return Bar(float(curvatures[0]), float(64 * EPSILON * abs(hessian * problem.preconditioner_matrix).sum()))
 
 
 def _ritz(trial: Trial, degree: int, groups: int) -> Bar:

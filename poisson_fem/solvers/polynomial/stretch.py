@@ -167,7 +167,7 @@ def _norm(vectors: Floats) -> float:
 
 
 def _transport(covariance: Floats, widths: Floats) -> Floats:
-    """The root of the covariance that moves points least in the user's own metric, as the diffusion does."""
+    """The root of the covariance that moves points least in the chain's own metric, as the diffusion does."""
     root = np.linalg.cholesky(covariance)
     left, _, right = np.linalg.svd(np.maximum(widths / widths.max(), 1e-4)[:, None] ** 2 * root)
     return root @ (left @ right).T

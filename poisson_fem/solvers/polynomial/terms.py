@@ -3,6 +3,7 @@
 Its density over ρ's is exp(U(x) − U(T⁻¹x))/det T, whose terms are the μ_k. With the full gradient μ_1 is
 known exactly: it is c·(β|∇F|²/4 − ΔF/2) less its mean, with c = 1, −1 and 0 for the three schemes.
 The stretch misses a sharp bend of the loss, which adds −ΔF/2 to μ_1 and −Δ²F/12β to μ_2.
+Derivatives are in the chain's metric.
 """
 
 import math
@@ -66,10 +67,12 @@ class Terms:
         seen, beta, values = gibbs.cloud.seen(phi), gibbs.problem.beta, phi.on_columns(points)
         offsets = (points - gibbs.cloud.centre)[:, phi.support]
         rest = values - ((seen.slope + offsets @ seen.bend / 2) * offsets).sum(axis=1)
-        shares = (rest - rest.mean()) * (beta * (gradients**2).sum(axis=1) - laplacians)
+        slopes = gibbs.problem.sampler.metric.slopes(gradients)
+        shares = (rest - rest.mean()) * (beta * (slopes**2).sum(axis=1) - laplacians)
         value, error = self._mean(shares - (values - values.mean()) * (laplacians - laplacians.mean()))
         error += gibbs.unseen(phi, values.mean()) * 4 * self.norms[0] + 1e-7 * laplacians.mean() * seen.spread
-        return Bar(self._sign * (np.trace(seen.bend) / beta + value) / 4, abs(self._sign) * error / 4)
+        bend = np.trace(gibbs.problem.preconditioner_matrix[np.ix_(phi.support, phi.support)] @ seen.bend)
+        return Bar(self._sign * (bend / beta + value) / 4, abs(self._sign) * error / 4)
 
     def at(self, points: Floats) -> Floats:
         """μ_1 and μ_2, of shape (2, m)."""
@@ -125,7 +128,7 @@ class Terms:
             _DIFFERENCE * frame.widths.min() / math.sqrt(len(frame.axes)),
         )
         if gibbs.is_linear:
-            trace = np.trace(gibbs.problem.mean_hessian(points[:1])[0])
+            trace = np.trace(frame.metric.hessians(gibbs.problem.mean_hessian(points[:1])[0]))
             return points, sums.gradients(points), np.full(len(points), trace), np.zeros(1)
         lines = np.random.default_rng(0).choice([-1.0, 1.0], points.shape) @ frame.axes.T
         near, far = (
@@ -185,8 +188,12 @@ class Terms:
 def euler_term(problem: Problem, points: Floats) -> Floats:
     """β|∇F|²/4 − ΔF/2."""
     pieces = np.array_split(points, 1 + points.size * problem.dimension // 2**22)
-    laplacians = np.concatenate([np.trace(problem.mean_hessian(each), axis1=1, axis2=2) for each in pieces])
-    return problem.beta * (cloud_sums(problem).gradients(points) ** 2).sum(axis=1) / 4 - laplacians / 2
+    matrix, slopes = (
+        problem.preconditioner_matrix,
+        problem.sampler.metric.slopes(cloud_sums(problem).gradients(points)),
+    )
+    laplacians = np.concatenate([np.tensordot(problem.mean_hessian(each), matrix) for each in pieces])
+    return problem.beta * (slopes**2).sum(axis=1) / 4 - laplacians / 2
 
 
 def some_draws(gibbs: Gibbs, count: float) -> Floats:
@@ -203,7 +210,7 @@ def require_light_tails(gibbs: Gibbs) -> None:
     points = np.vstack([draws, gibbs.far_points])
     for cause, vectors in (
         ("a heavy tail", equations.to_local(points)),
-        ("a narrow neck", sums.gradients(points)),
+        ("a narrow neck", equations.frame.metric.slopes(sums.gradients(points))),
     ):
         with np.errstate(all="ignore"):
             near, far = np.split((vectors**2).sum(axis=1) ** 2, [len(draws)])

@@ -30,6 +30,7 @@ class Geometry:
     """Of ρ's principal axes, or of the lowest mode's where a mesh gave the advice. Directions have length 1.
 
     All of it is on the chain's scale, such as log(tau) for a bounded tau.
+    With a preconditioner P, the axes and their variances are those of P^(−1/2) x, given as directions in x.
 
     Attributes:
         limiting_direction: The axis whose variance the step changes by the largest share.
@@ -74,9 +75,9 @@ class Geometry:
             others = (_in_coordinates(linear, each) for each in (np.diag(deviations), whitening))
             gains = [length / run_length(each, safe_step(each, tolerance)) for each in others]
         return cls(
-            _signed(linear.axes[:, hottest]),
+            linear.direction(hottest),
             float(noise[hottest] and noise[hottest] / (noise[hottest] + abs(own[hottest]))),
-            _signed(linear.axes[:, 0]),
+            linear.direction(0),
             float(linear.curvatures[-1] / linear.curvatures[0]),
             centre,
             whitening,
@@ -102,7 +103,7 @@ def linear_chain(targets: BiasTargets) -> tuple[Linearized, Floats, Floats]:
 
 
 def _in_coordinates(linear: Linearized, matrix: Floats) -> Linearized:
-    on_axes = linear.axes.T @ matrix
+    on_axes = linear.problem.sampler.metric.dual(linear.axes).T @ matrix
     _, roots, axes = np.linalg.svd(np.sqrt(linear.curvatures)[:, None] * on_axes)
     turn = on_axes @ axes[::-1].T
     return replace(linear, axes=axes[::-1].T, curvatures=roots[::-1] ** 2, noise=turn.T @ linear.noise @ turn)
@@ -145,7 +146,3 @@ def last_batch_share(targets: BiasTargets, eta: float) -> float:
     noise = linear.noise * dropping.sampler.estimator.variance_factor / estimator.variance_factor
     whole, rest = (worst_bias(each, eta) for each in (linear, replace(linear, problem=dropping, noise=noise)))
     return max(1 - rest / whole, 0.0) if 0 < whole < np.inf else 0.0
-
-
-def _signed(axis: Floats) -> Floats:
-    return axis * np.sign(axis[abs(axis).argmax()]) + 0.0

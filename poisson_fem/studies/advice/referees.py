@@ -14,6 +14,7 @@ from poisson_fem.exact.law import ExactLaw, exact_law
 from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
+from poisson_fem.problem.tuning import preconditioning
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.series_targets import SeriesTargets
@@ -142,7 +143,7 @@ class AdviceReferees:
                 [
                     *[longer] * (effort <= AdviseOptions.effort.most),
                     "use a larger tolerance",
-                    "rescale the parameters",
+                    *preconditioning(self.problem),
                     "for deep wells use a smaller beta",
                 ],
             )

@@ -26,6 +26,8 @@ class Check(Result, report="check.report", task="check"):
 
     Where one is None, `notes` says why. With bounds, the landscape is the chain's, Jacobian included. Its
     points are given on the parameters' own scale, and its curvatures and directions on the chain's.
+    With a preconditioner P, the curvatures are the eigenvalues of P∇²F, and the gap, the condition number and
+    the constants are the preconditioned chain's.
     """
 
     problem: Problem = field(repr=False)
@@ -90,7 +92,7 @@ def check(problem: Problem) -> Check:
         gap = gap_error = None
         notes.append(f"No spectral gap is given. {refusal}")
     limit, main = stability_limit(problem), main_mode(problem, found["masses"])
-    stiffest, softest = (axis * np.sign(axis[np.abs(axis).argmax()]) for axis in main.axes.T[[-1, 0]])
+    stiffest, softest = main.direction(-1), main.direction(0)
     space = problem.parameter_space
     found |= {key: space.constrain(found[key]) for key in ("modes", "saddles") if found[key] is not None}
     return Check(
@@ -136,11 +138,13 @@ def _surveyed(problem: Problem) -> dict[str, Any]:
 
 
 def _searched(problem: Problem, notes: list[str]) -> dict[str, Any]:
-    wells = wells_lowest_first(problem)
+    wells, metric = wells_lowest_first(problem), problem.sampler.metric
     # Without a smooth minimum, the well's Gaussian stands in for it.
     modes = np.array([well.minimum.points[0] if well.has_hessian else well.frame.origin for well in wells])
     curvatures = [
-        np.linalg.eigvalsh(well.minimum.hessians[0]) if well.has_hessian else np.sort(well.frame.widths**-2)
+        np.linalg.eigvalsh(metric.hessians(well.minimum.hessians[0]))
+        if well.has_hessian
+        else np.sort(well.frame.in_metric(metric).widths ** -2)
         for well in wells
     ]
     levels = np.array([well.minimum.values[0] - wells[0].minimum.values[0] for well in wells])

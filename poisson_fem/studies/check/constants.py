@@ -3,6 +3,7 @@
     ‖∇²f(x, z)‖ ≤ M,        x·∇f(x, z) ≥ m|x|² − b,        with b = 2 max(−x·∇f, 1/β).
 
 Each is an extreme over sampled points, which then close in on it. The paper asks for η < 2m/M².
+Here x stands for the coordinates in which the chain is plain, and f has any control variates.
 """
 
 import math
@@ -45,8 +46,13 @@ def paper_constants(problem: Problem) -> tuple[Constants, Constants]:
     local = Constants(smoothness, offset, -domain.largest(lambda x: -rows.confinement(x, offset)))
 
     directions = domain.random.standard_normal((max(count // 32, 4), problem.dimension))
-    directions = np.vstack([domain.frame.axes.T, directions / np.linalg.norm(directions, axis=1)[:, None]])
-    radii = np.linalg.norm(domain.frame.to_user(domain.pool), axis=1).max() * np.geomspace(1e-2, FAR, 9)
+    directions = np.vstack(
+        [
+            problem.sampler.metric.to_chain(domain.frame.axes.T),
+            directions / np.linalg.norm(directions, axis=1)[:, None],
+        ]
+    )
+    radii = np.linalg.norm(domain.placed(domain.pool), axis=1).max() * np.geomspace(1e-2, FAR, 9)
     shells = np.r_[0, radii][:, None, None] * np.vstack([directions, -directions])
     points = shells.reshape(-1, problem.dimension)
 
@@ -72,6 +78,10 @@ class _Rows:
     def __init__(self, problem: Problem, width: float) -> None:
         self._problem, self._width = problem, width
 
+    def _gradients(self, points: Floats) -> Floats:
+        metric = self._problem.sampler.metric
+        return metric.slopes(self._problem.row_gradients(metric.to_user(points)))
+
     def _blocks(self, points: Floats) -> list[Floats]:
         size = max(1, _BLOCK // self._problem.rows)
         return [points[first : first + size] for first in range(0, len(points), size)]
@@ -81,7 +91,7 @@ class _Rows:
         return np.concatenate([self._curvature(block) for block in self._blocks(points)])
 
     def _curvature(self, points: Floats) -> Floats:
-        gradients = self._problem.row_gradients
+        gradients = self._gradients
         lengths = 1e-3 * self._width + 1e-8 * np.linalg.norm(points, axis=1)[:, None]
         steps = np.eye(points.shape[1])[:, None] * lengths
         hessians = np.stack([gradients(points + step) - gradients(points - step) for step in steps], axis=-1)
@@ -98,9 +108,8 @@ class _Rows:
 
     def inwardness(self, points: Floats) -> Floats:
         """max −x·∇f."""
-        gradients = self._problem.row_gradients
         return np.concatenate(
-            [-(gradients(x) @ x[:, :, None]).min(axis=(1, 2)) for x in self._blocks(points)]
+            [-(self._gradients(x) @ x[:, :, None]).min(axis=(1, 2)) for x in self._blocks(points)]
         )
 
     def confinement(self, points: Floats, offset: float) -> Floats:
@@ -129,6 +138,9 @@ class _Domain:
         )
         self.pool = np.vstack([self._inside(modes), spread[: 2 * self.count // 3], near[: self.count // 3]])
 
+    def placed(self, local: Floats) -> Floats:
+        return self.frame.metric.to_chain(self.frame.to_user(local))
+
     def _inside(self, local: Floats) -> Floats:
         local = local[((self._box[0] <= local) & (local <= self._box[1])).all(axis=1)]
         return local[self._potential(local) < self._ceiling] if len(local) else local
@@ -139,7 +151,7 @@ class _Domain:
 
     def largest(self, function: Callable[[Floats], Floats]) -> float:
         """Its maximum over the domain. The best few points of each round breed the next, ever closer by."""
-        points, values = self.pool, function(self.frame.to_user(self.pool))
+        points, values = self.pool, function(self.placed(self.pool))
         brood = int(np.clip(self.count // _ROUNDS, 6, 200))
         for done in range(_ROUNDS):
             report("Measuring the paper's constants")
@@ -148,5 +160,5 @@ class _Domain:
             children = self._around(chosen, self.random.uniform(-3, 0, len(chosen)) - 1 - 0.7 * done)[:brood]
             if len(children):
                 points = np.vstack([points, children])
-                values = np.append(values, function(self.frame.to_user(children)))
+                values = np.append(values, function(self.placed(children)))
         return float(values.max())

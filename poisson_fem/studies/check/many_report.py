@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.errors import noted, setting
+from poisson_fem.problem.tuning import preconditioning
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, in_words, number
 from poisson_fem.studies.check.check import Check, deviations_at, main_mode
@@ -22,16 +24,17 @@ def described(check: Check, facts: list[tuple[str, str]], notes: list[Note]) -> 
     if check.condition_number > _SLOW:
         correlations = main.axes / np.sqrt(main.curvatures) / deviations_at(main)[:, None]
         rescaled = np.linalg.cond(correlations) ** 2
-        remedy = (
-            f"Measuring each parameter in its own sd would bring it to {number(rescaled, 2)}."
-            if rescaled < check.condition_number / 10
-            else "The parameters are correlated, so scaling each one does not help."
-        )
+        remedies = preconditioning(problem)
+        if rescaled < check.condition_number / 10:
+            remedy = f"Measuring each parameter in its own sd would bring it to {number(rescaled, 2)}."
+            remedies.insert(0, setting("do that with {}", "problem", preconditioner="diagonal"))
+        else:
+            remedy = "The parameters are correlated, so scaling each one does not help."
         text = (
             "The stiffest direction limits the step and the softest sets the time to mix, so a run's length "
-            f"grows with the condition number. {remedy} In a regression, centre and scale the covariates."
+            f"grows with the condition number. {remedy}"
         )
-        notes = [Note(text, warning=True), *notes]
+        notes = [Note(noted(text, *remedies), warning=True), *notes]
     caption = "The curvatures of F in the main well, and βF along its stiffest and softest axes."
     plot = Plot("The main well", partial(_picture, check), caption, (9.0, 3.5))
     return Report("Check", facts, [_wells_table(check), _parameters_table(check)], notes, [plot])
@@ -77,6 +80,7 @@ def _picture(check: Check, figure: Any) -> None:
     steps = np.linspace(-4, 4, 33)
     slices.plot(steps, steps**2 / 2, ":", color="grey", label="parabola")
     for name, axis, curvature in (("stiffest", check.stiffest, -1), ("softest", check.softest, 0)):
+        axis = axis * np.linalg.norm(main.axes[:, curvature])
         points = main.point + np.outer(steps, axis) / np.sqrt(problem.beta * main.curvatures[curvature])
         levels = problem.beta * problem.mean_loss(points)
         slices.plot(steps, levels - levels[len(steps) // 2], label=name)

@@ -14,6 +14,7 @@ from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.samplers.metric import PLAIN
 from poisson_fem.solvers.poisson.gap import GAP_TOL
 from poisson_fem.studies.check import many_report
 from poisson_fem.studies.check.check import Check
@@ -94,7 +95,7 @@ def _constants_table(check: Check) -> Table:
 def _landscape(check: Check, figure: Any) -> None:
     assert check.barriers is not None and check.saddles is not None
     problem, landscape = check.problem, landscape_of(check.problem)
-    frame, names = landscape.frame, list(problem.parameter_space.labels)
+    frame, names = landscape.frame.in_metric(PLAIN), list(problem.parameter_space.labels)
     if frame.widths.max() > _THIN * frame.widths.min() and abs(frame.axes).max(axis=0).min() < 1:
         names = ["along (" + ", ".join(f"{x:.3g}" for x in axis) + ")" for axis in frame.axes.T]
     else:

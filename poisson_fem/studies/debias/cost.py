@@ -52,7 +52,7 @@ class DebiasingCost(Result, report="debias.report:cost"):
 
     @property
     def gradient_evaluations(self) -> Floats:
-        return round(self.steps * self.problem.sampler.gradients_per_step)
+        return np.round(self.steps * self.problem.sampler.gradients_per_step)
 
 
 @progress_shown()

@@ -142,11 +142,15 @@ def in_order(table: Floats) -> Floats:
 
 def at_size(problem: Problem, table: Floats, size: int) -> Problem:
     """The problem on all of `table`, with the prior and the β that a data set of `size` rows has."""
-    document = problem.changed(batch_size=None).with_table(table[:1]).to_document()
+    # What is taken from the mode must come from the whole table, and not from the one row.
+    tuned = {"control_variates": problem.control_variates, "preconditioner": problem.preconditioner}
+    document = problem.changed(batch_size=None, **dict.fromkeys(tuned)).with_table(table[:1]).to_document()
     root = documents.decode(document["nodes"], problem.dimension, problem.column_names)
     sampler = problem.sampler
     is_drawn = sampler.dynamics.accepts_noise and not sampler.estimator.exhausts(size)
+    document["tuned"] = {}
     document["settings"] |= {
+        **tuned,
         "beta": size if problem.beta_follows_rows else problem.beta,
         "batch_size": sampler.estimator.size if is_drawn else None,
         "replace": True,

@@ -169,8 +169,8 @@ def _affordable(problem: Problem, observed: dict[str, Observable], eta: float) -
 def _too_slow(eta: float, time: float, effort: float) -> str:
     return (
         f"No chains were run: at η = {eta:g} they take {time:.2g} steps to mix, "
-        f"which needs an effort of {effort:.2g}. Rescaled parameters mix "
-        "faster, and so does a smaller beta if there are deep wells."
+        f"which needs an effort of {effort:.2g}. A preconditioner helps badly scaled parameters to mix, "
+        "and a smaller beta helps if there are deep wells."
     )
 
 

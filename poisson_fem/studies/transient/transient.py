@@ -175,8 +175,9 @@ def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
 def _require_convergence(solution: TabulatedExpansion, start: Floats, eta: float) -> None:
     """At a curvature a the chain decays at the rate −log(1 − ηa)/η, whose series ends at ηa = 1."""
     problem = solution.problem
+    hessian = problem.sampler.metric.hessians(problem.mean_hessian(start[None]))
     curvatures = {
-        "at the start": float(abs(np.linalg.eigvalsh(problem.mean_hessian(start[None]))).max()),
+        "at the start": float(abs(np.linalg.eigvalsh(hessian)).max()),
         "at a mode": curvature_at_modes(problem),
         "where ρ has mass": curvature_in_bulk(solution) / 2,
     }

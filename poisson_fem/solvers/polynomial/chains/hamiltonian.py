@@ -16,7 +16,7 @@ from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import Cloud
-from poisson_fem.solvers.polynomial.equations import Stationarity, principal_frame
+from poisson_fem.solvers.polynomial.equations import Stationarity
 
 _MOST_ROUNDS, MOST_KICKS = 14, 48
 _SETTLED = 0.3  # a change of the Gaussian, in its widths and their logarithms
@@ -106,7 +106,7 @@ class Hamiltonian:
         root = spread.T @ axes.T / np.sqrt(products)
         centre = local.mean(axis=0) - root @ (root.T @ forces.mean(axis=0))
         self.equations = Stationarity(
-            self._problem, principal_frame(self.equations.to_user(centre), basis @ root)
+            self._problem, Frame.principal(self.equations.to_user(centre), basis @ root)
         )
         return float(max(abs(np.log(np.linalg.svd(root, compute_uv=False))).max(), abs(centre).max()))
 

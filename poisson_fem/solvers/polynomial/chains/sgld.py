@@ -8,9 +8,10 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import failures
 from poisson_fem.chains.sample import ensemble_for
-from poisson_fem.errors import AccuracyError, Remedy, StabilityError, setting
+from poisson_fem.errors import ROUNDER, AccuracyError, StabilityError, setting
 from poisson_fem.options import EFFORT
 from poisson_fem.problem.cloud_sums import cloud_sums
+from poisson_fem.problem.tuning import preconditioning
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import Cloud
 from poisson_fem.solvers.polynomial.equations import Residuals, Stationarity
@@ -65,7 +66,10 @@ class Chains:
                 f"At η = {self._equations.eta:.3g} the polynomials cannot vouch for the bias alone, and "
                 f"chains take {self.time:.2g} steps to forget their start.",
                 "effort",
-                [*[longer] * (needed <= EFFORT.most), Remedy("centre and rescale the parameters")],
+                [
+                    *[longer] * (needed <= EFFORT.most),
+                    *(preconditioning(self._equations.problem) or [ROUNDER]),
+                ],
             )
 
     def burn_in(self) -> int:

@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from poisson_fem.errors import noted, setting
+from poisson_fem.errors import Remedy, noted, setting
 from poisson_fem.rendering.description import Note
 from poisson_fem.rendering.text import clipped, in_words, number
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
@@ -107,26 +105,20 @@ def _scaling(advice: Advice) -> list[Note]:
         f"{_rough(geometry.condition_number)}, and the slow direction is "
         f"{in_words(names, geometry.slow_direction)}. "
     )
-    if advice.problem.parameter_space.bounded:  # whose coordinates no formula can rescale
-        kind, gain = ("dense", whitening) if whitening > 1.25 * rescaling else ("diagonal", rescaling)
-        text += f"It could be about {_rough(gain)} times shorter."
-        return [Note(noted(text, setting("ask for advice again with {}", "problem", preconditioner=kind)))]
+    gains = {"dense": whitening} if whitening > 1.25 * rescaling else {}
     if rescaling >= 2:
-        name = names[int(np.argmax(abs(geometry.slow_direction)))]
-        centre, sd = (advice.biases[f"{kind} of {name}"].unbiased for kind in ("mean", "sd"))
-        text += (
-            f"It would be about {_rough(rescaling)} times shorter with each parameter centred and rescaled: "
-            f"in the formulas, write its mean + its sd × a new parameter, such as ({number(centre, 6)} + "
-            f"{number(sd, 3)}*u) for {clipped(name)}. "
-        )
+        gains["diagonal"] = rescaling
     else:
         text += "The parameters are correlated, so rescaling each one does not help. "
-    if whitening > 1.25 * rescaling:
-        text += (
-            f"Whitened, it would be about {_rough(whitening)} times shorter: write the parameters as "
-            "centre + whitening·u, with that vector and matrix from the advice's geometry (in the JSON too). "
-        )
-    return [Note(text + "Gains are less if ρ is far from Gaussian. Ask for advice again afterwards.")]
+    remedies: list[Remedy | str] = [
+        setting(f"use {{}} for a run about {_rough(gain)} times shorter", "problem", preconditioner=kind)
+        for kind, gain in gains.items()
+        if kind != str(advice.problem.preconditioner)
+    ]
+    # Those two come from the mode, which has then failed to describe ρ.
+    own = "give ρ's own covariance as the preconditioner: whitening·whiteningᵀ, from the advice's geometry"
+    after = " Gains are less if ρ is far from Gaussian. Ask for advice again afterwards."
+    return [Note(noted(text.rstrip(), *remedies or [own]) + after)]
 
 
 def _rough(value: float) -> str:
