@@ -270,7 +270,7 @@ def test_faults_in_one_and_three_dimensions():
 def test_other_sources_and_sizes(tmp_path, monkeypatch):
     with pytest.raises(MeshError, match="Check the path"):
         read_mesh(tmp_path / "absent.msh", 2)
-    with pytest.raises(MeshError, match="not a Gmsh, VTK or VTU file"):
+    with pytest.raises(MeshError, match="not a Gmsh, VTK, VTU, XDMF"):
         read_mesh(MESHES / "make_meshes.py", 2)
     with pytest.raises(MeshError, match="must be a file's path"):
         read_mesh(3, 2)

@@ -1,10 +1,15 @@
 """A mesh as plain arrays: points (d, n), and for each kind of cell its corners (corners, cells)."""
 
+import logging
+
 import numpy as np
 import skfem
 
 from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.errors import MeshError
+
+# scikit-fem's own refinement makes arrays that it then warns of having to copy.
+logging.getLogger("skfem.mesh.mesh").addFilter(lambda record: "Transforming over" not in str(record.msg))
 
 Blocks = dict[str, Integers]
 

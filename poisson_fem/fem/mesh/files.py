@@ -34,7 +34,7 @@ MAX_NODES = 1_000_000
 
 
 def read_mesh(source: Any, dimension: int) -> skfem.Mesh:
-    """The mesh in a Gmsh, VTK or VTU file, a meshio mesh or a scikit-fem mesh, checked and oriented."""
+    """The mesh in a file, a meshio mesh or a scikit-fem mesh, checked and oriented."""
     if isinstance(source, str | os.PathLike):
         source = read_file(source)
     if isinstance(source, skfem.Mesh):

@@ -1,8 +1,7 @@
-"""Gmsh, VTK and VTU files, through meshio's readers for those formats (`meshio.read` exits on failure)."""
+"""Mesh files, through meshio's reader for each format (`meshio.read` exits on failure)."""
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import MeshError
 from poisson_fem.fem.mesh.arrays import KINDS, Blocks, refusal
-from poisson_fem.fem.mesh.groups import with_physical_groups
+from poisson_fem.fem.mesh.readers.common import MAX_FILE_BYTES, SAVE_AGAIN, unreadable
 
-MAX_FILE_BYTES = 2**29
-
-_SAVE_AGAIN = "Save it again as Gmsh 2.2 or 4.1 (.msh), VTK (.vtk) or VTU (.vtu)."
+# meshio's readers know these cells, but its table of dimensions does not.
+_DIMENSIONS = {"triangle7": 2, "pixel": 2, "pyramid13": 3, "wedge15": 3, "hexahedron24": 3}
+_BINARY_MEDIT = re.compile(rb"\x01\0{3}[\x01-\x04]\0{3}\x03|\0{3}\x01\0{3}[\x01-\x04]\0{3}\x03")
+_ABAQUS = re.compile(rb"(?im)^[ \t]*\*(heading|node|include|part)\b")
 _LAGRANGE = {"curve": "line", "quadrilateral": "quad", "tetrahedron": "tetra"}
 
 
@@ -31,45 +31,40 @@ def read_file(path: str | os.PathLike) -> Any:
     if content is None:
         raise refusal(f"The mesh file is past the limit of {MAX_FILE_BYTES >> 20} MB. Use a coarser mesh.")
     try:
-        return _parse(content, path)
+        return _parse(content.removeprefix(b"\xef\xbb\xbf"), Path(path))
     except Exception as error:  # on a damaged file meshio can raise anything
-        cause = str(error) if isinstance(error, MeshError) else "it is damaged, cut short or of a rare kind"
-        raise refusal(f"Cannot read the mesh file {Path(path).name}: {cause}. {_SAVE_AGAIN}") from error
-
-
-def _parse(content: bytes, path: str | os.PathLike) -> Any:
-    import meshio
-
-    if content.startswith(b"# vtk DataFile"):
-        return _complete(meshio.vtk.read(path), re.findall(rb"\nCELL_TYPES\s+(\d+)", content))
-    if b"<VTKFile" in content[:4096]:
-        return _complete(meshio.vtu.read(os.fspath(path)), re.findall(rb'NumberOfCells="\s*(\d+)', content))
-    if b"$MeshFormat" not in content[:4096]:
-        raise refusal("it is not a Gmsh, VTK or VTU file")
-    # meshio fails on partly tagged meshes and on its own node data, so it sees neither.
-    with tempfile.TemporaryDirectory() as folder:
-        bare = Path(folder, "bare.msh")
-        bare.write_bytes(b"".join(_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")))
-        return with_physical_groups(meshio.gmsh.read(bare), content)
-
-
-def _complete(mesh: Any, declared: list[bytes]) -> Any:
-    """meshio leaves out the cells that it does not know, and those past the end of a cut file."""
-    found, expected = sum(map(len, mesh.cells)), sum(map(int, declared))
-    if found < expected:
-        raise refusal(
-            f"only {found} of its {expected} cells can be read. It is cut short, is in several pieces, "
-            "or has cells such as strips or voxels, which must be converted to triangles or tetrahedra"
+        cause = (
+            error
+            if isinstance(error, MeshError)
+            else unreadable("it is damaged, cut short or of a rare kind")
         )
-    return mesh
+        raise refusal(f"Cannot read the mesh file {Path(path).name}: {cause.cause}") from error
 
 
-def _section(content: bytes, name: str) -> bytes:
-    start, closing = re.search(rf"\${name}\s*?\n".encode(), content), f"$End{name}".encode()
-    end = content.find(closing, start.end()) if start else -1
-    if not start or end < 0:
-        raise refusal(f"its ${name} section is missing or cut short")
-    return content[start.start() : end] + closing + b"\n"
+def _parse(content: bytes, path: Path) -> Any:
+    from meshio._mesh import topological_dimension
+
+    from poisson_fem.fem.mesh.readers import abaqus, gmsh, hdf5, medit, vtk
+
+    topological_dimension.update(_DIMENSIONS)
+    start = content[: 2**16]
+    if start.startswith(b"# vtk DataFile"):
+        return vtk.read_vtk(content)
+    if start.startswith(b"\x89HDF"):
+        return hdf5.read_med(path)
+    if _BINARY_MEDIT.match(start):
+        return medit.read_binary_medit(content)
+    if b"<VTKFile" in start:
+        return vtk.read_vtu(content)
+    if b"<Xdmf" in start:
+        return hdf5.read_xdmf(content, path)
+    if re.search(rb"(?m)^\$MeshFormat", start):
+        return gmsh.read_gmsh(content)
+    if re.search(rb"(?m)^[ \t]*MeshVersionFormatted", start):
+        return medit.read_medit(content)
+    if _ABAQUS.search(start):
+        return abaqus.read_abaqus(path)
+    raise unreadable("it is not a Gmsh, VTK, VTU, XDMF, Abaqus, Medit or MED file")
 
 
 def meshio_cells(mesh: Any) -> tuple[Floats, Blocks]:
@@ -90,7 +85,7 @@ def meshio_cells(mesh: Any) -> tuple[Floats, Blocks]:
             corners = KINDS[kind][1]
             if block.data.ndim != 2 or block.data.shape[1] < corners or block.data.dtype.kind not in "iu":
                 raise refusal(
-                    f"The mesh's {kind} cells do not list {corners} node numbers each. {_SAVE_AGAIN}"
+                    f"The mesh's {kind} cells do not list {corners} node numbers each. {SAVE_AGAIN}."
                 )
             parts.setdefault(kind, []).append(block.data[:, :corners].T.astype(np.int64))
     points = np.atleast_2d(np.asarray(mesh.points, dtype=float).T)

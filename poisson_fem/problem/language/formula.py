@@ -41,7 +41,18 @@ _TOKEN = re.compile(
       | (?P<symbol>\*\* | [<>=!]= | && | \|\| | %\*% | \S)""",
     re.VERBOSE,
 )
-_SPELLINGS = {"−": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!=", "&&": "&", "||": "|", "%*%": "@"}
+_SPELLINGS = {
+    "−": "-",
+    "–": "-",
+    "×": "*",
+    "·": "*",
+    "≤": "<=",
+    "≥": ">=",
+    "≠": "!=",
+    "&&": "&",
+    "||": "|",
+    "%*%": "@",
+}
 _MODULE = re.compile(r"^(np|numpy|math)\.")
 _CONSTANTS = {"n": graph.ROWS, "pi": algebra.number(math.pi), "π": algebra.number(math.pi)}
 _BINARY = {"+": algebra.add, "-": algebra.subtract, "*": algebra.multiply, "/": stable.divide}
