@@ -210,7 +210,10 @@ def marginal_law(distribution: "Distribution | Stretched", name: str, slack: flo
 
 
 class Stretched:
-    """The law of mean + C^(1/2) C_0^(−1/2) (X − mean_0), for X from `base`, with roots symmetric in the metric."""
+    """The law of mean + C^(1/2) C_0^(−1/2) (X − mean_0), for X from `base`.
+
+    The square roots are symmetric in the chain's metric.
+    """
 
     def __init__(self, base: Distribution, mean: Floats, covariance: Floats) -> None:
         self.base, self.problem, self.mean = base, base.problem, mean
