@@ -18,9 +18,19 @@ from poisson_fem.studies.task import Context, Outcome, Task
 _PROBLEM = inspect.Parameter(
     "problem",
     inspect.Parameter.KEYWORD_ONLY,
-    annotation=Annotated[Path, typer.Argument(help="The problem file, in TOML.")],
+    annotation=Annotated[
+        Path, typer.Argument(help="The problem file, in TOML; or with --regression, a table.")
+    ],
 )
 _OVERRIDES = [
+    flag("regression", str, 'A model for a table, such as "y ~ a + b" or "y ~ .".', metavar="FORMULA"),
+    flag(
+        "family",
+        str,
+        "gaussian, bernoulli, binomial, poisson, negative-binomial, student-t or gamma.",
+        metavar="NAME",
+    ),
+    flag("prior_sd", float, "That of each coefficient's normal prior.", metavar="NUMBER"),
     flag("beta", float, "The inverse temperature, in place of the file's.", metavar="NUMBER"),
     flag("batch_size", int, "The rows in a batch, in place of the file's.", metavar="INTEGER"),
     flag("full_gradient", bool, "Use all the rows at every step, whatever the file says.", "--full-gradient"),
@@ -39,6 +49,7 @@ _OVERRIDES = [
     flag("refresh", int, "SGHMC's updates from fresh momenta, or 0 to keep them.", metavar="INTEGER"),
     flag("data", Path, "A CSV, .xlsx, Parquet or Stata file, in place of the file's data.", metavar="FILE"),
 ]
+_TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".dta")
 _OFF = {"preconditioner": "none", "refresh": 0}
 _RESULTS = [
     flag("as_json", bool, "Print one JSON document in place of the tables.", "--json"),
@@ -86,9 +97,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     if overrides.pop("full_gradient", False) and overrides.setdefault("batch_size", None) is not None:
         raise InputError("--full-gradient and --batch-size contradict each other. Give one.", "batch_size")
     overrides |= {key: None for key, off in _OFF.items() if overrides.get(key) == off}
-    from poisson_fem.problem.problem_files import read_keys
-
-    keys = read_keys(problem_file)
+    keys = _keys_in(problem_file, "regression" in flags)
     outputs: dict[str, Path] = {name: flags[name] for name in ("report", "out", "save") if name in flags}
     inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]
     check_outputs(outputs, [path for path in inputs if isinstance(path, Path)])
@@ -111,6 +120,20 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
         # A full disk must not cost the result too.
         _print(outcome, flags.get("as_json", False))
     raise typer.Exit(0 if outcome.passed else 1)
+
+
+def _keys_in(path: Path, has_regression: bool) -> dict[str, Any]:
+    from poisson_fem.problem.problem_files import read_keys
+
+    if has_regression and path.suffix.lower() != ".toml":
+        return {"data": path}
+    if path.suffix.lower() in _TABLES:
+        raise InputError(
+            f'{path} is a table. Give its model, as in --regression "y ~ ." --family gaussian, '
+            "or name it as the data of a problem file.",
+            "problem",
+        )
+    return read_keys(path)
 
 
 def _print(outcome: Outcome, as_json: bool) -> None:

@@ -51,6 +51,11 @@ class Problem:
         loss: f for one row, as a formula or a NumPy-style function of x and the row z. It needs `beta`.
         log_likelihood, log_prior: In place of `loss`, with f = −log_likelihood − log_prior/n. The prior may
             be left out.
+        regression: In place of those and `parameters`, a formula such as "y ~ a*b + log(c)" or "y ~ .".
+            A `log_prior` in its coefficients replaces all its priors.
+        family: The regression's: "gaussian" (the default), "bernoulli", "binomial", "poisson",
+            "negative-binomial", "student-t" or "gamma".
+        prior_sd: That of each coefficient's centred normal prior. By default it is wide, in any units.
         data: A CSV, .xlsx, Parquet or Stata file's path, a dict of columns, a data frame or a structured
             array. Without it n = 1.
         beta: The inverse temperature. With `log_likelihood` it defaults to n, so that ρ is the posterior.
@@ -113,6 +118,9 @@ class Problem:
         *,
         log_likelihood: Spec | None = None,
         log_prior: Spec | None = None,
+        regression: str | None = None,
+        family: str | None = None,
+        prior_sd: float | None = None,
         data: Any = None,
         beta: float | None = None,
         batch_size: int | None = None,
@@ -137,9 +145,16 @@ class Problem:
             raise InputError("batch_size needs data to draw from. Give data, or leave it out.", "batch_size")
         specs = {"loss": loss, "log_likelihood": log_likelihood, "log_prior": log_prior}
         given = {key: spec for key, spec in specs.items() if spec is not None}
-        data = data and data.expecting(words_in(given.values()))
-        model = build_model(parameters, given, data)
-        self._bind(model, rows.as_table(data, model.columns, model.labels) if data else np.empty((1, 0)))
+        data = data and data.expecting(words_in([regression, *given.values()]))
+        keys: dict[str, Any] = {"regression": regression, "family": family, "prior_sd": prior_sd}
+        if any(value is not None for value in keys.values()):
+            from poisson_fem.problem.regression.model import regression_model
+
+            keys |= given | {"parameters": parameters}
+            self._bind(*regression_model({key: each for key, each in keys.items() if each is not None}, data))
+        else:
+            model = build_model(parameters, given, data)
+            self._bind(model, rows.as_table(data, model.columns, model.labels) if data else np.empty((1, 0)))
         self._set(settings)
 
     @classmethod
@@ -462,7 +477,7 @@ class Problem:
                 and {"beta", "batch_size", "replace", "scheme", "start"} <= set(settings) <= set(SETTINGS)
                 and isinstance(tuned := document.get("tuned", {} if version == 1 else None), dict)
                 and set(tuned) <= set(Tuned._fields)
-                and ("loss" in sources or "log_likelihood" in sources)
+                and sources.keys() & {"loss", "log_likelihood", "regression"}
                 and all(isinstance(text, str) for text in (*columns, *sources.values()))
             ):
                 space = ParameterSpace.of(parameters)

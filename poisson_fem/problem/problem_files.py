@@ -14,7 +14,17 @@ from poisson_fem.problem.settings import DEFAULTS
 from poisson_fem.problem.text import DECEPTIVE, encoding_of, named, plain, retype
 
 SETTINGS = tuple(DEFAULTS)
-KEYS = ("parameters", "loss", "log_likelihood", "log_prior", "data", *SETTINGS)
+KEYS = (
+    "parameters",
+    "loss",
+    "log_likelihood",
+    "log_prior",
+    "regression",
+    "family",
+    "prior_sd",
+    "data",
+    *SETTINGS,
+)
 _FORMULAS = ("loss", "log_likelihood", "log_prior", "regression")
 
 

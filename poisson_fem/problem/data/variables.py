@@ -5,7 +5,7 @@ as it is. Either way, being in a group is the indicator [column = value].
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +35,23 @@ class Variables:
         self.labels: dict[str, Levels] = {}
         self._as_numbers: set[str] = set()
         self._levels: dict[str, Levels] = {}
-        self._rows = 0
+        self.rows = 0  # known once a column's labels are
+
+    @property
+    def text_columns(self) -> set[str]:
+        return self.data.text_columns if self.data else set()
+
+    def used_in(self, nodes: Iterable[Node]) -> tuple[tuple[str, ...], dict[str, Levels]]:
+        """The columns among these nodes in the data's order, and their labels."""
+        used = {node.value for node in nodes if node.op == "column"}
+        names = tuple(name for name in self.names if name in used)
+        return names, {name: self.labels[name] for name in names if name in self.labels}
+
+    def read(self, roots: Sequence[Node]) -> tuple[tuple[str, ...], Floats]:
+        """The columns that these graphs use, and their table."""
+        assert self.data
+        names, labels = self.used_in(graph.walk(*roots))
+        return names, coded(self.data, names, labels)
 
     def number(self, name: str) -> Node:
         self._as_numbers.add(name)
@@ -81,17 +97,17 @@ class Variables:
         """Find the labels of these columns, in as few passes as may be."""
         assert self.data
         names = [name for name in names if name not in self._levels]
-        texts = [name for name in names if name in self.data.text_columns]
+        texts = [name for name in names if name in self.text_columns]
         for name in (name for name in names if name not in texts):
             try:
                 column = self.data.numbers([name])
             except InputError:  # such as 1, 2 and "3+". A missing value is refused again below.
                 texts.append(name)
             else:
-                self._rows, values = len(column), np.unique(column).tolist()
+                self.rows, values = len(column), np.unique(column).tolist()
                 self._levels[name] = tuple(int(each) if each.is_integer() else each for each in values)
         for name, found in zip(texts, self.data.labels(texts) if texts else (), strict=True):
-            self._rows, self._levels[name] = len(found.codes), found.names
+            self.rows, self._levels[name] = len(found.codes), found.names
 
     def levels(self, name: str) -> Levels:
         self.read_levels([name])
@@ -110,7 +126,14 @@ class Variables:
                 f"({listed(map(str, known))}), but indexes {count:,} entries. "
                 f"Give what it indexes the length {len(known)}, or correct the column."
             )
-        self._record(name, levels)
+        self.labels[name] = levels
+        self._refuse_both(name)
+        what, remedy = (
+            f"groups of {shown(name)}",
+            "Merge the rarer groups, or use a random subsample of the rows.",
+        )
+        limits.enforce(len(levels), limits.PARAMETERS, what, "Merge the rarer ones.", "data")
+        limits.enforce(self.rows * len(levels), limits.TABLE_VALUES, f"rows times {what}", remedy, "data")
         values = range(len(levels)) if is_text(levels) else levels
         return [conditions.holds(graph.column(name), value) for value in values]
 
@@ -126,17 +149,6 @@ class Variables:
         self.labels[name] = levels
         self._refuse_both(name)
         return conditions.holds(graph.column(name), levels.index(label.strip()))
-
-    def _record(self, name: str, levels: Levels) -> None:
-        self.labels[name] = levels
-        self._refuse_both(name)
-        self.enforce_cells(len(levels), f"groups of {shown(name)}")
-
-    def enforce_cells(self, count: int, what: str) -> None:
-        """Each of `count` indicators is computed for every row."""
-        remedy = "Merge the rarer groups, or use a random subsample of the rows."
-        limits.enforce(count, limits.PARAMETERS, what, remedy, "data")
-        limits.enforce(self._rows * count, limits.TABLE_VALUES, f"rows times {what}", remedy, "data")
 
 
 def is_text(levels: Levels) -> bool:

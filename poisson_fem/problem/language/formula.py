@@ -13,7 +13,7 @@ index      = column | sum | [sum] ":" [sum] [":" [sum]]
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -77,17 +77,31 @@ class _Token(NamedTuple):
         return self.text.strip("`") if self.kind in ("name", "quoted") else ""
 
 
-def parse(text: str, field: str, space: ParameterSpace | None, columns: Variables) -> Value:
-    """The graphs of a formula in the parameters and columns. `field` says which formula it is."""
+def parse(
+    text: str,
+    field: str,
+    space: ParameterSpace | None,
+    columns: Variables,
+    span: tuple[int, int] | None = None,
+) -> Value:
+    """The graphs of a formula, or of a `span` of one, in the parameters and columns. `field` is its key."""
     remedy = "Move repeated terms into rows of the data."
     limits.enforce(len(text), limits.FORMULA_LENGTH, f"characters in {field}", remedy, field)
-    parser = _Parser(text, space, columns)
+    start, end = span or (0, len(text))
+    declared, named = (space.variables, space.named_nodes) if space else ({}, {})
+    parser = _Parser(text[:end], start, declared, named, columns)
     try:
         return parser.formula()
     except Error as error:
         if error.field == "data":
             raise
         raise type(error)(f"In {field}, {_located(text, parser.blamed, error)}", field) from None
+
+
+def filled(text: str, values: Mapping[str, Node]) -> Node:
+    """One of the program's own formulas, with graphs for its names."""
+    (node,) = entries(_Parser(text, 0, {}, values, Variables()).formula())
+    return node
 
 
 def _located(text: str, position: int, error: Error) -> str:
@@ -97,15 +111,20 @@ def _located(text: str, position: int, error: Error) -> str:
 
 
 class _Parser:
-    def __init__(self, text: str, space: ParameterSpace | None, columns: Variables) -> None:
+    def __init__(
+        self,
+        text: str,
+        start: int,
+        declared: Mapping[str, Value],
+        named: Mapping[str, Node],
+        columns: Variables,
+    ) -> None:
         self.tokens = [_Token("end", "", len(text.rstrip()))] * 5  # the most that is looked ahead
-        for match in reversed(list(_TOKEN.finditer(text))):
+        for match in reversed(list(_TOKEN.finditer(text, start))):
             self.tokens.append(
                 _Token(str(match.lastgroup), _SPELLINGS.get(match[0], match[0]), match.start())
             )
-        self.declared = space.variables if space else {}
-        self.entries = space.named_nodes if space else {}
-        self.columns = columns
+        self.declared, self.entries, self.columns = declared, named, columns
         self.nesting = self.operations = self.blamed = 0
 
     def formula(self) -> Value:

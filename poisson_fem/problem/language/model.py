@@ -40,9 +40,7 @@ class Model:
         share = algebra.multiply(algebra.power(graph.ROWS, algebra.MINUS_ONE), algebra.negate(prior))
         root = parts.get("loss") or algebra.add(algebra.negate(parts["log_likelihood"]), share)
         limits.enforce_operations(len(nodes := graph.walk(root)))
-        used = {node.value for node in nodes if node.op == "column"}
-        columns = tuple(name for name in data.names if name in used)
-        labels = {name: data.labels[name] for name in columns if name in data.labels}
+        columns, labels = data.used_in(nodes)
         return cls(space, columns, root, sources, labels)
 
 
@@ -55,7 +53,7 @@ def build_model(parameters: Any, given: Mapping[str, Any], data: DataTable | Non
         raise InputError(
             "log_prior goes with log_likelihood. With loss, write the prior into it.", "log_prior"
         )
-    parts = {key: _term_of(spec, key, space, columns) for key, spec in given.items()}
+    parts = {key: term_of(spec, key, space, columns) for key, spec in given.items()}
     sources = {
         key: written(parts[key], space, columns.labels) if callable(spec) else str(spec)
         for key, spec in given.items()
@@ -63,7 +61,7 @@ def build_model(parameters: Any, given: Mapping[str, Any], data: DataTable | Non
     return Model.of(space, parts, sources, columns)
 
 
-def _term_of(spec: Any, field: str, space: ParameterSpace, columns: Variables) -> Node:
+def term_of(spec: Any, field: str, space: ParameterSpace, columns: Variables) -> Node:
     value = _value_of(spec, field, space, columns)
     if len(nodes := vectors.entries(value)) == 1:
         return nodes[0]

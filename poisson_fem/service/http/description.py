@@ -26,13 +26,19 @@ _COLUMN = {
 _PROBLEM = {
     "type": "object",
     "description": "The keys of a problem file.",
-    "required": ["parameters"],
+    "anyOf": [{"required": ["parameters"]}, {"required": ["regression", "data"]}],
     "additionalProperties": False,
     "properties": {
         "parameters": {"type": "array", "items": {"type": "string"}, "minItems": 1},
         "loss": {"type": "string", "description": "f(x, z). It needs beta."},
         "log_likelihood": {"type": "string", "description": "Of one row, in place of loss."},
         "log_prior": {"type": "string"},
+        "regression": {
+            "type": "string",
+            "description": "Such as y ~ a + b, in place of the parameters and loss.",
+        },
+        "family": {"type": "string", "default": "gaussian"},
+        "prior_sd": {"type": "number", "exclusiveMinimum": 0},
         "data": {"anyOf": [{"type": "object", "title": "Columns", "additionalProperties": _COLUMN}, *_FILES]},
         "beta": {"type": "number", "exclusiveMinimum": 0},
         "batch_size": {"type": "integer", "minimum": 1},
