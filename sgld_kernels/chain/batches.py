@@ -7,7 +7,6 @@ from typing import Literal
 from sgld_kernels.chain.epochs import Epochs
 from sgld_kernels.simd.lanes import Lanes, Memory, Place, native_width
 from sgld_kernels.simd.matrices import transposed
-from sgld_kernels.simd.permutations import SPARE
 from sgld_kernels.simd.streams import WORDS, Stream
 from sgld_kernels.simd.vector import WORD, Vector, joined
 
@@ -75,7 +74,7 @@ class Batches:
         The first drawn row fills a short last `group`.
         """
         lanes = self.lanes
-        self._drawn = lanes.array(most + SPARE * bool(self.epochs), WORD)
+        self._drawn = lanes.array(most, WORD)
         is_new = self._rewind(most)
         replay = Stream(lanes, self.stream.state)
         for chunk in lanes.range(0, (self.size + (most - 1)) / most):
@@ -123,7 +122,7 @@ class Batches:
     def draw_ahead(self, steps: Vector, most: int) -> None:
         """Batches of one row are drawn for a stretch of steps, so that no step waits for its row."""
         if self.batching == "one row":
-            self._ahead = ahead = self.lanes.array(most + SPARE * bool(self.epochs), WORD)
+            self._ahead = ahead = self.lanes.array(most, WORD)
             if self.epochs:
                 self.epochs.read_on(ahead, steps)
             for k in self.lanes.range(0, steps):

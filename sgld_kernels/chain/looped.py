@@ -84,6 +84,8 @@ class _Emitter:
         self.plan, self.lanes, self.batches, self.leaves = plan, lanes, batches, leaves
         self.roots = plan.tangents if "direction" in leaves else plan.adjoints
         self.means = [node for node in walk(*self.roots) if node.op == "mean"]
+        # A loss that is linear in its designs needs only Σ a ∇t.
+        self.reads_designs = any(node.op == "predictor" for node in walk(*self.roots))
         self.terms = [mean.args[0] for mean in self.means]
         inputs = [
             *self.means,
@@ -126,18 +128,18 @@ class _Emitter:
         designs, slots = len(self.plan.designs), len(self.plan.slots)
         by_row = self.roots[:designs]
         tape.run_before([*by_row, *self.terms], lambda node: node.has_column)
-        weights = [self._weights(leaf) for leaf in self.leaves.values()]
-        values = [lanes.array(designs * most) for _ in weights]  # the first also takes the adjoints
+        weights = [self._weights(leaf) for leaf in self.leaves.values() if self.reads_designs]
+        values = [lanes.array(designs * most) for _ in self.leaves]  # the first also takes the adjoints
         sums, slopes = lanes.zeros(len(self.means)), lanes.zeros(slots)
         for count in batches.chunks(most, 1 if self.is_full else _ROWS):
-            for weight, value in zip(weights, values, strict=True):
+            for weight, value in zip(weights, values, strict=False):
                 self._predict(count, weight, value)
             for k in lanes.range(0, count):
                 batches.fetch_into(
                     self.features, k, self.plan.first_link_feature, len(self.plan.link_features)
                 )
                 for inputs, value in zip(self.inputs, values, strict=True):
-                    for j in lanes.each(designs):
+                    for j in lanes.each(designs * self.reads_designs):
                         inputs[j] = value[most * j + k]
                 tape.run([*by_row, *self.terms])
                 for j, adjoint in tape.each(by_row):

@@ -8,14 +8,13 @@ from llvmlite import ir
 
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
 from sgld_kernels.simd.streams import Stream
-from sgld_kernels.simd.vector import INDEX, WORD, Vector
+from sgld_kernels.simd.vector import INDEX, REAL, WORD, Vector
 
-SPARE = 64  # vectors past its count that `read` may overwrite
 _LISTED_ROWS = 2048
 _SHORT = ir.IntType(16)
 _ROUNDS = 8
 _MIXER = 0x7FEB352D
-_PLACES = 47  # of a reciprocal: enough to divide any 31-bit number by its square root exactly
+_WINDOW = 128  # places whose rows are made together
 
 
 class Permutation(Protocol):
@@ -24,7 +23,7 @@ class Permutation(Protocol):
     def renew(self, stream: Stream) -> None: ...
 
     def read(self, target: Memory, first: Vector, count: Vector) -> None:
-        """The rows at `count` places from `first` on."""
+        """The rows at `count` places from `first` on, which are at most 128."""
 
 
 def permutation_for(rows: int) -> type[Permutation]:
@@ -70,39 +69,47 @@ class Keyed:
 
     def __init__(self, lanes: Lanes, rows: Vector, radix: Vector) -> None:
         self.lanes, self.rows, self.radix = lanes, rows, radix
-        self.across = max(1, (8 if lanes.width > 1 else 4) * native_width() // lanes.width)  # places at once
+        self.across = max(1, 8 * native_width() // lanes.width)  # places at once: four registers hide latency
         self.keys = lanes.array(2 * _ROUNDS * self.across, INDEX)
-        self.inverse, self.highs = (2**_PLACES - 1 + radix) / radix, (rows + radix - 1) / radix
+        self.window, self.start = lanes.array(_WINDOW, INDEX), Variable(rows)
 
     def renew(self, stream: Stream) -> None:
+        self.start.value = self.rows
         for key in self.lanes.range(0, 2 * _ROUNDS):
             value = (stream.word() >> 32).convert("trunc", INDEX)
-            for k in range(self.across):
+            for k in self.lanes.each(self.across):
                 self.keys[key * self.across + k] = value
 
     def read(self, target: Memory, first: Vector, count: Vector) -> None:
-        lanes, across, width = self.lanes, self.across, self.across * self.lanes.width
-        offsets = lanes.table(np.arange(width) // lanes.width, WORD).view(0, width)[0]
-        rows, radix, highs = (each.convert("trunc", INDEX) for each in (self.rows, self.radix, self.highs))
+        with self.lanes.when((first < self.start.value) | (first + count > self.start.value + _WINDOW)):
+            self.start.value = first
+            self._fill_window(first)
+        for k in self.lanes.range(0, count):
+            target[k] = self.window[first - self.start.value + k].convert("zext", WORD)
+
+    def _fill_window(self, first: Vector) -> None:
+        lanes, width = self.lanes, self.across * self.lanes.width
+        offsets = lanes.table(np.arange(width) // lanes.width, WORD).view(0, width)[0].convert("trunc", INDEX)
+        rows, radix = self.rows.convert("trunc", INDEX), self.radix.convert("trunc", INDEX)
+        highs, inverse = (rows + radix - 1) / radix, 1 / radix.convert("sitofp", REAL)
         keys = self.keys.view(0, width, width)
-        for k in lanes.range(0, (count + (across - 1)) / across):
-            row = Variable((offsets + (first + k * across)).at_most(self.rows - 1).convert("trunc", INDEX))
+        for k in lanes.range(0, _WINDOW // self.across):
+            row = Variable((offsets + (first + k * self.across).convert("trunc", INDEX)).at_most(rows - 1))
             is_open = Variable(row.value < rows)
             with lanes.repeating(lambda: is_open.value.any()):  # noqa: B023
-                high = ((row.value.convert("zext", WORD) * self.inverse) >> _PLACES).convert("trunc", INDEX)
+                high = ((row.value.convert("sitofp", REAL) + 0.5) * inverse).convert("fptosi", INDEX)
                 low = row.value - high * radix
                 for key in range(0, 2 * _ROUNDS, 4):
                     high = _shifted(high, highs, low * keys[key] + keys[key + 1])
                     low = _shifted(low, radix, high * keys[key + 2] + keys[key + 3])
                 row.value = is_open.value.choose(high * radix + low, row.value)
                 is_open.value = row.value >= rows
-            target.view(0, width, width)[k] = row.value.convert("zext", WORD)
+            self.window.view(0, width, width)[k] = row.value
 
 
 def _shifted(digit: Vector, radix: Vector, linear: Vector) -> Vector:
     """A linear hash is uniform on pairs. Mixing it breaks up the sums of four places that it would keep."""
+    bits = (radix.convert("sitofp", REAL).bits >> 52).convert("trunc", INDEX) - 1022  # that the radix has
     mixed = (linear ^ (linear >> 16)) * _MIXER
-    moved = digit + ((mixed.convert("zext", WORD) * radix.convert("zext", WORD)) >> 32).convert(
-        "trunc", INDEX
-    )
+    moved = digit + (((mixed >> bits) * radix) >> (32 - bits))
     return moved.call("umin", moved - radix)
