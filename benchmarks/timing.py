@@ -39,9 +39,12 @@ def pinned(cores: int) -> Iterator[None]:
 
 
 def best_of(
-    contenders: Mapping[str, Callable[[], Any]], rounds: int = 3, cores: int | Mapping[str, int] = 1
+    contenders: Mapping[str, Callable[[], Any]],
+    rounds: int = 3,
+    cores: int | Mapping[str, int] = 1,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, Timing]:
-    """Each contender's best wall time and its last answer, after one untimed call that lets it compile.
+    """Each contender's best time and its last answer, after one untimed call that lets it compile.
 
     `cores` is one number for all, or one for each name.
     """
@@ -51,7 +54,7 @@ def best_of(
     for _ in range(rounds):
         for name, contender in contenders.items():
             with pinned(cores if isinstance(cores, int) else cores[name]):
-                start = time.perf_counter()
+                start = clock()
                 answer = contender()
-                best[name] = Timing(min(best[name].seconds, time.perf_counter() - start), answer)
+                best[name] = Timing(min(best[name].seconds, clock() - start), answer)
     return best

@@ -69,7 +69,7 @@ class Keyed:
 
     def __init__(self, lanes: Lanes, rows: Vector, radix: Vector) -> None:
         self.lanes, self.rows, self.radix = lanes, rows, radix
-        self.across = max(1, 8 * native_width() // lanes.width)  # places at once: four registers hide latency
+        self.across = max(1, 16 * native_width() // lanes.width)  # places at once, to hide latency
         self.keys = lanes.array(2 * _ROUNDS * self.across, INDEX)
         self.window, self.start = lanes.array(_WINDOW, INDEX), Variable(rows)
 
