@@ -98,11 +98,12 @@ class Keyed:
             is_open = Variable(row.value < rows)
             with lanes.repeating(lambda: is_open.value.any()):  # noqa: B023
                 high = ((row.value.convert("sitofp", REAL) + 0.5) * inverse).convert("fptosi", INDEX)
-                low = row.value - high * radix
-                for key in range(0, 2 * _ROUNDS, 4):
-                    high = _shifted(high, highs, low * keys[key] + keys[key + 1])
-                    low = _shifted(low, radix, high * keys[key + 2] + keys[key + 3])
-                row.value = is_open.value.choose(high * radix + low, row.value)
+                moving, other = Variable(high), Variable(row.value - high * radix)
+                for turn in lanes.range(0, _ROUNDS):
+                    linear = other.value * keys[2 * turn] + keys[2 * turn + 1]
+                    moved = _shifted(moving.value, (turn & 1).equals(0).choose(highs, radix), linear)
+                    moving.value, other.value = other.value, moved
+                row.value = is_open.value.choose(moving.value * radix + other.value, row.value)
                 is_open.value = row.value >= rows
             self.window.view(0, width, width)[k] = row.value
 

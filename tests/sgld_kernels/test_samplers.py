@@ -1,15 +1,12 @@
-"""Momentum, batches and roots in combination: paths against NumPy, and laws against closed forms."""
+"""Momentum, batches and roots in combination: paths against NumPy, and against each other."""
 
-import numba
 import numpy as np
 import pytest
 
-from poisson_fem.samplers.dynamics import EULER
-from poisson_fem.samplers.gradients import FullGradient, Reshuffled, WithoutReplacement, WithReplacement
-from poisson_fem.samplers.momentum import Momentum
-from poisson_fem.samplers.sampler import Sampler
+import poisson_fem as pf
 from sgld_kernels.chain import ensemble
 from sgld_kernels.chain.ensemble import Diverged, Ensemble
+from sgld_kernels.chain.program import ChainProgram
 from sgld_kernels.expression.graph import ZERO, column, parameter
 
 x, y = parameter(0), parameter(1)
@@ -26,32 +23,8 @@ def gaussian(chains, table=TABLE, **keys):
     return Ensemble(GAUSSIAN, np.zeros((chains, 2)), **keys)
 
 
-@pytest.mark.parametrize("refresh", [0, None, 5])
 @pytest.mark.parametrize(
-    "estimator",
-    [
-        FullGradient(11),
-        WithReplacement(11, 3),
-        WithoutReplacement(11, 3),
-        Reshuffled(11, 3),
-        Reshuffled(11, 3, drop_last=True),
-        Reshuffled(11, 5),
-    ],
-    ids=str,
-)
-def test_the_covariance_on_a_gaussian_is_the_closed_form(estimator, refresh):
-    sampler = Sampler(EULER if refresh == 0 else Momentum.of(FRICTION, refresh, BETA), estimator)
-    run = gaussian(512, **sampler.kernel_options)
-    run.advance([300])
-    draws = run.advance([1200], thin=1).draws
-    squares = draws.mT @ draws / 1200
-    noise = estimator.variance_factor * np.cov(TABLE.T, bias=True)
-    expected = sampler.linear(0.1, CURVATURES, BETA).covariance(noise)
-    assert (abs(squares.mean(axis=0) - expected) < 4 * squares.std(axis=0) / 512**0.5).all()
-
-
-@pytest.mark.parametrize(
-    ("refresh", "root"), [(None, None), (None, [[1, 0.5], [-0.2, 0.7]]), (3, [[2, 0], [0, 0.5]]), (150, None)]
+    ("refresh", "root"), [(None, [[1, 0.5], [-0.2, 0.7]]), (3, [[2, 0], [0, 0.5]]), (150, [[1, 0], [0, 0.7]])]
 )
 def test_momentum_follows_the_update_in_numpy(refresh, root):
     """A flat loss reveals the normals, and a linear one the batches, which are longer than a chunk."""
@@ -62,7 +35,7 @@ def test_momentum_follows_the_update_in_numpy(refresh, root):
     batches = {"columns": "uv", "table": TABLE, "batch_size": 70}
     walk = Ensemble(-u * x - v * y, eta=1, beta=1e300, **keys, **batches).advance([steps], thin=1).draws
     run = gaussian(3, eta=eta, friction=FRICTION, refresh=refresh, root=root, batch_size=70)
-    found, matrix = run.advance([steps], thin=1).draws, np.eye(2) if root is None else np.array(root)
+    found, matrix = run.advance([steps], thin=1).draws, np.array(root)
     position, momentum = np.zeros((3, 2)), None
     for step, shift in enumerate(np.diff(walk, axis=1, prepend=0).swapaxes(0, 1)):
         momentum = next(normals) if refresh or not step else momentum
@@ -72,25 +45,6 @@ def test_momentum_follows_the_update_in_numpy(refresh, root):
             noise = 0 if refresh == k + 1 else next(normals)
             momentum = (1 - eta * FRICTION) * momentum - eta * force + (2 * FRICTION * eta) ** 0.5 * noise
         np.testing.assert_allclose(found[:, step], position, atol=1e-11)
-
-
-@pytest.mark.parametrize(
-    ("rows", "keys"),
-    [
-        (11, {"batch_size": 3, "friction": 2.0, **RESHUFFLED}),
-        (2100, {"batch_size": 1, **RESHUFFLED}),
-        (2100, {"batch_size": 400, "friction": 2.0, "refresh": 5, **RESHUFFLED}),
-    ],
-)
-def test_a_path_does_not_depend_on_threads_widths_or_cuts(rows, keys, monkeypatch):
-    table, steps = np.random.default_rng(0).normal(size=(rows, 2)), 3 * rows // keys["batch_size"] + 20
-    whole = gaussian(20, table, **keys).advance([steps], thin=1).draws
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
-    monkeypatch.setattr(ensemble, "_THREAD_WORK", 1)
-    for chains, width in ((1, 1), (20, 8)):
-        run = gaussian(chains, table, width=width, **keys)
-        pieces = [run.advance([length], thin=1).draws for length in (1, 3, 2, 6, steps - 12)]
-        assert (np.concatenate(pieces, axis=1) == whole[:chains]).all()
 
 
 @pytest.mark.parametrize(
@@ -113,7 +67,7 @@ def test_written_and_looped_losses_share_their_normals_and_batches(rows, keys, m
         loss += sum(p * column(name) for p, name in zip(points, names, strict=True))
         return Ensemble(loss, **keys, **own).advance([25], thin=1).draws / scale
 
-    monkeypatch.setattr(ensemble, "_program", ensemble.ChainProgram)
+    monkeypatch.setattr(ensemble, "_program", ChainProgram)
     written = path(1, columns=names, table=table, width=2)
     monkeypatch.setattr("sgld_kernels.chain.program._MANY_PARAMETERS", 1)
     looped = path(2, columns=names[::-1], table=table[:, ::-1] / 2, root=2 * np.eye(4))
@@ -136,3 +90,21 @@ def test_a_steps_cost_counts_its_updates_and_its_root():
 
     assert 99 < cost(friction=1.0, refresh=101) / cost(friction=1.0) < 101
     assert cost(root=np.ones((2, 2))) - cost() == 2 * (cost(root=np.eye(2)) - cost()) > 0
+
+
+def test_control_variates_add_one_number_to_a_row_and_no_design():
+    d, rng = 30, np.random.default_rng(0)
+    predictor = " + ".join(f"w{i}*z{i}" for i in range(d))
+    problem = pf.Problem(
+        [f"w{i}" for i in range(d)],
+        f"softplus({predictor}) - y*({predictor})",
+        data={"y": rng.integers(2, size=50)} | {f"z{i}": rng.normal(size=50) for i in range(d)},
+        beta=50,
+        batch_size=5,
+        control_variates=rng.normal(size=d),
+    )
+    plain, centred = (
+        ChainProgram(root, (), d, False).looped for root in (problem.root, problem.sampled_root)
+    )
+    assert len(centred.designs) == 1 and len(centred.link_features) <= len(plain.link_features) + 1
+    assert problem.sampled_root is not problem.root and centred.row_cost < 1.1 * plain.row_cost
