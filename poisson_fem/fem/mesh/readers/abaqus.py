@@ -55,7 +55,8 @@ class _Card(NamedTuple):
 
 def read_abaqus(path: Path) -> Any:
     cards = list(_own_cards(_cards(_spliced(path, path, (), [0]))))
-    nodes, elements = [], defaultdict(list)
+    nodes: list[list[str]] = []
+    elements: dict[str, list[str]] = defaultdict(list)
     members: list[tuple[str, str, _Card]] = []
     for card in cards:
         if card.keyword == "NODE":

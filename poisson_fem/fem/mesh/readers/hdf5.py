@@ -114,7 +114,7 @@ def read_xdmf(content: bytes, path: Path) -> Any:
     )
 
 
-def _grid(grid: Element, geometry: Any, root: Element, path: Path) -> Any:
+def _grid(grid: Any, geometry: Any, root: Element, path: Path) -> Any:
     """meshio reads a document of one grid, with nothing else in it."""
     document = Element("Xdmf")
     bare = SubElement(SubElement(document, "Domain"), "Grid")
