@@ -66,10 +66,9 @@ def read_med(path: Path) -> Any:
             raise unreadable(
                 f"it has cells of type {min(unknown)[:20]}", "Convert them to triangles or tetrahedra"
             )
-        nodes, *cells = (
-            part["FAM"][()] if "FAM" in part else [] for part in (step["NOE"], *step["MAI"].values())
-        )
-        for part in step["MAI"].values():
+        parts = step["NOE"], *step["MAI"].values()
+        numbers: list[Any] = [part["FAM"][()] if "FAM" in part else [] for part in parts]
+        for part in parts:
             part.pop("FAM", None)
         # MED 6 may store an array row by row, and marks that. meshio takes every one column by column.
         for array in (step["NOE/COO"], *(part["NOD"] for part in step["MAI"].values())):
@@ -77,8 +76,11 @@ def read_med(path: Path) -> Any:
                 array[...] = array[()].reshape(array.attrs["NBR"], -1).ravel("F")
     return add_sets(
         meshio.med.read(bare),
-        {group: np.flatnonzero(np.isin(nodes, own)) for group, own in of_nodes.items()},
-        {group: [np.flatnonzero(np.isin(each, own)) for each in cells] for group, own in of_cells.items()},
+        {group: np.flatnonzero(np.isin(numbers[0], own)) for group, own in of_nodes.items()},
+        {
+            group: [np.flatnonzero(np.isin(each, own)) for each in numbers[1:]]
+            for group, own in of_cells.items()
+        },
     )
 
 
