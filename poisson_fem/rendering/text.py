@@ -56,11 +56,11 @@ def in_words(names: tuple[str, ...], unit: "Floats") -> str:
     order = (-abs(unit)).argsort(kind="stable")
     shares = (unit[order] ** 2).cumsum()
     named = order[: min(int(shares.searchsorted(0.99)) + 1, _MOST_NAMED)]
-    terms = [f"{'+' if unit[k] > 0 else '−'} {abs(unit[k]):.2g} {clipped(names[k], 20)}" for k in named]
+    terms = [f"{'+' if unit[k] > 0 else '−'} {abs(unit[k]):.2g} {clipped(names[k], 30)}" for k in named]
     text, rest = " ".join(terms).removeprefix("+ "), 1 - shares[len(named) - 1]
     if rest > 0.01:
         return f"{text} + …, with {rest:.0%} in the other parameters"
-    return text if len(named) > 1 else clipped(names[named[0]], 20)
+    return text if len(named) > 1 else clipped(names[named[0]], 30)
 
 
 def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
