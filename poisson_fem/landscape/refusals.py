@@ -13,6 +13,18 @@ _REPARAMETRIZE = (
 )
 
 
+def _unconfined(space: Coordinates, vector: Floats, cause: str, remedy: str) -> UnconfinedError:
+    """Along a bounded parameter the loss is not the one that the user wrote, and squares may not help."""
+    moving = np.flatnonzero(abs(vector) > 1e-6 * abs(vector).max())
+    if bounded := [k for k in moving if space.labels[k] != space.names[k]][:3]:
+        names, labels = (", ".join(each[k] for k in bounded) for each in (space.names, space.labels))
+        remedy = (
+            f"That is on the chain's scale, {labels}, with the Jacobian. Check the loss's sign, and give "
+            f"{names} a proper prior, whose density has a finite integral out to each end."
+        )
+    return UnconfinedError(f"The loss does not confine: {cause}. {remedy}")
+
+
 def singular(space: Coordinates, point: Floats) -> LossError:
     return LossError(
         f"The loss has no smooth minimum: near {space.describe(point)} it is unbounded below, or has a kink. "
@@ -23,10 +35,12 @@ def singular(space: Coordinates, point: Floats) -> LossError:
 
 
 def unbounded(space: Coordinates, vector: Floats) -> UnconfinedError:
-    return UnconfinedError(
-        f"The loss does not confine: it is unbounded below {space.heading(vector)}, so exp(−βF) is not a "
-        "density. Check its sign (a loss is minus a log likelihood), or add a prior or a penalty that grows "
-        "faster than the loss falls."
+    return _unconfined(
+        space,
+        vector,
+        f"it is unbounded below {space.heading(vector)}, so exp(−βF) is not a density",
+        "Check its sign (a loss is minus a log likelihood), or add a prior or a penalty that grows faster "
+        "than the loss falls.",
     )
 
 
@@ -38,18 +52,22 @@ def no_minimum(space: Coordinates, point: Floats) -> UnconfinedError:
 
 
 def flat(space: Coordinates, vector: Floats) -> UnconfinedError:
-    return UnconfinedError(
-        f"The loss does not confine: it is flat {space.heading(vector)}, so the parameters are not "
-        "identified and exp(−βF) is not a density. Remove a parameter that is unused or redundant, or add "
-        "a prior or a penalty. A classifier needs one when its classes are separable."
+    return _unconfined(
+        space,
+        vector,
+        f"it is flat {space.heading(vector)}, so the parameters are not identified and exp(−βF) is not a "
+        "density",
+        "Remove a parameter that is unused or redundant, or add a prior or a penalty. A classifier needs one "
+        "when its classes are separable.",
     )
 
 
 def levels_off(space: Coordinates, vector: Floats, level: float) -> UnconfinedError:
-    return UnconfinedError(
-        f"The loss does not confine: it levels off {space.heading(vector)}, where βF is flat at "
-        f"{level:.3g} above its minimum, so exp(−βF) is not a density. {_CONFINE}"
+    cause = (
+        f"it levels off {space.heading(vector)}, where βF is flat at {level:.3g} above its minimum, so "
+        "exp(−βF) is not a density"
     )
+    return _unconfined(space, vector, cause, _CONFINE)
 
 
 def levels_off_into_noise(space: Coordinates, point: Floats, level: float) -> UnconfinedError:
@@ -69,10 +87,8 @@ def blurred(space: Coordinates, point: Floats, level: float) -> LossError:
 
 
 def heavy_tail(space: Coordinates, vector: Floats) -> UnconfinedError:
-    return UnconfinedError(
-        f"The loss does not confine: it grows so slowly {space.heading(vector)} that the tail of "
-        f"exp(−βF) is too heavy to integrate. {_CONFINE}"
-    )
+    cause = f"it grows so slowly {space.heading(vector)} that the tail of exp(−βF) is too heavy to integrate"
+    return _unconfined(space, vector, cause, _CONFINE)
 
 
 def recurring(space: Coordinates, vector: Floats) -> UnconfinedError:

@@ -153,3 +153,20 @@ def test_the_population_risk_has_no_jacobian_in_it():
         shape, n = 4 * size.size + 1, size.size
         risk = shape / n - 4 * (special.digamma(shape) - np.log(n))
         assert size.suboptimality.mean[0] == pytest.approx(risk - (4 - 4 * np.log(4)), rel=1e-4)
+
+
+def test_advice_is_refused_for_a_parameter_with_no_variance_and_the_remedies_work():
+    loss = "2.5*log(x) + 2/x"  # an inverse gamma of shape 1.5
+    with pytest.raises(pf.AccuracyError, match=r"standard deviation of x, whose tail.*lighter.*second bound"):
+        pf.advise(pf.Problem(["x > 0"], loss, beta=1))
+    for declared, prior in (("x > 0", " + x**2/200"), ("0 < x < 100", "")):
+        assert pf.advise(pf.Problem([declared], loss + prior, beta=1)).limited_by == "sd of x"
+
+
+@pytest.mark.parametrize(
+    ("declared", "loss", "cause"),
+    [("x > 0", "x + log(x)", r"as x → 0.*log\(x\)"), ("0 < x < 1", "log(1 - x)", r"as x → 1.*logit\(x\)")],
+)
+def test_an_improper_density_is_refused_at_its_bound(declared, loss, cause):
+    with pytest.raises(pf.UnconfinedError, match=f"{cause}.*give x a proper prior"):
+        pf.solve(pf.Problem([declared], loss, beta=1))

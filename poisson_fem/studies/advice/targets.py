@@ -5,7 +5,7 @@ Arrays over quantities hold the d means, then the d standard deviations, then th
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.options import check_problem, observables
-from poisson_fem.errors import InputError
+from poisson_fem.errors import AccuracyError, InputError
 from poisson_fem.laws.quantiles import SERIES
 from poisson_fem.options import SD_TOLERANCE, AdviseOptions
 from poisson_fem.problem.arguments import positive
@@ -73,6 +73,26 @@ def standardized(solution: Expansion, phi: Observable) -> tuple[float, float, Ob
     return float(mean), deviation, *phi.standardized(mean, deviation or 1.0)
 
 
+def _standardized_parameters(solution: Expansion) -> Iterator[tuple[float, float, Observable, Observable]]:
+    """With one bound, a parameter may have no variance although its coordinate has."""
+    space = solution.problem.parameter_space
+    for phi, declared in zip(space.observables(), space.entries, strict=True):
+        try:
+            yield standardized(solution, phi)
+        except AccuracyError as refusal:
+            if refusal.field != "observable" or math.isinf(declared.low) == math.isinf(declared.high):
+                raise
+            raise AccuracyError(
+                f"The advice needs the standard deviation of {phi.label}, whose tail is so heavy that it has "
+                "none, or that rare values decide it.",
+                "observable",
+                [
+                    f"give {declared.name} a prior with a lighter tail, such as a normal",
+                    'declare a second bound, as in "0 < tau < 100"',
+                ],
+            ) from None
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     """Each quantity's bias at one step, and a bound on its error. For standard deviations, relative ones."""
@@ -113,9 +133,7 @@ class BiasTargets:
     def __init__(self, solution: Expansion, goals: Goals) -> None:
         self.solution, self.problem, self.goals = solution, solution.problem, goals
         names, d = self.problem.parameters, self.problem.dimension
-        means, deviations, firsts, seconds = zip(
-            *(standardized(solution, phi) for phi in self.problem.parameter_space.observables()), strict=True
-        )
+        means, deviations, firsts, seconds = zip(*_standardized_parameters(solution), strict=True)
         self.observables = [*firsts, *seconds, *goals.observables.values()]
         self.labels = [f"{kind} of {name}" for kind in ("mean", "sd") for name in names] + [
             *goals.observables
