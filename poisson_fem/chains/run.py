@@ -53,7 +53,7 @@ class Histogram:
     def constrained(self, declarations: Sequence[Declaration]) -> "Histogram":
         """From the chain's scale to that of these parameters."""
         edges = (np.sort(each.constrain(own)) for each, own in zip(declarations, self.edges, strict=True))
-        falling = [axis for axis, each in enumerate(declarations, 1) if each.falls]
+        falling = tuple(axis for axis, each in enumerate(declarations, 1) if each.falls)
         return Histogram(tuple(edges), np.flip(self.counts, falling), self.outside)
 
 

@@ -72,7 +72,7 @@ class ParameterSpace:
     @cached_property
     def nodes(self) -> list[graph.Node]:
         """The same, one for each of the `names`."""
-        return [node for each in self.variables.values() for node in each.flat]
+        return [node for each in self.variables.values() for node in each.ravel().tolist()]
 
     @cached_property
     def named_nodes(self) -> dict[str, graph.Node]:
