@@ -7,6 +7,7 @@ go on is written back, and so results do not depend on how a run is cut into cal
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -31,7 +32,8 @@ NEVER = 2**62
 _FEW_OBSERVABLES = 16
 
 
-class Variant(NamedTuple):
+@dataclass(frozen=True)
+class Variant:
     """What of a sampler is compiled in."""
 
     scheme: Scheme
