@@ -72,10 +72,10 @@ def test_the_export_and_the_services_answers_hold_the_parameters_own_density(rat
     x = mesh.points[:, 0]
     assert mesh.point_data["rho"] == pytest.approx(stats.gamma(6).pdf(2 - x), rel=1e-5)
     assert (np.diff(x[mesh.cells[0].data]) > 0).all()
-    answer = reader_of(rate).answer(Query(points=[4.0], eta=ETA), ["r"])
-    assert answer["rho"] == pytest.approx(POSTERIOR.pdf([4.0]), rel=1e-6)
-    assert answer["mu"][1] == pytest.approx(rate.mu(1)([4.0]))
-    assert answer["pi"] == pytest.approx(rate.density(ETA)([4.0]))
+    answer = reader_of(rate).answer(Query(points=[4.0, -1], eta=ETA), ["r"])
+    assert answer["rho"] == pytest.approx(POSTERIOR.pdf([4.0, -1]), rel=1e-6)
+    assert answer["mu"][1] == pytest.approx([*rate.mu(1)([4.0]), np.nan], nan_ok=True)
+    assert answer["pi"] == pytest.approx(rate.density(ETA)([4.0, -1]))
     assert answer["peak"] == pytest.approx([5.25], rel=0.02)
     assert 0 < answer["box"][0, 0] < POSTERIOR.ppf(1e-4) and answer["box"][0, 1] > POSTERIOR.isf(1e-4)
 

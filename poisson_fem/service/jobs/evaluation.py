@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 
 from poisson_fem.arrays import Floats
 from poisson_fem.laws.density import IN_RANGE, Density
+from poisson_fem.problem import arguments
 from poisson_fem.problem.problem import Problem
 from poisson_fem.service.shapes import Query
 from poisson_fem.solvers.mesh.solution import Solution
@@ -32,19 +33,27 @@ class SolutionReader:
         solution, problem = self.solution, self.solution.problem
         order = solution.order if query.order is None else solution.checked_term(query.order, "order")
         formulas = observed(problem, query.observe) if query.observe else usual_observables
-        points = None if query.points is None else problem.points(query.points)
+        points = None if query.points is None else arguments.points(query.points, problem.dimension, "points")
         density = None if query.eta is None else solution.density(query.eta, order)
         answer = {"parameters": problem.parameters, "order": order, **self._view}
         answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self._trusted_eta(order)}
         if points is not None:
-            _, values, resolved = solution.approximation.at(points, slice(order))
-            answer["rho"] = solution.rho(query.points)
-            answer["mu"] = [np.ones(len(points)), *np.where(resolved, values[1:], np.nan)]
+            answer["rho"] = solution.rho(points)
+            answer["mu"] = [np.ones(len(points)), *self._terms(points, order)]
             if density:
-                answer["pi"] = density(query.points)
+                answer["pi"] = density(points)
         if density:
             answer["density"] = document(density, formulas, query.intervals)
         return answer
+
+    def _terms(self, points: Floats, order: int) -> Floats:
+        """μ_1 onwards. They are NaN beyond the domain, and beyond the bounds, where a lattice may stray."""
+        places = self.solution.problem.parameter_space.unconstrain(points)
+        terms, inside = np.full((order, len(points)), np.nan), np.isfinite(places).all(axis=1)
+        if inside.any():
+            _, values, resolved = self.solution.approximation.at(places[inside], slice(order))
+            terms[:, inside] = np.where(resolved, values[1:], np.nan)
+        return terms
 
     @cached_property
     def _view(self) -> dict[str, Any]:
