@@ -123,6 +123,7 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             spacing,
             law.truncation_error,
         )
+        error += pieces.unresolved() if pieces else 0.0
         means: list[float] = []
         for refinement in range(20):
             points, volumes, density = (pieces or law).quadrature(refinement)

@@ -9,6 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.fem.adaptivity.details import Detail, Inspection
 from poisson_fem.fem.adaptivity.resolving import pieces, too_narrow
+from poisson_fem.fem.elements.cut_rule import CutRule, JumpFinder
 from poisson_fem.fem.elements.measure import describe
 from poisson_fem.fem.elements.quadrature import cube_rule
 from poisson_fem.fem.mesh.cells import Cells, box_corners
@@ -31,15 +32,28 @@ class NarrowRule:
     frame: Frame
     density: Callable[[Floats], Floats]
     unseen: float
+    jumps: JumpFinder
 
     def quadrature(self, refinement: int = 0) -> tuple[Floats, Floats, Floats]:
         """Points, their volumes and the density there, where that is not zero."""
         d = self.cells.dimension
         rule = cube_rule(d, _POINTS[d], 2**refinement)
-        points = self.frame.to_user(self.cells.mapped(rule.points).reshape(-1, d))
-        volumes = np.outer(self.cells.determinants * self.frame.metric.volume, rule.weights).ravel()
+        local, volumes = self.cells.mapped(rule.points), np.outer(self.cells.determinants, rule.weights)
+        if self.jumps:
+            cut = CutRule.of(self.cells, self.frame, self.jumps, _POINTS[d], 2**refinement)
+            local = np.vstack([np.delete(local, cut.cut, axis=0).reshape(-1, d), cut.points])
+            volumes = np.append(np.delete(volumes, cut.cut, axis=0), cut.volumes)
+        points, volumes = self.frame.to_user(local.reshape(-1, d)), volumes.ravel() * self.frame.metric.volume
         density = self.density(points)
         return points[density > 0], volumes[density > 0], density[density > 0]
+
+    def unresolved(self) -> float:
+        """What jumps that no rule could follow may add to φ's mean."""
+        if not self.jumps:
+            return 0.0
+        cut = CutRule.of(self.cells, self.frame, self.jumps, _POINTS[self.cells.dimension])
+        masses = cut.volumes * self.density(self.frame.to_user(cut.points)) if len(cut.cut) else cut.volumes
+        return float(masses @ np.fmin(cut.doubts, 1e100) * self.frame.metric.volume)
 
 
 def narrow_rule(
@@ -52,7 +66,7 @@ def narrow_rule(
     allowed: float,
 ) -> NarrowRule | None:
     """None if the lattice, with these local `nodes`, misses no more than that share of φ's spread."""
-    if not observable.bends:
+    if not (observable.bends or observable.jumps):
         return None
 
     def levels(local: Floats) -> Floats:
@@ -63,7 +77,7 @@ def narrow_rule(
     inspect = Inspection((detail,), levels, frame, degree=0)
     boxes = _boxes(nodes, spacing, np.eye(len(spacing)))
     cells, left = pieces(boxes, inspect, allowed, _MOST_PIECES)
-    if cells is boxes and left.total <= allowed:
+    if cells is boxes and left.total <= allowed and not observable.jumps:
         return None
     if left.total > allowed:
         # Details that run across the grid take far more pieces than those along it.
@@ -72,7 +86,7 @@ def narrow_rule(
             cells, left = fewer, less
     if left.unseen.sum() > _MOST_UNSEEN:
         raise too_narrow(left, cells, partial(describe, space, frame), field="observable")
-    return NarrowRule(cells, frame, density, float(left.unseen.sum()))
+    return NarrowRule(cells, frame, density, float(left.unseen.sum()), observable.jumps)
 
 
 def _boxes(nodes: Floats, spacing: Floats, axes: Floats) -> Cells:

@@ -154,7 +154,8 @@ def chain_variances(
         ways: list[Callable[..., Floats]] = [
             variances_of_linear_chain,
             *pilot,
-            variances_from_kernel,
+            # Its lattice would place a jump only to within a spacing.
+            *[variances_from_kernel] * (not any(each.observable.jumps for each in variances)),
             from_chains,
         ]
         for measured in ways:

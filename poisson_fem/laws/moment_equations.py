@@ -72,7 +72,8 @@ class MomentEquations:
         if degree < self._basis.degree and polynomial_degree(observable.root) > degree - 4:
             return None
         (mean, *_), _, spread = self._solution.integrals(observable)
-        if not abs(self._basis.weights @ values - mean) <= _COARSEST_LATTICE * spread:
+        allowed = 0.5 if observable.jumps else _COARSEST_LATTICE
+        if not abs(self._basis.weights @ values - mean) <= allowed * spread:
             return None
         if not self._basis.weights @ abs(values - mean) >= spread / 2:
             return None
@@ -86,6 +87,9 @@ class MomentEquations:
         doubt += np.sqrt(max(left_out, 0)) * np.linalg.norm(remainders[0][size:])
         # Galerkin's error in a mean is the product of those in the law and in the Poisson equation.
         doubt += unseen * abs(best) + unseen**2 * basis.norm(remainders[0], centred)
+        if observable.jumps:
+            # The lattice gives the remainder's size, to the factor of two that is checked above, and no more.
+            doubt += abs(best) + 2 * basis.norm(remainders[0], centred)
         # With a doubt past φ's whole spread, the degrees have not begun to converge.
         return Remainder(best, float(doubt), unseen) if doubt <= spread else None
 

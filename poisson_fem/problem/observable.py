@@ -10,11 +10,11 @@ from poisson_fem.arrays import Floats
 from poisson_fem.problem import arguments
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.intervals import Enclosure, prepared
+from poisson_fem.problem.bounds.jumps import Jumps, on_columns
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import algebra, documents
 from sgld_kernels.expression import derivatives
-from sgld_kernels.expression.arrays import compute
-from sgld_kernels.expression.graph import Node, walk
+from sgld_kernels.expression.graph import Node
 
 
 class Observable:
@@ -31,6 +31,10 @@ class Observable:
     @cached_property
     def bends(self) -> Bends:
         return Bends(self._evaluator)
+
+    @cached_property
+    def jumps(self) -> Jumps:
+        return Jumps(self.root)
 
     def __call__(self, points: Any) -> Floats:
         """φ at points of shape (m, d), as an array (m,)."""
@@ -53,12 +57,13 @@ class Observable:
 
     def on_columns(self, points: Floats) -> Floats:
         """φ at trusted points (..., d), of which only its own coordinates are read."""
-        return _on_columns([self.root], points)[0]
+        return on_columns([self.root], points)[0]
 
     def slopes_on_columns(self, points: Floats) -> Floats:
-        """Its derivatives by those coordinates, at points (m, d)."""
-        slopes = derivatives.gradient(self.root, len(self.parameters))
-        return np.array(_on_columns([slopes[i] for i in self.support], points)).reshape(-1, len(points)).T
+        """Its derivatives by those coordinates, at points (m, d), for a fit. A jump counts as a ramp."""
+        root = self.jumps.blurred(points) if self.jumps else self.root
+        slopes = derivatives.gradient(root, len(self.parameters))
+        return np.array(on_columns([slopes[i] for i in self.support], points)).reshape(-1, len(points)).T
 
     def standardized(self, mean: float, unit: float) -> tuple["Observable", "Observable"]:
         """y = (φ − mean)/unit, and y²."""
@@ -81,13 +86,6 @@ class Observable:
 
     def __repr__(self) -> str:
         return f"Observable({self.label!r})"
-
-
-def _on_columns(roots: list[Node], points: Floats) -> list[Floats]:
-    nodes = walk(*roots)
-    values = {node: points[..., node.value] for node in nodes if node.op == "parameter"}
-    compute(nodes, values)
-    return [np.broadcast_to(values[root], points.shape[:-1]) for root in roots]
 
 
 def _restore(label: str, entries: list, parameters: Sequence[str]) -> Observable:

@@ -18,6 +18,7 @@ from poisson_fem.errors import SAMPLE, AccuracyError, InputError
 from poisson_fem.exact.collocation import MOST_POINTS, transition
 from poisson_fem.exact.lattice import Interpolant, Lattice
 from poisson_fem.exact.law import finite_values, require_low_dimension
+from poisson_fem.exact.narrow_rule import narrow_rule
 from poisson_fem.exact.step import Step
 from poisson_fem.problem.arguments import positive, shown, whole
 from poisson_fem.problem.observable import Observable
@@ -83,12 +84,24 @@ def _mean(
     """Densities below `target` times the peak are noise, which φ may magnify. Their part is extrapolated."""
     density = Interpolant(lattice, masses)
     means: list[float] = []
+
+    def at(points: Floats) -> Floats:
+        local, volume = step.frame.to_local(points), lattice.volume * step.frame.metric.volume
+        return np.maximum(density(step.state(local)), 0) * np.linalg.det(step.jacobian(local)) / volume
+
+    # A lattice would place a jump only to within its spacing.
+    around = step.frame, step.position(lattice.points), lattice.spacing
+    rule = narrow_rule(step.problem.parameter_space, phi, at, *around, target) if phi.jumps else None
     while True:
-        points = lattice.refined(2 ** len(means)).points
-        heights = density(points) / masses.max()
-        points, heights = points[heights > target], heights[heights > target]
-        values = finite_values(phi, step.frame.to_user(step.position(points)))
-        shares = heights / heights.sum()
+        if rule:
+            points, volumes, heights = rule.quadrature(len(means))
+            heights = heights / heights.max()
+        else:
+            points = lattice.refined(2 ** len(means)).points
+            heights, volumes = density(points) / masses.max(), np.ones(len(points))
+        points, volumes, heights = (each[heights > target] for each in (points, volumes, heights))
+        values = finite_values(phi, points if rule else step.frame.to_user(step.position(points)))
+        shares = heights * volumes / (heights @ volumes)
         means.append(float(shares @ values))
         deviations, shells = abs(values - means[-1]), np.log(heights / target) // np.log(_SHELL)
         outer, inner = (float(shares[shells == n] @ deviations[shells == n]) for n in (0, 1))
@@ -97,6 +110,10 @@ def _mean(
         tails = 3 * outer**2 / (inner - outer) if inner > outer else math.inf if outer > rounding else 0.0
         # |∫ φ d(p − q)| ≤ 2 TV(p, q) max|φ − mean|, over the bulk.
         error = 2 * (lost + target) * deviations[heights > 1e-6].max() + tails + rounding
+        if rule:  # beyond the last point, a jump may come that no shell foretells
+            error += (
+                rule.unresolved() + rule.unseen * shares @ deviations + _SHELL * target * phi.reach(points)
+            )
         change = abs(np.diff(means[-3:])).max(initial=0)
         if len(means) > 1 and (change <= error or len(points) > _MOST_QUADRATURE_POINTS):
             return means[-1], float(error + 2 * change)

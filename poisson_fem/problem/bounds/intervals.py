@@ -122,6 +122,7 @@ class Enclosure:
         self.values: dict[Node, Floats] = {}
         self.slopes: dict[Node, Floats] = {}
         self._partials: dict[Node, list[tuple[Node, Floats | None]]] = {}
+        self._jumping: set[Node] = set()  # their slopes are those between the jumps, and tighten nothing
         both: dict[Node, Floats] = {}  # over the cell, and at its centre
         with np.errstate(all="ignore"):
             for node in nodes:
@@ -157,6 +158,9 @@ class Enclosure:
         self.slopes[node] = terms[0]
         if len(terms) == 2:
             self.slopes[node] = _known(terms[0] + terms[1])
+        if node.op == "indicator" or not self._jumping.isdisjoint(node.args):
+            self._jumping.add(node)
+        elif len(terms) == 2:
             reach = magnitude(self.slopes[node]).sum(axis=0) / 2
             value[0, 0] = np.fmax(value[0, 0], value[0, 1] - reach)
             value[1, 0] = np.fmin(value[1, 0], value[1, 1] + reach)
@@ -171,8 +175,7 @@ class Enclosure:
         if node.op == "pow":
             return product(args[1], _known(_power(args[0], args[1] - 1)))
         if node.op == "indicator":
-            jumps = (args[0][0] <= 0) & (args[0][1] > 0)
-            return np.array([np.zeros(jumps.shape), np.where(jumps, inf, 0.0)])
+            return np.zeros_like(args[0])
         shape = PRIMITIVES[node.op]
         if len(args) == 2 and not shape.shifts:
             return _EVERYTHING

@@ -6,13 +6,16 @@ makes these integrals far more accurate than u itself, and does not trust any ca
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
-from poisson_fem.errors import RAISE_TOL, AccuracyError, InputError
+from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, InputError
 from poisson_fem.fem.adaptivity.details import Inspection
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
+from poisson_fem.fem.elements.cut_rule import CutRule
+from poisson_fem.fem.elements.element import EXTRA_POINTS
 from poisson_fem.fem.elements.measure import Levels, Measure
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
@@ -25,6 +28,7 @@ _SAFETY = 10.0  # times the two solves' difference in a cell: a margin, not deri
 _UNCANCELLED = 0.003  # calibrated on hard problems, not derived
 _MOST_POINTS = 3_000_000
 _FEW_PIECES = 500
+_MOST_UNRESOLVED = 0.01  # of a source's spread. Two degrees' rules differ by about what they miss of it.
 
 
 def integrals(
@@ -45,8 +49,7 @@ def integrals(
     approximation, unseen = _resolving(approximation, observable, turned)
     main, check, tol = approximation.main, approximation.check, approximation.tol
     phi = _Integrand(approximation, observable)
-    spread = main.measure.mean(abs(phi.on(main)))
-    parts = _by_cell(main, phi.on(main))
+    spread, parts = phi.spread, phi.by_cell(main)
     if check is None:
         return Integrals(phi.uncentred(parts), None, spread)
 
@@ -76,13 +79,14 @@ def integrals(
         reach = observable.reach(whole.frame.to_user(whole.cells.vertices))
         tails += sizes * check.measure.outer_masses(approximation.boundary_level).sum() * reach
 
-    doubts = _SAFETY * abs(parts - _by_cell(check, phi.on(check)))
+    doubts = _SAFETY * abs(parts - phi.by_cell(check))
     doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
     for doubt, field, finer in zip(doubts[1:], main.fields, check.fields, strict=True):
         difference = finer.values - field.raised(check.measure.space).values
         doubt += _UNCANCELLED * (check.measure.masses * abs(phi.on(check) * difference)).sum(axis=1)
     wanted = tol * spread / 2 + rounding[0]
     hidden = spread * magnitudes.max(axis=2) @ unseen if unseen.any() else 0.0
+    hidden = hidden + phi.unresolved(check, magnitudes)
     repeats = 1
     while doubts[0].sum() > wanted:
         repeats *= 2
@@ -146,6 +150,53 @@ def observed(observable: Observable, levels: Levels, local: Floats, masses: Floa
     return values
 
 
+def as_source(observable: Observable, levels: Levels, measure: Measure) -> Floats:
+    """φ at the measure's points. In a cell that a jump cuts, it is the polynomial with the same moments."""
+    space = measure.space
+    values = observed(observable, levels, space.points, measure.masses)
+    if observable.jumps:
+        rule, masses, inside, doubts = _Cut.of(observable, levels, measure)
+        typical = values.flat[measure.masses.argmax()]
+        spread = measure.mean(abs(values - typical)) + masses @ abs(inside - typical)
+        if doubts.sum() > _MOST_UNRESOLVED * spread + EPSILON**0.5 * abs(typical):
+            raise AccuracyError(
+                f"{observable.label} jumps along surfaces that are too many or too winding to follow.",
+                "observable",
+                ["write indicator(t) as sigmoid(t/w), with a small width w", SAMPLE],
+            )
+        moments = rule.moved(rule.volumes * (inside - typical) * (masses > 0), space.degree + EXTRA_POINTS)
+        values[rule.cut] = typical + moments / space.volumes[rule.cut]
+    return values
+
+
+class _Cut(NamedTuple):
+    """ρ's masses and φ on the rule for the cells that φ's jumps cut, and each point's doubt."""
+
+    rule: CutRule
+    masses: Floats
+    values: Floats
+    doubts: Floats
+
+    @classmethod
+    def of(
+        cls,
+        observable: Observable,
+        levels: Levels,
+        measure: Measure,
+        pieces: int = 1,
+        which: Any = slice(None),
+    ) -> "_Cut":
+        count = measure.space.degree + EXTRA_POINTS
+        rule = CutRule.of(measure.space.cells, levels.frame, observable.jumps, count, pieces, which)
+        if not len(rule.cut):
+            return cls(rule, *np.empty((3, 0)))
+        masses = (
+            rule.volumes * np.exp(-np.fmin(levels(rule.points, strict=False), np.inf)) / measure.normalizer
+        )
+        values = observed(observable, levels, rule.points, masses)
+        return cls(rule, masses, values, masses * np.fmin(rule.doubts, 1e100))
+
+
 def _falls(integrands: Floats, measure: Measure, level: float) -> tuple[Floats, Floats]:
     """Their integrals at the boundary, and how fast they fall towards it. The quotient lies beyond it."""
     outer = np.tensordot(integrands, measure.outer_masses(level))
@@ -154,11 +205,9 @@ def _falls(integrands: Floats, measure: Measure, level: float) -> tuple[Floats, 
     return outer, np.clip(2 * decay, 0.1, 1)
 
 
-def _by_cell(solved: Solved, centred: Floats) -> Floats:
-    weighted = solved.measure.masses * centred
-    return np.array(
-        [weighted.sum(axis=1), *((weighted * field.values).sum(axis=1) for field in solved.fields)]
-    )
+def _summed(solved: Solved, weighted: Floats, which: Any = slice(None)) -> Floats:
+    sums = ((weighted * field.values[which]).sum(axis=1) for field in solved.fields)
+    return np.array([weighted.sum(axis=1), *sums])
 
 
 class _Integrand:
@@ -167,11 +216,41 @@ class _Integrand:
     def __init__(self, approximation: Approximation, observable: Observable) -> None:
         self._approximation, self._observable = approximation, observable
         self._values: dict[int, Floats] = {}
+        self._cuts: dict[int, _Cut] = {}
         self.centre = 0.0
         main = approximation.main
         values = self.on(main)
-        self.centre = main.measure.mean(values)
+        self.centre = self._mean(main, lambda each: each)
         values -= self.centre
+        self.spread = self._mean(main, abs)
+
+    def by_cell(self, solved: Solved) -> Floats:
+        parts = _summed(solved, solved.measure.masses * self.on(solved))
+        if cut := self._cut(solved):
+            parts[:, cut.rule.cut] = self._in_cut_cells(solved, cut)
+        return parts
+
+    def unresolved(self, solved: Solved, magnitudes: Floats) -> Floats | float:
+        """What jumps that no rule could follow may add to each integral."""
+        cut = self._cut(solved)
+        return 0.0 if cut is None else magnitudes.max(axis=2)[:, cut.rule.owners] @ cut.doubts
+
+    def _mean(self, solved: Solved, function: Callable[[Floats], Floats]) -> float:
+        values = function(self.on(solved))
+        if (cut := self._cut(solved)) is None:
+            return solved.measure.mean(values)
+        sums = (solved.measure.masses * values).sum(axis=1)
+        return float(np.delete(sums, cut.rule.cut).sum() + cut.masses @ function(cut.values - self.centre))
+
+    def _cut(self, solved: Solved) -> "_Cut | None":
+        degree = solved.measure.space.degree
+        if self._observable.jumps and degree not in self._cuts:
+            self._cuts[degree] = _Cut.of(self._observable, self._approximation.levels, solved.measure)
+        return self._cuts.get(degree)
+
+    def _in_cut_cells(self, solved: Solved, cut: "_Cut") -> Floats:
+        count = solved.measure.space.degree + EXTRA_POINTS
+        return _summed(solved, cut.rule.moved(cut.masses * (cut.values - self.centre), count), cut.rule.cut)
 
     def uncentred(self, parts: Floats) -> Floats:
         totals = parts.sum(axis=1)
@@ -187,7 +266,11 @@ class _Integrand:
     def subdivided(self, solved: Solved, repeats: int, which: Floats) -> Floats:
         points, volumes, rho, values = self._approximation.sampled(solved, repeats, which)
         masses = volumes * rho
-        return (values * (masses * self._weighed(points, masses))).sum(axis=2)
+        parts = (values * (masses * self._weighed(points, masses))).sum(axis=2)
+        if self._observable.jumps:
+            cut = _Cut.of(self._observable, self._approximation.levels, solved.measure, repeats, which)
+            parts[:, np.isin(which, cut.rule.cut)] = self._in_cut_cells(solved, cut)
+        return parts
 
     def roughness(self, main: Solved, check: Solved) -> Floats:
         """φ's mean distance from a polynomial, in cells where a higher degree hardly helps: kinks."""
@@ -200,6 +283,8 @@ class _Integrand:
             distances.append(
                 (measure.masses * abs(misfit)).sum(axis=1) / measure.masses.sum(axis=1).clip(1e-300)
             )
+        if cut := self._cut(check):
+            distances[1][cut.rule.cut] = 0.0
         return np.where(distances[1] > 0.25 * distances[0], distances[1], 0.0)
 
     def _weighed(self, local: Floats, masses: Floats) -> Floats:

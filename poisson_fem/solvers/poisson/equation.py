@@ -23,7 +23,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
-from poisson_fem.solvers.mesh.integrals import integrals, observed
+from poisson_fem.solvers.mesh.integrals import as_source, integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.mesh.widening import reaching
 from poisson_fem.solvers.protocol import Integrals, Quadrature
@@ -158,7 +158,7 @@ def _solved(
 
     def judge(coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
         laplacians = [Laplacian(measure, accuracy=tol * 1e-5) for measure in (coarse, fine)]
-        sources = [observed(observable, region.levels, m.space.points, m.masses) for m in (coarse, fine)]
+        sources = [as_source(observable, region.levels, measure) for measure in (coarse, fine)]
         # Less one of its own values, a constant gives exactly zero.
         centre = sources[0].flat[coarse.masses.argmax()]
         sources = [problem.beta * (centre - phi) for phi in sources]

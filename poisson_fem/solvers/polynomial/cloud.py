@@ -20,6 +20,7 @@ STANDARD_ERRORS = 5.0  # with 64 groups, chance exceeds them in five bars of a m
 # Edgeworth's series moves the z-quantile of a studentized mean by (2z² + 1)/6 times the mean's skewness.
 _SKEW = (2 * STANDARD_ERRORS**2 + 1) / 6
 _MOST_SKEW = 0.6  # past it, two or three points hold φ's whole variance
+_UNCROSSED = 12.0  # so many crossings are due, and none comes, in six bars of a million
 _STEIN_POWERS = 4
 _MOST_RANKED = 2**17  # points that give a quantile
 _FITTED = 2048  # points that give a and H
@@ -40,6 +41,7 @@ class Seen(NamedTuple):
     skew: float
     slope: Floats
     bend: Floats
+    grain: float  # what jumps that no point crosses may add to a change of the mean
 
     @property
     def leftovers(self) -> Floats:
@@ -158,7 +160,9 @@ class Cloud:
         widenings = self.widenings[np.ix_(range(groups), support, support)]
         controls = np.column_stack([self.shifts[:, support] @ slope, (widenings * bend).sum(axis=(1, 2)) / 2])
         skew = abs(squares @ offsets) / squares.sum() ** 1.5
-        return Seen(values.mean(axis=1), controls, abs(offsets).mean(), squares.mean(), skew, slope, bend)
+        grain = _UNCROSSED * float(np.ptp(values)) / values.size if phi.jumps else 0.0
+        spread = abs(offsets).mean()
+        return Seen(values.mean(axis=1), controls, spread, squares.mean(), skew, slope, bend, grain)
 
 
 def regressed(means: Floats, controls: Floats, skew: float = 0.0) -> Bar:

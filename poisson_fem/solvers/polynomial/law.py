@@ -269,6 +269,7 @@ def _combined(phi: Observable, terms: list[tuple[float, Stretch]]) -> Bar:
     groups = weights @ np.array([each.leftovers for each in seen])
     error = STANDARD_ERRORS * groups.std(ddof=1) / math.sqrt(len(groups))
     error += 10 * abs(weights) @ [each.leftover for _, each in terms] * math.sqrt(seen[0].variance)
+    error += abs(weights).sum() / 2 * seen[0].grain
     value = float(weights @ [each.means.mean() for each in seen])
     return Bar(value, float(error) if error >= 0 and seen[0].variance > 0 else math.inf)
 

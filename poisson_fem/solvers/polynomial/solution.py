@@ -233,7 +233,9 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         if (best[1] <= abs(weights).sum(axis=1) * self._aim(phi))[:order].all():
             return best
         try:
-            misses, errors = np.array([self.law(k * eta, phi).missed(phi) for k in (1, 2)]).T
+            # Too few of the stretch's points cross a jump for a series, so there all of the bias is missed.
+            missed = Law.bias if phi.jumps else Law.missed
+            misses, errors = np.array([missed(self.law(k * eta, phi), phi) for k in (1, 2)]).T
         except AccuracyError:
             if np.isfinite(best[1, :order]).all():
                 return best
@@ -242,7 +244,8 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         doubts = abs(weights) @ errors + [abs(changes[1]) * eta, abs(changes) @ [terms.rate, 1]]
         # A change within one standard error would only add noise, and goes to the bar instead.
         taken = np.where(STANDARD_ERRORS * abs(changes) > abs(weights) @ errors, changes, 0)
-        best = _sharper(best, terms.coefficients(phi) + np.array([taken, doubts + abs(changes - taken)]))
+        stretched = 0.0 if phi.jumps else terms.coefficients(phi)
+        best = _sharper(best, stretched + np.array([taken, doubts + abs(changes - taken)]))
         if not np.isfinite(best[1, :order]).all():
             raise AccuracyError(
                 f"The chains cannot give the coefficients of {phi.label}.", "observable", [SAMPLE]

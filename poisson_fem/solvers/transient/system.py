@@ -18,7 +18,7 @@ from poisson_fem.fem.elements.measure import Levels, Measure
 from poisson_fem.fem.elements.space import Field, fields_at
 from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.problem.observable import Observable
-from poisson_fem.solvers.mesh.integrals import observed
+from poisson_fem.solvers.mesh.integrals import as_source
 from poisson_fem.solvers.transient.krylov import Krylov
 
 _FADING = 0.01  # of each term's weight in the Krylov method, lest the later terms' noise steer it
@@ -60,7 +60,7 @@ class System:
                 if not np.isfinite(table.sum()):
                     raise levels.undefined_at(space.points[np.argmin(np.isfinite(table).all(axis=0))])
         self._tables, self._terms = tables, len(tables) + 1
-        phi = observed(observable, levels, space.points, masses)
+        phi = as_source(observable, levels, measure)
         # Less one of its own values, a constant gives exactly zero.
         typical = phi.flat[masses.argmax()]
         self.centre = typical + measure.mean(phi - typical)

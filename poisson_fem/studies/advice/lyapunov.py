@@ -7,6 +7,7 @@ holds for the chain's coordinates, and a bounded parameter has the moments of th
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -83,9 +84,21 @@ def lyapunov_bounded_ends(problem: Problem, eta: float, ends: Floats) -> Floats:
     return np.full(ends.shape, math.nan)
 
 
+@lru_cache(4)
+def _even_normals(count: int) -> Floats:
+    """Sobol's points, for a jump, which a rule of a few nodes cannot place."""
+    from scipy.stats import qmc
+
+    return qmc.MultivariateNormalQMC(np.zeros(count), seed=0).random(2**16 if count < 32 else 2**12)
+
+
 def _gaussian_mean(phi: Observable, mean: Floats, covariance: Floats) -> float:
     """By Gauss and Hermite's rule on up to three parameters, and by a rule of degree three on more."""
-    if (count := len(support := phi.support)) > 3:
+    count = len(support := phi.support)
+    if phi.jumps:
+        normals = _even_normals(count)
+        masses = np.ones(len(normals))
+    elif count > 3:
         normals = math.sqrt(count) * np.vstack([np.eye(count), -np.eye(count)])
         masses = np.ones(2 * count)
     elif count:
