@@ -26,6 +26,7 @@ from .solvers.mesh.solution import Solution as Solution
 from .solvers.poisson.equation import PoissonSolution as PoissonSolution
 from .solvers.polynomial.poisson import PolynomialPoissonSolution as PolynomialPoissonSolution
 from .solvers.polynomial.solution import PolynomialSolution as PolynomialSolution
+from .solvers.smoothing import SmoothingShift as SmoothingShift
 from .solvers.solve import solve as solve
 from .solvers.solve import solve_poisson as solve_poisson
 from .stability.limit import StabilityLimit as StabilityLimit

@@ -19,6 +19,7 @@ from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.roaming import Roaming, Table
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
 from poisson_fem.landscape.wells import Well, wells_around
+from poisson_fem.problem.bounds.kinks import smoothing_width
 from poisson_fem.problem.bounds.rounding import RoundingBound
 from poisson_fem.problem.bounds.shapes import alike_parameters, has_kinks, is_convex, log_scales
 from poisson_fem.problem.cloud_sums import cloud_sums
@@ -77,6 +78,7 @@ def _plain_landscape(problem: Problem) -> Landscape:
             "parameters",
             [Remedy("run chains with {}, which takes more", task="sample")],
         )
+    refuse_hinges(problem)
     problem.require_smooth(lambda tip: True)
     report("Searching for modes")
     try:
@@ -90,6 +92,8 @@ def _plain_landscape(problem: Problem) -> Landscape:
 
 def survey_of(problem: Problem) -> Landscape | None:
     """None for kinks, many parameters, or a loss that is undefined where chains may not go."""
+    if has_kinks(problem):
+        return None
     return landscape_of(problem) if _has_survey(problem) else None
 
 
@@ -117,6 +121,20 @@ def wells_of(problem: Problem, spare: Floats) -> list[Well]:
             )
         report("Searching for modes")
         return _roaming(problem).wells(problem.chain_starts, spare)
+
+
+def refuse_hinges(problem: Problem) -> None:
+    """Refuse the kinks that smoothing removes, and offer a width that suits ρ's own."""
+    if not has_kinks(problem):
+        return
+    try:
+        frame = wells_of(problem, problem.chain_starts)[0].frame
+    except Error:
+        problem.require_smooth(lambda tip: True)
+        raise
+    points = frame.to_user(np.random.default_rng(0).standard_normal((64, problem.dimension)) * frame.widths)
+    loss = Evaluator(problem.root, problem.dimension, problem.column_names, problem.table)
+    problem.require_smooth(lambda tip: True, smoothing_width(loss, points))
 
 
 def wells_lowest_first(problem: Problem) -> list[Well]:

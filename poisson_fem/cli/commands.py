@@ -32,6 +32,7 @@ _OVERRIDES = [
     ),
     flag("prior_sd", float, "That of each coefficient's normal prior.", metavar="NUMBER"),
     flag("beta", float, "The inverse temperature, in place of the file's.", metavar="NUMBER"),
+    flag("smoothing", float, "The width to which the loss's kinks are smoothed, or 0.", metavar="NUMBER"),
     flag("batch_size", int, "The rows in a batch, in place of the file's.", metavar="INTEGER"),
     flag("full_gradient", bool, "Use all the rows at every step, whatever the file says.", "--full-gradient"),
     flag("replace", bool, "Draw batches with or without replacement.", "--replace/--no-replace"),

@@ -12,6 +12,7 @@ from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.degrees import is_quadratic
 from poisson_fem.problem.bounds.kinks import refuse_jumps, refuse_kinks
+from poisson_fem.problem.bounds.pieces import with_hinges
 from poisson_fem.problem.bounds.supports import without_conditions
 from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data import rows
@@ -23,6 +24,7 @@ from poisson_fem.problem.findings import Findings
 from poisson_fem.problem.language import algebra, documents
 from poisson_fem.problem.language.gamma_ratios import without_cancelling_gammas
 from poisson_fem.problem.language.model import Model, build_model, observables_of, words_in
+from poisson_fem.problem.language.smoothing import smoothed
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
@@ -59,6 +61,8 @@ class Problem:
         data: A CSV, .xlsx, Parquet or Stata file's path, a dict of columns, a data frame or a structured
             array. Without it n = 1.
         beta: The inverse temperature. With `log_likelihood` it defaults to n, so that ρ is the posterior.
+        smoothing: The width of the Gaussian with which each kink of the loss is convolved, in the kink's own
+            argument. A solution's `smoothing` says how far that moved ρ.
         batch_size: The rows in a batch. Without it the gradient is the full one.
         replace: Whether batches are drawn with replacement.
         reshuffle: Whether each epoch shuffles the rows, and takes them in batches.
@@ -89,6 +93,7 @@ class Problem:
     stated_root: graph.Node  # the same without the bounds' Jacobian
     beta: float
     beta_follows_rows: bool
+    smoothing: float | None
     batch_size: int | None
     replace: bool
     reshuffle: bool
@@ -104,6 +109,7 @@ class Problem:
     chain_starts: Floats  # the same on the chain's scale
     findings: Findings
     _model: Model
+    _kinked_root: graph.Node
     _evaluator: Evaluator
     _sampled: Evaluator
     _signs: dict
@@ -123,6 +129,7 @@ class Problem:
         prior_sd: float | None = None,
         data: Any = None,
         beta: float | None = None,
+        smoothing: float | None = None,
         batch_size: int | None = None,
         replace: bool = True,
         reshuffle: bool = False,
@@ -188,6 +195,7 @@ class Problem:
         except Error as error:
             raise error.after(f"In {field}, with n = {len(table)}:", field) from None
         root = without_conditions(root, model.space, model.columns, table, field)
+        root = with_hinges(root, model.space.dimension, model.columns, table)
         refuse_jumps(root, model.space.names, field)
         evaluator = Evaluator(root, model.space.dimension, model.columns, table)
         vars(self).update(
@@ -198,7 +206,7 @@ class Problem:
             table=table,
             rows=len(table),
             root=root,
-            stated_root=root,
+            _kinked_root=root,
             findings=Findings(),
             _model=model,
             _evaluator=evaluator,
@@ -212,8 +220,7 @@ class Problem:
         if given["beta"] is None and "loss" in self._model.sources:
             raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
         keys = checked_settings(space, self.rows, given)
-        if space.bounded:
-            self._add_jacobian(keys["beta"] or self.rows)
+        self._finish_loss(keys["beta"] or self.rows, keys["smoothing"])
         self._run_as(keys | SAMPLER_DEFAULTS, Tuned(None, None, None))
         # The search for modes is kept for all samplers.
         plain = self.without_findings()
@@ -222,8 +229,9 @@ class Problem:
         known = checked_settings(space.unbounded, self.rows, {**known, **tuned}) if tuned else known
         self._run_as(keys, Tuned.of(plain, known))
 
-    def _add_jacobian(self, beta: float) -> None:
-        """f loses log|dx/du| over β, so that the density of x is exp(−βF) for the stated F."""
+    def _finish_loss(self, beta: float, smoothing: float | None) -> None:
+        """f is smoothed. It loses log|dx/du| over β, so that x has the density exp(−βF) for the stated F."""
+        vars(self).update(stated_root=smoothed(self._kinked_root, smoothing))
         share = algebra.multiply(algebra.number(-1 / beta), self.parameter_space.log_jacobian)
         if (root := algebra.add(self.stated_root, share)) is not self.root:
             evaluator = Evaluator(root, self.dimension, self.column_names, self.table)
@@ -252,7 +260,7 @@ class Problem:
         )
 
     def changed(self, **keys: Any) -> Self:
-        """The same loss and data with other `keys`: beta, start, or those of the sampler.
+        """The same loss and data with other `keys`: beta, smoothing, start, or those of the sampler.
 
         >>> pf.Problem(["x"], "x**2/2", beta=1).changed(scheme="heun").scheme
         'heun'
@@ -327,10 +335,15 @@ class Problem:
         """Where βF may bend too sharply for a mesh's samples to show it."""
         return Bends(self._evaluator, self.beta)
 
-    def require_smooth(self, is_harmless: Callable[[Floats], bool] | None = None) -> None:
-        """Refuse a loss with a kink in the parameters, unless it is a single point that `is_harmless`."""
+    def require_smooth(
+        self, is_harmless: Callable[[Floats], bool] | None = None, width: float = 0.01
+    ) -> None:
+        """Refuse a loss with a kink in the parameters, unless it is a single point that `is_harmless`.
+
+        The refusal offers smoothing of this `width`.
+        """
         field = next(iter(self._model.sources))
-        refuse_kinks(self._evaluator, self.parameters, dict(self._signs), field, is_harmless)
+        refuse_kinks(self._evaluator, self.parameters, dict(self._signs), field, is_harmless, width)
 
     def require_expansion(self, subject: str) -> None:
         """Refuse the `subject` unless each step is a small move that depends on the position alone."""
@@ -513,6 +526,7 @@ class Problem:
             lines.append(f"data: {self.rows:,} rows of {listed(self.column_names) or 'no used column'}")
         lines += [f"groups of {name}: {described(levels)}" for name, levels in self.labels.items()]
         lines.append(f"beta: {self.beta:g}{' (the number of rows)' if self.beta_follows_rows else ''}")
+        lines += [f"smoothing: {self.smoothing}"] * bool(self.smoothing)
         lines.append(f"sampler: {self.sampler}")
         return "\n  ".join(["Problem", *lines])
 

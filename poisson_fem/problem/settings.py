@@ -1,6 +1,7 @@
 """How the chain runs on a loss: the keys of its temperature, sampler and starting points, checked."""
 
 from collections.abc import Collection, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ SAMPLER_DEFAULTS: dict[str, Any] = {
     "friction": None,
     "refresh": None,
 }
-DEFAULTS: dict[str, Any] = {"beta": None, **SAMPLER_DEFAULTS, "start": None}
+DEFAULTS: dict[str, Any] = {"beta": None, "smoothing": None, **SAMPLER_DEFAULTS, "start": None}
 SCHEMES = (*DYNAMICS, SGHMC)
 PRECONDITIONERS = ("diagonal", "dense")
 
@@ -61,8 +62,12 @@ def checked_settings(space: ParameterSpace, rows: int, given: Mapping[str, Any])
         if not isinstance(keys[key], bool | np.bool_):
             raise InputError(f"{key} must be true or false, not {shown(keys[key])}.", key)
         keys[key] = bool(keys[key])
-    for key in ("beta", "friction"):
+    if isinstance(keys["smoothing"], Real) and not keys["smoothing"]:
+        keys["smoothing"] = None
+    for key in ("beta", "smoothing", "friction"):
         keys[key] = None if keys[key] is None else positive(keys[key], key)
+    if keys["smoothing"] and not 1e-100 < keys["smoothing"] < 1e100:
+        raise InputError("smoothing must be between 1e-100 and 1e100. Rescale the problem.", "smoothing")
     for key, least, most in (("batch_size", 1, limits.BATCH_SIZE), ("refresh", 2, limits.REFRESH)):
         keys[key] = None if keys[key] is None else whole(keys[key], key, least, most)
     keys["scheme"] = checked_scheme(keys["scheme"])

@@ -1,7 +1,8 @@
 """Numbers, symbols and problems, as tables and plots write them."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from poisson_fem.arrays import Floats
@@ -70,11 +71,26 @@ def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
     names, is_many = ", ".join(map(str, space.declarations)), problem.dimension > 3
     facts = [("parameters", f"{problem.dimension}: {clipped(names, 90)}" if is_many else clipped(names, 200))]
     facts += [(key, clipped(source, 100 if is_many else 400)) for key, source in problem.sources.items()]
+    if problem.smoothing:
+        facts.append(("smoothing", f"kinks are convolved with a Gaussian of width {problem.smoothing:g}"))
     if problem.table.shape != (1, 0):
         facts.append(("data", f"{problem.rows:,} rows"))
     facts += [(f"groups of {name}", described(levels)) for name, levels in problem.labels.items()]
     scale = [("chain's scale", f"{clipped(space.scale_note, 90)}, with the Jacobian")] * bool(space.bounded)
     return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}"), *scale]
+
+
+def smoothing_facts(found: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    """From a document's entry, in which an infinite error may have become null."""
+    if not found:
+        return []
+    distance, shift = (
+        measured(found[key], math.inf if found[f"{key}_error"] is None else found[f"{key}_error"])
+        for key in ("total_variation", "largest_shift")
+    )
+    return [
+        ("smoothing moved ρ", f"by {distance} in total variation, and a mean or sd by {shift} of that sd")
+    ]
 
 
 def first_moments(problem: "Problem") -> list[str]:

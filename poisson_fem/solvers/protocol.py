@@ -21,6 +21,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers import growth
+from poisson_fem.solvers.smoothing import SmoothingShift, smoothing_shift
 
 if TYPE_CHECKING:
     from poisson_fem.laws.density import Density
@@ -97,6 +98,23 @@ class Expansion(WithMarginals, Result, ABC):
     def sizes(self) -> Floats:
         """max(‖μ_k‖, (λ/4)^k), to which `tol` is relative. λ is ρ's mean of ΔF/d."""
         return np.maximum(self.norms, (self.curvatures.mean() / 4) ** np.arange(self.order + 1))
+
+    @cached_property
+    def smoothing(self) -> SmoothingShift | None:
+        """How far the problem's `smoothing` has moved ρ, if it has that key."""
+        return (
+            smoothing_shift(self.problem, self._scattered, self._has_variance)
+            if self.problem.smoothing
+            else None
+        )
+
+    def _scattered(self, count: int) -> tuple[Floats, Floats]:
+        """About so many random points (groups, m, d) in independent groups, and their log masses under ρ."""
+        raise AccuracyError("This solver cannot say how far the smoothing moved ρ.", "smoothing")
+
+    def _has_variance(self, index: int) -> bool:
+        """Whether a parameter's is within the solver's reach."""
+        return True
 
     def unbiased(self, observable: Any) -> Integrals:
         """As `integrals`, but at least for k = 0 alone, which may cost far less."""

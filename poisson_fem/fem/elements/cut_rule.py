@@ -98,9 +98,8 @@ class CutRule:
         order = np.argsort(boxes.owners[places], kind="stable")
         places, cube, weights = places[order], cube[order], weights[order]
         owners = boxes.owners[places]
-        if cells.are_simplices:
-            weights *= ((1 - cube) ** np.arange(d)[::-1]).prod(axis=1)
-        points, volumes = _mapped(cells, owners, cube), weights * cells.determinants[owners]
+        weights *= stretch_of_cube(cells, cube)
+        points, volumes = from_cube(cells, owners, cube), weights * cells.determinants[owners]
         return cls(cells, np.sort(whole.owners), owners, cube, points, volumes, doubts[places])
 
     def moved(self, amounts: Floats, count: int) -> Floats:
@@ -131,10 +130,15 @@ def _collapsed(cells: Cells, cube: Floats, others: Floats) -> Floats:
     return np.column_stack([cube[:, 0], cube[:, 1:] * np.cumprod(1 - others[:, :-1], axis=1)])
 
 
-def _mapped(cells: Cells, owners: Integers, cube: Floats) -> Floats:
+def from_cube(cells: Cells, owners: Integers, cube: Floats) -> Floats:
     return cells.origins[owners] + np.einsum(
         "mja,ma->mj", cells.jacobians[owners], _collapsed(cells, cube, cube)
     )
+
+
+def stretch_of_cube(cells: Cells, cube: Floats) -> Floats:
+    """The determinant of the map from the cube to the reference cell."""
+    return ((1 - cube) ** (np.arange(cells.dimension)[::-1] * cells.are_simplices)).prod(axis=1)
 
 
 def _inspected(
@@ -184,7 +188,7 @@ def _in_boxes(
         return boxes.lows[places] + boxes.sizes[places, None] * np.take_along_axis(at, ranks[places], axis=1)
 
     def level(jump: Callable[[Floats], Floats], places: Integers, at: Floats) -> Floats:
-        return jump(frame.to_user(_mapped(cells, boxes.owners[places], in_cube(places, at))))
+        return jump(frame.to_user(from_cube(cells, boxes.owners[places], in_cube(places, at))))
 
     levels: list[Level] = [partial(level, jump) for jump in jumps]
     # The innermost lines cross the jumps most steeply.

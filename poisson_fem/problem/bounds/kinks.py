@@ -8,13 +8,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LossError, Remedy
+from poisson_fem.errors import LossError, Remedy, setting
 from poisson_fem.problem.arguments import listed
+from poisson_fem.problem.bounds.intervals import gap
 from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign
 from poisson_fem.problem.evaluation import Evaluator
 from sgld_kernels.expression.graph import Node, walk
 
 _STARTS = np.array([[0.37, 0.81, -0.59], [-1.93, 0.23, 2.71]])
+_ROWS = 256
+# By dimension. With these, lasso, hinge, Huber and quantile losses solve to order 2 at the default tol.
+_SHARES, _SHARE_PAST_THREE = {1: 0.05, 2: 0.3, 3: 0.5}, 0.1
 
 
 def refuse_kinks(
@@ -22,7 +26,8 @@ def refuse_kinks(
     parameters: Sequence[str],
     signs: dict[Node, Sign],
     field: str,
-    is_harmless: Callable[[Floats], bool] | None = None,
+    is_harmless: Callable[[Floats], bool] | None,
+    width: float,
 ) -> None:
     """`signs` are those of the subexpressions that hold only data.
 
@@ -39,10 +44,31 @@ def refuse_kinks(
                 "The expansion needs a smooth loss.",
                 field,
                 [
+                    *[setting("use {}", "problem", smoothing=width)] * (node.op == "max"),
                     f"write {remedy}, with a small width w",
                     Remedy("run chains with {} on the loss as it is", task="sample"),
                 ],
             )
+
+
+def smoothing_width(loss: Evaluator, points: Floats) -> float:
+    """A round share of how much the kinks' arguments vary over points that are typical of ρ.
+
+    The mesh must resolve the narrowest bend, so it is that of the widest argument whose kink ρ reaches.
+    """
+    rows, reached, spreads = loss.table[:: -(-len(loss.table) // _ROWS)], [], []
+    for node in loss.nodes:
+        if node.op == "max" and node.has_parameter:
+            values = Evaluator(absolute_of(node) or gap(node), loss.dimension, loss.columns, rows).row_losses(
+                points
+            )
+            spread = np.nan_to_num(values.std(axis=0), posinf=0)
+            spreads.append(spread.max())
+            reached += (
+                [np.quantile(near, 0.9)] if len(near := spread[abs(values.mean(axis=0)) < 6 * spread]) else []
+            )
+    share = _SHARES.get(loss.dimension, _SHARE_PAST_THREE)
+    return float(f"{share * max(reached or spreads):.0e}") or 0.01
 
 
 def refuse_jumps(root: Node, parameters: Sequence[str], field: str) -> None:

@@ -20,7 +20,7 @@ class _Shape(Flag):
     LINEAR = 3
 
 
-_RISING = dict.fromkeys(["exp", "expm1", "softplus", "logaddexp", "max"], _Shape.CONVEX)
+_RISING = dict.fromkeys(["exp", "expm1", "softplus", "logaddexp", "max", "smooth_max"], _Shape.CONVEX)
 _RISING |= dict.fromkeys(["log", "log1p", "log_ndtr"], _Shape.CONCAVE) | {"add": _Shape.LINEAR}
 _MOST_IN_A_SCALE = 3
 _FLIPPED = {_Shape.CONVEX: _Shape.CONCAVE, _Shape.CONCAVE: _Shape.CONVEX}

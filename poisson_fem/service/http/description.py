@@ -41,6 +41,7 @@ _PROBLEM = {
         "prior_sd": {"type": "number", "exclusiveMinimum": 0},
         "data": {"anyOf": [{"type": "object", "title": "Columns", "additionalProperties": _COLUMN}, *_FILES]},
         "beta": {"type": "number", "exclusiveMinimum": 0},
+        "smoothing": {"type": "number", "minimum": 0, "description": "The width of smoothed kinks."},
         "batch_size": {"type": "integer", "minimum": 1},
         "replace": {"type": "boolean", "default": True},
         "reshuffle": {"type": "boolean", "default": False},

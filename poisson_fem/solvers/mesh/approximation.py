@@ -9,6 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.fem.adaptivity.region import Region
+from poisson_fem.fem.elements.cut_rule import from_cube, stretch_of_cube
 from poisson_fem.fem.elements.element import EXTRA_POINTS
 from poisson_fem.fem.elements.measure import STEEP_RISE, Levels, Measure
 from poisson_fem.fem.elements.space import Field, Space, fields_at, fields_in_cells
@@ -17,6 +18,8 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.domain import interpolation_accuracy
 from poisson_fem.solvers.protocol import Quadrature
+
+_GROUPS = 32
 
 
 class Solved(NamedTuple):
@@ -141,6 +144,25 @@ class Approximation:
             values[1:] = fields_in_cells(solved.fields, rule.points, which)
         volumes = np.outer(self.cells.determinants[which] * self.frame.metric.volume, rule.weights)
         return points, volumes, self.rho(levels), values
+
+    def scattered(self, count: int) -> tuple[Floats, Floats]:
+        """Users' points (groups, m, d) from independently scrambled Sobol sequences, and their log masses.
+
+        The first coordinate also picks the cell. Small cells, at the loss's bends, get more than their share.
+        """
+        from scipy.stats import qmc
+
+        cells, generator = self.cells, np.random.default_rng(0)
+        chances = np.sqrt(self.main.measure.masses.sum(axis=1)) + 1e-100
+        ends = np.cumsum(chances := chances / chances.sum())
+        size, d = count // _GROUPS, cells.dimension
+        cube = np.vstack([qmc.Sobol(d, seed=generator).random(size) for _ in range(_GROUPS)])
+        owners = np.searchsorted(ends, cube[:, 0]).clip(max=len(cells) - 1)
+        cube[:, 0] = ((ends[owners] - cube[:, 0]) / chances[owners]).clip(0, 1)
+        volumes = cells.determinants[owners] / chances[owners] * stretch_of_cube(cells, cube)
+        local = from_cube(cells, owners, cube)
+        logs = np.log(volumes + 1e-300) - np.fmin(self.levels(local, strict=False), np.inf)
+        return self.frame.to_user(local).reshape(_GROUPS, size, d), logs.reshape(_GROUPS, size)
 
     def tabulated(self, pieces: int) -> tuple[Floats, Floats, Floats, Floats]:
         """The same for the main solve, as flat lists and in the user's coordinates."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.problem.observable import Observable
@@ -72,6 +73,16 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
     def tabulated(self, refinement: int | None) -> tuple[Floats, Floats, Floats, Floats]:
         halvings = _KINK_REFINEMENT[self.problem.dimension] if refinement is None else refinement
         return self.approximation.tabulated(2**halvings)
+
+    def _scattered(self, count: int) -> tuple[Floats, Floats]:
+        return self.approximation.scattered(count)
+
+    def _has_variance(self, index: int) -> bool:
+        try:
+            self.integrals(self.problem.parameter_space.observables()[index].standardized(0.0, 1.0)[1])
+        except AccuracyError:
+            return False
+        return True
 
     def fresh(self) -> Self:
         # A copy forgets its interpolants.

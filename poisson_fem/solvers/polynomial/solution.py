@@ -23,7 +23,7 @@ from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.meshless import needs_mesh, no_fields
 from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 from poisson_fem.solvers.polynomial.spectrum import Spectrum
-from poisson_fem.solvers.polynomial.terms import Terms
+from poisson_fem.solvers.polynomial.terms import Terms, some_draws
 from poisson_fem.solvers.protocol import Expansion, Integrals
 from poisson_fem.stability.limit import stability_limit
 
@@ -204,6 +204,12 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         return PolynomialPoissonSolution.solved(
             self._spectrum, phi, Bar(float(mean), float(errors[0])), self.tol
         )
+
+    def _scattered(self, count: int) -> tuple[Floats, Floats]:
+        points = some_draws(self.gibbs, count).reshape(
+            len(self.gibbs.cloud.points), -1, self.problem.dimension
+        )
+        return points, np.zeros(points.shape[:2])
 
     def _density(self, eta: float, order: int | None) -> "PolynomialDensity":
         from poisson_fem.laws.polynomial_density import PolynomialDensity  # a layer above

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from poisson_fem.analysis import refuse_hinges
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError, Remedy, setting
 from poisson_fem.options import EFFORT, SEED, TOL
@@ -37,6 +38,7 @@ class PolynomialSolver(Solver):
         problem, order, tol = self.problem, self.checked_order(order), self.checked_tol(tol)
         if order:
             problem.require_expansion("A series in η")
+            refuse_hinges(problem)
             problem.require_smooth()
             if (count := len(heavy_wells(problem))) > 1:
                 raise AccuracyError(

@@ -15,6 +15,7 @@ from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.smoothing import SmoothingShift
 from poisson_fem.stability.limit import StabilityLimit, stability_limit
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
 from poisson_fem.studies.advice.geometry import Geometry, last_batch_share
@@ -66,6 +67,11 @@ class Advice(Result, report="advice.report", task="advise"):
     def method(self) -> str:
         """The solver's: "mesh" or "polynomial"."""
         return "polynomial" if isinstance(self.solution, PolynomialSolution) else "mesh"
+
+    @property
+    def smoothing(self) -> SmoothingShift | None:
+        """How far the problem's `smoothing` has moved ρ, from which the biases are counted."""
+        return self.solution.smoothing
 
     @property
     def limiting_direction(self) -> Floats:

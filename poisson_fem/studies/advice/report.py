@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from poisson_fem.rendering.description import Report
-from poisson_fem.rendering.text import clipped, in_words, measured, number, problem_facts
+from poisson_fem.rendering.text import clipped, in_words, measured, number, problem_facts, smoothing_facts
 from poisson_fem.result import attributes
 from poisson_fem.stability.limit import StabilityLimit
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
@@ -15,6 +15,7 @@ from poisson_fem.studies.advice.parts.sentences import advice_notes, heating, st
 from poisson_fem.studies.advice.parts.tables import bias_tables, library_tables
 from poisson_fem.studies.advice.step_bias import StepBias
 from poisson_fem.studies.advice.targets import Goals
+from poisson_fem.studies.solve.report import smoothing_document
 
 
 def tolerance_text(goals: Goals) -> str:
@@ -50,6 +51,7 @@ def describe(advice: Advice) -> Report:
             f"{count(advice.steps)} steps in all, for standard errors of a fifth of the tolerance",
         ),
         ("cost", f"{count(advice.gradient_evaluations)} gradients of single rows, with one chain"),
+        *smoothing_facts(smoothing_document(advice.solution).get("smoothing")),
     ]
     return Report(
         "Step-size advice",
@@ -90,7 +92,14 @@ def document(advice: Advice) -> dict[str, Any]:
     run = attributes(advice, "burn_in", "steps", "gradient_evaluations")
     geometry = {"limiting_direction": advice.limiting_direction, "geometry": asdict(advice.geometry)}
     notes = [note.text for note in advice_notes(advice)]
-    return {"notes": notes, **_at_step(advice), **evidence, **run, **geometry}
+    return {
+        "notes": notes,
+        **_at_step(advice),
+        **evidence,
+        **run,
+        **geometry,
+        **smoothing_document(advice.solution),
+    }
 
 
 def document_step(result: StepBias) -> dict[str, Any]:

@@ -14,7 +14,14 @@ from poisson_fem.laws.polynomial_density import PolynomialDensity
 from poisson_fem.problem.language.declarations import quoted
 from poisson_fem.problem.problem import Problem
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts
+from poisson_fem.rendering.text import (
+    clipped,
+    first_moments,
+    measured,
+    number,
+    problem_facts,
+    smoothing_facts,
+)
 from poisson_fem.result import attributes
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.studies.solve.density_report import intervals_table, moments_and_intervals
@@ -22,6 +29,7 @@ from poisson_fem.studies.solve.report import (
     coefficients_document,
     coefficients_table,
     gap_document,
+    smoothing_document,
     terms_table,
 )
 
@@ -44,6 +52,7 @@ def _expansion(solution: PolynomialSolution, observables: Sequence[str] | None) 
         **attributes(solution, "draws", "norms", "error_estimate"),
         **found,
         "by_parameter": entries,
+        **smoothing_document(solution),
         "notes": list(dict.fromkeys(found["notes"] + notes)),
     }
 
@@ -85,7 +94,12 @@ def report_of(problem: Problem, found: Document) -> Report:
     gap = ("spectral gap", _measured(found.get("spectral_gap"), found.get("spectral_gap_error")))
     return Report(
         f"Step-size expansion to order {order}",
-        [*problem_facts(problem), ("solve", solve), *[gap] * ("spectral_gap" in found)],
+        [
+            *problem_facts(problem),
+            ("solve", solve),
+            *[gap] * ("spectral_gap" in found),
+            *smoothing_facts(found.get("smoothing")),
+        ],
         [
             shares.table(title, number, with_biases=order > 0),
             coefficients_table(found, formulas),

@@ -1,12 +1,21 @@
 """What a solve found: each μ_k with its error, and observables' coefficients and asymptotic variances."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.fields import functions_plot
-from poisson_fem.rendering.text import clipped, first_moments, measured, mu, number, problem_facts
+from poisson_fem.rendering.text import (
+    clipped,
+    first_moments,
+    measured,
+    mu,
+    number,
+    problem_facts,
+    smoothing_facts,
+)
 from poisson_fem.result import attributes
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.protocol import Expansion
@@ -29,6 +38,7 @@ def describe(solution: Solution) -> Report:
         [
             *problem_facts(solution.problem),
             ("solve", space + ("" if errors is None else f", tol {solution.tol:g}")),
+            *smoothing_facts(smoothing_document(solution).get("smoothing")),
         ],
         [terms_table(solution.norms, errors)],
         estimate_notes(solution),
@@ -54,6 +64,7 @@ def document(solution: Solution, observables: Sequence[str] | None = None) -> di
         **attributes(solution, "order", "tol", "degree", "unknowns", "norms", "error_estimate"),
         **found,
         **gap,
+        **smoothing_document(solution),
         "notes": found["notes"] + gap["notes"],
     }
 
@@ -81,6 +92,10 @@ def coefficients_document(solution: Expansion, observables: Sequence[str] | None
         "coefficient_errors": None if solution.error_estimate is None else errors,
         "notes": notes,
     }
+
+
+def smoothing_document(solution: Expansion) -> dict[str, Any]:
+    return {"smoothing": asdict(solution.smoothing)} if solution.smoothing else {}
 
 
 def gap_document(solution: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import SAMPLE, AccuracyError, InputError, with_own_remedies
+from poisson_fem.errors import SAMPLE, AccuracyError, InputError, setting, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.options import MEMORY_LIMIT, TransientOptions
 from poisson_fem.problem import arguments
@@ -118,6 +118,15 @@ def transient(
     phi, eta = problem.observable(observable), positive(eta, "eta")
     is_tol_given = tol is not None
     order, tol = solver.checked_order(order), solver.checked_tol(tol)
+    if order and phi.jumps:
+        raise AccuracyError(
+            f"{phi.label} jumps, and the terms past v_0 start from its derivatives, which no mesh resolves.",
+            "order",
+            [
+                setting("use {}, whose error is still measured against the chain", order=0),
+                "write indicator(t) as sigmoid(t/w), with a small width w",
+            ],
+        )
     origin = _checked_start(problem, phi, start)
     steps = np.array(checked(TransientOptions.steps, steps), np.int64)
     require_stable(problem, eta)
