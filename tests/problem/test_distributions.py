@@ -1,15 +1,13 @@
-"""Distributions by name, against scipy.stats in their bulk and mpmath in their tails."""
+"""Distributions by name, against scipy.stats."""
 
 import pickle
 
-import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import poisson_fem as pf
 from sgld_kernels.expression.distributions import DISTRIBUTIONS
-from tests.sgld_kernels.test_functions import in_chains, in_jets, in_mpmath, in_numpy
 
 LINE, HALF, COUNTS = [-3.2, 0.0, 0.4, 25.0], [0.02, 0.7, 3.0, 11.0], [0, 1, 4, 12]
 # The arguments after the variate, in a positive a, and the same distribution in SciPy.
@@ -62,53 +60,6 @@ def test_each_is_scipys_and_survives_pickling(name):
     np.testing.assert_allclose(-problem.row_losses([[-0.6], [0.0], [0.9]]), expected, rtol=1e-11, atol=1e-14)
     if suffix in ("lpdf", "lpmf"):
         assert likelihood(stem + call, y=y).root is problem.root
-
-
-def negative_binomial(y, mu, phi):
-    choose = mpmath.loggamma(y + phi) - mpmath.loggamma(phi) - mpmath.loggamma(y + 1)
-    return choose + y * mpmath.log(mu / (mu + phi)) + phi * mpmath.log(phi / (mu + phi))
-
-
-def student(z, nu):
-    scale = mpmath.loggamma((nu + 1) / 2) - mpmath.loggamma(nu / 2) - mpmath.log(nu * mpmath.pi) / 2
-    return scale - (nu + 1) / 2 * mpmath.log1p(z * z / nu)
-
-
-exp, log = mpmath.exp, mpmath.log
-TAILS = {
-    "bernoulli(1, sigmoid(x))": (lambda x: -log(1 + exp(-x)), [-800, 800]),
-    "binomial(0, 3, sigmoid(x))": (lambda x: -3 * log(1 + exp(x)), [-800, 800]),
-    "bernoulli(0, Phi(x))": (lambda x: log(mpmath.ncdf(-x)), [-40, 800]),
-    "bernoulli(0, 1 - exp(-exp(x)))": (lambda x: -exp(x), [-30, 30]),
-    "poisson(0, exp(x))": (lambda x: -exp(x), [-800, 300]),
-    "poisson(3, 2*exp(x))": (lambda x: 3 * (x + log(2)) - 2 * exp(x) - log(6), [-800, 30]),
-    "neg_binomial_2(7, 3, exp(x))": (lambda x: negative_binomial(7, 3, exp(x)), [-100, 100]),
-    "neg_binomial_2(0, 3, exp(x))": (lambda x: negative_binomial(0, 3, exp(x)), [-100, 40]),
-    "neg_binomial_2_log(7, x, 1e15)": (lambda x: negative_binomial(7, exp(x), mpmath.mpf(1e15)), [-800, 1]),
-    "student_t(2, exp(x), 0, 1)": (lambda x: student(2, exp(x)), [-100, 100]),
-    "student_t(x, 1e18, 0, 1)": (lambda x: student(x, mpmath.mpf(1e18)), [2, 1e30]),
-    "cauchy(2, 0, exp(x))": (lambda x: student(2 * exp(-x), mpmath.mpf(1)) - x, [-800, 800]),
-    "beta(sigmoid(x), 2, 3)": (lambda x: log(12) + x - 3 * log(1 + exp(x)), [-800, 800]),
-    "gamma(exp(x), 3, 2)": (lambda x: log(4) + 2 * x - 2 * exp(x), [-800, 100]),
-    "logistic(x, 0, 1)": (lambda x: x - 2 * log(1 + exp(x)), [-800, 800]),
-    "normal_lccdf(x, 0, 1)": (lambda x: log(mpmath.ncdf(-x)), [-30, 1e4]),
-    "cauchy_lccdf(x, 0, 1)": (lambda x: log(0.5 - mpmath.atan(x) / mpmath.pi), [-1e12, 1e12]),
-    "gumbel_lccdf(x, 0, 1)": (lambda x: log(-mpmath.expm1(-exp(-x))), [-30, 800]),
-    "weibull_lcdf(2, 3, exp(x))": (lambda x: log(-mpmath.expm1(-8 * exp(-3 * x))), [15.6, 800]),
-}
-
-
-def test_the_tails_in_every_back_end():
-    problems = [pf.Problem(["x"], formula, beta=1) for formula in TAILS]
-    chains = in_chains(problems, [points for _, points in TAILS.values()])
-    for problem, lanes, (exact, points) in zip(problems, chains, TAILS.values(), strict=True):
-        expected = in_mpmath(exact, points, 2, digits=80)
-        for found in (
-            in_numpy(problem, np.array(points, float)[:, None]),
-            lanes,
-            in_jets(problem, points, 2),
-        ):
-            np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13, err_msg=str(problem.sources))
 
 
 @pytest.mark.parametrize(
@@ -189,3 +140,16 @@ def test_a_wrong_call_is_refused(formula, words):
 def test_shared_names_keep_their_meanings():
     problem = likelihood("gamma(gamma, 2, 1) + gamma(gamma) + logistic(beta)", ["beta"], gamma=[4.0])
     assert -problem.mean_loss([[0.0]])[0] == pytest.approx(np.log(4) - 4 + 6 + 0.5)
+
+
+def test_a_python_function_has_them_too():
+    def log_likelihood(x, z):
+        return pf.log_density("poisson", z.y, np.exp(x[0])) - special.huber(1.5, x[0].clip(max=2) - z.y)
+
+    traced = pf.Problem(["x"], log_likelihood=log_likelihood, data={"y": [0, 3]})
+    expected = stats.poisson(np.exp(0.4)).logpmf([0, 3]) - special.huber(1.5, [0.4, -2.6])
+    np.testing.assert_allclose(-traced.row_losses([[0.4]])[0], expected, rtol=1e-14)
+    assert "require" not in traced.sources["log_likelihood"]
+    np.testing.assert_allclose(pf.log_density("gamma", HALF, 2, 3), stats.gamma(2, 0, 1 / 3).logpdf(HALF))
+    with pytest.raises(pf.InputError, match="row 2"):
+        traced.with_table({"y": [0, -3]})

@@ -17,8 +17,9 @@ from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.data.table import no_column
 from poisson_fem.problem.data.variables import Variables
 from poisson_fem.problem.language import algebra, conditions, stable, vectors
-from poisson_fem.problem.language.vocabulary import build
+from poisson_fem.problem.language.vocabulary import build, unknown_function
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.distributions import DISTRIBUTIONS
 from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
 
@@ -32,6 +33,7 @@ _UFUNCS: dict[str, Callable[..., Node]] = {name: partial(build, name) for name i
     "conjugate": lambda t: t,
     "reciprocal": lambda t: stable.divide(algebra.ONE, t),
     "float_power": stable.power,
+    "huber": partial(build, "huber"),
     "real": lambda t: t,
     "imag": lambda _: algebra.ZERO,
     **dict.fromkeys(("bitwise_and", "logical_and"), conditions.both),
@@ -121,7 +123,7 @@ class Term(_Recording):
 
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.exp looks for each element's method exp.
-        if name in _UFUNCS and name not in _REDUCTIONS:
+        if name in _UFUNCS and name not in {*_REDUCTIONS, "clip"}:
             return lambda *others: Term(_UFUNCS[name](self.node, *map(node_of, others)))
         if name.startswith("_") or name == "node":
             raise AttributeError(name)
@@ -344,6 +346,32 @@ def _apply(ufunc: np.ufunc, method: str, inputs: list[np.ndarray], options: dict
     elif method == "__call__":
         limits.enforce_operations(np.broadcast(*inputs).size)
     return _wrapped(getattr(_lifted(_UFUNCS[name], ufunc.nin), method)(*inputs, **options))
+
+
+def log_density(name: str, *arguments: Any) -> Any:
+    """A distribution of the formula language, for a loss that is a Python function.
+
+    Parameters:
+        name: Such as "normal", "poisson_log" or "weibull_lccdf".
+        arguments: The variate, and then Stan's arguments. Arrays are taken entry by entry.
+
+    Returns:
+        The log density as a term of the loss, or as numbers if all the arguments are.
+
+    >>> round(pf.log_density("normal", 1, 0, 1), 4)
+    -1.4189
+    """
+    if not isinstance(name, str) or name not in DISTRIBUTIONS:
+        raise unknown_function(str(name))
+    if not arguments:
+        raise InputError(f"Give the arguments of {DISTRIBUTIONS[name].call} after its name.")
+    inputs = [plain(each) for each in arguments]
+    limits.enforce_operations(np.broadcast(*inputs).size)
+    terms = _lifted(partial(build, name), len(inputs))(*inputs)
+    if any(isinstance(entry, Term) for each in inputs for entry in each.flat):
+        return _wrapped(terms)
+    values = np.vectorize(lambda term: term.node.value, otypes=[float])(plain(terms))
+    return values if values.ndim else float(values)
 
 
 def _lifted(function: Callable[..., Node], arguments: int) -> np.ufunc:
