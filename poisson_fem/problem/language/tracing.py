@@ -68,7 +68,7 @@ def trace(function: Callable, field: str, space: ParameterSpace, columns: Variab
         raise InputError(
             f"{where} It raised {type(error).__name__}: {str(error).rstrip('.')}. It is called on symbols, "
             f"with x of length {space.dimension}. Use arithmetic, NumPy's functions and np.stack, "
-            "and pf.log_density for a distribution.",
+            "and log_density for a distribution.",
             field,
         ) from error
     return value
