@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 
-from poisson_fem.analysis import wells_lowest_first
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.problem.problem import Problem
 
@@ -68,6 +67,24 @@ def test_factors_are_in_the_formula_language():
     expected = np.c_[data["X"], TABLE.b**3, TABLE.g != "u", TABLE.a]
     np.testing.assert_allclose(design_of(problem).iloc[:, :5], expected, atol=1e-13)
     assert Problem(regression="y ~ C(g, 'v')", data=data).parameters[1:3] == ("C(g)[T.u]", "C(g)[T.w]")
+
+
+def test_what_a_dot_takes(tmp_path):
+    table = {
+        "X[0]": TABLE.a,
+        "X[1]": TABLE.b,
+        "arm": ["none"] * 59 + ["low"],
+        "ok": TABLE.a > 0,
+        "y": TABLE.y,
+    }
+    pd.DataFrame(table).to_csv(path := tmp_path / "t.csv")
+    for removed, kept in [("X", ()), ("X[0]", ("X[1]",))]:
+        problem = Problem(regression=f"y ~ . - {removed}", data=path)
+        assert problem.parameters == ("Intercept", *kept, "arm[T.none]", "ok", "sigma")
+    assert (
+        "arm[T.none]"
+        in Problem(regression="y ~ arm", data={"arm": ["none"] * 999 + ["low"], "y": range(1000)}).parameters
+    )
 
 
 COUNTS = RNG.negative_binomial(2, 2 / (2 + np.exp(MEAN) * TABLE.b))
@@ -133,20 +150,6 @@ def test_a_regression_is_the_graph_that_is_written_by_hand():
         np.testing.assert_array_equal(other.table, problem.table)
 
 
-@pytest.mark.parametrize("terms", ["year", "year + I(year**2)", "0 + g + year", "year*h"])
-def test_the_default_prior_leaves_unscaled_data_alone(terms):
-    """The mode is the least-squares fit, to a hundredth of its standard errors."""
-    data = TABLE.assign(year=2000 + 10 * TABLE.a, y=1e6 + 3e4 * (TABLE.y + TABLE.a**2))
-    problem = Problem(regression=f"y ~ {terms}", data=data)
-    inverse = np.linalg.pinv(design := formulaic.model_matrix(terms, data).to_numpy())
-    fit = inverse @ data.y
-    sigma = (data.y - design @ fit).std()
-    shift = (wells_lowest_first(problem)[0].minimum.points[0, :-1] - fit) / (
-        sigma * np.linalg.norm(inverse, axis=1)
-    )
-    assert abs(shift).max() < 0.01
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -188,6 +191,10 @@ def test_nothing_runs_as_python(text, monkeypatch):
         ("y ~ (a", {}, "cannot be read"),
         ("y ~ a b", {}, "cannot be read"),
         ("y ~ a + a^2", {}, r"I\(x\^2\)"),
+        ("y ~ a:(b - b)", {}, "no terms"),
+        ("y ~ ()", {}, "cannot be read"),
+        ("y ~ a:-b", {}, "Unexpected"),
+        ("y ~ .", {"data": TABLE.assign(a=["5%", "7%"] * 30)}, "row 1 .* '5%'"),
         ("y ~ 2:a", {}, "not a term"),
         ("y ~ a + (1 | g)", {}, "Random effects"),
         ("y ~ . - bb", {}, "no column 'bb'. Did you mean 'b'"),

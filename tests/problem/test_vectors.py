@@ -78,7 +78,7 @@ def test_a_file_holds_a_matrix_as_numbered_columns(names, tmp_path):
 def test_the_order_of_groups(column, labels, places):
     problem = Problem(["w[3]"], "w[g]", data={"g": column}, beta=1)
     assert problem.labels == {"g": labels}
-    assert f"[2] {labels[2]}" in repr(problem)
+    assert ("0 to 2" if labels == (0, 1, 2) else f"[2] {labels[2]}") in repr(problem)
     np.testing.assert_array_equal(problem.row_losses([W1])[0], W1[places])
 
 

@@ -20,8 +20,10 @@ from poisson_fem.problem.text import DECEPTIVE, named, plain, retype, visible
 
 FEWER_ROWS = "Use a random subsample of the rows."
 _MISSING = {"", "na", "nan", "nat", "n/a", "#n/a", "<na>", "null", "none", "masked", "."}
-_NUMERAL = re.compile(r"\s*([-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?|[-+−]?inf|true|false)\s*", re.IGNORECASE)
+# What was meant as a number, whether or not it can be read as one.
+_NUMERAL = re.compile(r"[-+−$€£\s]*([.,]?\d[\d.,'’\s]*(e[-+]?\d+)?[%€]?|inf|true|false)\s*", re.IGNORECASE)
 _SAMPLED_ROWS = 200
+_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 class Labels(NamedTuple):
@@ -46,7 +48,7 @@ class DataTable(ABC):
         for row, cells in enumerate(self._cells(places)):
             for name, cell, known, found in zip(names, cells, seen, codes, strict=True):
                 if (label := label_of(cell)) not in known:
-                    if is_missing(cell) and label.lower() not in ("none", "masked", "nat"):  # real words
+                    if _is_gap(label):
                         raise bad_cell(self._where(row), name, cell)
                     known[label] = len(known)
                     remedy = f"Merge the rarer groups of {shown(name)}, or leave it out."
@@ -69,7 +71,7 @@ class DataTable(ABC):
         found = set()
         sample = zip(*islice(self._cells(range(len(self.names))), _SAMPLED_ROWS), strict=True)
         for place, (name, cells) in enumerate(zip(self.names, sample, strict=False)):
-            given = [cell for cell in cells if isinstance(cell, str) and not is_missing(cell)]
+            given = [cell for cell in cells if isinstance(cell, str) and not _is_gap(cell)]
             numerals = sum(bool(_NUMERAL.fullmatch(cell)) for cell in given)
             others = sum(not isinstance(cell, str) and math.isfinite(_number(cell)) for cell in cells)
             if len(given) - numerals > numerals + others or self._order(place):
@@ -117,6 +119,10 @@ class DataTable(ABC):
 
     def _where(self, row: int) -> str:
         return f"row {row + 1} of the data"
+
+
+def _is_gap(label: str) -> bool:
+    return is_missing(label) and label.strip().lower() not in ("none", "masked", "nat")  # real words
 
 
 def label_of(cell: Any) -> str:
@@ -250,4 +256,4 @@ def _number(cell: Any) -> float:
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):
-        return math.nan
+        return _TRUTHS.get(cell.strip().lower(), math.nan) if isinstance(cell, str) else math.nan

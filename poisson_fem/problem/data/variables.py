@@ -196,6 +196,8 @@ def _new_label(row: int, name: str, label: Any, known: Collection[Any]) -> Input
     )
 
 
-def described(levels: Levels, most: int = 12) -> str:
+def described(levels: Levels) -> str:
     """Which label is which index."""
-    return listed((f"[{place}] {label}" for place, label in enumerate(levels)), most)
+    if levels == tuple(range(len(levels))):
+        return f"0 to {len(levels) - 1}"
+    return listed(f"[{place}] {label}" for place, label in enumerate(levels))

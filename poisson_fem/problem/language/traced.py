@@ -4,9 +4,10 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import partial
 from types import FrameType
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -97,7 +98,7 @@ class _Recording(NDArrayOperatorsMixin):
             _guard_product([plain(arg) for arg in args if not isinstance(arg, str)])
         if name == "norm":
             return _norm(*args, **options)
-        if name == "where" and len(args) == 3:
+        if name == "where" and len(args) == 3 and any(isinstance(each, Term) for each in plain(args[0]).flat):
             return _wrapped(_lifted(conditions.where, 3)(*map(plain, args)))
         if name == "take" and len(args) == 2 and isinstance(args[1], Column) and not options:
             return plain(args[0]).view(Terms)[args[1]]
@@ -171,17 +172,18 @@ class HiddenColumn(BaseException):
 class Hidden(Term):
     """What np.asarray is given in place of a column. `escaped` has those that the function got to see."""
 
-    escaped: ClassVar[set[object]] = set()
+    escaped = ContextVar[set[object]]("escaped")
 
     def __init__(self, caller: FrameType) -> None:
-        self._made, self._mark = (caller, caller.f_lasti), object()
-        self.escaped.add(self._mark)
+        self._made, self._marks = (caller, caller.f_lasti), self.escaped.get(set())
+        self._mark = object()
+        self._marks.add(self._mark)
 
     def __del__(self) -> None:
         # One for an entry of a list ends within the call that made it, while the caller stands still.
         caller, instruction = self._made
         if caller.f_lasti == instruction:
-            self.escaped.discard(self._mark)
+            self._marks.discard(self._mark)
 
     @property
     def node(self) -> NoReturn:  # type: ignore[override]

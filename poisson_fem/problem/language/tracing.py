@@ -41,19 +41,17 @@ def trace(function: Callable, field: str, space: ParameterSpace, columns: Variab
     def run() -> Value:
         x = np.fromiter(map(Term, space.nodes), dtype=object).view(Parameters)
         x._declared = space.variables
-        before = set(Hidden.escaped)
+        Hidden.escaped.set(set())
         try:
             result = plain(function(x, Row(columns)) if with_row else function(x))
             if not result.size:
                 raise InputError("It returns an empty array. Return one number.")
             value = node_of(result.item()) if result.size == 1 else np.frompyfunc(node_of, 1, 1)(result)
-            if with_row and Hidden.escaped - before:  # it may have read the size of a column's array
+            if with_row and Hidden.escaped.get():  # it may have read the size of a column's array
                 raise HiddenColumn
             return value
         except HiddenColumn:
             return _first_of_several_rows(function, x, columns)
-        finally:
-            Hidden.escaped &= before
 
     try:
         value = run()

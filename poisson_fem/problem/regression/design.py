@@ -19,11 +19,10 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import listed, shown
-from poisson_fem.problem.data.table import no_column
 from poisson_fem.problem.data.variables import Variables
 from poisson_fem.problem.language import algebra, formula, stable, vectors
 from poisson_fem.problem.language.declarations import quoted
-from poisson_fem.problem.regression.terms import FEWER_TERMS, Factor, Term
+from poisson_fem.problem.regression.terms import FEWER_TERMS, Factor, Term, columns_called
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.arrays import tabulate
 from sgld_kernels.expression.graph import Node
@@ -62,12 +61,6 @@ class Design:
             )
         return nodes[0]
 
-    def require_known(self, factors: Sequence[Factor]) -> None:
-        """Even a name that is only taken away, since a slip there would leave the real column in."""
-        for name in (factor.text for factor in factors if factor.is_name):
-            if name not in self.data.names and self.data.matrix(name) is None:
-                raise InputError(no_column(name, list(self.data.names)).cause, "regression")
-
     def columns(self, terms: Sequence[Term]) -> tuple[list[Named], Node]:
         """The design, and the sum of the offsets."""
         offsets = [term for term in terms if any(_called(factor) == "offset" for factor in term)]
@@ -103,15 +96,14 @@ class Design:
                 )
             return self._groups(factor.text, factor.text, None)
         if factor.is_name:
-            names = [factor.text] if factor.text in self.data.names else self.data.matrix(factor.text).flat  # type: ignore[union-attr]
-            return _Coding([(name, self.data.number(name)) for name in names])
+            return _Coding([(factor.text, self.data.number(factor.text))])
         if call and call[1] in ("C", "factor", "as.factor"):
             if not (found := _GROUPS.fullmatch(call[2])):
                 raise InputError(
                     f'{shown(label)} must name a column, and perhaps its baseline: C(g) or C(g, "a").',
                     "regression",
                 )
-            self.require_known([Factor(name := found[1].strip("`"), True)])
+            name = found[1].strip("`")
             return self._groups(f"{call[1]}({name})", name, found[2])
         nodes = vectors.entries(self.value(call[2] if call else factor.text))
         if not all(node.has_column for node in nodes):
@@ -121,7 +113,7 @@ class Design:
         return _Coding([(label + f"[{k}]" * (len(nodes) > 1), node) for k, node in enumerate(nodes)])
 
     def _groups(self, label: str, name: str, baseline: str | None) -> _Coding:
-        if name not in self.data.names:
+        if columns_called(name, self.data) != [name]:
             raise InputError(f"{shown(label)} needs one column, and not a matrix. Pick one.", "regression")
         groups = dict(zip(map(str, self.data.levels(name)), self.data.groups(name), strict=True))
         first = next(iter(groups)) if baseline is None else baseline.strip("\"'")

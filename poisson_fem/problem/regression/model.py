@@ -45,8 +45,7 @@ def regression_model(keys: Mapping[str, Any], table: DataTable | None) -> tuple[
     design, (left, right) = Design(text, data), _split(text, "~")
     family, y, trials, event = _response(left, family, design)
     responses = {node.value for node in graph.walk(y, trials) if node.op == "column"}
-    terms, factors = terms_of(right, [name for name in data.names if name not in responses])
-    design.require_known(factors)
+    terms = terms_of(right, data, responses)
     if (Factor(name := left.strip().strip("`"), True),) in terms:
         raise InputError(f"{shown(name)} is on both sides of ~. Leave it out of the terms.", "regression")
     columns, offset = design.columns(terms)

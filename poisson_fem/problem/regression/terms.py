@@ -5,7 +5,7 @@ So its parser is only shown a stand-in name for each factor, and the factors com
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Collection
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from formulaic.parser.types import Operator, OrderedSet, Token
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.data.table import no_column
+from poisson_fem.problem.data.variables import Variables
 from poisson_fem.problem.text import DECEPTIVE, retype
 
 FEWER_TERMS = "Use fewer terms, interactions or groups."
@@ -29,43 +31,59 @@ _SYNTAX = (
 
 class Factor(NamedTuple):
     text: str
-    is_name: bool  # of a column or a matrix, and not a formula
+    is_name: bool  # of a column, and not a formula
 
 
 Term = tuple[Factor, ...]  # the intercept has no factor
 
 
-def terms_of(text: str, others: Sequence[str]) -> tuple[list[Term], list[Factor]]:
-    """The terms in R's order, and all the factors that were written. A dot stands for the `others`."""
+def terms_of(text: str, data: Variables, responses: Collection[str]) -> list[Term]:
+    """The terms in R's order. A dot is the sum of all columns but the `responses`."""
     stand_ins: dict[Factor, str] = {}
     spellings: dict[str, str] = {}
 
     def stand_in(factor: Factor) -> str:
-        if not factor.is_name and not re.search("[`'\"]", factor.text):  # log( x ) is log(x)
-            factor = Factor(spellings.setdefault("".join(factor.text.split()), factor.text), False)
         return stand_ins.setdefault(factor, f"f{len(stand_ins)}")
 
+    def word(token: Token) -> str:
+        part = token.token.strip()
+        if token.kind is Token.Kind.NAME or (token.kind is Token.Kind.PYTHON and part in data.names):
+            return f"({' + '.join(stand_in(Factor(name, True)) for name in columns_called(part, data))})"
+        if token.kind is not Token.Kind.PYTHON:
+            return _symbol(part)
+        key = part if re.search("[`'\"]", part) else "".join(part.split())  # log( x ) is log(x)
+        return stand_in(Factor(spellings.setdefault(key, part), False))
+
     try:
-        words = [_word(token, stand_in) for token in tokenize(text.replace("−", "-"))]
-        limits.enforce(len(words) // 2, limits.PARAMETERS, "terms", FEWER_TERMS, "regression")
-        written = list(stand_ins)
-        dotted = [stand_in(Factor(name, True)) for name in others] if "." in words else []
+        words, count = [], 0
+        for token in tokenize(text.replace("−", "-")):
+            words.append(word(token))
+            count += words[-1].count("f")
+            limits.enforce(count, limits.PARAMETERS, "terms", FEWER_TERMS, "regression")
+        others = [name for name in data.names if name not in responses] if "." in words else []
+        dotted = [stand_in(Factor(name, True)) for name in others]
         parser = DefaultFormulaParser(_Bounded(), feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
         found: Any = parser.get_terms(" ".join(words), context={"__formulaic_variables_available__": dotted})
-    except (FormulaicError, RecursionError, TypeError):  # the last is from an empty bracket or set of terms
+    except (FormulaicError, RecursionError, TypeError):  # the last is from an empty bracket
         raise InputError(f"The terms {shown(text.strip())} cannot be read. {_SYNTAX}", "regression") from None
     factors = {name: factor for factor, name in stand_ins.items()}
     if any(each.expr not in factors and each.expr != "1" for term in found for each in term.factors):
         raise InputError(f"A number other than 0 and 1 is not a term. {_SYNTAX}", "regression")
     terms = (tuple(factors[each.expr] for each in term.factors if each.expr != "1") for term in found)
-    return sorted(dict.fromkeys(terms), key=len), written
+    return sorted(dict.fromkeys(terms), key=len)
 
 
-def _word(token: Token, stand_in: Callable[[Factor], str]) -> str:
-    text = token.token
-    if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-        return stand_in(Factor(text.strip(), token.kind is Token.Kind.NAME))
-    if re.fullmatch(r"[-+*/:^]+|[().]|[0-9]{1,4}", text):
+def columns_called(name: str, data: Variables) -> list[str]:
+    """A name that is only taken away is checked too, since a slip there would leave the real column in."""
+    if name in data.names:
+        return [name]
+    if (matrix := data.matrix(name)) is None:
+        raise InputError(no_column(name, list(data.names)).cause, "regression")
+    return list(matrix.flat)
+
+
+def _symbol(text: str) -> str:
+    if re.fullmatch(r"[-+]+|\*\*|[*/:^().]|[0-9]{1,4}", text):
         return text
     if text == "in":
         return "%in%"
@@ -102,6 +120,8 @@ class _Bounded(DefaultOperatorResolver):
         ]
 
     def _product(self, operator: Operator, left: OrderedSet, right: OrderedSet) -> OrderedSet:
+        if not (left and right):
+            raise InputError(f"One side of a product has no terms. {_SYNTAX}", "regression")
         self.products += len(left) * len(right)
         limits.enforce(self.products, _MOST_PRODUCTS, "products of terms", FEWER_TERMS, "regression")
         return operator.to_terms(left, right)
