@@ -380,7 +380,7 @@ class Problem:
         return first
 
     def observables(self, spec: Spec | Observable) -> list[Observable]:
-        """The same for each entry of a vector.
+        """An observable for each entry of `spec`, which may be a vector.
 
         >>> pf.Problem(["w[2]"], "w @ w", beta=1).observables("w > 0")
         [Observable('(w > 0)[0]'), Observable('(w > 0)[1]')]

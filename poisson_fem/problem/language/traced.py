@@ -215,7 +215,7 @@ class Terms(_Recording, np.ndarray):  # type: ignore[misc]
                 )
         return terms_of(value)
 
-    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
         return _as_type(self, dtype)
 
     def dot(self, other: Any) -> Any:  # type: ignore[override]
@@ -244,7 +244,7 @@ class Parameters(Terms):
 
 
 def terms_of(value: vectors.Value) -> Any:
-    return _wrapped(np.frompyfunc(Term, 1, 1)(value))
+    return _wrapped(np.frompyfunc(Term, 1, 1)(np.asarray(value)))
 
 
 class Row(_Recording):

@@ -37,7 +37,7 @@ def settled(value: Value) -> Value:
 
 
 def entries(value: Value) -> list[Node]:
-    return [value] if isinstance(value, Node) else list(value.flat)
+    return [value] if isinstance(value, Node) else value.ravel().tolist()
 
 
 def common_shape(values: Sequence[Value]) -> tuple[int, ...]:

@@ -34,10 +34,10 @@ def written(root: Node, space: ParameterSpace, labels: Mapping[str, Levels] = {}
                 text, binding = quoted(node.value), _ATOM
             case "is_zero", (a,):
                 is_shifted = a.op == "add" and a.args[1].op == "number"
-                left, value = (a.args[0], -a.args[1].value) if is_shifted else (a, 0.0)
-                levels = labels.get(left.value, ()) if left.op == "column" else ()
+                tested, value = (a.args[0], -a.args[1].value) if is_shifted else (a, 0.0)
+                levels = labels.get(tested.value, ()) if tested.op == "column" else ()
                 right = repr(levels[int(value)] if is_text(levels) else value).removesuffix(".0")
-                text, binding = f"({texts[left][0]} == {right})", _ATOM
+                text, binding = f"({texts[tested][0]} == {right})", _ATOM
             case "indicator", (a,):
                 text, binding = f"({texts[a][0]} > 0)", _ATOM
             case "add", (a, b):

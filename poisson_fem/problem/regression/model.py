@@ -161,7 +161,8 @@ def _space(columns: Sequence[Named], family: Family) -> ParameterSpace:
 
 def _default_deviations(nodes: list[Node], names: Sequence[str], table: Floats, size: float) -> list[float]:
     """From the triangle of X = QR, since XᵀX would lose the digits that the powers of a year need."""
-    triangle, step = np.empty((0, len(nodes))), max(_BLOCK // len(nodes), len(nodes))
+    triangle: Any = np.empty((0, len(nodes)))
+    step = max(_BLOCK // len(nodes), len(nodes))
     for first in range(0, len(table), step):
         block = values_of(nodes, names, table[first : first + step], len(table)).T
         triangle = np.linalg.qr(np.vstack([triangle, np.nan_to_num(block, posinf=0, neginf=0)]), mode="r")

@@ -79,7 +79,7 @@ def columns_called(name: str, data: Variables) -> list[str]:
         return [name]
     if (matrix := data.matrix(name)) is None:
         raise InputError(no_column(name, list(data.names)).cause, "regression")
-    return list(matrix.flat)
+    return matrix.ravel().tolist()
 
 
 def _symbol(text: str) -> str:
