@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any, Self
 
 import numpy as np
@@ -186,6 +187,32 @@ class Problem:
         if not isinstance(mapping.get("data"), Mapping | DataTable | None):
             raise InputError('data must be inline columns, such as {"y": [1, 2]}, and not a path.', "data")
         return cls(**{key: value for key, value in mapping.items() if value is not None})
+
+    @classmethod
+    def from_jax(
+        cls,
+        logprior_fn: Callable | None,
+        loglikelihood_fn: Callable,
+        position: Any,
+        data: Any = None,
+        **keys: Any,
+    ) -> Self:
+        """The problem of a model in JAX, given as BlackJAX's grad_estimator takes it. It needs the extra jax.
+
+        `logprior_fn(position)` and `loglikelihood_fn(position, row)` each return one number. `position` is a
+        pytree that shows the parameters' shapes, and is one start of the search for modes. `data` is a pytree
+        of arrays, with the rows along their first axis. `keys` are beta, start, and those of the sampler.
+
+        >>> likelihood = lambda p, y: -(y - p["m"]) ** 2 / 2
+        >>> pf.Problem.from_jax(None, likelihood, {"m": 0.0}, data=[1, 2, 6], batch_size=2).parameters
+        ('m',)
+        """
+        if not find_spec("jax"):
+            raise InputError("from_jax needs JAX. Install it with: pip install 'poisson-fem[jax]'")
+        from poisson_fem.problem.language.jax_models.translation import problem_keys
+
+        refuse_unknown(keys)
+        return cls(**problem_keys(logprior_fn, loglikelihood_fn, position, data, keys))
 
     def _bind(self, model: Model, table: Floats) -> None:
         field = next(iter(model.sources))

@@ -88,7 +88,7 @@ def linked(loss: Node, is_worth: Callable[[Predictor], bool] = bool) -> Linked:
 
 def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Node]:
     """The root as Σ factor·term, by term. It is multiplied out through the linear nodes that `opens`."""
-    inside = walk(root, known=_Where(lambda node: not (_is_linear(node) and opens(node))))
+    inside = walk(root, known=Where(lambda node: not (_is_linear(node) and opens(node))))
     factors = {root: ONE}
     for node in reversed(inside):
         factor, args = factors.pop(node), node.args
@@ -100,7 +100,9 @@ def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Nod
     return dict(reversed(factors.items()))
 
 
-class _Where(Container[Node]):
+class Where(Container[Node]):
+    """The nodes of which something holds, at which a `walk` is to stop."""
+
     def __init__(self, holds: Callable[[Node], bool]) -> None:
         self.holds = holds
 

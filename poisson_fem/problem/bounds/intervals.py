@@ -60,7 +60,8 @@ def _power(a: Floats, b: Floats) -> Floats:
     return np.where(is_unknown, _EVERYTHING, [values.min(axis=0), values.max(axis=0)])
 
 
-def _value(op: str, a: Floats, b: Any = None) -> Floats:
+def image(op: str, a: Floats, b: Any = None) -> Floats:
+    """Bounds on one operation, from those on its arguments."""
     if op == "mul":
         return product(a, b)
     if op == "pow":
@@ -82,7 +83,7 @@ def ranges(root: Node, columns: Mapping[str, Floats]) -> Floats:
     with np.errstate(all="ignore"):
         for node in graph.walk(root):
             if node.args:
-                values[node] = _known(_value(node.op, *(values[arg] for arg in node.args)))
+                values[node] = _known(image(node.op, *(values[arg] for arg in node.args)))
             elif node.op == "parameter":
                 values[node] = _EVERYTHING
             else:
@@ -135,7 +136,7 @@ class Enclosure:
                     reach = abs(along).sum(axis=0) * np.reshape([-0.5, 0, 0.5, 0], (2, 2, 1))
                     value, self.slopes[node] = centres[:, node.value] + reach, np.array([along, along])
                 else:
-                    value = _known(_value(node.op, *(both[arg] for arg in node.args)))
+                    value = _known(image(node.op, *(both[arg] for arg in node.args)))
                     if node.has_parameter:
                         self._differentiate(node, value)
                 both[node], self.values[node] = value, value[:, :1]

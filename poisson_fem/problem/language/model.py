@@ -55,7 +55,9 @@ def build_model(parameters: Any, given: Mapping[str, Any], data: DataTable | Non
         )
     parts = {key: term_of(spec, key, space, columns) for key, spec in given.items()}
     sources = {
-        key: written(parts[key], space, columns.labels) if callable(spec) else str(spec)
+        key: written(parts[key], space, columns.labels)
+        if callable(spec) or isinstance(spec, Node)
+        else str(spec)
         for key, spec in given.items()
     }
     return Model.of(space, parts, sources, columns)
@@ -77,6 +79,8 @@ def term_of(spec: Any, field: str, space: ParameterSpace, columns: Variables) ->
 
 
 def _value_of(spec: Any, field: str, space: ParameterSpace, columns: Variables) -> vectors.Value:
+    if isinstance(spec, Node):  # translated already
+        return spec
     if isinstance(spec, numbers.Real) and not isinstance(spec, bool):
         spec = shown(spec)
     if isinstance(spec, str):

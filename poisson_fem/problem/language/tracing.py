@@ -12,6 +12,7 @@ import numpy as np
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem.data.variables import Variables
 from poisson_fem.problem.language import traced
+from poisson_fem.problem.language.jax_models.detection import POINTER, is_for_jax
 from poisson_fem.problem.language.traced import (
     Hidden,
     HiddenColumn,
@@ -60,6 +61,8 @@ def trace(function: Callable, field: str, space: ParameterSpace, columns: Variab
     except Exception as error:  # the user's code can raise anything
         cause = error.__cause__ if isinstance(error.__cause__, Error) else error
         where = f"The function for {field} cannot be used{_line(function, error)}."
+        if field != "observable" and is_for_jax(function, error):
+            raise InputError(f"{where} {POINTER}", field) from error
         if isinstance(cause, Error):
             kind = LimitError if isinstance(cause, LimitError) else InputError
             raise kind(f"{where} {cause}", field) from error

@@ -1,0 +1,134 @@
+"""Smooth functions that libraries spell with max and abs, so that nothing overflows. Two proofs undo that.
+
+A shift m cancels, as in log Σ exp(a_i − m) + m. Each node is followed as v + c·m or as v·exp(c·m), where v is
+free of m. If the root has c = 0, then m may as well be 0.
+
+Kinks on one seam cancel, as in max(t, 0) + softplus(−|t|). Each is smooth but for a multiple of |t|. If those
+multiples add up to zero, the sum's form for t < 0 holds everywhere.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import reduce
+
+from poisson_fem.problem.bounds.signs import absolute_of
+from poisson_fem.problem.language import algebra
+from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
+from poisson_fem.problem.language.jax_models.drafting.sums import Seam, seam
+from sgld_kernels.expression.graph import ZERO, Node, walk
+from sgld_kernels.expression.predictors import Where, terms_of
+
+HELD = "held"  # stop_gradient
+
+Rates = dict[Node, float]  # c, by the shift m
+
+
+def idle_shifts(root: Node) -> set[Node]:
+    """The maxima and held values on which the root does not depend."""
+    nodes = [node for node in walk(root) if node.has_parameter]
+    shifts = {node for node in nodes if node.op in ("max", HELD)}
+    if not shifts or not any(node.op in ("exp", "logaddexp", HELD) for node in nodes):
+        return set()
+    added: dict[Node, Rates] = defaultdict(dict)
+    scaled: dict[Node, Rates] = defaultdict(dict)
+    for node in nodes:
+        plus, times, lost = _followed(node, [added[a] for a in node.args], [scaled[a] for a in node.args])
+        shifts.difference_update(*lost)
+        added[node] = {m: c for m, c in plus.items() if c and m in shifts}
+        scaled[node] = {m: c for m, c in times.items() if c and m in shifts}
+        if node in shifts:
+            added[node][node] = 1.0
+    return shifts.difference(added[root], scaled[root])
+
+
+def _followed(node: Node, plus: list[Rates], times: list[Rates]) -> tuple[Rates, Rates, list[Rates]]:
+    """The node's rates of both kinds, and the shifts that can be followed no further."""
+    match node.op, node.args:
+        case "add", _:
+            return _combined(*plus), *_common(times)
+        case "mul", (factor, _) if factor.op == "number":
+            return _combined({}, plus[1], factor.value), times[1], []
+        case "mul" | "div", _:
+            return {}, _combined(times[0], times[1], 1 if node.op == "mul" else -1), plus
+        case "pow", (_, exponent) if exponent.op == "number":
+            return {}, _combined({}, times[0], exponent.value), plus
+        case "exp", _:
+            return {}, plus[0], times
+        case "log", _:
+            return times[0], {}, plus
+        case "logaddexp" | "max", _:
+            shared, lost = _common(plus)
+            return shared, {}, lost + times
+        case "pick", args:  # zero takes any factor, and infinity any shift
+            places = range(len(args) // 2, len(args))
+            shared, lost = _common([plus[k] for k in places if not is_infinite(args[k])])
+            factors, others = _common([times[k] for k in places if args[k] is not ZERO])
+            return shared, factors, lost + others
+    return {}, {}, plus + times
+
+
+def _combined(a: Rates, b: Rates, factor: float = 1) -> Rates:
+    return a | {m: a.get(m, 0) + factor * c for m, c in b.items()}
+
+
+def _common(each: list[Rates]) -> tuple[Rates, list[Rates]]:
+    shared = {m: c for m, c in each[0].items() if all(other.get(m) == c for other in each)}
+    return shared, [{m: c for m, c in other.items() if m not in shared} for other in each]
+
+
+def without_cancelling_kinks(root: Node, vanishes: Callable[[Node], bool]) -> Node:
+    """`vanishes` says whether a node of data alone is zero in every row."""
+    nodes = walk(root)
+    if not any(node.op == "max" and node.has_parameter for node in nodes):
+        return root
+    whole_sums = {root, *(arg for node in nodes if not _is_linear(node) for arg in node.args)}
+    rebuilt: dict[Node, Node] = {}
+    for node in nodes:
+        args = tuple(rebuilt[arg] for arg in node.args)
+        rebuilt[node] = node if args == node.args else algebra.apply(node.op, *args)
+        if node in whole_sums and _is_linear(rebuilt[node]):
+            rebuilt[node] = _cancelled(rebuilt[node], vanishes)
+    return rebuilt[root]
+
+
+def _is_linear(node: Node) -> bool:
+    moving = sum(arg.has_parameter for arg in node.args)
+    return (node.op == "add" and moving > 0) or (node.op == "mul" and moving == 1)
+
+
+def _cancelled(total: Node, vanishes: Callable[[Node], bool]) -> Node:
+    kinks: dict[frozenset, list[tuple[Node, Node, Seam]]] = defaultdict(list)
+    for term, factor in terms_of(total).items():
+        if term.has_parameter and (found := _seam_of(term)):
+            kinks[found.key].append((term, factor, found))
+    new: dict[Node, Node] = {}
+    for group in (group for group in kinks.values() if len(group) > 1):
+        strengths = (algebra.multiply(factor, _strength(term, at)) for term, factor, at in group)
+        if vanishes(reduce(algebra.add, strengths)):
+            # The side on which the last softplus has its argument as the user wrote it.
+            side = next((at.scale for term, _, at in reversed(group) if term.op != "max"), group[0][2].scale)
+            new |= {term: _branch(term, at.scale * side < 0) for term, _, at in group}
+    for node in walk(total, known=Where(lambda node: not _is_linear(node))) if new else ():
+        new[node] = algebra.apply(node.op, *(new.get(arg, arg) for arg in node.args))
+    return new.get(total, total)
+
+
+def _seam_of(term: Node) -> Seam | None:
+    if term.op == "max":
+        return seam(*term.args)
+    if term.op == "softplus" and (inside := absolute_of(algebra.coefficient(term.args[0])[1])):
+        return seam(inside, ZERO)
+    return None
+
+
+def _strength(term: Node, at: Seam) -> Node:
+    """The jump of its slope."""
+    return algebra.number(abs(at.scale) * (1 if term.op == "max" else algebra.coefficient(term.args[0])[0]))
+
+
+def _branch(term: Node, is_first: bool) -> Node:
+    """The term, with its max replaced by one argument."""
+    if term.op == "max":
+        return term.args[not is_first]
+    factor, size = algebra.coefficient(term.args[0])
+    return algebra.call("softplus", algebra.multiply(algebra.number(factor), size.args[not is_first]))
