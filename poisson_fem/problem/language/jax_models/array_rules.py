@@ -23,7 +23,7 @@ def _broadcast(a: Array, shape: Sequence[int], broadcast_dimensions: Sequence[in
     return np.broadcast_to(a.reshape([lengths.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-def _slice(a: Array, start_indices: Any, limit_indices: Any, strides: Any) -> Array:
+def _slice(a: Any, start_indices: Any, limit_indices: Any, strides: Any) -> Array:
     return a[*map(slice, start_indices, limit_indices, strides or [1] * a.ndim), ...]
 
 

@@ -64,7 +64,7 @@ def on_rows(draft: Draft, equation: Any, args: Sequence[Any]) -> list[Array]:
     results = jax.vmap(partial(_bound, equation), [0 if is_symbolic(arg) else None for arg in args])(*inputs)
     read = [arg for arg in args if is_symbolic(arg)]
 
-    def column(values: Array, place: tuple[int, ...]) -> Node:
+    def column(values: Any, place: tuple[int, ...]) -> Node:
         alike = [arg[place] if arg.shape == values.shape[1:] else arg.flat[0] for arg in read]
         name = f"{equation.primitive.name}({', '.join(map(draft.text, alike))})"
         return draft.rows.derived(name, values[:, *place])
@@ -97,14 +97,15 @@ def moved(draft: Draft, equation: Any, args: Sequence[Any], holding: Sequence[in
 
     indices = [node for arg in inputs if is_symbolic(arg) for node in arg.flat if node.has_column]
     table = np.array([draft.rows.values(node) for node in indices]).T
-    _, firsts, kinds = np.unique(table if table[0, 1:].size else table[:, 0], True, True, axis=0)
+    by_row = table if len(indices) > 1 else table[:, 0]  # a flat array sorts far faster
+    _, firsts, kinds = np.unique(by_row, return_index=True, return_inverse=True, axis=0)
     enforce_size(len(firsts) * sum(var.aval.size for var in equation.outvars) // _MOST_REPEATS)
     for place, var in enumerate(equation.invars):
         if axes[place] == 0:
             inputs[place] = _by_row(draft, inputs[place], var.aval.dtype)[firsts]
 
-    def chosen(numbers: Array, place: tuple[int, ...]) -> Node:
-        distinct, examples, which = np.unique(numbers[:, *place], True, True)
+    def chosen(numbers: Any, place: tuple[int, ...]) -> Node:
+        distinct, examples, which = np.unique(numbers[:, *place], return_index=True, return_inverse=True)
         branches, which = [sources[int(each)] for each in distinct], which[kinds]
         names = ", ".join(map(draft.text, indices))
         if len(branches) > 1 and all(branch.op == "number" for branch in branches):
@@ -127,5 +128,5 @@ def scattered(draft: Draft, equation: Any, args: Sequence[Any]) -> list[Array]:
     dtype = equation.invars[0].aval.dtype
     units = np.eye(updates.size, dtype=dtype).reshape(-1, *updates.shape)
     [hits] = jax.vmap(partial(_bound, equation, np.zeros(target.shape, dtype), places))(units)
-    hits, add = np.asarray(hits) > 0, partial(draft.apply, "add")
+    hits, add = jax.device_get(hits) > 0, partial(draft.apply, "add")
     return [_filled(target.shape, lambda at: reduce(add, updates.ravel()[hits[:, *at]], target[at]))]

@@ -43,7 +43,8 @@ class Interpreter:
         values |= zip(jaxpr.invars, args, strict=True)
 
         def read(var: Any) -> Any:
-            return _settled(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+            dtype = var.aval.dtype
+            return _settled(var.val, dtype) if isinstance(var, Literal) else values[var]
 
         for equation in (each for each in jaxpr.eqns if each.outvars):
             # JAX keeps a library's jaxprs from their first use, so the lines in them may be another caller's.

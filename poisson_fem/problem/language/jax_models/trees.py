@@ -127,7 +127,7 @@ def data_tree(data: Any) -> Tree:
 
 def columns_of(data: Tree) -> dict[str, Array]:
     """Such as "y" and "X[2]", in the order of one row's entries."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, leaf in zip(data.names, data.leaves, strict=True):
         across = np.ascontiguousarray(leaf.reshape(len(leaf), leaf[0].size).T)
         columns |= dict(zip(Declaration(name, leaf.shape[1:]).names, across, strict=True))

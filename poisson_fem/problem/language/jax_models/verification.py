@@ -63,7 +63,7 @@ class Verification:
     def _compare_values(self, points: Floats) -> None:
         found = np.concatenate([block for [block] in self._rows.blocks([self._root], points)], axis=1)
         wanted = np.array([self._theirs.values(point) for point in points])
-        found, is_finite = np.broadcast_to(found[:, : wanted.shape[1]], wanted.shape), np.isfinite(wanted)
+        found, is_finite = np.broadcast_to(found, wanted.shape), np.isfinite(wanted)
         if not is_finite.any(axis=0).all():
             row = int(is_finite.any(axis=0).argmin())
             raise InputError(

@@ -45,7 +45,7 @@ def _followed(node: Node, plus: list[Rates], times: list[Rates]) -> tuple[Rates,
     """The node's rates of both kinds, and the shifts that can be followed no further."""
     match node.op, node.args:
         case "add", _:
-            return _combined(*plus), *_common(times)
+            return _combined(plus[0], plus[1]), *_common(times)
         case "mul", (factor, _) if factor.op == "number":
             return _combined({}, plus[1], factor.value), times[1], []
         case "mul" | "div", _:

@@ -28,8 +28,9 @@ class KnownRows:
         """The roots' values (points, rows), for a few rows at a time."""
         nodes = walk(*roots)
         step = max(_VALUES_IN_MEMORY // (len(nodes) * len(points)), 64)
-        for first in range(0, self.count if any(root.has_column for root in roots) else 1, step):
-            rows = slice(first, min(first + step, self.count))
+        count = self.count if any(root.has_column for root in roots) else 1
+        for first in range(0, count, step):
+            rows = slice(first, min(first + step, count))
             values = {n: self.columns[n.value][rows].astype(float) for n in nodes if n.op == "column"}
             values |= {n: points[:, n.value, None] for n in nodes if n.op == "parameter"}
             with np.errstate(all="ignore"):

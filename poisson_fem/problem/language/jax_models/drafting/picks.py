@@ -64,7 +64,7 @@ def _confined(draft: "Draft", branch: Node, flag: Node) -> Node:
         walk(branch, known=Where(lambda node: not node.has_parameter or node.op == HELD)),
     )
     is_taken = rows.values(flag) > 0
-    if pruned := {n: new for n in nodes if can_be_infinite(n) and (new := _pruned(draft, n, is_taken))}:
+    if pruned := {n: one for n in nodes if can_be_infinite(n) and (one := _pruned(draft, n, is_taken))}:
         return _confined(draft, draft.replaced(branch, pruned), flag)
     risky = {node: None for node in features_of(branch) if not np.isfinite(rows.range_of(node)).all()}
     for node in nodes:
