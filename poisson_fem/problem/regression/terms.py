@@ -85,8 +85,6 @@ def columns_called(name: str, data: Variables) -> list[str]:
 def _symbol(text: str) -> str:
     if re.fullmatch(r"[-+]+|\*\*|[*/:^().]|[0-9]{1,4}", text):
         return text
-    if text == "in":
-        return "%in%"
     remedy = f"{retype(found[0])}." if (found := DECEPTIVE.search(text)) else _SYNTAX
     if "|" in text:
         remedy = (
@@ -104,7 +102,7 @@ class _Bounded(DefaultOperatorResolver):
     @property
     def operators(self) -> list[Operator]:
         own = {operator.symbol: operator for operator in super().operators if operator.arity == 2}
-        rules: dict[str, Any] = {each: partial(self._product, own[each]) for each in ("*", ":", "/", "in")}
+        rules: dict[str, Any] = {each: partial(self._product, own[each]) for each in ("*", ":", "/")}
         rules |= dict.fromkeys(("^", "**"), partial(self._power, own[":"]))
         return [
             Operator(
