@@ -78,7 +78,7 @@ def test_a_correlation_calls_for_whitening():
     *_, note = pf.advise(pf.Problem(["x", "y"], "500*(x + y)**2 + (x - y)**2/2", beta=1)).to_document()[
         "notes"
     ]
-    assert "condition number is 1,000" in note and "does not help" in note and "Whitened" in note
+    assert "condition number is 1,000" in note and "does not help" in note and "preconditioner=dense" in note
 
 
 def test_the_lyapunov_estimate_of_intervals_and_observables():
