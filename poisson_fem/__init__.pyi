@@ -45,6 +45,9 @@ from .studies.advice.targets import Goals as Goals
 from .studies.check.check import Check as Check
 from .studies.check.check import check as check
 from .studies.check.constants import Constants as Constants
+from .studies.compare.compare import Comparison as Comparison
+from .studies.compare.compare import SamplerChoice as SamplerChoice
+from .studies.compare.compare import compare_samplers as compare_samplers
 from .studies.debias.cost import DebiasingCost as DebiasingCost
 from .studies.debias.cost import debiasing_cost as debiasing_cost
 from .studies.debias.debias import Debiased as Debiased

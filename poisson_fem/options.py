@@ -46,6 +46,8 @@ MESH = Option(Path, "A Gmsh, VTK, VTU, XDMF, Abaqus, Medit or MED mesh to start 
 CUT = Option(float, "Reach at least as far as βF is this much above its minimum.", most=600.0)
 UNITS = Option(("eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"), "The units of step.", "eta")
 TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
+# A jitted step of BlackJAX's SGLD on one core, on logistic regressions with 2 to 200 parameters: 80 to 200.
+OVERHEAD = Option(float, "What a step costs beyond its rows, counted in rows' gradients.", 150.0, most=1e9)
 
 
 class SolveOptions:
@@ -119,6 +121,18 @@ class AdviseOptions:
     map = Option(bool, "Also map the bias and cost over batch size and step.", False)
     batch_sizes = Option(int, "The map's batch sizes.", least=1, longest=32)
     etas = Option(float, "The map's steps, as η.", longest=200)
+    overhead = OVERHEAD
+    effort = EFFORT
+    seed = SEED
+
+
+class CompareOptions:
+    sd_tolerance = AdviseOptions.sd_tolerance
+    bias_tolerance = AdviseOptions.bias_tolerance
+    observe = AdviseOptions.observe
+    batch_sizes = Option(int, "The batch sizes to choose from. By default, any.", least=1, longest=32)
+    units = replace(UNITS, help="The library in whose units steps are shown.", default="blackjax")
+    overhead = OVERHEAD
     effort = EFFORT
     seed = SEED
 

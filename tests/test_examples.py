@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sympy
 from matplotlib import pyplot
-from scipy.stats import chi2, chisquare, norm
+from scipy.stats import chi2, chisquare, multivariate_t, norm
 
 import poisson_fem as pf
 from tests.solvers.exact import box, first_term_answer, true_errors
@@ -101,6 +101,22 @@ def check_against_blackjax(example):
         assert abs(mean - density.expect("b**2")) < 4 * stderr + density.expect_error("b**2")
     halved = example.solution.density(example.etas[-1] / 2)
     assert example.means[-1] - halved.expect("b**2") > 10 * example.stderrs[-1]
+
+
+def check_samplers_in_blackjax(example):
+    """ρ is by importance sampling from a Student's t. Each run is long enough to see its bias."""
+    problem = example.plain
+    mode = problem.changed(control_variates=True).control_point
+    proposal = multivariate_t(mode, np.linalg.inv(problem.beta * problem.mean_hessian(mode)[0]), df=8, seed=0)
+    points = proposal.rvs(200_000)
+    levels = problem.beta * problem.mean_loss(points) + proposal.logpdf(points)
+    posterior = np.sqrt(gibbs_mean(levels, (points - gibbs_mean(levels, points)) ** 2))
+    for unbiased, predicted, bars, deviations, stderrs in example.results.values():
+        assert (abs(unbiased - posterior) < bars + 0.006 * posterior).all()
+        assert (abs(deviations - unbiased - predicted) < 4 * stderrs + bars).all()
+        worst = (predicted / unbiased).argmax()
+        assert predicted[worst] == pytest.approx(example.TOLERANCE * unbiased[worst], abs=bars[worst])
+        assert predicted[worst] > 8 * max(stderrs[worst], bars[worst])
 
 
 def check_arviz_export(example):

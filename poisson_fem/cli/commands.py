@@ -106,6 +106,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     from poisson_fem.problem.problem import Problem
 
     with shown_progress(), ExitStack() as stack:
+        preamble = _preamble(problem_file, keys, overrides)
         problem, executor = Problem(**keys | overrides), None
         if "out" in outputs:
             require_fields(problem, options.method)
@@ -113,7 +114,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
             from poisson_fem.execution.executors import connect
 
             executor = stack.enter_context(connect(flags["scheduler"]))
-        outcome = task.run(problem, options, Context(executor, flags.get("checkpoint")))
+        outcome = task.run(problem, options, Context(executor, flags.get("checkpoint"), preamble))
     try:
         with shown_progress():
             write_outputs(outputs, outcome)
@@ -135,6 +136,20 @@ def _keys_in(path: Path, has_regression: bool) -> dict[str, Any]:
             "problem",
         )
     return read_keys(path)
+
+
+def _preamble(file: Path, keys: dict[str, Any], overrides: dict[str, Any]) -> str:
+    """Python that makes the same problem."""
+    from poisson_fem.problem.problem_files import SETTINGS
+
+    def call(given: dict[str, Any]) -> str:
+        plain = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
+        return ", ".join(f"{key}={value!r}" for key, value in plain.items())
+
+    made = f"pf.Problem({call(keys | overrides)})"
+    if overrides.keys() <= set(SETTINGS):
+        made = f"pf.Problem.from_file({str(file)!r})" + f".changed({call(overrides)})" * bool(overrides)
+    return f"import poisson_fem as pf\nproblem = {made}\n"
 
 
 def _print(outcome: Outcome, as_json: bool) -> None:

@@ -478,6 +478,18 @@ class Problem:
         """
         return self._evaluator.mean_hessian(self._array(points))
 
+    def to_jax(self) -> Any:
+        """`logprior_fn(x)`, `loglikelihood_fn(x, row)`, the lowest mode and the table, for BlackJAX.
+
+        Together they give the log density −βF of a flat vector x, on the chain's scale.
+
+        >>> float(pf.Problem(["x"], "x**2/2", beta=4).to_jax().logprior_fn([1.0]))
+        -2.0
+        """
+        from poisson_fem.problem.to_jax import jax_model  # which needs JAX
+
+        return jax_model(self)
+
     def to_document(self) -> dict[str, Any]:
         """The whole problem, data included, in JSON's types. `from_document` restores it exactly."""
         return self._document() | {"data": rows.as_lists(self.table, self.column_names, self.labels)}

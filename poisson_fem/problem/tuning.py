@@ -28,7 +28,7 @@ class Tuned(NamedTuple):
         """`plain` has the same loss, and none of these settings."""
         point, matrix, friction = (keys[key] for key in cls._fields)
         if isinstance(point, bool):
-            point = _lowest_well(plain, "control_variates").minimum.points[0].copy() if point else None
+            point = lowest_mode(plain, "control_variates") if point else None
         if isinstance(matrix, str):
             root = _covariance_root(plain, "preconditioner")
             matrix = root @ root.T if matrix == "dense" else np.diag((root**2).sum(axis=1))
@@ -45,6 +45,10 @@ def preconditioning(problem: "Problem") -> list[Remedy]:
     if isinstance(problem.preconditioner, str) and problem.preconditioner == "dense":
         return []
     return [setting("use {} and a step to suit it", "problem", preconditioner="dense")]
+
+
+def lowest_mode(problem: "Problem", field: str) -> Floats:
+    return _lowest_well(problem, field).minimum.points[0].copy()
 
 
 def _lowest_well(problem: "Problem", field: str) -> Any:

@@ -35,7 +35,10 @@ class Plot:
 
 @dataclass(frozen=True)
 class Report:
-    """`lead` is a sentence under the title. `sequels` follow the notes, and leave their plots to this one."""
+    """`lead` is a sentence under the title, and `code` is Python that follows the notes.
+
+    `sequels` come last, and leave their plots to this one.
+    """
 
     title: str
     facts: Sequence[tuple[str, str]] = ()
@@ -44,6 +47,7 @@ class Report:
     plots: Sequence[Plot] = ()
     lead: str = ""
     sequels: Sequence["Report"] = ()
+    code: str = ""
 
     def __add__(self, other: "Report") -> "Report":
         """This report followed by the parts of another, without repeating a fact or a note."""
@@ -55,6 +59,7 @@ class Report:
             [*self.plots, *other.plots],
             self.lead,
             [*self.sequels, *other.sequels],
+            self.code + other.code,
         )
 
     def then(self, other: "Report") -> "Report":

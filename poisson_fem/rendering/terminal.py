@@ -48,6 +48,8 @@ def show(report: Report, console: Console) -> None:
     for note in report.notes:
         if not note.warning:
             console.print(literal(f"\n{note.text}"))
+    if report.code:
+        console.print(literal(f"\n{report.code}"), soft_wrap=True, end="")
     for sequel in report.sequels:
         console.print()
         show(sequel, console)

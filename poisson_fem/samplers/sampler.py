@@ -37,6 +37,12 @@ class Sampler:
         return not self.dynamics.has_momentum and (estimator.is_independent or not estimator.is_noisy)
 
     @property
+    def preconditioning(self) -> str | None:
+        if self.root is None:
+            return None
+        return "diagonal" if np.count_nonzero(self.root) == len(self.root) else "dense"
+
+    @property
     def gradients_per_step(self) -> float:
         """Of single rows. An implicit step needs that many for each Newton iteration.
 
@@ -59,7 +65,5 @@ class Sampler:
 
     def __str__(self) -> str:
         parts = [str(self.estimator), *["control variates"] * (self.control_point is not None)]
-        if self.root is not None:
-            is_diagonal = np.count_nonzero(self.root) == len(self.root)
-            parts.append(f"a {'diagonal' if is_diagonal else 'dense'} preconditioner")
+        parts += [f"a {self.preconditioning} preconditioner"] * bool(self.preconditioning)
         return ", ".join([*parts, str(self.dynamics)])

@@ -11,6 +11,7 @@ _FOLDERS = {
     "study": "step_size",
     "mesh-study": "mesh",
     "advise": "advice",
+    "compare": "compare",
     "debias": "debias",
     "transient": "transient",
     "generalize": "generalization",

@@ -18,10 +18,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
-    """Where the work runs and where its finished parts are kept. The front decides that, never a request."""
+    """Where the work runs and where its finished parts are kept. The front decides that, never a request.
+
+    `preamble` is Python that makes the `problem`, if the front knows how.
+    """
 
     executor: "Executor | None" = None
     checkpoint: Path | None = None
+    preamble: str = ""
+
+    @property
+    def where(self) -> dict[str, Any]:
+        return {"executor": self.executor, "checkpoint": self.checkpoint}
 
 
 @dataclass(frozen=True)

@@ -43,14 +43,7 @@ class Linked(NamedTuple):
 
 def linked(loss: Node, is_worth: Callable[[Predictor], bool] = bool) -> Linked:
     """A sum that `is_worth` rejects stays in the link, term by term."""
-    terms = terms_of(loss, lambda node: node.has_column and not _scales_by_data(node))
-    parts = [
-        reduce(
-            add, (multiply(factor, term) for term, factor in terms.items() if term.has_column == side), ZERO
-        )
-        for side in (True, False)
-    ]
-    nodes = walk(*parts)
+    nodes = walk(*(parts := parted(loss)))
     inputs = [arg for node in nodes if not _is_linear(node) for arg in node.args]
     heads = {_core(node) for node in (*parts, *inputs) if node.has_parameter}
     sums = {
@@ -84,6 +77,17 @@ def linked(loss: Node, is_worth: Callable[[Predictor], bool] = bool) -> Linked:
         else:
             links[node] = apply(node.op, *[links[arg] for arg in node.args]) if node.args else node
     return Linked(found, links[parts[0]], links[parts[1]])
+
+
+def parted(loss: Node) -> list[Node]:
+    """Its terms that differ from row to row, and those that do not."""
+    terms = terms_of(loss, lambda node: node.has_column and not _scales_by_data(node))
+    return [
+        reduce(
+            add, (multiply(factor, term) for term, factor in terms.items() if term.has_column == side), ZERO
+        )
+        for side in (True, False)
+    ]
 
 
 def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Node]:

@@ -1,7 +1,7 @@
 """The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from poisson_fem.stability.limit import StabilityLimit, stability_limit
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
 from poisson_fem.studies.advice.geometry import Geometry, last_batch_share
 from poisson_fem.studies.advice.lyapunov import lyapunov_step
-from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
+from poisson_fem.studies.advice.polynomial.referee import AIM, PolynomialReferee
 from poisson_fem.studies.advice.polynomial.search import placed_crossing
 from poisson_fem.studies.advice.referees import AdviceReferees
 from poisson_fem.studies.advice.route import routed
@@ -108,23 +108,40 @@ def advise(
     >>> print(f"{advice.eta:.3f}, limited by {advice.limited_by}")  # the sd is (1 − η/2)^(−1/2)
     0.186, limited by sd of x
     """
-    goals, effort = (
-        goals_of(problem, sd_tolerance, bias_tolerance, observe),
-        checked(AdviseOptions.effort, effort),
-    )
+    goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
+    return Adviser(goals, seed, checked(AdviseOptions.effort, effort)).advice(problem)
 
-    def on_mesh() -> Advice:
-        referees = AdviceReferees(SeriesTargets.solved(problem, goals), seed, effort)
-        eta = (crossing := confirmed_crossing(referees)).reading.eta
-        lengths = referees.lengths.burn_in(eta), referees.lengths.steps(problem, eta, measure=True)
-        return _advice(referees.targets, crossing, *lengths)
 
-    def by_polynomials() -> Advice:
-        referee = PolynomialReferee(problem, goals, seed, effort)
-        crossing = placed_crossing(referee)
-        return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
+@dataclass
+class Adviser:
+    """For problems that differ only in their sampler. Each takes over the draws of ρ that the last left."""
 
-    return routed(problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH)
+    goals: Goals
+    seed: int
+    effort: float
+    drawn: PolynomialSolution | None = None
+
+    def advice(self, problem: Problem, aim: float = AIM) -> Advice:
+        """Where chains place the step, `aim` is the error wanted in the worst bias, over its tolerance."""
+
+        def on_mesh() -> Advice:
+            referees = AdviceReferees(SeriesTargets.solved(problem, self.goals), self.seed, self.effort)
+            eta = (crossing := confirmed_crossing(referees)).reading.eta
+            lengths = referees.lengths.burn_in(eta), referees.lengths.steps(problem, eta, measure=True)
+            return _advice(referees.targets, crossing, *lengths)
+
+        def by_polynomials() -> Advice:
+            referee = self.referee(problem)
+            crossing = placed_crossing(referee, aim)
+            self.drawn = replace(referee.solution, gibbs=referee.gibbs)
+            return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
+
+        return routed(problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH)
+
+    def referee(self, problem: Problem) -> PolynomialReferee:
+        referee = PolynomialReferee(problem, self.goals, self.seed, self.effort, self.drawn)
+        self.drawn = self.drawn or referee.solution
+        return referee
 
 
 def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) -> Advice:

@@ -16,7 +16,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import RAISE_EFFORT, AccuracyError, Remedy, blaming, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import checked_executor, running
-from poisson_fem.options import SEED, AdviseOptions
+from poisson_fem.options import OVERHEAD, SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked, entries
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
@@ -24,6 +24,7 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.polynomial.drawn import Drawn
 from poisson_fem.stability.limit import stability_limit
+from poisson_fem.studies.advice.cost import step_cost
 from poisson_fem.studies.advice.length import Lengths
 from poisson_fem.studies.advice.map_row import PolynomialRow, polynomial_row
 from poisson_fem.studies.advice.referees import AdviceReferees
@@ -41,10 +42,12 @@ class BiasMap(Result, report="advice.map_report"):
     `excess` is the worst bias as a multiple of its tolerance, and `cost` the gradient evaluations of a run as
     precise as `advise` asks. Both are NaN unless the cell is `trusted`: stable, and well measured. Up
     to `safe_etas` the bias and its error are within tolerance, and `safe_costs` are the costs there.
+    `total_costs` add each step's `overhead` to those, and decide the `cheapest_batch_size`.
     """
 
     problem: Problem
     goals: Goals
+    overhead: float
     batch_sizes: list[int | None]
     etas: Floats
     excess: Floats
@@ -63,8 +66,14 @@ class BiasMap(Result, report="advice.map_report"):
         return self.etas < self.stability_limits[:, None]
 
     @property
+    def total_costs(self) -> Floats:
+        problems = [self.problem.changed(batch_size=size) for size in self.batch_sizes]
+        shares = [step_cost(each, self.overhead) / each.sampler.gradients_per_step for each in problems]
+        return self.safe_costs * shares
+
+    @property
     def cheapest_batch_size(self) -> int | None:
-        return self.batch_sizes[int(self.safe_costs.argmin())]
+        return self.batch_sizes[int(self.total_costs.argmin())]
 
 
 @progress_shown()
@@ -77,6 +86,7 @@ def bias_map(
     observe: Any = None,
     batch_sizes: Any = None,
     etas: Any = None,
+    overhead: float = OVERHEAD.default,
     seed: int = SEED.default,
     effort: float = AdviseOptions.effort.default,
     executor: Executor | None = None,
@@ -88,6 +98,7 @@ def bias_map(
         problem, sd_tolerance, bias_tolerance, observe, seed, effort: As for `advise`.
         batch_sizes: Up to 32 batch sizes, where None is the full gradient.
         etas: Up to 200 steps.
+        overhead: As for `compare_samplers`.
         executor, checkpoint: As for `step_size_study`.
 
     Returns:
@@ -98,15 +109,16 @@ def bias_map(
     array([0.1 , 0.19])
     """
     goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
-    sizes = _usual_sizes(problem) if batch_sizes is None else _given_sizes(problem, batch_sizes)
+    sizes = _usual_sizes(problem) if batch_sizes is None else given_sizes(problem, batch_sizes)
     if etas is not None:
         etas = np.unique(checked(AdviseOptions.etas, etas))
     drawn = Drawn(problem, 0, None, checked(SEED, seed), checked(AdviseOptions.effort, effort))
+    overhead = checked(OVERHEAD, overhead)
     checked_executor(executor)
 
     def mapped(row: Callable[..., tuple], steps: Floats) -> BiasMap:
         rows = run(partial(row, steps), sizes, stage="Mapping the bias")
-        return BiasMap(problem, goals, sizes, steps, *map(np.array, zip(*rows, strict=True)))
+        return BiasMap(problem, goals, overhead, sizes, steps, *map(np.array, zip(*rows, strict=True)))
 
     def on_mesh() -> BiasMap:
         targets, steps = SeriesTargets.solved(problem, goals, 1), etas
@@ -160,7 +172,7 @@ def _row(problem: Problem, goals: Goals, lengths: Lengths, etas: Floats, size: i
     return excess, errors, costs, stability_limit(problem).eta, safe, safe_cost
 
 
-def _given_sizes(problem: Problem, given: Any) -> list[int | None]:
+def given_sizes(problem: Problem, given: Any) -> list[int | None]:
     given = entries(given, "batch_sizes", AdviseOptions.batch_sizes.longest)
     with blaming("batch_sizes"):
         sizes = {problem.changed(batch_size=size).batch_size for size in given}
@@ -172,7 +184,7 @@ def _usual_sizes(problem: Problem) -> list[int | None]:
         return [None]
     ratio = 2 ** max(math.ceil(math.log2(problem.rows) / 6), 1)
     sizes = [ratio**k for k in range(6) if ratio**k < problem.rows]
-    return _given_sizes(problem, [*sizes, problem.batch_size, None])
+    return given_sizes(problem, [*sizes, problem.batch_size, None])
 
 
 def _usual_etas(smallest: BiasTargets, guess: float, largest: int | None) -> Floats:

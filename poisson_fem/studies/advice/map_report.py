@@ -23,19 +23,27 @@ def describe(chart: BiasMap) -> Report:
     marks = "? could not be measured, and × is past the stability limit."
     if chart.problem.dimension > 3 and (chart.stable & ~chart.trusted).any():
         marks += " With an effort above 1, chains measure the cells near the tolerance."
-    best = zip(names, chart.safe_etas, chart.safe_costs, chart.stability_limits, strict=True)
+    best = zip(
+        names, chart.safe_etas, chart.safe_costs, chart.total_costs, chart.stability_limits, strict=True
+    )
     tables = [
         Table(
             "Within tolerance, by batch size",
-            ["batch", "η up to", "gradients", "stability limit"],
-            [[name, number(eta, 3), count(cost), number(limit, 3)] for name, eta, cost, limit in best],
+            ["batch", "η up to", "gradients", "with overhead", "stability limit"],
+            [
+                [name, number(eta, 3), *map(count, costs), number(limit, 3)]
+                for name, eta, *costs, limit in best
+            ],
             "From the bias and its error. The gradients, of single rows, buy standard errors of a fifth "
-            "of the tolerance.",
+            f"of the tolerance. Each step's overhead counts as {chart.overhead:g} more.",
         ),
         Table(f"Worst {measure}, by step and batch size", ["η", *names], cells(scale * chart.excess), marks),
         Table("Gradient evaluations, by step and batch size", ["η", *names], cells(chart.cost)),
     ]
-    facts = [("tolerance", tolerance_text(chart.goals)), ("cheapest batch", names[chart.safe_costs.argmin()])]
+    facts = [
+        ("tolerance", tolerance_text(chart.goals)),
+        ("cheapest batch", names[chart.total_costs.argmin()]),
+    ]
     caption = "Up to the dots, the bias and its error together are within tolerance."
     return Report(
         "Bias over batch size and step",
@@ -87,4 +95,5 @@ def _draw(figure: Any, chart: BiasMap) -> None:
 
 def document(chart: BiasMap) -> dict[str, Any]:
     cells = attributes(chart, "batch_sizes", "etas", "excess", "excess_errors", "cost", "trusted", "stable")
-    return cells | attributes(chart, "stability_limits", "safe_etas", "safe_costs", "cheapest_batch_size")
+    costs = attributes(chart, "safe_costs", "overhead", "total_costs", "cheapest_batch_size")
+    return cells | attributes(chart, "stability_limits", "safe_etas") | costs

@@ -43,7 +43,7 @@ def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
         own, document["step"] = result.describe(), result.to_document()
     if options.map or options.batch_sizes or options.etas:
         grid: dict[str, Any] = {"batch_sizes": options.batch_sizes or None, "etas": options.etas or None}
-        chart = pf.bias_map(problem, **goals, **grid, **work, **vars(context))
+        chart = pf.bias_map(problem, overhead=options.overhead, **goals, **grid, **work, **context.where)
         reports.append(chart.describe())
         document["map"] = chart.to_document()
     try:

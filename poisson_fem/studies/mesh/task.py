@@ -29,5 +29,5 @@ def _by_term(entries: list[str]) -> dict[str, str]:
 @Task.of("mesh-study", MeshStudyOptions, distributes=True, needs_mesh=True, inputs=_check_inputs)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure each μ_k's error against cell size, degree and truncation."""
-    given = options.model_dump(exclude={"exact"}, exclude_none=True) | vars(context)
+    given = options.model_dump(exclude={"exact"}, exclude_none=True) | context.where
     return Outcome.of(pf.mesh_study(problem, exact=_by_term(options.exact), **given))

@@ -2,7 +2,7 @@
 
 import math
 
-from poisson_fem.errors import Remedy, noted, setting
+from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.rendering.description import Note
 from poisson_fem.rendering.text import clipped, in_words, number
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
@@ -54,7 +54,7 @@ def advice_notes(advice: Advice) -> list[Note]:
     free = [each for each in worst_first(advice) if each.name not in held]
     ask = "to hold the means too, " + ("take the smaller of this step and that for" if held else "use")
     notes += _moved_means(free, advice.eta, goals.sd_tolerance, ask)
-    return [*notes, *_last_batch(advice), *_scaling(advice)]
+    return [*notes, *_last_batch(advice), *_fresh_momenta(advice), *_scaling(advice)]
 
 
 def step_notes(result: StepBias) -> list[Note]:
@@ -63,6 +63,16 @@ def step_notes(result: StepBias) -> list[Note]:
         return _last_batch(result)
     ask = "for a step that holds the means too, ask for advice with"
     return [*_moved_means(parameters, result.eta, result.sd_tolerance, ask), *_last_batch(result)]
+
+
+def _fresh_momenta(advice: Advice) -> list[Note]:
+    if not (updates := advice.problem.refresh):
+        return []
+    cause = (
+        f"With new momenta after {updates} updates, a smaller step does not remove the bias: the variances "
+        f"tend to {updates}/{updates - 1} of ρ's."
+    )
+    return [Note(noted(cause, setting("for less, use a larger {}", "problem", refresh=LARGER)))]
 
 
 def _last_batch(result: Advice | StepBias) -> list[Note]:

@@ -45,7 +45,7 @@ class PolynomialReferee:
         effort: float,
         drawn: PolynomialSolution | None = None,
     ) -> None:
-        """ρ may be `drawn` already, for a problem with other batches."""
+        """ρ may be `drawn` already, for a problem with another sampler."""
         self._seeds, self._effort = np.random.default_rng(checked(SEED, seed)), effort
         solver = cast(PolynomialSolver, solver_for(problem, "polynomial"))
         if drawn is None:

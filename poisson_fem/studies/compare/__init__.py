@@ -1,0 +1,1 @@
+"""Which sampler and batch size are cheapest for one problem."""
