@@ -38,7 +38,8 @@ class NarrowRule:
         """Points, their volumes and the density there, where that is not zero."""
         d = self.cells.dimension
         rule = cube_rule(d, _POINTS[d], 2**refinement)
-        local, volumes = self.cells.mapped(rule.points), np.outer(self.cells.determinants, rule.weights)
+        local = self.cells.mapped(rule.points)
+        volumes: Floats = np.outer(self.cells.determinants, rule.weights)
         if self.jumps:
             cut = CutRule.of(self.cells, self.frame, self.jumps, _POINTS[d], 2**refinement)
             local = np.vstack([np.delete(local, cut.cut, axis=0).reshape(-1, d), cut.points])

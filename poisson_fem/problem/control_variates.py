@@ -34,7 +34,8 @@ def centred(loss: Evaluator, point: Floats) -> Evaluator:
 
 def _tangent(loss: Evaluator, point: Floats) -> Node:
     """∇f(x̂, z)·x, up to terms that no row's gradient differs in."""
-    degrees, frozen, adjoints, terms = polynomial_degrees(loss.root), {}, {loss.root: ONE}, [ZERO]
+    degrees, adjoints, terms = polynomial_degrees(loss.root), {loss.root: ONE}, [ZERO]
+    frozen: dict[Node, Node] = {}
     for node in loss.nodes:
         if node.has_parameter and node.args:
             frozen[node] = apply(node.op, *[frozen[arg] for arg in node.args])
