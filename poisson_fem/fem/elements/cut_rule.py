@@ -6,7 +6,7 @@ leaves through an end or meets another, and those places split the next integral
 A simplex is the image of a cube under x_i = t_i Π_{j<i} (1 − t_j), and its boxes are that cube's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -178,7 +178,7 @@ def _simple(
 
 
 def _in_boxes(
-    cells: Cells, frame: Frame, jumps: list[Callable[[Floats], Floats]], boxes: _Boxes, count: int
+    cells: Cells, frame: Frame, jumps: Sequence[Callable[[Floats], Floats]], boxes: _Boxes, count: int
 ) -> tuple[Integers, Floats, Floats]:
     """Each point's box, its place in the cell's cube, and its weight there."""
     d, every = cells.dimension, np.arange(len(boxes.owners))

@@ -115,7 +115,8 @@ def _unbounded(
         f"{listed(space.names[i] for i in places)} do not ensure that."
     )
     owners = [each for each in space.declarations for _ in each.names]
-    owner, found = owners[places[0]], []
+    owner = owners[places[0]]
+    found: list[tuple[float, float]] = []
     for other, _ in unproved:
         if len(inside := _places(other)) == 1 and owners[inside[0]] is owner:
             found += _edges(other, space.nodes[inside[0]], space.dimension, columns, table)
