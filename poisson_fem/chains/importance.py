@@ -38,8 +38,11 @@ class _Gaussian(NamedTuple):
         return -(offsets**2 @ self.widths**-2) / 2 - np.log(self.widths).sum()
 
 
-def weighted_points(problem: Problem, frames: list[Frame]) -> tuple[Floats, Floats]:
-    """Points on the first frame's axes and in units of its widths, and their weights, whose sum is one."""
+def weighted_points(problem: Problem, frames: list[Frame], rounds: int = 1) -> tuple[Floats, Floats]:
+    """Points on the first frame's axes and in units of its widths, and their weights, whose sum is one.
+
+    Further `rounds` add as many points each, from the same mixture.
+    """
     frame, d, generator = frames[0], problem.dimension, np.random.default_rng(0)
     basis = frame.axes * frame.widths
     each = int(np.clip(_LOSS_WORK / (48 * d * (problem.rows + d)), 6, 64))
@@ -48,10 +51,13 @@ def weighted_points(problem: Problem, frames: list[Frame]) -> tuple[Floats, Floa
     points, levels = np.empty((0, d)), np.empty(0)
 
     def add(new: list[_Gaussian]) -> Floats:
-        """Draw from these too. Gives the logarithms of all the weights."""
-        nonlocal points, levels
-        drawn = np.vstack([points[:0], *(part.draw(generator.standard_normal((each, d))) for part in new)])
         parts.extend(new)
+        return draw(new, each)
+
+    def draw(some: list[_Gaussian], count: int) -> Floats:
+        """Gives the logarithms of all the weights."""
+        nonlocal points, levels
+        drawn = np.vstack([points[:0], *(part.draw(generator.standard_normal((count, d))) for part in some)])
         points = np.vstack([points, drawn])
         levels = np.append(levels, problem.beta * problem.mean_loss(frame.origin + drawn @ basis.T))
         logs = -levels - logsumexp([part.log_density(points) for part in parts], axis=0)
@@ -76,6 +82,8 @@ def weighted_points(problem: Problem, frames: list[Frame]) -> tuple[Floats, Floa
         # Again where the points are far out for their weight.
         scores = logs / 2 + np.log1p((points**2).sum(axis=1)) * 2 + generator.gumbel(size=len(logs))
         logs = add(quadratics(points[np.argsort(-scores)[:probes]]))
+    if rounds > 1:
+        logs = draw(parts, (rounds - 1) * each)
     weights = np.exp(logs - logsumexp(logs))
     return points[weights > 0], weights[weights > 0]
 

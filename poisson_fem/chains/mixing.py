@@ -175,7 +175,7 @@ class Mixing:
             f"they seldom or never go {region.distance:.2g} widths or more from the mode, where ρ has "
             f"{region.mass:.2g} of its mass, and that may move the mean of {region.label} by "
             f"{region.doubt:.2g} or more.{'' if is_in_reach else ' No run is long enough at this step.'}",
-            *[_at_least(steps=steps, burn_in=longer)] * is_in_reach,
+            *([_at_least(steps=steps, burn_in=longer)] if is_in_reach else []),
             "use a larger step",
             _SLOWER,
         )

@@ -10,7 +10,7 @@ and takes at least the time mR to fill it. So a run of total time T is in doubt 
 by the part of Φ that is not yet filled. Where the standard error is true, it is larger than that.
 
 The step's own bias is allowed for: ρ is stretched as the linearized chain is, and shells that the chains have
-reached in proportion are taken as open.
+reached in proportion are taken as open. A finding stands only if more points of ρ confirm it.
 """
 
 import math
@@ -36,6 +36,9 @@ _MOST_AXES = 4
 _WITNESSES = 512  # chains
 # The doubt is a lower bound on the true standard error, so this many measured ones are no chance.
 _MOST_DOUBT = 2.0
+# Among a hundred points, two fall beyond an empty shell on one of twenty axes about once in ten, and that
+# looks like mass behind a barrier. With eight times as many, that shell stays empty once in a hundred.
+_CONFIRMING_ROUNDS = 8
 
 
 class Unseen(NamedTuple):
@@ -99,9 +102,13 @@ def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
 
 
 @remembered(depends_on_sampler=True, keyed=False)
-def _shells(problem: Problem, wells: list[Well]) -> _Shells:
+def _first_shells(problem: Problem, wells: list[Well]) -> _Shells:
+    return _shells(problem, wells, 1)
+
+
+def _shells(problem: Problem, wells: list[Well], rounds: int) -> _Shells:
     frame = wells[0].frame
-    points, weights = weighted_points(problem, [well.frame for well in wells])
+    points, weights = weighted_points(problem, [well.frame for well in wells], rounds)
     axes = np.argsort(-(weights @ points**4))[:_MOST_AXES]
     places = _places(points, axes)
     radial = points**2 @ frame.widths**-2 / (points**2).sum(axis=1)
@@ -129,9 +136,22 @@ def unseen_region(
     observed: dict[int, Observable],
 ) -> Unseen | None:
     """The worst, if one puts a mean in doubt. `observed` are by their places among the quantities."""
-    if not observed:
+    run = problem, eta, wells, kept, burn_in, observed
+    if not observed or _worst(_first_shells(problem, wells), *run) is None:
         return None
-    shells, frame, places = _shells(problem, wells), wells[0].frame, list(observed)
+    return _worst(_shells(problem, wells, _CONFIRMING_ROUNDS), *run)
+
+
+def _worst(
+    shells: _Shells,
+    problem: Problem,
+    eta: float,
+    wells: list[Well],
+    kept: Statistics,
+    burn_in: int,
+    observed: dict[int, Observable],
+) -> Unseen | None:
+    frame, places = wells[0].frame, list(observed)
     weights, units = shells.weights, frame.widths
     if len(wells) == 1:
         units = units * _stretch(problem, eta, wells[0], shells.noise)

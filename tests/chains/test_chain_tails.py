@@ -11,6 +11,7 @@ import poisson_fem as pf
 from poisson_fem.analysis import wells_of
 from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.sample import sample
+from poisson_fem.chains.tails import Unseen
 from poisson_fem.problem.problem import Problem
 
 WIDE = "-log(0.9999*exp(-x**2/2) + 1e-6*exp(-x**2/20000))"
@@ -70,3 +71,10 @@ def test_a_well_too_steep_to_hold_chains_is_not_missed():
 
 def test_an_infinite_error_is_reported():
     assert "± ∞" in repr(pf.sample(Problem(["x"], WIDE, beta=1), 0.05, chains=64, steps=2000))
+
+
+def test_a_region_that_no_run_enters_gets_no_length_as_its_remedy(monkeypatch):
+    region = Unseen("x", doubt=1.0, distance=8.0, mass=0.01, steps=1e300, wait=np.inf)
+    monkeypatch.setattr("poisson_fem.chains.mixing.unseen_region", lambda *_: region)
+    run = sample(Problem(["x"], "x**2/2", beta=1), 0.1, chains=64, steps=2000)
+    assert "No run is long enough" in run.mixing_note and "steps=" not in run.mixing_note
