@@ -201,7 +201,7 @@ class Problem:
 
         `logprior_fn(position)` and `loglikelihood_fn(position, row)` each return one number. `position` is a
         pytree that shows the parameters' shapes, and is one start of the search for modes. `data` is a pytree
-        of arrays, with the rows along their first axis. `keys` are beta, start, and those of the sampler.
+        of arrays, with the rows along their first axis. `keys` are any others of a problem.
 
         >>> likelihood = lambda p, y: -(y - p["m"]) ** 2 / 2
         >>> pf.Problem.from_jax(None, likelihood, {"m": 0.0}, data=[1, 2, 6], batch_size=2).parameters

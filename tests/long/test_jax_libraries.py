@@ -121,6 +121,18 @@ def test_true_kinks_are_seen(name):
         problem.require_smooth()
 
 
+def test_a_smoothed_huber_loss_has_the_mean_of_quadrature():
+    def likelihood(m, y):
+        return -jnp.where(abs(y - m) < 1, (y - m) ** 2 / 2, abs(y - m) - 0.5)
+
+    y, grid = np.array([-1, 0.2, 0.5, 3, 4]), np.linspace(-15, 15, 30001)
+    weights = np.exp(-special.huber(1, y[:, None] - grid).sum(axis=0))
+    problem = pf.Problem.from_jax(None, likelihood, 0.0, y, smoothing=0.02)
+    # The smoothing moves it by about its width squared.
+    mean = pytest.approx(np.average(grid, weights=weights), abs=0.02**2)
+    assert pf.solve(problem, order=1).coefficients("x")[0] == mean
+
+
 def test_advice_is_as_by_hand_and_the_solution_opens_without_jax(tmp_path):
     data = {"x": DATA["X"][:, 0], "y": DATA["b"]}
 
