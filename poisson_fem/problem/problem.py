@@ -8,37 +8,33 @@ from typing import Any, Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import SAMPLE, Error, InputError, Remedy, setting
-from poisson_fem.problem.arguments import listed, shown
+from poisson_fem.errors import InputError
+from poisson_fem.problem import sampling, stored
+from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.binding import loss_on, observables_in
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.degrees import is_quadratic
-from poisson_fem.problem.bounds.kinks import refuse_jumps, refuse_kinks
-from poisson_fem.problem.bounds.pieces import with_hinges
-from poisson_fem.problem.bounds.supports import without_conditions
-from poisson_fem.problem.control_variates import centred
+from poisson_fem.problem.bounds.kinks import refuse_kinks
 from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.data.table import Columns, DataTable
-from poisson_fem.problem.data.variables import Levels, described
+from poisson_fem.problem.data.variables import Levels
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import Findings
-from poisson_fem.problem.language import algebra, documents
-from poisson_fem.problem.language.gamma_ratios import without_cancelling_gammas
-from poisson_fem.problem.language.model import Model, build_model, observables_of, words_in
+from poisson_fem.problem.language import algebra
+from poisson_fem.problem.language.model import Model, build_model, words_in
 from poisson_fem.problem.language.smoothing import smoothed
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
-from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, estimator_of, on_chain_scale
+from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, on_chain_scale
+from poisson_fem.problem.summary import summary
 from poisson_fem.problem.tuning import Tuned
-from poisson_fem.samplers.dynamics import DYNAMICS
-from poisson_fem.samplers.momentum import SGHMC, Momentum
+from poisson_fem.samplers.momentum import SGHMC
 from poisson_fem.samplers.sampler import Sampler
 from sgld_kernels.expression import graph
 
 Spec = str | Callable[..., Any]
-
-_VERSION = 2  # 1 had no lengths or bounds, and fewer keys of the sampler
 
 
 class Problem:
@@ -214,16 +210,17 @@ class Problem:
         refuse_unknown(keys)
         return cls(**problem_keys(logprior_fn, loglikelihood_fn, position, data, keys))
 
+    @classmethod
+    def _assembled(
+        cls, model: Model, table: Floats, settings: Mapping[str, Any], tuned: Mapping[str, Any] = {}
+    ) -> Self:
+        problem = object.__new__(cls)
+        problem._bind(model, table)
+        problem._set(settings, tuned)
+        return problem
+
     def _bind(self, model: Model, table: Floats) -> None:
-        field = next(iter(model.sources))
-        try:
-            root = algebra.substitute(model.root, graph.ROWS, algebra.number(len(table)))
-            root = without_cancelling_gammas(root)
-        except Error as error:
-            raise error.after(f"In {field}, with n = {len(table)}:", field) from None
-        root = without_conditions(root, model.space, model.columns, table, field)
-        root = with_hinges(root, model.space.dimension, model.columns, table)
-        refuse_jumps(root, model.space.names, field)
+        root = loss_on(model, table)
         evaluator = Evaluator(root, model.space.dimension, model.columns, table)
         vars(self).update(
             parameter_space=model.space,
@@ -265,18 +262,10 @@ class Problem:
             vars(self).update(root=root, _evaluator=evaluator)
 
     def _run_as(self, keys: dict[str, Any], tuned: Tuned) -> None:
-        beta, sampled, differ = keys["beta"] or float(self.rows), self._evaluator, self._rows_differ
-        point, matrix, friction = tuned
-        if point is not None and estimator_of(keys, self.rows, differ).is_noisy:
-            sampled, differ = centred(sampled, point), rows.curvatures_differ(sampled)
-        sampler = Sampler(
-            Momentum.of(friction, keys["refresh"], beta) if friction else DYNAMICS[keys["scheme"]],
-            estimator_of(keys, self.rows, differ),
-            None if sampled is self._evaluator else point,
-            None if matrix is None else np.linalg.cholesky(matrix),
-        )
+        beta = keys["beta"] or float(self.rows)
+        sampler, sampled = sampling.assembled(keys, tuned, beta, self._evaluator, self._rows_differ)
         vars(self).update(
-            keys | {"beta": beta, "friction": friction},
+            keys | {"beta": beta, "friction": tuned.friction},
             beta_follows_rows=keys["beta"] is None,
             chain_starts=self.parameter_space.unconstrain(keys["start"]),
             sampler=sampler,
@@ -314,10 +303,8 @@ class Problem:
         >>> pf.Problem(["x"], "z*x**2", data={"z": [1]}, beta=1).with_table({"z": [1, 3]}).rows
         2
         """
-        other = object.__new__(type(self))
-        other._bind(self._model, rows.as_table(table, self.column_names, self.labels))
-        other._set(self._settings)
-        return other
+        table = rows.as_table(table, self.column_names, self.labels)
+        return self._assembled(self._model, table, self._settings)
 
     @property
     def labels(self) -> dict[str, Levels]:
@@ -374,26 +361,7 @@ class Problem:
 
     def require_expansion(self, subject: str) -> None:
         """Refuse the `subject` unless each step is a small move that depends on the position alone."""
-        if self.sampler.has_expansion:
-            return
-        if self.sampler.dynamics.has_momentum:
-            field, plain, cause = "scheme", {"scheme": "euler"}, "SGHMC's also depend on its momenta"
-        else:
-            field, plain, cause = (
-                "reshuffle",
-                {"reshuffle": False},
-                "a reshuffled batch depends on those before it",
-            )
-        raise InputError(
-            f"{subject} needs steps that depend on the position alone, as the μ_k do, and {cause}.",
-            field,
-            [
-                Remedy("find this sampler's step and bias with {}", task="advise"),
-                Remedy("correct its draws with {}", task="debias"),
-                SAMPLE,
-                setting("use {}", "problem", **plain),
-            ],
-        )
+        sampling.require_expansion(self.sampler, subject)
 
     def observable(self, spec: Spec | Observable) -> Observable:
         """φ from a parameter's name, a formula in the parameters, or a NumPy-style function of x."""
@@ -416,16 +384,10 @@ class Problem:
             if spec.parameters != self.parameters:
                 raise InputError(f"{spec} has other parameters. Give its formula instead.", "observable")
             return [spec]
-        space, count = self.parameter_space, algebra.number(self.rows)
-        return [
-            Observable(
-                label, without_conditions(algebra.substitute(root, graph.ROWS, count), space), space.names
-            )
-            for label, root in observables_of(spec, space)
-        ]
+        return observables_in(spec, self.parameter_space, self.rows)
 
     def points(self, raw: Any) -> Floats:
-        """Points on the parameters' own scale, as the chain's coordinates: a finite array (m, d).
+        """The points `raw`, on the parameters' own scale, as the chain's coordinates: a finite array (m, d).
 
         >>> pf.Problem(["tau > 0"], "tau", beta=1).points([1.0])
         array([[0.]])
@@ -492,20 +454,7 @@ class Problem:
 
     def to_document(self) -> dict[str, Any]:
         """The whole problem, data included, in JSON's types. `from_document` restores it exactly."""
-        return self._document() | {"data": rows.as_lists(self.table, self.column_names, self.labels)}
-
-    def _document(self) -> dict[str, Any]:
-        return {
-            "version": _VERSION,
-            "parameters": list(map(str, self.parameter_space.declarations)),
-            "sources": dict(self._model.sources),
-            "nodes": documents.encode(self._model.root),
-            "columns": list(self.column_names),
-            **({"labels": {name: list(each) for name, each in self.labels.items()}} if self.labels else {}),
-            "rows": self.rows,
-            "settings": _in_lists(self._settings),
-            "tuned": _in_lists(self._tuned._asdict()),
-        }
+        return stored.without_data(self) | {"data": rows.as_lists(self.table, self.column_names, self.labels)}
 
     @classmethod
     def from_document(cls, document: Any) -> Self:
@@ -514,39 +463,10 @@ class Problem:
         >>> pf.Problem.from_document(pf.Problem(["x"], "x**2/2", beta=1).to_document()).sources
         {'loss': 'x**2/2'}
         """
-        match document:
-            case {
-                "version": version,
-                "parameters": parameters,
-                "sources": dict(sources),
-                "nodes": nodes,
-                "columns": list(columns),
-                "rows": count,
-                "settings": dict(settings),
-                "data": data,
-            } if (
-                version in (1, _VERSION)
-                and {"beta", "batch_size", "replace", "scheme", "start"} <= set(settings) <= set(SETTINGS)
-                and isinstance(tuned := document.get("tuned", {} if version == 1 else None), dict)
-                and set(tuned) <= set(Tuned._fields)
-                and sources.keys() & {"loss", "log_likelihood", "regression"}
-                and all(isinstance(text, str) for text in (*columns, *sources.values()))
-            ):
-                space = ParameterSpace.of(parameters)
-                root = documents.decode(nodes, space.dimension, set(columns))
-                labels = rows.stored_labels(document.get("labels", {}), columns)
-                model, problem = Model(space, tuple(columns), root, sources, labels), object.__new__(cls)
-                problem._bind(model, rows.stored_table(data, columns, labels, count))
-                problem._set(settings, tuned)
-                return problem
-            case {"version": version} if version not in (1, _VERSION):
-                raise documents.damaged(
-                    f"it has format {shown(version)}, and this program reads up to {_VERSION}"
-                )
-        raise documents.damaged("a part of it is missing or has the wrong type")
+        return cls._assembled(*stored.parts_of(document))
 
     def __reduce__(self) -> tuple:
-        return type(self).from_document, (self._document() | {"data": self.table},)
+        return type(self).from_document, (stored.without_data(self) | {"data": self.table},)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A Problem cannot be changed. Use problem.changed({name}=...) for a new one.")
@@ -557,17 +477,7 @@ class Problem:
         return dict(self._model.sources)
 
     def __repr__(self) -> str:
-        lines = [f"parameters: {listed(map(str, self.parameter_space.declarations))}"]
-        lines += [
-            f"{key}: {text if len(text) <= 200 else text[:197] + '...'}" for key, text in self.sources.items()
-        ]
-        if self.table.shape != (1, 0):
-            lines.append(f"data: {self.rows:,} rows of {listed(self.column_names) or 'no used column'}")
-        lines += [f"groups of {name}: {described(levels)}" for name, levels in self.labels.items()]
-        lines.append(f"beta: {self.beta:g}{' (the number of rows)' if self.beta_follows_rows else ''}")
-        lines += [f"smoothing: {self.smoothing}"] * bool(self.smoothing)
-        lines.append(f"sampler: {self.sampler}")
-        return "\n  ".join(["Problem", *lines])
+        return summary(self)
 
 
 def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generator = 0) -> Problem:
@@ -575,14 +485,8 @@ def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generato
     if problem.rows <= most_rows:
         return problem
     chosen = np.random.default_rng(seed).choice(problem.rows, int(most_rows), replace=False)
-    other = object.__new__(type(problem))
-    other._bind(problem._model, problem.table[chosen])
-    other._set(problem._settings, problem._tuned._asdict())
-    return other
-
-
-def _in_lists(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in values.items()}
+    parts = problem._model, problem.table[chosen], problem._settings, problem._tuned._asdict()
+    return problem._assembled(*parts)
 
 
 def require_problem(problem: Any) -> None:

@@ -7,6 +7,7 @@ import zipfile
 from typing import Any
 
 from poisson_fem.errors import Error, InputError
+from poisson_fem.problem import stored
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.files import mesh_format, polynomial_format
@@ -25,7 +26,7 @@ def save(solution: Solution | PolynomialSolution, path: Any) -> None:
     """Write to exactly `path`. The same solution always gives the same bytes."""
     version, problem = 1 if isinstance(solution, Solution) else 2, solution.problem
     header, arrays = _VERSIONS[version].contents(solution)
-    header = {"format": FORMAT, "version": version, "problem": problem._document()} | header
+    header = {"format": FORMAT, "version": version, "problem": stored.without_data(problem)} | header
     write(path, header, {"table": problem.table} | arrays)
 
 
