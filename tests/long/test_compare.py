@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 
 import poisson_fem as pf
 from tests.cli.running import run
+from tests.solvers.exact import box
 
 RANDOM = np.random.default_rng(0)
 ROWS, SCALES = 203, np.array([1.0, 6.0, 0.5, 2.0])
@@ -70,19 +71,19 @@ def test_the_code_runs_and_has_the_predicted_bias(comparison, keys):
     row, namespace = next(matching) if keys else comparison.recommended, {"problem": LOCATIONS}
     exec(row.code, namespace)
     predicted = [row.advice.biases[f"sd of {name}"] for name in LOCATIONS.parameters]
-    ratios = np.std(namespace["draws"], axis=0) / [each.unbiased + each.bias for each in predicted]
+    ratios = np.array(namespace["draws"]).std(axis=0) / [each.unbiased + each.bias for each in predicted]
     assert len(namespace["draws"]) >= row.advice.steps and abs(ratios - 1).max() < 3.5 * 0.02
 
 
 def test_the_commands_code_runs_as_it_is_printed():
-    ran = run("compare", "examples/double_well.toml", "--beta", "2", "--json")
+    ran = run("compare", "examples/trial.toml", "--batch-size", "7", "--json")
     document, namespace = json.loads(ran.out), {}
     exec(document["code"], namespace)
-    assert namespace["chosen"].beta == 2 and document["recommended"] == document["own"]
-    x = np.linspace(-5, 5, 2001)
-    weights = np.exp(-2 * namespace["chosen"].mean_loss(x))
-    sd = np.sqrt(np.cov(x, aweights=weights))
-    assert abs(abs(np.std(namespace["draws"]) / sd - 1) - 0.05) < 3.5 * 0.01
+    assert namespace["problem"].batch_size == 7 and document["rows"][document["own"]]["batch_size"] == 7
+    points = box((-1.5, 2.5, 201), (-1, 3.5, 201))
+    levels = 200 * namespace["problem"].mean_loss(points)
+    sds = np.sqrt(np.diag(np.cov(points.T, aweights=np.exp(levels.min() - levels))))
+    assert abs(np.array(namespace["draws"]).std(axis=0) / sds - 1.05).max() < 3.5 * 0.01
 
 
 def test_the_functions_for_jax_have_the_problems_gradient():

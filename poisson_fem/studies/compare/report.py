@@ -68,13 +68,19 @@ def _batch(problem: Problem) -> str:
     return "full" if problem.batch_size is None else f"{problem.batch_size:,}"
 
 
+def _temperature(row: SamplerChoice) -> str:
+    if row.library is None or row.library.temperature in (None, 1):
+        return ""
+    return f" and temperature {row.library.temperature:.4g}, on the log density −{row.library.scale:g}·F,"
+
+
 def _verdict(comparison: Comparison) -> str:
     best, own = comparison.recommended, comparison.own
     step = (
         f"{best.library.keyword} = {number(best.library.step, 3)}" if best.library else f"η = {best.eta:.3g}"
     )
     text = f"{'Keep' if best is own else 'Use'} {best.sampler.removesuffix(', euler steps')}, at {step}"
-    text += f" for {count(best.steps)} steps."
+    text += f"{_temperature(best)} for {count(best.steps)} steps."
     if best is own or own.advice is None:
         return text
     ratio = float(f"{own.cost / best.cost:.2g}")
