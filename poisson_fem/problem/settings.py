@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import InputError, setting
+from poisson_fem.errors import InputError, Remedy, setting
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, positive, shown, whole
 from poisson_fem.problem.arguments import points as points_of
@@ -96,10 +96,10 @@ def _refuse_conflicts(rows: int, keys: Mapping[str, Any]) -> None:
     scheme, size = keys["scheme"], keys["batch_size"]
     for key in ("friction", "refresh"):
         if keys[key] is not None and scheme != SGHMC:
-            remedies = [setting("use {}", "problem", scheme=SGHMC), "leave it out"]
+            remedies = [setting("use {}", "problem", scheme=SGHMC), Remedy("leave it out")]
             raise InputError(f"{key} belongs to SGHMC, and the scheme is {scheme}.", key, remedies)
     if keys["drop_last"] and not keys["reshuffle"]:
-        remedies = [setting("use {}", "problem", reshuffle=True), "leave it out"]
+        remedies = [setting("use {}", "problem", reshuffle=True), Remedy("leave it out")]
         raise InputError("drop_last belongs to reshuffled epochs.", "drop_last", remedies)
     if size is None:
         return
@@ -155,7 +155,7 @@ def _preconditioner(d: int, given: Any) -> str | Floats | None:
         )
     matrix = matrix.astype(float) if matrix.ndim == 2 else np.diag(np.ravel(matrix).astype(float))
     remedies = [
-        "give a covariance or the inverse of a Hessian",
+        Remedy("give a covariance or the inverse of a Hessian"),
         setting("use {}", "problem", preconditioner="dense"),
     ]
     if not (np.isfinite(matrix).all() and ((np.diag(matrix) > 1e-100) & (np.diag(matrix) < 1e100)).all()):

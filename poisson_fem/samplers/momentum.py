@@ -47,7 +47,7 @@ class Momentum(Dynamics):
     def amplification(self, z: Floats) -> NoReturn:
         raise NotImplementedError("A step with momentum depends on η and the curvature apart.")
 
-    def move(self, *_: Any) -> NoReturn:  # type: ignore[override]
+    def move(self, *_: Any) -> NoReturn:
         raise NotImplementedError("A step with momentum is no function of the position alone.")
 
     def euler_step(self, eta: float) -> float:

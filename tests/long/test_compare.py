@@ -60,19 +60,29 @@ def test_the_overhead_decides_the_cheapest_batch():
     assert [chart.cheapest_batch_size for chart in charts] == [1, 64]
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [{}, {"reshuffle": True, "drop_last": False, "preconditioner": None}, {"scheme": "sghmc"}],
-    ids=["recommended", "reshuffled", "sghmc"],
-)
-def test_the_code_runs_and_has_the_predicted_bias(comparison, keys):
+def assert_the_code_has_the_predicted_bias(problem, row):
     """Its draws are many enough for a standard error of a fifth of the tolerance."""
-    matching = (row for row in comparison.rows if all(getattr(row.problem, k) == keys[k] for k in keys))
-    row, namespace = next(matching) if keys else comparison.recommended, {"problem": LOCATIONS}
-    exec(row.code, namespace)
-    predicted = [row.advice.biases[f"sd of {name}"] for name in LOCATIONS.parameters]
-    ratios = np.array(namespace["draws"]).std(axis=0) / [each.unbiased + each.bias for each in predicted]
-    assert len(namespace["draws"]) >= row.advice.steps and abs(ratios - 1).max() < 3.5 * 0.02
+    exec(row.code, namespace := {"problem": problem})
+    draws = np.array(namespace["draws"])
+    predicted = [row.advice.biases[f"sd of {name}"] for name in problem.parameters]
+    ratios = draws.std(axis=0) / [each.unbiased + each.bias for each in predicted]
+    assert len(draws) >= row.advice.steps and abs(ratios - 1).max() < 3.5 * 0.02
+
+
+def test_the_recommended_code_runs(comparison):
+    assert_the_code_has_the_predicted_bias(LOCATIONS, comparison.recommended)
+
+
+def test_the_code_of_the_other_samplers_runs():
+    problem = pf.Problem(["m"], log_likelihood="-(z - m)**2/2", data={"z": Z[:21, 0]}, batch_size=10)
+    rows = [row for row in pf.compare_samplers(problem, 0.1).rows if not row.problem.sampler.has_expansion]
+    assert {(row.problem.scheme, row.problem.drop_last) for row in rows} >= {
+        ("sghmc", False),
+        ("euler", False),
+        ("euler", True),
+    }
+    for row in rows:
+        assert_the_code_has_the_predicted_bias(problem, row)
 
 
 def test_the_commands_code_runs_as_it_is_printed():

@@ -129,7 +129,7 @@ def test_refusals(solution, draws, eta, words):
 
 
 def test_a_solution_must_have_a_bias_and_error_bars():
-    for solution in (GAUSSIAN, pf.solve(GAUSSIAN, 0), pf.solve(GAUSSIAN, 2, adapt=False)):
+    for solution in ("x**2/2", pf.solve(GAUSSIAN, 0), pf.solve(GAUSSIAN, 2, adapt=False)):
         with pytest.raises(pf.InputError):
             debias(solution, DRAWS, "x**2", 0.2)
 
@@ -193,9 +193,9 @@ def test_draws_of_another_sampler(noisy, sampler, seed):
 
 def test_a_long_reshuffled_run_is_refused_with_a_remedy_that_works(noisy):
     draws = draws_by("reshuffled", 200_000)
-    with pytest.raises(pf.InputError, match=r"Reshuffled epochs.*without batch_size"):
+    with pytest.raises(pf.InputError, match=r"Reshuffled epochs.*set reshuffle"):
         debias(noisy, draws, "x**2", 0.02)
-    result = debias(pf.solve(NORMAL_MEAN.changed(batch_size=None), 2), draws, "x**2", 0.02)
+    result = debias(NORMAL_MEAN.changed(reshuffle=True), draws, "x**2", 0.02)
     assert abs(result.mean - 0.01) <= result.total_error < 3e-4
 
 

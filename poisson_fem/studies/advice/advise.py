@@ -1,18 +1,21 @@
 """The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import with_own_remedies
+from poisson_fem.errors import AccuracyError, with_own_remedies
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
+from poisson_fem.solvers.choice import takes_series
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.smoothing import SmoothingShift
@@ -120,6 +123,8 @@ class Adviser:
     seed: int
     effort: float
     drawn: PolynomialSolution | None = None
+    is_hurried: bool = False
+    """Then the polynomials go first wherever ρ has one well, since each exact law takes seconds."""
 
     def advice(self, problem: Problem, aim: float = AIM) -> Advice:
         """Where chains place the step, `aim` is the error wanted in the worst bias, over its tolerance."""
@@ -136,6 +141,14 @@ class Adviser:
             self.drawn = replace(referee.solution, gibbs=referee.gibbs)
             return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
 
+        if (
+            self.is_hurried
+            and takes_series(problem)
+            and problem.dimension > 1
+            and len(heavy_wells(problem)) == 1
+        ):
+            with suppress(AccuracyError):
+                return by_polynomials()
         return routed(problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH)
 
     def referee(self, problem: Problem) -> PolynomialReferee:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from poisson_fem.chains.options import check_problem
-from poisson_fem.errors import InputError, setting
+from poisson_fem.errors import InputError, Remedy, setting
 from poisson_fem.problem.arguments import hint, positive, shown
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.dynamics import EULER
@@ -88,7 +88,7 @@ def _mismatch(problem: Problem, units: str) -> InputError | None:
     """Why the library does not run this problem's chain, if it does not."""
 
     def unlike(cause: str, remark: str = "", **keys: Any) -> InputError:
-        remedies = [setting(f"use {{}}{remark}", "problem", **keys), "give the step as η"]
+        remedies = [setting(f"use {{}}{remark}", "problem", **keys), Remedy("give the step as η")]
         return InputError(f"{CONVENTIONS[units].library} {cause}.", "units", remedies)
 
     if problem.friction and units == "blackjax":

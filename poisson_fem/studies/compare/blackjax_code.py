@@ -19,7 +19,7 @@ def blackjax_code(advice: Advice, keys: dict[str, Any]) -> str:
         "import blackjax, jax, jax.numpy as jnp",
         'jax.config.update("jax_enable_x64", True)',
         f"chosen = problem.changed({changes})" if changes else "chosen = problem",
-        "logprior_fn, loglikelihood_fn, mode, data = chosen.to_jax()  # or your own, for the log density −β·F",
+        "logprior_fn, loglikelihood_fn, mode, data = chosen.to_jax()  # or your own, whose sum is −β·F",
         f"gradient = blackjax.sgmcmc.gradients.grad_estimator(logprior_fn, loglikelihood_fn, {problem.rows})",
     ]
     if sampler.control_point is not None:

@@ -131,7 +131,9 @@ def compare_samplers(
     goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
     sizes = None if batch_sizes is None else given_sizes(problem.changed(**SAMPLER_DEFAULTS), batch_sizes)
     units, overhead = checked(CompareOptions.units, units), checked(OVERHEAD, overhead)
-    adviser = Adviser(goals, checked(SEED, seed), effort := checked(CompareOptions.effort, effort))
+    adviser = Adviser(
+        goals, checked(SEED, seed), effort := checked(CompareOptions.effort, effort), is_hurried=True
+    )
 
     def linearized(other: Problem) -> Linearized:
         try:

@@ -94,7 +94,7 @@ def _table(comparison: Comparison) -> Table:
         if row.advice is None:
             return [*head, "refused", *["–"] * (3 + bool(convention))]
         step = measured(row.eta, row.eta_error) if row.is_at_tolerance else f"≥ {number(row.eta, 3)}"
-        library = [number(row.library and row.library.step, 3)] * bool(convention)
+        library = [number(row.library.step if row.library else None, 3)] * bool(convention)
         ratio = float(f"{row.cost / comparison.recommended.cost:.2g}")
         times = count(ratio) if ratio >= 10 else number(ratio, 2)
         return [*head, step, *library, count(row.steps), number(row.cost, 2), times]

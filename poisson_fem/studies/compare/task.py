@@ -1,6 +1,7 @@
 """The task `compare`: which sampler and batch size to use."""
 
 from dataclasses import replace
+from typing import Any
 
 import poisson_fem as pf
 from poisson_fem.options import CompareOptions
@@ -11,7 +12,7 @@ from poisson_fem.studies.task import Context, Outcome, Task, observed
 @Task.of("compare", CompareOptions)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Compare samplers and batch sizes, and recommend the cheapest within a tolerance."""
-    lists = {
+    lists: dict[str, Any] = {
         "observe": observed(problem, options.observe) if options.observe else None,
         "batch_sizes": options.batch_sizes or None,
     }

@@ -98,7 +98,7 @@ def debias_all(
         solution = solve(solution) if takes_series(solution) else solve(solution, 0)
     if not isinstance(solution, Expansion):
         raise InputError(
-            f"solution must be a problem or come from pf.solve, and not be {shown(solution)}.", "solution"
+            f"solution must come from pf.solve or be a problem, and not be {shown(solution)}.", "solution"
         )
     is_polynomial = isinstance(solution, PolynomialSolution)
     if not (solution.order or is_polynomial):

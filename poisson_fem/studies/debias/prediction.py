@@ -81,9 +81,9 @@ class Prediction:
         problem = self._solution.problem
         if problem.rows > 1:
             sampler = (
-                f"The problem's sampler is: {problem.sampler}. Another may be why: set batch_size, "
-                "reshuffle, drop_last, control_variates, preconditioner and scheme as the run had them. "
-                "Otherwise check "
+                f"The problem has {problem.sampler}. Reshuffled epochs or control variates may be why, or a "
+                "preconditioner: set reshuffle, drop_last, control_variates and preconditioner as the run had "
+                "them, and debias with that problem. Otherwise check the batch size, "
             )
         else:
             sampler = "Another sampler may be why. Check the scheme, "

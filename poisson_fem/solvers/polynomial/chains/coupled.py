@@ -113,11 +113,13 @@ class ShadowedChains(Chains):
 def _positions(ensemble: Ensemble, times: Integers, end: int, progress: Callable[[float], None]) -> Floats:
     """(chains, times, d) after so many more steps each. The chains go on to `end`."""
     edges, places = np.unique(np.append(times, end), return_inverse=True)
-    lengths, found = np.diff(edges, prepend=0), []
+    lengths = np.diff(edges, prepend=0)
+    found: list[Floats] = []
     parts = np.array_split(lengths, -(-len(edges) * ensemble.chains * ensemble.dimension // _SNAPSHOT_VALUES))
-    for done, part in enumerate(parts):
-        record = ensemble.advance(
-            part, progress=lambda share, done=done: progress((done + share) / len(parts))
-        )  # type: ignore[misc]
-        found.append(record.snapshots[1:].transpose(2, 0, 1).copy())
+
+    def within_part(share: float) -> None:
+        progress((len(found) + share) / len(parts))
+
+    for part in parts:
+        found.append(ensemble.advance(part, progress=within_part).snapshots[1:].transpose(2, 0, 1).copy())
     return np.hstack(found)[:, places[:-1]]
