@@ -249,7 +249,10 @@ def _limit_with_memory(problem: Problem) -> StabilityLimit:
         return limit
     drawing = {"reshuffle": False, "replace": False, "batch_size": problem.sampler.estimator.size}
     drawing = drawing if problem.reshuffle else {}
-    plain = stability_limit(problem.changed(scheme="euler", **drawing)).eta
+    euler = stability_limit(problem.changed(scheme="euler", **drawing))
+    # A swing grows from half the curvature at which Euler's step overshoots. Between steep walls it feels the
+    # mean curvature of its orbit, which for a quartic is 1.4 times the secant's that Euler's step feels.
+    plain = euler.eta / ((3 if euler.kind == "escape" else 2) if dynamics.has_momentum else 1)
     reason = "the chain leaves its main well or diverges, by an estimate"
     return StabilityLimit(min(limit.eta, dynamics.step_like(plain)), "well", reason)
 

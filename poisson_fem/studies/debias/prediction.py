@@ -82,8 +82,8 @@ class Prediction:
         if problem.rows > 1:
             sampler = (
                 f"The problem has {problem.sampler}. Reshuffled epochs or control variates may be why, or a "
-                "preconditioner: set reshuffle, drop_last, control_variates and preconditioner as the run had "
-                "them, and debias with that problem. Otherwise check the batch size, "
+                "preconditioner: set reshuffle, drop_last, control_variates and preconditioner as the run "
+                "had them, and debias with that problem. Otherwise check the batch size, "
             )
         else:
             sampler = "Another sampler may be why. Check the scheme, "
