@@ -24,6 +24,7 @@ from .problem.problem import Problem as Problem
 from .result import Result as Result
 from .solvers.files.storage import load as load
 from .solvers.mesh.solution import Solution as Solution
+from .solvers.poisson.bounded import BoundedPoissonSolution as BoundedPoissonSolution
 from .solvers.poisson.equation import PoissonSolution as PoissonSolution
 from .solvers.polynomial.poisson import PolynomialPoissonSolution as PolynomialPoissonSolution
 from .solvers.polynomial.solution import PolynomialSolution as PolynomialSolution

@@ -19,6 +19,7 @@ class Option:
 
     A whole number is at least `least`. A float is above zero, unless `least` is None. With `longest`, the
     option is a list of up to so many. `inline` is the type of a file's content, where a request may hold it.
+    A list that `is_keyed` has entries name=formula, or in a request is a mapping of the same.
     """
 
     kind: Any
@@ -28,6 +29,7 @@ class Option:
     most: Any = None
     longest: int = 0
     inline: Any = None
+    is_keyed: bool = False
     name: str = field(init=False, default="")
 
     def __set_name__(self, table: type, name: str) -> None:
@@ -48,6 +50,13 @@ UNITS = Option(("eta", "blackjax", "sgmcmcjax", "welling-teh", "posteriors"), "T
 TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
 # A jitted step of BlackJAX's SGLD on one core, on logistic regressions with 2 to 200 parameters: 80 to 200.
 OVERHEAD = Option(float, "What a step costs beyond its rows, counted in rows' gradients.", 150.0, most=1e9)
+BOUNDARY = Option(
+    str,
+    "u on a named part of the mesh, as name=formula. The mesh is then the domain, and the rest of its "
+    "boundary reflects. `reflect` alone gives no part a value.",
+    longest=64,
+    is_keyed=True,
+)
 
 
 class SolveOptions:
@@ -69,6 +78,27 @@ class SolveOptions:
     baseline = Option(
         Path, "An earlier JSON result. Fail if any number has left its error bars.", inline=dict[str, Any]
     )
+
+
+class PoissonOptions:
+    right_side = Option(
+        str, "φ in L u = φ. It is centred unless a part of the boundary has a value.", REQUIRED
+    )
+    mesh = MESH
+    boundary = BOUNDARY
+    points = Option(
+        float,
+        "Where to give u and its gradient: the coordinates of one point after another.",
+        least=None,
+        longest=30_000,
+        inline=list[float],
+    )
+    exact = Option(str, "A formula for u, to measure the errors from.")
+    tol = replace(TOL, help="Relative error allowed in u. By default 1e-6, 1e-4, 1e-2 in 1, 2, 3-D.")
+    degree = SolveOptions.degree
+    adapt = SolveOptions.adapt
+    cut = CUT
+    memory_limit = SolveOptions.memory_limit
 
 
 class SampleOptions:
@@ -97,10 +127,13 @@ class MeshStudyOptions:
     degree = Option(
         int, "The elements' degree as the cells shrink.", 3, least=1, most=SolveOptions.degree.most - 2
     )
-    mesh = MESH
+    mesh = replace(MESH, help="A mesh to cut finer, or three or more of your own sizes.", longest=16)
+    right_side = Option(str, "Study u with L u = this, in place of the μ_k.")
+    boundary = BOUNDARY
     exact = Option(
-        str, "The formula of μ_1, then of μ_2, and so on; or of μ_k, as k=formula.", longest=ORDER.most
+        str, "The formula of u, or of μ_1, then μ_2, and so on; or of μ_k, as k=formula.", longest=ORDER.most
     )
+    require_order = Option(bool, "Fail if an order is missed or unresolved.", False)
     meshes = Option(int, "How many meshes. By default, until the orders are plain.", least=3, most=16)
     tol = TOL
     cut = CUT

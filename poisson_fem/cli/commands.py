@@ -57,7 +57,7 @@ _RESULTS = [
     flag("report", Path, "Write a self-contained page with plots.", metavar="FILE.html"),
 ]
 _SOLUTION = [
-    flag("out", Path, "Write ρ, each μ_k and, with --eta, π^N for ParaView.", metavar="FILE.vtu"),
+    flag("out", Path, "Write ρ and the solved functions for ParaView.", metavar="FILE.vtu"),
     flag("save", Path, "Keep the whole solution, for poisson_fem.load.", metavar="FILE"),
 ]
 _CLUSTER = [
@@ -101,6 +101,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     keys = _keys_in(problem_file, "regression" in flags)
     outputs: dict[str, Path] = {name: flags[name] for name in ("report", "out", "save") if name in flags}
     inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]
+    inputs += [each for value in own.values() if isinstance(value, list) for each in value]
     check_outputs(outputs, [path for path in inputs if isinstance(path, Path)])
 
     from poisson_fem.problem.problem import Problem
@@ -109,7 +110,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
         preamble = _preamble(problem_file, keys, overrides)
         problem, executor = Problem(**keys | overrides), None
         if "out" in outputs:
-            require_fields(problem, options.method)
+            require_fields(problem, getattr(options, "method", "mesh"))
         if "scheduler" in flags:
             from poisson_fem.execution.executors import connect
 

@@ -47,6 +47,8 @@ def flag(name: str, kind: Any, description: str, *spellings: str, **details: Any
 
 def flag_for(name: str, option: Option) -> inspect.Parameter:
     kind, description, default, spelling = option.kind, option.help, option.default, _spelled(name)
+    if kind is Path and option.longest:
+        return flag(name, list[Path], f"{description} Repeat it for more.", spelling, metavar="FILE")
     if kind is Path:
         return flag(name, Path, description, spelling, metavar="FILE")
     if kind is bool:

@@ -60,7 +60,7 @@ def write_outputs(outputs: dict[str, Path], outcome: Outcome) -> None:
         outcome.solution.save(outputs["save"])
     if outcome.solution and "out" in outputs:
         progress.report("Exporting the fields")
-        outcome.solution.export(outputs["out"], outcome.eta)
+        outcome.solution.export(outputs["out"], *[outcome.eta] * (outcome.eta is not None))
     if "report" in outputs:
         from poisson_fem.rendering.pages import page
         from poisson_fem.solvers.files.writing import replacing

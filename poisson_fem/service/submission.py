@@ -18,12 +18,17 @@ from poisson_fem.studies.options import Options
 from poisson_fem.studies.registry import task_named
 from poisson_fem.studies.task import Task
 
+_MOST_FILES = 16
 _WAYS = 'Give {"upload": ID} after a POST to /v1/uploads, or {"content": "the text of the file"}.'
 
 
-def _resolved(value: Any, field: str, uploads: Path, used: dict[str, str], stack: ExitStack) -> Any:
+def _resolved(
+    value: Any, field: str, uploads: Path, used: dict[str, str], stack: ExitStack, is_several: bool = False
+) -> Any:
     """A reference becomes a path, and an upload is listed in `used`. Anything else is the field's content."""
     match value:
+        case list() if is_several:
+            return [_resolved(each, field, uploads, used, stack) for each in value[: _MOST_FILES + 1]]
         case str():
             raise InputError(f"{field} cannot name a file on the server. {_WAYS}", field)
         case {"upload": str()}:
@@ -71,9 +76,15 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
         keys = given.problem | {"data": resolved(given.problem.get("data"), "data")}
         if given.task is not None:
             task, values = task_named(given.task), given.options or {}
-            paths = {name: resolved(values[name], name) for name in task.options.files() if name in values}
+            table = task.options.table
+            paths = {
+                name: resolved(values[name], name, is_several=bool(table[name].longest))
+                for name in task.options.files()
+                if name in values
+            }
             for name, value in paths.items():
-                if not (isinstance(value, Path | None) or task.options.table[name].inline):
+                files = value if isinstance(value, list) and table[name].longest else [value]
+                if not (all(isinstance(each, Path | None) for each in files) or table[name].inline):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
             options = task.options.checked(values | paths)
             quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))

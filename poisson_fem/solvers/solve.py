@@ -8,7 +8,7 @@ from poisson_fem.options import MEMORY_LIMIT, ORDER, SEED, SolveOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
-from poisson_fem.solvers.choice import solver_for
+from poisson_fem.solvers.choice import solver_for, tabulating_solver
 from poisson_fem.solvers.protocol import Solver
 
 
@@ -73,7 +73,9 @@ def solve_poisson(
     method: str = SolveOptions.method.default,
     tol: float | None = None,
     mesh: Any = None,
+    boundary: Mapping[str, Any] | None = None,
     degree: int | None = None,
+    adapt: bool = SolveOptions.adapt.default,
     cut: float | None = None,
     memory_limit: float = MEMORY_LIMIT,
     seed: int = SEED.default,
@@ -83,16 +85,34 @@ def solve_poisson(
 
     Parameters:
         observable: φ, as a formula in the parameters or a NumPy-style function of x.
-        problem, method, tol, mesh, degree, cut, memory_limit, seed, effort: As for `solve`.
+        boundary: Numbers or formulas for u, by the names of parts of `mesh`, which is then the whole domain.
+            The rest of its boundary reflects, the loss need not confine, and L u = φ as it stands. With
+            `{}` all of it reflects, and φ is centred.
+        problem, method, tol, mesh, degree, adapt, cut, memory_limit, seed, effort: As for `solve`.
 
     Returns:
-        A `PoissonSolution` on a mesh, and otherwise a `PolynomialPoissonSolution`.
+        A `PoissonSolution` on a mesh, which with `boundary` is a `BoundedPoissonSolution`, and otherwise a
+        `PolynomialPoissonSolution`.
 
     >>> u = pf.solve_poisson(pf.Problem(["x"], "x**2/2", beta=1), "x")
     >>> round(u.asymptotic_variance, 6)
     2.0
+    >>> import skfem
+    >>> free = pf.Problem(["x"], "0", beta=1)
+    >>> line = skfem.MeshLine().with_boundaries({"right": lambda x: x[0] == 1})
+    >>> pf.solve_poisson(free, "-1", mesh=line, boundary={"right": 0})([0.0]).round(6)  # the mean time to 1
+    array([0.5])
     """
-    space = {"mesh": mesh, "degree": degree, "cut": cut}
+    space = {"mesh": mesh, "degree": degree, "adapt": checked(SolveOptions.adapt, adapt), "cut": cut}
+    if boundary is not None:
+        from poisson_fem.solvers.poisson.bounded import solve_bounded
+
+        if checked(SolveOptions.method, method) == "polynomial":
+            raise InputError(
+                "The polynomials have no boundary.", "boundary", [setting("use {}", method="mesh")]
+            )
+        problem = tabulating_solver(problem).problem
+        return solve_bounded(problem, observable, boundary, tol=tol, memory_limit=memory_limit, **space)
     solver: Any = checked_solver(problem, method, space)
     draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     if solver.method == "mesh":

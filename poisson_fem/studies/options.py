@@ -88,6 +88,14 @@ def _field(option: Option) -> tuple[Any, Any]:
         default = default if default is REQUIRED else list(default or ())
     elif default is None:
         kind |= None
+    if option.is_keyed:
+        kind |= Annotated[
+            dict[str, Annotated[str, _bounds(option)] | float], Field(max_length=option.longest)
+        ]
+    if option.kind is Path and option.longest:
+        kind = Annotated[
+            kind, BeforeValidator(lambda value: [value] if isinstance(value, Path) else value or [])
+        ]
     if option.kind is Path:
         kind = Annotated[kind, BeforeValidator(_not_a_name)]
     return kind, Field(default, description=option.help)

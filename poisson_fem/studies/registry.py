@@ -7,6 +7,7 @@ from poisson_fem.studies.task import Task
 
 _FOLDERS = {
     "solve": "solve",
+    "poisson": "poisson",
     "sample": "sample",
     "study": "step_size",
     "mesh-study": "mesh",

@@ -38,7 +38,7 @@ class Outcome:
 
     document: dict[str, Any]
     report: Callable[[], Report]
-    solution: Union["pf.Solution", "pf.PolynomialSolution", None] = None
+    solution: Union["pf.Solution", "pf.PolynomialSolution", "pf.PoissonSolution", None] = None
     eta: float | None = None
     passed: bool = True
 

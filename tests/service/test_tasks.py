@@ -10,11 +10,13 @@ import poisson_fem as pf
 from poisson_fem.studies.registry import NAMES, task_named
 from tests.cli.running import run
 from tests.service.cases import EXACT, GAUSSIAN, SHIFTED, TABLE, refusal, solved
+from tests.solvers.poisson.domains import interval_file
 
 MESH = Path(__file__).parents[2] / "meshes" / "interval.msh"
 DRAWS = np.random.default_rng(0).normal(0, 0.73, 400).round(6).tolist()
 OPTIONS = {
     "solve": {"order": 1, "eta": 0.1, "precision": 0.01},
+    "poisson": {"right_side": "x", "points": [0.5, 1.0], "exact": "0 - x"},
     "sample": {"eta": 0.2, "chains": 64, "steps": 500},
     "study": {"order": 1, "chains": False, "etas": [0.025, 0.05, 0.1]},
     "mesh-study": {"order": 1, "degree": 1, "meshes": 3},
@@ -34,7 +36,8 @@ def on_command_line(folder, task, problem, options):
             (folder / name).write_text(value)
             value = folder / name
         for item in value if isinstance(value, list) else [value]:
-            arguments += [f"--no-{name}"] if item is False else [f"--{name}", item]
+            flag = name.replace("_", "-")
+            arguments += [f"--no-{flag}"] if item is False else [f"--{flag}", item]
     if task_named(task).distributes:
         arguments += ["--checkpoint", folder / "checkpoint"]  # as a job has
     (folder / "z.csv").write_text(TABLE)
@@ -161,3 +164,24 @@ def test_a_client_can_follow_the_remedies(server):
     assert server.result("solve", four, **by_polynomials["options"])["method"] == "polynomial"
     assert server.result(by_chains["task"], four, eta=0.1, steps=1000)["mixed"]
     assert server.post("mesh-study", four).json()["remedies"][-1]["task"] == "solve"
+
+
+def test_an_exit_time_with_its_downloads(server, tmp_path):
+    """With no loss, the mean time to reach 1 from x is (1 − x²)/2."""
+    free, path = GAUSSIAN | {"loss": "0", "beta": 1}, tmp_path / "u.pfem"
+    meshes = [{"content": interval_file(count)} for count in (8, 2, 4)]
+    options = {"right_side": "-1", "mesh": meshes[0], "boundary": {"right": 0}}
+    job = server.submit("poisson", free, points=[[0.0], [0.5]], **options)
+    assert server.finished(job)["result"]["u"] == pytest.approx([0.5, 0.375])
+    assert server.evaluate(job, points=[0.5]).json()["gradient"] == [pytest.approx([-0.5])]
+    assert refusal(server.evaluate(job, eta=0.1)) == (422, "points")
+    path.write_bytes(server.download(job, "solution"))
+    assert pf.load(path)([0.5]) == pytest.approx([0.375])
+    assert b'Name="gradient"' in server.download(job, "vtu")
+    assert "u = 0 on right" in server.download(job, "report").decode()
+    assert refusal(server.post("poisson", free, **options | {"boundary": {"rigth": 0}})) == (422, "boundary")
+
+    options |= {"mesh": meshes, "degree": 1, "exact": ["(1 - x**2)/2"], "require_order": True}
+    study = server.result("mesh-study", free, **options)
+    assert study["passed"] and study["by_size"]["cells"] == [2, 4, 8]
+    assert refusal(server.post("mesh-study", free, **options | {"mesh": ["a.msh"] * 3})) == (422, "mesh")

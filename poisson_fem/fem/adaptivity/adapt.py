@@ -45,7 +45,6 @@ _THINNEST_TO_SPLIT = 300
 _LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
 # A round that multiplies the unknowns by _BROAD gives a rate, which is trusted for _MOST_ROOM times as many.
 _BROAD, _MOST_ROOM = 1.5, 12.0
-_PATIENCE = 5  # rounds in which the error must halve
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ class Goal:
     is_degree_free: bool = False
     outside: float = 1.0  # a bound on the share of ρ that lies outside the user's mesh
     worst: float = 0.0  # an error above `tol` that will do, once memory has run out
+    patience: int = 5  # rounds in which the error must halve
 
 
 @dataclass(frozen=True)
@@ -242,12 +242,12 @@ def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, lev
 
 
 def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[int, float]]) -> None:
-    errors = [error for _, error in history]
+    errors, patience = [error for _, error in history], goal.patience
     is_rounded = verdict.rounding.max() > max(goal.tol, verdict.discretization.max() / 30)
     # Behind a barrier, a coarse mesh amplifies rounding errors that a finer one does not.
     is_rounded &= len(errors) > 2 or errors[-1] < 1e-3
-    is_stuck = len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE]) / 2
-    if is_rounded or (is_stuck and history[-1][0] > 3 * history[-_PATIENCE - 1][0]) or len(errors) > 60:
+    is_stuck = len(errors) > patience and min(errors[-patience:]) > min(errors[:-patience]) / 2
+    if is_rounded or (is_stuck and history[-1][0] > 3 * history[-patience - 1][0]) or len(errors) > 60:
         raise AccuracyError(
             f"tol = {goal.tol:g} cannot be met for {verdict.names[int(verdict.errors.argmax())]}: the "
             f"error reached {min(errors):.1e} and stopped falling, most likely at the rounding errors of "

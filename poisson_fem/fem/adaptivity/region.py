@@ -22,6 +22,7 @@ class Region:
 
     Cells that reach below `gentle_level` must be gentle: there the weight matters however small it is.
     Higher cells may be the steeper the less mass they hold. The mesh must also resolve the `details`.
+    If the region `is_bounded`, the mesh is the domain, and keeps its cells above the cut as they are.
     """
 
     levels: Levels
@@ -31,6 +32,7 @@ class Region:
     pass_level: float
     gentle_level: float
     details: tuple[Detail, ...] = ()
+    is_bounded: bool = False
 
     def enlarged(self, rise: float) -> "Region":
         gentle_level = self.gentle_level + rise * (self.gentle_level >= self.cut)

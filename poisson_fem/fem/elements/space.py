@@ -80,10 +80,14 @@ class Field:
         offset = nodal[:, nodal.shape[1] // 2]
         return cls(space, offset, nodal - offset[:, None])
 
+    def nodal(self) -> Floats:
+        """At each cell's nodes."""
+        return self.offset[:, None] + self.variation
+
     def vector(self) -> Floats:
         """The coefficients in `space.basis()`."""
         vector = np.empty(self.space.size)
-        vector[self.space.dofs] = self.offset[:, None] + self.variation
+        vector[self.space.dofs] = self.nodal()
         return vector
 
     def plus(self, other: "Field", factor: float = 1.0) -> "Field":
@@ -108,6 +112,12 @@ class Field:
 
     def gradient(self) -> Floats:
         return np.einsum("caj,acm->jcm", self.space.cells.inverses, self.reference_gradient())
+
+    def partials(self) -> list["Field"]:
+        """Its derivative along each coordinate, which jumps between cells."""
+        slopes = self.space.element.slopes(self.variation)
+        nodal = np.einsum("caj,acn->jcn", self.space.cells.inverses, slopes)
+        return [Field(self.space, 0 * self.offset, each) for each in nodal]
 
     def derivatives(self, indices: Sequence[tuple[int, ...]]) -> Floats:
         """∂^α at the quadrature points, cell by cell, for graded multi-indices α that start with zero."""

@@ -7,7 +7,7 @@ and with ∫ ρ u = 0 when there is no shift. One factorization serves every rig
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, Integers
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Field
 from poisson_fem.fem.linear.factorization import Factorization
@@ -21,13 +21,20 @@ class Laplacian:
     """Solutions are corrected until they change by under `accuracy`, and `rounding` is the worst last change.
 
     With no `accuracy` they are corrected only for as long as more than a few digits are seen to be at stake.
+    `held` unknowns are for `BoundaryLaplacian`.
     """
 
-    def __init__(self, measure: Measure, shift: float = 0.0, accuracy: float | None = None) -> None:
+    def __init__(
+        self,
+        measure: Measure,
+        shift: float = 0.0,
+        accuracy: float | None = None,
+        held: Integers | None = None,
+    ) -> None:
         self.measure, self.space = measure, measure.space
         self.shift, self.accuracy = shift, accuracy
         self.rounding = 0.0
-        pins, self._indicators = pins_and_indicators(measure)
+        pins, self._indicators = pins_and_indicators(measure, held)
         if shift:
             self._indicators.append(Field.from_vector(self.space, np.ones(self.space.size)))
         mass = shift * measure.masses if shift else None

@@ -8,7 +8,7 @@ its shallower basin, whose gradient is exactly zero wherever it is constant.
 import numpy as np
 from numba import njit
 
-from poisson_fem.arrays import Flags, Integers
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Field
 
@@ -16,23 +16,43 @@ from poisson_fem.fem.elements.space import Field
 _DEPTH = 4.0
 
 
-def pins_and_indicators(measure: Measure) -> tuple[Integers, list[Field]]:
-    """The deepest well's pin comes first, and has no indicator."""
-    space, levels = measure.space, measure.cell_levels
+def pins_and_indicators(measure: Measure, held: Integers | None = None) -> tuple[Integers, list[Field]]:
+    """The deepest well's pin comes first, and has no indicator. Any `held` unknowns take its place."""
+    space, levels, corners = measure.space, measure.cell_levels, measure.space.cells.corners
+    if held is not None:
+        levels, corners = _grounded(levels, corners, np.isin(space.dofs, held).any(axis=1))
     order = np.argsort(levels, kind="stable")
-    parents, merged_at = _flood(order, space.cells.corners)
+    parents, merged_at = _flood(order, corners)
     bottoms = np.flatnonzero(levels[merged_at] - levels > _DEPTH)
     flooded_at = np.argsort(order)
     indicators = []
     for bottom in bottoms:
         vector = np.zeros(space.size)
-        vector[
-            space.dofs[_descends(parents, order, bottom) & (flooded_at < flooded_at[merged_at[bottom]])]
-        ] = 1
+        basin = _descends(parents, order, bottom) & (flooded_at < flooded_at[merged_at[bottom]])
+        vector[space.dofs[np.flatnonzero(basin)]] = 1
         indicators.append(Field.from_vector(space, vector))
-    cells = np.concatenate([order[:1], bottoms])
+    cells = np.concatenate([order[:1], bottoms]) if held is None else bottoms
     lowest_points = measure.levels[cells].argmin(axis=1)
-    return space.dofs[cells, space.element.value_table[lowest_points].argmax(axis=1)], indicators
+    pins = space.dofs[cells, space.element.value_table[lowest_points].argmax(axis=1)]
+    return pins if held is None else np.concatenate([held, pins]), indicators
+
+
+def spill_levels(levels: Floats, corners: Integers, is_drain: Flags) -> Floats:
+    """For each cell, the level to which its basin fills before it runs into a cell that `is_drain`."""
+    levels, corners = _grounded(levels, corners, is_drain)
+    order = np.argsort(levels, kind="stable")
+    parents, merged_at = _flood(order, corners)
+    spills = levels[merged_at]
+    while (parents[parents] != parents).any():
+        spills, parents = np.maximum(spills, spills[parents]), parents[parents]
+    return spills[:-1]
+
+
+def _grounded(levels: Floats, corners: Integers, is_drain: Flags) -> tuple[Floats, Integers]:
+    """With one more cell, below all others, that shares a vertex with each drain."""
+    ground = corners.max() + 1
+    corners = np.column_stack([corners, np.where(is_drain, ground, corners[:, 0])])
+    return np.append(levels, levels.min() - 1), np.vstack([corners, np.full(corners.shape[1], ground)])
 
 
 @njit(cache=True, nogil=True)

@@ -12,6 +12,7 @@ from poisson_fem.fem.mesh.splitting import split_into_simplices
 
 _MOST_CELLS = 400_000
 _MOST_HALVINGS = 80
+_INSET = 5e-3  # of a cell, so that a loss may be infinite on a domain's boundary, as −log(x) is at 0
 
 # scikit-fem warns of the layout of arrays that its own bisection made.
 logging.getLogger("skfem.mesh.mesh").addFilter(lambda record: "C_CONTIGUOUS" not in str(record.msg))
@@ -76,20 +77,24 @@ def fitted(cells: Cells, region: Region) -> Cells:
     """The cells that meet the region, refined until none is too steep."""
     for _ in range(_MOST_HALVINGS):
         element = cells.element(SAMPLE_DEGREE[cells.dimension])
-        samples = region.levels(cells.mapped(element.nodes), strict=False)
+        nodes = element.nodes + region.is_bounded * _INSET * (element.nodes.mean(axis=0) - element.nodes)
+        samples = region.levels(cells.mapped(nodes), strict=False)
         well_cells = cells.locate(region.wells)[0]
         lowest = region.lowest_levels(samples, well_cells)
         if not cells.are_simplices:
             samples = samples.reshape(len(cells), *(element.degree + 1,) * cells.dimension)
         steep = region.too_steep(samples, lowest)
         if not steep.any():
+            if region.is_bounded:
+                return cells
             cells = cells.kept(lowest < region.cut)
             return cells.kept(cells.pieces == cells.pieces[lowest[lowest < region.cut].argmin()])
         if len(cells) > _MOST_CELLS:
             break
         cells = refined(cells, steep, region.levels.frame.widths)
+    advice = "Lower beta" if region.is_bounded else "Leave the mesh to the solver"
     raise LimitError(
         f"The loss changes too fast for the mesh: {len(cells):,} cells do not resolve it. "
-        "Leave the mesh to the solver, or reparametrize so that the posterior is rounder.",
+        f"{advice}, or reparametrize so that the posterior is rounder.",
         field="mesh",
     )

@@ -69,6 +69,8 @@ def options_schema(task: Task) -> Schema:
     for name in task.options.files():
         option = schema["properties"][name]
         others = [each for each in option.get("anyOf", []) if each.get("format") != "path"]
+        if most := task.options.table[name].longest:
+            others = [{"type": "array", "items": {"anyOf": _FILES}, "maxItems": most}]
         schema["properties"][name] = {"description": option.get("description", ""), "anyOf": _FILES + others}
     return schema
 

@@ -7,14 +7,17 @@ import numpy as np
 from scipy.optimize import brentq
 
 from poisson_fem.arrays import Floats
+from poisson_fem.errors import InputError
 from poisson_fem.laws.density import IN_RANGE, Density
 from poisson_fem.problem import arguments
 from poisson_fem.problem.problem import Problem
 from poisson_fem.service.shapes import Query
 from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.stability.limit import stability_limit
+from poisson_fem.studies.poisson.report import points_document
 from poisson_fem.studies.solve.density_report import document
 from poisson_fem.studies.solve.polynomial_report import document_density
 from poisson_fem.studies.task import observed
@@ -121,5 +124,25 @@ def _view(problem: Problem, box: Floats, peak: Floats) -> dict[str, Any]:
     return {"box": space.constrain_box(box + 0.05 * np.diff(box) * [-1, 1]), "peak": space.constrain(peak)}
 
 
-def reader_of(solution: Solution | PolynomialSolution) -> SolutionReader | PolynomialReader:
+class PoissonReader:
+    def __init__(self, solution: PoissonSolution) -> None:
+        self.solution = solution
+
+    def answer(self, query: Query, _: list[str]) -> dict[str, Any]:
+        if query.points is None or query.model_fields_set != {"points"}:
+            raise InputError(
+                "A solution u has values at points alone. Give points, and nothing else.", "points"
+            )
+        return {
+            "parameters": self.solution.problem.parameters,
+            **points_document(self.solution, query.points),
+        }
+
+
+Reader = SolutionReader | PolynomialReader | PoissonReader
+
+
+def reader_of(solution: Solution | PolynomialSolution | PoissonSolution) -> Reader:
+    if isinstance(solution, PoissonSolution):
+        return PoissonReader(solution)
     return SolutionReader(solution) if isinstance(solution, Solution) else PolynomialReader(solution)

@@ -23,5 +23,5 @@ def vet(task: Task, problem: Problem, options: Options) -> None:
         solver.checked_tol(given.get("tol"))
     if "degree" in given:
         checked_degree(given["degree"], problem.dimension)
-    if "mesh" in given:
-        read_mesh(given["mesh"], problem.dimension)
+    for mesh in meshes if isinstance(meshes := given.get("mesh", []), list) else [meshes]:
+        read_mesh(mesh, problem.dimension)

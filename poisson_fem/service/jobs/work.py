@@ -23,12 +23,13 @@ from poisson_fem.rendering.pages import page
 from poisson_fem.result import strict_json
 from poisson_fem.service.http.refusals import WORDING, StorageError, refusal_document
 from poisson_fem.service.http.strict_json import encoded, parsed
-from poisson_fem.service.jobs.evaluation import PolynomialReader, SolutionReader, reader_of
+from poisson_fem.service.jobs.evaluation import PoissonReader, Reader, reader_of
 from poisson_fem.service.jobs.vetting import vet
 from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.shapes import Query
 from poisson_fem.service.submission import opened
 from poisson_fem.solvers.files.storage import load
+from poisson_fem.studies.poisson import report as poisson_report
 from poisson_fem.studies.solve import task as solve
 from poisson_fem.studies.task import Context
 
@@ -108,26 +109,32 @@ def _page(report: Report) -> bytes:
 
 
 @lru_cache(maxsize=4)
-def _evaluator(path: Path) -> SolutionReader | PolynomialReader:
+def _evaluator(path: Path) -> Reader:
     return reader_of(load(path))
 
 
 def evaluate(path: Path, result: bytes, body: bytes) -> bytes:
     query = Query.checked(parsed(body or b"{}"))
     with _offering_of_solve():
-        return encoded(strict_json(_evaluator(path).answer(query, list(json.loads(result)["coefficients"]))))
+        return encoded(
+            strict_json(_evaluator(path).answer(query, list(json.loads(result).get("coefficients", ()))))
+        )
 
 
 def report(path: Path, result: bytes, body: bytes) -> bytes:
     """The page of a solve, from its saved solution."""
+    if isinstance(reader := _evaluator(path), PoissonReader):
+        return _page(poisson_report.report_of(reader.solution, json.loads(result)))
     precision = (json.loads(body).get("options") or {}).get("precision")
     with _offering_of_solve():
-        return _page(solve.report_of(_evaluator(path).solution, json.loads(result), precision))
+        return _page(solve.report_of(reader.solution, json.loads(result), precision))
 
 
 def vtu(path: Path, result: bytes, eta: float | None) -> bytes:
+    if isinstance(reader := _evaluator(path), PoissonReader):
+        return _written(reader.solution.export, "fields.vtu")
     eta = eta or json.loads(result).get("density", {}).get("eta")
-    return _written(lambda target: _evaluator(path).solution.export(target, eta), "fields.vtu")
+    return _written(lambda target: reader.solution.export(target, eta), "fields.vtu")
 
 
 def for_clients(error: Exception) -> Error | None:

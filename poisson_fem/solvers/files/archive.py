@@ -23,7 +23,7 @@ def write(path: Any, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
         for name, array in arrays.items():
-            stored = np.ascontiguousarray(array, "<i8" if name == "corners" else "<f8")
+            stored = np.ascontiguousarray(array, "<i8" if name.endswith("corners") else "<f8")
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, stored, (1, 0), allow_pickle=False)
 

@@ -4,11 +4,12 @@ The solver controls errors in L¹(ρ), so far up the walls μ_k is both huge and
 level of βF below that: it holds all but a negligible share of each ρ μ_k, and every value in it is finite.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, Integers
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import ADAPT, AccuracyError, InputError
 from poisson_fem.fem.elements.space import fields_in_cells
@@ -27,8 +28,6 @@ _VISIBLE = 0.01  # the share of a field's range at which an error would show
 
 def export(solution: Solution, path: Any, density: Distribution | None = None) -> None:
     """Write `rho`, `mu_k`, `rho_mu_k` and `level`, and for π^N `pi_N`, `eta` and `truncation_error`."""
-    import meshio
-
     file_format = format_of(path)
     with replacing(path) as draft:
         points, kind, corners, levels, terms = _sampled(solution)
@@ -39,15 +38,23 @@ def export(solution: Solution, path: Any, density: Distribution | None = None) -
         fields |= {f"rho_mu_{k}": rho * term for k, term in enumerate(terms, 1)}
         if density is not None:
             fields |= _density_fields(density, rho, terms)
-        # Gmsh wants every cell in an entity and a group.
-        tags = ("gmsh:physical", "gmsh:geometrical") if file_format == "gmsh22" else ()
-        mesh = meshio.Mesh(
-            np.pad(points, [(0, 0), (0, 3 - points.shape[1])]),
-            [(kind, corners.astype(np.int32))],
-            fields,
-            {tag: [np.ones(len(corners), np.int32)] for tag in tags},
-        )
-        meshio.write(draft, mesh, file_format)
+        write_fields(draft, file_format, points, kind, corners, fields)
+
+
+def write_fields(
+    draft: Path, file_format: str, points: Floats, kind: str, corners: Integers, fields: dict[str, Floats]
+) -> None:
+    import meshio
+
+    # Gmsh wants every cell in an entity and a group.
+    tags = ("gmsh:physical", "gmsh:geometrical") if file_format == "gmsh22" else ()
+    mesh = meshio.Mesh(
+        np.pad(points, [(0, 0), (0, 3 - points.shape[1])]),
+        [(kind, corners.astype(np.int32))],
+        fields,
+        {tag: [np.ones(len(corners), np.int32)] for tag in tags},
+    )
+    meshio.write(draft, mesh, file_format)
 
 
 def format_of(path: Any, field: str = "path") -> str:

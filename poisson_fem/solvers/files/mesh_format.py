@@ -18,17 +18,23 @@ from poisson_fem.solvers.mesh.solution import Solution
 
 
 def contents(solution: Solution) -> Contents:
-    approximation = solution.approximation
+    header, arrays = approximation_contents(solution.approximation)
+    history = [[int(unknowns), float(error)] for unknowns, error in solution.history]
+    arrays |= {"curvatures": solution.curvatures, "rounding": solution.rounding}
+    if solution.error_estimate is not None:
+        arrays["error_estimate"] = solution.error_estimate
+    return {"order": solution.order, **header, "history": history}, arrays
+
+
+def approximation_contents(approximation: Approximation) -> Contents:
     cells, frame, boundary = approximation.cells, approximation.frame, approximation.boundary_level
     solves = {"main": approximation.main} | ({"check": approximation.check} if approximation.check else {})
     header = {
-        "order": solution.order,
-        "tol": solution.tol,
+        "tol": approximation.tol,
         "minimum": float(approximation.minimum),
         "cut": float(approximation.cut),
         "boundary_level": float(boundary) if np.isfinite(boundary) else None,
         "degrees": {name: solved.measure.space.degree for name, solved in solves.items()},
-        "history": [[int(unknowns), float(error)] for unknowns, error in solution.history],
     }
     arrays = {
         "origin": frame.origin,
@@ -36,11 +42,7 @@ def contents(solution: Solution) -> Contents:
         "widths": frame.widths,
         "vertices": cells.vertices,
         "corners": cells.corners,
-        "curvatures": solution.curvatures,
-        "rounding": solution.rounding,
     }
-    if solution.error_estimate is not None:
-        arrays["error_estimate"] = solution.error_estimate
     for name, (measure, fields) in solves.items():
         element = measure.space.element
         shape = (len(fields), len(cells), len(element.nodes))
@@ -56,16 +58,32 @@ def contents(solution: Solution) -> Contents:
 
 def restored(reader: Reader, problem: Problem) -> Solution:
     header = reader.header
-    dimension, order = problem.dimension, settings.checked_order(header["order"], problem.dimension)
+    order = settings.checked_order(header["order"], problem.dimension)
+    approximation = restored_approximation(reader, problem, order)
+    return Solution(
+        approximation,
+        reader.array("curvatures", problem.dimension),
+        reader.array("error_estimate", order + 1) if approximation.check else None,
+        reader.array("rounding", order + 1),
+        tuple((int(unknowns), float(error)) for unknowns, error in header["history"]),
+    )
+
+
+def restored_cells(reader: Reader, dimension: int, prefix: str = "") -> Cells:
+    corners = reader.array(f"{prefix}corners", None, None, kind="<i8")
+    require(corners.shape[1] in (dimension + 1, 2**dimension) and corners.min() >= 0)
+    return Cells(reader.array(f"{prefix}vertices", None, dimension), corners)
+
+
+def restored_approximation(reader: Reader, problem: Problem, order: int) -> Approximation:
+    header, dimension = reader.header, problem.dimension
     frame = Frame(
         reader.array("origin", dimension),
         reader.array("axes", dimension, dimension),
         reader.array("widths", dimension),
         problem.sampler.metric,
     )
-    corners = reader.array("corners", None, None, kind="<i8")
-    require(corners.shape[1] in (dimension + 1, 2**dimension) and corners.min() >= 0)
-    cells = Cells(reader.array("vertices", None, dimension), corners)
+    cells = restored_cells(reader, dimension)
     # The solves come last, since they may need its levels.
     approximation = Approximation(
         problem,
@@ -78,13 +96,7 @@ def restored(reader: Reader, problem: Problem) -> Solution:
         None,
     )
     solves = {name: _solved(reader, name, cells, order, approximation.levels) for name in header["degrees"]}
-    return Solution(
-        replace(approximation, main=solves["main"], check=solves.get("check")),
-        reader.array("curvatures", dimension),
-        reader.array("error_estimate", order + 1) if "check" in solves else None,
-        reader.array("rounding", order + 1),
-        tuple((int(unknowns), float(error)) for unknowns, error in header["history"]),
-    )
+    return replace(approximation, main=solves["main"], check=solves.get("check"))
 
 
 def _solved(reader: Reader, name: str, cells: Cells, order: int, levels: Levels) -> Solved:

@@ -10,21 +10,23 @@ from poisson_fem.errors import Error, InputError
 from poisson_fem.problem import stored
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.files import mesh_format, polynomial_format
+from poisson_fem.solvers.files import mesh_format, poisson_format, polynomial_format
 from poisson_fem.solvers.files.archive import Reader, require, write
 from poisson_fem.solvers.files.writing import checked_path
 from poisson_fem.solvers.mesh.solution import Solution
+from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 
 FORMAT = "poisson-fem solution"
 
-_VERSIONS: dict[int, Any] = {1: mesh_format, 2: polynomial_format}
+_VERSIONS: dict[int, Any] = {1: mesh_format, 2: polynomial_format, 3: poisson_format}
 _DAMAGED = "it is damaged, cut short, or not a saved solution. Restore a copy, or solve and save again."
 
 
-def save(solution: Solution | PolynomialSolution, path: Any) -> None:
+def save(solution: Solution | PolynomialSolution | PoissonSolution, path: Any) -> None:
     """Write to exactly `path`. The same solution always gives the same bytes."""
-    version, problem = 1 if isinstance(solution, Solution) else 2, solution.problem
+    version = 1 if isinstance(solution, Solution) else 3 if isinstance(solution, PoissonSolution) else 2
+    problem = solution.problem
     header, arrays = _VERSIONS[version].contents(solution)
     header = {"format": FORMAT, "version": version, "problem": stored.without_data(problem)} | header
     write(path, header, {"table": problem.table} | arrays)
@@ -37,7 +39,7 @@ def load(path: Any) -> Any:
         path: A file from a solution's `save`.
 
     Returns:
-        The `Solution` or `PolynomialSolution`, with its problem and data.
+        The `Solution`, `PolynomialSolution` or `PoissonSolution`, with its problem and data.
 
     >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1), order=3).save("normal.pfem")
     >>> pf.load("normal.pfem").order

@@ -94,13 +94,13 @@ def missed_wells(problem: Problem, cells: Cells, order: int) -> tuple[Floats, Fl
     return points[missed], shares
 
 
-def input_noise(levels: Levels) -> float:
+def input_noise(levels: Levels, margin: float = 1000.0) -> float:
     """The relative error of ρ from rounding U and the points at which it is taken, and from interpolation."""
     frame = levels.frame
     distance = (abs(frame.origin) @ abs(frame.dual) / frame.widths).sum()
-    # Rounding moves U by ε|U|, and a point by ε times its distance in widths. The 1000 is a margin.
+    # Rounding moves U by ε|U|, and a point by ε times its distance in widths.
     return float(
-        EPSILON * (1000 + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
+        EPSILON * (margin + abs(levels.minimum) + distance) + getattr(levels.potential, "relative_error", 0.0)
     )
 
 

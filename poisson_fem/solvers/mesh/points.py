@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import LARGER, Error, InputError, setting
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF
 from poisson_fem.fem.elements.space import fields_at
@@ -56,6 +56,14 @@ class PointValues:
                 ],
             )
         return values
+
+    def sources(self, points: Floats, outside: float | None) -> list[tuple[Approximation, Flags]]:
+        """The solves from which the same call takes its values, each with the points that it serves."""
+        known = ~np.isnan(self._known(self.approximation, points))
+        if outside is not None or known.all():
+            return [(self.approximation, known)]
+        self(points[~known], None)
+        return [(self.approximation, known), (vars(self.approximation)["wider"], ~known)]
 
     def _known(self, approximation: Approximation, points: Floats) -> Floats:
         """NaN where it is not known."""

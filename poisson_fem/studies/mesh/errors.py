@@ -2,8 +2,8 @@
 
     ‖e‖_L1 = ∫ρ|e|,    ‖e‖_L2 = (∫ρ e²)^½,    ‖e‖_H1 = (∫ρ|∇e|²)^½
 
-μ_k is known up to a constant, so the mean of e is taken out, and the last is then a norm. Arrays of norms
-have shape (3, order). Each job builds its own data sums, so that none depends on those that ran before it.
+μ_k is known up to a constant, and so is u unless the boundary has values. Then the mean of e is taken out.
+Arrays of norms have shape (3, order). Each job builds its own data sums, so that none depends on another.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Flags, Floats, Integers
-from poisson_fem.errors import InputError
+from poisson_fem.errors import MeshError
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.fem.elements.subcells import subdivided
@@ -23,22 +23,23 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain
 from poisson_fem.solvers.mesh.approximation import Approximation
+from poisson_fem.solvers.mesh.norms import Jet, exact_jet, norms_of
 from poisson_fem.solvers.mesh.solve import HierarchySolver
-
-NORMS = ("L1", "L2", "H1")
+from poisson_fem.solvers.poisson import bounded, equation
+from poisson_fem.solvers.poisson.boundary import Boundary
 
 _TOL = 1e-7  # which has the sums over data rows interpolated to rounding
 _TABLE_ENTRIES = 200_000
 
-# A function's values (cells, points) and its gradient (d, cells, points).
-Jet = tuple[Floats, Floats]
+_MOST_APART = 0.25  # the share of ρ on a mesh that may lie outside the reference's
 
 
 class TrialSpace(NamedTuple):
-    """A space: the first mesh with each edge in `pieces`, and a degree."""
+    """A space: one of the study's meshes with each edge in `pieces`, and a degree."""
 
     pieces: int
     degree: int
+    mesh: int = 0
 
 
 class Reference(NamedTuple):
@@ -66,32 +67,42 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """The first mesh is in the landscape's frame. `exact` has one entry for each of μ_1..μ_order."""
+    """`exact` has one entry for each of μ_1..μ_order, or with a `right_side` one for u.
+
+    `meshes` are vertices and corners in the solve's frame. On a bounded domain each has one of `boundaries`.
+    """
 
     problem: Problem
     exact: tuple[Observable | None, ...]
-    vertices: Floats
-    corners: Integers
+    meshes: tuple[tuple[Floats, Integers], ...]
     boundary_level: float
+    right_side: Observable | None
+    boundaries: tuple[Boundary, ...]
 
-    def cells(self, pieces: int) -> Cells:
-        return subdivided(Cells(self.vertices, self.corners), pieces)
+    @property
+    def is_centred(self) -> bool:
+        return not (self.boundaries and self.boundaries[0].values)
 
-    def solved(self, cells: Cells, degree: int) -> Approximation:
-        region = domain.region_around(self.problem, landscape_of(self.problem).modes[:1], 1.0, _TOL)
-        return (
-            HierarchySolver(self.problem, len(self.exact), _TOL, region)
-            .once(Space(cells, degree))
-            .approximation
-        )
+    def cells(self, trial: TrialSpace) -> Cells:
+        return subdivided(Cells(*self.meshes[trial.mesh]), trial.pieces)
+
+    def solved(self, trial: TrialSpace, cells: Cells | None = None) -> Approximation:
+        """On the trial's cells, or on those of them that are given."""
+        problem, space = self.problem, Space(cells or self.cells(trial), trial.degree)
+        if self.right_side and self.boundaries:
+            return bounded.solved_on(space, problem, self.right_side, self.boundaries[trial.mesh], _TOL)
+        region = domain.region_around(problem, landscape_of(problem).modes[:1], 1.0, _TOL)
+        if self.right_side:
+            return equation.solved_on(space, problem, self.right_side, region, _TOL)
+        return HierarchySolver(problem, len(self.exact), _TOL, region).once(space).approximation
 
     def fields(self, reference: Reference) -> list[Field]:
-        space = Space(self.cells(reference.trial.pieces), reference.trial.degree)
+        space = Space(self.cells(reference.trial), reference.trial.degree)
         return [Field(space, *parts) for parts in zip(reference.offsets, reference.variations, strict=True)]
 
 
 def reference_on(setting: Setting, trial: TrialSpace) -> Reference:
-    fields = setting.solved(setting.cells(trial.pieces), trial.degree).main.fields
+    fields = setting.solved(trial).main.fields
     return Reference(
         trial, np.array([each.offset for each in fields]), np.array([each.variation for each in fields])
     )
@@ -99,16 +110,26 @@ def reference_on(setting: Setting, trial: TrialSpace) -> Reference:
 
 def errors_on(setting: Setting, reference: Reference | None, trial: TrialSpace) -> Measured:
     """Against the exact μ_k where it is given, and against the reference otherwise."""
-    approximation = setting.solved(setting.cells(trial.pieces), trial.degree)
+    approximation = setting.solved(trial)
     measure, fields = approximation.main
     jets = list(_transferred(setting.fields(reference), measure.space)) if reference else []
     weights = measure.masses, measure.outer_masses(setting.boundary_level), measure.stiffness - measure.masses
     norms = []
     for index, (field, exact) in enumerate(zip(fields, setting.exact, strict=True)):
-        values, gradient = _exact_jet(exact, approximation) if exact else jets[index]
-        values = values - measure.mean(values)
-        errors = _norms(measure.masses, field.values - values, field.gradient() - gradient)
-        norms.append([errors, *(_norms(each, values, gradient) for each in weights)])
+        values, gradient = exact_jet(exact, approximation) if exact else jets[index]
+        # Meshes of a curved domain differ along its boundary, and count only where they overlap.
+        is_shared = ~np.isnan(values)
+        masses, values, gradient = measure.masses * is_shared, np.nan_to_num(values), np.nan_to_num(gradient)
+        if masses.sum() < 1 - _MOST_APART:
+            raise MeshError(
+                f"{1 - masses.sum():.0%} of ρ on one mesh is outside the finest. Give meshes of one domain.",
+                "mesh",
+            )
+        own = field.values
+        if setting.is_centred:
+            own, values = (each - np.vdot(masses, each) / masses.sum() for each in (own, values))
+        errors = norms_of(masses, own - values, field.gradient() - gradient)
+        norms.append([errors, *(norms_of(each, values, gradient) for each in weights)])
     found = np.moveaxis(np.array(norms), 0, 2)
     return Measured(found[0], found[1], found[2], found[3], len(measure.space.cells), measure.space.size)
 
@@ -117,40 +138,19 @@ def errors_within(setting: Setting, reference: Reference, keep: Flags) -> Floats
     """Of a solve on some of the reference's cells, taken as zero on the rest. Only the domain differs."""
     wholes = setting.fields(reference)
     space = wholes[0].space
-    approximation = setting.solved(space.cells.kept(keep), space.degree)
+    approximation = setting.solved(reference.trial, space.cells.kept(keep))
     masses = Measure(space, approximation.levels(space.points)).masses
     norms = []
     for whole, part in zip(wholes, approximation.main.fields, strict=True):
         values, gradient = whole.values.copy(), whole.gradient()
         values[keep] -= part.values
         gradient[:, keep] -= part.gradient()
-        norms.append(_norms(masses, values, gradient))
+        norms.append(norms_of(masses, values, gradient))
     return np.transpose(norms)
 
 
-def _norms(masses: Floats, values: Floats, gradient: Floats) -> list[float]:
-    squares = [np.vdot(masses, values**2), np.vdot(masses, (gradient**2).sum(axis=0))]
-    return [np.vdot(masses, abs(values)), *np.sqrt(squares)]
-
-
-def _exact_jet(exact: Observable, approximation: Approximation) -> Jet:
-    measure, frame = approximation.main.measure, approximation.frame
-    points = frame.to_user(measure.space.points)
-    with np.errstate(all="ignore"):
-        jet = np.vstack([exact(points), (exact.gradient(points) @ frame.axes).T])
-    jet[:, measure.masses.ravel() == 0] = 0
-    if not (abs(jet) < 1e150).all():
-        where = approximation.levels.describe(measure.space.points[(abs(jet) < 1e150).all(axis=0).argmin()])
-        raise InputError(
-            f"{exact.label} or its gradient is not finite at {where}, so it is not a μ_k. Correct it.",
-            "exact",
-        )
-    jet = jet.reshape(-1, *measure.masses.shape)
-    return jet[0], jet[1:]
-
-
 def _transferred(fields: list[Field], space: Space) -> Iterator[Jet]:
-    """Fields on another mesh of the same domain, at the quadrature points of `space`."""
+    """Fields on another mesh, at the quadrature points of `space`. They are NaN outside their own."""
     cells, element = fields[0].space.cells, fields[0].space.element
     variations = np.array([field.variation for field in fields])
     slopes = np.einsum(
@@ -166,6 +166,7 @@ def _transferred(fields: list[Field], space: Space) -> Iterator[Jet]:
         cuts = np.flatnonzero(np.diff(owners[which])) + 1
         for part, rows in zip(np.split(which, cuts), np.split(table, cuts), strict=True):
             result[part] = rows @ nodal[owners[part[0]]]
+    result[owners < 0] = np.nan
     jets = result.T.reshape(len(fields), 1 + cells.dimension, len(space.cells), -1)
     for field, jet in zip(fields, jets, strict=True):
         yield jet[0] + field.offset[owners].reshape(jet[0].shape), jet[1:]

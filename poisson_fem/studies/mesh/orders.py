@@ -26,11 +26,13 @@ _DRIFT = 0.05  # between the slopes of successive pairs of them, in the asymptot
 _EXACT = 1e-8
 
 
-def predicted_orders(problem: Problem, order: int, degree: int) -> dict[str, Floats]:
-    """By norm, for k = 0..order, with NaN at 0."""
-    derivatives = _derivatives(problem, order)
+def predicted_orders(
+    problem: Problem | None, order: int, degree: int, *, is_uniform: bool = True
+) -> dict[str, Floats]:
+    """By norm, for k = 0..order, with NaN at 0. With no `problem` they are for a given right side."""
+    derivatives = np.ones(order) if problem is None else _derivatives(problem, order)
     in_slope = np.maximum(degree + 1 - derivatives, 0)
-    in_value = np.where(derivatives == 1, degree + 1, in_slope + in_slope % 2)
+    in_value = np.where(derivatives == 1, degree + 1, in_slope + in_slope % 2 * is_uniform)
     orders = {"L1": in_value, "L2": in_value, "H1": in_slope}
     return {norm: np.append(np.nan, each) for norm, each in orders.items()}
 
@@ -83,12 +85,25 @@ class Sweep:
         verdict = fit.verdict(predicted)
         return "pre-asymptotic" if verdict != "as expected" and self._drift(fit) > _DRIFT else verdict
 
+    def shortfall(self, norm: str, k: int, predicted: float) -> str | None:
+        """How the order is missed or unresolved. Errors that fall faster at every step miss nothing."""
+        fit, verdict = self.fit(norm, k), self.verdict(norm, k, predicted)
+        if verdict == "unresolved":
+            return f"is unresolved against {predicted:g}: too few errors stand above their floor"
+        if verdict == "slower" or (verdict == "pre-asymptotic" and self._slopes(fit).min() < predicted):
+            changing = ", and still changing" * (verdict != "slower")
+            return f"is {round(fit.slope, 2) + 0.0:.2f} against {predicted:g}{changing}"
+        return None
+
     def is_final(self, norm: str, k: int, predicted: float) -> bool:
         """Whether a finer mesh has nothing to add: the floor is reached, or the order is plain."""
         fit = self.fit(norm, k)
         is_plain = abs(fit.slope - predicted) < 0.1 and self._drift(fit) < 2 * _DRIFT
         return is_plain or not self.above_floor(norm)[-1, k]
 
+    def _drift(self, fit: RateFit) -> float:
+        return float(np.ptp(self._slopes(fit)))
+
     @staticmethod
-    def _drift(fit: RateFit) -> float:
-        return float(np.ptp(np.diff(np.log(fit.errors[fit.used])) / np.diff(np.log(fit.sizes[fit.used]))))
+    def _slopes(fit: RateFit) -> Floats:
+        return np.diff(np.log(fit.errors[fit.used])) / np.diff(np.log(fit.sizes[fit.used]))

@@ -1,7 +1,6 @@
 """Which spaces a mesh study solves on. Each must fit in memory, and the optional ones in a budget."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -10,19 +9,13 @@ import numpy as np
 from poisson_fem.arrays import Flags
 from poisson_fem.errors import RAISE_MEMORY, SMALLER, AccuracyError, LimitError, setting
 from poisson_fem.fem.adaptivity.adapt import require_memory
-from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES
-from poisson_fem.fem.adaptivity.grid import first_grid
 from poisson_fem.fem.adaptivity.region import boundary_level
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.elements.subcells import subdivided
-from poisson_fem.fem.mesh.cells import Cells
-from poisson_fem.fem.mesh.refinement import fitted
 from poisson_fem.options import MeshStudyOptions
-from poisson_fem.problem.arguments import checked, whole
-from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.mesh.solve import default_region, solve
+from poisson_fem.solvers.mesh import settings
 from poisson_fem.studies.mesh.errors import TrialSpace
+from poisson_fem.studies.mesh.subject import Subject, below
 
 # Steps of about √2 reach the asymptotic range with fewer unknowns than halving does.
 _PIECES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -36,39 +29,29 @@ _CELL_TYPES = {(1, 2): "lines", (2, 3): "triangles", (2, 4): "quadrilaterals", (
 
 
 class SweepPlan:
-    """`solution` is an ordinary solve. It refuses what cannot be solved, and finds the domain and a mesh."""
+    """The spaces for a `subject`: its one mesh cut finer, or its several meshes as they are."""
 
-    def __init__(self, problem: Problem, order: int, degree: Any, meshes: Any, **options: Any) -> None:
-        dimension, mesh = problem.dimension, options["mesh"]
-        tol = settings.checked_tol(options["tol"], dimension)
-        self.degree = whole(degree, "degree", 1, settings.MOST_DEGREE[dimension] - CHECK_DEGREES)
-        count = checked(MeshStudyOptions.meshes, meshes)
-        self._goal = settings.goal_for(dimension, order, tol, self.degree, options["memory_limit"])
-        self.solution = solve(problem, order, **options)
-        solved = self.solution.approximation
-        self.region = default_region(problem, order, tol, solved.cut, solved.cells)
-        if mesh is not None:
-            cells = domain.users_cells(mesh, problem, self.region, tol)
-            keep = self._below(cells, self.region.cut)
-            self.cells = cells if keep is None else cells.kept(keep)
-        elif dimension < 3:
-            # L² and H¹ see much further into the tails than the L¹ norm to which the mesh was adapted.
-            self.cells = fitted(solved.cells, replace(self.region, gentle_level=self.region.cut))
-        else:
-            # The adapted mesh would leave no room for cutting.
-            self.cells = first_grid(self.region)
+    def __init__(self, subject: Subject, degree: int, count: int | None, memory_limit: Any) -> None:
+        self.subject, self.degree = subject, degree
+        self.cells, self.region, dimension = subject.meshes[0], subject.region, subject.problem.dimension
+        self._goal = settings.goal_for(dimension, subject.order, subject.tol, degree, memory_limit)
         self.cell_type = _CELL_TYPES.get((dimension, self.cells.corners.shape[1]), "hexahedra")
-        self.boundary_level = boundary_level(self.cells, self.region.levels)[0]
         ladder = _PIECES if dimension < 3 else range(1, len(_PIECES) + 1)
         self.required = [
             TrialSpace(pieces, self.degree) for pieces in ladder[: count or MeshStudyOptions.meshes.least]
         ]
         self._further = ladder[MeshStudyOptions.meshes.least :] if count is None else ()
         self.reference = self._reference()
+        if subject.boundaries and None not in subject.exact:  # it only gives the norms
+            self.reference = self.reference._replace(pieces=1)
+        if len(subject.meshes) > 1:
+            self.required, self._further = [TrialSpace(1, degree, i) for i in range(len(subject.meshes))], ()
+            if None in subject.exact:
+                self.reference = TrialSpace(1, degree + 3, len(subject.meshes) - 1)
         for trial in (self.required[-1], self.reference):
             if not self._fits(trial):
                 raise LimitError(
-                    f"The study needs {len(self.cells) * trial.pieces**dimension:,} cells of degree "
+                    f"The study needs {self._count(trial):,} cells of degree "
                     f"{trial.degree}, which do not fit in {self._goal.memory / 1e9:g} GB.",
                     "memory_limit",
                     [
@@ -90,7 +73,7 @@ class SweepPlan:
     @property
     def check(self) -> TrialSpace:
         """Its distance from the reference bounds the reference's error."""
-        return TrialSpace(self.reference.pieces, self.reference.degree - 1)
+        return self.reference._replace(degree=self.reference.degree - 1)
 
     @property
     def degrees(self) -> list[TrialSpace]:
@@ -99,29 +82,22 @@ class SweepPlan:
     @property
     def whole_domain(self) -> TrialSpace:
         """The space to truncate: every μ_k converges at its degree, and its cells follow U's levels."""
-        degree = max(self.degree, self.solution.order)
+        degree = max(self.degree, self.subject.order)
         budget = _REFERENCE_POINTS[self.cells.dimension] / 2
         trials = [TrialSpace(pieces, degree) for pieces in _PIECES[:4]]
         return max(trial for trial in trials if trial.pieces == 1 or self._points(trial) < budget)
 
     def truncations(self) -> dict[float, Flags]:
         """The cells of `whole_domain` to keep, by the lowest level on their boundary. All hold every pass."""
+        if self.region is None:
+            return {}
         cells = subdivided(self.cells, self.whole_domain.pieces)
-        top = min(self.boundary_level, self.region.cut, self.region.pass_level + 36) - 4
+        top = min(self.subject.boundary_level, self.region.cut, self.region.pass_level + 36) - 4
         found = {}
         for level in np.linspace(self.region.pass_level + 3, max(top, self.region.pass_level + 3), _LEVELS):
-            if (keep := self._below(cells, level)) is not None and not keep.all():
+            if (keep := below(cells, level, self.region)) is not None and not keep.all():
                 found[round(boundary_level(cells.kept(keep), self.region.levels)[0], 2)] = keep
-        return {level: found[level] for level in sorted(found) if level < self.boundary_level - 2}
-
-    def _below(self, cells: Cells, level: float) -> Flags | None:
-        """The cells that meet {U < level} around the wells, or None if those fall apart."""
-        samples = self.region.levels(cells.mapped(cells.element(4).nodes), strict=False)
-        holders = cells.locate(self.region.wells)[0]
-        keep = self.region.lowest_levels(samples, holders) < level
-        pieces = np.full(len(cells), -1)
-        pieces[keep] = cells.kept(keep).pieces
-        return pieces == pieces[holders[0]] if np.ptp(pieces[holders]) == 0 else None
+        return {level: found[level] for level in sorted(found) if level < self.subject.boundary_level - 2}
 
     def _reference(self) -> TrialSpace:
         """The most accurate space within the budget. A higher degree counts for more than smaller cells."""
@@ -133,15 +109,18 @@ class SweepPlan:
         return next((each for each in ranked if self._points(each) <= budget and self._fits(each)), trials[0])
 
     def _points(self, trial: TrialSpace) -> int:
-        rule = self.cells.element(trial.degree).rule
-        return len(self.cells) * trial.pieces**self.cells.dimension * len(rule.weights)
+        return self._count(trial) * len(self.subject.meshes[trial.mesh].element(trial.degree).rule.weights)
+
+    def _count(self, trial: TrialSpace) -> int:
+        return len(self.subject.meshes[trial.mesh]) * trial.pieces**self.cells.dimension
 
     def _fits(self, trial: TrialSpace) -> bool:
         # Before the mesh is made, which for a hopeless one would itself be too much.
         if 8 * self._goal.arrays * self._points(trial) > self._goal.memory:
             return False
         try:
-            require_memory(Space(subdivided(self.cells, trial.pieces), trial.degree), self._goal, [])
+            cells = subdivided(self.subject.meshes[trial.mesh], trial.pieces)
+            require_memory(Space(cells, trial.degree), self._goal, [])
         except AccuracyError:
             return False
         return True

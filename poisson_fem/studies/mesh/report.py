@@ -10,6 +10,7 @@ from poisson_fem.rendering.text import clipped, mu, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.studies.mesh.orders import Sweep
 from poisson_fem.studies.mesh.study import MeshStudy
+from poisson_fem.studies.poisson.report import boundary_fact
 
 _NORMS = {"L1": "L¹", "L2": "L²", "H1": "H¹"}
 _MARKERS = "osD^vP*X"
@@ -21,19 +22,36 @@ _REMARKS = {
     "faster": "the prediction is the worst case. From μ₃ on, the term that sets it is often small or absent.",
     "slower": "μ_k is not smooth, as in the corners of a mesh that ends near the mass, or `exact` is wrong.",
 }
+_REMARKS_ON_U = {
+    "exact": "u lies in the space, or as good as, so there is no order to see.",
+    "faster": "the meshes may not be similar, or the term that sets the order may be absent.",
+    "slower": "u is not smooth, as at a corner or the end of a part, or the meshes' domains differ, or "
+    "`exact` is wrong.",
+}
+
+
+def _name(study: MeshStudy, k: int) -> str:
+    return "u" if study.right_side else mu(k)
+
+
+def _size(size: float) -> str:
+    return "1" if size == 1 else f"1/{1 / size:.3g}"
 
 
 def describe(study: MeshStudy) -> Report:
-    references = [f"{mu(k)} = {clipped(label)}" for k, label in enumerate(study.exact) if label]
+    references = [f"{_name(study, k)} = {clipped(label)}" for k, label in enumerate(study.exact) if label]
     if None in study.exact[1:]:
         references.append(f"{'else ' * bool(references)}a solve of degree {study.reference_degree}")
     facts = [
         ("first mesh", f"{study.by_size.cells[0]:,} {study.cell_type}, degree {study.degree}"),
-        ("domain", f"βF up to {study.boundary_level:.0f} above its minimum"),
+        *([("right side", clipped(study.right_side))] if study.right_side else []),
+        ("domain", f"βF up to {study.boundary_level:.0f} above its minimum")
+        if study.boundary is None
+        else boundary_fact(study.boundary),
         ("reference", "; ".join(references)),
     ]
     sweeps = [
-        ("cell size", study.by_size, "h/h₀", lambda size: "1" if size == 1 else f"1/{1 / size:.0f}"),
+        ("cell size", study.by_size, "h/h₀", _size),
         ("degree", study.by_degree, "degree", str),
         ("truncation level", study.by_level, "level", "{:.1f}".format),
     ]
@@ -48,7 +66,7 @@ def describe(study: MeshStudy) -> Report:
         Plot(
             "Error against degree",
             partial(_draw_decay, study, study.by_degree, "degree"),
-            "On the first mesh. For a smooth μ_k the error falls at least exponentially.",
+            "On the first mesh. For a smooth solution the error falls at least exponentially.",
         ),
     ]
     if len(study.by_level.values):
@@ -56,7 +74,7 @@ def describe(study: MeshStudy) -> Report:
             Plot(
                 "Error against truncation level",
                 partial(_draw_decay, study, study.by_level, "βF on the boundary, above its minimum"),
-                "Beyond the boundary μ_k counts as zero. Dashed lines fall as exp(−level) and exp(−level/2).",
+                "Beyond the boundary it counts as zero. Dashed lines fall as exp(−level) and exp(−level/2).",
             )
         )
     return Report("Mesh study", [*problem_facts(study.problem), *facts], tables, _notes(study), plots)
@@ -65,19 +83,22 @@ def describe(study: MeshStudy) -> Report:
 def _notes(study: MeshStudy) -> list[Note]:
     notes = [
         Note(
-            f"The exact {mu(k)} that was given is far from a converged solve. Check its formula.",
+            f"The exact {_name(study, k)} that was given is far from a converged solve. Check its formula.",
             warning=True,
         )
         for k in study.doubted
     ]
     notes += [
         Note(
-            f"At degree {study.degree}, {mu(k)} need not converge at all. Raise the degree to {k - 1}.", True
+            f"At degree {study.degree}, {_name(study, k)} need not converge at all. "
+            f"Raise the degree to {k - 1}.",
+            True,
         )
         for k in np.flatnonzero(study.predicted["L2"] == 0).tolist()
     ]
     seen = {verdict for verdicts in study.verdicts.values() for verdict in verdicts}
-    return notes + [Note(f"{key.capitalize()}: {text}") for key, text in _REMARKS.items() if key in seen]
+    remarks = _REMARKS | (_REMARKS_ON_U if study.right_side else {})
+    return notes + [Note(f"{key.capitalize()}: {text}") for key, text in remarks.items() if key in seen]
 
 
 def _orders_table(study: MeshStudy) -> Table:
@@ -85,7 +106,7 @@ def _orders_table(study: MeshStudy) -> Table:
     gains, decays = study.degree_gains, study.level_rates
     rows = [
         [
-            f"{mu(k)} in {name}",
+            f"{_name(study, k)} in {name}",
             _fixed(rates[norm][k]),
             number(predicted[norm][k]),
             verdicts[norm][k],
@@ -116,7 +137,7 @@ def _errors_table(study: MeshStudy, against: str, sweep: Sweep, heading: str, wr
 
     rows = [
         [
-            "" if row else mu(k),
+            "" if row else _name(study, k),
             written(value),
             f"{sweep.cells[row]:,}",
             f"{sweep.unknowns[row]:,}",
@@ -141,7 +162,7 @@ def _panels(study: MeshStudy, sweep: Sweep, label: str, figure: Any) -> dict[str
         for k in range(1, study.order + 1):
             errors, is_above = sweep.errors[norm][:, k].clip(1e-17), sweep.above_floor(norm)[:, k]
             style = {"color": f"C{k - 1}", "marker": _MARKERS[k - 1], "markersize": 4}
-            axes.plot(sweep.values, np.where(is_above, errors, np.nan), label=mu(k), **style)
+            axes.plot(sweep.values, np.where(is_above, errors, np.nan), label=_name(study, k), **style)
             axes.plot(sweep.values[~is_above], errors[~is_above], ls="", markerfacecolor="white", **style)
         axes.set(yscale="log", xlabel=label, title=f"{_NORMS[norm]}(ρ)")
         axes.grid(color="0.92", linewidth=0.6)
@@ -156,7 +177,7 @@ def _draw_sizes(study: MeshStudy, figure: Any) -> None:
         for k in range(1, study.order + 1):
             fit, predicted = sweep.fit(norm, k), study.predicted[norm][k]
             observed = _fixed(fit.slope) if fit.is_resolved else study.verdicts[norm][k]
-            labels.append(f"{mu(k)}: {observed} ({predicted:.0f})")
+            labels.append(f"{_name(study, k)}: {observed} ({predicted:.0f})")
             if fit.is_resolved:
                 sizes = fit.sizes[fit.used][-1] * np.array([1.0, min(4, 1 / fit.sizes[fit.used][-1])])
                 guide = 0.5 * fit.errors[fit.used][-1] * (sizes / sizes[0]) ** predicted
@@ -185,7 +206,7 @@ def document(study: MeshStudy) -> dict[str, Any]:
     return {
         **attributes(study, "order", "degree", "cell_type", "rates", "predicted", "verdicts", "degree_gains"),
         **attributes(study, "level_rates", "exact", "doubted", "reference_degree"),
-        **attributes(study, "boundary_level", "scales"),
+        **attributes(study, "boundary_level", "scales", "right_side", "boundary", "missed_orders"),
         **{
             name: vars(sweep) | {"above_floor": {norm: sweep.above_floor(norm) for norm in sweep.errors}}
             for name, sweep in attributes(study, "by_size", "by_degree", "by_level").items()

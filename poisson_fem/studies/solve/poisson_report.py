@@ -1,19 +1,13 @@
-"""A solution of the Poisson equation, and the asymptotic variance that it gives."""
+"""The polynomials' solution of the Poisson equation, and the asymptotic variance that it gives."""
 
 from typing import Any
 
 from poisson_fem.rendering.description import Note, Plot, Report
-from poisson_fem.rendering.fields import functions_plot
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
 from poisson_fem.result import attributes
-from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 
 _ROUGH = 0.25  # a relative error
-
-
-def describe(u: PoissonSolution) -> Report:
-    return _report(u, number(u.mean, 6), [], functions_plot("ρ and the solution u", u.approximation, ["u"]))
 
 
 def describe_polynomial(u: PolynomialPoissonSolution) -> Report:
@@ -28,23 +22,16 @@ def describe_polynomial(u: PolynomialPoissonSolution) -> Report:
         "relax at the slowest rate."
     )
     notes = [Note(rough, warning=True)] * (u.asymptotic_variance_error > _ROUGH * u.asymptotic_variance)
-    return _report(u, measured(u.mean, u.mean_error), notes, Plot("u against φ", draw, "At draws of ρ."))
-
-
-def _report(
-    u: PoissonSolution | PolynomialPoissonSolution, mean: str, notes: list[Note], plot: Plot
-) -> Report:
     facts = [
-        ("ρ(φ)", mean),
+        ("ρ(φ)", measured(u.mean, u.mean_error)),
         ("asymptotic variance", measured(u.asymptotic_variance, u.asymptotic_variance_error)),
         ("relative error of u", number(u.error_estimate, 2)),
     ]
     title = f"Poisson equation L u = φ − ρ(φ) for φ = {clipped(u.observable.label)}"
-    return Report(title, [*problem_facts(u.problem), *facts], [], notes, [plot])
+    return Report(
+        title, [*problem_facts(u.problem), *facts], [], notes, [Plot("u against φ", draw, "At draws of ρ.")]
+    )
 
 
-def document(u: PoissonSolution | PolynomialPoissonSolution) -> dict[str, float]:
+def document_polynomial(u: PolynomialPoissonSolution) -> dict[str, float]:
     return attributes(u, "asymptotic_variance", "asymptotic_variance_error")
-
-
-document_polynomial = document

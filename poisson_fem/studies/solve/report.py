@@ -26,7 +26,7 @@ _NO_ESTIMATE = (
 )
 
 
-def estimate_notes(solution: Expansion) -> list[Note]:
+def estimate_notes(solution: Any) -> list[Note]:
     return [Note(_NO_ESTIMATE, warning=True)] if solution.error_estimate is None else []
 
 

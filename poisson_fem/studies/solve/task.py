@@ -7,6 +7,7 @@ import poisson_fem as pf
 from poisson_fem.errors import LARGER, Error, InputError, noted, setting
 from poisson_fem.options import ORDER, SolveOptions
 from poisson_fem.rendering.description import Note, Report
+from poisson_fem.result import attributes
 from poisson_fem.studies import solve as reports
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
@@ -47,7 +48,7 @@ def _variance(solution: Any, formula: str, options: Options) -> dict[str, float]
         u = pf.solve_poisson(
             solution.problem, formula, **options.model_dump(include=_SPACE, exclude_none=True)
         )
-    entry = u.to_document()
+    entry = attributes(u, "asymptotic_variance", "asymptotic_variance_error")
     if options.precision and options.eta:
         steps = u.chain_length(options.precision, options.eta)
         entry |= {"time": options.eta * steps, "steps": steps}

@@ -1,0 +1,1 @@
+"""The Poisson equation with any right side, as a task."""
