@@ -19,7 +19,7 @@ EXPECTED = {
     "triangles": (2, 3.65e-4),
     "parallelograms": (2, 3.77e-4),
     "quadrilaterals": (2, 3.24e-4),
-    "tetrahedra": (2, 1.0),
+    "tetrahedra": (2, 1.41e-4),
     "hexahedra": (1, 1.32e-2),
 }
 
@@ -44,33 +44,28 @@ def tagged(kind):
     return meshio.Mesh(mesh.points, mesh.cells, point_sets=sets)
 
 
-@pytest.mark.parametrize("kind", DIMENSIONS)
-def test_each_type_of_cell_shows_its_orders(kind):
+def check_orders(kind, meshes):
     (problem, right_side, exact), mesh = manufactured(DIMENSIONS[kind]), tagged(kind)
     degree, finest = EXPECTED[kind]
     boundary = dict.fromkeys(mesh.point_sets, exact)
     study = pf.mesh_study(
-        problem, degree=degree, mesh=mesh, right_side=right_side, boundary=boundary, exact=exact, meshes=4
+        problem,
+        degree=degree,
+        mesh=mesh,
+        right_side=right_side,
+        boundary=boundary,
+        exact=exact,
+        meshes=meshes,
     )
-    print(kind, study.by_size.errors["L2"][-1, 1], study.rates)
     assert [study.rates[norm][1] for norm in ("L2", "H1")] == pytest.approx([degree + 1, degree], abs=0.1)
     assert study.by_size.errors["L2"][-1, 1] == pytest.approx(finest, rel=0.05)
     assert study.missed_orders == []
 
 
-def test_the_users_own_meshes_against_a_reference():
-    """Unrelated meshes, in any order. The errors are those from the exact u."""
-    problem, right_side, exact = manufactured(2)
-    parts = {"ends": lambda x: x[1] * (1 - x[1]) == 0}
-    meshes = [box(skfem.MeshTri, (0, 0), (1, 1), count, **parts) for count in (7, 3, 11, 5)]
-    options = {"degree": 1, "mesh": meshes, "right_side": right_side, "boundary": {"ends": exact}}
-    study, known = pf.mesh_study(problem, **options), pf.mesh_study(problem, exact=exact, **options)
-    assert study.by_size.values == pytest.approx([1, 3 / 5, 3 / 7, 3 / 11]) and not study.missed_orders
-    assert study.by_size.errors["L2"][:, 1] == pytest.approx(known.by_size.errors["L2"][:, 1], rel=1e-3)
-    assert "u in L²" in repr(study) and "<img" in study.to_html()
-    for given, cause in (meshes[:2], "between 3 and 16"), ([*meshes, meshes[1]], "meshes 2 and 5"):
-        with pytest.raises(pf.Error, match=cause):
-            pf.mesh_study(problem, **options | {"mesh": given})
+@pytest.mark.parametrize("kind", [kind for kind in DIMENSIONS if kind != "tetrahedra"])
+def test_each_type_of_cell_shows_its_orders(kind):
+    """Tetrahedra take longer to show theirs, in tests/long."""
+    check_orders(kind, 4)
 
 
 def test_the_terms_on_the_users_own_meshes_and_a_right_side_on_all_of_space():

@@ -116,8 +116,8 @@ def test_levels_on_another_quadrature_rule_are_taken_from_the_loss(tmp_path):
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
-        load(edited(tmp_path, {"version": 3}))
+    with pytest.raises(InputError, match=r"version 99.*Upgrade"):
+        load(edited(tmp_path, {"version": 99}))
 
 
 @pytest.mark.parametrize(

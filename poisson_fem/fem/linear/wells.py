@@ -20,7 +20,7 @@ def pins_and_indicators(measure: Measure, held: Integers | None = None) -> tuple
     """The deepest well's pin comes first, and has no indicator. Any `held` unknowns take its place."""
     space, levels, corners = measure.space, measure.cell_levels, measure.space.cells.corners
     if held is not None:
-        levels, corners = _grounded(levels, corners, np.isin(space.dofs, held).any(axis=1))
+        levels, corners = _grounded(levels, corners, np.isin(space.dofs, held).sum(axis=1) > 0)
     order = np.argsort(levels, kind="stable")
     parents, merged_at = _flood(order, corners)
     bottoms = np.flatnonzero(levels[merged_at] - levels > _DEPTH)

@@ -107,7 +107,7 @@ def parents_of(cells: Cells, first: Cells) -> Integers:
 
 def inherited(sides: Flags, first: Cells, cells: Cells, parents: Integers) -> Flags:
     """The sides of the refined `cells` that lie in those `sides` of `first`."""
-    near = np.flatnonzero(sides.any(axis=1)[parents])
+    near = np.flatnonzero(sides[parents].any(axis=1))
     linear, above = cells.element(1), parents[near]
     offsets = cells.mapped(linear.nodes, near) - first.origins[above, None]
     heights = _heights(first, offsets @ first.inverses[above].transpose(0, 2, 1))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
-from poisson_fem.errors import Error, InputError, setting
+from poisson_fem.errors import LARGER, Error, InputError, Remedy, setting
 from poisson_fem.fem.elements.measure import Levels
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
@@ -102,7 +102,7 @@ def _checked_values(problem: Problem, mesh: Any, boundary: Any) -> dict[str, Obs
             "boundary",
         )
     if mesh is None:
-        remedies = [setting("give the domain as a {}", mesh="larger"), "leave the boundary out"]
+        remedies = [setting("give the domain as a {}", mesh=LARGER), Remedy("leave the boundary out")]
         raise InputError("A boundary is that of a mesh, and there is none.", "mesh", remedies)
     if bounded := problem.parameter_space.bounded:
         raise InputError(
@@ -117,6 +117,15 @@ def _checked_values(problem: Problem, mesh: Any, boundary: Any) -> dict[str, Obs
             values[str(name)] = problem.observable(spec)
         except Error as error:
             raise error.after(f"In the value on {shown(name)}:", "boundary") from None
+        if values[str(name)].jumps and problem.dimension > 1:
+            raise InputError(
+                f"The value on {shown(name)} jumps, which the nodes along it may miss.",
+                "boundary",
+                [
+                    "name each piece as a part of its own",
+                    "write indicator(t) as sigmoid(t/w), with a small width w",
+                ],
+            )
     return values
 
 
@@ -126,8 +135,8 @@ def _frame_for(problem: Problem, vertices: Floats, corners: Integers) -> Frame:
     A mesh near the origin is not shifted, which would round its coordinates.
     """
     centre, span = (vertices.min(axis=0) + vertices.max(axis=0)) / 2, np.ptp(vertices, axis=0)
-    axes = np.linalg.cholesky(problem.preconditioner_matrix)
-    local = np.linalg.solve(axes, vertices.T).T
+    metric = problem.sampler.metric
+    axes, local = metric.to_user(np.eye(problem.dimension)).T, metric.to_chain(vertices)
     shape = np.median(np.ptp(local[corners], axis=1), axis=0)
     widths = shape * (np.ptp(local, axis=0) / shape).max() / _WIDTHS_ACROSS
-    return Frame(np.where(abs(centre) > 4 * span, centre, 0.0), axes, widths)
+    return Frame(np.where(abs(centre) > 4 * span, centre, 0.0), axes, widths, metric)

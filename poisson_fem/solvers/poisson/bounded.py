@@ -20,7 +20,7 @@ from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.poisson.boundary import Boundary, Parts, finite
 from poisson_fem.solvers.poisson.equation import PoissonSolution
-from poisson_fem.solvers.poisson.pointwise import Judge, error_factor, solved_once
+from poisson_fem.solvers.poisson.pointwise import Judge, error_factor, solved_once, values_of
 from poisson_fem.solvers.poisson.reach import HIGHEST_BARRIER, levels_in, region_on
 from poisson_fem.solvers.poisson.samples import Samples, sampled
 from poisson_fem.solvers.protocol import Integrals
@@ -95,8 +95,7 @@ class BoundedPoissonSolution(PoissonSolution):
 
         def by_cell(solved: Solved) -> Floats:
             measure, (u,) = solved
-            phi = finite(self.observable, approximation.levels, measure.space.points, "observable")
-            weighted = measure.masses * phi.reshape(measure.masses.shape)
+            weighted = measure.masses * values_of(self.observable, approximation.levels, measure)
             centred = weighted - measure.masses * weighted.sum()
             return np.array([weighted, centred * u.values, abs(weighted), abs(centred * u.values)]).sum(
                 axis=2
@@ -161,7 +160,7 @@ class BoundedPoissonSolution(PoissonSolution):
     @cached_property
     def _steepness(self) -> Floats:
         """Markov's bound on a polynomial's slope in each cell, over its size."""
-        inverses = self.approximation.cells.inverses @ np.linalg.inv(self.approximation.frame.axes)
+        inverses = self.approximation.cells.inverses @ self.approximation.frame.dual.T
         return 2 * self.degree**2 * abs(inverses).sum(axis=1).max(axis=1)
 
     @cached_property

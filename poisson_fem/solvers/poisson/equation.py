@@ -119,7 +119,7 @@ class PoissonSolution(Result, report="poisson.report", task="poisson"):
             points = space.points(raw)
         else:
             points = space.unconstrain(arguments.points(raw, space.dimension, "points"))
-        inside = np.isfinite(points).all(axis=1)
+        inside = np.isfinite(points.sum(axis=1))
         found = Samples.unknown(points, with_slopes)
         found.filled(inside, self.samples(points[inside], outside, with_slopes=with_slopes))
         result = getattr(found, part)
@@ -274,7 +274,7 @@ class PoissonSolution(Result, report="poisson.report", task="poisson"):
     @cached_property
     def _slope_size(self) -> float:
         measure, (field,) = self.approximation.main
-        slopes = np.tensordot(np.linalg.inv(self.approximation.frame.axes).T, field.gradient(), 1)
+        slopes = np.tensordot(self.approximation.frame.dual, field.gradient(), 1)
         return measure.mean(abs(slopes).max(axis=0))
 
     @cached_property
@@ -318,7 +318,7 @@ def solved_on(
 ) -> Approximation:
     """One solve on exactly this space, which is in the region's local coordinates."""
     measure = Measure(space, region.levels(space.points))
-    phi = observed(observable, region.levels, space.points, measure.masses)
+    phi = as_source(observable, region.levels, measure)
     field = Laplacian(measure).solve(source=problem.beta * (phi.flat[measure.masses.argmax()] - phi))
     return Approximation.of(problem, tol, region, np.inf, Solved(measure, [field]), None)
 

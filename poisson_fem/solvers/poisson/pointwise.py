@@ -26,6 +26,7 @@ from poisson_fem.fem.mesh.parts import side_corners
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.mesh.approximation import Solved
 from poisson_fem.solvers.mesh.domain import input_noise
+from poisson_fem.solvers.mesh.integrals import as_source
 from poisson_fem.solvers.poisson.boundary import Boundary, Parts, finite
 from poisson_fem.solvers.poisson.reach import GENTLE_RISE, layer, spills_of
 
@@ -67,9 +68,14 @@ def solved_once(
 ) -> OneSolve:
     space = measure.space
     held, values = parts.held(space, levels)
-    source = -beta * finite(right_side, levels, space.points, "observable").reshape(measure.masses.shape)
+    source = -beta * values_of(right_side, levels, measure)
     laplacian = BoundaryLaplacian(measure, held)
     return OneSolve(laplacian, source, values, *laplacian.with_values(source, values))
+
+
+def values_of(right_side: Observable, levels: Levels, measure: Measure) -> Floats:
+    values = finite(right_side, levels, measure.space.points, "observable").reshape(measure.masses.shape)
+    return as_source(right_side, levels, measure) if right_side.jumps else values
 
 
 def error_factor(space: Space) -> float:
@@ -133,10 +139,10 @@ class Judge:
         judged = Judged(main.solved, check.solved, ratios, own_ratios, unshown)
 
         # In units of the largest value, whose square may overflow.
-        fields = [[each.field.times(1 / largest)] for each in (main, check)]
+        field, finer = (each.field.times(1 / largest) for each in (main, check))
         sources = [each.source / largest for each in (main, check)]
         size = max(fine.mean(abs(check.field.values)), least)
-        in_mean = Comparison(coarse, check.laplacian, *fields, sources).verdict(
+        in_mean = Comparison(coarse, check.laplacian, [field], [finer], sources).verdict(
             judged, ["ρ", "u"], np.array([least / largest]), np.inf, 0.0
         )
         mean_rounding = fine.mean(rounding[:, -fine.masses.shape[1] :]) / size

@@ -37,12 +37,11 @@ def sampled(
     cell, up to this `rise` above the cell's lowest level.
     """
     places, (field,) = approximation.cells.locate(local), approximation.main.fields
-    inverse = np.linalg.inv(approximation.frame.axes)
 
     def jet(function: Field) -> list[Field]:
         if not with_slopes:
             return [function]
-        partials = np.tensordot(inverse.T, [each.variation for each in function.partials()], 1)
+        partials = np.tensordot(approximation.frame.dual, [each.variation for each in function.partials()], 1)
         return [function, *(Field(function.space, 0 * function.offset, each) for each in partials)]
 
     values = fields_at(jet(field), *places)

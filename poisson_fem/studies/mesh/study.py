@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LARGER, Error, InputError, blaming, setting, with_own_remedies
+from poisson_fem.errors import LARGER, Error, InputError, Remedy, blaming, setting, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import checked_executor, running
 from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES
@@ -171,7 +171,7 @@ def checked_meshes(mesh: Any, meshes: Any) -> tuple[list[Any], int | None]:
         mesh, meshes = meshes, None
     given = list(mesh) if isinstance(mesh, list | tuple) else [mesh] * (mesh is not None)
     least, most = MeshStudyOptions.meshes.least, MeshStudyOptions.meshes.most
-    if len(given) > 1 and not least <= len(given) <= most:
+    if len(given) > 1 and len(given) not in range(least or 0, most + 1):
         raise InputError(
             f"There are {len(given)} meshes, and an order is fitted to between {least} and {most}. Give so "
             "many, or one to be cut finer.",
@@ -186,7 +186,7 @@ def checked_meshes(mesh: Any, meshes: Any) -> tuple[list[Any], int | None]:
 
 def checked_right_side(right_side: Any, boundary: Any, problem: Problem) -> Observable | None:
     if right_side is None and boundary is not None:
-        remedies = [setting("give a {}", right_side=LARGER), "leave the boundary out"]
+        remedies = [setting("give a {}", right_side=LARGER), Remedy("leave the boundary out")]
         raise InputError("A boundary belongs to a right side: the μ_k have none.", "boundary", remedies)
     with blaming("right_side"):
         return None if right_side is None else problem.observable(right_side)

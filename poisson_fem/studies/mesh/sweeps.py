@@ -82,7 +82,7 @@ class Sweeper:
     def by_level(self) -> Sweep:
         trial, keeps = self._plan.whole_domain, self._plan.truncations()
         if not keeps:
-            return Sweep(*np.empty((3, 0)), self._by_norm([]), self._by_norm([]))
+            return Sweep(np.empty(0), np.empty(0), np.empty(0), self._by_norm([]), self._by_norm([]))
         (whole,) = self._run("Solving on the whole domain", reference_on, [trial])
         errors = self._run("Truncating the domain", errors_within, list(keeps.values()), whole)
         cells = self._setting.cells(trial)

@@ -38,7 +38,7 @@ def _inputs(problem: "pf.Problem", options: Options) -> tuple[dict[str, Any] | N
 
     for name in ("right_side", "exact"):
         with blaming(name):
-            problem.observable(getattr(options, name) or 0)
+            problem.observable(getattr(options, name) or "0")
     if (boundary := boundary_of(options.boundary)) is not None:
         Boundary.read(problem, options.mesh, boundary)
     points, d = options.points, problem.dimension

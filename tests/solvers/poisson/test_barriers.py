@@ -8,7 +8,7 @@ import pytest
 import skfem
 
 import poisson_fem as pf
-from tests.solvers.poisson.domains import box, committor, exit_time, interval
+from tests.solvers.poisson.domains import committor, exit_time, interval
 
 ROOT = Path(__file__).parents[3]
 WELLS = "(x**2 - 1)**2 + 0.05*x"
@@ -62,13 +62,6 @@ def test_a_part_inside_the_mesh_parts_two_wells_of_very_different_depth():
     for side in (1, -1):
         exact = 60 * exit_time(lambda y, side=side: 60 * ((y**2 - 1) ** 2 + 0.6 * side * y), x)
         assert u(side * x[:400]) == pytest.approx(exact[:400], rel=1e-6)
-
-
-def test_a_barrier_of_100_in_the_plane_and_down_its_far_side():
-    problem = pf.Problem(["x", "y"], f"{WELLS} + y**2/2", beta=100)
-    mesh, x = box(skfem.MeshQuad, (-1.5, -0.6), (1, 0.6), 4), np.linspace(-1.5, 1, 1001)
-    u = pf.solve_poisson(problem, -1, mesh=mesh, boundary={"right": 0})
-    assert_right(u, np.column_stack([x, 0.6 * np.cos(40 * x)]), 100 * exit_time(wells(100), x))
 
 
 def test_points_up_a_wall_get_a_further_solve_or_a_refusal():

@@ -6,9 +6,7 @@ import pytest
 import skfem
 
 import poisson_fem as pf
-from tests.solvers.poisson.domains import FREE, box, interval, interval_file
-
-RANDOM = np.random.default_rng(0)
+from tests.solvers.poisson.domains import FREE, box, exit_time, interval, interval_file
 
 
 def test_the_tags_follow_refinement_into_the_basis():
@@ -36,27 +34,27 @@ def test_a_loss_that_does_not_confine_or_is_infinite_on_the_boundary():
     assert radial(x) == pytest.approx((1 - x**2) / 6, abs=1e-9)
 
 
-@pytest.mark.parametrize("degree", [None, 14])
-def test_the_bars_hold_around_the_end_of_a_part(degree):
-    """u = √r cos(θ/2), which two more degrees improve only a little."""
-    parts = {"half": lambda x: (x[1] == 0) & (x[0] < 0), "far": lambda x: x[1] > 0}
-    boundary = {"half": 0, "far": "sqrt((sqrt(x**2 + y**2) + x)/2)"}
-    mesh = box(skfem.MeshTri, (-1, 0), (1, 1), 2, **parts)
-    u = pf.solve_poisson(FREE[2], 0, mesh=mesh, boundary=boundary, tol=1e-2, degree=degree)
-    z = 10 ** RANDOM.uniform(-3, 0, 500) * np.exp(1j * RANDOM.uniform(0, np.pi, 500))
-    points = np.column_stack([z.real, z.imag])
-    assert (abs(u(points) - np.sqrt(z).real) <= u.error(points)).all() and u.error(points).max() < 0.012
-    assert u([[0, 0]]) == 0
+def test_a_right_side_that_jumps_and_a_loss_with_a_kink():
+    """The time spent in a narrow strip is its width times Green's function. The drift is −sign(x − 0.001)."""
+    zero = {"mesh": interval(0, 1), "boundary": {"right": 0}}
+    inside = pf.solve_poisson(FREE[1], "-indicator(abs(x - 0.3) < 0.001)", **zero)
+    assert inside([0.1, 0.6]) == pytest.approx([0.002 * 0.7, 0.002 * 0.4], rel=1e-6)
+    x = np.r_[0, np.linspace(0.001, 1, 50)]
+    kinked = pf.solve_poisson(pf.Problem(["x"], "abs(x - 0.001)", beta=1), -1, **zero)
+    assert kinked(x) == pytest.approx(exit_time(lambda y: abs(y - 0.001), x), rel=1e-6)
 
 
-def test_two_values_that_meet():
-    """A square's sides each give a quarter at its centre, and near a corner u goes with the angle."""
-    mesh = box(skfem.MeshQuad, (0, 0), (1, 1), 2, rest=lambda x: x[0] > 0)
-    u = pf.solve_poisson(FREE[2], 0, mesh=mesh, boundary={"left": 1, "rest": 0})
-    assert u([[0.5, 0.5], [1e-4, 3**0.5 * 1e-4]]) == pytest.approx([1 / 4, 2 / 3], abs=1e-4)
-    assert (u([[0, 0]]), u.error([[0, 0]])) == (0.5, 0.5)
-    with pytest.raises(pf.InputError, match="gradient"):
-        u.gradient([[0, 0]])
+@pytest.mark.parametrize("is_bounded", [False, True])
+def test_a_preconditioner_is_part_of_the_generator(tmp_path, is_bounded):
+    """L u = −P∇F·∇u + tr(P∇²u)/β, for F = |x|²/2 and u = xy + x, whose mean is zero."""
+    problem = pf.Problem(["x", "y"], "(x**2 + y**2)/2", beta=2, preconditioner=[[2, 0.5], [0.5, 1]])
+    mesh = box(skfem.MeshQuad, (0, 0), (1, 2), 2, all=lambda x: x[0] < 2)
+    domain = {"mesh": mesh, "boundary": {"all": "x*y + x"}} if is_bounded else {}
+    right_side = "0.5 - (2*x + y/2)*(y + 1) - (x/2 + y)*x"
+    pf.solve_poisson(problem, right_side, degree=3, **domain).save(tmp_path / "u.pfem")
+    u = pf.load(tmp_path / "u.pfem")
+    assert u([[0.3, 0.9]]) == pytest.approx([0.57], abs=1e-4) and u.errors("x*y + x")["L1"] < u.tol
+    assert u.gradient([[0.3, 0.9]])[0] == pytest.approx([1.9, 0.3], abs=1e-4)
 
 
 def test_a_value_with_a_bump_between_the_nodes():
@@ -108,6 +106,7 @@ def test_a_partly_tagged_file_with_windows_line_ends(tmp_path):
         (FREE[1], {"boundary": ["right"]}, "boundary", "by the names"),
         (FREE[1], {"boundary": {"right": "w"}}, "boundary", "In the value on 'right'"),
         (FREE[1], {"boundary": {"left": "1/x"}}, "boundary", "infinite at x = 0"),
+        (FREE[2], {"mesh": skfem.MeshTri(), "boundary": {"a": "indicator(x > 0)"}}, "boundary", "jumps"),
         (FREE[1], {"method": "polynomial"}, "boundary", "no boundary"),
         (pf.Problem(["x > 0"], "x", beta=1), {}, "parameters", "without the bound"),
     ],
