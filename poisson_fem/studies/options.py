@@ -90,7 +90,7 @@ def _field(option: Option) -> tuple[Any, Any]:
         kind |= None
     if option.is_keyed:
         kind |= Annotated[
-            dict[str, Annotated[str, _bounds(option)] | float], Field(max_length=option.longest)
+            dict[str, Annotated[str, _bounds(option)] | int | float], Field(max_length=option.longest)
         ]
     if option.kind is Path and option.longest:
         kind = Annotated[

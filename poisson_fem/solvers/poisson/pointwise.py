@@ -147,14 +147,16 @@ class Judge:
         )
         mean_rounding = fine.mean(rounding[:, -fine.masses.shape[1] :]) / size
         floor = float(rounded[is_due].max(initial=0.0))
-        # An error spreads smoothly from the cell that makes it, so that is where it swings.
-        swings = (np.ptp(relative, axis=1) + hidden) * np.exp((top - layer(self.tol) - spills).clip(max=0))
+        # An error spreads smoothly from the cell that makes it, so only there is it past the lower degree.
+        excess = _excess(difference, coarse.space)
+        made = factor * (abs(everywhere(excess)) / scale).max(axis=1) + hidden
+        made *= np.exp((top - layer(self.tol) - spills).clip(max=0))
 
         def blame(which: Sequence[int]) -> Floats:
-            if worst <= self.tol or swings.max() < worst / 10:
+            if worst <= self.tol or made.max() < worst / 30:
                 return in_mean.blame(sorted({min(k, 1) for k in which}))
-            is_blamed = swings > min(max(self.tol / 2, worst / 100), swings.max() / 2)
-            return _rough_axes(difference, hidden > self.tol / 2) * is_blamed[:, None]
+            is_blamed = made > min(max(self.tol / 4, worst / 100), made.max() / 4)
+            return _rough_axes(excess, hidden > self.tol / 2) * is_blamed[:, None]
 
         return replace(
             in_mean,
@@ -225,6 +227,12 @@ def _unseen_values(parts: Parts, degree: int, levels: Levels) -> Floats:
             sharp = value.bends(centres, edges @ frame.axes.T, lengths, _WIDTHS_PER_NODE * degree, 0)
             np.maximum.at(unseen, cell, sharp.heights * sharp.unseen)
     return unseen
+
+
+def _excess(field: Field, lower: Space) -> Field:
+    """What its interpolant in the `lower` space misses."""
+    nodal = field.variation @ field.space.element.values(lower.element.nodes).T
+    return field.plus(Field(lower, field.offset, nodal).raised(field.space), -1)
 
 
 def _rough_axes(difference: Field, is_hidden: Flags) -> Floats:
