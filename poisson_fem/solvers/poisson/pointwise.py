@@ -2,7 +2,7 @@
 
 It is measured against a scale that follows u down: the solution s of −L s = |f|, with the boundary values'
 sizes, which bounds |u| and is an exit time itself. The scale never exceeds u's largest value, and it stops
-falling near the boundary, so with no barrier it is just that largest value. In two and three dimensions
+falling near the boundary, where u falls to zero. In two and three dimensions
 it is dear to follow u down the far side of a barrier, so that waits until a point there is asked for.
 
 Where u is singular, as at a corner or where two values meet, no mesh of reasonable size meets tol at every
@@ -30,10 +30,11 @@ from poisson_fem.solvers.mesh.integrals import as_source
 from poisson_fem.solvers.poisson.boundary import Boundary, Parts, finite
 from poisson_fem.solvers.poisson.reach import GENTLE_RISE, layer, spills_of
 
-_RIM = 0.01  # the share of the domain where s is least. The scale stops at s there over this share.
+_RIM = 0.01  # the share of the domain where s is least. The scale falls no further than s there.
 _FOLLOWED = 0.01  # of the largest value, down to which u is followed from the start
 _CORNER_MARGIN = 1.5
 _CANCELLED = 1e-12  # of a cell's largest value: well above its rounding errors
+_EXPLAINED = 30.0  # the worst error may be so many times what any one cell makes
 _TINY = 1 / 16  # of its cell in the user's mesh
 _ROUNDINGS = 16.0  # in each value of ρ and of the right side: a margin
 _WIDTHS_PER_NODE = 2.0  # of a bend in a boundary value that the nodes still show
@@ -147,16 +148,22 @@ class Judge:
         )
         mean_rounding = fine.mean(rounding[:, -fine.masses.shape[1] :]) / size
         floor = float(rounded[is_due].max(initial=0.0))
-        # An error spreads smoothly from the cell that makes it, so only there is it past the lower degree.
-        excess = _excess(difference, coarse.space)
-        made = factor * (abs(everywhere(excess)) / scale).max(axis=1) + hidden
-        made *= np.exp((top - layer(self.tol) - spills).clip(max=0))
+        felt = np.exp((top - layer(self.tol) - spills).clip(max=0))
 
         def blame(which: Sequence[int]) -> Floats:
-            if worst <= self.tol or made.max() < worst / 30:
+            if worst <= self.tol:
                 return in_mean.blame(sorted({min(k, 1) for k in which}))
-            is_blamed = made > min(max(self.tol / 4, worst / 100), made.max() / 4)
-            return _rough_axes(excess, hidden > self.tol / 2) * is_blamed[:, None]
+            # An error spreads smoothly from the cell that makes it, and only there is past the lower degree.
+            excess = _excess(difference, coarse.space)
+            made = felt * (factor * (abs(everywhere(excess)) / scale).max(axis=1) + hidden)
+            cell = int(np.where(is_due, ratios, 0).argmax())
+            summed, bent = (factor * each / scale[cell].max() for each in _shares(main, check, excess, cell))
+            errors = np.maximum(made, summed)
+            if errors.max() < worst / _EXPLAINED:
+                return _rough_axes(excess, summed > bent) * (summed + bent)[:, None]
+            least_blamed = min(max(self.tol / 4, worst / 100), errors.max() / 4)
+            axes = _rough_axes(excess, np.maximum(hidden, summed) > least_blamed)
+            return axes * (errors > least_blamed)[:, None]
 
         return replace(
             in_mean,
@@ -207,9 +214,12 @@ def _scale(solve: OneSolve, reach: Floats, is_wanted: Flags, least: float, large
         bound = reach + abs(everywhere(laplacian.drained(0 * solve.source, abs(solve.values))[0]))
     else:
         bound = reach + abs(solve.values).max()
+    # In more dimensions the corners are there, so it stops where s would be a whole domain away.
     volumes = laplacian.space.volumes * is_wanted[:, None] + 1e-300
     rim = np.quantile(bound[:, -volumes.shape[1] :], _RIM, weights=volumes, method="inverted_cdf")
-    return np.minimum(np.maximum(bound, max(rim / _RIM, least)), largest)
+    return np.minimum(
+        np.maximum(bound, max(rim if laplacian.space.cells.dimension == 1 else rim / _RIM, least)), largest
+    )
 
 
 def _unseen_values(parts: Parts, degree: int, levels: Levels) -> Floats:
@@ -229,16 +239,32 @@ def _unseen_values(parts: Parts, degree: int, levels: Levels) -> Floats:
     return unseen
 
 
+def _shares(main: OneSolve, check: OneSolve, excess: Field, cell: int) -> tuple[Floats, Floats]:
+    """Each cell's share in the error of u's mean over one `cell`: from its quadrature, and from its degree.
+
+    They are weighted by that mean's Green's function z. So a well is blamed if its mass is wrong, although u
+    is flat in it.
+    """
+    coarse, fine = main.laplacian.measure, check.laplacian.measure
+    masses, cell_masses = coarse.masses * (coarse.normalizer / fine.normalizer), fine.masses.sum(axis=1)
+    source = np.zeros(fine.masses.shape)
+    source[cell] = 1 / cell_masses[cell]
+    z = check.laplacian.drained(source, 0.0)[0]
+    flux = fine.stiffness * abs(z.gradient())
+    missed = abs((masses * main.source).sum(axis=1) - (fine.masses * check.source).sum(axis=1))
+    misweighed = abs(masses.sum(axis=1) / cell_masses.clip(1e-300) - 1)
+    energies, bent = ((flux * abs(each.gradient())).sum(axis=(0, 2)) for each in (check.field, excess))
+    return missed * abs(z.offset) + misweighed * energies, bent
+
+
 def _excess(field: Field, lower: Space) -> Field:
     """What its interpolant in the `lower` space misses."""
     nodal = field.variation @ field.space.element.values(lower.element.nodes).T
     return field.plus(Field(lower, field.offset, nodal).raised(field.space), -1)
 
 
-def _rough_axes(difference: Field, is_hidden: Flags) -> Floats:
+def _rough_axes(difference: Field, is_all: Flags) -> Floats:
     """1 for the reference axes along which each cell must be halved."""
     cells = difference.space.cells
     slopes = abs(difference.space.element.slopes(difference.variation)).max(axis=2).T
-    return 1.0 * (
-        (slopes >= slopes.max(axis=1, keepdims=True) / 3) | is_hidden[:, None] | cells.are_simplices
-    )
+    return 1.0 * ((slopes >= slopes.max(axis=1, keepdims=True) / 3) | is_all[:, None] | cells.are_simplices)

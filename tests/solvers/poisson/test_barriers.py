@@ -24,7 +24,8 @@ def assert_right(u, points, exact):
     assert (errors <= u.error(points) + 1e-13 * exact).all()
     assert not u(points[exact == 0]).any()
     assert u.error_estimate <= u.tol and errors.max() <= u.error_estimate * exact.max()
-    assert (errors <= u.tol * np.maximum(exact, 100 * np.quantile(exact, 0.01))).all()
+    least = np.quantile(exact, 0.01) * (2 if points.ndim == 1 else 100)  # 2 for the points' own spacing
+    assert (errors <= u.tol * np.maximum(exact, least)).all()
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,22 @@ def test_on_a_line(beta, end):
     assert_right(time, x, beta * exit_time(wells(beta), x))
     q = pf.solve_poisson(problem, 0, mesh=mesh, boundary={"left": 0, "right": 1})
     assert_right(q, x, committor(wells(beta), x))
+
+
+@pytest.mark.parametrize(("degree", "tol"), [(2, 1e-2), (6, 1e-3), (9, 1e-9)])
+def test_up_a_wall_where_u_is_smooth_and_the_weight_is_not(degree, tol):
+    problem, x = pf.Problem(["x"], "x**2/2", beta=1), np.linspace(-15, 1, 1601)
+    u = pf.solve_poisson(problem, -1, mesh=interval(-40, 1), boundary={"right": 0}, degree=degree, tol=tol)
+    assert_right(u, x[400:], exit_time(lambda y: y**2 / 2, x)[400:])
+
+
+def test_a_high_well_whose_mass_a_low_degree_gets_wrong():
+    """Its error shifts u in all of its basin by one factor, and shows in no cell's shape."""
+    problem = pf.Problem(["x"], "2.55*cos(1.91*x) - sin(1.91*x) - 1.25*x + 0.15*x**2", beta=28)
+    u = pf.solve_poisson(problem, -1, mesh=interval(-3, 2, 1), boundary={"right": 0}, degree=3, tol=1e-7)
+    x = np.linspace(-3, 2, 2001)
+    exact = 28 * exit_time(lambda y: problem.beta * problem.mean_loss(y.reshape(-1, 1)).reshape(y.shape), x)
+    assert u(x[:1900]) == pytest.approx(exact[:1900], rel=1e-7)
 
 
 def test_wells_between_the_parts_and_within_each_other():
