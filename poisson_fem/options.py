@@ -52,7 +52,7 @@ TEMPERATURE = Option(float, "The temperature given to BlackJAX or posteriors.")
 OVERHEAD = Option(float, "What a step costs beyond its rows, counted in rows' gradients.", 150.0, most=1e9)
 BOUNDARY = Option(
     str,
-    "u on a named part of the mesh, as name=formula. The mesh is then the domain, and the rest of its "
+    "u on a named part of the mesh, as NAME=FORMULA. The mesh is then the domain, and the rest of its "
     "boundary reflects. `reflect` alone gives no part a value.",
     longest=64,
     is_keyed=True,

@@ -27,6 +27,7 @@ def contents(u: PoissonSolution) -> Contents:
         arrays |= {"first_vertices": boundary.vertices, "first_corners": boundary.corners}
         arrays |= {f"sides_{place}": sides for place, sides in enumerate(boundary.sides.values())}
         arrays |= {"resolved": u.is_resolved, "followed": u.is_followed, "unshown": u.unshown}
+        arrays["scales"] = u.scales
     return header, arrays
 
 
@@ -56,6 +57,7 @@ def restored(reader: Reader, problem: Problem) -> PoissonSolution:
         reader.array("resolved", count) > 0,
         reader.array("followed", count) > 0,
         reader.array("unshown", count, finite=False),
+        reader.array("scales", count),
         reader.number("memory_limit"),
     )
 

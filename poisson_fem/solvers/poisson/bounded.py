@@ -45,6 +45,7 @@ class BoundedPoissonSolution(PoissonSolution):
     is_resolved: Flags  # by cell
     is_followed: Flags  # by cell, whether it is resolved relative to u's size there too
     unshown: Floats  # by cell, the error beyond what the checking solve shows
+    scales: Floats  # by cell, u's size there
     memory_limit: float
 
     @property
@@ -60,9 +61,9 @@ class BoundedPoissonSolution(PoissonSolution):
         """σ² of the reflected diffusion. With values on the boundary there is none."""
         if not self.is_centred:
             raise InputError(
-                "With values on the boundary, u gives no asymptotic variance. Solve with boundary={} for "
-                "that of the reflected diffusion.",
+                "With values on the boundary, u gives no asymptotic variance.",
                 "boundary",
+                [setting("solve with {} for that of the reflected diffusion", boundary={})],
             )
         return super().asymptotic_variance
 
@@ -143,8 +144,12 @@ class BoundedPoissonSolution(PoissonSolution):
         found = Samples.unknown(local, with_slopes)
         part = sampled(approximation, local[known], with_slopes, np.inf, self._factor)
         errors, slope_errors = part.errors + self.unshown[cells[known]], part.slope_errors
+        # Both solves may miss alike what is too small to be worth refining, so no bar is below the estimate.
+        estimate = self.error_estimate or 0.0
+        errors = np.maximum(errors, estimate * self.scales[cells[known]])
         if with_slopes:
             slope_errors = slope_errors + (self.unshown * self._steepness)[cells[known], None]
+            slope_errors += estimate * abs(part.slopes).max(axis=1, keepdims=True)
         found = found.filled(known, part._replace(errors=errors, slope_errors=slope_errors))
         near = np.flatnonzero((cells >= 0) & self._touches[cells])
         given, spread = self._given(local[near], cells[near], reference[near])
@@ -255,6 +260,7 @@ def solve_bounded(
         is_resolved,
         is_resolved,
         zeros,
+        zeros,
         goal.memory / 1e9,
     )
 
@@ -290,7 +296,7 @@ def _adapted(
         if "memory" in refusal.cause and goal.degree < settings.MOST_DEGREE[cells.dimension] // 2:
             refusal.remedies.insert(0, setting("raise the {}", degree=LARGER))
         raise
-    main, check, *by_cell, unshown = outcome.answer
+    main, check, *by_cell, unshown, scales = outcome.answer
     ratios, own_ratios = np.array(by_cell) + outcome.unseen[2]
     is_resolved, is_followed = (each <= outcome.tol * (1 + 1e-9) for each in (ratios, own_ratios))
     error = max(float(outcome.errors[1]), ratios[is_resolved].max(initial=0.0))
@@ -305,5 +311,6 @@ def _adapted(
         is_resolved,
         is_followed,
         unshown,
+        scales,
         goal.memory / 1e9,
     )

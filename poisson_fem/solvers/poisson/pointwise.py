@@ -54,7 +54,7 @@ class OneSolve(NamedTuple):
 
 class Judged(NamedTuple):
     """By cell: the `ratios` of the error that were held to tol, its `own_ratios` to the scale that follows u,
-    and what the two solves leave `unshown` of the error itself.
+    what the two solves leave `unshown` of the error itself, and the least of those `scales`.
     """
 
     main: Solved
@@ -62,6 +62,7 @@ class Judged(NamedTuple):
     ratios: Floats
     own_ratios: Floats
     unshown: Floats
+    scales: Floats
 
 
 def solved_once(
@@ -137,7 +138,7 @@ class Judge:
         worst = float(ratios[is_due].max(initial=0.0))
         own_ratios = ((abs(relative) * scale + rounding + unseen[:, None]) / own_scale).max(axis=1) + leaks
         unshown = rounding.max(axis=1) + unseen + leaks * own_scale.max(axis=1)
-        judged = Judged(main.solved, check.solved, ratios, own_ratios, unshown)
+        judged = Judged(main.solved, check.solved, ratios, own_ratios, unshown, own_scale.min(axis=1))
 
         # In units of the largest value, whose square may overflow.
         field, finer = (each.field.times(1 / largest) for each in (main, check))

@@ -25,7 +25,7 @@ def boundary_of(given: list[str] | dict[str, Any]) -> dict[str, Any] | None:
                 f"gives {name[:60]!r} twice" if has_value else f"has the entry {entry[:60]!r}, with no value"
             )
             raise InputError(
-                f"boundary {fault}. Write each part once, as name=formula. Those left out reflect.",
+                f"boundary {fault}. Write each part once, as NAME=FORMULA. Those left out reflect.",
                 "boundary",
             )
         values[name] = formula

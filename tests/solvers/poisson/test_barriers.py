@@ -18,6 +18,10 @@ def wells(beta):
     return lambda x: beta * ((x**2 - 1) ** 2 + 0.05 * x)
 
 
+def potential_of(problem):
+    return lambda x: problem.beta * problem.mean_loss(x.reshape(-1, 1)).reshape(x.shape)
+
+
 def assert_right(u, points, exact):
     """Within its bars, and to tol relative to each value but those next to the boundary's zero."""
     errors = abs(u(points) - exact)
@@ -56,8 +60,17 @@ def test_a_high_well_whose_mass_a_low_degree_gets_wrong():
     problem = pf.Problem(["x"], "2.55*cos(1.91*x) - sin(1.91*x) - 1.25*x + 0.15*x**2", beta=28)
     u = pf.solve_poisson(problem, -1, mesh=interval(-3, 2, 1), boundary={"right": 0}, degree=3, tol=1e-7)
     x = np.linspace(-3, 2, 2001)
-    exact = 28 * exit_time(lambda y: problem.beta * problem.mean_loss(y.reshape(-1, 1)).reshape(y.shape), x)
+    exact = 28 * exit_time(potential_of(problem), x)
     assert u(x[:1900]) == pytest.approx(exact[:1900], rel=1e-7)
+
+
+def test_a_plateau_that_both_degrees_miss_alike():
+    problem = pf.Problem(["x"], "1.16*cos(2.81*x) + 1.28*sin(4.78*x) - 0.65*x + x**2/8", beta=5.94)
+    q = pf.solve_poisson(
+        problem, 0, mesh=interval(-3, 2, 3), boundary={"left": 0, "right": 1}, degree=3, tol=1e-4
+    )
+    x = np.linspace(-3, 2, 2001)
+    assert_right(q, x, committor(potential_of(problem), x))
 
 
 def test_wells_between_the_parts_and_within_each_other():

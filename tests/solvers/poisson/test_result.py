@@ -87,7 +87,7 @@ def test_the_command(tmp_path):
     assert pf.load(tmp_path / "u.pfem").to_document().items() <= found.items()
     assert "0.375" in run(*command, *asked).out
     assert run(*command, "--boundary", "reflect", "--json").document["boundary"] == {}
-    for entry, cause in ("left=0", "Choose from 'right'"), ("right", "name=formula"):
+    for entry, cause in ("left=0", "Choose from 'right'"), ("right", "NAME=FORMULA"):
         ran = run(*command, "--boundary", entry)
         assert ran.code == 2 and cause in " ".join(ran.err.split())
 
