@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import loggamma
 
 import poisson_fem as pf
 
@@ -87,6 +88,37 @@ def test_a_tolerance_below_the_floor_of_fresh_momenta_is_refused_with_a_remedy_t
     problem = problem.changed(**caught.value.remedies[0].options)
     advice = pf.advise(problem)
     assert sghmc_variance(advice.eta, 0.01, problem.refresh) ** 0.5 == pytest.approx(1.05, abs=5e-4)
+
+
+def test_too_little_friction_is_refused_with_a_remedy_that_works():
+    problem = pf.Problem(["x"], "exp(x) - 5*x", beta=1, scheme="sghmc", friction=1e-4)
+    with pytest.raises(pf.AccuracyError, match="friction=") as caught:
+        pf.advise(problem, 0.2)
+    assert pf.advise(problem.changed(**caught.value.remedies[-1].options), 0.2).limited_by.startswith("sd")
+
+
+def test_a_tiny_step_is_answered_from_chains_at_a_larger_one():
+    """As η falls, the law of ten updates tends to ρ^(9/10): here a log-gamma with 9/10 of the shape."""
+    problem = pf.Problem(["x"], "exp(x) - 5*x", beta=1, scheme="sghmc", refresh=10)
+    biases = pf.step_bias(problem, 1e-6).biases
+    rho, law = loggamma(5), loggamma(4.5, loc=-math.log(0.9))
+    truths = {
+        "mean": law.mean() - rho.mean(),
+        "sd": law.std() - rho.std(),
+        "2.5%": law.ppf(0.025) - rho.ppf(0.025),
+    }
+    for kind, truth in truths.items():
+        assert abs(biases[f"{kind} of x"].bias - truth) < biases[f"{kind} of x"].error
+    assert biases["sd of x"].error < truths["sd"]
+
+
+def test_a_mean_that_is_carried_down_keeps_the_error_of_rho():
+    problem = pf.Problem(["x"], "exp(x) - z*x", data={"z": [4, 5, 6]}, beta=1, batch_size=1, reshuffle=True)
+    mean, error, source = pf.solve(problem, 0).density(1e-9).chain_mean("sin(3*x)")
+    assert (
+        source == "chains"
+        and abs(mean - loggamma(5).expect(lambda x: np.sin(3 * x), lb=-9, ub=5)) < error < 0.02
+    )
 
 
 def test_reshuffled_draws_are_debiased():

@@ -18,7 +18,7 @@ from typing import Self
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, StabilityError
+from poisson_fem.errors import AccuracyError, LossError, StabilityError
 from poisson_fem.problem.observable import Observable
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.chains.coupled import chains_for
@@ -27,6 +27,7 @@ from poisson_fem.solvers.polynomial.chains.sgld import Chains
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
 from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
 from poisson_fem.solvers.polynomial.stretch import Stretch
+from poisson_fem.stability.limit import stability_limit
 
 POLYNOMIALS, CHAINS = "polynomials", "chains"
 
@@ -35,6 +36,7 @@ NEXT_ORDER, _MOST_MISFIT, _MOST_BENDING = 2.0, 0.5, 0.5
 _ROUGH = 5.0  # times the aim
 _PLENTY = 2**15  # draws, which give the ends of a 95% interval to a tenth of the sd
 _LEAST_CONTRAST = 8.0  # C
+_PLAIN_HEAT, _FAR_BELOW = 0.1, 0.25  # the widening at a step that chains see well; a share of that step
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,11 @@ class Law:
         """
         gibbs, eta, most = self.gibbs, self.eta, 2.5 * WORK * effort
         work = part * most
+        if larger := self._quicker(work):
+            share = 2 * self._kept_share(eta / larger.eta)
+            aims = {phi: aim / share for phi, aim in aiming(self).items()}
+            with suppress(AccuracyError, StabilityError, LossError):
+                return larger.sharpened(lambda _: aims, seed, effort, part).moved(eta)
         speeds, misfit = self._speeds(aiming(self), work)
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
@@ -113,6 +120,20 @@ class Law:
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
         law = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta)
         return law._continued(walker, aiming, seed, work, part * effort)
+
+    def _quicker(self, work: float) -> Self | None:
+        """Chains at a tiny step take long to show very little. Those at this one can be carried down."""
+        gibbs, rates = self.gibbs, self.gibbs.base.equations.rates
+        eta = min(gibbs.step_for(_PLAIN_HEAT), gibbs.problem.sampler.dynamics.longest_step(rates) / 8)
+        eta = min(eta, stability_limit(gibbs.problem).eta / 4)
+        if self.after is None or self.eta > _FAR_BELOW * eta:
+            return None
+        is_cheap = chains_for(self.after.equations, self.after, 0).least_work < work / 100
+        return None if is_cheap else self.stretched(gibbs, eta)
+
+    def _kept_share(self, ratio: float) -> float:
+        """The most that is left of what the stretch missed, at a step that is smaller by this ratio."""
+        return ratio if self.gibbs.problem.sampler.dynamics.is_consistent else 1.0
 
     def _continued(
         self, walker: Chains, aiming: Callable[["Law"], Aims], seed: int, work: float, spare: float
@@ -156,7 +177,8 @@ class Law:
         bend, doubt = _combined(phi, [(1, self.after), (-ratio, self.before), (ratio - 1, gibbs.base)])
         error += self._untrusted(phi, self.before, self.before, self.misfit)
         missed = bias - self._change(phi, gibbs.base, self.before, 0.0).value
-        doubt += abs(ratio**self.power - ratio) * (abs(missed) + error)
+        astray = max(abs(ratio**self.power - ratio), self._kept_share(ratio) - ratio)
+        doubt += astray * (abs(missed) + error)
         return Bar(ratio * bias + bend, ratio * error + doubt)
 
     def missed(self, phi: Observable) -> Bar:
@@ -166,10 +188,23 @@ class Law:
 
     def mean(self, phi: Observable) -> Bar:
         (bias, error), (base, floor) = self.bias(phi), self.gibbs.mean(phi)
-        return Bar(base + bias, error if self.measured_at else error + floor)
+        # A run's own mean does not need ρ's.
+        share = abs(1 - self.eta / self.measured_at) if self.measured_at else 1.0
+        return Bar(base + bias, error + share * floor)
 
     def quantile(self, index: int, level: float) -> Bar:
         """The anchor's, carried along by the change of the parameter's mean and standard deviation."""
+        if self.eta < _FAR_BELOW * self.measured_at:
+            # The run's shape is that of a far larger step, and only bounds how far ρ's own has changed.
+            plain = Law(self.gibbs, self.eta, self.gibbs.cloud, self.gibbs.base, self.after, 0.0)
+            (place, error), (other, doubt) = (each._carried(index, level) for each in (plain, self))
+            return Bar(
+                place,
+                error + self._kept_share(self.eta / self.measured_at) * (abs(other - place) + doubt + error),
+            )
+        return self._carried(index, level)
+
+    def _carried(self, index: int, level: float) -> Bar:
         (place, error), density = self.anchor.quantile(index, level)
         if self.before is self.after:
             return Bar(place, error)

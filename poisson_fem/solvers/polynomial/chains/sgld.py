@@ -8,7 +8,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import failures
 from poisson_fem.chains.sample import ensemble_for
-from poisson_fem.errors import ROUNDER, AccuracyError, StabilityError, setting
+from poisson_fem.errors import ROUNDER, AccuracyError, Remedy, StabilityError, setting
 from poisson_fem.options import EFFORT
 from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.tuning import preconditioning
@@ -60,7 +60,7 @@ class Chains:
         if self.least_work > work:
             needed = math.ceil(effort * self.least_work / work)
             longer = setting(
-                f"use {{}} (some {self.least_work / 1e12:.2g} minutes of one core)", effort=needed
+                f"use {{}} (some {math.ceil(self.least_work / 1e12):,} minutes of one core)", effort=needed
             )
             raise AccuracyError(
                 f"At η = {self._equations.eta:.3g} the polynomials cannot vouch for the bias alone, and "
@@ -68,9 +68,16 @@ class Chains:
                 "effort",
                 [
                     *[longer] * (needed <= EFFORT.most),
-                    *(preconditioning(self._equations.problem) or [ROUNDER]),
+                    *(self._damping() or preconditioning(self._equations.problem) or [ROUNDER]),
                 ],
             )
+
+    def _damping(self) -> list[Remedy]:
+        """If even the softest axis swings, it is the friction that makes the chains slow."""
+        problem, rates = self._equations.problem, self._equations.rates
+        if not problem.sampler.dynamics.softest_swinging < rates.min():
+            return []
+        return [setting("use {}", "problem", friction=float(f"{(problem.beta * rates.max()) ** 0.5:.2g}"))]
 
     def burn_in(self) -> int:
         count = math.ceil(_BURN_IN * self.time / self.thin)
