@@ -2,8 +2,8 @@
 
 It is measured against a scale that follows u down: the solution s of −L s = |f|, with the boundary values'
 sizes, which bounds |u| and is an exit time itself. The scale never exceeds u's largest value, and it stops
-falling near the boundary, where u falls to zero. In two and three dimensions
-it is dear to follow u down the far side of a barrier, so that waits until a point there is asked for.
+falling near the boundary, where u falls to zero. In two and three dimensions it is dear to follow u down the
+far side of a barrier, so that waits until a point there is asked for.
 
 Where u is singular, as at a corner or where two values meet, no mesh of reasonable size meets tol at every
 point. Tiny cells that hold a share tol of the domain may stay unresolved, until a point in one is asked for.
