@@ -59,6 +59,15 @@ BOUNDARY = Option(
 )
 
 
+class GateOptions:
+    """They judge a result, and no computation is given them. Every task has the first."""
+
+    baseline = Option(
+        Path, "An earlier JSON result. Fail if any number has left its error bars.", inline=dict[str, Any]
+    )
+    require_order = Option(bool, "Fail if an order is missed or unresolved.", False)
+
+
 class SolveOptions:
     order = replace(ORDER, help=f"Solve for μ_1 to μ_order. By default {ORDER.default}.", default=None)
     method = Option(("auto", "mesh", "polynomial"), "By default a mesh, for up to three parameters.", "auto")
@@ -75,9 +84,6 @@ class SolveOptions:
     effort = EFFORT
     poisson = Option(bool, "Add each observable's asymptotic variance.", False)
     precision = Option(float, "Add the chain length that gives each mean this standard error.")
-    baseline = Option(
-        Path, "An earlier JSON result. Fail if any number has left its error bars.", inline=dict[str, Any]
-    )
 
 
 class PoissonOptions:
@@ -119,6 +125,7 @@ class StudyOptions:
     chains = Option(bool, "Run plain chains as an independent check.", True)
     effort = Option(float, "Scales the length of the chains.", 1.0, most=1e6)
     seed = SEED
+    require_order = GateOptions.require_order
 
 
 class MeshStudyOptions:
@@ -133,7 +140,7 @@ class MeshStudyOptions:
     exact = Option(
         str, "The formula of u, or of μ_1, then μ_2, and so on; or of μ_k, as k=formula.", longest=ORDER.most
     )
-    require_order = Option(bool, "Fail if an order is missed or unresolved.", False)
+    require_order = GateOptions.require_order
     meshes = Option(int, "How many meshes. By default, until the orders are plain.", least=3, most=16)
     tol = TOL
     cut = CUT

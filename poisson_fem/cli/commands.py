@@ -13,6 +13,7 @@ from poisson_fem.cli.flags import WORDING, flag, flag_for, value_for
 from poisson_fem.cli.outputs import check_outputs, require_fields, write_outputs
 from poisson_fem.cli.progress import shown_progress
 from poisson_fem.errors import Error, InputError, offering
+from poisson_fem.studies.gates.report import warnings
 from poisson_fem.studies.task import Context, Outcome, Task
 
 _PROBLEM = inspect.Parameter(
@@ -156,7 +157,7 @@ def _preamble(file: Path, keys: dict[str, Any], overrides: dict[str, Any]) -> st
 def _print(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         print(json.dumps(outcome.document, indent=2, allow_nan=False), flush=True)
-        for note in outcome.document.get("notes") or ():
+        for note in [*(outcome.document.get("notes") or ()), *warnings(outcome.document)]:
             typer.echo(f"Note: {note}", err=True)
         return
     from rich.console import Console

@@ -250,9 +250,9 @@ class Solver(ABC):
         """The smallest non-zero eigenvalue of −L, which a region with no mass can set."""
         raise AccuracyError("This solver does not find the spectral gap.")
 
-    def spectral_gap_error(self) -> float | None:
-        """Its bar, or None if it is found to a fixed tolerance."""
-        return None
+    def spectral_gap_error(self) -> float:
+        """Its bar."""
+        raise AccuracyError("This solver gives the spectral gap no bar.")
 
     @abstractmethod
     def checked_order(self, order: Any) -> int:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from poisson_fem.errors import InputError
-from poisson_fem.options import REQUIRED, Option
+from poisson_fem.options import REQUIRED, GateOptions, Option
 from poisson_fem.problem.limits import FORMULA_LENGTH
 
 
@@ -98,11 +98,11 @@ def _field(option: Option) -> tuple[Any, Any]:
         ]
     if option.kind is Path:
         kind = Annotated[kind, BeforeValidator(_not_a_name)]
-    return kind, Field(default, description=option.help)
+    return kind, Field(default, description=option.help, exclude=option in vars(GateOptions).values())
 
 
-def model_of(table: type) -> type[Options]:
-    own = {name: each for name, each in vars(table).items() if name[0] != "_"}
+def model_of(table: type, **more: Option) -> type[Options]:
+    own = {name: each for name, each in vars(table).items() if name[0] != "_"} | more
     fields: dict[str, Any] = {name: _field(each) for name, each in own.items()}
     model = create_model(table.__name__, __base__=Options, __doc__=table.__doc__, **fields)
     model.table = own

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any, Self, Union
 
 import poisson_fem as pf
 from poisson_fem.errors import blaming
+from poisson_fem.options import GateOptions
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
-from poisson_fem.result import Result, task_document
+from poisson_fem.result import Result, strict_json, task_document
+from poisson_fem.studies.gates import report as gates_report
+from poisson_fem.studies.gates.baseline import compared, read_baseline
 from poisson_fem.studies.options import Options, model_of
 
 if TYPE_CHECKING:
@@ -34,13 +37,17 @@ class Context:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`eta` is the step at which to export `solution`. A result that has not `passed` exits with 1."""
+    """`eta` is the step at which to export `solution`."""
 
     document: dict[str, Any]
     report: Callable[[], Report]
     solution: Union["pf.Solution", "pf.PolynomialSolution", "pf.PoissonSolution", None] = None
     eta: float | None = None
-    passed: bool = True
+
+    @property
+    def passed(self) -> bool:
+        """Whether it went through every gate that was asked for. If not, the command exits with 1."""
+        return self.document.get("passed", True)
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -67,7 +74,9 @@ class Task:
     @classmethod
     def of(cls, name: str, table: type, **traits: Any) -> Callable[[Callable[..., Outcome]], Self]:
         """Declares a function as the task's `work`. Its docstring is the `help`."""
-        return lambda work: cls(name, work.__doc__ or "", model_of(table), work, **traits)
+        return lambda work: cls(
+            name, work.__doc__ or "", model_of(table, baseline=GateOptions.baseline), work, **traits
+        )
 
     def require_size(self, problem: "pf.Problem") -> None:
         if self.needs_mesh:
@@ -75,11 +84,27 @@ class Task:
 
             tabulating_solver(problem)
 
+    def with_baseline_read(self, options: Options) -> Options:
+        if options.baseline is None:
+            return options
+        return options.model_copy(update={"baseline": read_baseline(options.baseline, self.name)})
+
     def run(self, problem: "pf.Problem", options: Options, context: Context | None = None) -> Outcome:
-        """The outcome, with its document in strict JSON's types."""
+        """The outcome, with its document in strict JSON's types, and what the gates found."""
         self.require_size(problem)
+        options = self.with_baseline_read(options)
         outcome = self.work(problem, options, context or Context())
-        return replace(outcome, document=task_document(self.name, problem, outcome.document))
+        document, verdicts = task_document(self.name, problem, outcome.document), []
+        if getattr(options, "require_order", False):
+            document["require_order"] = True
+            verdicts.append(not document["missed_orders"])
+        if options.baseline is not None:
+            document["baseline"] = strict_json(compared(self.name, options.baseline, document))
+            verdicts.append(document["baseline"]["passed"])
+        document |= {"passed": all(verdicts)} if verdicts else {}
+        return replace(
+            outcome, document=document, report=lambda: outcome.report() + gates_report.describe(document)
+        )
 
 
 def observed(problem: "pf.Problem", formulas: list[str]) -> list[str]:

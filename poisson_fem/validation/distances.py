@@ -10,6 +10,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import SMALLER, AccuracyError, InputError, setting
 
+TV_TOL = 0.01  # relative: three times the change at which the rules stop
 _MOST_POINTS = 2**21
 _ROUNDING = 1e-14  # of a distance between unit masses: some 50 ε, a margin
 

@@ -11,6 +11,7 @@ from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import InputError, LimitError, LossError, StabilityError, UnconfinedError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import listening
+from poisson_fem.testing import assert_within
 from tests.reference.problems import reference_problem, reference_values
 
 Z = np.array([-1.3, -0.4, 0.1, 0.2, 1.4])
@@ -21,7 +22,7 @@ BOWL = Problem(["x"], "x**2/2", beta=1)
 
 def assert_agrees(run, label, expected, precision):
     assert run.mixed, run.mixing_note
-    assert abs(run.mean[label] - expected) < 4 * run.stderr[label] < 4 * precision
+    assert_within(run.mean[label], expected, 4 * run.stderr[label], widest=4 * precision)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_a_baseline_passes_the_same_loss_and_fails_a_changed_one(gaussian, tmp_p
     baseline.write_text(run("solve", gaussian, "--order", 3, "--observe", "x**4", "--json").out)
     same = run("solve", gaussian, "--baseline", baseline, "--degree", 9, "--json")
     assert same.code == 0
-    assert same.document["baseline"] == {"passed": True, "compared": 5, "offenders": []}
+    assert same.document["baseline"] == {"passed": True, "compared": 5, "offenders": [], "skipped": []}
     assert run("solve", gaussian, "--baseline", baseline, "--observe", "x").code == 2
     assert run("solve", gaussian, "--baseline", baseline, "--no-adapt").code == 2
     gaussian.write_text(GAUSSIAN.format(a=1.0001))
@@ -153,7 +153,8 @@ def test_a_baseline_guards_every_number_that_has_a_bar(gaussian, tmp_path):
     baseline.write_text(json.dumps(saved))
     ran = run("solve", gaussian, "--baseline", baseline, "--json")
     found = [each["quantity"] for each in ran.document["baseline"]["offenders"]]
-    assert found == ["spectral gap", "asymptotic variance", "mean at η = 0.05", "upper end at η = 0.05"]
+    at_step = [f"density at eta = 0.05 / {each}" for each in ("mean / x**2", "intervals / x / ends / 1")]
+    assert found == ["spectral_gap", "poisson / x**2 / asymptotic_variance", *at_step]
     assert ran.code == 1
 
 

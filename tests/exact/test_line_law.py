@@ -8,6 +8,7 @@ from poisson_fem.errors import AccuracyError
 from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.batches import listed
+from poisson_fem.testing import assert_within
 from tests.exact.referees import dense_law, problem_of
 
 OUTLIER = np.append(np.zeros(999), 1.0)
@@ -36,8 +37,7 @@ def linear_moments(slopes, shifts, variance, size=1):
 
 def assert_mean(law, observable, expected, digits, own_error=0.0):
     mean, error = law.mean_and_error(observable)
-    assert abs(mean - expected) <= error + own_error
-    assert error < 10.0**-digits * abs(expected)
+    assert_within(mean, expected, error, widest=10.0**-digits * abs(expected), known_to=own_error)
 
 
 def test_rare_rows_with_large_jumps():

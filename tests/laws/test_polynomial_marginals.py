@@ -8,6 +8,7 @@ from scipy.stats import norm
 
 import poisson_fem as pf
 from poisson_fem.solvers.polynomial.cloud import Cloud
+from poisson_fem.testing import assert_within
 
 NAMES, LEVELS = list("abcd"), np.array([0.025, 0.2, 0.5, 0.9, 0.975])
 SKEWED = "exp({0}/2) + {0}**2/2"
@@ -26,7 +27,7 @@ def skewed():
 
 def assert_holds(found, truth, widest):
     assert isinstance(found, pf.Quantiles) and found.error.shape == found.shape
-    assert (abs(found - truth) <= found.error).all() and found.error.max() < widest
+    assert_within(found, truth, found.error, widest=widest)
 
 
 def test_a_gaussian_has_exact_quantiles_at_any_level():

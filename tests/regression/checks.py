@@ -14,7 +14,7 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.hierarchy import solve_hierarchy
 from poisson_fem.studies.mesh.orders import predicted_orders
-from poisson_fem.validation.rates import fit_rate
+from poisson_fem.testing import assert_rate
 from tests.regression.cell_types import DIMENSIONS, box_cells, shear, turn
 
 NAMES = ["x", "y", "w"]
@@ -35,9 +35,8 @@ def relative_errors(measure, field, values, gradient):
 
 def assert_converges(counts, errors, orders, finest):
     """`errors[mesh, norm]` has the three `orders` to 0.2, and ends below `finest` in L²."""
-    slopes = [fit_rate(1 / np.array(counts), column).slope for column in np.transpose(errors)]
-    assert np.allclose(slopes, orders, atol=0.2, rtol=0), f"orders {np.round(slopes, 2)}, expected {orders}"
-    assert errors[-1][1] < finest, f"finest error {errors[-1][1]:.2e}"
+    for column, order, most in zip(np.transpose(errors), orders, (np.inf, finest, np.inf), strict=True):
+        assert_rate(1 / np.array(counts), column, order, finest=most)
 
 
 def hierarchy(problem, cells, degree, order, frame=None):

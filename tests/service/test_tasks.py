@@ -56,6 +56,8 @@ def test_the_result_is_the_command_lines_document(server, tmp_path, task):
     assert server.finished(job)["result"] == json.loads(server.download(job, "result")) == ran.document
     page = server.download(job, "report").decode()
     assert "<table" in page and "could not be drawn" not in page
+    other = ran.document | {"task": "check" if task == "solve" else "solve"}
+    assert refusal(server.post(task, problem, baseline=other, **options | files)) == (422, "baseline")
 
 
 def test_a_check_of_four_parameters(server):
@@ -100,6 +102,14 @@ def test_a_baseline_as_an_upload_or_the_document(server):
     for baseline in document, server.upload(json.dumps(document), "baseline.json"):
         assert server.result("solve", GAUSSIAN, baseline=baseline)["baseline"]["passed"]
     assert not server.result("solve", GAUSSIAN | {"beta": 3}, baseline=document)["baseline"]["passed"]
+
+
+@pytest.mark.parametrize("task", ["solve", "poisson", "check"])
+def test_a_failed_baseline_shows_in_the_result_and_its_report(server, task):
+    saved = server.result(task, GAUSSIAN, **OPTIONS[task])
+    job = server.submit(task, GAUSSIAN | {"loss": "x**2"}, baseline=saved, **OPTIONS[task])
+    assert server.finished(job)["result"]["passed"] is False
+    assert "Against the baseline" in server.download(job, "report").decode()
 
 
 def test_draws_as_an_upload_or_columns(server):

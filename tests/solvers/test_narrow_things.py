@@ -15,6 +15,7 @@ from scipy.special import expit, ndtr
 
 import poisson_fem as pf
 from poisson_fem.solvers.transient.terms import transient_terms
+from poisson_fem.testing import assert_within
 
 LINE = pf.Problem(["x"], "x**2/2", beta=1)
 PLANE = pf.Problem(["x", "y"], "x**2 - x*y + y**2/2", beta=1)  # x has variance 1, and is no axis of the grid
@@ -39,9 +40,8 @@ def gibbs_mean(loss, phi, breaks):
 
 
 def assert_mean(solution, observable, expected, widest, known_to=1e-13):
-    bar = solution.coefficient_errors(observable)[0]
-    assert abs(solution.coefficients(observable)[0] - expected) <= bar + known_to
-    assert bar < widest
+    mean, bar = solution.coefficients(observable)[0], solution.coefficient_errors(observable)[0]
+    assert_within(mean, expected, bar, widest=widest, known_to=known_to)
 
 
 @pytest.mark.parametrize(

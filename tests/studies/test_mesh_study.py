@@ -9,6 +9,7 @@ import skfem
 
 import poisson_fem as pf
 from poisson_fem.studies.mesh.orders import Sweep, predicted_orders
+from poisson_fem.testing import assert_orders
 from tests.cli.running import EXAMPLES, run
 
 MESHES = Path(__file__).parents[2] / "meshes"
@@ -95,6 +96,8 @@ def test_the_exact_answer_and_the_reference_agree():
 def test_a_wrong_exact_answer_is_exposed():
     study = pf.mesh_study(GAUSSIAN, order=1, exact="x**2/2")
     assert (study.doubted, study.verdicts["L2"][1]) == ((1,), "slower")
+    with pytest.raises(AssertionError, match="order of μ_1 in L2"):
+        assert_orders(study)
     assert study.by_size.errors["L2"][-1, 1] == pytest.approx(0.5)
     assert "Check its formula" in " ".join(repr(study).split())
 

@@ -57,7 +57,7 @@ def test_json_is_taken_or_refused_and_never_names_a_file(options):
 def test_the_library_and_a_request_share_each_bound(task):
     table = getattr(tables, task.options.__name__)
     for name, schema in task.options.model_json_schema()["properties"].items():
-        option = getattr(table, name)
+        option = getattr(table, name, None) or getattr(tables.GateOptions, name)
         assert option.name == name
         if option.most is None:
             continue

@@ -11,6 +11,7 @@ from poisson_fem import progress
 from poisson_fem.solvers.mesh import solver as mesh_solver
 from poisson_fem.studies.step_size import chains as step_size_chains
 from poisson_fem.studies.step_size import law as step_size_law
+from poisson_fem.testing import assert_orders
 from tests.cli.running import EXAMPLES, run
 from tests.reference.problems import reference_file
 
@@ -32,6 +33,7 @@ def test_rates_with_minibatches(minibatch):
     np.testing.assert_allclose(minibatch.tv_rates, [1, 2, 3, 4], atol=0.2)
     np.testing.assert_allclose(list(minibatch.test_function_rates.values()), [[1, 2, 3, 4]] * 2, atol=0.2)
     assert minibatch.verdicts == ["as expected"] * 4
+    assert_orders(minibatch)
     assert minibatch.tv[3].errors[-1] < 1e-11
 
 
@@ -81,6 +83,8 @@ def test_a_wrong_series_is_caught(monkeypatch):
     )
     study = pf.step_size_study(gaussian(), 2, effort=0.1)
     assert study.verdicts == ["as expected", "slower", "below the guarantee"]
+    with pytest.raises(AssertionError, match=r"π\^1 .* against 2: slower.\n.*π\^2 .* below the guarantee"):
+        assert_orders(study)
     assert abs(study.chains[0].z[2]).max() > 10
 
 

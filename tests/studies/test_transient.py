@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import poisson_fem as pf
 from poisson_fem.chains.sample import ensemble_for
 from poisson_fem.solvers.transient.terms import transient_terms
+from poisson_fem.testing import assert_rate
 from poisson_fem.validation.k_step_law import exact_means_from
-from poisson_fem.validation.rates import fit_rate
 from tests.cli.running import EXAMPLES, run
 
 WELLS = "(x**2 - 1)**2/4 + z*x + z*x**2/4"
@@ -63,11 +63,10 @@ def test_steps_keep_their_order_and_zero_is_the_start():
     assert pf.transient(problem, "3", start=1.0, eta=0.05, steps=7).mean == pytest.approx([3], abs=1e-14)
 
 
-def observed_rates(problem, observable, start, time, etas, order):
+def k_step_errors(problem, observable, start, time, etas, order):
     terms = pf.transient(problem, observable, start, etas[0], [round(time / etas[0])], order).terms[:, 0]
     exact = [exact_means_from(problem, eta, start, [round(time / eta)], observable)[0][0] for eta in etas]
-    errors = abs(np.cumsum(terms * etas[:, None] ** np.arange(order + 1), axis=1).T - exact)
-    return [fit_rate(etas, each, least=2).slope for each in errors], errors[-1, -1]
+    return abs(np.cumsum(terms * etas[:, None] ** np.arange(order + 1), axis=1).T - exact)
 
 
 @pytest.mark.parametrize(
@@ -82,17 +81,18 @@ def observed_rates(problem, observable, start, time, etas, order):
 )
 def test_rates_against_the_exact_k_step_law(chain, rates, finest):
     problem = pf.Problem(["x"], WELLS, data=TILTS, beta=4, **chain)
-    slopes, error = observed_rates(problem, "x**2", [1.3], 0.8, np.array([0.02, 0.01, 0.005]), 3)
-    assert slopes == pytest.approx(rates, abs=0.15)
-    assert error < finest
+    etas = np.array([0.02, 0.01, 0.005])
+    errors = k_step_errors(problem, "x**2", [1.3], 0.8, etas, 3)
+    for n, rate in enumerate(rates):
+        assert_rate(etas, errors[n], rate, tolerance=0.15, finest=finest if n == 3 else np.inf)
 
 
 def test_rates_in_two_dimensions():
     loss = "x**2/2 + x**4/20 + (y - x/2)**2/2 + z*x*y/2"
     problem = pf.Problem(["x", "y"], loss, data=TILTS, beta=2, batch_size=1)
-    slopes, error = observed_rates(problem, "x*y", [1.0, -0.5], 0.2, np.array([0.05, 0.025]), 2)
-    assert slopes == pytest.approx([1, 2, 3], abs=0.2)
-    assert error < 2e-6
+    etas = np.array([0.05, 0.025])
+    for n, errors in enumerate(k_step_errors(problem, "x*y", [1.0, -0.5], 0.2, etas, 2)):
+        assert_rate(etas, errors, n + 1, finest=2e-6 if n == 2 else np.inf)
 
 
 def test_three_dimensions_against_the_closed_form():

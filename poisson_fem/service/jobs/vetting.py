@@ -12,6 +12,7 @@ def vet(task: Task, problem: Problem, options: Options) -> None:
     """Raise now, in the same words, what `task.run` would about the options that depend on `problem`."""
     given = {name: value for name, value in options if value is not None}
     task.require_size(problem)
+    options = task.with_baseline_read(options)
     if formulas := given.get("observe"):
         observed(problem, [formulas] if isinstance(formulas, str) else formulas)
     if task.inputs:

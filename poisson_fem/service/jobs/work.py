@@ -29,6 +29,7 @@ from poisson_fem.service.names import REPORT, RESULT, SOLUTION
 from poisson_fem.service.shapes import Query
 from poisson_fem.service.submission import opened
 from poisson_fem.solvers.files.storage import load
+from poisson_fem.studies.gates import report as gates_report
 from poisson_fem.studies.poisson import report as poisson_report
 from poisson_fem.studies.solve import task as solve
 from poisson_fem.studies.task import Context
@@ -123,11 +124,12 @@ def evaluate(path: Path, result: bytes, body: bytes) -> bytes:
 
 def report(path: Path, result: bytes, body: bytes) -> bytes:
     """The page of a solve, from its saved solution."""
+    gates = gates_report.describe(document := json.loads(result))
     if isinstance(reader := _evaluator(path), PoissonReader):
-        return _page(poisson_report.report_of(reader.solution, json.loads(result)))
+        return _page(poisson_report.report_of(reader.solution, document) + gates)
     precision = (json.loads(body).get("options") or {}).get("precision")
     with _offering_of_solve():
-        return _page(solve.report_of(reader.solution, json.loads(result), precision))
+        return _page(solve.report_of(reader.solution, document, precision) + gates)
 
 
 def vtu(path: Path, result: bytes, eta: float | None) -> bytes:

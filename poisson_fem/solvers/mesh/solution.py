@@ -19,7 +19,7 @@ from poisson_fem.solvers.mesh.approximation import Approximation
 from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.mesh.widening import reaching, remembering
-from poisson_fem.solvers.poisson.gap import spectral_gap
+from poisson_fem.solvers.poisson.gap import spectral_gap, spectral_gap_error
 from poisson_fem.solvers.protocol import Integrals, Quadrature, TabulatedExpansion
 
 _KINK_REFINEMENT = {1: 5, 2: 1, 3: 0}
@@ -92,6 +92,11 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
     def spectral_gap(self) -> float:
         """The smallest non-zero eigenvalue of −L. It takes a solve of its own, on first use."""
         return spectral_gap(self.problem)
+
+    @property
+    def spectral_gap_error(self) -> float:
+        """Its bar: the fixed tolerance to which it is found."""
+        return spectral_gap_error(self.problem)
 
     @cached_property
     def basis(self) -> Any:

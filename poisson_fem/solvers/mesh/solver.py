@@ -37,6 +37,9 @@ class MeshSolver(TabulatingSolver):
     def spectral_gap(self) -> float:
         return gap.spectral_gap(self.problem)
 
+    def spectral_gap_error(self) -> float:
+        return gap.spectral_gap_error(self.problem)
+
     def look_ahead(self, order: int) -> int:
         return min(order + 2, self.most_order) if self.problem.dimension == 1 else super().look_ahead(order)
 

@@ -42,6 +42,10 @@ def spectral_gap(problem: Problem) -> float:
     return _gap_of_potential(problem) / problem.beta
 
 
+def spectral_gap_error(problem: Problem) -> float:
+    return GAP_TOL[problem.dimension] * spectral_gap(problem)
+
+
 def relaxation_rate(problem: Problem) -> float:
     """The gap, to 1%, of the diffusion that is reflected where ρ has all but 1e-6 of its mass inside.
 

@@ -15,7 +15,6 @@ from poisson_fem.landscape.potential import Frame
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import clipped, measured, number, problem_facts
 from poisson_fem.samplers.metric import PLAIN
-from poisson_fem.solvers.poisson.gap import GAP_TOL
 from poisson_fem.studies.check import many_report
 from poisson_fem.studies.check.check import Check
 from poisson_fem.studies.check.constants import FAR, LEVEL
@@ -27,10 +26,9 @@ _THIN = 10.0  # the ratio of widths past which a picture is turned to the princi
 
 def describe(check: Check) -> Report:
     problem, gap, error = check.problem, check.spectral_gap, check.spectral_gap_error
-    digits = round(-math.log10(GAP_TOL.get(problem.dimension, 0.01)))
     facts = [
         *problem_facts(problem),
-        ("spectral gap", measured(gap, error) if gap and error else number(gap, digits)),
+        ("spectral gap", measured(gap, error) if gap and error else number(gap)),
         ("stability limit", f"η = {number(check.stability_limit)}: {check.stability_reason}"),
     ]
     notes = [Note(text) for text in check.notes]

@@ -3,7 +3,6 @@
 import poisson_fem as pf
 from poisson_fem.errors import InputError
 from poisson_fem.options import MeshStudyOptions
-from poisson_fem.rendering.description import Note, Report
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.poisson.task import boundary_of
 from poisson_fem.studies.task import Context, Outcome, Task
@@ -36,20 +35,8 @@ def _by_term(entries: list[str]) -> dict[str, str]:
 @Task.of("mesh-study", MeshStudyOptions, distributes=True, needs_mesh=True, inputs=_check_inputs)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure the error of each μ_k, or of u, against cell size, degree and truncation."""
-    given = (
-        options.model_dump(exclude={"exact", "boundary", "require_order"}, exclude_none=True) | context.where
-    )
+    given = options.model_dump(exclude={"exact", "boundary"}, exclude_none=True) | context.where
     study = pf.mesh_study(
         problem, exact=_by_term(options.exact), boundary=boundary_of(options.boundary), **given
     )
-    if not options.require_order:
-        return Outcome.of(study)
-    missed = study.missed_orders
-    gate = Report(
-        "",
-        [("required orders", f"{len(missed)} missed" if missed else "passed")],
-        notes=[Note(each, warning=True) for each in missed],
-    )
-    return Outcome(
-        study.to_document() | {"passed": not missed}, lambda: study.describe() + gate, passed=not missed
-    )
+    return Outcome.of(study)

@@ -40,8 +40,7 @@ _SHOWN, _LABELLED, _NOTES = 12, 40, 4  # parameters in a table, and along a plot
 
 def document(solution: PolynomialSolution, observables: Sequence[str] | None = None) -> dict[str, Any]:
     found, gap = _expansion(solution, observables), gap_document(solution)
-    error = None if gap["spectral_gap"] is None else solution.spectral_gap_error
-    return found | gap | {"spectral_gap_error": error, "notes": found["notes"] + gap["notes"]}
+    return found | gap | {"notes": found["notes"] + gap["notes"]}
 
 
 def _expansion(solution: PolynomialSolution, observables: Sequence[str] | None) -> dict[str, Any]:

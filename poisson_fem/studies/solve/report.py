@@ -100,9 +100,9 @@ def smoothing_document(solution: Expansion) -> dict[str, Any]:
 
 def gap_document(solution: Any) -> dict[str, Any]:
     try:
-        return {"spectral_gap": solution.spectral_gap, "notes": []}
+        return attributes(solution, "spectral_gap", "spectral_gap_error") | {"notes": []}
     except Error as refusal:
-        return {"spectral_gap": None, "notes": [str(refusal)]}
+        return {"spectral_gap": None, "spectral_gap_error": None, "notes": [str(refusal)]}
 
 
 def coefficients_table(found: Mapping[str, Any], observables: Sequence[str]) -> Table:
@@ -142,22 +142,3 @@ def variances_table(entries: Mapping[str, Mapping[str, Any]], precision: float |
         + " Lengths are summed over all chains, after burn-in." * bool(keys)
         + " They count the step and the batch noise." * ("steps" in keys),
     )
-
-
-def describe_baseline(comparison: Mapping[str, Any]) -> Report:
-    """From the entry of a solve's document."""
-    offenders, count = comparison["offenders"], comparison["compared"]
-    if not offenders:
-        return Report("", [("baseline", f"passed: all {count} numbers that it shares with this solve agree")])
-    rows = [
-        [
-            each["quantity"] + ("" if each["k"] is None else f" {each['k']}"),
-            clipped(each["observable"] or ""),
-            *(number(each[key], 10) for key in ("baseline", "value")),
-            *(number(each[key], 2) for key in ("difference", "allowed")),
-        ]
-        for each in offenders
-    ]
-    columns = ["quantity", "φ", "baseline", "now", "difference", "allowed"]
-    warning = Note(f"{len(offenders)} of {count} numbers have left the baseline's error bars.", warning=True)
-    return Report("", tables=[Table("Outside the baseline's error bars", columns, rows)], notes=[warning])

@@ -13,7 +13,7 @@ from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task, observed
 
 if TYPE_CHECKING:
-    from poisson_fem.studies.solve.baseline import Baseline
+    from poisson_fem.studies.solve.baseline import SavedSolve
 
 
 _SPACE = {"tol", "mesh", "degree", "cut", "memory_limit"}
@@ -22,16 +22,18 @@ _DRAWS = {"seed", "effort"}
 _WIDEST = 12
 
 
-def _baseline_and_observables(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str]]:
+def _baseline_and_observables(
+    problem: "pf.Problem", options: Options
+) -> tuple["SavedSolve | None", list[str]]:
     if options.baseline is None:
         return None, observed(problem, options.observe)
-    from poisson_fem.studies.solve.baseline import Baseline
+    from poisson_fem.studies.solve.baseline import SavedSolve
 
     if not options.adapt:
         raise InputError(
             "A baseline needs error bars, and only a solve that adapts has them. Let it adapt.", "adapt"
         )
-    baseline = Baseline.read(options.baseline)
+    baseline = SavedSolve.of(options.baseline)
     if options.observe:
         baseline.require_overlap(options.observe)
         return baseline, observed(problem, options.observe)
@@ -74,7 +76,7 @@ def _add_variances(
     document |= {"poisson": entries, "notes": document["notes"] + notes}
 
 
-def _inputs(problem: "pf.Problem", options: Options) -> tuple["Baseline | None", list[str], int, str]:
+def _inputs(problem: "pf.Problem", options: Options) -> tuple["SavedSolve | None", list[str], int, str]:
     """The baseline, the observables, the order and the method."""
     from poisson_fem.solvers.solve import checked_solver
 
@@ -109,8 +111,7 @@ def report_of(solution: Any, document: dict[str, Any], precision: float | None) 
             whole += Report("", [], [table], list(map(Note, density["notes"])))
     if entries := document.get("poisson"):
         whole += Report("", tables=[reports.report.variances_table(entries, precision)])
-    whole = replace(whole, tables=[table for table in whole.tables if table.rows])
-    return whole + reports.report.describe_baseline(document["baseline"]) if "baseline" in document else whole
+    return replace(whole, tables=[table for table in whole.tables if table.rows])
 
 
 @Task.of("solve", SolveOptions, gives_solution=True, inputs=_inputs)
@@ -155,14 +156,4 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
         else:
             asked = None
         _add_variances(document, solution, asked, options)
-    if baseline:
-        from poisson_fem.solvers.poisson.gap import GAP_TOL
-
-        document["baseline"] = baseline.compared(document, GAP_TOL.get(problem.dimension, 0.0))
-    return Outcome(
-        document,
-        lambda: report_of(solution, document, options.precision),
-        solution,
-        options.eta,
-        passed=not baseline or document["baseline"]["passed"],
-    )
+    return Outcome(document, lambda: report_of(solution, document, options.precision), solution, options.eta)

@@ -13,6 +13,7 @@ from poisson_fem.studies.step_size.plots import page_plots
 from poisson_fem.studies.step_size.plots import summary_plots as summary_plots
 from poisson_fem.studies.step_size.rates import Rate
 from poisson_fem.studies.step_size.study import StepSizeStudy
+from poisson_fem.validation.distances import TV_TOL
 
 _REFEREES = {
     "exact law": "the chain's exact stationary law",
@@ -193,9 +194,9 @@ def document(study: StepSizeStudy) -> dict[str, Any]:
     return {
         **attributes(study, "order", "tol", "referee"),
         "stability_limit": study.series.stability_limit,
-        **attributes(study, "etas", "tv_rates", "rates", "expected_rates", "verdicts"),
+        **attributes(study, "etas", "tv_rates", "rates", "expected_rates", "verdicts", "missed_orders"),
         "verdicts_from": [label for label, _ in study.decisive],
-        "total_variation": [*map(_rate_document, study.tv)],
+        "total_variation": [*map(_distance_document, study.tv)],
         "test_functions": {
             label: [*map(_rate_document, rates)] for label, rates in study.test_functions.items()
         },
@@ -206,7 +207,12 @@ def document(study: StepSizeStudy) -> dict[str, Any]:
 
 def _rate_document(rate: Rate) -> dict[str, Any]:
     names = ("guaranteed", "expected", "verdict", "errors", "floors", "at_floor", "used")
-    return {"rate": rate.slope} | attributes(rate, *names)
+    return {"rate": rate.slope, "rate_error": rate.doubt} | attributes(rate, *names)
+
+
+def _distance_document(rate: Rate) -> dict[str, Any]:
+    """A relative `tolerance` at both ends of a factor e in η moves the slope by twice itself."""
+    return _rate_document(rate) | {"tolerance": TV_TOL, "rate_error": rate.doubt + 2 * TV_TOL}
 
 
 def _run_document(run: Chains, labels: list[str]) -> dict[str, Any]:

@@ -124,6 +124,17 @@ class StepSizeStudy(Result, report="step_size.report", task="study"):
     def verdicts(self) -> list[str]:
         return [rate.verdict for _, rate in self.decisive]
 
+    @property
+    def missed_orders(self) -> list[str]:
+        """A sentence for each N whose rate is slower than expected, or unresolved."""
+        return [
+            f"The rate of π^{n} in {label} is "
+            + (f"{rate.slope:.2f}" if np.isfinite(rate.slope) else "not measured")
+            + f" against {rate.expected}: {rate.verdict}."
+            for n, (label, rate) in enumerate(self.decisive)
+            if rate.verdict not in ("as expected", "faster")
+        ]
+
     def _plots(self) -> Any:
         """`plot` has the histogram, the bias and the rates in one row, and `to_html` every picture."""
         return self._reported("summary_plots")

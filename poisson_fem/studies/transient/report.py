@@ -116,5 +116,5 @@ def document(result: Transient) -> dict[str, Any]:
         "observable": result.observable.label,
         **attributes(result, "start", "eta", "order", "tol", "steps", "mean", "error", "solver_error"),
         **attributes(result, "truncation_error", "terms", "term_errors", "limit", "limit_error"),
-        **attributes(result, "decay_rate", "spectral_gap"),
+        **attributes(result, "decay_rate", "spectral_gap", "spectral_gap_error"),
     }

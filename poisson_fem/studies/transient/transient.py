@@ -50,6 +50,7 @@ class Transient(Result, report="transient.report", task="transient"):
     limit_error: float
     decay_rate: float
     spectral_gap: float
+    spectral_gap_error: float
 
     @property
     def order(self) -> int:
@@ -145,9 +146,9 @@ def transient(
                 raise
             values[:, 1:], errors[:, 1:], _ = terms(eta=eta, memory_limit=memory_limit)
     stationary = Density(solution, eta, order)
-    gap = rate = np.nan
+    gap = gap_error = rate = np.nan
     with suppress(AccuracyError):
-        gap = solver.spectral_gap()
+        gap, gap_error = solver.spectral_gap(), solver.spectral_gap_error()
         rate = _decay_rate(problem, phi, origin, gap, tol)
     limit, (settled, doubt, _) = stationary.expect(phi), stationary.chain_mean(phi)
     if len(distinct) > 1 and phi.root.has_parameter:
@@ -168,6 +169,7 @@ def transient(
         limit_error=stationary.expect_error(phi),
         decay_rate=rate,
         spectral_gap=gap,
+        spectral_gap_error=gap_error,
     )
 
 
