@@ -266,3 +266,11 @@ def test_refining_a_large_mesh_logs_nothing(caplog):
         skfem.MeshTri(np.asfortranarray(mesh.p), np.asfortranarray(mesh.t), sort_t=False)
         mesh.refined(np.arange(9))
     assert not caplog.records
+
+
+def test_gmsh_entities_that_end_early_cost_only_the_names(tmp_path):
+    lines = (MESHES / "square_parametric41.msh").read_text().splitlines()
+    del lines[lines.index("$Entities") + 2 : lines.index("$EndEntities")]
+    (path := tmp_path / "square.msh").write_text("\n".join([*lines, ""]))
+    assert measure(path) == measure(MESHES / "square_parametric41.msh").expected
+    assert groups_of(read_file(path)) == {}

@@ -30,10 +30,10 @@ def optional(module: str, kind: str) -> Any:
         raise unreadable(f"{kind} needs the package {package}", f"Run: pip install {package}") from None
 
 
-def through_file(read: Callable[[str], Any], content: bytes) -> Any:
+def through_file(read: Callable[[str], Any], content: bytes, suffix: str = "") -> Any:
     """Most of meshio's readers need a real file."""
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "mesh")).write_bytes(content)
+        (path := Path(folder, f"mesh{suffix}")).write_bytes(content)
         return read(os.fspath(path))
 
 

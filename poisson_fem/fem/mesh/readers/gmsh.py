@@ -2,13 +2,17 @@
 
 import re
 import struct
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import meshio
 import numpy as np
 
-from poisson_fem.fem.mesh.groups import with_physical_groups
+from poisson_fem.arrays import Integers
+from poisson_fem.fem.mesh.groups import as_sets, numbered
 from poisson_fem.fem.mesh.readers.common import through_file, unreadable
+
+_NAME = re.compile(rb'^\s*(\d)\s+(\d+)\s+"(.*)"\s*$', re.MULTILINE)
 
 
 def read_gmsh(content: bytes) -> Any:
@@ -28,15 +32,15 @@ def read_gmsh(content: bytes) -> Any:
         raise unreadable(f"it is in version {float(version):g} of Gmsh's format")
     parts = {b"MeshFormat": header, b"Nodes": nodes, b"Elements": _section(content, "Elements")}
     bare = b"".join(b"$%s\n%s$End%s\n" % (name, part, name) for name, part in parts.items())
-    return with_physical_groups(through_file(meshio.gmsh.read, bare), content)
+    return _with_physical_groups(through_file(meshio.gmsh.read, bare), content)
 
 
-def _section(content: bytes, name: str) -> bytes:
+def _section(content: bytes, name: str, is_needed: bool = True) -> bytes:
     start = re.search(rf"\${name}\s*?\n".encode(), content)
     end = content.find(f"$End{name}".encode(), start.end()) if start else -1
-    if not start or end < 0:
+    if end < 0 and is_needed:
         raise unreadable(f"its ${name} section is missing or cut short")
-    return content[start.end() : end]
+    return content[start.end() : end] if start and end >= 0 else b""
 
 
 def _first_words(lines: list[bytes], count: int) -> list[bytes]:
@@ -83,3 +87,64 @@ def _plain_binary_nodes_4(section: bytes, size: int) -> bytes:
         )
         place = start + points.nbytes
     return b"".join([*parts, b"\n"])
+
+
+def _with_physical_groups(mesh: Any, content: bytes) -> Any:
+    """The meshio mesh of a Gmsh file's nodes and elements, with the file's physical groups as its cell sets.
+
+    meshio's own reading of them fails where only some entities are in a group.
+    """
+    listed = _NAME.findall(_section(content, "PhysicalNames", is_needed=False))
+    names = {(int(dim), int(number)): name.decode(errors="replace") for dim, number, name in listed}
+    try:
+        members = list(_members(mesh, content))
+    except (ValueError, LookupError):  # the cells are of use without their names
+        members = []
+    mesh.cell_sets = as_sets(mesh, members, names)
+    mesh.cell_data.pop("gmsh:physical", None)
+    return mesh
+
+
+def _members(mesh: Any, content: bytes) -> Iterator[tuple[int, int, Integers]]:
+    """A block's place, a physical group's number, and the block's elements that are in that group."""
+    version, is_binary, size = _section(content, "MeshFormat").split()[:3]
+    if version.startswith(b"2"):
+        yield from numbered(mesh.cell_data.get("gmsh:physical", []))
+    elif section := _section(content, "Entities", is_needed=False):
+        physical = _entities(_numbers(section, is_binary == b"1"), f"<u{int(size)}", version == b"4.1")
+        for place, (block, entity) in enumerate(
+            zip(mesh.cells, mesh.cell_data["gmsh:geometrical"], strict=True)
+        ):
+            for number in physical.get((block.dim, int(entity[0])), ()) if len(entity) else ():
+                yield place, abs(number), np.arange(len(entity))
+
+
+def _numbers(section: bytes, is_binary: bool) -> Callable[[str, int], list[Any]]:
+    """Gives the next so many numbers of a NumPy type."""
+    words, offset = [] if is_binary else section.split(), 0
+
+    def take(kind: str, count: int) -> list[Any]:
+        nonlocal offset
+        if not is_binary:
+            first, offset = offset, offset + count
+            return [(float if kind == "<f8" else int)(words[k]) for k in range(first, offset)]
+        found = np.frombuffer(section, kind, min(count, len(section)), offset)
+        offset += found.nbytes
+        return found.tolist()
+
+    return take
+
+
+def _entities(
+    take: Callable[[str, int], list[Any]], size: str, has_plain_points: bool
+) -> dict[tuple[int, int], list[int]]:
+    """The physical groups of each entity, by its dimension and number."""
+    physical = {}
+    for dimension, count in enumerate(take(size, 4)):
+        for _ in range(count):
+            (number,) = take("<i4", 1)
+            take("<f8", 3 if dimension == 0 and has_plain_points else 6)
+            physical[dimension, number] = take("<i4", *take(size, 1))
+            if dimension:
+                take("<i4", *take(size, 1))
+    return physical

@@ -14,9 +14,9 @@ import numpy as np
 from meshio.med._med import med_to_meshio_type
 from meshio.xdmf.main import XdmfReader
 
+from poisson_fem.fem.mesh.groups import NUMBER_FIELDS
 from poisson_fem.fem.mesh.readers.common import add_sets, beside, limit_size, optional, unreadable
 
-_NUMBERS = ("gmsh:physical", "medit:ref")
 _FULL_INTERLACE = 0
 _ONE_MESH = "Save the one that you want in a file of its own"
 
@@ -112,7 +112,7 @@ def read_xdmf(content: bytes, path: Path) -> Any:
         for each in part.cell_data.get("numbers") or [np.zeros(len(block), int) for block in part.cells]
     ]
     return meshio.Mesh(
-        parts[0].points, cells, cell_data={_NUMBERS[0]: numbers}, field_data=parts[0].field_data
+        parts[0].points, cells, cell_data={NUMBER_FIELDS[0]: numbers}, field_data=parts[0].field_data
     )
 
 
@@ -128,7 +128,7 @@ def _grid(grid: Any, geometry: Any, root: Element, path: Path) -> Any:
             _item(part.find("DataItem"), root, path)
         )
     for field in grid.findall("Attribute[@Center='Cell']"):
-        if field.get("Name") in _NUMBERS or grid.find("Geometry") is not geometry:
+        if field.get("Name") in NUMBER_FIELDS or grid.find("Geometry") is not geometry:
             SubElement(bare, "Attribute", Name="numbers", Center="Cell").append(_item(field[0], root, path))
             break
     bare.extend(each for each in grid.findall("Information") if "<map " in (each.text or ""))

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+import meshio
 import numpy as np
-from meshio.medit import _medit
 
 from poisson_fem.fem.mesh.readers.common import through_file, unreadable
 
@@ -23,21 +23,15 @@ def read_medit(content: bytes) -> Any:
     for keyword, body in sections:
         if keyword in (b"Dimension", b"Vertices", b"Hexaedra", *_CORNERS):
             bare += [keyword, *body.split(None, 1)]
-        elif (
-            keyword[:-2] in _CORNERS and keyword[-2] in b"PQ"
-        ):  # of higher order: corners first, reference last
+        elif keyword[:-2] in _CORNERS and keyword[-2] in b"PQ":
+            # Of higher order: the corners come first, and the reference last.
             count, *words = body.split()
             rows = np.array(words).reshape(int(count), -1)[:, [*range(_CORNERS[keyword[:-2]]), -1]]
             bare += [keyword[:-2], count, b" ".join(rows.ravel())]
-    return through_file(lambda path: _read(_medit.read_ascii_buffer, path, "r"), b"\n".join(bare))
+    return through_file(meshio.medit.read, b"\n".join(bare), ".mesh")
 
 
 def read_binary_medit(content: bytes) -> Any:
     if _END not in content[-12:]:
         raise unreadable('it lacks its "End", so it may be cut short')
-    return through_file(lambda path: _read(_medit.read_binary_buffer, path, "rb"), content)
-
-
-def _read(reader: Any, path: str, mode: str) -> Any:
-    with open(path, mode) as file:
-        return reader(file)
+    return through_file(meshio.medit.read, content, ".meshb")

@@ -12,9 +12,10 @@ from xml.etree.ElementTree import Element, SubElement
 import meshio
 import numpy as np
 
+from poisson_fem.fem.mesh.groups import NUMBER_FIELDS
 from poisson_fem.fem.mesh.readers.common import limit_size, optional, through_file, unreadable
 
-_NUMBERS = ("gmsh:physical", "medit:ref", "CellEntityIds")
+_NUMBERS = (*NUMBER_FIELDS, "CellEntityIds")
 _AS_GRID = "Save it as an unstructured grid (in ParaView, after Append Datasets)"
 
 
