@@ -49,6 +49,27 @@ def test_pieces_that_meet_are_a_kink_and_a_jump_is_refused():
             pf.Problem(["x"], loss, beta=1, data=data)
 
 
+@pytest.mark.parametrize("centre", [5e4, -1e9])
+def test_pieces_are_judged_where_they_meet_however_far_out(centre):
+    x, data = centre + np.linspace(-4, 4, 17), {"y": centre + np.array([0.3, -1])}
+    r = data["y"] - x[:, None]
+    for loss, expected in {
+        "where(abs(y - x) < 1, (y - x)**2/2, abs(y - x) - 0.5)": special.huber(1, r),
+        "(x > y + 0.1)*(x - y - 0.1)": np.maximum(-r - 0.1, 0),
+    }.items():
+        np.testing.assert_allclose(
+            pf.Problem(["x"], loss, beta=1, data=data).row_losses(x), expected, atol=1e-6
+        )
+    for loss in (
+        "where(abs(y - x) < 1, (y - x)**2/2, abs(y - x))",
+        "where(abs(y - x) < 1, (y - x)**2/2, y - x - 0.5)",
+        "where(abs(y - x) < 1, (y - x)**2/2, x - y - 0.5)",
+        "(y > x)*(y - x + 1)",
+    ):
+        with pytest.raises(pf.LossError, match="cannot see a jump"):
+            pf.Problem(["x"], loss, beta=1, data=data)
+
+
 def test_it_survives_every_copy():
     problem = lasso(smoothing=0.1)
     copies = [

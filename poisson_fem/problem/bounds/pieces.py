@@ -2,10 +2,11 @@
 
 Where a part P of it has P(1) − P(0) = k·g^p for the two values of indicator(g), with p = 1 or 2, that part is
 P(0) + k·max(g, 0)^p. The check function r·(τ − (r < 0)) and Huber's loss are such. The identity is tested at
-points of many sizes.
+points of many sizes, around the origin and around a zero of g. Far from its zeros, g^p would hide a jump.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _SIZES = np.geomspace(1e-3, 1e4, 24)
 _ROWS = 512
 _MOST_PARTS = 8  # around one indicator
 _ROUNDING = 1e-12
+_AGREEMENT = 1e-7
+_NEWTON_STEPS = 50
 
 
 def with_hinges(root: Node, dimension: int, columns: Sequence[str], table: Floats) -> Node:
@@ -30,18 +33,21 @@ def with_hinges(root: Node, dimension: int, columns: Sequence[str], table: Float
     # A column that is nearly always zero must show its other values too.
     rows = table[np.r_[0 : len(table) : -(-len(table) // _ROWS), table.argmin(axis=0), table.argmax(axis=0)]]
     users: dict[Node, list[Node]] = {}
+    inside: dict[Node, list[Node]] = {}  # a node's outermost indicators, or two of them
     for node in nodes:
-        for arg in node.args:
+        found = dict.fromkeys(each for arg in node.args for each in inside[arg])
+        inside[node] = [node] if _jumps(node) else list(found)[:2]
+        for arg in node.args if len(found) == 1 else ():
             users.setdefault(arg, []).append(node)
 
-    def values(node: Node) -> Floats:
-        return Evaluator(node, dimension, columns, rows).row_losses(points)
+    def on_rows(node: Node, which: Any = slice(None)) -> Evaluator:
+        return Evaluator(node, dimension, columns, rows[which])
 
     hinges = {}
     for indicator in indicators:
         parts = list(users.get(indicator, ()))
         for part in parts:  # which grows
-            if (hinge := _hinged(part, indicator, values)) is not None:
+            if (hinge := _hinged(part, indicator, on_rows, points)) is not None:
                 hinges[part] = hinge
             elif len(parts) < _MOST_PARTS:
                 parts += [each for each in users.get(part, ()) if each not in parts]
@@ -52,23 +58,42 @@ def _jumps(node: Node) -> bool:
     return node.op == "indicator" and node.has_parameter
 
 
-def _hinged(part: Node, indicator: Node, values: Callable[[Node], Floats]) -> Node | None:
+@np.errstate(all="ignore")
+def _hinged(part: Node, indicator: Node, on_rows: Callable[..., Evaluator], points: Floats) -> Node | None:
     try:
         off, on = (algebra.substitute(part, indicator, value) for value in (ZERO, ONE))
     except InputError:  # as log(indicator(g)) has no value
         return None
     if any(map(_jumps, walk(off, on))):
         return None
-    low, high, g = values(off), values(on), values(indicator.args[0])
-    with np.errstate(all="ignore"):
-        is_seen = np.isfinite(low + high + g) & (g != 0)
-        for power in (1, 2) if is_seen.mean() > 0.3 else ():
-            factors, roundings = (
-                ((high - low) / g**power)[is_seen],
-                ((abs(high) + abs(low)) / abs(g) ** power)[is_seen],
-            )
-            factor = float(f"{np.median(factors):.13g}")
-            if (abs(factors - factor) <= _ROUNDING * roundings + 1e-7 * abs(factor)).all() and factor:
+    evaluators = [on_rows(node) for node in (off, on, *indicator.args)]
+    low, high, g = values = [each.row_losses(points) for each in evaluators]
+    is_seen = np.isfinite(low + high + g) & (g != 0)
+    for power in (1, 2) if is_seen.mean() > 0.3 else ():
+        factor = float(f"{np.median(((high - low) / g**power)[is_seen]):.13g}")
+        if factor and _differ_by(factor, power, values):
+            farthest = abs(np.where(is_seen, g, 0)[0]).argmax()
+            zero, rounding = _zero_of(on_rows(*indicator.args, [farthest]), points[0])
+            if _differ_by(factor, power, [each.row_losses(zero + points) for each in evaluators], rounding):
                 hinge = algebra.power(algebra.call("max", ZERO, *indicator.args), algebra.number(power))
                 return algebra.add(off, algebra.multiply(algebra.number(factor), hinge))
     return None
+
+
+def _differ_by(factor: float, power: int, values: Sequence[Floats], rounding: float = 0.0) -> bool:
+    """Whether P(1) − P(0) = factor·g^power wherever all are finite. g may be off by `rounding`."""
+    low, high, g = values
+    gap = factor * g**power
+    allowed = _ROUNDING * (abs(high) + abs(low)) + abs(gap) * (_AGREEMENT + power * rounding / abs(g))
+    return not (abs(high - low - gap) > allowed)[np.isfinite(low + high + g) & (g != 0)].any()
+
+
+def _zero_of(g: Evaluator, point: Floats) -> tuple[Floats, float]:
+    """Where Newton's method ends, and how far the rounding of that point may move g."""
+    for _ in range(_NEWTON_STEPS):
+        slope = g.mean_gradient(point[None])[0]
+        step = slope * g.mean_loss(point[None])[0] / (slope @ slope)
+        if not np.isfinite(step).all() or abs(step).max() <= _SIZES[0] ** 2:
+            break
+        point = point - step
+    return point, _ROUNDING * float(np.nansum(abs(slope * point)))
