@@ -7,6 +7,7 @@ NESTING = 64  # brackets, calls and powers inside one another
 DEPTH = 200  # operations applied one to the result of another; a sum or product of any length is one
 OPERATIONS = 200_000
 EXPONENT = 1000
+AXES = 32  # of an array, which is NumPy's limit for broadcasting
 PARAMETERS = 5000
 STARTS = 10_000
 BATCH_SIZE = 10**8
@@ -28,6 +29,18 @@ def enforce(count: float, limit: int, what: str, remedy: str, field: str | None 
 
 def enforce_depth(depth: int) -> None:
     enforce(depth, DEPTH, "operations inside one another", "Write the expression flatter.")
+
+
+def enforce_axes(count: int, field: str | None = None) -> None:
+    enforce(count, AXES, "axes in one array", "Use vectors and matrices.", field)
+
+
+def enforce_parameters(count: int, field: str = "parameters") -> None:
+    enforce(count, PARAMETERS, "parameters", "Use a smaller model.", field)
+
+
+def enforce_columns(count: int) -> None:
+    enforce(count, COLUMNS, "columns", "Leave out those that are not used.", "data")
 
 
 def enforce_operations(count: int) -> None:

@@ -44,13 +44,13 @@ class ParameterSpace:
             raise InputError(
                 f'parameters must be a list of names, such as ["a", "b"], not {shown(raw)}.', "parameters"
             )
-        limits.enforce(len(texts), limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
+        limits.enforce_parameters(len(texts))
         return cls.declared([Declaration.parsed(text) for text in texts])
 
     @classmethod
     def declared(cls, declarations: Sequence[Declaration]) -> Self:
-        size = sum(math.prod(each.shape) for each in declarations)
-        limits.enforce(size, limits.PARAMETERS, "parameters", "Use a smaller model.", "parameters")
+        limits.enforce_parameters(sum(math.prod(each.shape) for each in declarations))
+        limits.enforce_axes(max(len(each.shape) for each in declarations), "parameters")
         names = tuple(name for each in declarations for name in each.names)
         for labels in ([each.name for each in declarations], names):
             name, count = Counter(labels).most_common(1)[0]

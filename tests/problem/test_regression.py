@@ -69,6 +69,12 @@ def test_factors_are_in_the_formula_language():
     assert Problem(regression="y ~ C(g, 'v')", data=data).parameters[1:3] == ("C(g)[T.u]", "C(g)[T.w]")
 
 
+def test_a_response_can_be_scaled():
+    found = Problem(regression="scale(y) ~ a", data=TABLE)
+    by_hand = Problem(regression="y ~ a", data=TABLE.assign(y=stats.zscore(TABLE.y, ddof=1)))
+    np.testing.assert_allclose(found.row_losses([[0.1, 0.2, 0.3]]), by_hand.row_losses([[0.1, 0.2, 0.3]]))
+
+
 def test_what_a_dot_takes(tmp_path):
     table = {
         "X[0]": TABLE.a,
@@ -233,5 +239,7 @@ def test_a_vast_design_is_refused_before_it_is_formed():
     data = {f"x{k}": [1, 2] for k in range(400)} | {"y": [1, 2]}
     with pytest.raises(LimitError, match="products of terms"):
         Problem(regression="y ~ .^30", data=data)
+    with pytest.raises(LimitError, match="dots stand for"):
+        Problem(regression="y ~ ." + " + ." * 300, data=data)
     with pytest.raises(LimitError, match="coefficients"):
         Problem(regression="y ~ C(a)*C(b)*g", data=TABLE)

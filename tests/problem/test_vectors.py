@@ -149,6 +149,8 @@ def test_faults_in_a_table_are_named():
         losses("w[g]", {"g": ["a", None, "b"]})
     with pytest.raises(InputError, match="not numbered from 0 or 1 without gaps"):
         losses("X @ w", {"X1": [1], "X2": [1], "X4": [1]})
+    with pytest.raises(InputError, match="not numbered from 0 or 1 without gaps"):
+        losses("sum(X)*b", {"X[2,0]": [1], "X[3,0]": [1]})
     with pytest.raises(InputError, match="count from 0, but the columns of X from 1"):
         losses("b*X[1]", {"X1": [1], "X2": [1]})
     with pytest.raises(InputError, match="differ in length"):
@@ -158,6 +160,9 @@ def test_faults_in_a_table_are_named():
 def test_sizes_are_limited(monkeypatch):
     with pytest.raises(LimitError, match="operations"):
         Problem(["A[70,70]"], "sum(A @ A)", beta=1)
+    for declared, loss in ((f"x[{'1,' * 39}1]", "sum(2*x)"), ("x", f"sum(2*{'[' * 40}x{']' * 40})")):
+        with pytest.raises(LimitError, match="axes"):
+            Problem([declared], loss, beta=1)
     monkeypatch.setattr(limits, "TABLE_VALUES", 20)
     with pytest.raises(LimitError, match="rows times groups of 'g'"):
         losses("w[g]")

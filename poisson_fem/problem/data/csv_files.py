@@ -57,9 +57,7 @@ class CsvFile(DataTable):
         self._layout, self._is_single = layout, len(layout.names) == 1
         self._places = [place for place, name in enumerate(layout.names) if name]
         self.names = tuple(layout.names[place] for place in self._places)
-        limits.enforce(
-            len(self.names), limits.COLUMNS, "columns", "Leave out those that are not used.", "data"
-        )
+        limits.enforce_columns(len(self.names))
 
     def expecting(self, words: set[str]) -> DataTable:
         return DataTable.expecting(CsvFile(self._source, words), words)

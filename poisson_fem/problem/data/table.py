@@ -180,7 +180,7 @@ class Columns(DataTable):
                 "data",
             )
         pairs = list(islice((pair for each in pairs for pair in _flattened(*each)), 10 * limits.COLUMNS))
-        limits.enforce(len(pairs), limits.COLUMNS, "columns", "Leave out those that are not used.", "data")
+        limits.enforce_columns(len(pairs))
         self.names = tuple(str(name) for name, _ in pairs)
         self._columns = [values for _, values in pairs]
         lengths = [_length(name, values) for name, values in zip(self.names, self._columns, strict=True)]

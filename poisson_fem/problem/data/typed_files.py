@@ -19,7 +19,7 @@ _VALUES_AT_ONCE = 2**20
 
 class TypedFile(DataTable):
     def __init__(self, source: Source, names: Sequence[str]) -> None:
-        limits.enforce(len(names), limits.COLUMNS, "columns", "Leave out those that are not used.", "data")
+        limits.enforce_columns(len(names))
         self.source, self.names = source, tuple(names)
 
     @abstractmethod

@@ -4,9 +4,11 @@ The graph reads only numbers. A column of text is stored as the places of its la
 as it is. Either way, being in a group is the indicator [column = value].
 """
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -81,8 +83,9 @@ class Variables:
         places, names = zip(*sorted(self._numbered[name]), strict=True)
         first = places[0][0]
         shape = [last + 1 - first for last in places[-1]]
-        counted = (tuple(i + first for i in place) for place in np.ndindex(*shape))
-        if first > 1 or np.prod(shape) != len(places) or tuple(counted) != places:
+        limits.enforce_axes(len(shape))
+        ranges = (range(first, first + length) for length in shape)
+        if first > 1 or math.prod(shape) != len(places) or tuple(product(*ranges)) != places:
             raise InputError(
                 f"There is no column {shown(name)}, and {listed(names)} are not numbered from 0 or 1 without "
                 f"gaps or repeats. List those that you mean, as in [{', '.join(names[:2])}]."
@@ -123,15 +126,13 @@ class Variables:
             known = self.labels.get(name, levels)
             raise InputError(
                 f"The column {shown(name)} has {len(known):,} label{'s' * (len(known) > 1)} "
-                f"({listed(map(str, known))}), but indexes {count:,} entries. "
+                f"({listed(map(str, known))}), but indexes {count or len(levels):,} entries. "
                 f"Give what it indexes the length {len(known)}, or correct the column."
             )
         self.labels[name] = levels
         self._refuse_both(name)
-        what, remedy = (
-            f"groups of {shown(name)}",
-            "Merge the rarer groups, or use a random subsample of the rows.",
-        )
+        what = f"groups of {shown(name)}"
+        remedy = "Merge the rarer groups, or use a random subsample of the rows."
         limits.enforce(len(levels), limits.PARAMETERS, what, "Merge the rarer ones.", "data")
         limits.enforce(self.rows * len(levels), limits.TABLE_VALUES, f"rows times {what}", remedy, "data")
         values = range(len(levels)) if is_text(levels) else levels

@@ -1,5 +1,7 @@
 """Comparisons as indicators, 1 where they hold and 0 elsewhere, and logic as arithmetic on those."""
 
+from weakref import WeakSet
+
 from poisson_fem.errors import InputError
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.algebra import add, multiply, subtract
@@ -11,6 +13,8 @@ TESTS = ("indicator", "is_zero")
 # A quotient is computed as a product, so that 35/100 is not the double 0.35. Between expressions in the
 # data, a gap of a few roundings is therefore a tie.
 _TIE = algebra.number(2.0**-51)
+
+_PROVED = WeakSet[Node]()  # conditions, so that a & b & c ... is not walked again for each link
 
 
 def holds(column: Node, value: float) -> Node:
@@ -61,7 +65,7 @@ def opposite_of(node: Node) -> Node | None:
 def is_condition(node: Node) -> bool:
     waiting, seen = [node], set()
     while waiting:
-        if (part := waiting.pop()) in seen:
+        if (part := waiting.pop()) in seen or part in _PROVED:
             continue
         seen.add(part)
         if inner := opposite_of(part):
@@ -70,6 +74,7 @@ def is_condition(node: Node) -> bool:
             waiting += part.args
         elif part.op not in TESTS and part not in (ZERO, ONE):
             return False
+    _PROVED.add(node)
     return True
 
 

@@ -59,6 +59,7 @@ def each(function: Callable[..., Node], *values: Value) -> Value:
 def stacked(values: Sequence[Value]) -> Array:
     if len(set(map(shape_of, values))) > 1:
         raise InputError("The entries of a list must be all numbers, or all vectors of one length.")
+    limits.enforce_axes(1 + len(shape_of(values[0])))
     return np.array(values, dtype=object)
 
 

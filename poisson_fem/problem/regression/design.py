@@ -29,6 +29,7 @@ from sgld_kernels.expression.graph import Node
 
 NAME = r"[^\W\d][\w.]*|`[^`]+`"
 _CALL = re.compile(r"(I|offset|scale|cent(?:er|re)|C|(?:as\.)?factor)\((.*)\)", re.DOTALL)
+_AS_GROUPS = ("C", "factor", "as.factor")
 _GROUPS = re.compile(rf"""\s*({NAME})\s*(?:,\s*(?:ref\s*=\s*)?("[^"]*"|'[^']*'|[-\d.]+)\s*)?""")
 _MANY_LABELS = 10  # from here on, a label for each row marks the rows' names
 
@@ -53,13 +54,21 @@ class Design:
         return formula.parse(text, "regression", None, self.data, (start, start + len(part)))
 
     def number(self, part: str) -> Node:
-        call = _CALL.fullmatch(part.strip())
-        nodes = vectors.entries(self.value(call[2] if call and call[1] in ("I", "offset") else part))
-        if len(nodes) > 1:
+        if len(nodes := self._entries(part)) > 1:
             raise InputError(
                 f"{shown(part.strip())} must be one number for each row. Pick one.", "regression"
             )
         return nodes[0]
+
+    def _entries(self, part: str) -> list[Node]:
+        """Of a formula, which may stand inside I, offset, scale or center."""
+        call = _CALL.fullmatch(part.strip())
+        if not call or call[1] in _AS_GROUPS:
+            return vectors.entries(self.value(part))
+        nodes = vectors.entries(self.value(call[2]))
+        if call[1] in ("I", "offset") or not all(node.has_column for node in nodes):
+            return nodes
+        return [self._standardized(node, _label(part), is_scaled=call[1] == "scale") for node in nodes]
 
     def columns(self, terms: Sequence[Term]) -> tuple[list[Named], Node]:
         """The design, and the sum of the offsets."""
@@ -85,7 +94,7 @@ class Design:
         return factor.is_name and factor.text in self.data.text_columns
 
     def _coding(self, factor: Factor) -> _Coding:
-        label, call = " ".join(factor.text.replace("`", "").split()), _CALL.fullmatch(factor.text)
+        label, call = _label(factor.text), _CALL.fullmatch(factor.text)
         if self._is_text(factor):
             if len(self.data.levels(factor.text)) == self.data.rows >= _MANY_LABELS:
                 raise InputError(
@@ -97,7 +106,7 @@ class Design:
             return self._groups(factor.text, factor.text, None)
         if factor.is_name:
             return _Coding([(factor.text, self.data.number(factor.text))])
-        if call and call[1] in ("C", "factor", "as.factor"):
+        if call and call[1] in _AS_GROUPS:
             if not (found := _GROUPS.fullmatch(call[2])):
                 raise InputError(
                     f'{shown(label)} must name a column, and perhaps its baseline: C(g) or C(g, "a").',
@@ -105,11 +114,9 @@ class Design:
                 )
             name = found[1].strip("`")
             return self._groups(f"{call[1]}({name})", name, found[2])
-        nodes = vectors.entries(self.value(call[2] if call else factor.text))
+        nodes = self._entries(factor.text)
         if not all(node.has_column for node in nodes):
             raise InputError(f"The term {shown(label)} uses no column. Leave it out.", "regression")
-        if call and call[1] != "I":
-            nodes = [self._standardized(node, label, is_scaled=call[1] == "scale") for node in nodes]
         return _Coding([(label + f"[{k}]" * (len(nodes) > 1), node) for k, node in enumerate(nodes)])
 
     def _groups(self, label: str, name: str, baseline: str | None) -> _Coding:
@@ -143,6 +150,10 @@ def values_of(nodes: Sequence[Node], names: Sequence[str], table: Floats, rows: 
     values = np.empty((len(nodes), len(table)))
     tabulate([algebra.substitute(node, graph.ROWS, count) for node in nodes], names, table, values)
     return values
+
+
+def _label(text: str) -> str:
+    return " ".join(text.replace("`", "").split())
 
 
 def _called(factor: Factor) -> str | None:

@@ -61,6 +61,8 @@ def terms_of(text: str, data: Variables, responses: Collection[str]) -> list[Ter
             count += words[-1].count("f")
             limits.enforce(count, limits.PARAMETERS, "terms", FEWER_TERMS, "regression")
         others = [name for name in data.names if name not in responses] if "." in words else []
+        dots = words.count(".") * len(others)
+        limits.enforce(dots, _MOST_PRODUCTS, "terms that dots stand for", FEWER_TERMS, "regression")
         dotted = [stand_in(Factor(name, True)) for name in others]
         parser = DefaultFormulaParser(_Bounded(), feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
         found: Any = parser.get_terms(" ".join(words), context={"__formulaic_variables_available__": dotted})

@@ -69,7 +69,7 @@ def _numbers(leaf: Any, name: str, field: str) -> Array:
 def position_tree(position: Any) -> Tree:
     tree = Tree.of(position, "position", "x")
     size = sum(leaf.size for leaf in tree.leaves)
-    limits.enforce(size, limits.PARAMETERS, "parameters", "Use a smaller model.", "position")
+    limits.enforce_parameters(size, "position")
     if not size or not np.isfinite(tree.flat()).all():
         raise InputError("position must hold finite numbers, and at least one.", "position")
     return tree._replace(leaves=[leaf.astype(float) for leaf in tree.leaves])
@@ -118,7 +118,7 @@ def data_tree(data: Any) -> Tree:
                 "data",
             )
     count, width = len(tree.leaves[0]), sum(leaf[:1].size for leaf in tree.leaves)
-    limits.enforce(width, limits.COLUMNS, "columns", "Leave out those that are not used.", "data")
+    limits.enforce_columns(width)
     enforce_size(count, width)
     if len(set(tree.names)) < len(tree.names):
         raise InputError("Two keys of data differ only in their punctuation. Rename one.", "data")
