@@ -70,6 +70,46 @@ def test_a_softmax_loses_its_held_maximum():
         problem.with_table({"X": DATA["X"], "g": DATA["g"] + 1})
 
 
+def test_a_model_of_counts_takes_other_rows():
+    problem = translated(lambda v: dist.Poisson(jnp.exp(v.s * v.t)).log_prob(v.k))
+    found = problem.with_table({"k": [0, 7], "t": [1.0, 2.0]}).row_losses(POINTS[:1])[0]
+    np.testing.assert_allclose(found, -stats.poisson.logpmf([0, 7], np.exp([0.7, 1.4])))
+
+
+def test_other_rows_may_not_take_a_branch_that_was_dropped():
+    problem = translated(lambda v: jnp.where(v.t > 50, v.scale, v.s * v.t))
+    assert problem.with_table({"t": [40.0]}).mean_loss(POINTS[:1]) == pytest.approx(-28)
+    with pytest.raises(InputError, match="row 2 of the data, where t = 60"):
+        problem.with_table({"t": [40.0, 60.0]})
+
+
+@pytest.mark.parametrize(
+    ("labels", "entry", "words"),
+    [
+        ([1, 2, 3, 1], lambda w, g: w[g], "row 3 of the data, the index z is 3, .* 0 to 2 .test_jax.py"),
+        ([1, 2, 0, 5], lambda w, g: w[g[None]][0], "row 4 of the data, the index z is 5"),
+        ([0, -1, 2, 1], lambda w, g: w[g], "row 2 of the data, the index z is -1"),
+        ([1, 2, 3, 1], lambda w, g: w[0] * jnp.array([1.0, 2.0, 4.0])[g], "row 3 of the data"),
+    ],
+)
+def test_groups_that_jax_would_merge_are_refused(labels, entry, words):
+    with pytest.raises(InputError, match=words):
+        from_jax(None, lambda w, g: -(entry(w, g) ** 2), jnp.zeros(3), np.array(labels))
+
+
+def test_an_entry_out_of_range_may_be_masked():
+    problem = translated(lambda v: (v.g < 2) * v.w[v.g + 1] + v.w[v.g - 1])
+    assert_matches(problem, lambda v: np.append(v.w, 0)[v.g + 1] + v.w[v.g - 1])
+
+
+def test_a_truncation_that_moves_is_refused_with_a_remedy_that_works():
+    norm, truncnorm = jax.scipy.stats.norm, jax.scipy.stats.truncnorm
+    with pytest.raises(InputError, match=r"truncnorm .test_jax.py, line \d+. with bounds that depend on"):
+        translated(lambda v: truncnorm.logpdf(v.t, -v.e / v.scale, jnp.inf, v.e, v.scale))
+    problem = translated(lambda v: norm.logpdf(v.t, v.e, v.scale) - norm.logcdf(v.e / v.scale))
+    assert_matches(problem, lambda v: stats.truncnorm.logpdf(v.t, -v.e / v.scale, np.inf, v.e, v.scale))
+
+
 def test_a_branch_that_a_row_does_not_take_gives_no_nan():
     def likelihood(v):
         return jnp.where(v.zeros > 0, v.s * jnp.log(v.zeros * v.scale), 0) + jnp.nansum(v.gaps) * v.e

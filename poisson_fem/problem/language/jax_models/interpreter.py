@@ -20,7 +20,8 @@ from poisson_fem.problem.language.jax_models.elementwise import (
     rules_of,
     whole_functions,
 )
-from sgld_kernels.expression.graph import ZERO
+from poisson_fem.problem.language.jax_models.strays import Strays
+from sgld_kernels.expression.graph import ZERO, Node, walk
 
 _CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 _STEPS = {"floor", "ceil", "round", "rem", "argmax", "argmin", "convert_element_type"}
@@ -36,6 +37,7 @@ class Interpreter:
         self._scalar, self._whole = rules_of(draft), whole_functions(draft)
         self._arrays = array_rules(draft, self._scalar)
         self._operations, self._in_library = 0, False
+        self.strays = Strays(draft)
 
     def run(self, closed: Any, args: Sequence[Any]) -> list[Any]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -86,10 +88,32 @@ class Interpreter:
         self.has_custom_derivative |= is_custom and not is_jax
         if is_jax and info.func_name in self._whole and any(map(is_symbolic, args)):
             return [self._each(self._whole[info.func_name], args)]
+        if is_jax and info.func_name == "remainder" and not any(map(_has_parameter, args)):
+            return [self._each(self._remainder, args)]
         before, self._in_library = self._in_library, self._in_library or is_library
         results = self.run(closed, args)
         self._in_library = before
-        return results
+        is_truncated = is_jax and filename.endswith("truncnorm.py") and any(map(_has_parameter, args[1:3]))
+        return [self._each(self._truncated, results)] if is_truncated else results
+
+    def _remainder(self, a: Node, b: Node) -> Node:
+        """Of data. JAX's has a branch for negative numbers, on which a mere test for counts would rely."""
+        with np.errstate(all="ignore"):
+            values = np.remainder(self.draft.rows.values(a), self.draft.rows.values(b), dtype=float)
+        if not (a.has_column or b.has_column):
+            return constant(values[0])
+        return self.draft.rows.derived(f"mod({self.draft.text(a)}, {self.draft.text(b)})", values)
+
+    def _truncated(self, result: Node) -> Node:
+        if not any(node.op in ("refused", "switch") for node in walk(result)):
+            return result
+        return refused(
+            InputError,
+            f"It calls jax.scipy.stats.truncnorm{self.draft.where()} with bounds that depend on the "
+            "parameters, and we cannot translate that. Use NumPyro's TruncatedNormal, whose bounds are on "
+            "the data's scale, or subtract the logarithm of the mass from norm.logpdf: for a lower bound, "
+            "that is norm.logcdf((loc - low)/scale).",
+        )
 
     def _translated(self, equation: Any, args: list[Any]) -> Sequence[Any] | None:
         """None, if we have no rule for it."""
@@ -129,7 +153,7 @@ class Interpreter:
         if name in OTHER_MOVES or name == "scatter":
             holding = (0, 2) if name == "scatter" else range(OTHER_MOVES[name] or len(args))
             if not any(_has_parameter(arg) for place, arg in enumerate(args) if place not in holding):
-                return by_jax.moved(draft, equation, args, holding)
+                return by_jax.moved(draft, equation, self.strays.noted(equation, args), holding)
         return None
 
     def _each(self, rule: Rule, args: Sequence[Any]) -> Any:

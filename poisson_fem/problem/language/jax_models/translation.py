@@ -48,10 +48,9 @@ def problem_keys(
     with jax.enable_x64(True):
         likelihood = _graph_of(loglikelihood_fn, "loglikelihood_fn", draft, start, table)
         prior = None if logprior_fn is None else _graph_of(logprior_fn, "logprior_fn", draft, start, None)
-    if draft.relies_on_rows:
-        # This term is zero. Its column keeps `with_table` from taking rows that would need another graph.
-        checked = rows.derived(_CHECKED, np.ones(rows.count, bool))
-        likelihood = algebra.add(likelihood, algebra.call("log", checked))
+    for condition in _conditions(draft):
+        # This term is zero. It keeps `with_table` from taking rows that would need another graph.
+        likelihood = algebra.add(likelihood, algebra.call("log", condition))
     keys = {key: trees.as_point(value, start) if key in _POINTS else value for key, value in keys.items()}
     others = space.points([] if keys.get("start") is None else keys["start"], "start")
     used = {node.value for node in graph.walk(likelihood) if node.op == "column"}
@@ -65,6 +64,14 @@ def problem_keys(
     }
 
 
+def _conditions(draft: Draft) -> list[Node]:
+    """Each is 1 in the rows for which the graph holds. What cannot be put so is a column of ones."""
+    flags = [draft.tried(flag) for flag in draft.untaken if flag.has_column]
+    if draft.relies_on_rows or not all(flag and draft.rows.is_given(flag) for flag in flags):
+        return [draft.rows.derived(_CHECKED, np.ones(draft.rows.count, bool))]
+    return [algebra.subtract(graph.ONE, flag) for flag in flags if flag]
+
+
 def _graph_of(function: Any, field: str, draft: Draft, position: Tree, data: Tree | None) -> Node:
     if not callable(function):
         raise InputError(f"{field} must be a function, not {shown(function)}.", field)
@@ -75,9 +82,13 @@ def _graph_of(function: Any, field: str, draft: Draft, position: Tree, data: Tre
             row = data._replace(leaves=[leaf[0, ...] for leaf in data.leaves])
             names = list(draft.rows.columns)[: len(row.flat())]
             inputs += row.split(np.array([graph.column(name) for name in names], dtype=object))
-        [result] = interpreter.run(jaxpr, inputs)
-        root = draft.finished(as_nodes(result).item())
-        enforce_size(len(graph.walk(root)))
+
+        def translated() -> Node:
+            [result] = interpreter.run(jaxpr, inputs)
+            return draft.finished(as_nodes(result).item())
+
+        enforce_size(len(graph.walk(root := translated())))
+        interpreter.strays.refuse_if_used(root, translated)
         check = Verification(function, root, draft, position, data, interpreter.is_rough)
         check.near()
         if interpreter.has_custom_derivative:

@@ -52,7 +52,8 @@ class Draft:
         self.space, self.rows, self.probes, self.range_of = space, rows, probes, Ranges(rows)
         self.where: Callable[[], str] = str  # the user's line, for messages
         self.lines: dict[Node, str] = {}  # those of held nodes
-        self.relies_on_rows = False  # whether a branch was dropped that other rows could take
+        self.untaken: dict[Node, None] = {}  # the flags of dropped branches, which other rows could take
+        self.relies_on_rows = False  # whether the graph needs these rows for a reason that has no flag
         self._positive: dict[Node, bool] = {}
 
     def apply(self, op: str, *args: Node) -> Node:

@@ -22,6 +22,8 @@ _LONGEST_NAME = 80
 class KnownRows:
     def __init__(self, columns: Mapping[str, NDArray[Any]], count: int) -> None:
         self.columns, self.count = dict(columns), count
+        self.given = frozenset(columns)
+        self.choices: dict[Node, Sequence[Node]] = {}  # the branches of each column that a `where` made
         self._ranges: dict[Node, tuple[float, float]] = {}
 
     def blocks(self, roots: Sequence[Node], points: Floats) -> Iterator[list[Floats]]:
@@ -49,6 +51,10 @@ class KnownRows:
             values = self.values(node)
             self._ranges[node] = float(values.min()), float(values.max())
         return self._ranges[node]
+
+    def is_given(self, node: Node) -> bool:
+        """Whether it reads only the user's own columns."""
+        return all(each.value in self.given for each in walk(node) if each.op == "column")
 
     def derived(self, name: str, values: NDArray[Any]) -> Node:
         """A column with these values. Its name gains a number if other values have it already."""

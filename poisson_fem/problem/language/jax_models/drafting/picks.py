@@ -37,8 +37,8 @@ def inside(draft: "Draft", node: Node, operation: Callable[[Node], Node]) -> Nod
 def pick(draft: "Draft", flags: Sequence[Node], branches: Sequence[Node]) -> Node:
     rows, pairs = draft.rows, list(zip(flags, branches, strict=True))
     taken = [(flag, branch) for flag, branch in pairs if draft.range_of(flag)[1] > 0]
-    if len(taken) < len(pairs):
-        draft.relies_on_rows |= not any(map(is_infinite, branches))
+    if len(taken) < len(pairs) and not any(map(is_infinite, branches)):
+        draft.untaken |= dict.fromkeys(flag for flag in flags if draft.range_of(flag)[1] <= 0)
     flags, branches = zip(*taken, strict=True)
     if len(set(branches)) == 1:
         return branches[0]
@@ -48,7 +48,9 @@ def pick(draft: "Draft", flags: Sequence[Node], branches: Sequence[Node]) -> Nod
         values = np.zeros(rows.count)
         for flag, branch in taken:
             np.copyto(values, rows.values(branch), where=rows.values(flag) > 0)
-        return rows.derived(f"where({', '.join(map(draft.text, (flags[0], *branches)))})", values)
+        column = rows.derived(f"where({', '.join(map(draft.text, (flags[0], *branches)))})", values)
+        rows.choices[column] = branches
+        return column
     if found := draft.around(lambda *each: pick(draft, flags, each), branches):
         return found
     confined = [_confined(draft, branch, flag) for flag, branch in taken]

@@ -83,7 +83,7 @@ def guarded(draft: "Draft", flag: Node, a: Node, b: Node) -> Node:
         f"It is infinite or undefined for some values of {draft.names_in(flag)}{draft.where()}, as a "
         "density is outside its support. SGLD would step there. Let the position hold an unbounded "
         "value, such as the logarithm of a scale, and add the Jacobian to the prior. If the value is "
-        "sure to pass a check of NumPyro's, give that distribution validate_args=False.",
+        "sure to pass a check of NumPyro's, set that distribution's validate_args to False.",
     )
 
 
