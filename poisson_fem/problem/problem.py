@@ -23,6 +23,7 @@ from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import Findings
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.model import Model, build_model, words_in
+from poisson_fem.problem.language.row_vectors import refuse_entry_for_each_row
 from poisson_fem.problem.language.smoothing import smoothed
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
@@ -159,6 +160,7 @@ class Problem:
         else:
             model = build_model(parameters, given, data)
             self._bind(model, rows.as_table(data, model.columns, model.labels) if data else np.empty((1, 0)))
+            refuse_entry_for_each_row(model, self.rows)
         self._set(settings)
 
     @classmethod
@@ -298,11 +300,13 @@ class Problem:
         return other
 
     def with_table(self, table: Any) -> Self:
-        """The same model on another `table`: named columns, or an array in the order of `column_names`.
+        """The same model on a new `table`: a file, named columns, or an array of `column_names`, in order.
 
         >>> pf.Problem(["x"], "z*x**2", data={"z": [1]}, beta=1).with_table({"z": [1, 3]}).rows
         2
         """
+        if isinstance(table, str | os.PathLike):
+            table = read_table(table).expecting(set(self.column_names))
         table = rows.as_table(table, self.column_names, self.labels)
         return self._assembled(self._model, table, self._settings)
 

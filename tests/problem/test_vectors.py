@@ -187,3 +187,51 @@ def test_any_name_can_be_observed():
     assert Problem(list(map(str, problem.parameter_space.declarations)), **problem.sources, beta=1).root is (
         problem.root
     )
+
+
+THREE_ROWS = {"y": [1.0, -2.0, 4.0], "s": [1.0, 2.0, 3.0], "g": [0, 1, 2]}
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        "sum(normal(y, theta, s))",
+        "sum(normal(y, mu + exp(mu)*theta, s))",
+        "-mean((y - theta)**2)/s**2",
+        lambda x, z: -np.sum((z.y - x["theta"]) ** 2),
+    ],
+)
+def test_a_sum_over_an_entry_for_each_row_is_refused(likelihood):
+    keys = {"log_likelihood": likelihood, "log_prior": "-sum((theta[1:] - theta[:-1])**2)"}
+    with pytest.raises(InputError, match=r"write theta\[group\]"):
+        Problem(["mu", "theta[3]"], **keys, data=THREE_ROWS)
+    assert Problem(["mu", "theta[4]"], **keys, data=THREE_ROWS).rows == 3
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        "normal(y, theta[g], s)",
+        "y*theta[g] - sum(exp(theta))",
+        "logsumexp(normal(y, theta, s))",
+        "normal(y, sum(tanh(theta*s)), 1)",
+        "sum(normal([y, s, g], theta, 1))",
+        "sum((g == [0, 1, 2])*normal(y, theta, s))",
+    ],
+)
+def test_other_vectors_may_be_as_long_as_the_table(likelihood):
+    assert Problem(["theta[3]"], log_likelihood=likelihood, data=THREE_ROWS).dimension == 3
+
+
+def test_stans_bar_follows_the_variate_and_is_otherwise_a_choice():
+    def root(likelihood):
+        return Problem(["m"], log_likelihood=likelihood, data=THREE_ROWS).root
+
+    assert root("normal_lpdf(y | m, s)") is root("normal(y, m, s)")
+    assert root("bernoulli_logit(y > 2 | y < 0, m)") is root("bernoulli_logit((y > 2 | y < 0), m)")
+
+
+def test_with_table_reads_a_file(tmp_path):
+    (path := tmp_path / "more.csv").write_text("g;y\nb;1,5\n")
+    problem = Problem(["m[2]"], log_likelihood="-(y - m[g])**2", data={"y": [1, 2], "g": ["b", "a"]})
+    assert problem.with_table(path).mean_loss([[0.0, 0.5]]) == 1

@@ -60,6 +60,9 @@ _OWN_FUNCTIONS = {"sum": 1, "mean": 1, "dot": 2, "dot_product": 2, "where": 3, "
 _REMEDIES = {
     ("{", "}"): "Group with round brackets.",
     ("=",): "A formula has no assignments. Write == to compare.",
+    (
+        "~",
+    ): "Write y ~ normal(mu, sigma) as normal(y, mu, sigma). A formula such as y ~ x goes in regression.",
     ("?",): "Write where(condition, a, b) to choose.",
     ("'", '"', "`"): "Close the quotation. A column's name goes between a pair of backticks.",
     (",",): "Commas only separate arguments and entries; the decimal mark is a point.",
@@ -331,7 +334,7 @@ class _Parser:
             if self.is_known(name):
                 raise InputError(f"{shown(name)} is not a function. Write * for a product.")
             raise unknown_function(name)
-        args = self.listed(")")
+        args = self.arguments(name) if name in DISTRIBUTIONS else self.listed(")")
         self.blamed = token.position
         if name in _OWN_FUNCTIONS:
             return self.own_call(token, name, args)
@@ -340,13 +343,27 @@ class _Parser:
             return build(name, *nodes) if len(nodes) > 1 else nodes[0]
         return self.apply(token, partial(build, name), *args, cost=max(_cost(name), len(args)))
 
+    def arguments(self, name: str) -> list[Value]:
+        """Of a distribution. A first | is Stan's, as in normal(y | mu, sigma), if the count says so."""
+        first = self.both()
+        if not (mark := self.take(",", "|", "or")):
+            self.close(")")
+            return [first]
+        args = [first, *self.listed(")")]
+        if mark.text != "," and (mark.text == "or" or len(args) > DISTRIBUTIONS[name].arguments):
+            return [self.apply(mark, conditions.either, *args[:2]), *args[2:]]
+        return args
+
     def own_call(self, token: _Token, name: str, args: list[Value]) -> Value:
         if len(args) != (count := _OWN_FUNCTIONS[name]):
             raise InputError(f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}.")
         if len(args) > 1:
             return self.dot(token, *args) if len(args) == 2 else self.apply(token, conditions.where, *args)
         if isinstance(args[0], Node) and args[0].has_column:
-            raise InputError(f"Leave {name} out: write the formula for one row, and the rows are combined.")
+            raise InputError(
+                f"{name} cannot run over the rows. Leave {name} out if it holds the whole formula: that is "
+                f"for one row, and the rows are combined. For a column's own {name}, put in the number."
+            )
         self.spend(count := len(entries(args[0])))
         return stable.divide(vectors.total(args[0]), algebra.number(count if name == "mean" else 1))
 

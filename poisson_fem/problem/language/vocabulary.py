@@ -31,6 +31,12 @@ _WHOLE_CALLS: dict[Node, Callable[..., Node]] = {
     FUNCTIONS["xlogy"].rule: stable.xlogy,
     FUNCTIONS["xlog1py"].rule: stable.xlog1py,
 }
+_FROM_R = {
+    "poly": "Write the powers out, as in x + I(x^2).",
+    "relevel": 'Choose a baseline with C(g, "a").',
+    "Surv": "Give a log_likelihood, such as died*weibull(t, k, s) + (1 - died)*weibull_lccdf(t, k, s).",
+    **dict.fromkeys(("bs", "ns", "s", "cr"), "Put a spline's basis into the table, as columns."),
+}
 _COUNTS = {1: "one argument", 2: "two", 3: "three arguments", 4: "four arguments"}
 
 
@@ -52,6 +58,8 @@ def unknown_function(name: str) -> InputError:
     if stem in DISTRIBUTIONS and suffix in ("lcdf", "lccdf"):
         having = ", ".join(each.removesuffix("_lccdf") for each in DISTRIBUTIONS if each.endswith("_lccdf"))
         return InputError(f"{name} is not available. The distributions with _lcdf and _lccdf are {having}.")
+    if name in _FROM_R:
+        return InputError(f"{name} is not available. {_FROM_R[name]}")
     known = hint(name, CALLABLE) or " Write it with exp, log, sqrt, sin, tanh, erf, softplus and the like."
     return InputError(f"Unknown function {shown(name)}.{known}")
 

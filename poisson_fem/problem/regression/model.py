@@ -63,6 +63,12 @@ def regression_model(keys: Mapping[str, Any], table: DataTable | None) -> tuple[
             f"or with the binomial family write {_TRIALS}.",
             "data",
         )
+    if family is BERNOULLI and len(shares := np.flatnonzero((response > 0) & (response < 1))):
+        raise InputError(
+            f"In row {shares[0] + 1} of the data, the response is {response[shares[0]]:g}, and must be 0 or "
+            f"1. For proportions, take the binomial family and write {_TRIALS}.",
+            "data",
+        )
     predictor = reduce(algebra.add, map(algebra.multiply, space.nodes, nodes), graph.ZERO)
     known = {"y": y, "N": trials, "eta": algebra.add(predictor, offset)}
     known |= zip(family.extras, space.nodes[len(nodes) :], strict=True)
