@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 import poisson_fem as pf
-from tests.problem.test_smoothing import check_shift, lasso
+from tests.problem.test_smoothing import check_shift, lasso, shift_by_quadrature
 from tests.sgld_kernels.test_functions import in_chains, in_jets, in_mpmath, in_numpy
 from tests.solvers.test_jumps import check_coefficients, gaussian, half_space, solved
 
@@ -44,6 +44,10 @@ def test_advice_says_how_far_smoothing_moved_rho():
     advice = pf.advise(lasso(smoothing=0.05, batch_size=4))
     assert advice.to_document()["smoothing"]["total_variation"] == advice.smoothing.total_variation > 0
     assert "smoothing moved ρ" in repr(advice)
+    at_step = pf.step_bias(advice.problem, advice.eta)
+    found = at_step.to_document()["smoothing"]
+    assert abs(found["total_variation"] - shift_by_quadrature(0.05)[0]) <= found["total_variation_error"]
+    assert "smoothing moved ρ" in repr(at_step)
 
 
 def test_a_smoothed_hinge_in_every_back_end():

@@ -72,6 +72,7 @@ def describe_step(result: StepBias) -> Report:
     facts = [
         ("step", f"η = {result.eta:.6g}"),
         ("stability limit", _limit(result.stability_limit)),
+        *smoothing_facts(result.smoothing and asdict(result.smoothing)),
     ]
     return Report(
         "The bias of a step",
@@ -107,6 +108,7 @@ def document_step(result: StepBias) -> dict[str, Any]:
         "summary": verdict(result),
         "notes": [note.text for note in step_notes(result)],
         **_at_step(result),
+        **({"smoothing": asdict(result.smoothing)} if result.smoothing else {}),
     }
 
 

@@ -19,6 +19,7 @@ from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
+from poisson_fem.solvers.smoothing import SmoothingShift
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.geometry import last_batch_share
@@ -53,12 +54,15 @@ class Bias:
     lyapunov: float = math.nan
 
 
+_Found = tuple[dict[str, Bias], str, float, SmoothingShift | None]  # the fields from `biases` on
+
+
 @dataclass(frozen=True, eq=False)
 class StepBias(Result, report="advice.report:step"):
     """`biases` has the keys "mean of x", "sd of x", "2.5% of x" and "97.5% of x", and those of `observe`.
 
     `method` is the solver's, "mesh" or "polynomial". The report's notes hold the biases to `sd_tolerance`.
-    `last_batch_share` is as in `Advice`.
+    `last_batch_share` and `smoothing` are as in `Advice`.
     """
 
     problem: Problem
@@ -68,6 +72,7 @@ class StepBias(Result, report="advice.report:step"):
     biases: dict[str, Bias]
     method: str
     last_batch_share: float = 0.0
+    smoothing: SmoothingShift | None = None
     sd_tolerance: float = SD_TOLERANCE
 
 
@@ -116,18 +121,24 @@ def step_bias(
     eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
     goals = goals_of(problem, None, None, observe)
 
-    def on_mesh() -> tuple[dict[str, Bias], str, float]:
+    def on_mesh() -> _Found:
         targets = SeriesTargets.solved(problem, goals)
         require_stable(problem, eta)
-        return _by_referees(AdviceReferees(targets, seed, effort), eta), "mesh", 0.0
+        return (
+            _by_referees(AdviceReferees(targets, seed, effort), eta),
+            "mesh",
+            0.0,
+            targets.solution.smoothing,
+        )
 
-    def by_polynomials() -> tuple[dict[str, Bias], str, float]:
+    def by_polynomials() -> _Found:
         heavy_wells(problem)  # which refuses a loss that has no law at any step
         require_stable(problem, eta)
         (referee := PolynomialReferee(problem, goals, seed, effort)).measure(eta)
         reading, ends = referee.reading(referee.law), referee.ends(_LEVELS)
         targets = referee.final_targets
-        return _table(targets, reading, ends), "polynomial", last_batch_share(targets, eta)
+        share = last_batch_share(targets, eta)
+        return _table(targets, reading, ends), "polynomial", share, targets.solution.smoothing
 
     found = routed(problem, on_mesh, by_polynomials)
     return StepBias(problem, eta, stability_limit(problem), library_steps(problem, eta), *found)
