@@ -65,6 +65,7 @@ class Mixing:
     starts: Floats
     labels: list[str]
     estimated: dict[int, Observable]
+    has_given_starts: bool
     _known_homes: WeakKeyDictionary[Statistics, Integers] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
@@ -139,7 +140,7 @@ class Mixing:
                 f"too few visit the well at {self.problem.parameter_space.describe(well.frame.origin)}, "
                 f"which holds about {well.mass:.2g} of the mass.",
                 _MORE,
-                setting("use {}", "sample", start=None),
+                *[setting("use {}", "sample", start=None)] * self.has_given_starts,
                 "use a smaller beta",
             )
         if kept.chains < MANY_CHAINS:

@@ -107,7 +107,7 @@ def _prepared(asked: options.Request) -> Mixing:
         asked.places[label]: each for label, each in asked.observed.items() if each.root.has_parameter
     }
     labels = [*problem.parameter_space.labels, *asked.others]
-    return Mixing(problem, eta, asked.steps, wells, starts, labels, estimated)
+    return Mixing(problem, eta, asked.steps, wells, starts, labels, estimated, len(asked.starts) > 0)
 
 
 def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Run:

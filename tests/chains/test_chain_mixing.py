@@ -72,6 +72,12 @@ def test_chains_stranded_in_a_well_without_mass(beta, chains):
     problem = Problem(["x"], "(x**2 - 1)**2/4 + x/8", beta=beta)
     run = sample(problem, 0.05, chains=chains, start=[1], observe="x")
     assert not run.mixed and "well at x = -1.05" in run.mixing_note
+    assert "start=None" in run.mixing_note
+
+
+def test_a_start_that_was_not_given_is_not_blamed():
+    run = sample(Problem(["x"], "(x**2 - 1)**2/4 + x/100", beta=60), 0.05, chains=1, steps=200_000)
+    assert "too few visit" in run.mixing_note and "start=" not in run.mixing_note
 
 
 @pytest.mark.parametrize(("chains", "steps"), [(1, 200_000), (4, 20_000), (16, 2000)])
