@@ -8,6 +8,7 @@ import pytest
 from scipy.optimize import brentq
 
 import poisson_fem as pf
+from poisson_fem.studies.compare.compare import SamplerChoice
 from tests.cli.running import run
 from tests.solvers.exact import box
 
@@ -83,6 +84,13 @@ def test_the_code_of_the_other_samplers_runs():
     }
     for row in rows:
         assert_the_code_has_the_predicted_bias(problem, row)
+
+
+def test_the_code_gives_bounded_parameters_on_their_own_scale():
+    counts = {"k": np.arange(21) % 9}
+    problem = pf.Problem(["rate > 0"], log_likelihood="poisson(k, rate)", data=counts, batch_size=10)
+    row = SamplerChoice(problem, {}, pf.advise(problem, 0.1))
+    assert_the_code_has_the_predicted_bias(problem, row)
 
 
 def test_the_commands_code_runs_as_it_is_printed():

@@ -42,14 +42,15 @@ def blackjax_code(advice: Advice, keys: dict[str, Any]) -> str:
     else:
         loop = _epochs(problem, size, position)
         rounds = math.ceil((advice.burn_in + advice.steps) / sampler.estimator.epoch)
-    scale = "  # on the chain's scale" * bool(len(problem.parameter_space.bounded))
     lines += [
         "",
         *loop,
         "",
         f"keys = jax.random.split(jax.random.key(0), {rounds:_})",
-        f"draws = jax.lax.scan(advance, {start}, keys)[1].reshape(-1, len(mode))[{advice.burn_in:_}:]{scale}",
+        f"draws = jax.lax.scan(advance, {start}, keys)[1].reshape(-1, len(mode))[{advice.burn_in:_}:]",
     ]
+    if len(problem.parameter_space.bounded):
+        lines.append("draws = chosen.parameter_space.constrain(jax.device_get(draws))  # on their own scale")
     return "\n".join(lines) + "\n"
 
 
