@@ -48,7 +48,7 @@ def test_eight_schools():
         assert mean == pytest.approx(published, abs=0.033)  # the standard error of posteriordb's 10,000 draws
 
 
-def test_the_shell_and_the_service_advise_as_the_formula_by_hand_does(tmp_path):
+def test_a_regression_has_one_advice_as_a_formula_by_hand_and_from_jax(tmp_path):
     typed = pf.Problem(
         ["a", "b"],
         log_likelihood="y*(a + b*q) - log(1 + exp(a + b*q))",
@@ -67,6 +67,16 @@ def test_the_shell_and_the_service_advise_as_the_formula_by_hand_does(tmp_path):
         assert document["parameters"] == ["Intercept", "h[T.q]"]
         assert document["eta"] == pytest.approx(expected.eta, rel=1e-6)
     assert "--regression" in run("advise", path).err
+
+    dist = pytest.importorskip("numpyro.distributions")
+    from_jax = pf.Problem.from_jax(
+        lambda w: dist.Normal(0, 5).log_prob(w).sum(),
+        lambda w, row: dist.Bernoulli(logits=w[0] + w[1] * row[1]).log_prob(row[0]),
+        np.zeros(2),
+        typed.table,
+        batch_size=8,
+    )
+    assert pf.advise(from_jax).eta == pytest.approx(expected.eta, rel=1e-6)
 
 
 def test_the_mode_is_scikit_learns():
