@@ -4,6 +4,7 @@ import doctest
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -105,6 +106,8 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield tmp_path
     pyplot.close("all")
+    if jax := sys.modules.get("jax"):  # the printed code for BlackJAX sets this for the whole process
+        jax.config.update("jax_enable_x64", False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
