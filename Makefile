@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The manual's code, the examples, slices of the galleries, and what needs a browser, a cluster or restarts of the server.
 LONG := tests/long tests/test_docs.py tests/test_examples.py tests/gallery tests/many_gallery tests/execution/test_clusters.py \
-	$(addprefix tests/service/,test_page.py test_cluster.py test_server.py)
+	$(addprefix tests/service/,page test_cluster.py test_server.py)
 
 .PHONY: demo test test-long lint test-wheel reference gallery gallery-many bench
 

@@ -1,12 +1,14 @@
 """Marginal densities, one panel to a parameter, over the histograms of a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import AccuracyError
 from poisson_fem.laws.density import Density
@@ -14,11 +16,9 @@ from poisson_fem.laws.marginals import marginal_law
 from poisson_fem.rendering.description import Plot
 from poisson_fem.rendering.text import number, raised
 
-if TYPE_CHECKING:
-    from poisson_fem.chains.run import Run
-
 FAITHFUL = 0.01  # the error in total variation that begins to show in a picture
 _MOST_PANELS = 12
+Document = Mapping[str, Any]
 Laws = Callable[[], Sequence[Distribution]]
 
 
@@ -42,46 +42,69 @@ def curve_of(distribution: Distribution) -> Curve:
     return Curve(label if trusted else f"{label}: not to be trusted", distribution, trusted)
 
 
-def marginals_plot(title: str, names: Sequence[str], laws: Laws, run: "Run | None" = None) -> Plot:
-    """The `laws` may take a solve, which is left until the picture is wanted."""
+def marginals_plot(
+    title: str, names: Sequence[str], laws: Laws, chains: Document | None = None, with_bias: bool = False
+) -> Plot:
+    """The `laws` may take a solve, which is left until the picture is wanted. `chains` is a run's document.
+
+    The bias is small beside the density, so `with_bias` gives it panels of its own where ρ is the first law.
+    """
     caption = f"The first {_MOST_PANELS} of {len(names)} parameters." * (len(names) > _MOST_PANELS)
-    names = names[:_MOST_PANELS]
-    columns = min(len(names), 3)
-    rows = -(-len(names) // columns)
-    size = (9.0 if columns > 1 else 6.5, 0.4 + rows * (3.2 if columns < 3 else 2.5))
-    return Plot(title, partial(_draw, names, laws, run, (rows, columns)), caption, size)
+    names, with_bias = names[:_MOST_PANELS], with_bias and len(names) <= 3
+    columns = 2 if with_bias else min(len(names), 3)
+    rows = len(names) if with_bias else -(-len(names) // columns)
+    size = (9.0 if columns > 1 else 6.5, 0.4 + rows * (3.2 if columns < 3 and rows == 1 else 2.5))
+    if with_bias and chains:
+        caption = "The dots are the chains' bins, with bars of ±2 standard errors."
+    return Plot(title, partial(_draw, names, laws, chains, with_bias, (rows, columns)), caption, size)
+
+
+class _Bins(NamedTuple):
+    label: str
+    edges: Floats
+    density: Floats
+    errors: Floats
+
+    @classmethod
+    def of(cls, chains: Document, name: str) -> "_Bins":
+        """JSON has made null of an infinite density, and a document may have no errors."""
+        found = chains["histograms"][name]
+        arrays = (np.array(found.get(key, np.nan), float) for key in ("edges", "density", "errors"))
+        return cls("chains" if chains["mixed"] else "chains: not mixed", *map(np.nan_to_num, arrays))
 
 
 def _draw(
-    names: Sequence[str],
-    laws: Laws,
-    run: "Run | None",
-    shape: tuple,
-    figure: Any,
+    names: Sequence[str], laws: Laws, chains: Document | None, with_bias: bool, shape: tuple, figure: Any
 ) -> None:
     curves = [curve_of(each) for each in laws()]
+    if with_bias and not (curves and curves[0].label == "ρ"):
+        with_bias, shape = False, (-(-len(names) // 2), min(len(names), 2))
+    panels = (figure.add_subplot(*shape, place) for place in count(1))
     for index, name in enumerate(names):
-        axes = figure.add_subplot(*shape, index + 1)
-        _panel(axes, name, curves, run)
-        axes.set(xlabel=name, ylabel="" if index % shape[1] else "density")
+        bins, axes = _Bins.of(chains, name) if chains else None, next(panels)
+        marginals = _panel(axes, name, curves, bins)
+        axes.set(xlabel=name, ylabel="density" if with_bias or not index % shape[1] else "")
+        if with_bias and 0 in marginals:
+            _bias(bias := next(panels), curves, marginals, bins, np.linspace(*axes.get_xlim(), 400))
+            bias.set(xlabel=name, ylabel="density − ρ", xlim=axes.get_xlim())
+    for axes in figure.axes:
         axes.locator_params(nbins=6)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="outside lower center",
-        ncols=3 if len(curves) + bool(run) == 3 or shape[1] > 1 else 2,
+        ncols=3 if len(curves) + bool(chains) == 3 or shape[1] > 1 else 2,
     )
 
 
-def _panel(axes: Any, name: str, curves: Sequence[Curve], run: "Run | None") -> None:
+def _panel(axes: Any, name: str, curves: Sequence[Curve], bins: _Bins | None) -> dict[int, Any]:
+    """Returns the marginals that it could draw, by their curves' places."""
     ends, heights, marginals = [], [], {}
-    if run:
-        histogram = run.marginals[name]
-        (edges,), label = histogram.edges, "chains" if run.mixed else "chains: not mixed"
-        axes.stairs(histogram.density, edges, fill=True, color="0.85", label=label)
-        shares = np.cumsum(histogram.probabilities)
+    if bins:
+        axes.stairs(bins.density, bins.edges, fill=True, color="0.85", label=bins.label)
+        shares = np.cumsum(bins.density * np.diff(bins.edges))
         first, last = np.searchsorted(shares, np.array([2e-4, 1 - 2e-4]) * shares[-1])
-        ends += [edges[first], edges[last + 1]]
-        heights.append(histogram.density.max())
+        ends += [bins.edges[first], bins.edges[last + 1]]
+        heights.append(bins.density.max())
     for index, curve in enumerate(curves):
         try:
             marginals[index] = marginal_law(curve.distribution, name)
@@ -90,7 +113,7 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], run: "Run | None") -> 
     setting = [index for index in marginals if curves[index].trusted] or list(marginals)
     quantiles = [marginals[index].quantile(np.linspace(2e-4, 1 - 2e-4, 300)) for index in setting]
     if not len(spots := np.concatenate([ends, *quantiles])):
-        return
+        return marginals
     x = np.union1d(spots, np.linspace(spots.min(), spots.max(), 400))
     lowest, tallest = 0.0, 0.0
     for index, marginal in marginals.items():
@@ -102,6 +125,21 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], run: "Run | None") -> 
     axes.set(xlim=(x[0], x[-1]), ylim=(1.05 * max(lowest, -top / 2), 1.05 * np.clip(tallest, top, 1.5 * top)))
     if lowest < -0.01 * top:
         axes.axhline(0, color="0.5", linewidth=0.6)
+    return marginals
+
+
+def _bias(
+    axes: Any, curves: Sequence[Curve], marginals: dict[int, Any], bins: _Bins | None, x: Floats
+) -> None:
+    rho = marginals[0]
+    for index, marginal in marginals.items():
+        axes.plot(x, marginal(x) - rho(x), **_style(curves[index], index))
+    if bins:
+        # A bin holds the density's mean over its width, and so must what is taken from it.
+        with np.errstate(all="ignore"):
+            excess = bins.density - np.diff(rho.cdf(bins.edges)) / np.diff(bins.edges)
+        centres = (bins.edges[1:] + bins.edges[:-1]) / 2
+        axes.errorbar(centres, excess, 2 * bins.errors, fmt="o", color="0.1", ms=2.5, lw=0.8)
 
 
 def _style(curve: Curve, index: int) -> dict[str, Any]:

@@ -5,8 +5,10 @@ import secrets
 from pathlib import Path
 
 ID = re.compile(r"[0-9a-f]{32}")
+_NAME_BYTES = 200
 JOBS, UPLOADS = Path("jobs"), Path("uploads")
 RESULT, SOLUTION, REPORT, CHECKPOINT = "result.json", "solution.pfem", "report.html", "checkpoint"
+VIEW, PICTURES = "view.json", "pictures.json"
 
 
 def new_id() -> str:
@@ -14,5 +16,6 @@ def new_id() -> str:
 
 
 def file_name(given: str) -> str:
-    """The last part of a client's name for a file, with only harmless characters."""
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", re.split(r"[/\\]", given)[-1])[-100:].lstrip(".") or "upload"
+    """The last part of a client's name for a file, as it was written but for what cannot be printed."""
+    last = "".join(each if each.isprintable() else "_" for each in re.split(r"[/\\]", given)[-1])
+    return last.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".") or "upload"

@@ -1,11 +1,12 @@
-"""The web page: one document for every address, its modules and styles, and the example problems."""
+"""The web page: its one document, its modules and styles, and the example problems."""
 
 import tomllib
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
-from fastapi import APIRouter, HTTPException
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import FileResponse, RedirectResponse
 
 router = APIRouter()
 
@@ -16,10 +17,15 @@ _FILES = {path.relative_to(_STATIC).as_posix(): path for path in _STATIC.rglob("
 
 
 @router.get("/")
-@router.get("/jobs/{id}")
 def page() -> FileResponse:
     """It holds nothing of a job. Its script reads the address and asks the API, with the token."""
     return FileResponse(_STATIC / "index.html")
+
+
+@router.get("/jobs/{id}")
+def job_page(id: str, request: Request) -> RedirectResponse:
+    """The page's own addresses are relative, so that it works under any path. So it has just one place."""
+    return RedirectResponse(f"../?{urlencode({**request.query_params, 'job': id})}")
 
 
 @router.get("/static/{name:path}")

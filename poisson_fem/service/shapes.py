@@ -14,6 +14,17 @@ class Submission(Options):
     task: str | None = None
     problem: dict[str, Any]
     options: dict[str, Any] | None = None
+    planned: bool = False
+
+
+class Companion(Options):
+    """A job on the problem of another."""
+
+    task: str
+    options: dict[str, Any] | None = None
+    planned: Annotated[bool, Field(description="For a sample: choose its step and length, if not given.")] = (
+        False
+    )
 
 
 class Uploaded(Options):
@@ -74,6 +85,9 @@ class JobSummary(BaseModel):
 
     id: str
     task: str
+    lead: Annotated[str | None, Field(description="The job of which it is a companion.")]
+    model: Annotated[str | None, Field(description="The start of its regression, likelihood or loss.")]
+    data: Annotated[str | None, Field(description="The name of its table's file.")]
     status: Literal["queued", "running", "done", "failed", "cancelled"]
     created: float
     started: float | None

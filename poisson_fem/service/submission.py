@@ -12,6 +12,7 @@ from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.problem import Problem
 from poisson_fem.service.http.refusals import WORDING
 from poisson_fem.service.http.strict_json import parsed
+from poisson_fem.service.jobs import planned_chains
 from poisson_fem.service.names import file_name
 from poisson_fem.service.shapes import Inline, Submission, Uploaded
 from poisson_fem.studies.options import Options
@@ -75,8 +76,10 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
         quoted: list[Error] = []
         keys = given.problem | {"data": resolved(given.problem.get("data"), "data")}
         if given.task is not None:
-            task, values = task_named(given.task), given.options or {}
-            table = task.options.table
+            if given.planned and given.task != planned_chains.task.name:
+                raise InputError("Only the task sample can be planned. Leave planned out.", "planned")
+            task = planned_chains.task if given.planned else task_named(given.task)
+            values, table = given.options or {}, task.options.table
             paths = {
                 name: resolved(values[name], name, is_several=bool(table[name].longest))
                 for name in task.options.files()

@@ -84,7 +84,7 @@ def test_the_published_example(server):
 
 def test_a_table_as_an_upload_a_form_or_text(server):
     form = server.client.post("/v1/uploads", files={"file": ("../mes données.csv", TABLE)}).json()
-    assert (form["name"], form["bytes"], form["columns"]) == ("mes_donn_es.csv", len(TABLE), ["z"])
+    assert (form["name"], form["bytes"], form["columns"]) == ("mes données.csv", len(TABLE), ["z"])
     for data in server.upload(TABLE), {"upload": form["id"]}, {"content": TABLE, "name": "z.csv"}:
         solved(server, SHIFTED | {"data": data})
 

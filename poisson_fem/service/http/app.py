@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from poisson_fem.errors import Error, InputError
 from poisson_fem.service import page
-from poisson_fem.service.http import routes
+from poisson_fem.service.http import routes, views
 from poisson_fem.service.http.guards import Access, Guard, refused
 from poisson_fem.service.http.refusals import MalformedError, refusal_document
 from poisson_fem.service.service import Service
@@ -54,8 +54,7 @@ def application(service: Service, access: Access) -> ASGIApp:
         return {"status": "ok", "warm": service.fork_server.is_warm, "token_required": bool(access.token)}
 
     # The guard checks the token. This only tells readers of the description about it.
-    app.include_router(
-        routes.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if access.token else []
-    )
+    for router in routes.router, views.router:
+        app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))] * bool(access.token))
     app.include_router(page.router, include_in_schema=False)
     return Guard(app, access)

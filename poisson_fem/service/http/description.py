@@ -3,7 +3,7 @@
 from typing import Any
 
 from poisson_fem.problem.settings import PRECONDITIONERS, SCHEMES
-from poisson_fem.service.shapes import Inline, Refusal, Uploaded
+from poisson_fem.service.shapes import Companion, Inline, Refusal, Uploaded
 from poisson_fem.studies.registry import all_tasks
 from poisson_fem.studies.task import Task
 
@@ -83,7 +83,12 @@ def _submission(task: Task) -> Schema:
         "description": task.help,
         "required": ["task", "problem", *(["options"] if "required" in options else [])],
         "additionalProperties": False,
-        "properties": {"task": {"const": task.name}, "problem": _PROBLEM, "options": options},
+        "properties": {"task": {"const": task.name}, "problem": _PROBLEM, "options": options}
+        | (
+            {"planned": Companion.model_json_schema()["properties"]["planned"]}
+            if task.name == "sample"
+            else {}
+        ),
     }
 
 

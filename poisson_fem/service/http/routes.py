@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import HTMLResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from poisson_fem.errors import Error, InputError
@@ -16,6 +16,7 @@ from poisson_fem.service import shapes
 from poisson_fem.service.http import description
 from poisson_fem.service.http.bodies import json_body, receive_file
 from poisson_fem.service.http.refusals import StateError
+from poisson_fem.service.jobs import planned_chains
 from poisson_fem.service.jobs.database import storing
 from poisson_fem.service.names import JOBS, REPORT, RESULT, SOLUTION, UPLOADS
 from poisson_fem.service.service import Service
@@ -23,7 +24,7 @@ from poisson_fem.studies.registry import NAMES, all_tasks, task_named
 
 router = APIRouter(prefix="/v1", responses=description.REFUSALS)
 
-_JSON, _BINARY = "application/json", "application/octet-stream"
+JSON, _BINARY = "application/json", "application/octet-stream"
 _REPORT_POLICY = (
     "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'; sandbox"
 )
@@ -45,13 +46,14 @@ Body = Annotated[bytes, Depends(_body)]
 
 @router.get("/tasks")
 def list_tasks() -> dict[str, Any]:
-    """The tasks, each with the JSON schema of its options."""
+    """The tasks, each with the JSON schema of its options, and that of a `planned` sample's."""
     return {
         "tasks": [
             {key: getattr(task, key) for key in ("name", "help", "gives_solution")}
             | {"options": description.options_schema(task)}
             for task in all_tasks()
-        ]
+        ],
+        "planned": description.options_schema(planned_chains.task),
     }
 
 
@@ -64,26 +66,54 @@ async def validate(service: Served, body: Body) -> dict[str, Any]:
 @router.post("/jobs", status_code=202, response_model=shapes.Job, openapi_extra=description.SUBMISSION)
 async def submit_job(service: Served, body: Body, response: Response) -> dict[str, Any]:
     """Check a job and queue it. It is on the disk before the answer is sent."""
+    return await _submitted(service, body, response)
+
+
+async def _submitted(
+    service: Service, body: bytes, response: Response, lead: str | None = None
+) -> dict[str, Any]:
     service.jobs.require_room()
     task, uploads, _ = await service.check("check", body, UPLOADS)
     if task is None:
         raise InputError(f"The task is missing. Choose from {', '.join(NAMES)}.", "task")
-    job = await run_in_threadpool(service.jobs.submit, task, body, uploads)
+    job = await run_in_threadpool(service.jobs.submit, task, body, uploads, lead)
     response.headers["location"] = f"/v1/jobs/{job.id}"
     return {**job.model_dump(), "result": None}
 
 
+@router.post(
+    "/jobs/{id}/group",
+    status_code=202,
+    response_model=shapes.Job,
+    openapi_extra=description.taking(shapes.Companion.model_json_schema()),
+)
+async def submit_companion(service: Served, id: str, body: Body, response: Response) -> dict[str, Any]:
+    """Queue another task on this job's problem, as a companion of the first job of its group."""
+    lead = (await run_in_threadpool(service.store.job, id))["lead"] or id
+    whole = await service.check("companion", await run_in_threadpool(service.store.request, lead), body)
+    return await _submitted(service, whole, response, lead)
+
+
+@router.get("/jobs/{id}/group")
+def list_group(service: Served, id: str) -> shapes.JobList:
+    """The jobs that belong with this one, itself included, the oldest first."""
+    return shapes.JobList(jobs=service.jobs.group(id))
+
+
 @router.get("/jobs")
 def list_jobs(
-    service: Served, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000, before: str | None = None
+    service: Served,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+    before: str | None = None,
+    search: Annotated[str, Query(max_length=200, description="Words of a model, table, task or id.")] = "",
 ) -> shapes.JobList:
     """The newest first. For the next page, give the last id as `before`."""
-    return shapes.JobList(jobs=service.jobs.listed(limit, before))
+    return shapes.JobList(jobs=service.jobs.listed(limit, before, search))
 
 
 def _with_result(service: Service, job: shapes.JobSummary) -> Response:
     result = service.store.result(job.id) if job.status == "done" else b"null"
-    return Response(b'%s,"result":%s}' % (job.model_dump_json().encode()[:-1], result), media_type=_JSON)
+    return Response(b'%s,"result":%s}' % (job.model_dump_json().encode()[:-1], result), media_type=JSON)
 
 
 @router.get("/jobs/{id}", response_model=shapes.Job)
@@ -105,14 +135,14 @@ def cancel_job(service: Served, id: str) -> Response:
 
 @router.delete("/jobs/{id}", status_code=204)
 def delete_job(service: Served, id: str) -> None:
-    """Stop a job, and remove it with its files."""
+    """Stop a job, and remove it with its files and its companions."""
     service.jobs.delete(id)
 
 
 @router.get("/jobs/{id}/request")
 def get_request(service: Served, id: str) -> Response:
     """The body that was submitted."""
-    return Response(service.store.request(id), media_type=_JSON)
+    return Response(service.store.request(id), media_type=JSON)
 
 
 def _attachment(name: str) -> dict[str, str]:
@@ -122,7 +152,7 @@ def _attachment(name: str) -> dict[str, str]:
 @router.get("/jobs/{id}/result")
 def get_result(service: Served, id: str) -> Response:
     """The command line's JSON document."""
-    return Response(service.store.result(id), media_type=_JSON, headers=_attachment(RESULT))
+    return Response(service.store.result(id), media_type=JSON, headers=_attachment(RESULT))
 
 
 def _has_solution(service: Service, job: str) -> bool:
@@ -155,30 +185,38 @@ def _stored(service: Service, job: str, name: str, media_type: str, headers: dic
     return StreamingResponse(pieces(), media_type=media_type, headers=headers | size)
 
 
+async def shown(service: Service, job: str, name: str, media_type: str) -> Response:
+    """A form of the job's report. A job that has a solution makes it from that, when it is first wanted."""
+    store, headers = service.store, {"content-security-policy": _REPORT_POLICY}
+    await run_in_threadpool(store.result, job)
+    if (store.folder / JOBS / job / name).exists() or not await run_in_threadpool(
+        _has_solution, service, job
+    ):
+        await service.file(job, name)
+        return _stored(service, job, name, media_type, headers)
+    solved = await _solved(service, job)
+    content = await service.render("shown", *solved, await run_in_threadpool(store.request, job), name)
+    with suppress(Error):  # on a full disk it is made again next time
+        await run_in_threadpool(store.keep, job, name, content)
+    await run_in_threadpool(store.tidy, job)
+    return Response(content, media_type=media_type, headers=headers)
+
+
 @router.get("/jobs/{id}/report", response_class=Response, responses=description.giving("text/html"))
 async def get_report(service: Served, id: str) -> Response:
     """A page with the tables and plots, which needs no other file."""
-    store, headers = service.store, {"content-security-policy": _REPORT_POLICY}
-    await run_in_threadpool(store.result, id)
-    if (store.folder / JOBS / id / REPORT).exists() or not await run_in_threadpool(
-        _has_solution, service, id
-    ):
-        await service.file(id, REPORT)
-        return _stored(service, id, REPORT, "text/html", headers)
-    solved = await _solved(service, id)
-    page = await service.render("report", *solved, await run_in_threadpool(store.request, id))
-    with suppress(Error):  # on a full disk it is drawn again next time
-        await run_in_threadpool(store.keep, id, REPORT, page)
-    await run_in_threadpool(store.tidy, id)
-    return HTMLResponse(page, headers=headers)
+    return await shown(service, id, REPORT, "text/html")
 
 
 @router.get("/jobs/{id}/vtu", response_class=Response, responses=description.giving(_BINARY))
 async def get_vtu(
-    service: Served, solved: Solved, eta: Annotated[float | None, Query(gt=0, allow_inf_nan=False)] = None
+    service: Served,
+    solved: Solved,
+    eta: Annotated[float | None, Query(gt=0, allow_inf_nan=False)] = None,
+    order: Annotated[int | None, Query(ge=0)] = None,
 ) -> Response:
-    """ρ and each μ_k for ParaView, and π^N at `eta`, which is the job's by default."""
-    content = await service.render("vtu", *solved, eta)
+    """ρ and each μ_k for ParaView, and π^N at `eta`, which is the job's by default. N is `order`."""
+    content = await service.render("vtu", *solved, eta, order)
     return Response(content, media_type=_BINARY, headers=_attachment("fields.vtu"))
 
 
@@ -196,7 +234,7 @@ def get_solution(service: Served, id: str) -> Response:
 @router.post("/jobs/{id}/evaluate", openapi_extra=description.taking(shapes.Query.model_json_schema()))
 async def evaluate(service: Served, solved: Solved, body: Body) -> Response:
     """ρ, each μ_k and π^N at points, and moments with their errors at a step, without solving again."""
-    return Response(await service.evaluate("evaluate", *solved, body), media_type=_JSON)
+    return Response(await service.evaluate("evaluate", *solved, body), media_type=JSON)
 
 
 @router.post("/uploads", status_code=201, openapi_extra=description.FILE)

@@ -35,8 +35,30 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = 1;
 COMMIT;
 """
+# Names each job by the formula and the table of its request, so that a list need not read the requests.
+NAMING = """
+UPDATE jobs SET (model, data) = (
+    SELECT
+        substr(coalesce(
+            json_extract(text, '$.problem.regression'),
+            json_extract(text, '$.problem.log_likelihood'),
+            json_extract(text, '$.problem.loss')
+        ), 1, 400),
+        coalesce(
+            (SELECT name FROM uploads WHERE id = json_extract(text, '$.problem.data.upload')),
+            CASE json_type(text, '$.problem.data.content')
+                WHEN 'text' THEN substr(json_extract(text, '$.problem.data.name'), 1, 200)
+            END
+        )
+    FROM (SELECT CAST(body AS TEXT) AS text FROM requests WHERE job = jobs.id) WHERE json_valid(text)
+)
+"""
 # Each takes a store to the version that is its key.
-_MIGRATIONS = {2: "ALTER TABLE jobs ADD cause TEXT; ALTER TABLE jobs ADD remedies TEXT"}
+_MIGRATIONS = {
+    2: "ALTER TABLE jobs ADD cause TEXT; ALTER TABLE jobs ADD remedies TEXT",
+    3: "ALTER TABLE jobs ADD lead TEXT REFERENCES jobs (id); CREATE INDEX jobs_by_lead ON jobs (lead);"
+    f"ALTER TABLE jobs ADD model TEXT; ALTER TABLE jobs ADD data TEXT; {NAMING}",
+}
 VERSION = max(_MIGRATIONS)
 
 

@@ -30,7 +30,7 @@ class SolutionReader:
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
-        self._trusted_eta = cache(self._find_trusted_eta)
+        self.trusted_eta = cache(self._find_trusted_eta)
 
     def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
         solution, problem = self.solution, self.solution.problem
@@ -39,7 +39,7 @@ class SolutionReader:
         points = None if query.points is None else arguments.points(query.points, problem.dimension, "points")
         density = None if query.eta is None else solution.density(query.eta, order)
         answer = {"parameters": problem.parameters, "order": order, **self._view}
-        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self._trusted_eta(order)}
+        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self.trusted_eta(order)}
         if points is not None:
             answer["rho"] = solution.rho(points)
             answer["mu"] = [np.ones(len(points)), *self._terms(points, order)]

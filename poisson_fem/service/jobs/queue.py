@@ -77,10 +77,10 @@ class Jobs:
                 f"The queue is full, with {self._room} jobs waiting. Try again when some have ended."
             )
 
-    def submit(self, task: str, body: bytes, uploads: dict[str, str]) -> JobSummary:
+    def submit(self, task: str, body: bytes, uploads: dict[str, str], lead: str | None = None) -> JobSummary:
         with self._accepting:
             self.require_room()
-            job = self._store.add_job(task, body, uploads)
+            job = self._store.add_job(task, body, uploads, lead)
             row = self._store.job(job)
             with self._changed:
                 summary = _summary(row, None, len(self._waiting))
@@ -97,16 +97,19 @@ class Jobs:
     def summary(self, job: str) -> JobSummary:
         return self._summaries(lambda: [self._store.job(job)])[0]
 
-    def listed(self, limit: int, before: str | None) -> list[JobSummary]:
-        return self._summaries(lambda: self._store.jobs(limit, before))
+    def listed(self, limit: int, before: str | None, search: str) -> list[JobSummary]:
+        return self._summaries(lambda: self._store.jobs(limit, before, search))
+
+    def group(self, job: str) -> list[JobSummary]:
+        return self._summaries(lambda: self._store.group(job))
 
     def cancel(self, job: str) -> None:
         if self._store.end(job, "cancelled", self.summary(job).started, None):
             self._drop(job)
 
     def delete(self, job: str) -> None:
-        self._store.delete_job(job)
-        self._drop(job)
+        for each in reversed(self._store.delete_job(job)):  # those that wait first, or they would start
+            self._drop(each)
 
     def is_at_work(self, job: str) -> bool:
         with self._changed:

@@ -16,12 +16,13 @@ from typing import IO, Any
 from poisson_fem.drafts import drafted, publish
 from poisson_fem.errors import Error, InputError
 from poisson_fem.service.http.refusals import NotFoundError, SizeError, StateError, refusal_document
-from poisson_fem.service.jobs.database import Database, storing
+from poisson_fem.service.jobs.database import NAMING, Database, storing
 from poisson_fem.service.jobs.workers import SCRATCH
 from poisson_fem.service.names import CHECKPOINT, ID, JOBS, UPLOADS, file_name, new_id
 from poisson_fem.service.settings import UPLOAD_SECONDS
 
 _SMALLEST = 4096  # bytes that an upload is charged, however small
+_HAS_WORD = "AND instr(lower(printf('%s %s %s %s', model, data, task, id)), lower(?)) "
 _UNUSED = "id NOT IN (SELECT upload FROM uses)"
 
 
@@ -38,15 +39,20 @@ class Store:
                 if ID.fullmatch(path.name) and path.name not in known:
                     _remove(path)
 
-    def add_job(self, task: str, body: bytes, uploads: dict[str, str]) -> str:
+    def add_job(self, task: str, body: bytes, uploads: dict[str, str], lead: str | None = None) -> str:
+        """With a `lead`, it is a companion of that job."""
         job = new_id()
 
         def add(database: sqlite3.Connection) -> None:
-            database.execute(
-                "INSERT INTO jobs (id, task, status, created) VALUES (?, ?, 'queued', ?)",
-                (job, task, time.time()),
-            )
+            try:
+                database.execute(
+                    "INSERT INTO jobs (id, task, status, created, lead) VALUES (?, ?, 'queued', ?, ?)",
+                    (job, task, time.time(), lead),
+                )
+            except sqlite3.IntegrityError:
+                raise NotFoundError("The job has just been deleted. Submit it again.", "id") from None
             database.execute("INSERT INTO requests VALUES (?, ?)", (job, body))
+            database.execute(f"{NAMING} WHERE id = ?", (job,))
             for upload, field in uploads.items():
                 try:
                     database.execute("INSERT INTO uses VALUES (?, ?)", (job, upload))
@@ -64,10 +70,18 @@ class Store:
     def job(self, job: str) -> dict[str, Any]:
         return dict(self._one("SELECT * FROM jobs WHERE id = ?", "job", job))
 
-    def jobs(self, limit: int, before: str | None) -> list[dict[str, Any]]:
+    def jobs(self, limit: int, before: str | None, search: str = "") -> list[dict[str, Any]]:
+        """Those that have each word of `search` in their model, table's name, task or id."""
         last = self.job(before)["number"] if before else 2**62
-        query = "SELECT * FROM jobs WHERE number < ? ORDER BY number DESC LIMIT ?"
-        return [dict(row) for row in self._database.read(query, last, limit)]
+        words = search.split()
+        query = f"SELECT * FROM jobs WHERE number < ? {_HAS_WORD * len(words)} ORDER BY number DESC LIMIT ?"
+        return [dict(row) for row in self._database.read(query, last, *words, limit)]
+
+    def group(self, job: str) -> list[dict[str, Any]]:
+        """Its lead, or itself, and then that job's companions in order."""
+        lead = self.job(job)["lead"] or job
+        query = "SELECT * FROM jobs WHERE id = ? OR lead = ? ORDER BY number"
+        return [dict(row) for row in self._database.read(query, lead, lead)]
 
     def unfinished(self) -> list[str]:
         return [
@@ -118,13 +132,20 @@ class Store:
             draft.write(content)
             self._place(draft, JOBS / job / name)
 
-    def delete_job(self, job: str) -> None:
+    def delete_job(self, job: str) -> list[str]:
+        """With its companions. Returns the ids of all that went."""
+
+        def delete(database: sqlite3.Connection) -> list[str]:
+            which = "FROM jobs WHERE id = ? OR lead = ?"
+            gone = [each for (each,) in database.execute(f"SELECT id {which}", (job, job))]
+            database.execute(f"DELETE {which}", (job, job))
+            return gone
+
         self.job(job)
-        self._database.write(
-            lambda database: database.execute("DELETE FROM jobs WHERE id = ?", (job,)), urgent=True
-        )
-        self.tidy(job)
+        for each in (gone := self._database.write(delete, urgent=True)):
+            self.tidy(each)
         self._database.shrink()
+        return gone
 
     def draft(self) -> AbstractContextManager[IO[bytes]]:
         """A file that vanishes when it is closed, unless it was placed."""

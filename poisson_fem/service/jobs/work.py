@@ -6,7 +6,6 @@ import os
 import re
 import tempfile
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -18,15 +17,16 @@ from typing import Any
 from poisson_fem import progress, studies
 from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.files import read_table
-from poisson_fem.rendering.description import Note, Report
-from poisson_fem.rendering.pages import page
+from poisson_fem.rendering.text import problem_facts
 from poisson_fem.result import strict_json
 from poisson_fem.service.http.refusals import WORDING, StorageError, refusal_document
 from poisson_fem.service.http.strict_json import encoded, parsed
+from poisson_fem.service.jobs import views
 from poisson_fem.service.jobs.evaluation import PoissonReader, Reader, reader_of
+from poisson_fem.service.jobs.step import Step
 from poisson_fem.service.jobs.vetting import vet
-from poisson_fem.service.names import REPORT, RESULT, SOLUTION
-from poisson_fem.service.shapes import Query
+from poisson_fem.service.names import PICTURES, REPORT, RESULT, SOLUTION, VIEW
+from poisson_fem.service.shapes import Companion, Query
 from poisson_fem.service.submission import opened
 from poisson_fem.solvers.files.storage import load
 from poisson_fem.studies.gates import report as gates_report
@@ -50,8 +50,16 @@ def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[
             "columns": problem.column_names,
             "beta": problem.beta,
             "noisy": bool(problem.is_noisy),
+            "expands": bool(problem.sampler.has_expansion),
+            "facts": problem_facts(problem),
         } | ({"labels": problem.labels} if problem.labels else {})
         return request.task.name if request.task else None, request.uploads, facts
+
+
+def companion(lead: bytes, body: bytes) -> bytes:
+    """The whole request of a job on the problem of `lead`."""
+    given = Companion.checked(parsed(body)).model_dump(exclude_unset=True)
+    return encoded(given | {"problem": json.loads(lead)["problem"]})
 
 
 def columns(path: Path) -> list[str] | None:
@@ -65,14 +73,14 @@ def columns(path: Path) -> list[str] | None:
 
 
 def run(body: bytes, uploads: Path, checkpoint: Path) -> Iterator[tuple[str, bytes]]:
-    """A job's result, and the file from which its downloads come: the solution, or else the report.
+    """A job's result, and the files from which its downloads come: the solution, or else the report's forms.
 
-    The result does not wait for the file, unless that is a solution which would take long to find again.
+    The result does not wait for them, unless it is for a solution which would take long to find again.
     """
     started = time.monotonic()
     with opened(body, uploads) as request:
         assert request.task and request.options is not None
-        outcome = request.task.run(request.problem(), request.options, Context(None, checkpoint))
+        outcome = request.task.run(problem := request.problem(), request.options, Context(None, checkpoint))
         text = encoded(outcome.document)
         quoted = {
             each["error"]: each
@@ -82,7 +90,11 @@ def run(body: bytes, uploads: Path, checkpoint: Path) -> Iterator[tuple[str, byt
         result = RESULT, encoded(outcome.document | {"quoted": [*quoted.values()]}) if quoted else text
         if not outcome.solution:
             yield result
-            yield REPORT, _page(outcome.report())
+            if (report := outcome.report()).code:
+                report = replace(report, code=views.preamble(request.problem_keys) + report.code)
+            yield VIEW, encoded(views.view(report, problem, map(refusal_document, request.quoted)))
+            yield PICTURES, encoded(drawn := views.pictures(report.plots))
+            yield REPORT, views.page_of(report, drawn)
         elif time.monotonic() - started < _QUICK_SECONDS:
             yield result
             yield SOLUTION, _written(outcome.solution.save, SOLUTION)
@@ -95,18 +107,6 @@ def _written(write: Callable[[Path], None], name: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder, name))
         return Path(folder, name).read_bytes()
-
-
-def _page(report: Report) -> bytes:
-    try:
-        text = page(report)
-    except OSError:
-        raise
-    except Exception:  # a plot that cannot be drawn must not cost the tables
-        traceback.print_exc()
-        note = Note("The plots could not be drawn. The server's log has the details.", warning=True)
-        text = page(replace(report, plots=[], notes=[note, *report.notes]))
-    return text.encode(errors="replace")
 
 
 @lru_cache(maxsize=4)
@@ -122,21 +122,39 @@ def evaluate(path: Path, result: bytes, body: bytes) -> bytes:
         )
 
 
-def report(path: Path, result: bytes, body: bytes) -> bytes:
-    """The page of a solve, from its saved solution."""
-    gates = gates_report.describe(document := json.loads(result))
-    if isinstance(reader := _evaluator(path), PoissonReader):
-        return _page(poisson_report.report_of(reader.solution, document) + gates)
+def shown(path: Path, result: bytes, body: bytes, name: str) -> bytes:
+    """The view, the pictures or the page of a job, from its saved solution."""
+    reader, document = _evaluator(path), json.loads(result)
     precision = (json.loads(body).get("options") or {}).get("precision")
+    with _offering_of_solve() as quoted:
+        if isinstance(reader, PoissonReader):
+            report = poisson_report.report_of(reader.solution, document)
+        else:
+            report = solve.report_of(reader.solution, document, precision)
+        report += gates_report.describe(document)
+        if name == VIEW:
+            refusals = [*document.get("quoted", ()), *map(refusal_document, quoted)]
+            return encoded(views.view(report, reader.solution.problem, refusals))
+        if name == PICTURES:
+            return encoded(views.pictures(report.plots))
+        return views.page_of(report, views.pictures(report.plots, "wide"))
+
+
+def step(
+    path: Path, result: bytes, eta: float, order: int | None, chains: bytes | None, layout: str | None
+) -> bytes:
     with _offering_of_solve():
-        return _page(solve.report_of(reader.solution, document, precision) + gates)
+        found = Step(_evaluator(path), eta, order, json.loads(chains) if chains else None)
+        if layout:
+            return encoded(views.pictures([found.plot], layout))
+        return encoded(strict_json(found.answer(list(json.loads(result)["coefficients"]))))
 
 
-def vtu(path: Path, result: bytes, eta: float | None) -> bytes:
+def vtu(path: Path, result: bytes, eta: float | None, order: int | None) -> bytes:
     if isinstance(reader := _evaluator(path), PoissonReader):
         return _written(reader.solution.export, "fields.vtu")
     eta = eta or json.loads(result).get("density", {}).get("eta")
-    return _written(lambda target: reader.solution.export(target, eta), "fields.vtu")
+    return _written(lambda target: reader.solution.export(target, eta, order), "fields.vtu")
 
 
 def for_clients(error: Exception) -> Error | None:
@@ -157,7 +175,7 @@ def warm_up() -> None:
     """Import what jobs need, and load their compiled code, by doing two small ones."""
     for module in walk_packages(studies.__path__, f"{studies.__name__}."):
         import_module(module.name)
-    import_module("poisson_fem.rendering.figures")
+    import_module("poisson_fem.rendering.pictures")
 
     line = {"parameters": ["x"], "loss": "x**4/4 - x**2/2 + z*x", "data": {"z": [-0.1, 0.1]}, "batch_size": 1}
     plane = {"parameters": ["x", "y"], "loss": "x**2 + y**2 + x*y/2"}

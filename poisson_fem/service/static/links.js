@@ -1,17 +1,15 @@
-// A link names a job, and in its query the companions on the same problem: /jobs/ID?sample=ID&study=ID&eta=0.1.
+// A link names a job, and perhaps the slider's place: ?job=ID&eta=0.1&terms=2. The server knows the job's group.
 
-export const COMPANIONS = ["sample", "study", "advise"];
+import { queryOf } from "./api.js";
 
-export function linkTo(id, query) {
-  const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)));
-  return `/jobs/${encodeURIComponent(id)}${search && `?${search}`}`;
+export const linkTo = (job, query = {}) => `?${queryOf({ job, ...query })}`;
+
+export const linked = () => Object.fromEntries(new URLSearchParams(location.search));
+
+let rewriting;
+
+/** Browsers limit how often the address may change, and a slider moves faster. */
+export function relink(changes, signal) {
+  clearTimeout(rewriting);
+  rewriting = setTimeout(() => signal.aborted || history.replaceState(null, "", `?${queryOf({ ...linked(), ...changes })}`), 150);
 }
-
-/** The job and the query of the present address. Only known keys are kept, so only they are shared again. */
-export function linked() {
-  const id = location.pathname.match(/^\/jobs\/([^/]+)$/)?.[1];
-  const search = [...new URLSearchParams(location.search)];
-  return { id, query: Object.fromEntries(search.filter(([key]) => [...COMPANIONS, "eta", "terms"].includes(key))) };
-}
-
-export const isSameProblem = (one, other) => JSON.stringify(one.problem) === JSON.stringify(other.problem);

@@ -1,55 +1,83 @@
 // The page: a form on one side, and on the other whatever the address names.
 
-import { call, jobPath, signIn } from "./api.js";
-import { byId, fill, fromTemplate, refusal } from "./dom.js";
+import { call, jobPath, signIn, submit } from "./api.js";
+import { byId, fill, fromTemplate } from "./dom.js";
 import { Form } from "./form/form.js";
 import { linked, linkTo } from "./links.js";
-import { listRecent } from "./recent.js";
-import { Run } from "./results/run.js";
+import { Recent } from "./recent.js";
+import { refusal } from "./remedies.js";
+import { Group } from "./results/group.js";
+import { loadTasks } from "./tasks.js";
+import { offerThemes } from "./theme.js";
 
 const results = byId("results");
 let showing = new AbortController();
-let shownPath = null;
+let shownJob = null;
 
 /** Stop following what was shown. Its jobs carry on. */
 function turnPage() {
   showing.abort();
-  showing = new AbortController();
-  shownPath = location.pathname;
+  [showing, shownJob] = [new AbortController(), linked().job];
+  recent.refresh();
   return showing.signal;
 }
 
-async function solve(request, companions) {
-  const job = await call("/v1/jobs", { body: request });
-  history.pushState(null, "", linkTo(job.id, {}));
-  new Run(job, request, {}, form, turnPage()).follow(companions);
+function turnToResults() {
   results.focus({ preventScroll: true });
   if (Math.abs(results.getBoundingClientRect().top) > innerHeight / 4) results.scrollIntoView();
 }
 
-async function openAddress() {
-  const [{ id, query }, signal, recent] = [linked(), turnPage(), listRecent()];
-  if (!id) {
-    document.title = "poisson-fem";
-    fill(results, fromTemplate("welcome"));
-    return;
-  }
-  try {
-    const job = await call(jobPath(id), { signal });
-    const request = await call(jobPath(id, "/request"), { signal });
-    // A link that was copied before its companions were started still finds them.
-    const companions = (await recent).find((each) => each.job.id === id)?.companions;
-    signal.throwIfAborted();
-    form.write(request);
-    new Run(job, request, { ...companions, ...query }, form, signal).follow([]);
-  } catch (error) {
-    if (!signal.aborted) fill(results, refusal(error.message));
-  }
+const failed = (signal) => (error) => signal.aborted || fill(results, refusal(error));
+
+function show(jobs, problem, signal, refused) {
+  document.title = `${jobs[0].model?.slice(0, 40)} · poisson-fem`;
+  return new Group(jobs[0].id, problem, { form, start }, signal).follow(jobs, refused);
 }
 
-const form = new Form(solve);
+/** The server has every job before the address changes, so none depends on this page staying open. */
+async function start(problem, [first, ...others]) {
+  const [jobs, refused] = [[await submit({ ...first, problem })], new Map()];
+  for (const request of others) {
+    await submit(request, jobs[0].id).then((job) => jobs.push(job), (error) => refused.set(request.task, error));
+  }
+  history.pushState(null, "", linkTo(jobs[0].id));
+  const signal = turnPage();
+  show(jobs, problem, signal, refused).catch(failed(signal));
+  turnToResults();
+  return jobs[0].id;
+}
+
+async function openJob(id, signal) {
+  const { jobs } = await call(jobPath(id, "/group"), { signal });
+  const newest = [jobs[0], ...["solve", "compare", "advise"].map((task) => jobs.findLast((job) => job.task === task))];
+  const [{ problem }, solve, ...advice] = await Promise.all(newest.map((job) => job && call(jobPath(job.id, "/request"), { signal })));
+  const options = { ...solve?.options, sd_tolerance: advice.findLast(Boolean)?.options?.sd_tolerance };
+  form.showJob(id, { problem, options, tasks: jobs.map(({ task }) => task) });
+  await show(jobs, problem, signal);
+}
+
+function openAddress() {
+  const signal = turnPage();
+  if (shownJob) return openJob(shownJob, signal).catch(failed(signal));
+  document.title = "poisson-fem";
+  fill(results, fromTemplate("welcome"));
+  form.showHome();
+}
+
+/** The page's own links need no reload, which would end an upload. */
+function followLink(event) {
+  const link = event.target.closest(".recent a, .masthead a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", link.href);
+  openAddress();
+  if (shownJob) turnToResults();
+}
+
+offerThemes();
 await signIn();
-form.offer((await call("/examples")).examples);
-if (!linked().id) form.pick(0);
-addEventListener("popstate", () => location.pathname !== shownPath && openAddress());
-await openAddress();
+const [{ examples }] = await Promise.all([call("examples"), loadTasks()]);
+const [form, recent] = [new Form(examples, start), new Recent()];
+addEventListener("click", followLink);
+addEventListener("popstate", () => linked().job !== shownJob && openAddress());
+openAddress();

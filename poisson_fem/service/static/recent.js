@@ -1,61 +1,84 @@
-// The list of recent jobs. Chains, rates and advice are listed under the solve that they were started from.
+// The list of jobs, a group to an entry. It can be searched, and its jobs cancelled and deleted.
 
-import { call, jobPath, send } from "./api.js";
-import { byId, fill, html, refusal } from "./dom.js";
-import { clipped } from "./format.js";
-import { COMPANIONS, isSameProblem, linked, linkTo } from "./links.js";
+import { announce, call, cancel, jobPath, news, queryOf, send } from "./api.js";
+import { button, byId, code, counted, fill, hint, html } from "./dom.js";
+import { linked, linkTo } from "./links.js";
+import { refusal } from "./remedies.js";
+import { tasks } from "./tasks.js";
 
-const [JOBS, ENTRIES, MOST_BYTES] = [32, 8, 200_000];
+const PAGE = 60; // jobs
+const [BUSY, IDLE, TYPING] = [1500, 15_000, 200]; // milliseconds until the next look
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
-const KEY = "poisson-fem companions";
-const requests = new Map();
 
-const origins = () => JSON.parse(localStorage.getItem(KEY)) ?? [];
+const isUnderWay = (job) => job.finished == null;
 
-/** Note which job a companion was started from. Its request does not say. */
-export function remember(companion, lead) {
-  localStorage.setItem(KEY, JSON.stringify([...origins(), [companion, lead]].slice(-JOBS)));
-}
+export class Recent {
+  #limit = PAGE;
+  #timer;
+  #asking = new AbortController();
+  #shown = "";
 
-/** Null if the job is gone, or carries too much data to fetch for a label. */
-function requestOf({ id }) {
-  const small = (response) =>
-    response.headers.get("content-length") > MOST_BYTES ? response.body.cancel() : response.json();
-  if (!requests.has(id)) requests.set(id, send(jobPath(id, "/request")).then(small).catch(() => null));
-  return requests.get(id);
-}
-
-async function families() {
-  const jobs = (await call(`/v1/jobs?limit=${JOBS}`)).jobs.reverse();
-  const [found, leadOf] = [[], new Map(origins())];
-  for (const [place, request] of (await Promise.all(jobs.map(requestOf))).entries()) {
-    const job = jobs[place];
-    const leads = (each) => each.job.task === "solve" && each.request && isSameProblem(each.request, request);
-    // One from elsewhere is placed only if there is no doubt.
-    const possible = request && COMPANIONS.includes(job.task) ? found.filter(leads) : [];
-    const isOwn = (each) => (leadOf.has(job.id) ? each.job.id === leadOf.get(job.id) : possible.length === 1);
-    const family = possible.find(isOwn);
-    if (family) family.companions[job.task] = job.id;
-    else found.unshift({ job, request, companions: {} });
+  constructor() {
+    byId("search").addEventListener("input", () => this.#later(TYPING));
+    byId("older").addEventListener("click", () => this.#list((this.#limit += PAGE)));
+    news.addEventListener("jobs", () => this.refresh());
+    document.addEventListener("visibilitychange", () => this.refresh());
   }
-  return found;
-}
 
-function entry({ job, request, companions }) {
-  const formula = request?.problem.loss ?? request?.problem.log_likelihood ?? `job ${job.id.slice(0, 8)}`;
-  const details = [job.task, job.status, WHEN.format(1000 * job.created)].join(" · ");
-  const link = { href: linkTo(job.id, companions), "aria-current": job.id === linked().id ? "page" : null };
-  return html("li", {}, html("a", link, html("code", {}, clipped(formula, 80)), html("small", {}, details)));
-}
-
-/** Show the list afresh, and return its families. */
-export async function listRecent() {
-  try {
-    const found = await families();
-    fill(byId("recent"), found.length ? found.slice(0, ENTRIES).map(entry) : html("li", { class: "hint" }, "None yet."));
-    return found;
-  } catch (error) {
-    fill(byId("recent"), html("li", {}, refusal(error.message)));
-    return [];
+  refresh() {
+    this.#later(50);
   }
+
+  #later(delay) {
+    clearTimeout(this.#timer);
+    if (!document.hidden) this.#timer = setTimeout(() => this.#list(this.#limit), delay);
+  }
+
+  async #list(limit) {
+    this.#asking.abort();
+    const { signal } = (this.#asking = new AbortController());
+    const search = byId("search").value;
+    try {
+      const { jobs } = await call(`v1/jobs?${queryOf({ limit, search })}`, { signal });
+      this.#later(jobs.some(isUnderWay) ? BUSY : IDLE);
+      byId("older").hidden = jobs.length < limit;
+      // Drawing it again would take the focus from its buttons.
+      const shown = JSON.stringify([linked().job, search, jobs.map(({ id, status }) => [id, status])]);
+      if (shown === this.#shown) return;
+      this.#shown = shown;
+      const groups = [...Map.groupBy(jobs, (job) => job.lead ?? job.id)];
+      fill(byId("recent"), groups.length ? groups.map(entry) : html("li", {}, hint(search ? "No job matches." : "None yet.")));
+    } catch (error) {
+      this.#shown = "";
+      if (!signal.aborted) fill(byId("recent"), html("li", {}, refusal(error)));
+    }
+  }
+}
+
+/** The jobs are newest first. Each task shows its newest, and any other that is under way. */
+function entry([lead, jobs]) {
+  const [{ model, data, created }] = jobs;
+  const failed = (error) => element.append(refusal(error));
+  const remove = async () => {
+    const { length } = (await call(jobPath(lead, "/group"))).jobs;
+    if (!confirm(`Delete ${counted(length, "job")} on ${model}, with all results?`)) return;
+    await send(jobPath(lead), { method: "DELETE" });
+    announce("jobs");
+  };
+  const chip = (job) => {
+    const title = tasks.get(job.task)?.title ?? job.task;
+    const stop = isUnderWay(job) && button("Cancel", () => cancel(job.id).catch(failed), { class: "quiet", "aria-label": `Cancel ${title}` });
+    return html("li", { class: job.status }, title, job.status !== "done" && `: ${job.status}`, stop);
+  };
+  const listed = jobs.filter((job) => isUnderWay(job) || job === jobs.find(({ task }) => task === job.task)).reverse();
+  const isCurrent = linked().job === lead || jobs.some(({ id }) => id === linked().job);
+  const details = html("small", {}, [data, WHEN.format(1000 * created)].filter(Boolean).join(" · "));
+  const element = html(
+    "li",
+    { "aria-current": isCurrent ? "page" : null },
+    html("a", { href: linkTo(lead) }, code(model ?? `job ${lead.slice(0, 8)}`), details),
+    button("Delete", () => remove().catch(failed), { class: "quiet" }),
+    html("ul", {}, listed.map(chip)),
+  );
+  return element;
 }

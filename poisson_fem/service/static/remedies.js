@@ -1,38 +1,42 @@
-// A refusal in the page's terms: its remedies name the controls, and those that have no control are left out.
+// Refusals in the page's terms. A remedy that names options or a task is a button that applies it, or is left out.
 
-const PROBLEM = { batch_size: "Batch size", replace: "Draw with replacement" };
-const CONTROLS = {
-  solve: { order: "Order N", tol: "Tolerance", degree: "Element degree", mesh: "Mesh" },
-  sample: { chains: "chains", steps: "steps", burn_in: "burn-in" },
-  study: { order: "Order N" },
-};
-const TASKS = { sample: "press “Run chains at this η”", solve: "use the series above" };
-const VERBS = { larger: "raise", smaller: "lower", true: "tick", null: "empty" };
-const LAST_RESORT = "reparametrize so that the law is rounder, or strengthen the prior";
+import { news } from "./api.js";
+import { button, capitalized, html, wordForWord } from "./dom.js";
+import { tasks } from "./tasks.js";
 
-function change(label, name, value) {
-  if (name === "mesh") return `give a ${value === "larger" ? value : "coarser"} “${label}”`;
-  return VERBS[value] ? `${VERBS[value]} “${label}”` : `set “${label}” to ${value}`;
+const SETTING = /"(\w+)"(: (?:\[.*?\](?!")|"[^"]*"|[^\s,]*[^\s,.]))?/g;
+
+/** Such a remedy gives no value, so the user is taken to the field. */
+export const isDirection = (value) => value === "larger" || value === "smaller";
+
+/** The server's clause, with the labels of `fields` for the API's names. */
+function worded({ text, options, task }, fields) {
+  if (task) return text.replace(`the task "${task}"`, `“${tasks.get(task).title}”`);
+  const setting = (whole, name, value) => (name in options ? fields.get(name).quoted(value && options[name], !value) : whole);
+  return text.replace(SETTING, setting);
 }
 
-/** `task` is the one that was refused. */
-export function worded({ error, cause, remedies }, task = "solve") {
-  if (!remedies?.length) return error;
-  const labels = { ...PROBLEM, ...CONTROLS[task] };
-  const clauses = remedies.map((remedy) => {
-    if (remedy.task) return TASKS[remedy.task];
-    const options = Object.entries(remedy.options);
-    if (!options.every(([name]) => labels[name])) return null;
-    return options.map(([name, value]) => change(labels[name], name, value)).join(" and ") || remedy.text;
-  });
-  const choice = clauses.filter(Boolean).join(", or ") || LAST_RESORT;
-  return `${cause} ${choice[0].toUpperCase()}${choice.slice(1)}.`;
+/**
+ * `means` says what can be done where the remedy is shown. `start(task)` gives a click's listener, or nothing.
+ * Each of its `settings` is {fields, change(options)}.
+ */
+function item(remedy, { start, settings = [] }) {
+  const names = Object.keys(remedy.options);
+  const offer = (click, fields) => click && html("li", {}, button(capitalized(worded(remedy, fields)), click));
+  if (remedy.task) return tasks.has(remedy.task) && offer(start?.(remedy.task));
+  if (!names.length) return html("li", {}, `${capitalized(remedy.text)}.`);
+  const owner = settings.find(({ fields }) => names.every((name) => fields.get(name)));
+  return owner && offer(() => owner.change(remedy.options), owner.fields);
 }
 
-/** The job, with its refusal and those that its notes quote in the page's terms. */
-export function inPageTerms(job) {
-  const quoted = job.result?.quoted ?? [];
-  const requote = (text) => quoted.reduce((all, each) => all.replace(each.error, () => worded(each, job.task)), text);
-  const result = JSON.parse(JSON.stringify(job.result ?? null), (_, value) => (typeof value === "string" ? requote(value) : value));
-  return { ...job, error: worded(job, job.task), result };
+export function remedyList(remedies, means = {}) {
+  const items = (remedies ?? []).map((remedy) => item(remedy, means)).filter(Boolean);
+  return items.length > 0 && html("ul", { class: "remedies", "aria-label": "Remedies" }, items);
+}
+
+/** One that only says that the server was lost goes when it is back. */
+export function refusal({ message, remedies, status }, means, look = "refusal") {
+  const element = html("div", { class: look, role: "alert" }, html("p", {}, wordForWord(message)), remedyList(remedies, means));
+  if (status === 0) news.addEventListener("online", () => element.remove(), { once: true });
+  return element;
 }

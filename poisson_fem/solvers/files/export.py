@@ -26,7 +26,9 @@ _MOST_PIECES = {1: 64, 2: 24, 3: 12}
 _VISIBLE = 0.01  # the share of a field's range at which an error would show
 
 
-def export(solution: Solution, path: Any, density: Distribution | None = None) -> None:
+def export(
+    solution: Solution, path: Any, density: Distribution | None = None, order: int | None = None
+) -> None:
     """Write `rho`, `mu_k`, `rho_mu_k` and `level`, and for π^N `pi_N`, `eta` and `truncation_error`."""
     file_format = format_of(path)
     with replacing(path) as draft:
@@ -37,7 +39,7 @@ def export(solution: Solution, path: Any, density: Distribution | None = None) -
         # μ_k is largest at the edge, and these show where it moves mass.
         fields |= {f"rho_mu_{k}": rho * term for k, term in enumerate(terms, 1)}
         if density is not None:
-            fields |= _density_fields(density, rho, terms)
+            fields |= _density_fields(density, rho, terms[:order])
         write_fields(draft, file_format, points, kind, corners, fields)
 
 

@@ -156,14 +156,16 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
 
         save(self, path)
 
-    def export(self, path: str | os.PathLike, eta: float | None = None) -> None:
+    def export(self, path: str | os.PathLike, eta: float | None = None, order: int | None = None) -> None:
         """Write ρ, each μ_k and, given `eta`, π^N to `path`: .vtu or .vtk for ParaView, or .msh for Gmsh.
+
+        N is `order`, and by default the solution's.
 
         >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).export("fields.vtu", eta=0.1)
         """
         from poisson_fem.solvers.files.export import export
 
-        export(self, path, None if eta is None else self.density(eta))
+        export(self, path, None if eta is None else self.density(eta, order), order)
 
     def integrals(self, observable: Any) -> Integrals:
         return self._integrals(self.problem.observable(observable))

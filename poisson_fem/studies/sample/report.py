@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from poisson_fem.chains.run import Run
+import numpy as np
+
+from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import Error
 from poisson_fem.rendering.description import Note, Report, Table
 from poisson_fem.rendering.marginals import marginals_plot
 from poisson_fem.rendering.text import clipped, measured, problem_facts
 from poisson_fem.result import attributes
+from poisson_fem.validation.binned import Binned
 
 
 def describe(run: Run) -> Report:
@@ -37,7 +40,11 @@ def describe(run: Run) -> Report:
         [*problem_facts(run.problem), *facts],
         [Table("Means", ["φ", "mean ± standard error", "R-hat", "effective samples"], rows, caption)],
         [] if run.mixed else [Note(warning, warning=True)],
-        [marginals_plot(title, run.problem.parameters, lambda: _predictions(run), run)],
+        [
+            marginals_plot(
+                title, run.problem.parameters, lambda: _predictions(run), document(run), with_bias=True
+            )
+        ],
     )
 
 
@@ -55,12 +62,19 @@ def _predictions(run: Run) -> list[Distribution]:
     return []
 
 
+def _histogram(histogram: Histogram) -> dict[str, Any]:
+    """The standard errors of its density come from the scatter of the groups of chains, if there are two."""
+    (edges,), errors = histogram.edges, np.full(len(histogram.density), np.nan)
+    if len(histogram.counts) > 1:
+        with np.errstate(all="ignore"):
+            errors = Binned([histogram]).errors[0, :-1] / np.diff(edges)
+    return {"edges": edges, "density": histogram.density, "errors": errors}
+
+
 def document(run: Run) -> dict[str, Any]:
     return {
         **attributes(run, "eta", "chains", "steps", "burn_in", "seed"),
         **attributes(run, "mean", "stderr", "r_hat", "ess", "mixed", "relaxation_steps"),
-        "histograms": {
-            name: {"edges": each.edges[0], "density": each.density} for name, each in run.marginals.items()
-        },
+        "histograms": {name: _histogram(each) for name, each in run.marginals.items()},
         "notes": [] if run.mixed else [run.mixing_note],
     }

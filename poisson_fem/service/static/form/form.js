@@ -1,209 +1,157 @@
-// The form: to and from the body of a solve, checked by the server as it is typed.
+// The form: an example, a job's problem or the user's draft, checked by the server as it is typed.
 
-import { call } from "../api.js";
-import { byId, html } from "../dom.js";
-import { counted, number, typedCount, typedNumber } from "../format.js";
-import { FileField } from "./files.js";
-import { Mistakes } from "./mistakes.js";
+import { call, Refusal } from "../api.js";
+import { button, byId, counted, fill, html } from "../dom.js";
+import { linked } from "../links.js";
+import { refusal } from "../remedies.js";
+import { keepDraft, keptDraft } from "./draft.js";
+import { ProblemFields } from "./problem.js";
+import { Wishes } from "./wishes.js";
 
 const PAUSE = 400; // milliseconds without a key before a check
-const FORMULAS = ["loss", "log_likelihood", "log_prior"];
-const OPTIONS = ["order", "tol", "degree"];
-const COUNTS = ["batch_size", "order", "degree"];
-
-const text = (id) => byId(id).value;
-const pieces = (whole, separator) => whole.split(separator).map((each) => each.trim()).filter(Boolean);
-const typed = (id) => (COUNTS.includes(id) ? typedCount : typedNumber)(text(id));
-const numbers = (ids) => Object.fromEntries(ids.map((id) => [id, typed(id)]));
+const BLANK = { problem: {}, tasks: ["advise", "compare"] };
 
 export class Form {
-  #element = byId("form");
-  #mistakes = new Mistakes(this.#element);
-  #files = {
-    data: new FileField("data", () => this.#dataChanged(), byId("pasted")),
-    mesh: new FileField("mesh", () => this.#edited()),
-  };
-  #examples = [];
-  #lender = null; // the example's problem, while the form holds its table
-  #edits = 0;
+  problem = new ProblemFields();
+  #wishes = new Wishes();
+  #menu = byId("example");
+  #examples;
+  #start;
   #checking = new AbortController();
-  #otherBeta = "";
-  #isSubmitting = false;
+  #edits = 0;
   #editsAtPress = 0;
+  #isSubmitting = false;
 
-  /** `solve(request, companions)` submits the job, or throws its refusal. */
-  constructor(solve) {
-    const on = (kind, listener) => this.#element.addEventListener(kind, listener);
+  /** `start(problem, requests)` submits the jobs and returns the first one's id, or throws its refusal. */
+  constructor(examples, start) {
+    [this.#examples, this.#start] = [examples, start];
+    this.#menu.append(...examples.map(({ title }, place) => html("option", { value: place }, title)));
+    const on = (kind, listener) => byId("form").addEventListener(kind, listener);
     on("submit", (event) => {
       event.preventDefault();
       this.#editsAtPress = this.#edits;
-      if (!this.#isSubmitting) this.#submit(solve);
+      if (!this.#isSubmitting) this.#submit();
     });
-    on("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && byId("solve").click());
-    on("beforeinput", ({ target }) => {
-      if (isOfRows(target) && target.selectionEnd - target.selectionStart === target.value.length) this.#returnTable();
-    });
-    on("input", ({ target }) => {
-      const isLent = (word) => Object.hasOwn(this.#lender?.data ?? {}, word);
-      if (isOfRows(target) && !target.value.split(/\W/).some(isLent)) this.#returnTable();
-      if (target.id === "example") this.pick(target.selectedIndex - 1);
-      else if (target.name === "form") this.#switchForm();
-      else if (target.name !== "also") this.#edited();
-    });
+    on("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && byId("run").click());
+    on("input", ({ target }) => (target === this.#menu ? this.#pick(target.value) : this.#edited()));
+    on("uploaded", () => keptDraft() && keepDraft(keptDraft().state, keptDraft().job));
+    byId("form").inert = false;
   }
 
-  offer(examples) {
-    this.#examples = examples;
-    byId("example").append(...examples.map(({ title }) => html("option", {}, title)));
+  /** With no job in sight: the draft, or else the first example. */
+  showHome() {
+    this.#pick(keptDraft() ? "draft" : "0");
   }
 
-  /** At −1 there is no example, and the form is emptied. */
-  pick(place) {
-    const example = this.#examples[place];
-    this.write(example ?? { problem: { parameters: ["x"], beta: 1 } }, "The example's table");
-    this.#lender = example?.problem.data ? example.problem : null;
-    this.#name(place);
+  /** The draft that was typed beside this job, or else the job as {problem, tasks, options}. */
+  showJob(id, job) {
+    if (id && keptDraft()?.job === id) this.#pick("draft");
+    else this.#write(job, "job");
   }
 
-  write({ problem, options }, tableTitle) {
-    const values = {
-      ...problem,
-      ...Object.fromEntries(OPTIONS.map((id) => [id, options?.[id]])),
-      parameters: [problem.parameters].flat().join(", "),
-      scheme: problem.scheme ?? "euler",
-      observe: options?.observe?.map((formula) => formula.replaceAll("\n", " ")).join("\n"),
-      start: startText(problem),
-    };
-    const ids = ["parameters", ...FORMULAS, "beta", "batch_size", "scheme", ...OPTIONS, "observe", "start"];
-    for (const id of ids) byId(id).value = values[id] ?? "";
-    byId("replace").checked = problem.replace ?? true;
-    this.#files.data.set(problem.data, tableTitle);
-    this.#lender = null;
-    this.#files.mesh.set(options?.mesh);
-    this.#element.elements.form.value = problem.log_likelihood == null ? "loss" : "posterior";
-    this.#otherBeta = "";
-    this.#showForm();
-    this.#edited(0);
+  #pick(choice) {
+    if (choice !== "draft" || !keptDraft()) return this.#write(this.#examples[choice] ?? BLANK, choice);
+    ({ problem: this.problem.state, wishes: this.#wishes.state } = keptDraft().state);
+    this.#changed(choice, 0);
   }
 
-  /** Put a job's refusal at its field too, if the form still holds that job. */
-  async blame(request, refusal) {
-    const isUnchanged = JSON.stringify(await this.#read().catch(() => null)) === JSON.stringify(request);
-    if (!isUnchanged || !this.#mistakes.isField(refusal.field)) return;
-    this.#checking.abort();
-    this.#mistakes.show(refusal);
+  #write({ problem, tasks, options }, choice) {
+    this.problem.write(problem, choice in this.#examples);
+    this.#wishes.fields.write(options);
+    this.#wishes.ticked = tasks;
+    this.#changed(choice, 0);
   }
 
-  get #isLoss() {
-    return this.#element.elements.form.value === "loss";
+  #edited() {
+    keepDraft({ problem: this.problem.state, wishes: this.#wishes.state }, linked().job);
+    this.#changed("draft", PAUSE);
   }
 
-  async #read() {
-    const edits = this.#edits;
-    const [data, mesh] = [await this.#files.data.value(), await this.#files.mesh.value()];
-    if (edits !== this.#edits) return this.#read(); // one file may have changed while the other was sent
-    const model = this.#isLoss
-      ? { loss: text("loss") }
-      : { log_likelihood: text("log_likelihood"), log_prior: text("log_prior").trim() || undefined };
-    const start = pieces(text("start"), "\n").map((line) => pieces(line, /[,\s]/).map(typedNumber));
-    const problem = {
-      parameters: pieces(text("parameters"), ","),
-      ...model,
-      ...numbers(["beta", "batch_size"]),
-      data,
-      replace: byId("replace").checked,
-      scheme: text("scheme"),
-      start: start.length ? start : undefined,
-    };
-    return { task: "solve", problem, options: { ...numbers(OPTIONS), observe: pieces(text("observe"), "\n"), mesh } };
-  }
-
-  /** Each form has a β of its own: one left over from a loss would silently temper a posterior. */
-  #switchForm() {
-    [byId("beta").value, this.#otherBeta] = [this.#otherBeta, text("beta")];
-    this.#showForm();
-    this.#edited();
-  }
-
-  #showForm() {
-    for (const field of this.#element.querySelectorAll("[data-form]")) {
-      field.hidden = field.dataset.form !== this.#element.elements.form.value;
-    }
-    byId("beta").placeholder = this.#isLoss ? "" : "n, the rows";
-  }
-
-  /** An example's table and batches go with its formula: under another, its rows would silently count as n. */
-  #returnTable() {
-    if (!this.#lender) return;
-    if (typed("batch_size") === this.#lender.batch_size) byId("batch_size").value = "";
-    this.#files.data.set(undefined);
-    this.#lender = null;
-  }
-
-  #dataChanged() {
-    this.#lender = null;
-    this.#edited();
-  }
-
-  #name(place) {
-    byId("example").selectedIndex = place + 1;
-    byId("example-about").textContent = this.#examples[place]?.about ?? "";
-  }
-
-  #edited(pause = PAUSE) {
+  #changed(choice, pause) {
+    this.#menu.value = choice;
+    this.#menu.options[0].text = keptDraft() ? "Your draft" : "Your own problem";
+    this.#menu.options[1].hidden = this.#menu.options[1].disabled = choice !== "job";
+    fill(byId("example-about"), this.#examples[choice]?.about);
+    fill(byId("understood"));
     this.#edits += 1;
-    this.#name(-1);
     this.#checking.abort();
     const { signal } = (this.#checking = new AbortController());
-    setTimeout(() => signal.aborted || this.#check(signal), pause);
+    setTimeout(() => signal.aborted || this.#check(signal).catch(() => {}), pause);
   }
 
+  /** The problem and the requests, or null once all their mistakes are shown. Only an abort is thrown. */
   async #check(signal) {
-    byId("understood").textContent = "";
+    const { values: problem, mistakes } = await this.problem.read();
+    const wished = await this.#wishes.fields.read();
+    mistakes.push(...wished.mistakes);
+    signal?.throwIfAborted();
+    if (mistakes.length) this.#complain(mistakes);
+    const validated = (request) => call("v1/validate", { body: { ...request, problem }, signal, once: !signal });
     try {
-      const body = await this.#read();
-      // A formula that has not been started is no mistake yet.
-      if (!(body.problem.loss ?? body.problem.log_likelihood).trim()) return this.#mistakes.clear();
-      const found = await call("/v1/validate", { body, signal });
-      this.#mistakes.clear();
-      this.#files.data.markUsed(found.columns);
-      byId("understood").textContent = summary(found);
+      // Without its table, each of a formula's columns would be called a mistake.
+      if (this.problem.isStarted && !mistakes.some(({ field }) => field === "data")) {
+        this.#understand(await validated({}));
+        const solve = this.#wishes.requests(wished.values).find(({ task }) => task === "solve");
+        if (solve) await validated(solve);
+      }
     } catch (error) {
-      if (!signal.aborted) this.#mistakes.show(error);
+      signal?.throwIfAborted();
+      mistakes.push(error);
     }
+    this.#complain(mistakes);
+    return mistakes.length ? null : { problem, requests: this.#wishes.requests(wished.values) };
+  }
+
+  #understand({ parameters, rows, columns, labels = {}, beta, noisy, expands }) {
+    const sizes = [counted(parameters.length, "parameter"), rows ? counted(rows, "row") : "no data"];
+    fill(byId("understood"), [...sizes, `β = ${Number(beta.toPrecision(6))}`, `${noisy ? "noisy" : "exact"} gradient`].join(" · "));
+    this.problem.get("data").markUsed([...columns, ...Object.keys(labels)]);
+    this.#wishes.allow(expands);
+  }
+
+  /** Each mistake stands at its field, and the fields are named by the button, which is always in sight. */
+  #complain(mistakes) {
+    const groups = [this.problem, this.#wishes.fields];
+    const changer = (fields) => (options) => {
+      fields.change(options);
+      this.#edited();
+    };
+    const only = (task) => () => {
+      this.#wishes.ticked = [task];
+      this.#edited();
+    };
+    const means = { settings: groups.map((fields) => ({ fields, change: changer(fields) })), start: (task) => this.#wishes.offers(task) && only(task) };
+    const faulty = groups.flatMap((fields) => fields.complain(mistakes, means));
+    const links = faulty.map((field) => button(field.spec.label, () => field.reveal(), { class: "quiet" }));
+    const strays = mistakes.filter((each) => !groups.some((fields) => fields.owns(each)));
+    fill(byId("mistakes"), links.length > 0 && html("p", { class: "mistake" }, "To correct:", links), strays.map((each) => refusal(each, means, "mistake")));
   }
 
   /** One at a time. A press meanwhile counts if the form has changed since it was read. */
-  async #submit(solve) {
-    let editsSent = Infinity;
+  async #submit() {
+    let editsSent;
     this.#isSubmitting = true;
-    byId("solve").setAttribute("aria-busy", "true");
+    byId("run").ariaBusy = "true";
     try {
-      const request = await this.#read();
-      editsSent = this.#edits;
-      await solve(request, new FormData(this.#element).getAll("also"));
-      this.#mistakes.clear();
+      let checked;
+      while (editsSent !== this.#edits) {
+        editsSent = this.#edits;
+        this.#checking.abort();
+        checked = await this.#check();
+      }
+      if (checked) await this.#send(checked);
     } catch (error) {
-      this.#checking.abort();
-      this.#mistakes.show(error).focus();
-    } finally {
-      this.#isSubmitting = false;
-      byId("solve").removeAttribute("aria-busy");
+      this.#complain([error]);
     }
-    if (this.#editsAtPress > editsSent) await this.#submit(solve);
+    byId("form").querySelector("[aria-invalid=true]")?.focus();
+    [this.#isSubmitting, byId("run").ariaBusy] = [false, null];
+    if (this.#editsAtPress > editsSent) await this.#submit();
   }
-}
 
-const isOfRows = ({ id }) => id === "loss" || id === "log_likelihood";
-
-/** A flat list is one point, or in one dimension a point for each number. */
-function startText({ start, parameters }) {
-  const points = [start ?? []].flat();
-  const isOnePoint = parameters.length > 1 && !Array.isArray(points[0]);
-  return (isOnePoint ? [points] : points).map((point) => [point].flat().join(", ")).join("\n");
-}
-
-function summary({ parameters, rows, beta, noisy }) {
-  const sizes = [counted(parameters.length, "parameter"), rows ? counted(rows, "row") : "no data"];
-  return [...sizes, `β = ${number(beta, 6)}`, noisy ? "noisy gradient" : "exact gradient"].join(" · ");
+  async #send({ problem, requests }) {
+    if (!this.problem.isStarted) throw new Refusal({ error: "Write the model here.", field: this.problem.formula.spec.name });
+    if (!requests.length) throw new Refusal({ error: "Tick something to find." });
+    const job = await this.#start(problem, requests);
+    if (this.#menu.value === "draft") keepDraft(keptDraft().state, job);
+  }
 }

@@ -1,150 +1,152 @@
 // The chain's law at one step size. Every η is evaluated from the saved solution, with no further solve.
 
-import { byId, code, fill, hint, html, save, table, wordForWord } from "../dom.js";
-import { count, measured, number, seriesName, typedNumber } from "../format.js";
-import { Densities } from "./densities.js";
-import { roundedDown, Slider } from "./slider.js";
+import { call, jobPath } from "../api.js";
+import { fill, fromTemplate, html, unbroken } from "../dom.js";
+import { readNumber, roundedDown } from "../fields/numbers.js";
+import { linked, relink } from "../links.js";
+import { refusal } from "../remedies.js";
+import { download, downloadOf } from "./downloads.js";
+import { figures, narrow, report } from "./report.js";
+import { Slider } from "./slider.js";
 
-function verdict({ density, order, trusted_eta: trusted, stability_limit: limit }) {
-  const [name, distance] = [seriesName(order), number(density.truncation_error, 2)];
-  const reach = trusted ? `up to η = ${number(roundedDown(trusted))}` : "at no step";
-  const unstable = limit ? ` The chain is unstable past η = ${number(limit, 3)}.` : "";
-  if (density.in_range) {
-    const text = `${name} is within ${distance} of the chain's law in total variation. It is trusted ${reach}.`;
-    return [html("strong", {}, "Trusted. "), text, unstable];
+/** Has one question under way at a time, and always asks the last. The call ends when that is answered. */
+function oneAtATime(ask) {
+  let [asking, isDue] = [null, false];
+  async function run() {
+    while (isDue) {
+      isDue = false;
+      await ask();
+    }
+    asking = null;
   }
-  const error = density.truncation_error < 1 ? `may be off by ${distance} in total variation` : "may be wholly wrong";
-  const negative = density.negative_mass > 1e-6 ? `, and has negative mass ${number(density.negative_mass, 2)}` : "";
-  const text = `${name} ${error}${negative}. It is trusted ${reach}. The means below carry their own errors.`;
-  return [html("strong", {}, "Not trusted as a density. "), text, unstable];
+  return () => {
+    isDue = true;
+    return (asking ??= run());
+  };
 }
 
 export class Step {
-  #parts = Object.fromEntries(["eta", "terms", "verdict", "moments", "back"].map((id) => [id, byId(id)]));
-  #densities = new Densities(byId("densities"));
-  #downloads = byId("chain-downloads");
-  #saveLaw = byId("save-law");
-  #wanted;
-  #changed;
-  #solution = null;
+  element = fromTemplate("step-section").firstElementChild;
+  #part = (id) => this.element.querySelector(`#${id}`);
+  #eta = this.#part("step-eta");
+  #terms = this.#part("terms");
+  #signal;
+  #means;
+  #newest = null;
+  #solve = null; // the newest, once its slider stands
   #chains = null;
+  #slider;
   #answer = null;
-  #isAsking = false;
+  #isChosen = false;
   #asking;
+  // Numbers are quick and pictures are not, so neither waits for the other.
+  #askNumbers = oneAtATime(() => this.#showNumbers());
+  #askPicture = oneAtATime(() => this.#showPicture());
 
-  /** `wanted` is {eta, terms} as a link gave them. `changed` is told of the user's choices. */
-  constructor(wanted, changed) {
-    [this.#wanted, this.#changed] = [wanted, changed];
-    const { eta, terms, back } = this.#parts;
-    eta.value = wanted.eta ?? "";
-    eta.addEventListener("change", () => this.#choose(eta.value));
-    terms.addEventListener("change", () => this.#choose(eta.value));
-    back.addEventListener("click", () => {
-      this.#choose(this.#chains.eta);
-      eta.focus();
-    });
-    this.#saveLaw.addEventListener("click", async () => {
+  /** `means()` are the solve's, for remedies. */
+  constructor(signal, means, runChains) {
+    [this.#signal, this.#means] = [signal, means];
+    for (const control of [this.#eta, this.#terms]) control.addEventListener("change", () => this.#choose(this.#eta.value));
+    this.#part("back").addEventListener("click", () => this.#choose(this.#chains.eta));
+    this.#part("run-here").addEventListener("click", async () => {
       await this.#asking;
-      if (this.#answer) save(new Blob([JSON.stringify(this.#answer)]), `law-at-${this.#answer.density.eta}.json`);
+      if (this.#answer) runChains(this.#answer.density.eta);
     });
+    narrow.addEventListener("change", () => this.#ask(), { signal });
   }
 
-  get eta() {
-    return typedNumber(this.#parts.eta.value);
+  /** The job of a solve on a mesh with its result, or null. */
+  async setSolve(job, result) {
+    [this.#solve, this.#answer, this.element.hidden] = [null, null, true];
+    this.#newest = job;
+    if (!job) return;
+    try {
+      const { order, trusted_eta: trusted, stability_limit: limit } = await call(jobPath(job.id, "/evaluate"), { body: {}, signal: this.#signal });
+      if (job !== this.#newest) return;
+      const [natural, { eta, terms }] = [limit ? limit / 10 : 0.1 / (result.spectral_gap ?? 1), linked()];
+      fill(this.#terms, result.norms.map((_, k) => html("option", {}, String(k))));
+      this.#terms.value = terms;
+      this.#terms.value ||= order;
+      this.#isChosen ||= Boolean(eta ?? result.density);
+      this.#eta.value = eta ?? result.density?.eta ?? this.#chains?.eta ?? roundedDown(trusted ? 0.8 * trusted : natural, 2);
+      this.#slider = new Slider(trusted ?? natural, limit, (value) => this.#choose(value));
+      fill(this.#part("track"), this.#slider.element);
+      this.#offerDownloads((this.#solve = job));
+      this.#ask();
+    } catch (error) {
+      this.#refuse(error);
+    }
+    this.element.hidden = false;
   }
 
-  /** Give it a solution's sampler and result, and the promises of its marginals and plane. */
-  async setSolution(sampler, result, marginals, plane) {
-    const { order, trusted_eta: trusted, stability_limit: limit } = sampler.view;
-    const natural = limit ? limit / 10 : 0.1 / (result.spectral_gap ?? 1);
-    const { eta, terms } = this.#parts;
-    fill(terms, result.norms.map((_, k) => html("option", {}, String(k))));
-    terms.value = this.#wanted.terms;
-    terms.value ||= order;
-    terms.parentElement.hidden = false;
-    eta.value ||= result.density?.eta ?? roundedDown(trusted ? 0.8 * trusted : natural, 2);
-    const slider = new Slider(sampler.view, natural, (value) => this.#choose(value));
-    this.#solution = { sampler, result, slider };
-    this.#asking = this.#ask();
-    await this.#densities.load(marginals, plane);
-    this.#show();
+  /** Chains as {id, eta}, or null. Until the user chooses a step, theirs is shown. */
+  setChains(chains) {
+    this.#chains = chains;
+    if (chains && !this.#isChosen) this.#eta.value = chains.eta;
+    this.#ask();
   }
 
-  /** Chains that come from a link bring their step with them. */
-  expectChains(eta) {
-    this.#parts.eta.value ||= eta;
-  }
-
-  setChains(result) {
-    this.#chains = result;
-    this.#show();
+  /** What is downloaded is what is shown. */
+  #offerDownloads(job) {
+    const failed = (error) => this.#refuse(error);
+    const numbers = async () => {
+      await this.#asking;
+      if (!this.#answer) throw new Error("There is nothing to download at this step. Choose another.");
+      return new Blob([JSON.stringify({ ...this.#answer, view: undefined })]);
+    };
+    const fields = downloadOf(job, "vtu", failed, () => ({ ...this.#question(), chains: null }));
+    fill(this.element.querySelector(".downloads"), download("JSON", `law-${job.id.slice(0, 8)}.json`, numbers, failed), fields);
   }
 
   #choose(eta) {
-    this.#parts.eta.value = eta;
-    this.#changed({ eta: this.eta, terms: this.#parts.terms.value || null });
-    if (!this.#solution) this.#show();
-    else if (!this.#isAsking) this.#asking = this.#ask();
+    [this.#eta.value, this.#isChosen] = [eta, true];
+    relink({ eta, terms: this.#terms.value }, this.#signal);
+    this.#ask();
   }
 
-  /** One question is under way at a time, and the last choice is always asked. */
-  async #ask() {
-    const question = () => ({ eta: this.eta ?? "", order: Number(this.#parts.terms.value) });
-    const [asked, line] = [question(), this.#parts.verdict];
-    this.#isAsking = true;
+  #ask() {
+    if (!this.#solve) return;
+    this.#part("step-picture").ariaBusy = "true";
+    this.#asking = this.#askNumbers();
+    this.#askPicture();
+  }
+
+  /** Chains say nothing of any step but their own. */
+  #question() {
+    const eta = readNumber(this.#eta.value || "0", { above: 0 });
+    return { eta, order: this.#terms.value, chains: eta === this.#chains?.eta ? this.#chains.id : null };
+  }
+
+  async #get(more) {
+    return call(jobPath(this.#solve.id, "/step", { ...this.#question(), ...more }), { signal: this.#signal });
+  }
+
+  async #showNumbers() {
     try {
-      const answer = (this.#answer = await this.#solution.sampler.evaluate(asked));
-      line.className = answer.density.in_range ? "trusted" : "warning";
-      fill(line, verdict(answer));
-      this.#solution.slider.markTrusted(answer.trusted_eta);
+      const { view, density, chains, trusted_eta: trusted } = (this.#answer = await this.#get());
+      fill(this.#part("verdict"), html("p", { class: density.in_range ? "trusted" : "warning" }, unbroken(view.lead)));
+      fill(this.#part("moments"), report({ ...view, lead: "" }));
+      this.#slider.show(density.eta, trusted);
+      this.element.classList.toggle("with-chains", Boolean(chains));
     } catch (error) {
       this.#answer = null;
-      line.className = "refusal";
-      fill(line, wordForWord(error.message));
+      this.#refuse(error);
+      fill(this.#part("moments"));
     }
-    this.#isAsking = false;
-    this.#show();
-    if (JSON.stringify(question()) !== JSON.stringify(asked)) await this.#ask();
-    else if (asked.eta > 0) this.#solution.slider.show(asked.eta, this.#answer?.density.in_range);
+    this.#part("back").hidden = !this.#chains || Boolean(this.#answer?.chains);
+    fill(this.#part("back"), `Back to the chains at η = ${this.#chains?.eta}`);
   }
 
-  #show() {
-    const { density, order } = this.#answer ?? {};
-    const eta = density?.eta ?? this.eta;
-    // Chains say nothing of any step but their own.
-    const chains = this.#chains?.eta === eta ? this.#chains : null;
-    const { parameters = [] } = this.#solution?.result ?? this.#chains ?? {};
-    const chainsLabel = chains?.mixed ? "chains" : "chains, not mixed";
-    this.#densities.show(parameters, chains?.histograms, { eta, order, isTrusted: density?.in_range, chainsLabel });
-    fill(this.#parts.moments, (density || chains) && this.#moments(eta, chains, chainsLabel));
-    // What is downloaded is what is shown: the chains at their own step, and else the series alone.
-    this.#downloads.hidden = !chains;
-    this.#saveLaw.hidden = Boolean(chains) || !density;
-    this.#parts.back.hidden = !this.#chains || Boolean(chains);
-    this.#parts.back.textContent = `Back to the chains at η = ${number(this.#chains?.eta)}`;
+  /** Its refusal is that of the numbers too. The old picture stays until the new one can be shown. */
+  async #showPicture() {
+    const [frame, asked] = [this.#part("step-picture"), this.#eta.value];
+    const drawn = await this.#get({ picture: narrow.matches ? "narrow" : "wide" }).catch(() => null);
+    const next = html("div", {}, drawn && figures(drawn));
+    await next.querySelector("img")?.decode().catch(() => {});
+    fill(frame, next).ariaBusy = asked === this.#eta.value ? null : "true";
   }
 
-  #moments(eta, chains, chainsLabel) {
-    const { density, order } = this.#answer ?? {};
-    const { coefficients, coefficient_errors: errors } = this.#solution?.result ?? {};
-    const series = (formula) => {
-      const [mean, error, unbiased] = [density.mean[formula], density.mean_errors[formula], coefficients[formula][0]];
-      const bounded = (value) => (error == null ? "no bound" : measured(value, errors && error));
-      return [measured(unbiased, errors?.[formula][0], 7), bounded(mean), bounded(mean - unbiased)];
-    };
-    const columns = [
-      density ? ["under ρ", `under ${seriesName(order)}`, "bias"] : [],
-      chains ? [`${chainsLabel} ± s.e.`] : [],
-    ];
-    const rows = Object.keys((density ?? chains).mean).map((formula) => [
-      code(formula),
-      ...(density ? series(formula) : []),
-      ...(chains ? [measured(chains.mean[formula], chains.stderr[formula] ?? Infinity)] : []),
-    ]);
-    const length = chains && `${count(chains.chains)} chains of ${count(chains.steps)} steps`;
-    return [
-      table(`Means at η = ${number(eta, 6)}`, ["observable", ...columns.flat()], rows),
-      chains && hint(`${length}, after a burn-in of ${count(chains.burn_in)}. Longer chains give smoother bins.`),
-    ];
+  #refuse(error) {
+    if (!this.#signal.aborted) fill(this.#part("verdict"), refusal(error, this.#means()));
   }
 }
