@@ -21,7 +21,9 @@ class LineEnds:
         self._step, problem = step, step.problem
         self._local = np.outer([-1, 1], _PROBES) * step.frame.widths[0]
         points = step.frame.to_user(self._local.reshape(-1, 1))
-        self._levels = problem.beta * problem.mean_loss(points).reshape(2, -1) - landscape_of(problem).minimum
+        with np.errstate(over="ignore"):  # an infinite level is as good as any other past underflow
+            potentials = problem.beta * problem.mean_loss(points).reshape(2, -1)
+        self._levels = potentials - landscape_of(problem).minimum
 
     @cached_property
     def limits(self) -> Floats:
