@@ -69,3 +69,12 @@ def test_only_a_tail_without_a_gaussian_prior_is_told_to_get_one():
         gap_of("xy", "x**2/2 + logcosh(y)")
     with pytest.raises(AccuracyError, match=r"slower near x = .*rate 1\. A narrower prior"):
         gap_of("xy", wide(2000) + " + y**2")
+
+
+def test_a_sharp_bend_that_two_degrees_integrate_alike():
+    """The value is the gallery's, from quadrature of the flux. Degrees 10 and 12 were both 1e-7 below it."""
+    u = "((x + 5.94333206347605)/297.1666031738025)"
+    loss = f"84.13951416451951*(0.009*softplus((1 - {u}*p)/0.009) + 0.425*{u}**2/4)"
+    data = {"p": np.repeat([-1.53, 1.63, -1.14], [2, 3, 5])}
+    problem = Problem(["x"], loss, beta=0.030889172891088112, data=data)
+    assert spectral_gap(problem) == pytest.approx(0.000661474063427, rel=1e-7, abs=0)

@@ -5,14 +5,18 @@ from scipy.linalg import eigh_tridiagonal, norm
 
 from poisson_fem.arrays import Floats
 from poisson_fem.fem.adaptivity.estimate import SAFETY, Verdict, axis_shares
-from poisson_fem.fem.elements.measure import Measure
-from poisson_fem.fem.elements.space import Field
+from poisson_fem.fem.elements.measure import Levels, Measure
+from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.fem.linear.laplacian import Laplacian
 
 _MOST_STEPS = 120
+# By dimension, the degrees added for the rule that checks the fine one, which about double its points.
+_RICHER = {1: 16, 2: 6, 3: 2}
 
 
-def judge_gap(coarse: Measure, fine: Measure, boundary_level: float, *, tol: float) -> Verdict[float]:
+def judge_gap(
+    coarse: Measure, fine: Measure, boundary_level: float, levels: Levels, *, tol: float
+) -> Verdict[float]:
     laplacian, check = Laplacian(coarse), Laplacian(fine)
     gap, mode, residual = _slowest_mode(laplacian, _generic_start(coarse), tol)
     start = mode.raised(fine.space)
@@ -21,20 +25,35 @@ def judge_gap(coarse: Measure, fine: Measure, boundary_level: float, *, tol: flo
         check, start.values + 1e-2 * _generic_start(fine), tol
     )
 
+    change = SAFETY * abs(gap / finer_gap - 1)
+    # Near a sharp bend a rule's error swings slowly with its degree, so two degrees can share most of it.
+    missed = np.zeros(len(fine.masses))
+    if change <= tol:
+        richer = Space(fine.space.cells, fine.space.degree + _RICHER[fine.space.cells.dimension])
+        missed = _defects(Measure(richer, levels(richer.points)), finer_mode.raised(richer), finer_gap)
+        missed = 2 * abs(missed - _defects(fine, finer_mode, finer_gap))  # half may be left in that rule too
+
     def blame(_: object) -> Floats:
         improved = check.solve(source=gap * start.values)
         difference = improved.plus(start, -1)
         energies = (fine.stiffness * difference.gradient() ** 2).sum(axis=(0, 2))
-        return energies[:, None] * axis_shares(difference, fine)
+        return (change * energies / (energies.sum() or 1) + missed)[:, None] * axis_shares(difference, fine)
 
     return Verdict(
         finer_gap,
         ["The slowest mode of L"],
-        np.array([SAFETY * abs(gap / finer_gap - 1)]),
+        np.array([change + missed.sum()]),
         np.array([np.vdot(fine.outer_masses(boundary_level), finer_mode.values**2)]),
         np.array([residual + finer_residual + check.rounding]),
         blame,
     )
+
+
+def _defects(measure: Measure, mode: Field, gap: float) -> Floats:
+    """Each cell's ∫ρ (|∇u|²/λ − u²). An error in their sum is the relative error of λ."""
+    roots = np.sqrt(measure.masses)  # behind a barrier, u² alone can overflow
+    energies = ((roots / np.sqrt(gap) * mode.gradient()) ** 2).sum(axis=(0, 2))
+    return energies - ((roots * mode.values) ** 2).sum(axis=1)
 
 
 def _generic_start(measure: Measure) -> Floats:

@@ -54,7 +54,7 @@ def relaxation_rate(problem: Problem) -> float:
     region = domain.region_around(problem, wells_with_mass(problem, 14.0), 14.0, 1e-2, is_gentle=True)
 
     def judge(coarse: Measure, fine: Measure, _: float) -> Verdict[float]:
-        return judge_gap(coarse, fine, np.inf, tol=1e-2)
+        return judge_gap(coarse, fine, np.inf, region.levels, tol=1e-2)
 
     return adapt(region, judge, _goal(problem, 1e-2)).answer / problem.beta
 
@@ -118,7 +118,7 @@ def _solved(problem: Problem, region: Region) -> tuple[float, float]:
     tol = GAP_TOL[problem.dimension]
 
     def judge(coarse: Measure, fine: Measure, level: float) -> Verdict[tuple[float, float]]:
-        verdict: Verdict[Any] = judge_gap(coarse, fine, level, tol=tol)
+        verdict: Verdict[Any] = judge_gap(coarse, fine, level, region.levels, tol=tol)
         tail, zero = float(verdict.truncation[0]), np.zeros(1)
         verdict = replace(verdict, answer=(verdict.answer, tail))
         if tail <= tol / 2:
