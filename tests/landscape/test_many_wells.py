@@ -170,3 +170,16 @@ def test_a_kink_far_from_the_starts(names, place):
     loss = f"abs(x - ({place}))" + "".join(f" + {name}**2" for name in names[1:])
     run = pf.sample(pf.Problem(list(names), loss, beta=1), 0.1, chains=256, steps=2000, observe=["x"])
     assert abs(run.mean["x"] - place) < 5 * run.stderr["x"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("loss", "centre"),
+    [
+        ("abs(x + 3e9) + (a**2 + b**2 + c**2)/2", [-3e9, 0, 0, 0]),
+        ("abs(x - 7e11)/50 + abs(a + 2e6) + b**2 + c**4", [7e11, -2e6, 0, 0]),
+    ],
+)
+def test_a_far_kink_is_no_endless_fall(loss, centre):
+    problem = pf.Problem(list("xabc"), loss, beta=1)
+    (well,) = found(problem)
+    assert (abs(well.frame.origin - centre) < deviations(well) / 10).all()

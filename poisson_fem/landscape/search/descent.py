@@ -17,6 +17,7 @@ from poisson_fem.landscape.samples import Samples, stiffness
 FARTHEST = 1e40
 DEEPEST = -1e17
 _STRETCH = 20
+_MOST_SLIDES = 200  # each gains half a digit or more in one coordinate
 
 
 class Descent(NamedTuple):
@@ -118,6 +119,26 @@ def settle(
         radii = 10 + 100 * np.minimum(np.linalg.norm((here.gradients * units) @ axes, axis=1), 1e8)
         ends[going], settled[going], blocked[going] = stretch(here, units[:, :, None] * axes, radii)
     return Descent(ends, settled, blocked)
+
+
+def slide(potential: Potential, start: Samples) -> Samples | None:
+    """Lower U from one point by the best of steps of all lengths, along the slope and the steepest axes.
+
+    None if that gains nothing, or has no end.
+    """
+    here, lengths = start, np.outer([-1, 1], 2.0 ** np.arange(-4, 60)).reshape(-1, 1, 1)
+    for _ in range(_MOST_SLIDES):
+        slope = here.gradients[0]
+        axes = np.eye(len(slope))[np.argsort(-abs(slope))[:8]]
+        rays = np.vstack([axes, slope / (np.linalg.norm(slope) or 1)])
+        points = (here.points + lengths * rays).reshape(-1, len(slope))
+        values = np.nan_to_num(potential(points), nan=np.inf)
+        if not values.min() < here.values[0] - 0.1:
+            return None if here is start else here
+        here = Samples.of(potential, points[[values.argmin()]])
+        if has_escaped(here)[0] or abs(lengths[values.argmin() // len(rays)]) == lengths.max():
+            break
+    return None
 
 
 def has_escaped(samples: Samples) -> Flags:

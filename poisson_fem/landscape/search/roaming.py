@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
-from poisson_fem.errors import LossError
+from poisson_fem.errors import LossError, UnconfinedError
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.bulk import bulk_of, is_lopsided, smoothed_frame
 from poisson_fem.landscape.necks import Bulk, bulk_by_scales, log_volumes, require_valley_ends
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, whiten
-from poisson_fem.landscape.search.descent import Descent, has_escaped, settle
+from poisson_fem.landscape.search.descent import Descent, has_escaped, settle, slide
 from poisson_fem.landscape.search.scatter import distinct, first_seeds, highest_level, scattered, sound
 from poisson_fem.landscape.search.secant import Slopes, roll_down
 from poisson_fem.landscape.tails import is_unresolved
@@ -209,7 +209,13 @@ class Roaming:
 
     def _wells_at(self, minima: Samples) -> list[Well]:
         potential = self.whole.potential
-        wells = wells_around(potential, minima)
+        try:
+            wells = wells_around(potential, minima)
+        except UnconfinedError:
+            # Newton's steps have no scale on a straight flank, and can stall far short of its kink.
+            if not self.has_kinks or (lower := slide(potential, minima[:1])) is None:
+                raise
+            wells = wells_around(potential, distinct(potential, lower + minima))
         frame, curvatures = wells[0].frame, wells[0].curvatures
         for axis in np.argsort(curvatures * frame.widths**2)[: 0 if self.has_kinks else 2]:
             if not wells[0].is_curved[axis]:
