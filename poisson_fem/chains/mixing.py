@@ -51,6 +51,13 @@ class Timescale(NamedTuple):
         return f"{self.subject} takes about {self.time:.2g} steps or more to forget its start"
 
 
+class Shortcoming(NamedTuple):
+    """Why standard errors cannot be trusted: those of the `doubted` quantities, by their places."""
+
+    note: str
+    doubted: frozenset[int]
+
+
 @dataclass(frozen=True)
 class Mixing:
     """The tests for one run of `steps` kept steps. `labels` name the quantities.
@@ -132,8 +139,22 @@ class Mixing:
             )
         return None
 
-    def shortcoming(self, kept: Statistics, memory: Timescale, burn_in: int) -> str | None:
-        """Why the standard errors cannot be trusted, however long the burn-in."""
+    def of_all(self, note: str) -> Shortcoming:
+        return Shortcoming(note, frozenset(self.estimated))
+
+    def shortcoming(self, kept: Statistics, memory: Timescale, burn_in: int) -> Shortcoming | None:
+        """What no longer burn-in would mend. One observable's tail says nothing against another's mean."""
+        if note := self._fault_of_run(kept, memory):
+            return self.of_all(note)
+        rough = self._too_few_draws(kept, memory)
+        if rough and len(rough.doubted) == len(self.estimated):
+            return rough
+        unseen = self._unseen(kept, burn_in)
+        if rough and unseen:
+            return rough._replace(doubted=rough.doubted | unseen.doubted)
+        return rough or unseen
+
+    def _fault_of_run(self, kept: Statistics, memory: Timescale) -> str | None:
         d = self.problem.dimension
         if well := self._missed_well(kept):
             return noted(
@@ -163,16 +184,16 @@ class Mixing:
                 "a larger batch",
                 setting("more {}", "sample", steps=LARGER),
             )
-        return self._too_few_draws(kept, memory) or self._unseen(kept, burn_in)
+        return None
 
-    def _unseen(self, kept: Statistics, burn_in: int) -> str | None:
+    def _unseen(self, kept: Statistics, burn_in: int) -> Shortcoming | None:
         region = unseen_region(self.problem, self.eta, self.wells, kept, burn_in, self.estimated)
         if region is None:
             return None
         steps = max(2 * self.steps, region.steps, _ENOUGH_VISITS * region.wait / kept.chains)
         longer = max(burn_in, 5 * region.steps)
         is_in_reach = kept.chains * (steps + longer) < _LONGEST_RUN
-        return noted(
+        note = noted(
             f"they seldom or never go {region.distance:.2g} widths or more from the mode, where ρ has "
             f"{region.mass:.2g} of its mass, and that may move the mean of {region.label} by "
             f"{region.doubt:.2g} or more.{'' if is_in_reach else ' No run is long enough at this step.'}",
@@ -180,32 +201,29 @@ class Mixing:
             "use a larger step",
             _SLOWER,
         )
+        return Shortcoming(note, region.doubted)
 
-    def _too_few_draws(self, kept: Statistics, memory: Timescale) -> str | None:
+    def _too_few_draws(self, kept: Statistics, memory: Timescale) -> Shortcoming | None:
         """A run that has missed a tail finds too small a mean and too small an error, both at once."""
         draws, errors = kept.ess, kept.variance_error
-        if unseen := [place for place in self.estimated if kept.variance[place] == 0]:
-            return noted(
-                f"{self.labels[unseen[0]]} had one value at every step, so its error is unknown.",
-                _MORE,
-                "do not observe it",
-            )
         lack = np.maximum(_LEAST_DRAWS / np.maximum(draws, 1), (errors / _VARIANCE_ERROR) ** 2)
-        place = max(self.estimated, key=lack.__getitem__, default=None)
-        if place is None or lack[place] <= 1:
+        constant = [place for place in self.estimated if kept.variance[place] == 0]
+        doubted = frozenset(place for place in self.estimated if not lack[place] <= 1).union(constant)
+        if not doubted:
             return None
+        if any(draws[place] < _LEAST_DRAWS for place in doubted):
+            doubted = frozenset(self.estimated)  # the others may follow what is so slow
+        if constant:
+            note = f"{self.labels[constant[0]]} had one value at every step, so its error is unknown."
+            return Shortcoming(noted(note, _MORE, "do not observe it"), doubted)
+        place = max(self.estimated, key=lack.__getitem__)
         steps = _at_least(steps=2 * lack[place] * max(self.steps, 2 * memory.time))
         note = f"{self.labels[place]} has about {draws[place]:,.0f} effective draws, which is too few "
         chains = _at_least(chains=2 * lack[place] * kept.chains)
         if draws[place] < _LEAST_DRAWS:
-            return noted(f"{note}for a standard error.", steps, chains, "use a larger step")
-        return noted(
-            f"{note}for its heavy tail: its variance is known only to {errors[place]:.0%}, and may be "
-            "infinite.",
-            steps,
-            chains,
-            _SLOWER,
-        )
+            return self.of_all(noted(f"{note}for a standard error.", steps, chains, "use a larger step"))
+        note += f"for its heavy tail: its variance is known only to {errors[place]:.0%}, and may be infinite."
+        return Shortcoming(noted(note, steps, chains, _SLOWER), doubted)
 
     def _missed_well(self, kept: Statistics) -> Well | None:
         """One with so few visits that its share is a guess, and short enough of it to move a mean."""

@@ -80,7 +80,7 @@ class ByObservable(dict):
 
 @dataclass(frozen=True, eq=False)
 class Run(Result, report="sample.report", task="sample"):
-    """Estimates by the observables' labels. Unless `mixed`, `stderr` is infinite and `ess` is zero."""
+    """Estimates by the observables' labels. For one in doubt, `stderr` is infinite and `ess` is zero."""
 
     problem: Problem = field(repr=False)
     eta: float

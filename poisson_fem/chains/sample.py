@@ -8,13 +8,13 @@ import numpy as np
 from poisson_fem.analysis import wells_of
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import failures, options
-from poisson_fem.chains.mixing import AIM, ALLOWED, Mixing, Timescale
+from poisson_fem.chains.mixing import AIM, ALLOWED, Mixing, Shortcoming, Timescale
 from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.chains.statistics import Statistics, segment_lengths
 from poisson_fem.chains.wells import starting_points
-from poisson_fem.errors import InputError, LossError
+from poisson_fem.errors import LossError
 from poisson_fem.options import SEED, SampleOptions
-from poisson_fem.problem.arguments import checked, positive, shown, whole
+from poisson_fem.problem.arguments import checked, positive, whole
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown, report
@@ -64,7 +64,8 @@ def sample(
         thin: Store every so many kept positions as `draws`.
 
     Returns:
-        `mean`, `stderr`, `r_hat` and `ess` by observable. Unless it has `mixed`, `stderr` is infinite.
+        `mean`, `stderr`, `r_hat` and `ess` by observable. Unless it has `mixed`, `stderr` is infinite: for
+        all, or only for those whose own tails the run is too short for.
 
     >>> run = pf.sample(pf.Problem(["x"], "x**2/2", beta=1), eta=0.4, steps=2000)
     >>> print(f"{run.mean['x**2']:.2f}", run.mixed)  # 1/(1 − η/2)
@@ -87,10 +88,10 @@ def sample(
     )
     sampler = _Sampler(asked)
     with np.errstate(all="ignore"):
-        if note := sampler.run():
+        if lack := sampler.run():
             # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
             sampler.take("Sampling", [_OVERFLOW_STEPS])
-    return _result(asked, sampler, note)
+    return _result(asked, sampler, lack)
 
 
 def _prepared(asked: options.Request) -> Mixing:
@@ -110,16 +111,16 @@ def _prepared(asked: options.Request) -> Mixing:
     return Mixing(problem, eta, asked.steps, wells, starts, labels, estimated, len(asked.starts) > 0)
 
 
-def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Run:
+def _result(asked: options.Request, sampler: "_Sampler", lack: Shortcoming | None) -> Run:
     kept, places = sampler.kept, asked.places
 
     def labelled(values: Floats) -> dict[str, float]:
         return {label: float(values[place]) for label, place in places.items()}
 
     stderr, ess = kept.stderr.copy(), kept.ess.copy()
-    if note:
+    if lack:
         # The scatter of chains that have not mixed bounds nothing.
-        doubted = list(sampler.mixing.estimated)
+        doubted = list(lack.doubted)
         stderr[doubted], ess[doubted] = math.inf, 0.0
     marginals, joint = _histograms(asked.problem, sampler.tally, kept.record.counts)
     return Run(
@@ -133,8 +134,8 @@ def _result(asked: options.Request, sampler: "_Sampler", note: str | None) -> Ru
         stderr=labelled(stderr),
         r_hat=labelled(kept.r_hat),
         ess=labelled(ess),
-        mixed=note is None,
-        mixing_note=f"The chains have not mixed: {note}" if note else "",
+        mixed=lack is None,
+        mixing_note=f"The chains have not mixed: {lack.note}" if lack else "",
         relaxation_steps=sampler.memory.time,
         chain_means={label: kept.mean[place] + kept.chain_offsets[place] for label, place in places.items()},
         unconstrained_marginals=marginals,
@@ -159,7 +160,7 @@ class _Sampler:
         self.first: Floats | None = None
         self.path = mixing.starts.T[None]
 
-    def run(self) -> str | None:
+    def run(self) -> Shortcoming | None:
         """Why the chains have not mixed, if they have not."""
         mixing, ensemble, steps, burn_in = self.mixing, self.ensemble, self.asked.steps, self.asked.burn_in
         work = ensemble.step_cost * max(ensemble.chains, 16)
@@ -182,12 +183,7 @@ class _Sampler:
             self.kept = kept = Statistics(self._advance("Sampling", lengths, self.asked.thin, self.tally))
             for label, spread in zip(mixing.labels, kept.variance, strict=True):
                 if not math.isfinite(spread):
-                    raise InputError(
-                        f"The observable {shown(label)} is undefined or overflows at points that the chains "
-                        f"visit with η = {mixing.eta:g}. Observe one that is finite for all values of the "
-                        "parameters, or use a smaller step.",
-                        "observe",
-                    )
+                    raise failures.not_finite(mixing.problem, mixing.eta, label)
             self.memory = self._measured(kept)
             # Past their own length, the kept steps only extrapolate.
             if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
@@ -196,7 +192,7 @@ class _Sampler:
                 return mixing.shortcoming(kept, self.memory, done)
             length = min(max(done, self._shortfall()), limit - ensemble.steps)
             if length <= 0 or mixing.burn_in(self.memory, ensemble.steps, ALLOWED) > limit:
-                return note
+                return mixing.of_all(note)
             del self.kept, kept  # their draws
 
     def _burn(self, length: int, limit: int) -> Timescale | None:

@@ -15,6 +15,7 @@ reached in proportion are taken as open. A finding stands only if more points of
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,10 @@ _CONFIRMING_ROUNDS = 8
 
 
 class Unseen(NamedTuple):
-    """It holds `mass`, takes `steps` to fill, and is entered once in `wait` steps among all chains."""
+    """It holds `mass`, takes `steps` to fill, and is entered once in `wait` steps among all chains.
+
+    `doubted` are the places of all the quantities that this region or another puts in doubt.
+    """
 
     label: str
     doubt: float
@@ -50,6 +54,7 @@ class Unseen(NamedTuple):
     mass: float
     steps: float
     wait: float
+    doubted: frozenset[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,4 +189,5 @@ def _worst(
         float(masses[coordinate, shell]),
         float(times[coordinate, outermost]),
         float(waits[coordinate, outermost]),
+        frozenset(compress(places, doubts.max(axis=(0, 1)) > _MOST_DOUBT)),
     )

@@ -128,6 +128,20 @@ class FarField:
             self.problem.sampler.dynamics.stability_interval / float(curvature) if curvature > 0 else math.inf
         )
 
+    @property
+    def light_tails_limit(self) -> float:
+        """A step from which some batch stretches a far point, so that the law has power tails (Kesten).
+
+        In one dimension it is the least. It is infinite where that is not known.
+        """
+        sampler = self.problem.sampler
+        if not (sampler.has_expansion and self.has_formula and self.has_random_slopes):
+            return math.inf
+        directions = self._directions[:4]
+        pulls = np.einsum("urd,ud->ur", np.concatenate(list(self._row_slopes(directions))), directions)
+        steepest = -sampler.estimator.least_sum(-pulls).min() / sampler.estimator.size
+        return sampler.dynamics.stability_interval / float(steepest) if steepest > 0 else math.inf
+
     @cached_property
     def safe(self) -> float:
         """A step well below `limit`: half of that at which the steepest direction found begins to grow.

@@ -74,7 +74,24 @@ def test_an_infinite_error_is_reported():
 
 
 def test_a_region_that_no_run_enters_gets_no_length_as_its_remedy(monkeypatch):
-    region = Unseen("x", doubt=1.0, distance=8.0, mass=0.01, steps=1e300, wait=np.inf)
+    region = Unseen("x", doubt=1.0, distance=8.0, mass=0.01, steps=1e300, wait=np.inf, doubted=frozenset([0]))
     monkeypatch.setattr("poisson_fem.chains.mixing.unseen_region", lambda *_: region)
     run = sample(Problem(["x"], "x**2/2", beta=1), 0.1, chains=64, steps=2000)
     assert "No run is long enough" in run.mixing_note and "steps=" not in run.mixing_note
+
+
+@pytest.mark.parametrize(
+    ("loss", "doubted"), [("x**2/2", "exp(3*x)"), ("x**2/2", "exp(-1e4*(x - 30)**2)"), (WIDE, "x**2")]
+)
+def test_one_observables_tail_leaves_the_others_their_errors(loss, doubted):
+    """All but 1e-4 of the law is the linear chain's N(0, 1/(1 − η/2))."""
+    run = sample(Problem(["x"], loss, beta=1), 0.05, chains=256, steps=4000, observe=[doubted, "cos(x)"])
+    assert not run.mixed and run.stderr[doubted] == np.inf
+    assert abs(run.mean["cos(x)"] - np.exp(-0.5 / 0.975)) < 4 * run.stderr["cos(x)"] < 0.02
+
+
+def test_an_exponential_that_overflows_under_power_tails_is_said_to_have_no_mean():
+    """The rare row has the curvature 100, and so stretches x from η = 2/100 on."""
+    problem = Problem(["x"], "a*x**2/2", data={"a": [1.0] * 4999 + [100.0]}, beta=1, batch_size=1)
+    with pytest.raises(pf.InputError, match=r"From η = 0\.02 on.* is infinite"):
+        sample(problem, 0.5, chains=256, steps=4000, observe="exp(10*x)")

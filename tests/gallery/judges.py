@@ -230,9 +230,16 @@ class Judge:
             self.etas[rng.integers(3)],
             {"chains": 256, "steps": 4000, "seed": int(rng.integers(2**31))},
         )
-        run = self._ask_at(
-            "sample", eta, lambda: pf.sample(self.problem, eta, observe=self.formulas, **options)
-        )
+
+        def may_refuse(refusal):
+            """The step may be unstable, or it says that a mean is infinite and one is."""
+            law = self.law(eta)
+            return not law.is_surely_stable or (
+                "is infinite" in str(refusal) and np.isinf(law.means.value).any()
+            )
+
+        call = partial(pf.sample, self.problem, eta, observe=self.formulas, **options)
+        run = self.ask("sample", self._at(eta), call, may_refuse)
         for place, name, formula in self._observables() if run else ():
             what = f"{name} {self._at(eta)}, seed {options['seed']}, {'mixed' if run.mixed else 'not mixed'}"
             bar = STANDARD_ERRORS * run.stderr[formula]

@@ -33,7 +33,10 @@ def describe(run: Run) -> Report:
         for label, mean in run.mean.items()
     ]
     caption = "These are the chain's own means, so they include its step-size bias."
-    warning = f"The chains have NOT mixed, so the means may be off by any amount. {run.mixing_note}"
+    warning = (
+        "The chains have NOT mixed, so the means with an infinite error may be off by any amount. "
+        f"{run.mixing_note}"
+    )
     title = f"The chains' histograms at η = {run.eta:g}"
     return Report(
         "SGLD chains",
