@@ -12,11 +12,13 @@ from poisson_fem.distribution import WithMarginals
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.far_mean import far_mean
+from poisson_fem.exact.iteration import PATIENT, QUICK
 from poisson_fem.exact.line.law import LineLaw
 from poisson_fem.exact.narrow_rule import narrow_rule
 from poisson_fem.exact.refinement import solve, solve_line
 from poisson_fem.exact.step import Step
 from poisson_fem.problem.arguments import positive
+from poisson_fem.problem.bounds.intervals import ranges
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem, require_problem
 from poisson_fem.progress import progress_shown
@@ -25,6 +27,7 @@ from poisson_fem.stability.limit import require_stable
 
 _DEFAULT_GOAL = {1: 2e-12, 2: 1e-9}
 _DEFAULT_WORST = 1e-6
+_FINEST_GOAL = 1e-13  # below which collocation's masses at the rim are rounding
 _MOST_QUADRATURE_POINTS = 2**19
 
 
@@ -50,11 +53,12 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
 
     @cached_property
     def _wider(self) -> "ExactLaw | None":
-        """A loose `tol` cuts the tails short. This is the law with more of them, if it can be had."""
+        """Any goal cuts the tails short. This is the law with more of them, if it can be had."""
         best, error = _DEFAULT_GOAL[self.problem.dimension], self.truncation_error
-        if error > 100 * best:
+        goal = max(best if error > 100 * best else _FINEST_GOAL, error / 1000)
+        if goal < error / 30:
             with suppress(AccuracyError, LimitError):
-                return ExactLaw(self._step, *solve(self._step, max(best, error / 1000), error / 30))
+                return ExactLaw(self._step, *solve(self._step, goal, error / 30))
         return None
 
     def __call__(self, points: Any) -> Floats:
@@ -101,11 +105,16 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         if (reached := self._reaching(observable)) is None:
             if self.problem.dimension == 2 and (found := far_mean(self._step, observable)):
                 return found
-            raise AccuracyError(
-                f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
-                "Use an observable that grows more slowly.",
-                field="observable",
-            )
+            # A bounded φ that lives where the law has next to no mass still has a mean within TV × its range.
+            with np.errstate(all="ignore"):
+                span = float(np.ptp(ranges(observable.root, {})))
+            if not np.isfinite(span):
+                raise AccuracyError(
+                    f"The mean of {observable.label} depends on the far tails of the law, and may not exist. "
+                    "Use an observable that grows more slowly.",
+                    field="observable",
+                )
+            reached = self, span * self.truncation_error
         law, error = reached
         frame, (nodes, volumes, _) = self._step.frame, law.quadrature()
         is_line = isinstance(law._stationary, LineLaw)
@@ -221,6 +230,15 @@ def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLa
     >>> round(law.expect("x**2"), 9)  # 1/(1 − η/2)
     1.25
     """
+    return _law(problem, eta, tol, PATIENT)
+
+
+def quick_law(problem: Problem, eta: float, tol: float | None) -> ExactLaw:
+    """For a caller that asks at many steps, and has other sources: long iterations are refused."""
+    return _law(problem, eta, tol, QUICK)
+
+
+def _law(problem: Problem, eta: float, tol: float | None, budget: float) -> ExactLaw:
     require_low_dimension(problem)
     eta = positive(eta, "eta")
     if tol is None:
@@ -229,4 +247,6 @@ def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLa
         goal = worst = min(positive(tol, "tol"), 1e-3)
     require_stable(problem, eta)
     step = Step(problem, eta, landscape_of(problem).frame)
-    return ExactLaw(step, *(solve_line if problem.dimension == 1 else solve)(step, goal, worst))
+    if problem.dimension == 1:
+        return ExactLaw(step, *solve_line(step, goal, worst))
+    return ExactLaw(step, *solve(step, goal, worst, budget))

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, LimitError, Remedy, setting
-from poisson_fem.exact import collocation, elimination
+from poisson_fem.exact import collocation, elimination, iteration
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary
 from poisson_fem.exact.expected_law import ExpectedLaw, LatticePlan
 from poisson_fem.exact.line.law import Line, LineLaw
@@ -106,10 +106,14 @@ def solve_line(step: Step, goal: float, worst: float) -> tuple[LineLaw, float]:
     return law, law.error + floor
 
 
-def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
-    """The law and its error in total variation, which is at most `worst`, and if possible `goal`."""
+def solve(step: Step, goal: float, worst: float, budget: float = iteration.QUICK) -> tuple[Stationary, float]:
+    """The law and its error in total variation, which is at most `worst`, and if possible `goal`.
+
+    `budget` is for the iteration, which takes over where the direct methods end.
+    """
     expected, goal = _expected_law(step, goal, worst)
     problem, floor = step.problem, expected.floor
+    krylov = iteration.Iteration(step, float(expected.extents.max()), budget)
 
     def collocate(plan: LatticePlan, effort: float) -> Stationary | None:
         count = len(plan.levels)
@@ -130,6 +134,9 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
     def eliminate(plan: LatticePlan, effort: float) -> Stationary | None:
         return elimination.stationary(step, plan.lattice, plan.cut, effort)
 
+    def iterate(plan: LatticePlan, effort: float) -> Stationary | None:
+        return krylov.stationary(plan.lattice, plan.levels, effort)
+
     methods = []
     if expected.barrier < _HOPELESS_BARRIER:
         methods.append((collocate, MOST_POINTS, math.inf))
@@ -138,10 +145,12 @@ def solve(step: Step, goal: float, worst: float) -> tuple[Stationary, float]:
         methods.insert(
             0 if first else 1, (eliminate, 250_000, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
         )
+    if not step.has_stages and problem.dimension == 2 and expected.barrier < _HIGH_BARRIER[2]:
+        methods.append((iterate, 250_000, iteration.COARSEST * step.deviation))
 
     best: tuple[Stationary, float] | None = None
     for method, most_points, coarsest in methods:
-        if method is eliminate and step.chances is None:
+        if method is not collocate and step.chances is None:
             continue
         found = _refine(expected, method, most_points, coarsest, goal - floor, worst)
         floor = expected.floor + step.interpolation_error
@@ -216,7 +225,8 @@ def _refine(
         is_enough = error <= (
             goal if len(current.plan.levels) < 0.45 * most_points else min(20 * goal, worst)
         )
-        if is_enough or is_stuck or current.law.rounding > error / 4:
+        is_rounded = current.law.rounding > error / (10 if goal < current.law.rounding < worst / 10 else 4)
+        if is_enough or is_stuck or is_rounded:
             break
         finer = 1.25 if is_unexplained else 1.07
         last, target = current, max(target, min(current.doubt, goal))

@@ -1,11 +1,13 @@
 """Marginals and quantiles of the chain's stationary law, from a source that is good for them.
 
 The sources are π^N while it is in its range, then the exact law, then ρ stretched to the series' mean and
-covariance. If a source's distribution function is off by δ at the level p, the true quantile lies between
-its own at p − δ and p + δ. For the first two, δ is their total-variation error. For the stretch it is
-Edgeworth's series, δ ≈ Σ_j |He_(j−1)(z)| φ(z) |Δ_j|/j!, where Δ_j is its misfit in the mean of He_j.
+covariance, and last an exact law that is slow to solve. If a source's distribution function is off by δ at
+the level p, the true quantile lies between its own at p − δ and p + δ. For the first two, δ is their total-
+variation error. For the stretch it is Edgeworth's series, δ ≈ Σ_j |He_(j−1)(z)| φ(z) |Δ_j|/j!, where Δ_j is
+its misfit in the mean of He_j.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +21,7 @@ from scipy.special import ndtri
 from poisson_fem.arrays import Floats
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import ADAPT, RAISE_ORDER, SAMPLE, AccuracyError, Error
-from poisson_fem.exact.law import ExactLaw, exact_law
+from poisson_fem.exact.law import ExactLaw, exact_law, quick_law
 from poisson_fem.laws.density import IN_RANGE, Density
 from poisson_fem.laws.marginals import Curve, Stretched, marginal_law, moments
 from poisson_fem.laws.referees import LAW
@@ -163,6 +165,8 @@ class Sources:
         try:
             return self._once(name, STRETCH, density)
         except AccuracyError as error:
+            if not isinstance(law := self._slow_law, Error):
+                return self._once(name, LAW, law)
             raise AccuracyError(
                 f"At η = {density.eta:g} the marginal of {name} has no good source. The series may be "
                 f"off by {density.truncation_error:.2g} in total variation. {error.cause} "
@@ -188,10 +192,20 @@ class Sources:
 
     @cached_property
     def _law(self) -> ExactLaw | Error:
+        return self._solved(quick_law, _LAW_TOLS)
+
+    @cached_property
+    def _slow_law(self) -> ExactLaw | Error:
+        """Only in the plane does patience help."""
+        return (
+            self._solved(exact_law, _LAW_TOLS[1:]) if self._distribution.problem.dimension == 2 else self._law
+        )
+
+    def _solved(self, solver: Callable[..., ExactLaw], tols: tuple[float | None, ...]) -> ExactLaw | Error:
         assert isinstance(self._distribution, Density)
-        for tol in _LAW_TOLS:
+        for tol in tols:
             try:
-                return exact_law(self._distribution.problem, self._distribution.eta, tol)
+                return solver(self._distribution.problem, self._distribution.eta, tol)
             except AccuracyError as error:
                 refusal = error
             except Error as error:

@@ -14,7 +14,7 @@ import numpy as np
 
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import AccuracyError, Error
-from poisson_fem.exact.law import ExactLaw, exact_law
+from poisson_fem.exact.law import ExactLaw, quick_law
 from poisson_fem.laws.moment_equations import MomentEquations, Remainder
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.protocol import TabulatedExpansion
@@ -150,7 +150,7 @@ class Referees:
         needed = Series(solution, eta, solution.order).forecast_tail_distance / 1e4
         for tol in (float(np.clip(needed, *ends)) for ends in _LAW_TOLS[solution.problem.dimension]):
             with suppress(Error):
-                return exact_law(solution.problem, eta, tol)
+                return quick_law(solution.problem, eta, tol)
         return None
 
     def _run_chains(self, eta: float, phi: Observable) -> Estimate:

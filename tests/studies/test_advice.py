@@ -50,7 +50,8 @@ def no_law(monkeypatch):
     def refuse(*_):
         raise pf.AccuracyError("No law today.")
 
-    monkeypatch.setattr(advice_referees, "exact_law", refuse)
+    monkeypatch.setattr(advice_referees, "quick_law", refuse)
+    monkeypatch.setattr(quantiles, "quick_law", refuse)
     monkeypatch.setattr(quantiles, "exact_law", refuse)
 
 
@@ -75,7 +76,7 @@ def test_a_law_that_proved_too_fine_is_not_asked_for_again(monkeypatch):
             raise pf.AccuracyError("Too fine.", "tol")
         return pf.exact_law(problem, eta, tol)
 
-    monkeypatch.setattr(advice_referees, "exact_law", rough_law)
+    monkeypatch.setattr(advice_referees, "quick_law", rough_law)
     monkeypatch.setattr(advice_referees, "_SLIGHT", 0.0)
     advice = advise(pf.Problem(["x", "y"], "x**2/2 + y**2/4", beta=1), 0.3)
     assert len(refused) == 1 < len(advice.trials)

@@ -16,6 +16,7 @@ from scipy.special import binom
 from poisson_fem.arrays import Floats
 from poisson_fem.exact.line.fluxes import SOFTNESS, Balance
 from poisson_fem.exact.line.graded import GRADE, GradedLattice, graded
+from poisson_fem.stability.limit import ESCAPE_RATE
 
 if TYPE_CHECKING:
     from poisson_fem.exact.line.law import Line
@@ -117,7 +118,26 @@ class LineAttempt:
                 own = _filtered(values, _ROUGH) / (_filtered(np.abs(values), _SMOOTH) + unit)
                 roughness = np.fmax(roughness, own)
         combs = 2 * self.shares * _graded_comb(np.gradient(np.log(spacings)))
-        return np.maximum(roughness - self.line.blur, 0) * self.beyond / 16 + combs
+        return np.maximum(roughness - self.line.blur, 0) * self.beyond * self._traffic(sizes) / 16 + combs
+
+    def _traffic(self, sizes: Floats) -> Floats:
+        """The share of the flux past each point that its neighbourhood carries, with a margin of 100.
+
+        It is small in a valley that steps leap both ways, as they do where they overshoot the mode.
+        """
+        lattice, (ends, chances, _) = self.balance.lattice, self.balance.routes
+        flows, cells = np.abs(self.balance.masses)[:, None] * chances, np.arange(lattice.count)[:, None]
+        landings, leaps = np.searchsorted(lattice.places, ends), []
+        for first, last in ((cells + _EDGE, landings - _EDGE), (landings + _EDGE, cells - _EDGE)):
+            is_leap = (first < last) & (landings > 0) & (landings < lattice.count)
+            starts, stops = (
+                np.bincount(np.broadcast_to(each, ends.shape)[is_leap], flows[is_leap], lattice.count)
+                for each in (first, last)
+            )
+            leaps.append(np.cumsum(starts - stops) - 1e-12)  # less the sum's rounding
+        strides = np.sqrt(np.nan_to_num(self.balance.variances).clip(0))
+        local = 100 * sizes * np.maximum(strides / lattice.spacings, _EDGE) + 1e-300
+        return local / np.maximum(local, np.minimum(*leaps))
 
     @cached_property
     def _stretches(self) -> Floats:
@@ -207,6 +227,9 @@ class LineAttempt:
     def is_settled(self, target: float) -> bool:
         """Whether a better lattice would bring the doubt no nearer to `target`."""
         stuck = sum(self.outer[side] for side in (0, 1) if self.is_at_limit(side) and not self._drowned(side))
+        if self.phi is None and self.line.far.is_walled:
+            # A stable step loses no more than this. The rest is a rough lattice's ringing at its ends.
+            stuck = min(stuck, 10 * ESCAPE_RATE)
         return self.doubt <= target + 10 * stuck
 
     def successor(self, target: float, finer: float) -> GradedLattice:

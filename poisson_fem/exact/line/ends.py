@@ -39,6 +39,11 @@ class LineEnds:
         lost = np.logical_and.accumulate(is_lost.reshape(2, -1)[:, ::-1], axis=1).sum(axis=1)
         return 1.3 * self._local[[0, 1], -np.maximum(lost, 1)]
 
+    @property
+    def is_walled(self) -> bool:
+        """Whether a chain can be lost on either side."""
+        return bool((abs(self.limits) < abs(self._local[:, -1])).any())
+
     def extent(self, level: float) -> Floats:
         """Of the states where βF is less than `level` above its minimum."""
         last = [np.flatnonzero(row < level).max(initial=0) for row in self._levels]
@@ -80,7 +85,7 @@ class LineEnds:
             if is_like_rho and size[last[1]] - levels[last[1]] > size[last[0]] - levels[last[0]] - 1e-6:
                 return True
         # Batches that stretch the far field by |A| > 1 make a power tail, too heavy for x^p if E|A|^p > 1.
-        if not problem.is_noisy or (abs(self.limits) < abs(self._local[:, -1])).any():
+        if not problem.is_noisy or self.is_walled:
             return False
         far = self._local[:, _FAR, None]
         with np.errstate(all="ignore"):

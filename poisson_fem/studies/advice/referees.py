@@ -10,7 +10,7 @@ import numpy as np
 from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.errors import RAISE_EFFORT, AccuracyError, LimitError, setting
-from poisson_fem.exact.law import ExactLaw, exact_law
+from poisson_fem.exact.law import ExactLaw, quick_law
 from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
@@ -108,7 +108,7 @@ class AdviceReferees:
                 break
             law = None
             try:
-                law = exact_law(self.problem, eta, tol)
+                law = quick_law(self.problem, eta, tol)
                 means, errors = np.array([law.mean_and_error(each) for each in targets.observables]).T
             except (AccuracyError, LimitError) as refusal:
                 if law is not None and tol > _LAW_TOLS[-1]:
