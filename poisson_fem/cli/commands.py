@@ -106,10 +106,12 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     check_outputs(outputs, [path for path in inputs if isinstance(path, Path)])
 
     from poisson_fem.problem.problem import Problem
+    from poisson_fem.problem.settings import overridden
 
+    keys = overridden(keys, overrides)
     with shown_progress(), ExitStack() as stack:
         preamble = _preamble(problem_file, keys, overrides)
-        problem, executor = Problem(**keys | overrides), None
+        problem, executor = Problem(**keys), None
         if "out" in outputs:
             require_fields(problem, getattr(options, "method", "mesh"))
         if "scheduler" in flags:
@@ -141,14 +143,14 @@ def _keys_in(path: Path, has_regression: bool) -> dict[str, Any]:
 
 
 def _preamble(file: Path, keys: dict[str, Any], overrides: dict[str, Any]) -> str:
-    """Python that makes the same problem."""
+    """Python that makes the problem of these `keys`, which hold the `overrides` already."""
     from poisson_fem.problem.problem_files import SETTINGS
 
     def call(given: dict[str, Any]) -> str:
         plain = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
         return ", ".join(f"{key}={value!r}" for key, value in plain.items())
 
-    made = f"pf.Problem({call(keys | overrides)})"
+    made = f"pf.Problem({call(keys)})"
     if overrides.keys() <= set(SETTINGS):
         made = f"pf.Problem.from_file({str(file)!r})" + f".changed({call(overrides)})" * bool(overrides)
     return f"import poisson_fem as pf\nproblem = {made}\n"

@@ -28,10 +28,9 @@ from poisson_fem.problem.language.smoothing import smoothed
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
-from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, on_chain_scale
+from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, on_chain_scale, overridden
 from poisson_fem.problem.summary import summary
 from poisson_fem.problem.tuning import Tuned
-from poisson_fem.samplers.momentum import SGHMC
 from poisson_fem.samplers.sampler import Sampler
 from sgld_kernels.expression import graph
 
@@ -287,10 +286,7 @@ class Problem:
         other = self.without_findings()
         if keys.keys() <= SAMPLER_DEFAULTS.keys():
             vars(other).update(findings=Findings(self.findings.of_target))
-        # A setting that belongs to one which is switched off goes with it.
-        ended = ["friction", "refresh"] * (str(keys.get("scheme", SGHMC)) != SGHMC)
-        ended += ["drop_last"] * (keys.get("reshuffle") is False)
-        other._set(self._settings | {key: SAMPLER_DEFAULTS[key] for key in ended} | keys)
+        other._set(overridden(self._settings, keys))
         return other
 
     def without_findings(self) -> Self:

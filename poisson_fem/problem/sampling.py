@@ -35,10 +35,12 @@ def assembled(
 def require_expansion(sampler: Sampler, subject: str) -> None:
     if sampler.has_expansion:
         return
-    plain: dict[str, Any] = {"reshuffle": False}
+    plain: dict[str, Any] = {}
     cause = "a reshuffled batch depends on those before it"
     if sampler.dynamics.has_momentum:
         plain, cause = {"scheme": "euler"}, "SGHMC's also depend on its momenta"
+    if sampler.estimator.has_memory:
+        plain["reshuffle"] = False
     raise InputError(
         f"{subject} needs steps that depend on the position alone, as the μ_k do, and {cause}.",
         next(iter(plain)),
@@ -46,6 +48,6 @@ def require_expansion(sampler: Sampler, subject: str) -> None:
             Remedy("find this sampler's step and bias with {}", task="advise"),
             Remedy("correct its draws with {}", task="debias"),
             SAMPLE,
-            setting("use {}", "problem", **plain),
+            setting("use " + " and ".join(["{}"] * len(plain)), "problem", **plain),
         ],
     )

@@ -79,6 +79,13 @@ def checked_settings(space: ParameterSpace, rows: int, given: Mapping[str, Any])
     return keys
 
 
+def overridden(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that belongs to one which is switched off goes with it."""
+    ended = ["friction", "refresh"] * (str(changes.get("scheme", SGHMC)) != SGHMC)
+    ended += ["drop_last"] * (changes.get("reshuffle") is False)
+    return {**keys, **{key: SAMPLER_DEFAULTS[key] for key in ended if key in keys}, **changes}
+
+
 def on_chain_scale(space: ParameterSpace, keys: dict[str, Any]) -> dict[str, Any]:
     places = [key for key in ("start", "control_variates") if isinstance(keys[key], np.ndarray)]
     return keys | {key: space.unconstrain(keys[key]) for key in places}

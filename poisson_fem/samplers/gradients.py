@@ -40,6 +40,11 @@ class GradientEstimator(ABC):
         return self.rows_differ and not self.exhausts(self.rows)
 
     @property
+    def has_memory(self) -> bool:
+        """Whether a step's noise depends on that of those before it."""
+        return self.is_noisy and not self.is_independent
+
+    @property
     def epoch(self) -> int:
         """The steps after which the batches begin anew."""
         return 1

@@ -33,8 +33,7 @@ class Sampler:
     @property
     def has_expansion(self) -> bool:
         """Whether each step is a small move that depends on the position alone, as the μ_k need."""
-        estimator = self.estimator
-        return not self.dynamics.has_momentum and (estimator.is_independent or not estimator.is_noisy)
+        return not (self.dynamics.has_momentum or self.estimator.has_memory)
 
     @property
     def preconditioning(self) -> str | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from poisson_fem.errors import InputError, Remedy, setting, with_own_remedies
 from poisson_fem.options import MEMORY_LIMIT, ORDER, SEED, SolveOptions
-from poisson_fem.problem.arguments import checked
-from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.arguments import checked, whole
+from poisson_fem.problem.problem import Problem, require_problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.solvers.choice import solver_for, tabulating_solver
 from poisson_fem.solvers.protocol import Solver
@@ -54,12 +54,18 @@ def solve(
     array([1.   , 0.5  , 0.25 , 0.125])
     """
     space = {"mesh": mesh, "degree": degree, "adapt": adapt, "refinement": refinement, "cut": cut}
+    method = checked(SolveOptions.method, method)
+    require_problem(problem)
+    if not problem.sampler.has_expansion:
+        # Only the polynomials take it, at order 0. Any other refusal would offer what is refused in turn.
+        if method == "mesh" or _given(space):
+            problem.require_expansion("A solution on a mesh")
+        if whole(order, "order", 0):
+            problem.require_expansion("A series in η")
+        method = "polynomial"
     solver: Any = checked_solver(problem, method, space)
-    if method == "auto" and not problem.sampler.has_expansion:
-        solver = checked_solver(problem, "polynomial", space if order == 0 else {})
     draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     if solver.method == "mesh":
-        problem.require_expansion("A solution on a mesh")
         return solver.solve(order, tol=tol, memory_limit=memory_limit, **space)
     return solver.solve(order, tol=tol, **draws)
 
@@ -123,13 +129,17 @@ def solve_poisson(
 def checked_solver(problem: Problem, method: Any, space: Mapping[str, Any]) -> Solver:
     """The solver for `method`. One with no mesh refuses any of the mesh's options, `space`, that is set."""
     solver = solver_for(problem, checked(SolveOptions.method, method))
-    for name, value in space.items() if solver.method != "mesh" else ():
-        if value is not (default := getattr(SolveOptions, name).default) and (
-            default is None or value != default
-        ):
-            fits = solver_for(problem).method == "mesh"
-            remedies = [Remedy("leave it out"), *[setting("use {}", method="mesh")] * fits]
-            raise InputError(
-                f"{name} is an option of the mesh, and the polynomials have none.", name, remedies
-            )
+    if solver.method != "mesh" and (name := _given(space)):
+        fits = solver_for(problem).method == "mesh"
+        remedies = [Remedy("leave it out"), *[setting("use {}", method="mesh")] * fits]
+        raise InputError(f"{name} is an option of the mesh, and the polynomials have none.", name, remedies)
     return solver
+
+
+def _given(space: Mapping[str, Any]) -> str | None:
+    """The first of these options that is not at its default."""
+    for name, value in space.items():
+        default = getattr(SolveOptions, name).default
+        if value is not default and (default is None or value != default):
+            return name
+    return None

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import loggamma
 
 import poisson_fem as pf
+from tests.cli import running
 
 Y = np.random.default_rng(0).normal(size=50)
 LOCATION = pf.Problem(["x"], log_likelihood="-(y - x)**2/2", data={"y": Y}, batch_size=5)
@@ -137,6 +138,8 @@ def test_reshuffled_draws_are_debiased():
     "call",
     [
         pf.solve,
+        lambda problem: pf.solve(problem, order=3),
+        lambda problem: pf.solve(problem, order=0, degree=4),
         lambda problem: pf.solve(problem, method="mesh", order=0),
         lambda problem: pf.solve(problem, method="polynomial"),
         lambda problem: pf.exact_law(problem, 0.01),
@@ -151,6 +154,27 @@ def test_reshuffled_draws_are_debiased():
 def test_what_needs_the_series_refuses_and_names_what_works(keys, call):
     with pytest.raises(pf.InputError, match=r"depend on the position alone.*pf\.advise.*pf\.sample"):
         call(LOCATION.changed(**keys))
+
+
+def test_one_remedy_takes_away_both_momenta_and_epochs():
+    problem = LOCATION.changed(scheme="sghmc", refresh=20, reshuffle=True, drop_last=True)
+    with pytest.raises(pf.InputError, match="scheme=euler and reshuffle=False") as caught:
+        pf.solve(problem)
+    assert problem.changed(**caught.value.remedies[-1].options).to_document() == LOCATION.to_document()
+
+
+def test_a_flag_that_switches_a_sampler_off_takes_the_files_keys_for_it_too(tmp_path):
+    (tmp_path / "z.csv").write_text("z\n-1\n0\n1\n")
+    plain = 'parameters = ["x"]\nloss = "(x - z)**2/2"\nbeta = 1\ndata = "z.csv"\nbatch_size = 2\n'
+    (tmp_path / "plain.toml").write_text(plain)
+    (tmp_path / "other.toml").write_text(
+        plain + 'scheme = "sghmc"\nfriction = 0.5\nrefresh = 20\nreshuffle = true\ndrop_last = true\n'
+    )
+    assert "--scheme euler and --no-reshuffle" in " ".join(
+        running.run("solve", tmp_path / "other.toml").err.split()
+    )
+    ran = running.run("solve", tmp_path / "other.toml", "--scheme", "euler", "--no-reshuffle", "--json")
+    assert ran.document == running.run("solve", tmp_path / "plain.toml", "--json").document
 
 
 @pytest.mark.parametrize(("friction", "limit"), [(0.5, 0.5), (2.5, 1.0)])

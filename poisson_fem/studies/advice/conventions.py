@@ -102,7 +102,7 @@ def _mismatch(problem: Problem, units: str) -> InputError | None:
         )
     if problem.sampler.dynamics != EULER:
         return unlike(f"takes Euler steps, and this problem's scheme is {problem.scheme}", scheme="euler")
-    if units == "sgmcmcjax" and problem.is_noisy and problem.reshuffle:
+    if units == "sgmcmcjax" and problem.sampler.estimator.has_memory:
         return unlike("draws each batch afresh", reshuffle=False)
     if units == "sgmcmcjax" and problem.is_noisy and problem.batch_size == problem.rows:
         return unlike("takes the full gradient when the batch is as large as the table", replace=False)

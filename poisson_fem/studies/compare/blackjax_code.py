@@ -37,11 +37,11 @@ def blackjax_code(advice: Advice, keys: dict[str, Any]) -> str:
     else:
         lines.append(f"sampler = blackjax.sgld({force})")
     size = advice.eta if problem.refresh else advice.eta / problem.beta
-    if sampler.estimator.is_independent or not problem.is_noisy:
-        loop, rounds = _fresh_batches(problem, size, position), advice.burn_in + advice.steps
-    else:
+    if sampler.estimator.has_memory:
         loop = _epochs(problem, size, position)
         rounds = math.ceil((advice.burn_in + advice.steps) / sampler.estimator.epoch)
+    else:
+        loop, rounds = _fresh_batches(problem, size, position), advice.burn_in + advice.steps
     lines += [
         "",
         *loop,

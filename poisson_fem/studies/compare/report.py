@@ -58,7 +58,7 @@ def _name(problem: Problem) -> str:
     sampler, estimator = problem.sampler, problem.sampler.estimator
     dynamics = {"euler": "SGLD", "sghmc": "SGHMC"}.get(problem.scheme, problem.scheme)
     parts = [dynamics + f", {problem.refresh} updates" * bool(problem.refresh)]
-    if problem.is_noisy and not estimator.is_independent:
+    if estimator.has_memory:
         parts.append("shuffle" + "+drop" * (problem.drop_last and problem.rows % estimator.size > 0))
     parts += ["CV"] * (sampler.control_point is not None)
     return ", ".join(parts + [f"{sampler.preconditioning} P"] * bool(sampler.preconditioning))
