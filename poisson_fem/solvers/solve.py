@@ -54,16 +54,7 @@ def solve(
     array([1.   , 0.5  , 0.25 , 0.125])
     """
     space = {"mesh": mesh, "degree": degree, "adapt": adapt, "refinement": refinement, "cut": cut}
-    method = checked(SolveOptions.method, method)
-    require_problem(problem)
-    if not problem.sampler.has_expansion:
-        # Only the polynomials take it, at order 0. Any other refusal would offer what is refused in turn.
-        if method == "mesh" or _given(space):
-            problem.require_expansion("A solution on a mesh")
-        if whole(order, "order", 0):
-            problem.require_expansion("A series in η")
-        method = "polynomial"
-    solver: Any = checked_solver(problem, method, space)
+    solver: Any = solver_to_order(problem, order, method, space)
     draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     if solver.method == "mesh":
         return solver.solve(order, tol=tol, memory_limit=memory_limit, **space)
@@ -119,14 +110,27 @@ def solve_poisson(
             )
         problem = tabulating_solver(problem).problem
         return solve_bounded(problem, observable, boundary, tol=tol, memory_limit=memory_limit, **space)
-    solver: Any = checked_solver(problem, method, space)
+    solver: Any = _checked_solver(problem, method, space)
     draws = {"seed": checked(SEED, seed), "effort": checked(SolveOptions.effort, effort)}
     if solver.method == "mesh":
         return solver.poisson(observable, tol, memory_limit=memory_limit, **space)
     return solver.poisson(observable, tol=tol, **draws)
 
 
-def checked_solver(problem: Problem, method: Any, space: Mapping[str, Any]) -> Solver:
+def solver_to_order(problem: Problem, order: Any, method: Any, space: Mapping[str, Any]) -> Solver:
+    """Only the polynomials take a sampler that has no series, and at order 0."""
+    require_problem(problem)
+    if not problem.sampler.has_expansion:
+        # These come first, since the other refusals would offer a mesh or an order that is refused in turn.
+        if checked(SolveOptions.method, method) == "mesh" or _given(space):
+            problem.require_expansion("A solution on a mesh")
+        if whole(order, "order", 0):
+            problem.require_expansion("A series in η")
+        method = "polynomial"
+    return _checked_solver(problem, method, space)
+
+
+def _checked_solver(problem: Problem, method: Any, space: Mapping[str, Any]) -> Solver:
     """The solver for `method`. One with no mesh refuses any of the mesh's options, `space`, that is set."""
     solver = solver_for(problem, checked(SolveOptions.method, method))
     if solver.method != "mesh" and (name := _given(space)):

@@ -156,6 +156,13 @@ def test_what_needs_the_series_refuses_and_names_what_works(keys, call):
         call(LOCATION.changed(**keys))
 
 
+def test_the_command_solves_at_order_zero_as_the_library_does(tmp_path):
+    (path := tmp_path / "problem.toml").write_text('parameters = ["x"]\nloss = "x**2/2"\nbeta = 1\n')
+    keys = "--scheme", "sghmc", "--friction", "1", "--refresh", "10"
+    found = running.run("solve", path, *keys, "--order", "0", "--eta", "0.1", "--observe", "x**2", "--json")
+    assert found.document["density"]["mean"]["x**2"] == pytest.approx(sghmc_variance(0.1, 1, 10))
+
+
 def test_one_remedy_takes_away_both_momenta_and_epochs():
     problem = LOCATION.changed(scheme="sghmc", refresh=20, reshuffle=True, drop_last=True)
     with pytest.raises(pf.InputError, match="scheme=euler and reshuffle=False") as caught:

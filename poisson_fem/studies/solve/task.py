@@ -78,13 +78,13 @@ def _add_variances(
 
 def _inputs(problem: "pf.Problem", options: Options) -> tuple["SavedSolve | None", list[str], int, str]:
     """The baseline, the observables, the order and the method."""
-    from poisson_fem.solvers.solve import checked_solver
+    from poisson_fem.solvers.solve import solver_to_order
 
     baseline, observables = _baseline_and_observables(problem, options)
     is_inherited = options.method == "auto" and baseline and baseline.method == "polynomial"
     method = "polynomial" if is_inherited else options.method
-    solver = checked_solver(problem, method, options.model_dump(include=_MESH))
     order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
+    solver = solver_to_order(problem, order, method, options.model_dump(include=_MESH))
     solver.checked_tol(options.tol)
     return baseline, observables, solver.checked_order(order), solver.method
 
@@ -120,8 +120,6 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
 
     baseline, observables, order, method = _inputs(problem, options)
     is_mesh = method == "mesh"
-    if is_mesh or order:
-        problem.require_expansion("A solution")
     if baseline:
         eta = options.eta or (baseline.density and baseline.density.eta)
         options = options.model_copy(
