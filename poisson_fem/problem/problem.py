@@ -204,8 +204,7 @@ class Problem:
         >>> pf.Problem.from_jax(None, likelihood, {"m": 0.0}, data=[1, 2, 6], batch_size=2).parameters
         ('m',)
         """
-        if not find_spec("jax"):
-            raise InputError("from_jax needs JAX. Install it with: pip install 'poisson-fem[jax]'")
+        _require_jax("from_jax")
         from poisson_fem.problem.language.jax_models.translation import problem_keys
 
         refuse_unknown(keys)
@@ -448,7 +447,8 @@ class Problem:
         >>> float(pf.Problem(["x"], "x**2/2", beta=4).to_jax().logprior_fn([1.0]))
         -2.0
         """
-        from poisson_fem.problem.to_jax import jax_model  # which needs JAX
+        _require_jax("to_jax")
+        from poisson_fem.problem.to_jax import jax_model
 
         return jax_model(self)
 
@@ -487,6 +487,11 @@ def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generato
     chosen = np.random.default_rng(seed).choice(problem.rows, int(most_rows), replace=False)
     parts = problem._model, problem.table[chosen], problem._settings, problem._tuned._asdict()
     return problem._assembled(*parts)
+
+
+def _require_jax(call: str) -> None:
+    if not find_spec("jax"):
+        raise InputError(f"{call} needs JAX. Install it with: pip install 'poisson-fem[jax]'")
 
 
 def require_problem(problem: Any) -> None:

@@ -21,6 +21,7 @@ OPTIONS = {
     "study": {"order": 1, "chains": False, "etas": [0.025, 0.05, 0.1]},
     "mesh-study": {"order": 1, "degree": 1, "meshes": 3},
     "advise": {"step": 0.1},
+    "compare": {"batch_sizes": [1]},
     "debias": {"step": 0.1, "draws": "x\n" + "\n".join(map(str, DRAWS))},
     "transient": {"start": [1.0], "eta": 0.05, "steps": [10], "observe": "x**2", "order": 1},
     "generalize": {"sizes": [4, 8], "datasets": 10, "chains": False, "eta": 0.05},
@@ -53,7 +54,10 @@ def test_the_result_is_the_command_lines_document(server, tmp_path, task):
     job = server.submit(task, problem, **options | files)
     ran = on_command_line(tmp_path, task, problem, options)
     assert ran.code == 0, ran.err
-    assert server.finished(job)["result"] == json.loads(server.download(job, "result")) == ran.document
+    document = ran.document
+    if task == "compare":  # only the command knows a file from which its code can make the problem
+        document["code"] = document["code"].split("\n", 2)[2]
+    assert server.finished(job)["result"] == json.loads(server.download(job, "result")) == document
     page = server.download(job, "report").decode()
     assert "<table" in page and "could not be drawn" not in page
     other = ran.document | {"task": "check" if task == "solve" else "solve"}

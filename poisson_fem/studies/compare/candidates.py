@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from poisson_fem.errors import Error
+from poisson_fem.errors import InputError
 from poisson_fem.problem.problem import Problem
 from poisson_fem.problem.settings import SAMPLER_DEFAULTS
 from poisson_fem.stability.linearized import Linearized
@@ -34,10 +34,7 @@ def candidates(
     keeps_momenta: bool,
 ) -> list[Problem]:
     """With `sizes`, all but the problem's own have one of those batch sizes."""
-    usual = problem.batch_size or min(_USUAL_BATCH, max(problem.rows // 4, 1))
-    usual_size = usual if problem.rows > 1 else None
-    if sizes and usual_size not in sizes:
-        usual_size = sizes[0]
+    usual_size = _usual_size(problem, sizes)
     base = {"batch_size": usual_size, "replace": problem.replace}
     refresh = None if keeps_momenta else math.ceil(1 / (2 * _FLOOR * tolerance))
     rows = [base | change for change in _single_changes(problem, usual_size, refresh)]
@@ -58,6 +55,16 @@ def candidates(
     rows += [keys for family, keys in families.items() if not any(family[1:])]
     rows += [base | {"batch_size": size} for size in sizes or ()] + list(families.values())[:_CHEAPEST]
     return list(_distinct(problem, rows))
+
+
+def _usual_size(problem: Problem, sizes: list[int | None] | None) -> int | None:
+    """For the changes that are made one at a time. An epoch cuts a batch to the table, and so must they."""
+    size: int | None = problem.sampler.estimator.size
+    if problem.rows == 1:
+        size = None
+    elif problem.batch_size is None:
+        size = min(_USUAL_BATCH, max(problem.rows // 4, 1))
+    return sizes[0] if sizes and size not in sizes else size
 
 
 def _single_changes(problem: Problem, size: int | None, refresh: int | None) -> Iterator[Keys]:
@@ -114,7 +121,7 @@ def _distinct(problem: Problem, rows: list[Keys]) -> Iterator[Problem]:
     for keys in rows:
         try:
             other = problem.changed(**SAMPLER_DEFAULTS | keys)
-        except Error:  # as where a row has no gradient at the mode
+        except InputError:  # as where the tolerance needs more of SGHMC's updates than their limit
             continue
         if (identity := _identity(other)) not in seen:
             seen.add(identity)
@@ -122,5 +129,7 @@ def _distinct(problem: Problem, rows: list[Keys]) -> Iterator[Problem]:
 
 
 def _identity(problem: Problem) -> tuple:
-    point = problem.sampler.control_point
-    return str(problem.sampler), problem.preconditioner_matrix.tobytes(), point is None or point.tobytes()
+    """Without noise, it makes no difference how the batches are drawn."""
+    sampler, point = problem.sampler, problem.sampler.control_point
+    drawing = str(sampler.estimator) if problem.is_noisy else problem.batch_size
+    return drawing, str(sampler.dynamics), sampler.metric.key, point is None or point.tobytes()

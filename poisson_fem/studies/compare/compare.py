@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from poisson_fem.solvers.choice import solver_for
 from poisson_fem.stability.linearized import Linearized, linearized_modes
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice, Adviser
 from poisson_fem.studies.advice.bias_map import given_sizes
-from poisson_fem.studies.advice.conventions import OURS, LibraryStep
+from poisson_fem.studies.advice.conventions import LibraryStep
 from poisson_fem.studies.advice.cost import step_cost
 from poisson_fem.studies.advice.geometry import linear_chain
+from poisson_fem.studies.advice.polynomial.referee import AIM
 from poisson_fem.studies.advice.targets import Goals, goals_of
 from poisson_fem.studies.compare.blackjax_code import blackjax_code, has_code
 from poisson_fem.studies.compare.candidates import candidates
@@ -129,54 +131,57 @@ def compare_samplers(
     {'preconditioner': 'diagonal'}
     """
     goals = goals_of(problem, sd_tolerance, bias_tolerance, observe)
-    sizes = None if batch_sizes is None else given_sizes(problem.changed(**SAMPLER_DEFAULTS), batch_sizes)
+    plain = problem.changed(**SAMPLER_DEFAULTS | {"replace": problem.replace})
+    sizes = None if batch_sizes is None else given_sizes(plain, batch_sizes)
     units, overhead = checked(CompareOptions.units, units), checked(OVERHEAD, overhead)
-    adviser = Adviser(
-        goals, checked(SEED, seed), effort := checked(CompareOptions.effort, effort), is_hurried=True
+    seed, effort = checked(SEED, seed), checked(CompareOptions.effort, effort)
+    adviser = Adviser(goals, seed, effort, is_hurried=True)
+    others = candidates(
+        problem,
+        partial(_linearized, adviser),
+        sizes,
+        tolerance=goals.sd_tolerance if math.isfinite(goals.sd_tolerance) else SD_TOLERANCE,
+        overhead=overhead,
+        keeps_momenta=units == "posteriors",
     )
+    refusals: list[Error] = []
 
-    def linearized(other: Problem) -> Linearized:
-        try:
-            return linear_chain(adviser.referee(other).targets)[0]
-        except AccuracyError:
-            if solver_for(problem).method != "mesh":
-                raise
-        return linearized_modes(other)[0]
-
-    def row(other: Problem, **aim: float) -> SamplerChoice:
+    def row(other: Problem, aim: float) -> SamplerChoice:
         report(f"Comparing: {other.sampler}")
         try:
-            advice = adviser.advice(other, **aim)
+            return _choice(adviser.advice(other, aim), _changes(problem, other), units, overhead)
         except (InputError, UnconfinedError):
             raise
         except Error as refusal:
             refusals.append(refusal)
             return SamplerChoice(other, _changes(problem, other), None, str(refusal))
-        steps, keys = advice.burn_in + advice.steps, _changes(problem, other)
-        library = None if units == OURS else advice.libraries.get(units)
-        cost = steps * step_cost(other, overhead)
-        return SamplerChoice(other, keys, advice, "", advice.eta, advice.eta_error, library, steps, cost)
 
-    tolerance = goals.sd_tolerance if math.isfinite(goals.sd_tolerance) else SD_TOLERANCE
-    others = candidates(
-        problem,
-        linearized,
-        sizes,
-        tolerance=tolerance,
-        overhead=overhead,
-        keeps_momenta=units == "posteriors",
-    )
-    refusals: list[Error] = []
     adviser.effort = _ROW_EFFORT * effort
-    rows = [row(each, aim=_ROUGH_AIM) for each in others]
+    rows = [row(each, _ROUGH_AIM) for each in others]
     allowed = [k for k, each in enumerate(rows) if not sizes or each.problem.batch_size in sizes]
     adviser.effort, best = effort, min(allowed, key=lambda k: _handicap(rows[k]))
-    if not rows[best].eta_error <= _SHARP * rows[best].eta and (sharper := row(others[best])).advice:
+    if not rows[best].eta_error <= _SHARP * rows[best].eta and (sharper := row(others[best], AIM)).advice:
         rows[best] = sharper
     if rows[best].advice is None:
         raise refusals[-1].after("No sampler's step could be confirmed.")
     ranked = sorted(rows, key=lambda each: each.cost if each.advice else math.inf)
     return Comparison(problem, goals, units, overhead, ranked, rows[0], rows[best])
+
+
+def _linearized(adviser: Adviser, problem: Problem) -> Linearized:
+    """On ρ's own axes. Where ρ cannot be drawn, a mesh may still give advice, and the mode stands in."""
+    try:
+        return linear_chain(adviser.referee(problem).targets)[0]
+    except AccuracyError:
+        if solver_for(problem).method != "mesh":
+            raise
+    return linearized_modes(problem)[0]
+
+
+def _choice(advice: Advice, keys: dict[str, Any], units: str, overhead: float) -> SamplerChoice:
+    problem, steps, library = advice.problem, advice.burn_in + advice.steps, advice.libraries.get(units)
+    cost = steps * step_cost(problem, overhead)
+    return SamplerChoice(problem, keys, advice, "", advice.eta, advice.eta_error, library, steps, cost)
 
 
 def _handicap(row: SamplerChoice) -> tuple[bool, float]:

@@ -83,8 +83,12 @@ def _verdict(comparison: Comparison) -> str:
     text += f"{_temperature(best)} for {count(best.steps)} steps."
     if best is own or own.advice is None:
         return text
-    ratio = float(f"{own.cost / best.cost:.2g}")
-    return f"{text} The problem's own sampler costs {count(ratio) if ratio >= 10 else ratio} times as much."
+    return f"{text} The problem's own sampler costs {_times(own, best)} times as much."
+
+
+def _times(row: SamplerChoice, best: SamplerChoice) -> str:
+    ratio = float(f"{row.cost / best.cost:.2g}")
+    return count(ratio) if ratio >= 10 else number(ratio, 2)
 
 
 def _table(comparison: Comparison) -> Table:
@@ -95,8 +99,7 @@ def _table(comparison: Comparison) -> Table:
             return [*head, "refused", *["–"] * (3 + bool(convention))]
         step = measured(row.eta, row.eta_error) if row.is_at_tolerance else f"≥ {number(row.eta, 3)}"
         library = [number(row.library.step if row.library else None, 3)] * bool(convention)
-        ratio = float(f"{row.cost / comparison.recommended.cost:.2g}")
-        times = count(ratio) if ratio >= 10 else number(ratio, 2)
+        times = _times(row, comparison.recommended)
         return [*head, step, *library, count(row.steps), number(row.cost, 2), times]
 
     convention = CONVENTIONS.get(comparison.units)

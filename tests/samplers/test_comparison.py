@@ -1,0 +1,36 @@
+"""Which rows a comparison of samplers has, on tables so small that the usual batches do not fit."""
+
+import pickle
+import sys
+
+import pytest
+
+import poisson_fem as pf
+
+THREE = pf.Problem(["m"], log_likelihood="-(z - m)**2/2", data={"z": [1.0, 2.0, 4.0]})
+
+
+def test_no_two_rows_are_the_same_chain():
+    """Control variates leave this loss no noise, and so a reshuffled epoch changes nothing."""
+    rows = pf.compare_samplers(THREE.changed(batch_size=2)).to_document()["rows"]
+    names = [(row["name"], row["batch_size"]) for row in rows]
+    assert ("SGLD, CV", 1) in names and len(set(names)) == len(names)
+
+
+def test_an_epochs_batch_that_is_larger_than_the_table_loses_no_row():
+    comparison = pf.compare_samplers(THREE.changed(batch_size=5, reshuffle=True, replace=False))
+    assert "sghmc" in {row.problem.scheme for row in comparison.rows}
+    assert comparison.own.eta == pytest.approx(2 * (1 - 1.05**-2), rel=1e-3)  # the sd is (1 − η/2)^(−1/2)
+    assert pickle.loads(pickle.dumps(comparison)).to_document() == comparison.to_document()
+
+
+def test_a_batch_that_cannot_be_drawn_is_blamed_on_the_option_that_gave_it():
+    with pytest.raises(pf.InputError, match="only 3 rows") as caught:
+        pf.compare_samplers(THREE.changed(replace=False), batch_sizes=[2, 5])
+    assert caught.value.field == "batch_sizes"
+
+
+def test_the_functions_for_its_code_name_the_extra_that_they_need(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    with pytest.raises(pf.InputError, match=r"poisson-fem\[jax\]"):
+        THREE.to_jax()
