@@ -98,9 +98,8 @@ class BoundedPoissonSolution(PoissonSolution):
             measure, (u,) = solved
             weighted = measure.masses * values_of(self.observable, approximation.levels, measure)
             centred = weighted - measure.masses * weighted.sum()
-            return np.array([weighted, centred * u.values, abs(weighted), abs(centred * u.values)]).sum(
-                axis=2
-            )
+            terms = np.array([weighted, centred * u.values])
+            return np.vstack([terms, abs(terms)]).sum(axis=2)
 
         parts, errors = by_cell(approximation.main), None
         if approximation.check is not None:
@@ -115,9 +114,8 @@ class BoundedPoissonSolution(PoissonSolution):
             return found
         self._require_reachable(local[unknown])
         further = vars(self).get("_further", self)
-        if np.isnan(
-            (more := further._resolved(local[unknown], with_slopes, further.is_followed)).values
-        ).any():
+        more = further._resolved(local[unknown], with_slopes, further.is_followed)
+        if np.isnan(more.values).any():
             try:
                 further = vars(self)["_further"] = further._watching(local[unknown])
             except Error as refusal:

@@ -120,12 +120,11 @@ class PoissonSolution(Result, report="poisson.report", task="poisson"):
         else:
             points = space.unconstrain(arguments.points(raw, space.dimension, "points"))
         inside = np.isfinite(points.sum(axis=1))
-        found = Samples.unknown(points, with_slopes)
-        found.filled(inside, self.samples(points[inside], outside, with_slopes=with_slopes))
-        result = getattr(found, part)
+        some = self.samples(points[inside], outside, with_slopes=with_slopes)
         if with_slopes:
-            stretch = space.slopes(points[inside])
-            result[inside] /= stretch if part == "slopes" else abs(stretch)
+            some = some.on_own_scale(space.slopes(points[inside]))
+        found = Samples.unknown(points, with_slopes).filled(inside, some)
+        result = getattr(found, part)
         is_unknown = np.isnan(found.slopes[:, 0] if with_slopes else found.values)
         if outside is not None:
             result[is_unknown] = outside
@@ -226,7 +225,7 @@ class PoissonSolution(Result, report="poisson.report", task="poisson"):
     @property
     def asymptotic_variance(self) -> float:
         """σ² of the diffusion, per unit of time. The chain's differs from it by O(η)."""
-        return float(-2 * self._reached[1].values[1])
+        return float(0.0 - 2 * self._reached[1].values[1])  # and never −0
 
     @property
     def asymptotic_variance_error(self) -> float | None:

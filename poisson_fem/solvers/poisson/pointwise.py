@@ -65,6 +65,18 @@ class Judged(NamedTuple):
     scales: Floats
 
 
+class Scales(NamedTuple):
+    """The `least` and `largest` sizes of u that count; and at each point `_reach`, the `own` scale, which
+    follows u all the way down, and the one to which its error is `held` for now.
+    """
+
+    least: float
+    largest: float
+    reach: Floats
+    own: Floats
+    held: Floats
+
+
 def solved_once(
     measure: Measure, parts: Parts, right_side: Observable, beta: float, levels: Levels
 ) -> OneSolve:
@@ -110,19 +122,9 @@ class Judge:
         parts, levels, top = self.boundary.on(fine.space.cells), self.region.levels, self.region.cut
         main, check = (solved_once(m, parts, self.right_side, self.beta, levels) for m in (coarse, fine))
         spills = spills_of(parts, fine.levels.min(axis=1))
-        heights = np.maximum(spills + GENTLE_RISE, fine.levels.max(axis=1))
-        # Steep cells are wrong by as much as u, and so are those that spill through them.
-        leaks = 10 * np.exp((heights - top).clip(max=0)) * (heights.max() > top)
+        leaks = _leaks(spills, fine, top)
         is_wanted = leaks <= 10 * np.exp(-layer(self.tol))
-        largest_value = abs(check.values).max(initial=0.0)
-        least = largest_value * np.exp(layer(self.tol) - top) + 1e-280
-        largest = max(abs(check.field.nodal()[is_wanted]).max(initial=0.0), largest_value, least)
-        reach = _reach(check)
-        own_scale = _scale(check, reach, is_wanted, least, largest)
-        # Where u falls to a part's value from far above, it is the difference of numbers of its cell's size.
-        own_scale = own_scale.clip(min=own_scale.max(axis=1, keepdims=True) * min(_CANCELLED / self.tol, 1))
-        follows = parts.cells.dimension == 1 or len(self.watched)
-        scale = own_scale if follows else np.maximum(own_scale, _FOLLOWED * largest)
+        least, largest, reach, own_scale, scale = self._scales(check, is_wanted)
 
         difference = check.field.plus(main.field.raised(fine.space), -1)
         factor = error_factor(coarse.space)
@@ -154,17 +156,8 @@ class Judge:
         def blame(which: Sequence[int]) -> Floats:
             if worst <= self.tol:
                 return in_mean.blame(sorted({min(k, 1) for k in which}))
-            # An error spreads smoothly from the cell that makes it, and only there is past the lower degree.
-            excess = _excess(difference, coarse.space)
-            made = felt * (factor * (abs(everywhere(excess)) / scale).max(axis=1) + hidden)
             cell = int(np.where(is_due, ratios, 0).argmax())
-            summed, bent = (factor * each / scale[cell].max() for each in _shares(main, check, excess, cell))
-            errors = np.maximum(made, summed)
-            if errors.max() < worst / _EXPLAINED:
-                return _rough_axes(excess, summed > bent) * (summed + bent)[:, None]
-            least_blamed = min(max(self.tol / 4, worst / 100), errors.max() / 4)
-            axes = _rough_axes(excess, np.maximum(hidden, summed) > least_blamed)
-            return axes * (errors > least_blamed)[:, None]
+            return self._blame_for(cell, worst, main, check, difference, scale, felt, hidden)
 
         return replace(
             in_mean,
@@ -174,6 +167,41 @@ class Judge:
             rounding=np.array([0.0, mean_rounding, floor]),
             blame=blame,
         )
+
+    def _scales(self, check: OneSolve, is_wanted: Flags) -> Scales:
+        largest_value = abs(check.values).max(initial=0.0)
+        least = largest_value * np.exp(layer(self.tol) - self.region.cut) + 1e-280
+        largest = max(abs(check.field.nodal()[is_wanted]).max(initial=0.0), largest_value, least)
+        reach = _reach(check)
+        own = _scale(check, reach, is_wanted, least, largest)
+        # Where u falls to a part's value from far above, it is the difference of numbers of its cell's size.
+        own = own.clip(min=own.max(axis=1, keepdims=True) * min(_CANCELLED / self.tol, 1))
+        follows = self.boundary.cells.dimension == 1 or len(self.watched)
+        return Scales(least, largest, reach, own, own if follows else np.maximum(own, _FOLLOWED * largest))
+
+    def _blame_for(
+        self,
+        cell: int,
+        worst: float,
+        main: OneSolve,
+        check: OneSolve,
+        difference: Field,
+        scale: Floats,
+        felt: Floats,
+        hidden: Floats,
+    ) -> Floats:
+        """Each cell's and axis's share in the `worst` error, which is in this `cell`."""
+        # An error spreads smoothly from the cell that makes it, and only there is past the lower degree.
+        lower = main.laplacian.measure.space
+        factor, excess = error_factor(lower), _excess(difference, lower)
+        made = felt * (factor * (abs(everywhere(excess)) / scale).max(axis=1) + hidden)
+        summed, bent = (factor * each / scale[cell].max() for each in _shares(main, check, excess, cell))
+        errors = np.maximum(made, summed)
+        if errors.max() < worst / _EXPLAINED:
+            return _rough_axes(excess, summed > bent) * (summed + bent)[:, None]
+        least_blamed = min(max(self.tol / 4, worst / 100), errors.max() / 4)
+        axes = _rough_axes(excess, np.maximum(hidden, summed) > least_blamed)
+        return axes * (errors > least_blamed)[:, None]
 
     def _spared(self, parts: Parts, measure: Measure, ratios: Floats) -> Flags:
         """The worst of the tiny cells, up to a share tol of both the volume and ρ."""
@@ -198,6 +226,12 @@ class Judge:
                     *[setting("raise {}", tol=LARGER)] * (noise < 1e-3),
                 ],
             )
+
+
+def _leaks(spills: Floats, measure: Measure, top: float) -> Floats:
+    """By cell, a relative error. Steep cells are wrong by as much as u, and so is what spills through."""
+    heights = np.maximum(spills + GENTLE_RISE, measure.levels.max(axis=1))
+    return 10 * np.exp((heights - top).clip(max=0)) * (heights.max() > top)
 
 
 def _reach(solve: OneSolve) -> Floats:

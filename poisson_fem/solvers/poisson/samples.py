@@ -22,6 +22,10 @@ class Samples(NamedTuple):
         count, dimension = points.shape
         return cls(*np.full((2, count), np.nan), *np.full((2, count, dimension * with_slopes), np.nan))
 
+    def on_own_scale(self, stretch: Floats) -> Self:
+        """With slopes in the parameters themselves, whose own in the chain's coordinates are `stretch`."""
+        return self._replace(slopes=self.slopes / stretch, slope_errors=self.slope_errors / abs(stretch))
+
     def filled(self, which: Flags, others: "Samples") -> Self:
         for own, other in zip(self, others, strict=True):
             own[which] = other

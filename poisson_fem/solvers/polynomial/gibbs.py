@@ -158,7 +158,7 @@ class Gibbs:
     def is_plain(self) -> bool:
         """Whether ρ has one well and no kink, without which polynomials cannot vouch for themselves."""
         try:
-            self.problem.require_smooth()
+            self.problem.require_smooth()  # which also sees a norm's cone, as `has_kinks` does not
         except Error:
             return False
         return len(heavy_wells(self.problem)) == 1

@@ -206,7 +206,6 @@ def checked_exact(exact: Any, problem: Problem, order: int | None) -> tuple[Obse
                 "Number them from 1, or raise the order.",
                 "exact",
             )
-        spec = str(spec) if type(spec) in (int, float) else spec  # a term that vanishes is given as 0
         try:
             answers[int(key) - 1] = None if spec is None else problem.observable(spec)
         except Error as error:

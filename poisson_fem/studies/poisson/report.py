@@ -46,9 +46,8 @@ def points_document(u: PoissonSolution, points: Any) -> dict[str, Any]:
     """At a singular point of the boundary u has its given value, and no gradient."""
     points = arguments.points(points, u.problem.dimension, "points")
     space, chain = u.problem.parameter_space, u.problem.points(points)
-    found = u.samples(chain, None, with_slopes=True)
-    stretch = space.slopes(chain)
-    slopes = {"gradient": found.slopes / stretch, "gradient_error": found.slope_errors / abs(stretch)}
+    found = u.samples(chain, None, with_slopes=True).on_own_scale(space.slopes(chain))
+    slopes = {"gradient": found.slopes, "gradient_error": found.slope_errors}
     return strict_json({"points": points, "u": found.values, "u_error": found.errors, **slopes})
 
 

@@ -15,7 +15,6 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.wells import GOLDEN
-from poisson_fem.errors import StabilityError
 from poisson_fem.solvers.polynomial.chains.sgld import Chains
 from poisson_fem.solvers.polynomial.equations import Residuals, Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
@@ -40,7 +39,7 @@ class ShadowedChains(Chains):
             rates = equations.problem.sampler.tamed(equations.eta, equations.rates, 0.25)
             self._tame = replace(equations, speeds=equations.speeds * rates / equations.rates)
         if not self._tame.linear.is_stable:
-            raise StabilityError(f"With η = {equations.eta:g} the chains diverge. Use a smaller step.", "eta")
+            raise self._divergence()
 
     def _root(self) -> Floats:
         """So that each normal drives one of ρ's axes."""

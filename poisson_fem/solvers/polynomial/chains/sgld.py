@@ -88,9 +88,13 @@ class Chains:
         equations, draws = self._equations, self._advance(count, progress)
         local, shape = equations.to_local(draws), (self._groups, -1, draws.shape[2])
         if not abs(local).max() < 1e6:
-            raise StabilityError(f"With η = {equations.eta:g} the chains diverge. Use a smaller step.", "eta")
+            raise self._divergence()
         found = self._residuals(local.reshape(shape))
         return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
+
+    def _divergence(self) -> StabilityError:
+        eta = self._equations.eta
+        return StabilityError(f"With η = {eta:g} the chains diverge. Use a smaller step.", "eta")
 
     def _residuals(self, local: Floats) -> Residuals:
         """The controls of the latest draws."""
