@@ -10,11 +10,12 @@ from poisson_fem.arrays import Floats
 from poisson_fem.problem import arguments
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.intervals import Enclosure, prepared
-from poisson_fem.problem.bounds.jumps import Jumps, on_columns
+from poisson_fem.problem.bounds.jumps import Jumps
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import algebra, documents
 from sgld_kernels.expression import derivatives
-from sgld_kernels.expression.graph import Node
+from sgld_kernels.expression.arrays import on_columns
+from sgld_kernels.expression.graph import Node, parameters_in
 
 
 class Observable:
@@ -53,7 +54,7 @@ class Observable:
     @cached_property
     def support(self) -> list[int]:
         """The places of the parameters on which it depends."""
-        return sorted(node.value for node in self._evaluator.nodes if node.op == "parameter")
+        return parameters_in(self.root)
 
     def on_columns(self, points: Floats) -> Floats:
         """φ at trusted points (..., d), of which only its own coordinates are read."""

@@ -3,9 +3,7 @@
 Sums keep the order in which they were written.
 """
 
-import numpy as np
-
-from sgld_kernels.expression.functions import PRIMITIVES
+from sgld_kernels.expression.arrays import of_numbers
 from sgld_kernels.expression.graph import MINUS_ONE, ONE, ZERO, Node, make, number, walk
 
 
@@ -13,8 +11,7 @@ def apply(op: str, *args: Node) -> Node:
     if op in ("add", "mul"):
         return add(*args) if op == "add" else multiply(*args)
     if all(arg.op == "number" for arg in args):
-        with np.errstate(all="ignore"):
-            return number(PRIMITIVES[op].numpy(*(np.float64(arg.value) for arg in args)))
+        return number(of_numbers(op, args))
     if op == "div":
         return multiply(args[0], apply("pow", args[1], MINUS_ONE))
     if op == "pow" and args[1] in (ZERO, ONE):

@@ -21,6 +21,19 @@ def compute(nodes: Iterable[Node], values: dict[Node, Any]) -> None:
             values[node] = np.float64(node.value)
 
 
+@np.errstate(all="ignore")
+def of_numbers(op: str, args: Sequence[Node]) -> float:
+    return float(PRIMITIVES[op].numpy(*(np.float64(arg.value) for arg in args)))
+
+
+def on_columns(roots: Sequence[Node], points: NDArray[Any]) -> list[NDArray[Any]]:
+    """Graphs without data at points (..., d), of which only their own coordinates are read."""
+    nodes = walk(*roots)
+    values = {node: points[..., node.value] for node in nodes if node.op == "parameter"}
+    compute(nodes, values)
+    return [np.broadcast_to(values[root], points.shape[:-1]) for root in roots]
+
+
 def slope_at(op: str, *args: Any, place: int = 0) -> Any:
     """A primitive's derivative by one of its arguments."""
     rule = PRIMITIVES[op].slopes[place]
@@ -30,6 +43,12 @@ def slope_at(op: str, *args: Any, place: int = 0) -> Any:
 def features_of(*roots: Node) -> list[Node]:
     read = [*roots, *(arg for node in walk(*roots) if node.has_parameter for arg in node.args)]
     return [node for node in dict.fromkeys(read) if node.has_column and not node.has_parameter]
+
+
+def by_row(feature: Node, names: Sequence[str], table: NDArray[Any]) -> NDArray[Any]:
+    """The value in each row of a graph without parameters."""
+    tabulate([feature], names, table, values := np.empty((1, len(table))))
+    return values[0]
 
 
 def tabulate(features: Sequence[Node], names: Sequence[str], table: NDArray[Any], out: NDArray[Any]) -> None:

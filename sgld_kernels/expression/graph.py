@@ -78,6 +78,14 @@ def column(name: str) -> Node:
     return make("column", value=name)
 
 
+def is_kink(node: Node) -> bool:
+    return node.op == "max" and node.has_parameter
+
+
+def is_jump(node: Node) -> bool:
+    return node.op == "indicator" and node.has_parameter
+
+
 def as_node(value: Node | float) -> Node:
     return value if isinstance(value, Node) else number(value)
 
@@ -101,6 +109,28 @@ def walk(*roots: Node, known: Container[Node] = ()) -> list[Node]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def walk_until(is_end: Callable[[Node], bool], *roots: Node) -> list[Node]:
+    """The same, down to and without the nodes of which something holds."""
+    return walk(*roots, known=_Ends(is_end))
+
+
+class _Ends(Container[Node]):
+    def __init__(self, holds: Callable[[Node], bool]) -> None:
+        self.holds = holds
+
+    def __contains__(self, node: Any) -> bool:
+        return self.holds(node)
+
+
+def parameters_in(*roots: Node) -> list[int]:
+    """Their indices, rising."""
+    return sorted(node.value for node in walk(*roots) if node.op == "parameter")
+
+
+def columns_in(*roots: Node) -> list[str]:
+    return [node.value for node in walk(*roots) if node.op == "column"]
 
 
 def chain(node: Node, opens: Callable[[Node], bool] = bool) -> Iterator[Node]:

@@ -5,7 +5,7 @@ Shifts and factors around a sum stay in the link, so that y·t − softplus(t) h
 parameter that stands in no such sum is a predictor of its own.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgld_kernels.expression.arithmetic import add, apply, multiply
-from sgld_kernels.expression.graph import ONE, ZERO, Node, make, walk
+from sgld_kernels.expression.graph import ONE, ZERO, Node, make, walk, walk_until
 
 
 class Predictor(NamedTuple):
@@ -44,12 +44,12 @@ class Linked(NamedTuple):
 def linked(loss: Node, is_worth: Callable[[Predictor], bool] = bool) -> Linked:
     """A sum that `is_worth` rejects stays in the link, term by term."""
     nodes = walk(*(parts := parted(loss)))
-    inputs = [arg for node in nodes if not _is_linear(node) for arg in node.args]
+    inputs = [arg for node in nodes if not is_linear(node) for arg in node.args]
     heads = {_core(node) for node in (*parts, *inputs) if node.has_parameter}
     sums = {
         head: terms_of(head, lambda node, head=head: node is head or node not in heads)  # type: ignore[misc]
         for head in heads
-        if _is_linear(head)
+        if is_linear(head)
     }
     found: dict[Predictor, Node] = {}
 
@@ -92,7 +92,7 @@ def parted(loss: Node) -> list[Node]:
 
 def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Node]:
     """The root as Σ factor·term, by term. It is multiplied out through the linear nodes that `opens`."""
-    inside = walk(root, known=Where(lambda node: not (_is_linear(node) and opens(node))))
+    inside = walk_until(lambda node: not (is_linear(node) and opens(node)), root)
     factors = {root: ONE}
     for node in reversed(inside):
         factor, args = factors.pop(node), node.args
@@ -104,17 +104,7 @@ def terms_of(root: Node, opens: Callable[[Node], bool] = bool) -> dict[Node, Nod
     return dict(reversed(factors.items()))
 
 
-class Where(Container[Node]):
-    """The nodes of which something holds, at which a `walk` is to stop."""
-
-    def __init__(self, holds: Callable[[Node], bool]) -> None:
-        self.holds = holds
-
-    def __contains__(self, node: object) -> bool:
-        return self.holds(node)  # type: ignore[arg-type]
-
-
-def _is_linear(node: Node) -> bool:
+def is_linear(node: Node) -> bool:
     """Whether the node is linear in those of its arguments that hold parameters."""
     return node.has_parameter and (node.op == "add" or (node.op == "mul" and not _both_move(node)))
 
@@ -129,6 +119,6 @@ def _scales_by_data(node: Node) -> bool:
 
 def _core(node: Node) -> Node:
     """The node without the shifts and factors around it."""
-    while _is_linear(node) and not _both_move(node):
+    while is_linear(node) and not _both_move(node):
         node = node.args[node.args[1].has_parameter]
     return node

@@ -7,25 +7,14 @@ import numpy as np
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.problem.bounds.intervals import Enclosure, magnitude, prepared
 from poisson_fem.problem.language import algebra
-from sgld_kernels.expression.arrays import compute
+from sgld_kernels.expression.arrays import on_columns
 from sgld_kernels.expression.functions import PRIMITIVES
-from sgld_kernels.expression.graph import Node, walk
+from sgld_kernels.expression.graph import Node, is_jump, walk
 from sgld_kernels.expression.table import Primitive
 
 _GRAZING = 1e-9  # of g's range in a box: a zero so near is taken to be in it, since a face may lie on it
 _FLAT = 0.5  # the change of g's slopes over a box, beside the largest
 _BLUR = 0.3  # of g's standard deviation
-
-
-def on_columns(roots: list[Node], points: Floats) -> list[Floats]:
-    nodes = walk(*roots)
-    values = {node: points[..., node.value] for node in nodes if node.op == "parameter"}
-    compute(nodes, values)
-    return [np.broadcast_to(values[root], points.shape[:-1]) for root in roots]
-
-
-def _indicators(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if node.op == "indicator" and node.has_parameter]
 
 
 def _surfaces(node: Node, level: float = 0.0) -> list[tuple[Node, float]]:
@@ -70,7 +59,7 @@ class Jumps:
 
     def __init__(self, root: Node) -> None:
         self._root = root
-        found = (each for node in _indicators(walk(root)) for each in _surfaces(node))
+        found = (each for node in filter(is_jump, walk(root)) for each in _surfaces(node))
         self._bounded = [prepared(node - level) for node, level in dict.fromkeys(found)]
 
     def __len__(self) -> int:
@@ -103,7 +92,7 @@ class Jumps:
     def blurred(self, points: Floats) -> Node:
         """The observable with ramps for its jumps, so that its slopes at these points show them."""
         ramps = {}
-        for node in _indicators(walk(self._root)):
+        for node in filter(is_jump, walk(self._root)):
             with np.errstate(all="ignore"):
                 width = _BLUR * float(on_columns([node.args[0]], points)[0].std())
             if 1e-300 < width < math.inf:

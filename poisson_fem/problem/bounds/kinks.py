@@ -13,7 +13,7 @@ from poisson_fem.problem.arguments import listed
 from poisson_fem.problem.bounds.intervals import gap
 from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign
 from poisson_fem.problem.evaluation import Evaluator
-from sgld_kernels.expression.graph import Node, walk
+from sgld_kernels.expression.graph import Node, is_jump, is_kink, parameters_in, walk
 
 _STARTS = np.array([[0.37, 0.81, -0.59], [-1.93, 0.23, 2.71]])
 _ROWS = 256
@@ -38,9 +38,8 @@ def refuse_kinks(
             if is_harmless and (tip := _tip(node, loss)) is not None and is_harmless(tip):
                 continue
             kind, remedy = found
-            inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
             raise LossError(
-                f"The loss has a kink in {listed(parameters[i] for i in inside)}, from {kind}. "
+                f"The loss has a kink in {listed(parameters[i] for i in parameters_in(node))}, from {kind}. "
                 "The expansion needs a smooth loss.",
                 field,
                 [
@@ -57,34 +56,30 @@ def smoothing_width(loss: Evaluator, points: Floats) -> float:
     The mesh must resolve the narrowest bend, so it is that of the widest argument whose kink ρ reaches.
     """
     rows, reached, spreads = loss.table[:: -(-len(loss.table) // _ROWS)], [], []
-    for node in loss.nodes:
-        if node.op == "max" and node.has_parameter:
-            values = Evaluator(absolute_of(node) or gap(node), loss.dimension, loss.columns, rows).row_losses(
-                points
-            )
-            spread = np.nan_to_num(values.std(axis=0), posinf=0)
-            spreads.append(spread.max())
-            reached += (
-                [np.quantile(near, 0.9)] if len(near := spread[abs(values.mean(axis=0)) < 6 * spread]) else []
-            )
+    for node in filter(is_kink, loss.nodes):
+        argument = Evaluator(absolute_of(node) or gap(node), loss.dimension, loss.columns, rows)
+        values = argument.row_losses(points)
+        spread = np.nan_to_num(values.std(axis=0), posinf=0)
+        spreads.append(spread.max())
+        if len(near := spread[abs(values.mean(axis=0)) < 6 * spread]):
+            reached.append(np.quantile(near, 0.9))
     share = _SHARES.get(loss.dimension, _SHARE_PAST_THREE)
     return float(f"{share * max(reached or spreads):.0e}") or 0.01
 
 
 def refuse_jumps(root: Node, parameters: Sequence[str], field: str) -> None:
-    for node in walk(root):
-        if node.op == "indicator" and node.has_parameter:
-            inside = sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
-            raise LossError(
-                f"The loss has a comparison or indicator in {listed(parameters[i] for i in inside)}. "
-                "A gradient cannot see a jump, so SGLD would sample another law.",
-                field,
-                [
-                    "write pieces that meet with max, min or abs",
-                    'declare a bound in parameters, as in "x > 0"',
-                    "write indicator(t) as sigmoid(t/w), with a small width w",
-                ],
-            )
+    if node := next(filter(is_jump, walk(root)), None):
+        inside = listed(parameters[i] for i in parameters_in(node))
+        raise LossError(
+            f"The loss has a comparison or indicator in {inside}. "
+            "A gradient cannot see a jump, so SGLD would sample another law.",
+            field,
+            [
+                "write pieces that meet with max, min or abs",
+                'declare a bound in parameters, as in "x > 0"',
+                "write indicator(t) as sigmoid(t/w), with a small width w",
+            ],
+        )
 
 
 def _tip(node: Node, loss: Evaluator) -> Floats | None:

@@ -14,7 +14,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import algebra
-from sgld_kernels.expression.graph import ONE, ZERO, Node, walk
+from sgld_kernels.expression.graph import ONE, ZERO, Node, is_jump, walk
 
 _SIZES = np.geomspace(1e-3, 1e4, 24)
 _ROWS = 512
@@ -27,7 +27,7 @@ _NEWTON_STEPS = 50
 def with_hinges(root: Node, dimension: int, columns: Sequence[str], table: Floats) -> Node:
     """The same loss, with max in place of each indicator of the parameters at which it is continuous."""
     nodes = walk(root)
-    if not (indicators := [node for node in nodes if _jumps(node)]):
+    if not (indicators := [node for node in nodes if is_jump(node)]):
         return root
     points = np.random.default_rng(0).standard_normal((len(_SIZES), dimension)) * _SIZES[:, None]
     # A column that is nearly always zero must show its other values too.
@@ -36,7 +36,7 @@ def with_hinges(root: Node, dimension: int, columns: Sequence[str], table: Float
     inside: dict[Node, list[Node]] = {}  # a node's outermost indicators, or two of them
     for node in nodes:
         found = dict.fromkeys(each for arg in node.args for each in inside[arg])
-        inside[node] = [node] if _jumps(node) else list(found)[:2]
+        inside[node] = [node] if is_jump(node) else list(found)[:2]
         for arg in node.args if len(found) == 1 else ():
             users.setdefault(arg, []).append(node)
 
@@ -54,17 +54,13 @@ def with_hinges(root: Node, dimension: int, columns: Sequence[str], table: Float
     return with_hinges(algebra.replaced(root, hinges), dimension, columns, table) if hinges else root
 
 
-def _jumps(node: Node) -> bool:
-    return node.op == "indicator" and node.has_parameter
-
-
 @np.errstate(all="ignore")
 def _hinged(part: Node, indicator: Node, on_rows: Callable[..., Evaluator], points: Floats) -> Node | None:
     try:
         off, on = (algebra.substitute(part, indicator, value) for value in (ZERO, ONE))
     except InputError:  # as log(indicator(g)) has no value
         return None
-    if any(map(_jumps, walk(off, on))):
+    if any(map(is_jump, walk(off, on))):
         return None
     evaluators = [on_rows(node) for node in (off, on, *indicator.args)]
     low, high, g = values = [each.row_losses(points) for each in evaluators]

@@ -6,11 +6,9 @@ function of a linear argument, or a rising convex function of a convex one.
 
 from enum import Flag
 
-import numpy as np
-
-from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.problem import Problem
-from sgld_kernels.expression.graph import ZERO, Node, make, parameter, walk
+from sgld_kernels.expression.arrays import by_row
+from sgld_kernels.expression.graph import ZERO, Node, is_kink, make, parameter, walk
 
 
 class _Shape(Flag):
@@ -57,14 +55,12 @@ def _shape(problem: Problem, node: Node, inner: list[_Shape]) -> _Shape:
 def _range(problem: Problem, factor: Node) -> tuple[float, float]:
     if factor.op == "number":
         return factor.value, factor.value
-    used = [node.value for node in walk(factor) if node.op == "column"]
-    table = problem.table[:, [problem.column_names.index(name) for name in used]]
-    values = Evaluator(factor, 1, used, table).row_losses(np.zeros((1, 1)))
+    values = by_row(factor, problem.column_names, problem.table)
     return values.min(), values.max()
 
 
 def has_kinks(problem: Problem) -> bool:
-    return any(node.op == "max" and node.has_parameter for node in walk(problem.root))
+    return any(map(is_kink, walk(problem.root)))
 
 
 def log_scales(problem: Problem) -> list[int]:

@@ -17,8 +17,9 @@ from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import algebra, documents
 from poisson_fem.problem.language.declarations import Declaration
 from poisson_fem.problem.parameters import ParameterSpace
+from sgld_kernels.expression.arrays import by_row
 from sgld_kernels.expression.distributions import CONDITIONS, Condition
-from sgld_kernels.expression.graph import ZERO, Node, walk
+from sgld_kernels.expression.graph import ZERO, Node, columns_in, parameters_in, walk
 
 _NO_DATA = np.empty((1, 0))
 _BLOCK = 2**14  # rows
@@ -45,7 +46,7 @@ def without_conditions(
         elif condition.relation == "whole":
             raise InputError(
                 f"{condition.call} needs {condition.text}, so that cannot depend on "
-                f"{listed(space.names[i] for i in _places(margin))}. Check the order of its arguments.",
+                f"{listed(space.names[i] for i in parameters_in(margin))}. Check the order of its arguments.",
                 field,
             )
         elif not _is_proved(margin, columns, table):
@@ -57,10 +58,6 @@ def without_conditions(
     return algebra.replaced(root, dict.fromkeys(terms, ZERO))
 
 
-def _places(node: Node) -> list[int]:
-    return sorted(leaf.value for leaf in walk(node) if leaf.op == "parameter")
-
-
 def _summands(margin: Node) -> list[Node]:
     """The margin, and what it is but for its sign and a constant."""
     inner = margin
@@ -70,7 +67,7 @@ def _summands(margin: Node) -> list[Node]:
 
 
 def _check_rows(margin: Node, condition: Condition, columns: Sequence[str], table: Floats) -> None:
-    values = Evaluator(margin, 1, *_own_columns(margin, columns, table)).row_losses(np.zeros((1, 1)))[0]
+    values = by_row(margin, columns, table if margin.has_column else _NO_DATA)
     # What is not finite is left to the check that names the operation.
     values = np.where(np.isfinite(values), values, 1.0)
     fails = {"whole": values % 1 != 0, ">": values <= 0, "≥": values < 0}[condition.relation]
@@ -87,7 +84,7 @@ def _check_rows(margin: Node, condition: Condition, columns: Sequence[str], tabl
 
 
 def _own_columns(node: Node, columns: Sequence[str], table: Floats) -> tuple[list[str], Floats]:
-    names = [leaf.value for leaf in walk(node) if leaf.op == "column"]
+    names = columns_in(node)
     return names, table[: len(table) if names else 1, [columns.index(name) for name in names]]
 
 
@@ -109,16 +106,15 @@ def _unbounded(
     field: str,
 ) -> InputError:
     margin, condition = unproved[0]
-    places = _places(margin)
+    places = parameters_in(margin)
     cause = (
         f"{condition.call} needs {condition.text}, and the bounds of "
         f"{listed(space.names[i] for i in places)} do not ensure that."
     )
-    owners = [each for each in space.declarations for _ in each.names]
-    owner = owners[places[0]]
+    owner = space.entries[places[0]]
     found: list[tuple[float, float]] = []
     for other, _ in unproved:
-        if len(inside := _places(other)) == 1 and owners[inside[0]] is owner:
+        if len(inside := parameters_in(other)) == 1 and space.entries[inside[0]] is owner:
             found += _edges(other, space.nodes[inside[0]], space.dimension, columns, table)
     low, high = max([owner.low, *(a for a, _ in found)]), min([owner.high, *(b for _, b in found)])
     if len(places) == 1 and found and low < high:

@@ -40,7 +40,7 @@ class Source:
         with self.open() as file:
             self.start: bytes = file.read(4096)
         self._survey: Survey | None = None
-        if self._is_packed:
+        if self._is_packed:  # so that no reader unpacks it past the limit
             self.survey()
 
     def unreadable(self, cause: str) -> InputError:

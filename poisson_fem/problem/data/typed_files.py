@@ -50,9 +50,8 @@ class TypedFile(DataTable):
         used = [self.names[place] for place in places]
         frame = self._frame(used or self.names[:1])
         numbers = Columns(frame).numbers(used)
-        if (
-            len(frame) <= 2 * _KEPT_ROWS
-        ):  # where arithmetic alone may not tell, the other columns are evidence
+        # Where arithmetic alone may not tell a summary, the other columns are evidence.
+        if len(frame) <= 2 * _KEPT_ROWS:
             frame = self._frame(self.names[: 2 * MOST_COLUMNS])
         else:
             frame = frame.iloc[[*range(_KEPT_ROWS), *range(-_KEPT_ROWS, 0)], : 2 * MOST_COLUMNS]

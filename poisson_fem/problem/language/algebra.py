@@ -4,14 +4,13 @@ The few identities that it applies hold for all real arguments, and lose no digi
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.problem import limits
 from poisson_fem.problem.bounds.signs import Sign, absolute_of, is_even, sign
 from sgld_kernels.expression import graph
+from sgld_kernels.expression.arrays import of_numbers
 from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import MINUS_ONE, ONE, ZERO, Node, interpret, make, walk
 
@@ -31,9 +30,7 @@ def call(op: str, *args: Node) -> Node:
         node = make(op, *args)
         limits.enforce_depth(node.depth)
         return node
-    with np.errstate(all="ignore"):
-        value = float(PRIMITIVES[op].numpy(*(np.float64(arg.value) for arg in args)))
-    if not math.isfinite(value):
+    if not math.isfinite(value := of_numbers(op, args)):
         texts = [f"{arg.value:g}" for arg in args]
         infix = {"add": " + ", "mul": " * ", "pow": " to the power "}.get(op)
         written = infix.join(texts) if infix else f"{op}({', '.join(texts)})"
@@ -169,9 +166,22 @@ def substitute(root: Node, old: Node, new: Node) -> Node:
 
 def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
     """The same for several nodes."""
-    changed = dict(replacements)
     limits.enforce_operations(len(nodes := walk(root)))
+    return rebuilt(nodes, replacements).get(root, root)
+
+
+def rebuilt(
+    nodes: Iterable[Node],
+    replacements: Mapping[Node, Node] = {},
+    rewrite: Callable[[Node, Node], Node] | None = None,
+) -> dict[Node, Node]:
+    """Those nodes of a walk that change. `rewrite` is given each node, and the same on its new arguments."""
+    changed = dict(replacements)
     for node in nodes:
-        if node not in changed and any(arg in changed for arg in node.args):
-            changed[node] = apply(node.op, *[changed.get(arg, arg) for arg in node.args])
-    return changed.get(root, root)
+        if node not in changed:
+            is_reached = any(arg in changed for arg in node.args)
+            new = apply(node.op, *[changed.get(arg, arg) for arg in node.args]) if is_reached else node
+            new = rewrite(node, new) if rewrite else new
+            if new is not node:
+                changed[node] = new
+    return changed

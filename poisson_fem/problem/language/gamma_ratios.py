@@ -9,41 +9,17 @@ weak prior on log a there is mass that far out.
 from collections import defaultdict
 from functools import reduce
 
-from poisson_fem.problem.language import algebra
+from poisson_fem.problem.language import algebra, sums
 from poisson_fem.problem.language.algebra import MINUS_ONE, ZERO, add, call, multiply, number, subtract
-from sgld_kernels.expression.graph import Node, make, walk
+from sgld_kernels.expression.graph import Node, walk
 
 Sum = dict[Node, float]  # terms and their factors
 
 
 def without_cancelling_gammas(root: Node) -> Node:
-    nodes = walk(root)
-    if not any(node.op == "lgamma" and node.has_parameter for node in nodes):
+    if not any(node.op == "lgamma" and node.has_parameter for node in walk(root)):
         return root
-    whole_sums = {root, *(arg for node in nodes if not _is_linear(node) for arg in node.args)}
-    rebuilt: dict[Node, Node] = {}
-    has_gamma: dict[Node, bool] = {}  # as a term
-    for node in nodes:
-        has_gamma[node] = node.op == "lgamma" or (_is_linear(node) and any(map(has_gamma.get, node.args)))
-        rebuilt[node] = make(node.op, *(rebuilt[arg] for arg in node.args), value=node.value)
-        if has_gamma[node] and node in whole_sums:
-            rebuilt[node] = _paired(rebuilt[node])
-    return rebuilt[root]
-
-
-def _is_linear(node: Node) -> bool:
-    return node.op == "add" or (node.op == "mul" and node.args[0].op == "number")
-
-
-def _terms(root: Node) -> Sum:
-    factors: Sum = defaultdict(float, {root: 1.0})
-    for node in reversed(walk(root)):
-        if node in factors and _is_linear(node):
-            factor, inner = algebra.coefficient(node)
-            weight = factors.pop(node) * factor
-            for arg in node.args if node.op == "add" else [inner]:
-                factors[arg] += weight
-    return factors
+    return sums.with_sums_rewritten(root, sums.is_sum, _paired)
 
 
 def _total(terms: Sum) -> Node:
@@ -52,11 +28,11 @@ def _total(terms: Sum) -> Node:
 
 def _paired(root: Node) -> Node:
     """The sum, with lgammas rewritten whose arguments differ by data alone, and whose factors add up to 0."""
-    terms = _terms(root)
+    terms = sums.terms(root)
     groups: dict[frozenset[tuple[Node, float]], dict[Node, Sum]] = defaultdict(dict)
     for term in terms:
         if term.op == "lgamma" and term.has_parameter:
-            parts = _terms(term.args[0]).items()
+            parts = sums.terms(term.args[0]).items()
             shared = frozenset(part for part in parts if part[0].has_parameter)
             groups[shared][term] = {node: factor for node, factor in parts if not node.has_parameter}
     cancelling = [group for group in groups.values() if abs(sum(terms[term] for term in group)) < 1e-300]

@@ -44,7 +44,7 @@ def regression_model(keys: Mapping[str, Any], table: DataTable | None) -> tuple[
     data = Variables(table)
     design, (left, right) = Design(text, data), _split(text, "~")
     family, y, trials, event = _response(left, family, design)
-    responses = {node.value for node in graph.walk(y, trials) if node.op == "column"}
+    responses = graph.columns_in(y, trials)
     terms = terms_of(right, data, responses)
     if (Factor(name := left.strip().strip("`"), True),) in terms:
         raise InputError(f"{shown(name)} is on both sides of ~. Leave it out of the terms.", "regression")

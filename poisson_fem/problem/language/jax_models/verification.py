@@ -16,7 +16,7 @@ from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language.jax_models.drafting.draft import Draft
 from poisson_fem.problem.language.jax_models.source_lines import quoted
 from poisson_fem.problem.language.jax_models.trees import Tree
-from sgld_kernels.expression.graph import Node, walk
+from sgld_kernels.expression.graph import Node, columns_in, walk
 
 # The rough one is for single precision, and for JAX's betaln, whose slopes were seen to be 1e-6 off.
 _TOLERANCE, _ROUGH_TOLERANCE, _FAR_TOLERANCE = 1e-7, 1e-4, 1e-3
@@ -32,14 +32,11 @@ class Verification:
     ) -> None:
         self._root, self._space, self._rows, self._has_data = root, draft.space, draft.rows, data is not None
         self._tolerance = _ROUGH_TOLERANCE if is_rough else _TOLERANCE
-        self._rng, self._start, count = (
-            np.random.default_rng(0),
-            position.flat(),
-            draft.rows.count if data else 1,
-        )
+        self._rng, self._start = np.random.default_rng(0), position.flat()
+        count = draft.rows.count if data else 1
         self._sample = np.sort(self._rng.choice(count, min(count, _GRADIENT_ROWS), replace=False))
         self._theirs = _Jax(function, position, data, self._sample)
-        names = [node.value for node in walk(root) if node.op == "column"]
+        names = columns_in(root)
         table = np.array([draft.rows.columns[name][self._sample] for name in names], float)
         self._ours = Evaluator(root, len(self._start), names, table.reshape(-1, len(self._sample)).T)
 
@@ -122,9 +119,8 @@ class _Jax:
             return self.gradients(point)[0]
         size = min(count, _BLOCK)  # the last block wraps round, so that one compilation serves
         blocks = (np.arange(first, first + size) % count for first in range(0, count, size))
-        return np.concatenate([self._values(point, [a[each] for a in self._leaves]) for each in blocks])[
-            :count
-        ]
+        values = [self._values(point, [a[each] for a in self._leaves]) for each in blocks]
+        return np.concatenate(values)[:count]
 
     def gradients(self, point: Floats) -> tuple[Floats, Floats]:
         """The sample's values and gradients."""

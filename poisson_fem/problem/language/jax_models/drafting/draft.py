@@ -28,13 +28,23 @@ from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD, i
 from poisson_fem.problem.language.jax_models.drafting.known_rows import KnownRows
 from poisson_fem.problem.language.jax_models.drafting.ranges import Ranges
 from poisson_fem.problem.language.jax_models.drafting.special_nodes import constant, is_infinite
-from poisson_fem.problem.language.jax_models.drafting.sums import terms
+from poisson_fem.problem.language.sums import terms
 from poisson_fem.problem.language.writing import written
 from poisson_fem.problem.parameters import ParameterSpace
-from sgld_kernels.expression.arrays import features_of
+from sgld_kernels.expression.arrays import features_of, of_numbers
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
-from sgld_kernels.expression.graph import MINUS_ONE, ONE, ZERO, Node, interpret, make, walk
-from sgld_kernels.expression.predictors import Where
+from sgld_kernels.expression.graph import (
+    MINUS_ONE,
+    ONE,
+    ZERO,
+    Node,
+    interpret,
+    is_kink,
+    make,
+    parameters_in,
+    walk,
+    walk_until,
+)
 
 COMPARISONS = {
     ">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le,
@@ -60,8 +70,7 @@ class Draft:
         if op not in PRIMITIVES:
             return self.absolute(*args) if op == "abs" else interpret(FUNCTIONS[op].rule, args, self.apply)
         if all(arg.op == "number" for arg in args):
-            with np.errstate(all="ignore"):
-                return constant(PRIMITIVES[op].numpy(*(np.float64(arg.value) for arg in args)))
+            return constant(of_numbers(op, args))
         if op == "mul" and ZERO in args:
             return ZERO
         if found := self.around(partial(self.apply, op), args):
@@ -199,7 +208,7 @@ class Draft:
             # A held shift has to cancel, so it stays one node whatever data its branches are given.
             return node in new or (node.op == HELD if in_data else not node.has_parameter)
 
-        for node in walk(root, known=Where(is_end)):
+        for node in walk_until(is_end, root):
             if any(arg in new for arg in node.args):
                 new[node] = self._again(node, [new.get(arg, arg) for arg in node.args])
         return new.get(root, root)
@@ -226,10 +235,9 @@ class Draft:
         return written(node, self.space).replace("`", "") if node.op != "column" else node.value
 
     def names_in(self, root: Node) -> str:
-        used = {node.value for node in walk(root) if node.op == "parameter"}
-        stems = dict.fromkeys(self.space.names[index].partition("[")[0] for index in sorted(used))
+        stems = dict.fromkeys(self.space.names[index].partition("[")[0] for index in parameters_in(root))
         return ", ".join(list(stems)[:6]) or "the parameters"
 
 
 def _has_hinge(t: Node) -> bool:
-    return any(node.op == "max" and node.has_parameter and not absolute_of(node) for node in walk(t))
+    return any(is_kink(node) and not absolute_of(node) for node in walk(t))

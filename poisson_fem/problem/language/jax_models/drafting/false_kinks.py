@@ -14,9 +14,9 @@ from functools import reduce
 from poisson_fem.problem.bounds.signs import absolute_of
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
-from poisson_fem.problem.language.jax_models.drafting.sums import Seam, seam
-from sgld_kernels.expression.graph import ZERO, Node, walk
-from sgld_kernels.expression.predictors import Where, terms_of
+from poisson_fem.problem.language.sums import Seam, seam, with_sums_rewritten
+from sgld_kernels.expression.graph import ZERO, Node, is_kink, walk, walk_until
+from sgld_kernels.expression.predictors import is_linear, terms_of
 
 HELD = "held"  # stop_gradient
 
@@ -78,22 +78,9 @@ def _common(each: list[Rates]) -> tuple[Rates, list[Rates]]:
 
 def without_cancelling_kinks(root: Node, vanishes: Callable[[Node], bool]) -> Node:
     """`vanishes` says whether a node of data alone is zero in every row."""
-    nodes = walk(root)
-    if not any(node.op == "max" and node.has_parameter for node in nodes):
+    if not any(map(is_kink, walk(root))):
         return root
-    whole_sums = {root, *(arg for node in nodes if not _is_linear(node) for arg in node.args)}
-    rebuilt: dict[Node, Node] = {}
-    for node in nodes:
-        args = tuple(rebuilt[arg] for arg in node.args)
-        rebuilt[node] = node if args == node.args else algebra.apply(node.op, *args)
-        if node in whole_sums and _is_linear(rebuilt[node]):
-            rebuilt[node] = _cancelled(rebuilt[node], vanishes)
-    return rebuilt[root]
-
-
-def _is_linear(node: Node) -> bool:
-    moving = sum(arg.has_parameter for arg in node.args)
-    return (node.op == "add" and moving > 0) or (node.op == "mul" and moving == 1)
+    return with_sums_rewritten(root, is_linear, lambda total: _cancelled(total, vanishes))
 
 
 def _cancelled(total: Node, vanishes: Callable[[Node], bool]) -> Node:
@@ -108,9 +95,8 @@ def _cancelled(total: Node, vanishes: Callable[[Node], bool]) -> Node:
             # The side on which the last softplus has its argument as the user wrote it.
             side = next((at.scale for term, _, at in reversed(group) if term.op != "max"), group[0][2].scale)
             new |= {term: _branch(term, at.scale * side < 0) for term, _, at in group}
-    for node in walk(total, known=Where(lambda node: not _is_linear(node))) if new else ():
-        new[node] = algebra.apply(node.op, *(new.get(arg, arg) for arg in node.args))
-    return new.get(total, total)
+    links = walk_until(lambda node: not is_linear(node), total) if new else []
+    return algebra.rebuilt(links, new).get(total, total)
 
 
 def _seam_of(term: Node) -> Seam | None:

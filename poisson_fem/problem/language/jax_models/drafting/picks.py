@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD
 from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
 from sgld_kernels.expression.arrays import features_of
-from sgld_kernels.expression.graph import ONE, ZERO, Node, make, walk
-from sgld_kernels.expression.predictors import Where
+from sgld_kernels.expression.graph import ONE, ZERO, Node, make, walk_until
 
 if TYPE_CHECKING:
     from poisson_fem.problem.language.jax_models.drafting.draft import Draft
@@ -61,10 +60,7 @@ def _confined(draft: "Draft", branch: Node, flag: Node) -> Node:
     """The branch, made finite in the other rows."""
     if not branch.has_column:
         return branch
-    rows, nodes = (
-        draft.rows,
-        walk(branch, known=Where(lambda node: not node.has_parameter or node.op == HELD)),
-    )
+    rows, nodes = draft.rows, walk_until(lambda node: not node.has_parameter or node.op == HELD, branch)
     is_taken = rows.values(flag) > 0
     if pruned := {n: one for n in nodes if can_be_infinite(n) and (one := _pruned(draft, n, is_taken))}:
         return _confined(draft, draft.replaced(branch, pruned), flag)
@@ -105,7 +101,7 @@ def _exposed(draft: "Draft", t: Node) -> list[Node]:
     def is_end(node: Node) -> bool:
         return not node.has_parameter or draft.is_positive(node)
 
-    read = [t, *(arg for node in walk(t, known=Where(is_end)) for arg in node.args[_first_branch(node) :])]
+    read = [t, *(arg for node in walk_until(is_end, t) for arg in node.args[_first_branch(node) :])]
     return [node for node in read if node.has_column and not node.has_parameter]
 
 

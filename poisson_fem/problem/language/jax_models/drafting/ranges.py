@@ -8,8 +8,7 @@ from poisson_fem.problem.bounds import intervals
 from poisson_fem.problem.bounds.signs import absolute_of
 from poisson_fem.problem.language.jax_models.drafting.known_rows import KnownRows
 from sgld_kernels.expression.functions import PRIMITIVES
-from sgld_kernels.expression.graph import Node, chain, walk
-from sgld_kernels.expression.predictors import Where
+from sgld_kernels.expression.graph import Node, chain, walk_until
 
 Range = tuple[float, float]
 
@@ -25,7 +24,7 @@ class Ranges:
         if not root.has_parameter:
             return _defined(*((root.value,) * 2 if root.op == "number" else self._rows.range_of(root)))
         if root not in self._known:
-            for node in walk(root, known=Where(lambda node: node in self._known or not node.has_parameter)):
+            for node in walk_until(lambda node: node in self._known or not node.has_parameter, root):
                 self._known[node] = _defined(*self._of(node))
         return self._known[root]
 

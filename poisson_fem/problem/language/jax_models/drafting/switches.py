@@ -19,9 +19,8 @@ from poisson_fem.errors import LossError
 from poisson_fem.problem.bounds.signs import absolute_of
 from poisson_fem.problem.language.algebra import HALF, TWO
 from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite, refused
-from poisson_fem.problem.language.jax_models.drafting.sums import seam
-from sgld_kernels.expression.graph import ONE, ZERO, Node, make, parameter, walk
-from sgld_kernels.expression.predictors import Where
+from poisson_fem.problem.language.sums import seam
+from sgld_kernels.expression.graph import ONE, ZERO, Node, is_kink, make, parameter, walk, walk_until
 
 if TYPE_CHECKING:
     from poisson_fem.problem.language.jax_models.drafting.draft import Draft
@@ -123,7 +122,7 @@ def _straightened(draft: "Draft", branch: Node, t: Node, side: int) -> Node:
     """The branch without the kinks that it has on the seam itself."""
     at, new = seam(t, ZERO), {}
     leaves = {node for node, _ in at.key}
-    for node in walk(branch, known=Where(lambda node: node in leaves or not node.has_parameter)):
+    for node in walk_until(lambda node: node in leaves or not node.has_parameter, branch):
         if node.op == "max" and (own := seam(*node.args)).key == at.key:
             new[node] = node.args[own.scale * at.scale * side < 0]
     return draft.replaced(branch, new)
@@ -160,7 +159,7 @@ def _agree(draft: "Draft", a: Node, b: Node, u: Node, edge: Node, offsets: Float
 
 def _one_branch(draft: "Draft", above: Node, below: Node, u: Node, edge: Node) -> Node | None:
     """One that serves on both sides. Samples show that only for branches without kinks of their own."""
-    if any(node.op == "max" and node.has_parameter for node in walk(above, below, known={u})):
+    if any(map(is_kink, walk(above, below, known={u}))):
         return None
     options = [(above, below, -1), (below, above, 1)]
     for kept, dropped, side in sorted(options, key=lambda each: len(walk(each[0], known={u}))):
