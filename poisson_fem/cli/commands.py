@@ -129,7 +129,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
 
 
 def _keys_in(path: Path, has_regression: bool) -> dict[str, Any]:
-    from poisson_fem.problem.problem_files import read_keys
+    from poisson_fem.problem.formats.problem_files import read_keys
 
     if has_regression and path.suffix.lower() != ".toml":
         return {"data": path}
@@ -144,7 +144,7 @@ def _keys_in(path: Path, has_regression: bool) -> dict[str, Any]:
 
 def _preamble(file: Path, keys: dict[str, Any], overrides: dict[str, Any]) -> str:
     """Python that makes the problem of these `keys`, which hold the `overrides` already."""
-    from poisson_fem.problem.problem_files import SETTINGS
+    from poisson_fem.problem.formats.problem_files import SETTINGS
 
     def call(given: dict[str, Any]) -> str:
         plain = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}

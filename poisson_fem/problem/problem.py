@@ -9,7 +9,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
-from poisson_fem.problem import sampling, stored
+from poisson_fem.problem import sampling
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.binding import loss_on, observables_in
 from poisson_fem.problem.bounds.bends import Bends
@@ -21,15 +21,16 @@ from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.data.variables import Levels
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.findings import Findings
+from poisson_fem.problem.formats import stored
+from poisson_fem.problem.formats.problem_files import SETTINGS, read_keys, refuse_unknown
+from poisson_fem.problem.formats.summary import summary
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.model import Model, build_model, words_in
 from poisson_fem.problem.language.row_vectors import refuse_entry_for_each_row
 from poisson_fem.problem.language.smoothing import smoothed
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
-from poisson_fem.problem.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, on_chain_scale, overridden
-from poisson_fem.problem.summary import summary
 from poisson_fem.problem.tuning import Tuned
 from poisson_fem.samplers.sampler import Sampler
 from sgld_kernels.expression import graph

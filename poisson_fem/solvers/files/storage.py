@@ -7,8 +7,8 @@ import zipfile
 from typing import Any
 
 from poisson_fem.errors import Error, InputError
-from poisson_fem.problem import stored
 from poisson_fem.problem.arguments import shown
+from poisson_fem.problem.formats import stored
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.files import mesh_format, poisson_format, polynomial_format
 from poisson_fem.solvers.files.archive import Reader, require, write

@@ -8,10 +8,10 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data import rows
+from poisson_fem.problem.formats.problem_files import SETTINGS
 from poisson_fem.problem.language import documents
 from poisson_fem.problem.language.model import Model
 from poisson_fem.problem.parameters import ParameterSpace
-from poisson_fem.problem.problem_files import SETTINGS
 from poisson_fem.problem.tuning import Tuned
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""A problem written down: its TOML file, its JSON document, and its printed summary."""
