@@ -1,4 +1,4 @@
-"""Which rows a comparison of samplers has, on tables so small that the usual batches do not fit."""
+"""Which rows a comparison of samplers has at the edges: tiny tables, no data, and extreme tolerances."""
 
 import pickle
 import sys
@@ -7,6 +7,7 @@ import pytest
 
 import poisson_fem as pf
 
+NORMAL = pf.Problem(["x"], "x**2/2", beta=1)
 THREE = pf.Problem(["m"], log_likelihood="-(z - m)**2/2", data={"z": [1.0, 2.0, 4.0]})
 
 
@@ -22,6 +23,17 @@ def test_an_epochs_batch_that_is_larger_than_the_table_loses_no_row():
     assert "sghmc" in {row.problem.scheme for row in comparison.rows}
     assert comparison.own.eta == pytest.approx(2 * (1 - 1.05**-2), rel=1e-3)  # the sd is (1 − η/2)^(−1/2)
     assert pickle.loads(pickle.dumps(comparison)).to_document() == comparison.to_document()
+
+
+def test_a_tolerance_beyond_sghmcs_most_updates_loses_only_that_row():
+    (row,) = pf.compare_samplers(NORMAL, 1e-4).rows
+    assert row.eta == pytest.approx(2 * (1 - 1.0001**-2), rel=1e-2)
+
+
+def test_it_says_why_a_cheaper_sampler_of_ones_own_is_not_recommended():
+    assert (
+        "but BlackJAX lacks it" in pf.compare_samplers(NORMAL.changed(scheme="heun")).to_document()["summary"]
+    )
 
 
 def test_a_batch_that_cannot_be_drawn_is_blamed_on_the_option_that_gave_it():

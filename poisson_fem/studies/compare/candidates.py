@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from poisson_fem.errors import InputError
+from poisson_fem.errors import Error
 from poisson_fem.problem.problem import Problem
 from poisson_fem.problem.settings import SAMPLER_DEFAULTS
 from poisson_fem.stability.linearized import Linearized
@@ -121,7 +121,7 @@ def _distinct(problem: Problem, rows: list[Keys]) -> Iterator[Problem]:
     for keys in rows:
         try:
             other = problem.changed(**SAMPLER_DEFAULTS | keys)
-        except InputError:  # as where the tolerance needs more of SGHMC's updates than their limit
+        except Error:  # as where the tolerance needs more of SGHMC's updates than their limit
             continue
         if (identity := _identity(other)) not in seen:
             seen.add(identity)

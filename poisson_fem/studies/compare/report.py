@@ -14,6 +14,7 @@ from poisson_fem.studies.advice.conventions import CONVENTIONS
 from poisson_fem.studies.advice.parts.ranking import FEW, MOST_ROWS
 from poisson_fem.studies.advice.parts.sentences import advice_notes
 from poisson_fem.studies.advice.report import count, tolerance_text
+from poisson_fem.studies.compare.blackjax_code import has_code
 from poisson_fem.studies.compare.compare import Comparison, SamplerChoice
 
 
@@ -83,7 +84,8 @@ def _verdict(comparison: Comparison) -> str:
     text += f"{_temperature(best)} for {count(best.steps)} steps."
     if best is own or own.advice is None:
         return text
-    return f"{text} The problem's own sampler costs {_times(own, best)} times as much."
+    lack = ", but BlackJAX lacks it" * (own.cost < best.cost and not has_code(own.problem))
+    return f"{text} The problem's own sampler costs {_times(own, best)} times as much{lack}."
 
 
 def _times(row: SamplerChoice, best: SamplerChoice) -> str:
