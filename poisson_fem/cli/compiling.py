@@ -9,6 +9,11 @@ from typing import Any
 
 from numba.core import event
 
+from poisson_fem.compiled import unkept
+
+_KEPT = "They are kept, so later runs start sooner."
+_UNKEPT = "To keep them for later runs, set NUMBA_CACHE_DIR to a folder that you can write."
+
 
 class _Notice(event.Listener):
     """Say once why the first runs are slow. Numba announces only the kernels that its cache lacks."""
@@ -16,9 +21,10 @@ class _Notice(event.Listener):
     is_due = True
 
     def on_start(self, compiling: event.Event) -> None:
-        if self.is_due and compiling.data["dispatcher"].stats.cache_path:
+        dispatcher = compiling.data["dispatcher"]
+        if self.is_due and (dispatcher.stats.cache_path or dispatcher in unkept):
             self.is_due = False
-            print("Compiling kernels. They are kept, so later runs start sooner.", file=sys.stderr)
+            print(f"Compiling kernels. {_UNKEPT if dispatcher in unkept else _KEPT}", file=sys.stderr)
 
     def on_end(self, _: event.Event) -> None:
         pass

@@ -41,6 +41,11 @@ def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
                 "Name a file in a folder that exists and is writable.",
                 name,
             ) from None
+    if "report" in outputs:
+        try:
+            tempfile.gettempdir()
+        except OSError:  # Matplotlib needs a temporary folder if it has no home
+            tempfile.tempdir = os.path.dirname(os.path.realpath(os.path.expanduser(outputs["report"])))
     if "out" in outputs:
         from poisson_fem.solvers.files.export import format_of
 

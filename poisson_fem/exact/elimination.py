@@ -7,10 +7,10 @@ relative accuracy, however rarely the wells exchange mass.
 
 import math
 
-import numba
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats, Integers
+from poisson_fem.compiled import kernel
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.step import Step
@@ -70,7 +70,7 @@ def stationary(step: Step, lattice: Lattice, cut: float, effort: float) -> Stati
     return Stationary(lattice, masses[order], float(masses @ np.where(leaks > 1e-9, leaks, 0)), rounding)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _kernel(
     numbers: Integers,
     indices: Integers,
@@ -99,7 +99,7 @@ def _kernel(
     return band
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+@kernel(fastmath={"contract"}, error_model="numpy")
 def _eliminate(band: Floats) -> Floats:
     """Remove the states from the last to the first, then put them back with their masses."""
     count, width = len(band), band.shape[1] // 2

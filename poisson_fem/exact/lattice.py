@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numba
 import numpy as np
 from scipy import fft
 
 from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.compiled import kernel
 
 # A 16-point stencil on a grid four times finer than the spectrum needs is exact to rounding.
 _STENCIL = 16
@@ -128,7 +128,7 @@ def local_interpolant(values: Floats, indices: Floats) -> Floats:
     return _lagrange(np.pad(values, _STENCIL // 2)[:, None], np.ascontiguousarray(indices.clip(0)[:, None]))
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@kernel(fastmath={"contract", "reassoc"}, error_model="numpy")
 def _lagrange(table: Floats, positions: Floats) -> Floats:
     """Local polynomial interpolation in a padded table, along one axis or both."""
     count, dimension = positions.shape

@@ -6,10 +6,10 @@ A series is an array (terms, points), with the terms in the order of `multi_indi
 from functools import cache, reduce
 from math import factorial
 
-import numba
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.compiled import kernel
 from poisson_fem.expansion.indices import index_factorial, multi_indices, parent
 
 
@@ -51,7 +51,7 @@ class PowerSeries:
 power_series = cache(PowerSeries)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _product(left: Floats, right: Floats, products: Integers) -> Floats:
     result = np.zeros_like(right)
     for i, j, k in products:
@@ -60,7 +60,7 @@ def _product(left: Floats, right: Floats, products: Integers) -> Floats:
     return result
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@kernel(fastmath={"contract", "reassoc"})
 def _moments(values: Floats, weights: Floats, parents: Integers) -> Floats:
     moments = np.ones((len(parents) + 1, len(values)))
     powers = np.empty((len(parents) + 1, len(weights)))

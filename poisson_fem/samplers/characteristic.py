@@ -10,12 +10,12 @@ number of wavenumbers.
 import math
 from functools import lru_cache
 
-import numba
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1
 from scipy import fft
 
 from poisson_fem.arrays import Floats
+from poisson_fem.compiled import kernel
 from poisson_fem.errors import SAMPLE, LimitError
 
 _NEGLIGIBLE = 1e-17
@@ -98,7 +98,7 @@ def _gridded(moves: Floats, shares: Floats, wavenumbers: Floats) -> Floats:
     return shares.sum() * (found / found[:, :1] - 1)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _spread(places: Floats, shares: Floats, size: int) -> Floats:
     grid, offsets = np.zeros((len(places), size)), np.arange(-_HALF_WIDTH, _HALF_WIDTH + 1)
     bell = np.exp(-(offsets**2) / (2 * _VARIANCE))
@@ -115,7 +115,7 @@ def _spread(places: Floats, shares: Floats, size: int) -> Floats:
     return grid
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _chebyshev(places: Floats, scales: Floats, size: int) -> Floats:
     """scales × T_n(places) for n below `size`, of shape (points, size, rows)."""
     values = np.empty((len(places), size, len(scales)))
@@ -171,7 +171,7 @@ def without_replacement(moves: Floats, size: int, wavenumbers: list[Floats]) -> 
     return _newton(powers.reshape(len(powers), -1), coefficients).reshape(powers.shape[1:])
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _newton(powers: Floats, coefficients: Floats) -> Floats:
     """ē_b − 1 from the φ(mk) − 1, with real and imaginary parts apart so that the loops vectorize."""
     terms, count = powers.shape

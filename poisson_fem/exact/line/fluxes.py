@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from scipy import fft
 from scipy.linalg import lu_factor, lu_solve
@@ -22,6 +21,7 @@ from scipy.sparse.linalg import splu
 from scipy.special import binom, softmax
 
 from poisson_fem.arrays import EPSILON, Floats, Integers
+from poisson_fem.compiled import kernel
 from poisson_fem.exact.line.graded import GradedLattice
 from poisson_fem.exact.step import Step
 from poisson_fem.progress import report
@@ -266,7 +266,7 @@ def _by_size(sizes: Floats) -> Iterator[tuple[int, Integers]]:
     return ((int(count), np.flatnonzero(counts == count)) for count in np.unique(counts))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _add_fluxes(
     fluxes: Floats,
     places: Floats,
@@ -312,13 +312,13 @@ def _add_fluxes(
             fluxes[i, j] += flux
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _tail(z: float) -> float:
     """Φ(z), less 1 if z is positive."""
     return (-0.5 if z > 0 else 0.5) * math.erfc(abs(z) / _ROOT)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _crossing(start: float, move: float, width: float, pull: float, tail: float) -> float:
     """Φ((start + move)/width) − Φ(start), to its own relative accuracy. `pull` is (width − 1)·start."""
     change, end = (move - pull) / width, (start + move) / width

@@ -7,11 +7,11 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numba
 import numpy as np
 from scipy.special import binom
 
 from poisson_fem.arrays import Floats
+from poisson_fem.compiled import kernel
 from poisson_fem.exact.lattice import local_interpolant
 
 # The most by which one cell is longer than the last.
@@ -85,7 +85,7 @@ def graded(places: Floats, spacings: Floats) -> Floats:
     return np.minimum(rising, falling)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _marched(low: float, high: float, places: Floats, spacings: Floats) -> Floats:
     """The y_k, outwards from the finest place, to some way beyond both ends."""
     start = places[np.argmin(spacings)]
@@ -103,7 +103,7 @@ def _marched(low: float, high: float, places: Floats, spacings: Floats) -> Float
     return np.array(centres)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _map(places: Floats, centres: Floats, widths: Floats) -> tuple[Floats, Floats]:
     """t and its derivative."""
     t, slopes = np.zeros(len(places)), np.zeros(len(places))

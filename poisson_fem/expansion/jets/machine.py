@@ -16,6 +16,7 @@ from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.compiled import kernel
 from sgld_kernels.expression import functions
 from sgld_kernels.simd import elementary, lanes, vector
 
@@ -191,7 +192,7 @@ def _named_after_sources(kernel: Any) -> Any:
     return kernel
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 @_named_after_sources
 def run(
     code: Integers,
@@ -241,7 +242,7 @@ def run(
         first += count
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def sum_newton(
     lines: Integers, weights: Floats, nodes: Floats, factors: Floats, points: Floats, results: Floats
 ) -> None:

@@ -6,10 +6,11 @@ that it hands to its parent. Both are stored by columns, and only their lower tr
 
 import numpy as np
 from llvmlite import binding
-from numba import njit, types
+from numba import types
 from numba.extending import get_cython_function_address
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.compiled import kernel
 from poisson_fem.fem.linear.fronts import Fronts
 
 
@@ -26,7 +27,7 @@ _LETTERS = np.frombuffer(b"LRTN", np.uint8).copy()
 _SIGNS = np.array([1.0, -1.0])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _eliminate(panel: Floats, update: Floats, pivots: int, rest: int, numbers: Integers) -> bool:
     if pivots == 0:
         return True
@@ -44,7 +45,7 @@ def _eliminate(panel: Floats, update: Floats, pivots: int, rest: int, numbers: I
     return numbers[3] == 0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def condense(
     fronts: Fronts,
     first: int,
@@ -75,7 +76,7 @@ def condense(
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def dissect(fronts: Fronts, factor: Floats, cell_updates: Floats) -> bool:
     """Eliminate all that the cells left. `factor` must be zero in the inner nodes' panels."""
     count = len(cell_updates)
@@ -102,7 +103,7 @@ def dissect(fronts: Fronts, factor: Floats, cell_updates: Floats) -> bool:
     return True
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 def substitute(fronts: Fronts, factor: Floats, vector: Floats) -> None:
     """Replace `vector`, in the order of elimination, by (LLᵀ)⁻¹ vector."""
     nodes = len(fronts.pivots)

@@ -7,9 +7,9 @@ that is static condensation, and above them nested dissection.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from poisson_fem.arrays import Integers
+from poisson_fem.compiled import kernel
 from poisson_fem.fem.elements.space import Space
 
 
@@ -41,7 +41,7 @@ def plan_fronts(space: Space, pinned: Integers) -> Fronts:
     return Fronts(children, ranks, pivots, starts, members, places, cell_nodes, panels)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _owners(children: Integers, dofs: Integers, size: int) -> Integers:
     count = len(dofs)
     parents = np.empty(2 * count - 1, np.int64)
@@ -61,7 +61,7 @@ def _owners(children: Integers, dofs: Integers, size: int) -> Integers:
     return owners
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _merge(
     children: Integers, cell_ranks: Integers, cell_nodes: Integers, pivots: Integers
 ) -> tuple[Integers, Integers, Integers]:

@@ -6,9 +6,9 @@ its shallower basin, whose gradient is exactly zero wherever it is constant.
 """
 
 import numpy as np
-from numba import njit
 
 from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.compiled import kernel
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Field
 
@@ -55,7 +55,7 @@ def _grounded(levels: Floats, corners: Integers, is_drain: Flags) -> tuple[Float
     return np.append(levels, levels.min() - 1), np.vstack([corners, np.full(corners.shape[1], ground)])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _flood(order: Integers, corners: Integers) -> tuple[Integers, Integers]:
     """Add cells from the lowest up. Returns the bottom of the basin that took each in, and at which cell."""
     count = len(order)
@@ -79,7 +79,7 @@ def _flood(order: Integers, corners: Integers) -> tuple[Integers, Integers]:
     return parents, merged_at
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _descends(parents: Integers, order: Integers, bottom: int) -> Flags:
     below = np.zeros(len(order), np.bool_)
     for cell in order:

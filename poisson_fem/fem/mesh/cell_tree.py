@@ -4,12 +4,12 @@ Nodes 0..c−1 are the cells. The others follow in postorder, and `children[node
 """
 
 import numpy as np
-from numba import njit
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.compiled import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _balanced_gap(keys: Floats) -> int:
     """The split of sorted keys nearest to the middle that separates no tie, so that it follows grid lines."""
     size = len(keys)
@@ -21,7 +21,7 @@ def _balanced_gap(keys: Floats) -> int:
     return size // 2
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def bisect(centres: Floats, directions: Floats, corners: Integers) -> Integers:
     """Halve the cells again and again, along whichever of a cell's `directions` cuts fewest vertices."""
     count, dimension = centres.shape
@@ -72,7 +72,7 @@ def bisect(centres: Floats, directions: Floats, corners: Integers) -> Integers:
     return children
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def grow_boxes(children: Integers, boxes: Floats) -> None:
     """Fill in the inner nodes' bounding boxes, (node, low or high, axis), from the cells'."""
     count = len(children) + 1
@@ -83,7 +83,7 @@ def grow_boxes(children: Integers, boxes: Floats) -> None:
             boxes[count + inner, 1, axis] = max(boxes[left, 1, axis], boxes[right, 1, axis])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def find_cells(
     points: Floats, children: Integers, boxes: Floats, origins: Floats, inverses: Floats, simplices: bool
 ) -> tuple[Integers, Floats]:
