@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -70,9 +71,16 @@ def _refuse(message: str) -> int:
     return 2
 
 
+def _write_unicode(stream: object) -> None:
+    """Windows gives a redirected stream a code page without μ₁. One that the user chose stays."""
+    if isinstance(stream, io.TextIOWrapper):
+        is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+        stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
+
+
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    _write_unicode(sys.stdout)
+    _write_unicode(sys.stderr)
     # The libraries' imports make millions of objects that live to the end. Sweeping them again and again,
     # and once more on the way out, would take longer than a small solve.
     gc.set_threshold(200_000)

@@ -2,7 +2,9 @@
 
 import io
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -30,6 +32,22 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
 }
 _DPI = 150
+_drawing = threading.RLock()
+
+
+@contextmanager
+def styled(settings: Mapping[Any, Any]) -> Iterator[None]:
+    """Matplotlib's settings belong to the process, so one thread draws at a time.
+
+    Only these are put back: `rc_context` would also undo what the user's threads have set meanwhile.
+    """
+    with _drawing:
+        before = {key: matplotlib.rcParams[key] for key in settings}
+        try:
+            matplotlib.rcParams.update(settings)
+            yield
+        finally:
+            matplotlib.rcParams.update(before)
 
 
 def _without_mathtext(figure: Figure) -> None:
@@ -47,7 +65,7 @@ def _without_mathtext(figure: Figure) -> None:
 def figure_of(plots: Sequence[Plot], new: Callable[..., Figure] = Figure) -> Figure:
     """The plots one above another. With `new=pyplot.figure` it is one that pyplot shows."""
     widths, heights = zip(*(plot.size for plot in plots), strict=True)
-    with matplotlib.rc_context(_STYLE):
+    with styled(_STYLE):
         figure = new(figsize=(max(widths), sum(heights)), layout="constrained")
         parts = figure.subfigures(len(plots), squeeze=False, height_ratios=heights)
         for plot, part in zip(plots, parts.flat, strict=True):
@@ -67,7 +85,8 @@ def figure_of(plots: Sequence[Plot], new: Callable[..., Figure] = Figure) -> Fig
 
 def png(plot: Plot) -> bytes:
     buffer = io.BytesIO()
-    figure_of([plot]).savefig(buffer, format="png", dpi=_DPI)
+    with _drawing:
+        figure_of([plot]).savefig(buffer, format="png", dpi=_DPI)
     return buffer.getvalue()
 
 
@@ -83,6 +102,6 @@ def plotted(plots: Sequence[Plot], path: str | os.PathLike | None) -> "Figure":
     suffix = checked_path(path).suffix[1:].lower()
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"A plot cannot be saved as {suffix!r}. Name a .png, .pdf or .svg file.", "path")
-    with replacing(path) as draft:
+    with replacing(path) as draft, _drawing:
         figure.savefig(draft, format=suffix, dpi=_DPI)
     return figure

@@ -2,10 +2,12 @@ import io
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from poisson_fem import progress
+from poisson_fem.cli import main
 from poisson_fem.cli.progress import shown_progress
 from poisson_fem.studies.registry import NAMES, all_tasks
 from tests.cli.running import EXAMPLES, run
@@ -91,3 +93,17 @@ def test_a_terminal_gets_a_bar(monkeypatch):
         progress.report("searching")
         progress.report("solving [/b]", 0.5)
     assert "Solving [/b]" in terminal.getvalue() and "50%" in terminal.getvalue()
+
+
+def test_redirected_output_keeps_its_symbols_under_a_windows_code_page(monkeypatch):
+    streams = {name: io.TextIOWrapper(io.BytesIO(), "cp1252") for name in ("stdout", "stderr")}
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    monkeypatch.setattr(main, "gc", Mock())
+    for name, stream in streams.items():
+        monkeypatch.setattr(sys, name, stream)
+    for arguments, name in (["--help"], "stdout"), (["μ₁.toml"], "stderr"):
+        monkeypatch.setattr(sys, "argv", ["poisson-fem", "solve", *arguments])
+        with pytest.raises(SystemExit):
+            main.main()
+        streams[name].flush()
+        assert "μ" in streams[name].buffer.getvalue().decode("utf-8")

@@ -1,5 +1,8 @@
 import io
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
+import matplotlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,3 +64,24 @@ def test_only_the_axes_numbers_are_mathtext():
 def test_a_printed_bar_covers_the_value_to_its_two_digits(value, error):
     shown, bar = map(float, measured(value, error).split(" ± "))
     assert max(abs(shown - value), error) <= 1.05 * bar
+
+
+def test_two_threads_that_draw_leave_the_users_settings_alone():
+    """The second would enter while the first draws, and leave after it, with the first one's style."""
+    first_is_in, second_is_in, first_is_out = Event(), Event(), Event()
+
+    def page(entered, awaited):
+        def draw_slowly(figure):
+            entered.set()
+            awaited.wait(0.2)
+
+        return pages.page(Report("", plots=[Plot("", draw_slowly, size=(1, 1))]))
+
+    with matplotlib.rc_context({"font.size": 17}), ThreadPoolExecutor(2) as threads:
+        before = matplotlib.rcParams.copy()
+        first = threads.submit(page, first_is_in, second_is_in)
+        first_is_in.wait(60)
+        before["grid.color"] = matplotlib.rcParams["grid.color"] = "red"  # the user's, meanwhile
+        second = threads.submit(page, second_is_in, first_is_out)
+        first.result(), first_is_out.set(), second.result()
+        assert dict.items(matplotlib.rcParams) == dict.items(before)
