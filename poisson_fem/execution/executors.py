@@ -1,5 +1,7 @@
 """Independent jobs on any `concurrent.futures` executor, with the same results on all of them."""
 
+import hashlib
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from poisson_fem import progress
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error, InputError, carrying_offers
 from poisson_fem.execution.checkpoint import Place, keeping
-from poisson_fem.execution.job_keys import job_keys, package_version
+from poisson_fem.execution.job_keys import job_keys, source_version
 from poisson_fem.problem.arguments import positive, shown
 
 Item = TypeVar("Item")
@@ -63,8 +65,8 @@ def run_all(
             with progress.listening(pulse), one_blas_thread:
                 for index, item in jobs:
                     finished(index, function(item))
-        else:
-            _run_on(executor, partial(_attempt, function, package_version()), jobs, finished, pulse)
+        elif jobs:
+            _run_on(executor, function, jobs, finished, pulse)
     return [results[index] for index in range(len(items))]
 
 
@@ -89,7 +91,7 @@ def checked_executor(executor: Any) -> None:
 
 def _run_on(
     executor: Executor,
-    attempt: Callable[[Any], Any],
+    function: Callable[[Any], Any],
     jobs: list[tuple[int, Any]],
     finished: Callable[[int, Any], None],
     pulse: Callable[[], None],
@@ -97,12 +99,13 @@ def _run_on(
     waiting = jobs[::-1]
     active: dict[Future, int] = {}
     refusals: dict[int, Error] = {}
+    job = _packed(executor, carrying_offers(function))
     try:
         # After a refusal only the earlier jobs matter, since one of them may be refused too.
         while waiting or any(not refusals or index < min(refusals) for index in active.values()):
             while waiting and len(active) < IN_FLIGHT:
                 index, item = waiting.pop()
-                active[_submit(executor, attempt, item)] = index
+                active[_submit(executor, job, item)] = index
             wait(active, timeout=0.25, return_when=FIRST_COMPLETED)
             for future in [future for future in active if future.done()]:
                 index, outcome = active.pop(future), _outcome(future)
@@ -119,9 +122,26 @@ def _run_on(
         raise refusals[min(refusals)]
 
 
-def _submit(executor: Executor, attempt: Callable[[Any], Any], item: Any) -> Future:
+def sent_once(executor: Any, content: bytes) -> Any:
+    """Stands for `content` among a job's arguments on Dask, whose workers then fetch it once.
+
+    It is a task and not scattered, so that it outlives a worker. While it is held, it is not sent again.
+    """
+    return executor._client.submit(bytes, content, key=f"shared-{hashlib.sha256(content).hexdigest()}")
+
+
+def _packed(executor: Executor, function: Callable[[Any], Any]) -> Any:
+    """A study's function holds the problem with its table."""
+    if not type(executor).__module__.startswith("distributed"):
+        return function
+    from distributed.protocol.pickle import dumps
+
+    return sent_once(executor, dumps(function))
+
+
+def _submit(executor: Executor, job: Any, item: Any) -> Future:
     try:
-        return executor.submit(carrying_offers(attempt), item)
+        return executor.submit(_attempt, job, source_version(), item)
     except RuntimeError as error:
         raise Error(f"The executor takes no more jobs ({error}). Start a new one.", "executor") from error
 
@@ -142,13 +162,22 @@ def _outcome(future: Future) -> Any:
         raise
 
 
-def _attempt(function: Callable[[Any], Any], version: str, item: Any) -> Any:
+def other_source(version: str) -> Error | None:
+    """A worker's refusal of work from a process whose `source_version` is not its own."""
+    if version == source_version():
+        return None
+    return Error(
+        f"A worker has poisson-fem {source_version()}, and the job is from {version}. Install the same "
+        "commit on both, and start the worker again.",
+        "executor",
+    )
+
+
+def _attempt(job: Any, version: str, item: Any) -> Any:
     """Runs on the worker. A refusal travels as a value, so that no executor wraps or logs it."""
-    if package_version() != version:
-        return Error(
-            f"A worker has poisson-fem {package_version()}, and this is {version}. Install the same on both.",
-            "executor",
-        )
+    if mismatch := other_source(version):
+        return mismatch
+    function = pickle.loads(job) if isinstance(job, bytes) else job
     try:
         with one_blas_thread:
             return function(item)
@@ -170,7 +199,7 @@ def connect(address: str | None, timeout: float = 10.0) -> Iterator[Executor | N
         from distributed import Client
     except ImportError:
         raise InputError(
-            'A scheduler needs Dask. Install it with: pip install "poisson-fem[dask]"', "scheduler"
+            "A scheduler needs Dask. Install it with: pip install distributed", "scheduler"
         ) from None
     try:
         client = Client(address, timeout=positive(timeout, "timeout"), set_as_default=False)

@@ -36,18 +36,18 @@ def job_keys(function: Callable[..., Any], items: Sequence[Any]) -> list[str | N
 
 
 @cache
-def package_version() -> str:
-    return version("poisson-fem")
+def source_version() -> str:
+    """The version with a digest of the sources, since a checkout changes under one version number."""
+    digest = hashlib.sha256()
+    for package in (poisson_fem, sgld_kernels):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py"), key=Path.as_posix):
+            digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return f"{version('poisson-fem')}+{digest.hexdigest()[:16]}"
 
 
 @cache
 def _code() -> str:
-    """The sources count too, since a checkout changes under one version number."""
-    digest = hashlib.sha256(" ".join([package_version(), version("numpy"), version("scipy")]).encode())
-    for package in (poisson_fem, sgld_kernels):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return " ".join([source_version(), version("numpy"), version("scipy")])
 
 
 def _call(function: Any) -> list[Any]:

@@ -3,11 +3,13 @@
 import socket
 import sys
 from functools import partial
+from pickle import dumps
 
 import numpy as np
 import pytest
 
 import poisson_fem as pf
+from poisson_fem.execution import executors
 from poisson_fem.execution.executors import connect, run_all
 from tests.cli.running import EXAMPLES, run
 from tests.execution import jobs
@@ -73,5 +75,25 @@ def test_a_scheduler_with_no_workers_is_refused():
 
 def test_the_missing_extra_is_named(cluster, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(pf.InputError, match=r"poisson-fem\[dask\]"), connect(cluster.scheduler_address):
+    with pytest.raises(pf.InputError, match="pip install distributed"), connect(cluster.scheduler_address):
         pass
+
+
+def test_what_the_jobs_share_is_sent_once(cluster, monkeypatch):
+    table, sent = np.random.default_rng(0).normal(size=100_000), []
+    with connect(cluster.scheduler_address) as executor:
+        submit = executor._client.submit
+
+        def weighed(*call, **options):
+            sent.append(len(dumps([each for each in call if not isinstance(each, distributed.Future)])))
+            return submit(*call, **options)
+
+        monkeypatch.setattr(executor._client, "submit", weighed)
+        assert run_all(partial(np.take, table), range(12), executor, False) == table[:12].tolist()
+    assert table.nbytes < sum(sent) < 1.1 * table.nbytes
+
+
+def test_workers_with_other_sources_are_refused(cluster, monkeypatch):
+    monkeypatch.setattr(executors, "source_version", lambda: "0.1.0+another")
+    with connect(cluster.scheduler_address) as executor, pytest.raises(pf.Error, match="the same commit"):
+        run_all(abs, [1], executor, False)

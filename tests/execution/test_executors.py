@@ -166,6 +166,15 @@ def test_a_key_depends_on_all_that_decides_the_result(square, monkeypatch):
     assert len(set(keys) - {None}) == len(keys)
 
 
+def test_the_version_follows_the_sources_but_not_their_line_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr("sgld_kernels.__path__", [str(tmp_path)])
+    versions = []
+    for source in b"a = 1\n", b"a = 1\r\n", b"a = 2\n":
+        (tmp_path / "module.py").write_bytes(source)
+        versions.append(job_keys.source_version.__wrapped__())
+    assert versions[0] == versions[1] != versions[2]
+
+
 def test_a_users_function_is_never_taken_for_another(square):
     assert job_key(square, jobs.runs) is None
     assert job_key(lambda item: item, 1) is None

@@ -17,7 +17,9 @@ def test_jobs_carry_their_files_can_be_cancelled_and_outlive_a_dask_worker(tmp_p
     ):
         assert server.cancel(endless(server))["status"] == "cancelled"
         # The worker has one thread, so this runs only if the first job has really stopped.
-        job = solved(server, SHIFTED | {"data": server.upload(TABLE)})
+        job = solved(server, SHIFTED | {"data": (table := server.upload(TABLE))})
+        solved(server, SHIFTED | {"data": table})
+        assert cluster.scheduler.task_prefixes["shared"].state_counts["memory"] == 1
         assert server.download(job, "solution").startswith(b"PK")
         assert server.finished(server.submit("solve", GAUSSIAN | {"loss": "abs(x)"}))["field"] == "loss"
         worker = psutil.Process(cluster.workers[0].pid)

@@ -1,12 +1,13 @@
 """Jobs on a Dask cluster that shares no files with the server.
 
-A job travels with its uploads. A Dask worker runs it in a worker process of ours, since a thread can be
-neither stopped nor held to a limit. Progress comes back as Dask events.
+An upload is sent once for the jobs that share it. A Dask worker runs a job in a worker process of ours, since
+a thread can be neither stopped nor held to a limit. Progress comes back as Dask events.
 """
 
 import tempfile
 import threading
 import time
+from collections import deque
 from concurrent.futures import CancelledError, Executor, wait
 from contextlib import ExitStack
 from functools import cache
@@ -14,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from poisson_fem.errors import Error
-from poisson_fem.execution.executors import connect
-from poisson_fem.execution.job_keys import package_version
+from poisson_fem.execution.executors import connect, other_source, sent_once
+from poisson_fem.execution.job_keys import source_version
 from poisson_fem.service.http.refusals import CrashError
 from poisson_fem.service.jobs.database import storing
 from poisson_fem.service.jobs.store import Store
@@ -24,6 +25,7 @@ from poisson_fem.service.names import CHECKPOINT, RESULT, UPLOADS
 from poisson_fem.service.settings import Limits
 
 _TOPIC = "poisson-fem progress"
+_HELD_UPLOADS = 4  # the latest, which stay on the cluster for the jobs to come
 
 
 class Cluster:
@@ -36,6 +38,7 @@ class Cluster:
 
     def _connect(self) -> None:
         self._stack.close()
+        self._held: deque[Any] = deque(maxlen=_HELD_UPLOADS)
         self._executor: Any = self._stack.enter_context(connect(self._address))
         from distributed import Client
 
@@ -50,13 +53,13 @@ class Cluster:
     def run(self, job: str, watch: Watch) -> None:
         """A job outlasts the loss of the scheduler: it waits for one to answer again."""
         files = {path: (self._store.folder / path).read_bytes() for path in self._store.uploads_of(job)}
-        parcel = job, self._store.request(job), files, self._limits, package_version()
+        body = self._store.request(job)
         self._watches[job] = watch
         try:
             while not watch.is_stopped():
                 executor = self._executor
                 try:
-                    return self._attempt(executor, parcel, watch)
+                    return self._attempt(executor, job, body, files, watch)
                 except (CancelledError, OSError):
                     watch.report("Waiting for the Dask scheduler", None)
                     self._reconnect(executor)
@@ -72,12 +75,16 @@ class Cluster:
                 except (Error, OSError):
                     time.sleep(1.0)
 
-    def _attempt(self, executor: Executor, parcel: tuple, watch: Watch) -> None:
+    def _attempt(
+        self, executor: Executor, job: str, body: bytes, files: dict[Path, bytes], watch: Watch
+    ) -> None:
         from distributed import KilledWorker
 
         watch.report("Waiting for a Dask worker", None)
         try:
-            future = executor.submit(_run_there, *parcel)
+            sent = {path: sent_once(executor, content) for path, content in files.items()}
+            self._held.extend(sent.values())
+            future = executor.submit(_run_there, job, body, sent, self._limits, source_version())
         except Exception as error:  # a closed client raises a bare Exception
             raise ConnectionError from error
         while not future.done():
@@ -111,8 +118,8 @@ def _run_there(job: str, body: bytes, files: dict[Path, bytes], limits: Limits, 
     """Runs on a Dask worker. A refusal travels as a value."""
     from distributed import get_worker
 
-    if version != package_version():
-        return Error(f"The server has poisson-fem {version}, and a Dask worker does not. Install it there.")
+    if mismatch := other_source(version):
+        return mismatch
     host = get_worker()
     task = host.state.tasks[host.get_current_task()]
     parts: dict[str, bytes] = {}
