@@ -21,7 +21,8 @@ def serve(
     ] = None,
     token: Annotated[str | None, Option(help=f"What clients must send. Safer as {_TOKEN}.")] = None,
     allow_host: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A name under which a proxy offers this server.")
+        list[str] | None,
+        Option(metavar="NAME", help="A name, or NAME:PORT, under which a proxy offers this server."),
     ] = None,
     workers: Annotated[
         int | None,
@@ -43,7 +44,7 @@ def serve(
         if not 0 < value < math.inf:
             raise InputError(f"--{name} is {value:g}. Give a positive, finite number.", name)
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise InputError('The service needs more packages. Run: pip install "poisson-fem[service]"')
+        raise InputError("The service needs more packages. Run: pip install fastapi python-multipart uvicorn")
     import platformdirs
 
     from poisson_fem.service.http import server

@@ -156,5 +156,5 @@ def test_without_the_extra_serve_says_how_to_install_it(tmp_path):
     )
     command = [sys.executable, "-c", script, "serve", "--port", "0", "--store", tmp_path / "store"]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert ran.returncode == 2 and "poisson-fem[service]" in ran.stderr and "Traceback" not in ran.stderr
+    assert ran.returncode == 2 and "pip install fastapi" in ran.stderr and "Traceback" not in ran.stderr
     assert not (tmp_path / "store").exists()

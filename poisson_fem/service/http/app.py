@@ -38,6 +38,7 @@ def application(service: Service, access: Access) -> ASGIApp:
         title="poisson-fem",
         version=version("poisson-fem"),
         summary="The step-size bias of stochastic-gradient Langevin dynamics, by finite elements.",
+        servers=[{"url": "."}],  # wherever a proxy has put the description
         # These pages load their scripts from other sites.
         docs_url=None,
         redoc_url=None,

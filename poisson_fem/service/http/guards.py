@@ -3,14 +3,15 @@
 import hmac
 import ipaddress
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Self
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from poisson_fem.errors import Error
+from poisson_fem.errors import Error, InputError
 from poisson_fem.service.http.refusals import STATUSES, ForeignError, TokenError, refusal_document
 
 _HEADERS = {
@@ -27,6 +28,8 @@ _HEADERS = {
 }
 _PRIVATE = ("/v1", "/openapi.json")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([0-9a-z._-]+))(?::[0-9]{1,5})?")
+_PROXY = re.compile(rf"(?:(https?)://)?({_AUTHORITY.pattern})(?:/.*)?")
+_PORTS = {"http": ":80", "https": ":443"}  # which a browser leaves out of an Origin
 
 
 def is_loopback(name: str) -> bool:
@@ -45,13 +48,30 @@ def refused(error: Error) -> JSONResponse:
 @dataclass(frozen=True, repr=False)
 class Access:
     """A server on loopback trusts whoever can reach it, so it must not be reached through a browser by
-    another site: under that site's name (DNS rebinding), or from its pages. `hosts` are further names of
-    its own. Elsewhere the token does that job, since no browser adds it unasked.
+    another site: under that site's name (DNS rebinding), or from its pages. `hosts` are further names of its
+    own, and `origins` those of its page behind a proxy, which may pass on another Host. Elsewhere the token
+    does that job, since no browser adds it unasked.
     """
 
     token: str | None
     on_loopback: bool
     hosts: Collection[str] = ()
+    origins: Collection[str] = ()
+
+    @classmethod
+    def of(cls, token: str | None, own_name: str, proxies: Iterable[str]) -> Self:
+        """A proxy is NAME or NAME:PORT, or the address of the page there. Another port is another site."""
+        hosts, origins = [own_name.lower()], []
+        for proxy in proxies:
+            if not (match := _PROXY.fullmatch(proxy.strip().lower())):
+                raise InputError(
+                    f"--allow-host {proxy[:100]!r} is no name. Give NAME or NAME:PORT.",
+                    "allow_host",
+                )
+            hosts.append(match[3] or match[4])
+            for scheme in [match[1]] if match[1] else _PORTS:
+                origins.append(f"{scheme}://{match[2].removesuffix(_PORTS[scheme])}")
+        return cls(token, True, hosts, origins)
 
     def require(self, path: str, headers: Headers) -> None:
         if self.on_loopback:
@@ -70,8 +90,12 @@ class Access:
                 "--allow-host.",
                 "Host",
             )
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-            raise ForeignError("The Origin is another site. Use this server's own page.", "Origin")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}", *self.origins):
+            raise ForeignError(
+                "The Origin is another site. Use this server's own page. Behind a proxy, start the server "
+                "with --allow-host NAME:PORT, as the browser's address has them.",
+                "Origin",
+            )
 
 
 class Guard:

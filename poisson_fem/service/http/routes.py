@@ -77,7 +77,7 @@ async def _submitted(
     if task is None:
         raise InputError(f"The task is missing. Choose from {', '.join(NAMES)}.", "task")
     job = await run_in_threadpool(service.jobs.submit, task, body, uploads, lead)
-    response.headers["location"] = f"/v1/jobs/{job.id}"
+    response.headers["location"] = f"jobs/{job.id}"  # relative, for a proxy that adds a path
     return {**job.model_dump(), "result": None}
 
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import uvicorn
 
@@ -40,6 +41,7 @@ def _listener(host: str, port: int, token: str | None) -> socket.socket:
 def serve(settings: Settings, host: str, port: int, token: str | None, hosts: Sequence[str]) -> None:
     if token is not None and not re.fullmatch("[!-~]+", token):
         raise InputError("The token must be printable ASCII with no spaces. Choose another.", "token")
+    access = Access.of(token, host, hosts)
     # uvicorn raises the signal again once it has stopped, and the service must then be closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
@@ -49,9 +51,8 @@ def serve(settings: Settings, host: str, port: int, token: str | None, hosts: Se
     ):
         tempfile.tempdir = str(service.store.folder / SCRATCH)  # where forms spool their files
         address, port = listener.getsockname()[:2]
-        access = Access(token, is_loopback(address), [name.lower() for name in (host, *hosts)])
         config = uvicorn.Config(
-            application(service, access),
+            application(service, replace(access, on_loopback=is_loopback(address))),
             lifespan="off",
             ws="none",
             log_level="warning",
