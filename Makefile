@@ -1,12 +1,17 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python3
+NEWEST ?= python3.14
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The manual's code, the examples, slices of the galleries, and what needs a browser, a cluster or restarts of the server.
 LONG := tests/long tests/test_docs.py tests/test_examples.py tests/gallery tests/many_gallery tests/execution/test_clusters.py \
 	$(addprefix tests/service/,page test_cluster.py test_server.py)
+SLICE := tests/fem/test_mesh_formats.py tests/problem/test_formula.py tests/problem/test_tracing.py tests/rendering \
+	tests/studies/test_gates.py tests/studies/test_options.py tests/cli/test_sample_command.py \
+	tests/chains/test_chains.py::test_arviz_gets_the_draws_and_finds_the_same_r_hat \
+	'tests/test_examples.py::test_the_example_is_right[arviz_export]'
 
-.PHONY: demo test test-long lint test-wheel reference gallery gallery-many bench
+.PHONY: demo test test-long lint test-wheel test-newest reference gallery gallery-many bench
 
 demo: .venv/has-service
 	mkdir -p out
@@ -33,6 +38,13 @@ test-wheel:
 	"$$work/venv/bin/pip" install -q "$$work"/*.whl; \
 	cp examples/double_well_minibatch.toml examples/tilts.csv "$$work"; cd "$$work"; \
 	venv/bin/poisson-fem study double_well_minibatch.toml --order 3 --report demo.html; test -s demo.html
+
+# A slice of the tests with the newest Python, NumPy and ArviZ.
+test-newest:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(NEWEST) -m venv "$$work/venv"; \
+	"$$work/venv/bin/pip" install -q --no-compile '.[arviz,meshes]' hypothesis pytest; \
+	"$$work/venv/bin/pytest" -q $(SLICE)
 
 reference: .venv/has-dev
 	$(BIN)/python -m docs.tools.make_reference

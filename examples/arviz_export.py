@@ -19,7 +19,7 @@ debiased = pf.debias(solution, draws, "x**2", eta=eta)
 print(debiased)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
-x, estimate = arviz.kde(draws.posterior["x"].values.ravel())
+x, estimate, *_ = arviz.kde(draws.posterior["x"].values.ravel())
 left.fill_between(x, estimate, color="0.85", label="ArviZ's estimate")
 left.plot(x, solution.rho(x), label="ρ")
 left.plot(x, solution.density(eta)(x), label="π³")

@@ -130,7 +130,7 @@ class Run(Result, report="sample.report", task="sample"):
         )
 
     def to_arviz(self) -> Any:
-        """The draws as an `arviz.InferenceData`, with a vector parameter as one array."""
+        """The draws as ArviZ's `DataTree` (before 1.0, `InferenceData`). A vector is one array."""
         if self.draws is None:
             raise InputError(
                 "This run kept no draws.", "thin", [setting("sample again with {}, say", thin=100)]
@@ -138,6 +138,9 @@ class Run(Result, report="sample.report", task="sample"):
         try:
             import arviz
         except ImportError:
-            raise InputError("ArviZ is not installed. Run: pip install 'poisson-fem[arviz]'") from None
+            raise InputError("ArviZ is not installed. Run: pip install arviz") from None
         posterior = self.problem.parameter_space.arrays(self.draws)
-        return arviz.from_dict(posterior=posterior, attrs={"eta": self.eta, "beta": self.problem.beta})
+        attrs = {"eta": self.eta, "beta": self.problem.beta}
+        if arviz.__version__.startswith("0."):  # the only one for Python 3.11
+            return arviz.from_dict(posterior=posterior, attrs=attrs)
+        return arviz.from_dict({"posterior": posterior}, attrs={"/": attrs})

@@ -492,7 +492,7 @@ def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generato
 
 def _require_jax(call: str) -> None:
     if not find_spec("jax"):
-        raise InputError(f"{call} needs JAX. Install it with: pip install 'poisson-fem[jax]'")
+        raise InputError(f"{call} needs JAX. Install it with: pip install jax")
 
 
 def require_problem(problem: Any) -> None:
