@@ -13,11 +13,11 @@ whose error is at most the residual over the least singular value, which the Kry
 import math
 from collections.abc import Callable
 
-import numba
 import numpy as np
 from scipy.linalg import lstsq, norm, svdvals
 
 from poisson_fem.arrays import Floats
+from poisson_fem.compiled import kernel
 from poisson_fem.exact.collocation import Stationary
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.step import Step
@@ -103,7 +103,7 @@ def _kernel(step: Step, lattice: Lattice) -> Callable[[Floats], Floats]:
     return moved
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+@kernel(fastmath={"contract"}, error_model="numpy")
 def _spread(landings: Floats, chances: Floats, masses: Floats, grid: Floats) -> Floats:
     """Adds a Gaussian at each landing (points, batches, 2), which is in the grid's cells."""
     sharpness, half = (_SPACING / _FIRST) ** 2, _STENCIL // 2

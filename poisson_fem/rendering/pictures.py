@@ -4,11 +4,10 @@ import base64
 import io
 from typing import Any
 
-import matplotlib
 from matplotlib.figure import Figure
 
 from poisson_fem.rendering.description import Plot
-from poisson_fem.rendering.figures import figure_of
+from poisson_fem.rendering.figures import figure_of, styled
 from poisson_fem.rendering.stacking import stack
 
 LAYOUTS = "wide", "narrow"
@@ -26,6 +25,6 @@ def picture(plot: Plot, layouts: tuple[str, ...] = LAYOUTS) -> dict[str, Any]:
 
 def _url(figure: Figure) -> str:
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.hashsalt": ""}):  # or each drawing would have ids of its own
+    with styled({"svg.hashsalt": ""}):  # or each drawing would have ids of its own
         figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

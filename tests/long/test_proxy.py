@@ -4,12 +4,15 @@ import os
 import shutil
 import socket
 import subprocess
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from tests.service.cases import EXACT, GAUSSIAN, TABLE, refusal
 from tests.service.live import PATIENCE, eventually, serving
+from tests.service.page.browsing import begin, downloaded, started
+from tests.service.page.conftest import browser, page  # noqa: F401
 
 # By default nginx sends the server's own address as the Host. $host is the browser's, without its port.
 CONFIGURATION = """
@@ -60,6 +63,8 @@ def test_a_job_from_the_proxys_own_page(client):
     accepted = client.post("/v1/jobs", json={"task": "solve", "problem": problem}).raise_for_status()
     job = accepted.url.join(accepted.headers["location"])
     assert eventually(lambda: client.get(job).json()["result"])["coefficients"]["x**2"] == EXACT
+    companion = client.post(f"{job}/group", json={"task": "check"}).raise_for_status()
+    assert client.get(companion.url.join(companion.headers["location"])).json()["task"] == "check"
     description = client.get("/openapi.json")
     assert description.url.join(description.json()["servers"][0]["url"]) == client.base_url
 
@@ -69,3 +74,13 @@ def test_no_other_origin_gets_in(client, port):
     others = "other.example", f"{NAME}:{port + 1}", f"x.{NAME}:{port}", "secure.example:8443", "127.0.0.1"
     for origin in "null", *(f"http://{each}" for each in others):
         assert refusal(client.get("/v1/jobs", headers={"Origin": origin})) == (403, "Origin")
+
+
+def test_the_page_in_a_browser(page, port):  # noqa: F811
+    """nginx has nothing outside the path, so an address that leaves it is an error in the console."""
+    address = f"http://127.0.0.1:{port}/fem/"
+    begin(page, SimpleNamespace(url=address), "loss", ["solve"], parameters="x", loss="x**2/2", beta="2")
+    job = started(page)
+    page.goto(f"{address}jobs/{job}")
+    assert page.url == f"{address}?job={job}"
+    assert b"<VTKFile" in downloaded(page, "#step", "VTU")

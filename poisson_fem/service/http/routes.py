@@ -77,7 +77,8 @@ async def _submitted(
     if task is None:
         raise InputError(f"The task is missing. Choose from {', '.join(NAMES)}.", "task")
     job = await run_in_threadpool(service.jobs.submit, task, body, uploads, lead)
-    response.headers["location"] = f"jobs/{job.id}"  # relative, for a proxy that adds a path
+    # Relative to /jobs, or to /jobs/ID/group, for a proxy that adds a path.
+    response.headers["location"] = f"../{job.id}" if lead else f"jobs/{job.id}"
     return {**job.model_dump(), "result": None}
 
 
