@@ -3,7 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from poisson_fem import progress
 from poisson_fem.errors import InputError
@@ -65,7 +65,8 @@ def write_outputs(outputs: dict[str, Path], outcome: Outcome) -> None:
         outcome.solution.save(outputs["save"])
     if outcome.solution and "out" in outputs:
         progress.report("Exporting the fields")
-        outcome.solution.export(outputs["out"], *[outcome.eta] * (outcome.eta is not None))
+        step: dict[str, Any] = {} if outcome.eta is None else {"eta": outcome.eta}
+        outcome.solution.export(outputs["out"], **step)
     if "report" in outputs:
         from poisson_fem.rendering.pages import page
         from poisson_fem.solvers.files.writing import replacing

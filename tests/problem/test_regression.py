@@ -243,3 +243,12 @@ def test_a_vast_design_is_refused_before_it_is_formed():
         Problem(regression="y ~ ." + " + ." * 300, data=data)
     with pytest.raises(LimitError, match="coefficients"):
         Problem(regression="y ~ C(a)*C(b)*g", data=TABLE)
+
+
+@pytest.mark.parametrize(
+    ("regression", "remedy"),
+    [("k/m ~ x", r"row 2 .* trials\(total\)"), ("k ~ poly(x, 2)", r"I\(x\^2\)"), ("k ~ bs(x)", "spline")],
+)
+def test_habits_from_r_get_a_remedy(regression, remedy):
+    with pytest.raises(InputError, match=remedy):
+        Problem(regression=regression, family="binomial", data={"k": [0, 1], "m": [4, 4], "x": [1, 2]})

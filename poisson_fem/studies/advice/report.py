@@ -72,7 +72,7 @@ def describe_step(result: StepBias) -> Report:
     facts = [
         ("step", f"η = {result.eta:.6g}"),
         ("stability limit", _limit(result.stability_limit)),
-        *smoothing_facts(result.smoothing and asdict(result.smoothing)),
+        *smoothing_facts(asdict(result.smoothing) if result.smoothing else None),
     ]
     return Report(
         "The bias of a step",

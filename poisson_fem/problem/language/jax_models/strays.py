@@ -20,7 +20,7 @@ from sgld_kernels.expression.graph import Node
 
 class _Stray(NamedTuple):
     rows: NDArray[np.bool_]
-    index: Node  # as the user wrote it
+    written: Node  # the index, as the user has it
     last: int
     where: str
 
@@ -78,8 +78,8 @@ class Strays:
         for stray in self._found:
             if len(bad := np.flatnonzero(stray.rows & is_used)):
                 raise InputError(
-                    f"In row {bad[0] + 1} of the data, the index {draft.text(stray.index)} is "
-                    f"{draft.rows.values(stray.index)[bad[0]]:g}, but the entries run from 0 to {stray.last}"
-                    f"{stray.where}. JAX would take another group's entry in its place. Number the groups "
-                    "from 0, lengthen what they index, or correct that row."
+                    f"In row {bad[0] + 1} of the data, the index {draft.text(stray.written)} is "
+                    f"{draft.rows.values(stray.written)[bad[0]]:g}, but the entries run from 0 to "
+                    f"{stray.last}{stray.where}. JAX would take another group's entry in its place. Number "
+                    "the groups from 0, lengthen what they index, or correct that row."
                 )
