@@ -197,3 +197,8 @@ def test_a_probit_keeps_its_tails():
     problem = translated(lambda v: jnp.log(jax.scipy.stats.norm.cdf(v.e)))
     problem.require_smooth()
     assert_matches(problem, lambda v: stats.norm.logcdf(v.e), FAR)
+
+
+def test_a_jump_is_refused_however_large_its_branches_are():
+    with pytest.raises(pf.LossError, match="It jumps"):
+        pf.Problem.from_jax(None, lambda m, y: -jnp.where(m > y, m + 1, y), 0.0, data=[1e9, 2e9])

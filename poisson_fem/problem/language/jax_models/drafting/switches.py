@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _LONGEST_WAIT = 8  # operations, after which a switch that is still not continuous counts as a jump
 _MOST_PIVOTS = 10
 _AGREEMENT = 1e-8  # where(t > 20, t, log1p(exp(t))) agrees with itself to 1e-10
+_LEAST_JUMP = 1e-6  # a smaller one changes the density by as little
 _ROUNDING = 1e-12
 _OFFSETS = 2.0 ** np.arange(-10, 12)
 
@@ -151,10 +152,15 @@ def _agree(draft: "Draft", a: Node, b: Node, u: Node, edge: Node, offsets: Float
     first, second = (draft.tried(draft.replaced(each, {u: value})) for each in (a, b))
     if first is None or second is None:
         return False
-    return first is second or all(
-        (np.isclose(x, y, _AGREEMENT, floor + 1e-300) | ~np.isfinite(x)).all() and np.isfinite(x).any()
-        for x, y in draft.rows.blocks([first, second], points)
-    )
+    if first is second:
+        return True
+    for x, y in draft.rows.blocks([first, second], points):
+        is_close = np.isclose(x, y, _AGREEMENT, floor + 1e-300)
+        if not offsets.any():  # a jump in a log density counts, however large the branches are
+            is_close &= np.isclose(x, y, _ROUNDING, _LEAST_JUMP)
+        if not ((is_close | ~np.isfinite(x)).all() and np.isfinite(x).any()):
+            return False
+    return True
 
 
 def _one_branch(draft: "Draft", above: Node, below: Node, u: Node, edge: Node) -> Node | None:
