@@ -138,7 +138,12 @@ class Judge:
             found = pf.solve_poisson(self.problem, formula)
             return found.asymptotic_variance, found.asymptotic_variance_error
 
-        if found := self.ask("solve_poisson", name, call):
+        def is_decided_by_rounding(_):
+            """A share ε of φ in the slowest mode would change u by over 1e-4, against φ's own time."""
+            time = variances.value[place] / self.answer.sizes[place, 0] ** 2
+            return self.relaxation[0].value * time < 1e-12
+
+        if found := self.ask("solve_poisson", name, call, is_decided_by_rounding):
             self.judge("solve_poisson", f"σ² of {name}", *found, variances.at(place), found[0])
 
     def density(self, rng):

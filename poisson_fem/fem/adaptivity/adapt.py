@@ -21,14 +21,15 @@ from poisson_fem.errors import (
     Remedy,
     setting,
 )
+from poisson_fem.fem.adaptivity import degrees
+from poisson_fem.fem.adaptivity.cost import Cost, cost_of, memory_allowing
 from poisson_fem.fem.adaptivity.details import HiddenErrors
-from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES, Answer, Verdict
-from poisson_fem.fem.adaptivity.grid import first_grid
+from poisson_fem.fem.adaptivity.estimate import Answer, Verdict
+from poisson_fem.fem.adaptivity.grid import first_grid, narrowed
 from poisson_fem.fem.adaptivity.region import Region, boundary_level
-from poisson_fem.fem.adaptivity.resolving import resolving
+from poisson_fem.fem.adaptivity.resolving import resolving, resolving_nested
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Space
-from poisson_fem.fem.linear.fronts import plan_fronts
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.refinement import as_simplices, fitted, refined, sheets, uniformly_refined
 
@@ -42,6 +43,9 @@ _MOST_ENLARGEMENTS = {1: 6, 2: 2, 3: 2}
 # Boxes give way to triangles once they are many, and sheets refine this many times the cells at fault.
 _MANY_BOXES, _WASTE = 400, 5
 _THINNEST_TO_SPLIT = 300
+_FAVOUR = 0.88  # for each degree, since raising it keeps its promise better than halving does
+_AIMS = (0.4, 0.8, 2.0)  # of tol: what the next round of a trunk space aims at, and else if that is too dear
+_WORTH_NESTING = 0.7  # of the cells of a conforming first mesh
 _LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
 # A round that multiplies the unknowns by _BROAD gives a rate, which is trusted for _MOST_ROOM times as many.
 _BROAD, _MOST_ROOM = 1.5, 12.0
@@ -60,6 +64,9 @@ class Goal:
     outside: float = 1.0  # a bound on the share of ρ that lies outside the user's mesh
     worst: float = 0.0  # an error above `tol` that will do, once memory has run out
     patience: int = 5  # rounds in which the error must halve
+    trunk_degree: int = 0  # if set, automatic boxes start from it, with a degree for each cell and axis
+    effort: float = 1.0  # the judge's work at each quadrature point, over that of a few solves
+    spent: float = 0.0  # the work of the rounds so far
 
 
 @dataclass(frozen=True)
@@ -89,8 +96,10 @@ def adapt(
     history: list[tuple[int, float]] = []
     tails: list[float] = []
     since, outcome = 0, None
-    cells, hidden = _first_cells(region, mesh, goal)
+    region = narrowed(region) if mesh is None else region
+    space, hidden = _first_space(region, mesh, goal)
     while True:
+        cells = space.cells
         level, nearest = boundary_level(cells, region.levels)
         verdict: Verdict[Any] | None = None
         if foresee and mesh is None and since == len(history) and len(cells) > _MANY_BOXES:
@@ -98,38 +107,39 @@ def adapt(
             verdict = foresee(sketch, sketch, level)
         if verdict is None or verdict.truncation.max() < goal.tol / 2:
             try:
-                goal = _affordable(cells, goal, history, is_first=since == len(history))
+                space = _affordable(space, goal, history, is_first=since == len(history))
             except AccuracyError:
                 if outcome is None or not (error := outcome.errors.max()) <= goal.worst:
                     raise
                 return replace(
                     outcome, history=history, tol=round(float(np.ceil(error / goal.tol)) * goal.tol, 12)
                 )
-            outcome, verdict = _solved(cells, region, judge, goal, level, hidden)
+            outcome, verdict = _solved(space, region, judge, goal, level, hidden)
             history += outcome.history
             if verdict.errors.max() <= goal.tol:
                 return replace(outcome, history=history)
+            if space.degrees is not None:
+                goal = replace(goal, spent=goal.spent + _cost(space.checking, goal).work)
         if _is_truncated(verdict, goal, can_grow=mesh is None):
             tails.append(float(verdict.truncation.max()))
             if mesh is not None and level < region.cut:
                 name = verdict.names[int(verdict.truncation.argmax())]
                 raise cut_off(name, tails[-1], goal.tol, region.levels.describe(nearest))
             _require_settling(verdict, tails, goal.tol, level, _MOST_ENLARGEMENTS[cells.dimension])
-            region = region.enlarged(max(level - region.cut, 0.0) + _CUT_STEP)
-            (cells, hidden), since = _first_cells(region, mesh, goal), len(history)
+            region = region.enlarged(max(level - region.covered, 0.0) + _CUT_STEP)
+            (space, hidden), since = _first_space(region, mesh, goal), len(history)
         else:
             _require_progress(verdict, goal, history[since:])
-            _require_reach(cells, goal, history[since:])
-            cells = fitted(_improved(cells, verdict, goal, region), region)
+            _require_reach(space, goal, history[since:])
+            space = _improved(space, verdict, goal, region)
 
 
 def _solved(
-    cells: Cells, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: HiddenErrors
+    space: Space, region: Region, judge: Judge[Answer], goal: Goal, level: float, hidden: HiddenErrors
 ) -> tuple[Adapted[Answer], Verdict[Answer]]:
     """One round, on a mesh whose boundary comes down to `level`."""
-    spaces = Space(cells, goal.degree), Space(cells, goal.degree + CHECK_DEGREES)
-    progress.report(f"Solving with {spaces[0].size:,} unknowns")
-    coarse, fine = (_measure(space, region) for space in spaces)
+    progress.report(f"Solving with {space.free:,} unknowns")
+    coarse, fine = _measure(space, region), _measure(space.checking, region)
     # Tails are judged as if all the boundary lay at its lowest level, which a box's does not.
     relief = np.clip(np.log(fine.outer_masses(level).sum() / (20 * goal.outside) + 1e-300), 0, MOST_RELIEF)
     verdict = judge(coarse, fine, level + relief)
@@ -137,7 +147,7 @@ def _solved(
     verdict = replace(
         verdict, truncation=verdict.truncation + region.pass_leak(level), rounding=verdict.rounding + unseen
     )
-    history = [(spaces[0].size, float(verdict.errors.max()))]
+    history = [(space.free, float(verdict.errors.max()))]
     outcome = Adapted(
         verdict.answer, verdict.errors, verdict.rounding, unseen, region, level + relief, history, goal.tol
     )
@@ -165,31 +175,38 @@ def cut_off(name: str, share: float, tol: float, where: str) -> MeshError:
 
 
 def _memory_needed(space: Space, goal: Goal) -> float:
-    element = space.element
-    skeleton = len(element.nodes) - element.interior_dofs
-    needed = 8.0 * len(space.cells) * (len(element.rule.weights) * goal.arrays + skeleton**2)
-    if goal.memory / 30 < needed < goal.memory:
-        # The factor, and a quarter as much again for the fronts in flight, which measure a fifth in 3-D.
-        needed += 10.0 * plan_fronts(space, np.empty(0, int)).panels[-1]
-    return needed
+    return _cost(space, goal).memory
 
 
-def _affordable(cells: Cells, goal: Goal, history: list[tuple[int, float]], *, is_first: bool) -> Goal:
-    """The goal, at a lower degree if the first mesh has so many cells that it hardly needs a high one."""
+def _cost(space: Space, goal: Goal) -> Cost:
+    return cost_of(space, goal.arrays, goal.memory, goal.effort)
+
+
+def _limit_needed(space: Space, goal: Goal) -> float:
+    """The least limit that allows it. Trunk spaces need so little memory that their work counts too."""
+    memory, work = _cost(space, goal)
+    return memory if space.degrees is None else max(memory, memory_allowing(goal.spent + work))
+
+
+def _affordable(space: Space, goal: Goal, history: list[tuple[int, float]], *, is_first: bool) -> Space:
+    """At a lower degree, if the first mesh has so many cells that it hardly needs a high one."""
     # In 3-D a degree is worth more than room to refine.
-    least, share = (3, 1.0) if cells.dimension == 3 else (4, 1 / 3)
-    while goal.is_degree_free and is_first and goal.degree > least:
-        if _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal) < share * goal.memory:
-            return goal
-        goal = replace(goal, degree=goal.degree - 1)
-    require_memory(Space(cells, goal.degree + CHECK_DEGREES), goal, history)
-    return goal
+    least, share = (3, 1.0) if space.cells.dimension == 3 else (4, 1 / 3)
+    while goal.is_degree_free and is_first and space.degree > least:
+        if _limit_needed(space.checking, goal) < share * goal.memory:
+            return space
+        lower = space.degree - 1
+        space = Space(space.cells, lower, None if space.degrees is None else space.degrees.clip(max=lower))
+    require_memory(space.checking, goal, history)
+    return space
 
 
 def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -> None:
-    needed, count = _memory_needed(space, goal), len(space.cells)
+    needed, count = _limit_needed(space, goal), len(space.cells)
     if needed > goal.memory:
         cost = f"needs {needed / 1e9:.2g} GB, for {count:,} cells"
+        if needed > _memory_needed(space, goal):
+            cost = f"takes as long as a limit of {needed / 1e9:.2g} GB allows, for {count:,} cells"
         if history:
             best = min(error for _, error in history)
             reason = f"The error reached {best:.1e}; going on {cost}."
@@ -208,10 +225,22 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         )
 
 
-def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells, HiddenErrors]:
-    """And what may lie between their samples, which refinement only lessens."""
-    cells = first_grid(region) if mesh is None else fitted(mesh, region)
-    cells, hidden = resolving(cells, region, goal.degree, goal.tol, is_free=mesh is None)
+def _first_space(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Space, HiddenErrors]:
+    """And what may lie between its samples, which refinement only lessens."""
+    grid = first_grid(region) if mesh is None else fitted(mesh, region)
+    cells, hidden = resolving(grid, region, goal.degree, goal.tol, is_free=mesh is None)
+    cells = _joined(cells, region)
+    if mesh is None and goal.trunk_degree:
+        if (cells.are_simplices or len(cells) > _MANY_BOXES) and not region.is_channelled:
+            most = int(len(cells) * (1 if cells.are_simplices else _WORTH_NESTING))
+            cells, hidden = resolving_nested(grid, region, goal.degree, goal.tol, most) or (cells, hidden)
+        if not cells.are_simplices:
+            degree = max(goal.trunk_degree - (len(cells) > _MANY_BOXES), goal.degree)
+            return Space(cells, degree, degrees.first_degrees(cells, region, degree)), hidden
+    return Space(cells, goal.degree), hidden
+
+
+def _joined(cells: Cells, region: Region) -> Cells:
     holders = cells.locate(region.wells)[0]
     apart = (holders < 0) | (cells.pieces[holders] != cells.pieces[holders[0]])
     if apart.any():
@@ -221,7 +250,7 @@ def _first_cells(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Cells,
             "mesh",
             [setting("extend the {}", mesh=LARGER), setting("raise {}", cut=LARGER)],
         )
-    return cells.kept(cells.pieces == cells.pieces[holders[0]]), hidden
+    return cells.kept(cells.pieces == cells.pieces[holders[0]])
 
 
 def _require_settling(verdict: Verdict[Any], tails: list[float], tol: float, level: float, most: int) -> None:
@@ -257,18 +286,19 @@ def _require_progress(verdict: Verdict[Answer], goal: Goal, history: list[tuple[
         )
 
 
-def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -> None:
+def _require_reach(space: Space, goal: Goal, history: list[tuple[int, float]]) -> None:
     """Refuse as soon as the rate of convergence shows that memory will run out first.
 
     Once simplices are refined along whole lines or sheets, the error falls like unknowns^(−degree/d).
     """
+    cells = space.cells
     if not cells.are_simplices or len(history) < 3:
         return
     (before, earlier), (unknowns, error) = history[-2:]
     if unknowns < _BROAD * before or error > earlier / 2:
         return
-    room = goal.memory / _memory_needed(Space(cells, goal.degree + CHECK_DEGREES), goal)
-    rate = max(np.log(earlier / error) / np.log(unknowns / before), goal.degree / cells.dimension)
+    room = goal.memory / _memory_needed(space.checking, goal)
+    rate = max(np.log(earlier / error) / np.log(unknowns / before), space.degree / cells.dimension)
     if room < _MOST_ROOM and error * room**-rate > max(goal.tol, goal.worst):
         # Rounds overshoot, so the remedy counts on a part of the room only.
         within = 10 ** np.ceil(np.log10(error * max(room / 3, 1) ** (-0.75 * rate)))
@@ -285,12 +315,25 @@ def _require_reach(cells: Cells, goal: Goal, history: list[tuple[int, float]]) -
         )
 
 
-def _improved(cells: Cells, verdict: Verdict[Answer], goal: Goal, region: Region) -> Cells:
+def _improved(space: Space, verdict: Verdict[Answer], goal: Goal, region: Region) -> Space:
     if goal.uniform:
-        return uniformly_refined(cells)
+        return Space(fitted(uniformly_refined(space.cells), region), space.degree)
     blame = verdict.blame(
         np.flatnonzero(verdict.discretization > min(goal.tol, verdict.discretization.max()) / 3).tolist()
     )
+    if space.degrees is None:
+        return Space(fitted(_refined(space.cells, blame, verdict, goal, region), region), space.degree)
+    errors = blame * (verdict.discretization.max() / blame.sum())
+    for aim in (goal.tol * share for share in _AIMS if share < 1 or goal.worst):
+        spaces = degrees.improvements(space, errors, aim, region)
+        needs = {each: _limit_needed(each.checking, goal) for each in spaces}
+        finer = min(needs, key=lambda each: (needs[each] > goal.memory, needs[each] * _FAVOUR**each.degree))
+        if needs[finer] <= goal.memory:
+            break
+    return finer
+
+
+def _refined(cells: Cells, blame: Floats, verdict: Verdict[Answer], goal: Goal, region: Region) -> Cells:
     # What may be left unrefined: most of the tolerance, or a share of an error that is still far from it.
     spared = float(
         np.clip(0.3 * goal.tol / verdict.discretization.max(), _LEAST_SPARED[cells.dimension], 0.5)

@@ -14,8 +14,6 @@ from poisson_fem.fem.linear.laplacian import Laplacian
 
 Answer = TypeVar("Answer")
 
-# The solve that checks another has a degree this much higher. A symmetry can make one more add nothing.
-CHECK_DEGREES = 2
 # The difference of the two is the first one's error to within 30%, but on a coarse mesh only half of it.
 SAFETY = 4.0  # 2 for that half, times a margin of 2
 

@@ -3,18 +3,34 @@
 The grid grows outwards as the flood arrives, so the domain comes from U itself and not from a Hessian.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers, product_grid
 from poisson_fem.errors import ROUNDER, SAMPLE, LimitError
+from poisson_fem.fem.adaptivity.channels import depths
 from poisson_fem.fem.adaptivity.region import SAMPLE_DEGREE, Region
 from poisson_fem.fem.elements.quadrature import lobatto_points
 from poisson_fem.fem.mesh.cells import Cells, box_corners
+from poisson_fem.fem.mesh.nested import NestedCells
+from poisson_fem.fem.mesh.refinement import fitted
 
 _MOST_GRID_CELLS = 4_000_000
 _MOST_CELLS = {1: 20_000, 2: 60_000, 3: 12_000}
 _MOST_HALVINGS = 60
 _FEW_CELLS = {1: 20_000, 2: 400, 3: 600}
+_FEW_TREES = 250
+_WHOLE_CELLS = 1000  # beyond which a region that may be narrowed to its channels is
+_FLOOD_PER_CHANNEL = 6  # cells that may be searched for each that is kept
+
+
+def narrowed(region: Region) -> Region:
+    """To its channels, if it may be and would else take many cells."""
+    if region.bulk is None or region.is_channelled:
+        return region
+    is_small = _Grid(region, np.eye(region.wells.shape[1]), _WHOLE_CELLS).settle()
+    return replace(region, is_channelled=not is_small)
 
 
 def first_grid(region: Region) -> Cells:
@@ -43,6 +59,27 @@ def grid_along(region: Region, axes: Floats, most_cells: int) -> Cells | None:
     return grid.cells() if grid.settle() else None
 
 
+def nested_grid(cells: Cells, region: Region) -> Cells:
+    """What a first grid covers, in a few large boxes that are halved only where they are too steep."""
+    points = cells.mapped(cells.element(SAMPLE_DEGREE[cells.dimension]).nodes).reshape(-1, cells.dimension)
+    levels = region.levels(points, strict=False)
+    points, levels = points[levels < region.cut + 2], levels[levels < region.cut + 2]
+    steps = (
+        3
+        * cells.jacobians[0]
+        / np.linalg.norm(cells.jacobians[0] / region.levels.frame.widths[:, None], axis=0)
+    )
+    places = np.floor((points - region.wells[0]) @ np.linalg.inv(steps).T + 1e-9).astype(np.int64)
+    while len(places := np.unique(places, axis=0)) > _FEW_TREES:
+        places, steps = places // 2, 2 * steps
+    corners = (places[:, None] + box_corners(cells.dimension)).reshape(-1, cells.dimension)
+    used, numbers = np.unique(corners, axis=0, return_inverse=True)
+    base = Cells(region.wells[0] + used @ steps.T, numbers.reshape(len(places), -1))
+    # As wells, the grid's samples keep a valley that it found from hiding again.
+    wells, well_levels = np.vstack([region.wells, points]), np.append(region.well_levels, levels)
+    return fitted(NestedCells(base), replace(region, wells=wells, well_levels=well_levels))
+
+
 class _Grid:
     """Per grid cell: the lowest level (NaN until sampled), and the axes along which it is too steep."""
 
@@ -57,6 +94,8 @@ class _Grid:
         shape = tuple(len(line) - 1 for line in self.lines)
         self.lowest = np.full(shape, np.nan)
         self.steep = np.zeros((*shape, self.dimension), bool)
+        self.rises = np.zeros(self.steep.shape)
+        self.aside = np.empty(0, bool)  # for each reached cell, whether it is in no well or channel
         self.undefined_at: Floats | None = None
         self.reference = product_grid([lobatto_points(SAMPLE_DEGREE[self.dimension])] * self.dimension)
         self.neighbours = product_grid([np.arange(-1, 2)] * self.dimension)
@@ -70,9 +109,21 @@ class _Grid:
         for _ in range(_MOST_HALVINGS):
             if not self._flood():
                 return False
+            if self.region.is_channelled and not self.steep.any():
+                self._follow_channels()
+                if np.count_nonzero(~self.aside) > self.most_cells:
+                    return False
             if not self._halve_steep_slabs():
                 return True
         return False
+
+    def _follow_channels(self) -> None:
+        region, reached = self.region, self.reached
+        spans = [np.diff(line) for line in self.lines]
+        off_channel, heights = depths(self.lowest, reached, spans, self._well_indices())
+        self.aside = (off_channel > region.cut - region.pass_level) & (heights > region.covered)
+        steep = region.too_steep_for_channels(self.rises[reached], off_channel, heights)
+        self.steep[reached] = steep & ~self.aside[:, None]
 
     def principal_axes(self) -> Floats:
         indices = np.argwhere(self.reached)
@@ -83,9 +134,10 @@ class _Grid:
         """Sample every neighbour of a reached cell, until none is left."""
         self._sample(self._well_indices())
         front, count = np.argwhere(self.reached), 0
+        most = self.most_cells * (_FLOOD_PER_CHANNEL if self.region.is_channelled else 1)
         while len(front):
             count += len(front)
-            if count > self.most_cells or self.lowest.size > _MOST_GRID_CELLS:
+            if count > most or self.lowest.size > _MOST_GRID_CELLS:
                 return False
             if (front == 0).any() or (front + 1 == self.lowest.shape).any():
                 front += [before for before, _ in self._extend()]
@@ -103,6 +155,7 @@ class _Grid:
             self.lines[axis] = np.insert(line, slabs + 1, (line[slabs] + line[slabs + 1]) / 2)
             np.moveaxis(stale, axis, 0)[slabs] = True
             stale, self.lowest = np.repeat(stale, copies, axis), np.repeat(self.lowest, copies, axis)
+            self.rises = np.repeat(self.rises, copies, axis)
         again = np.argwhere(stale & self.reached)
         self.lowest[stale] = np.nan
         self.steep = np.zeros((*stale.shape, self.dimension), bool)
@@ -111,7 +164,8 @@ class _Grid:
         return True
 
     def cells(self) -> Cells:
-        corners = np.argwhere(self.reached)[:, None] + box_corners(self.dimension)
+        kept = ~self.aside if self.region.is_channelled else slice(None)
+        corners = np.argwhere(self.reached)[kept, None] + box_corners(self.dimension)
         shape = [len(line) for line in self.lines]
         used, numbers = np.unique(np.ravel_multi_index(tuple(corners.T), shape).T, return_inverse=True)
         vertices = self._position(np.column_stack(np.unravel_index(used, shape)))
@@ -151,6 +205,8 @@ class _Grid:
         per_axis = (SAMPLE_DEGREE[self.dimension] + 1,) * self.dimension
         self.lowest[tuple(indices.T)] = lowest
         self.steep[tuple(indices.T)] = self.region.too_steep(samples.reshape(-1, *per_axis), lowest)
+        if self.region.is_channelled:
+            self.rises[tuple(indices.T)] = self.region.rises(samples.reshape(-1, *per_axis))
         undefined = np.isnan(samples) & (lowest < self.region.cut)[:, None]
         if undefined.any():
             self.undefined_at = points[undefined][0]
@@ -171,7 +227,7 @@ class _Grid:
             padding.append((len(new[0]), len(new[1])))
         if np.any(padding):
             self.lowest = np.pad(self.lowest, padding, constant_values=np.nan)
-            self.steep = np.pad(self.steep, [*padding, (0, 0)])
+            self.steep, self.rises = (np.pad(each, [*padding, (0, 0)]) for each in (self.steep, self.rises))
         return padding
 
 

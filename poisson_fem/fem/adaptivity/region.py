@@ -23,6 +23,9 @@ class Region:
     Cells that reach below `gentle_level` must be gentle: there the weight matters however small it is.
     Higher cells may be the steeper the less mass they hold. The mesh must also resolve the `details`.
     If the region `is_bounded`, the mesh is the domain, and keeps its cells above the cut as they are.
+
+    With a `bulk`, the cut before the passes raised it, the region may be narrowed until it `is_channelled`:
+    to that height in each well, and to the channels between them. Only those need then be gentle.
     """
 
     levels: Levels
@@ -33,25 +36,33 @@ class Region:
     gentle_level: float
     details: tuple[Detail, ...] = ()
     is_bounded: bool = False
+    bulk: float | None = None
+    is_channelled: bool = False
 
     def enlarged(self, rise: float) -> "Region":
         gentle_level = self.gentle_level + rise * (self.gentle_level >= self.cut)
-        return replace(self, cut=self.cut + rise, gentle_level=gentle_level)
+        return replace(
+            self, cut=self.cut + rise, gentle_level=gentle_level, bulk=self.bulk and self.bulk + rise
+        )
+
+    @property
+    def covered(self) -> float:
+        """The level up to which a mesh covers all of it."""
+        return self.bulk if self.bulk and self.is_channelled else self.cut
 
     def pass_leak(self, boundary_level: float) -> float:
         """The error in the wells' weights from a boundary that narrows a pass, or a floor that widens it."""
-        lowest = min(boundary_level, self.gentle_level - np.log(FLOOR))
+        lowest = self.cut if self.is_channelled else min(boundary_level, self.gentle_level - np.log(FLOOR))
         return float(10 * np.exp(min(self.pass_level - lowest, 0.0))) if len(self.wells) > 1 else 0.0
 
     def too_steep(self, samples: Floats, lowest: Floats) -> Flags:
         """Along which axes a cell must be halved. `samples` is (cells, one axis for each direction)."""
         undefined = np.isnan(samples)
         samples = np.where(undefined, np.inf, samples).clip(max=1e100)
-        capped = samples.clip(max=max(self.cut + 6, self.gentle_level + _GENTLE_CHANGE + 1))
+        capped = self._capped(samples)
         allowed = 9 + 1.5 * lowest.clip(min=0)
-        allowed[lowest < self.gentle_level] = allowed[lowest < self.gentle_level].clip(
-            max=min(_GENTLE_CHANGE, STEEP_RISE / (samples.ndim - 1))
-        )
+        is_gentle = (lowest < self.gentle_level) & (not self.is_channelled)
+        allowed[is_gentle] = allowed[is_gentle].clip(max=min(_GENTLE_CHANGE, STEEP_RISE / (samples.ndim - 1)))
 
         def along(axis: int) -> Flags:
             flags = np.ptp(capped, axis=axis).reshape(len(samples), -1) > allowed[:, None]
@@ -67,6 +78,23 @@ class Region:
         # A well that the samples miss is narrower than the cell.
         missed = samples.reshape(len(samples), -1).min(axis=1) > np.minimum(lowest + 2, self.cut)
         return (steep | missed[:, None]) & (lowest < self.cut)[:, None]
+
+    def rises(self, samples: Floats) -> Floats:
+        """Of U along each axis of each cell."""
+        capped, axes = self._capped(samples), range(1, samples.ndim)
+        return np.column_stack([np.ptp(capped, axis=a).reshape(len(capped), -1).max(axis=1) for a in axes])
+
+    def too_steep_for_channels(self, rises: Floats, off_channel: Floats, heights: Floats) -> Flags:
+        """A cell may be the steeper the further it is from a channel's middle and from a well's bottom."""
+        if self.gentle_level >= self.cut:
+            off_channel = np.where(heights < self.covered, 0.0, off_channel)
+        slack, d = 1.5 * off_channel[:, None], rises.shape[1]
+        is_floored = (rises - slack).sum(axis=1, keepdims=True) > STEEP_RISE
+        allowed = np.where(is_floored, STEEP_RISE / d, _GENTLE_CHANGE) + slack
+        return rises > np.minimum(allowed, 9 + 1.5 * heights.clip(min=0)[:, None])
+
+    def _capped(self, samples: Floats) -> Floats:
+        return np.fmin(samples, max(self.cut + 6, self.gentle_level + _GENTLE_CHANGE + 1))
 
     def _unseen_floors(self, lines: Floats) -> Flags:
         """Lines of samples, (cells, lines, samples), that cross a valley too narrow to follow or to weigh."""
@@ -85,6 +113,7 @@ class Region:
 
 def boundary_level(cells: Cells, levels: Levels) -> tuple[float, Floats]:
     """The lowest level on the mesh's boundary, and where it is."""
+    cells = cells.conforming
     element = cells.element(10 if cells.dimension == 2 else 5)
     owners, sides = cells.boundary
     reference = element.nodes[element.facet_nodes[sides]]

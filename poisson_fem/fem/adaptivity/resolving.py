@@ -8,7 +8,7 @@ import numpy as np
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import SAMPLE, LimitError
 from poisson_fem.fem.adaptivity.details import HiddenErrors, Inspection
-from poisson_fem.fem.adaptivity.grid import grid_along
+from poisson_fem.fem.adaptivity.grid import grid_along, nested_grid
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.refinement import as_simplices, fitted, halved_boxes, refined
@@ -55,6 +55,21 @@ def resolving(
     if left.total > tol / 2:
         raise too_narrow(left, finer, region.levels.describe)
     return fitted(finer, region), left
+
+
+def resolving_nested(
+    grid: Cells, region: Region, degree: int, tol: float, most: int
+) -> tuple[Cells, HiddenErrors] | None:
+    """The same in nested boxes, if no more than `most` will do."""
+    frame, cells = region.levels.frame, nested_grid(grid, region)
+    if len(cells) > most or cells.pieces.any():
+        return None
+    inspect = Inspection(
+        region.details, partial(region.levels, strict=False), frame, degree, region.gentle_level
+    )
+    allowed = SPARED[cells.dimension] * tol
+    cells, left = _halved(cells, inspect, partial(refined, widths=frame.widths), allowed, most)
+    return (cells, left) if left.total <= allowed else None
 
 
 def too_narrow(

@@ -50,20 +50,42 @@ class BoxElement(LagrangeElement):
         return values, self._line_table(lobatto_points(self.degree), True)
 
     def _along(self, table: Floats, nodal: Floats, axis: int) -> Floats:
-        size, later = self.degree + 1, self.dimension - 1 - axis
+        """The later axes must still have the size that `table` takes."""
+        size, later = table.shape[1], self.dimension - 1 - axis
         mapped = table @ nodal.reshape(-1, size, size**later) if later else nodal.reshape(-1, size) @ table.T
         return mapped.reshape(len(nodal), -1)
 
-    def at_rule(self, nodal: Floats) -> Floats:
+    def _along_all(self, table: Floats, nodal: Floats) -> Floats:
         for axis in range(self.dimension):
-            nodal = self._along(self._line_maps[0], nodal, axis)
+            nodal = self._along(table, nodal, axis)
         return nodal
+
+    def at_rule(self, nodal: Floats) -> Floats:
+        return self._along_all(self._line_maps[0], nodal)
+
+    # Whole tables are the quicker in fewer than three dimensions.
+    def gradient_at_rule(self, nodal: Floats) -> Floats:
+        if self.dimension < 3:
+            return super().gradient_at_rule(nodal)
+        return self.at_rule(self.slopes(nodal).reshape(-1, nodal.shape[1])).reshape(3, len(nodal), -1)
+
+    def tested(self, values: Floats) -> Floats:
+        return super().tested(values) if self.dimension < 3 else self._along_all(self._line_maps[0].T, values)
+
+    def tested_by_gradients(self, flux: Floats) -> Floats:
+        if self.dimension < 3:
+            return super().tested_by_gradients(flux)
+        parts = (self._along(self._line_maps[1].T, self.tested(part), axis) for axis, part in enumerate(flux))
+        return reduce(np.add, parts)
 
     def slopes(self, nodal: Floats) -> Floats:
         return np.stack([self._along(self._line_maps[1], nodal, axis) for axis in range(self.dimension)])
 
     @cached_property
     def _pairs(self) -> dict[bool, _Pairs]:
+        return self._all_pairs()
+
+    def _all_pairs(self) -> dict[bool, _Pairs]:
         """For skew boxes, and for those with right angles."""
         points = gauss_line(self.degree + EXTRA_POINTS).points
         tables = {flag: self._line_table(points, flag) for flag in (False, True)}

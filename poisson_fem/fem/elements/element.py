@@ -89,6 +89,18 @@ class LagrangeElement(ElementH1, ABC):
         """Nodal values (cells, nodes) → values at the quadrature points."""
         return nodal @ self.value_table.T
 
+    def gradient_at_rule(self, nodal: Floats) -> Floats:
+        """The same for the reference gradient: (d, cells, points)."""
+        return nodal @ self.gradient_table.transpose(0, 2, 1)
+
+    def tested(self, values: Floats) -> Floats:
+        """Σ values·φ_i over the quadrature points: (cells, nodes)."""
+        return values @ self.value_table
+
+    def tested_by_gradients(self, flux: Floats) -> Floats:
+        """Σ flux·∇φ_i, in reference coordinates."""
+        return (flux @ self.gradient_table).sum(axis=0)
+
     def slopes(self, nodal: Floats) -> Floats:
         """Nodal values (cells, nodes) → those of the derivative along each reference axis."""
         return nodal @ self.differentiation.transpose(0, 2, 1)

@@ -84,9 +84,11 @@ class Measure:
         """
         weighted = self.stiffness * flux
         if len(self._steep):
-            steep, masses = flux[:, self._steep], self.masses[self._steep]
-            bound = _WILDEST * np.where(masses >= self._floors, abs(steep), 0.0).max(axis=2, keepdims=True)
-            weighted[:, self._steep] = self.stiffness[self._steep] * steep.clip(-bound, bound)
+            is_heavy = self.masses[self._steep] >= self._floors
+            for part, whole in zip(weighted, flux, strict=True):
+                steep = whole[self._steep]
+                bound = _WILDEST * (abs(steep) * is_heavy).max(axis=1, keepdims=True)
+                part[self._steep] = self.stiffness[self._steep] * steep.clip(-bound, bound, out=steep)
         return weighted
 
     def mean(self, values: Floats) -> float:

@@ -7,22 +7,53 @@ from typing import Any
 
 import numpy as np
 import skfem
-from skfem.assembly import Dofs
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.fem.elements.element import LagrangeElement
+from poisson_fem.fem.elements.hanging import NestedTrunk
+from poisson_fem.fem.elements.trunk import Trunk
 from poisson_fem.fem.mesh.cells import Cells
+from poisson_fem.fem.mesh.nested import NestedCells
 
+# The solve that checks another has a degree this much higher. A symmetry can make one more add nothing.
+CHECK_DEGREES = 2
 # Entries of a table of basis values that are held at once.
 _TABLE_ENTRIES = 200_000
+_BATCH_POINTS = 16_000
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Arrays at quadrature points have shape (cells, points), and vector fields (d, cells, points)."""
+    """Arrays at quadrature points have shape (cells, points), and vector fields (d, cells, points).
+
+    With `degrees`, one for each box and axis and none above `degree`, only that `Trunk` of it is solved for.
+    """
 
     cells: Cells
     degree: int
+    degrees: Integers | None = None
+
+    @cached_property
+    def _trunk(self) -> Trunk | None:
+        if self.degrees is None:
+            return None
+        if isinstance(self.cells, NestedCells):
+            return NestedTrunk(self.cells, self.degree, self.degrees)
+        return Trunk(self.cells, self.degree, self.degrees)
+
+    @property
+    def unknowns(self) -> "Space | Trunk":
+        return self._trunk or self
+
+    @property
+    def free(self) -> int:
+        """How many unknowns are solved for."""
+        return self.unknowns.size - len(self.unknowns.idle)
+
+    @cached_property
+    def checking(self) -> "Space":
+        degrees = None if self.degrees is None else self.degrees + CHECK_DEGREES
+        return Space(self.cells, self.degree + CHECK_DEGREES, degrees)
 
     @property
     def element(self) -> LagrangeElement:
@@ -30,10 +61,7 @@ class Space:
 
     @cached_property
     def dofs(self) -> Integers:
-        """scikit-fem's number for each cell's nodes, in lattice order."""
-        dofs = np.empty((len(self.cells), len(self.element.nodes)), np.int64)
-        dofs[:, self.element.by_entity] = Dofs(self.cells.mesh, self.element).element_dofs.T
-        return dofs
+        return self.cells.dofs(self.degree)
 
     @cached_property
     def size(self) -> int:
@@ -48,6 +76,12 @@ class Space:
     def volumes(self) -> Floats:
         return np.outer(self.cells.determinants, self.element.rule.weights)
 
+    @property
+    def batches(self) -> list[slice]:
+        """Of cells whose values at the quadrature points stay in cache."""
+        size = max(_BATCH_POINTS // len(self.element.rule.weights), 1 if self.cells.dimension == 3 else 256)
+        return [slice(first, first + size) for first in range(0, len(self.cells), size)]
+
     def basis(self) -> Any:
         """The same space and quadrature as a scikit-fem `Basis`."""
         rule = self.element.rule
@@ -55,11 +89,39 @@ class Space:
 
     def tested(self, flux: Floats) -> Floats:
         """Σ flux·∇φ_i over each cell's quadrature points: (cells, nodes)."""
-        reference = np.einsum("caj,jcm->acm", self.cells.inverses, flux)
-        return (reference @ self.element.gradient_table).sum(axis=0)
+        loads = np.empty((len(self.cells), len(self.element.nodes)))
+        for part in self.batches:
+            reference = self.cells.inverses[part] @ flux[:, part].swapaxes(0, 1)
+            loads[part] = self.element.tested_by_gradients(reference.swapaxes(0, 1))
+        return loads
 
     def assembled(self, local: Floats) -> Floats:
         return np.bincount(self.dofs.ravel(), local.ravel(), self.size)
+
+    @property
+    def idle(self) -> Integers:
+        return np.empty(0, np.int64)
+
+    @property
+    def tree(self) -> Integers:
+        return self.cells.tree
+
+    @property
+    def links(self) -> Integers:
+        """For each cell, numbers that it shares with those that it touches."""
+        return self.cells.corners
+
+    def ones(self, cells: Integers) -> Integers:
+        """The unknowns that are 1 in a function that is 1 on these cells."""
+        return self.dofs[cells]
+
+    def nearest(self, cells: Integers, points: Integers) -> Integers:
+        """In each of these cells, the unknown that is the value nearest to that quadrature point."""
+        return self.dofs[cells, self.element.value_table[points].argmax(axis=1)]
+
+    def field(self, vector: Floats) -> "Field":
+        """The function with these values of the `unknowns`."""
+        return Field(self, *self._trunk.by_cell(vector)) if self._trunk else Field.from_vector(self, vector)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +170,15 @@ class Field:
         return self.offset[:, None] + self.space.element.at_rule(self.variation)
 
     def reference_gradient(self) -> Floats:
-        return self.variation @ self.space.element.gradient_table.transpose(0, 2, 1)
+        return self.space.element.gradient_at_rule(self.variation)
 
     def gradient(self) -> Floats:
-        return np.einsum("caj,acm->jcm", self.space.cells.inverses, self.reference_gradient())
+        cells, element = self.space.cells, self.space.element
+        gradient = np.empty((cells.dimension, len(cells), len(element.rule.weights)))
+        for part in self.space.batches:
+            reference = element.gradient_at_rule(self.variation[part]).swapaxes(0, 1)
+            np.matmul(cells.inverses[part].swapaxes(1, 2), reference, out=gradient[:, part].swapaxes(0, 1))
+        return gradient
 
     def partials(self) -> list["Field"]:
         """Its derivative along each coordinate, which jumps between cells."""

@@ -46,60 +46,54 @@ def _eliminate(panel: Floats, update: Floats, pivots: int, rest: int, numbers: I
 
 
 @kernel()
-def condense(
+def eliminate(
     fronts: Fronts,
-    first: int,
+    sequence: Integers,
     matrices: Floats,
     layout: Integers,
     shifts: Floats,
     factor: Floats,
-    updates: Floats,
+    work: Floats,
 ) -> bool:
-    """Eliminate the inner unknowns of the cells from `first` on. Diagonals grow by the factor 1 + shift."""
+    """A stretch of the fronts' sequence, with the matrices of its cells. `factor` must still be zero there.
+
+    A cell's diagonal grows by the factor 1 + shift.
+    """
+    count, taken = len(fronts.nodes), 0
     numbers = np.zeros(4, np.int32)
     nodes = np.empty(len(layout), np.uint32)
-    for cell in range(first, first + len(matrices)):
-        size, pivots = fronts.starts[cell + 1] - fronts.starts[cell], fronts.pivots[cell]
-        rest = size - pivots
-        panel, update = factor[fronts.panels[cell] :], updates[cell]
-        for i in range(size):
-            nodes[i] = fronts.nodes[cell, i]
-        for j in range(size):
-            source, places = matrices[cell - first], layout[nodes[j]]
-            column = panel[j * size + j :] if j < pivots else update[(j - pivots) * (rest + 1) :]
-            below = nodes[j:size]
-            for i in range(len(below)):
-                column[i] = source[places[below[i]]]
-            column[0] *= 1 + shifts[cell]
-        if not _eliminate(panel, update, pivots, rest, numbers):
-            return False
-    return True
-
-
-@kernel()
-def dissect(fronts: Fronts, factor: Floats, cell_updates: Floats) -> bool:
-    """Eliminate all that the cells left. `factor` must be zero in the inner nodes' panels."""
-    count = len(cell_updates)
-    numbers = np.zeros(4, np.int32)
-    spent = np.empty(0)
-    updates = [cell_updates[node] if node < count else spent for node in range(2 * count - 1)]
-    for node in range(count, 2 * count - 1):
+    for node in sequence:
         size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
         rest = size - pivots
-        panel, update = factor[fronts.panels[node] :], np.zeros(rest * rest)
-        for child in fronts.children[node - count]:
-            places = fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]]
-            for j in range(len(places)):
-                source, below, place = updates[child][j * (len(places) + 1) :], places[j:], places[j]
-                column = (
-                    panel[place * (size + 1) :] if place < pivots else update[(place - pivots) * (rest + 1) :]
-                )
-                for i in range(len(below)):
-                    column[np.uint32(below[i] - place)] += source[i]
-            updates[child] = spent
+        panel, update = factor[fronts.panels[node] :], work[fronts.updates[node] :]
+        if node < count:
+            for i in range(size):
+                nodes[i] = fronts.nodes[node, i]
+            for j in range(size):
+                source, entries = matrices[taken], layout[nodes[j]]
+                column = panel[j * size + j :] if j < pivots else update[(j - pivots) * (rest + 1) :]
+                rows = nodes[j:size]
+                for i in range(len(rows)):
+                    column[i] = source[entries[rows[i]]]
+                column[0] *= 1 + shifts[node]
+            taken += 1
+        else:
+            for j in range(rest):
+                update[j * (rest + 1) : (j + 1) * rest] = 0.0
+            for child in fronts.children[node - count]:
+                places = fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]]
+                for j in range(len(places)):
+                    source = work[fronts.updates[child] + j * (len(places) + 1) :]
+                    below, place = places[j:], places[j]
+                    column = (
+                        panel[place * (size + 1) :]
+                        if place < pivots
+                        else update[(place - pivots) * (rest + 1) :]
+                    )
+                    for i in range(len(below)):
+                        column[np.uint32(below[i] - place)] += source[i]
         if not _eliminate(panel, update, pivots, rest, numbers):
             return False
-        updates[node] = update
     return True
 
 

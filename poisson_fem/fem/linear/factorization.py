@@ -8,7 +8,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from poisson_fem.arrays import Floats, Integers
+from poisson_fem.fem.elements.hanging import NestedTrunk
 from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.elements.trunk import Trunk
 from poisson_fem.fem.linear import cholesky
 from poisson_fem.fem.linear.fronts import plan_fronts
 
@@ -21,11 +23,13 @@ _SHIFT = 2e-14  # by this share of their diagonal, which iterative refinement ta
 class Factorization:
     """The weights are given at the quadrature points, and include their volumes."""
 
-    def __init__(self, space: Space, pinned: Integers, stiffness: Floats, mass: Floats | None) -> None:
+    def __init__(
+        self, space: Space | Trunk, pinned: Integers, stiffness: Floats, mass: Floats | None
+    ) -> None:
         self._space = space
         self._fronts = plan_fronts(space, pinned)
         self._factor = np.zeros(self._fronts.panels[-1])
-        self._free = space.size - len(pinned)
+        self._free = self._fronts.pivots.sum()
         cells = space.cells
         aspects = np.linalg.norm(cells.jacobians, axis=(1, 2)) * np.linalg.norm(cells.inverses, axis=(1, 2))
         steep = stiffness.min(axis=1) < _STEEP * stiffness.max(axis=1)
@@ -44,21 +48,22 @@ class Factorization:
         return ordered[self._fronts.ranks]
 
     def _of_cells(
-        self, part: slice, stiffness: Floats, mass: Floats | None
+        self, part: slice | Integers, stiffness: Floats, mass: Floats | None
     ) -> tuple[Floats, Floats | None, Floats]:
         return stiffness[part], None if mass is None else mass[part], self._space.cells.inverses[part]
 
     def _by_cholesky(self, stiffness: Floats, mass: Floats | None, shifts: Floats) -> bool:
-        element, cells = self._space.element, self._space.cells
-        size = len(element.nodes)
-        updates = np.empty((len(cells), (size - element.interior_dofs) ** 2))
-        chunk = _CHUNK_ENTRIES // size**2 + 1
-        for first in range(0, len(cells), chunk):
-            part = slice(first, first + chunk)
-            matrices, layout = element.matrices(*self._of_cells(part, stiffness, mass))
-            if not cholesky.condense(self._fronts, first, matrices, layout, shifts, self._factor, updates):
+        fronts, element, count = self._fronts, self._space.element, len(self._space.cells)
+        work = np.empty(fronts.updates[-1])
+        chunk = _CHUNK_ENTRIES // self._space.dofs.shape[1] ** 2 + 1
+        for stretch in np.split(fronts.sequence, np.flatnonzero(fronts.sequence < count)[chunk::chunk]):
+            cells = stretch[stretch < count]
+            matrices, layout = element.matrices(*self._of_cells(cells, stiffness, mass))
+            if isinstance(self._space, NestedTrunk):
+                matrices, layout = self._space.tied(cells, matrices, layout)
+            if not cholesky.eliminate(fronts, stretch, matrices, layout, shifts, self._factor, work):
                 return False
-        return bool(cholesky.dissect(self._fronts, self._factor, updates))
+        return True
 
     def _by_qr(self, stiffness: Floats, mass: Floats | None) -> None:
         fronts, element, cells = self._fronts, self._space.element, self._space.cells
@@ -67,6 +72,8 @@ class Factorization:
             size = fronts.starts[node + 1] - fronts.starts[node]
             if node < len(cells):
                 root = element.energy_roots(*self._of_cells(slice(node, node + 1), stiffness, mass))[0]
+                if isinstance(self._space, NestedTrunk):
+                    root = root @ self._space.of_cell(node)
                 root = root[:, fronts.nodes[node, :size]]
             else:
                 blocks = []

@@ -11,6 +11,7 @@ import numpy as np
 from poisson_fem.arrays import Integers
 from poisson_fem.compiled import kernel
 from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.elements.trunk import Trunk
 
 
 class Fronts(NamedTuple):
@@ -24,13 +25,15 @@ class Fronts(NamedTuple):
     places: Integers  # beside `members`: where a member that is not a pivot stands in the parent's front
     nodes: Integers  # for each cell, its element's node at each place of its front
     panels: Integers  # where each node's columns of the factor start
+    sequence: Integers  # the nodes in postorder, so that few updates wait for their parents
+    updates: Integers  # where each node's update stands in the workspace, and last that one's size
 
 
-def plan_fronts(space: Space, pinned: Integers) -> Fronts:
-    children = space.cells.tree
+def plan_fronts(space: Space | Trunk, pinned: Integers) -> Fronts:
+    children = space.tree
     owners = _owners(children, space.dofs, space.size)
     nodes = 2 * len(space.cells) - 1
-    owners[pinned] = nodes
+    owners[pinned] = owners[space.idle] = nodes
     ranks = np.empty(space.size, np.int64)
     ranks[np.argsort(owners, kind="stable")] = np.arange(space.size)
     pivots = np.bincount(owners, minlength=nodes + 1)[:nodes]
@@ -38,7 +41,35 @@ def plan_fronts(space: Space, pinned: Integers) -> Fronts:
     cell_nodes = np.argsort(cell_ranks, axis=1)
     starts, members, places = _merge(children, cell_ranks, cell_nodes, pivots)
     panels = np.concatenate([[0], np.cumsum(np.diff(starts) * pivots)])
-    return Fronts(children, ranks, pivots, starts, members, places, cell_nodes, panels)
+    schedule = _schedule(children, (np.diff(starts) - pivots) ** 2)
+    return Fronts(children, ranks, pivots, starts, members, places, cell_nodes, panels, *schedule)
+
+
+@kernel()
+def _schedule(children: Integers, sizes: Integers) -> tuple[Integers, Integers]:
+    """Generations take turns on two stacks, so that no update overwrites those that it is made from."""
+    count, nodes = len(children) + 1, len(sizes)
+    sequence, sides = np.empty(nodes, np.int64), np.zeros(nodes, np.int64)
+    pending = [nodes - 1]
+    for position in range(nodes - 1, -1, -1):
+        node = sequence[position] = pending.pop()
+        if node >= count:
+            for child in children[node - count]:
+                sides[child] = 1 - sides[node]
+                pending.append(child)
+    updates, tops, most = np.empty(nodes + 1, np.int64), np.zeros(2, np.int64), 0
+    for node in sequence:
+        updates[node] = tops[sides[node]]
+        tops[sides[node]] += sizes[node]
+        most = max(most, tops[0] + tops[1])
+        if node >= count:
+            tops[1 - sides[node]] = updates[children[node - count, 0]]
+    # The second stack grows down from the far end.
+    for node in range(nodes):
+        if sides[node]:
+            updates[node] = most - updates[node] - sizes[node]
+    updates[nodes] = most
+    return sequence, updates
 
 
 @kernel()

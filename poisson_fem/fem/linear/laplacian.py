@@ -33,18 +33,18 @@ class Laplacian:
     ) -> None:
         self.measure, self.space = measure, measure.space
         self.shift, self.accuracy = shift, accuracy
-        self.rounding = 0.0
+        self.rounding, unknowns = 0.0, self.space.unknowns
         pins, self._indicators = pins_and_indicators(measure, held)
         if shift:
             self._indicators.append(Field.from_vector(self.space, np.ones(self.space.size)))
         mass = shift * measure.masses if shift else None
-        self._factorization = Factorization(self.space, pins, measure.stiffness, mass)
+        self._factorization = Factorization(unknowns, pins, measure.stiffness, mass)
         self._must_correct = bool(accuracy or self._indicators or self._factorization.is_delicate)
         # Each indicator, less its projection on the pinned space, is orthogonal to that space in energy.
-        loads = (self.space.assembled(self._cell_loads(*self._applied(one))) for one in self._indicators)
+        loads = (unknowns.assembled(self._cell_loads(*self._applied(one))) for one in self._indicators)
         self._projections = [self._factorization.solve(load) for load in loads]
         self._extensions = [
-            one.plus(Field.from_vector(self.space, projection), -1)
+            one.plus(self.space.field(projection), -1)
             for one, projection in zip(self._indicators, self._projections, strict=True)
         ]
         if self._indicators:
@@ -69,8 +69,7 @@ class Laplacian:
         size = self._size(solution) or 1.0
         change = np.inf
         for _ in range(_MOST_CORRECTIONS):
-            own_flux, own_source = self._applied(solution)
-            correction = self._solve_once(_less(flux, own_flux), _less(source, own_source))
+            correction = self._solve_once(*map(_less, (flux, source), self._applied(solution)))
             solution = solution.plus(correction)
             previous, change = change, self._size(correction) / size
             if previous == np.inf and change < _HARMLESS and not self.accuracy:
@@ -85,7 +84,9 @@ class Laplacian:
 
     def _applied(self, field: Field) -> tuple[Floats, Floats | None]:
         source = self.shift * self.measure.masses * field.values if self.shift else None
-        return self.measure.stiffness * field.gradient(), source
+        flux = field.gradient()
+        flux *= self.measure.stiffness
+        return flux, source
 
     def _energy_root(self, field: Field) -> Floats:
         root = np.sqrt(self.measure.stiffness) * field.gradient()
@@ -95,12 +96,12 @@ class Laplacian:
 
     def _cell_loads(self, flux: Floats | None, source: Floats | None) -> Floats:
         loads = np.zeros(self.space.dofs.shape) if flux is None else self.space.tested(flux)
-        return loads if source is None else loads + source @ self.space.element.value_table
+        return loads if source is None else loads + self.space.element.tested(source)
 
     def _solve_once(self, flux: Floats | None, source: Floats | None) -> Field:
         cell_loads = self._cell_loads(flux, source)
-        load = self.space.assembled(cell_loads)
-        solution = Field.from_vector(self.space, self._factorization.solve(load))
+        load = self.space.unknowns.assembled(cell_loads)
+        solution = self.space.field(self._factorization.solve(load))
         if self._indicators:
             totals = np.zeros(len(cell_loads)) if source is None else source.sum(axis=1)
             well_loads = [
@@ -114,6 +115,5 @@ class Laplacian:
 
 
 def _less(first: Floats | None, second: Floats | None) -> Floats | None:
-    if second is None:
-        return first
-    return -second if first is None else first - second
+    """It overwrites `second`."""
+    return first if second is None else np.subtract(0.0 if first is None else first, second, out=second)

@@ -18,7 +18,7 @@ _DEPTH = 4.0
 
 def pins_and_indicators(measure: Measure, held: Integers | None = None) -> tuple[Integers, list[Field]]:
     """The deepest well's pin comes first, and has no indicator. Any `held` unknowns take its place."""
-    space, levels, corners = measure.space, measure.cell_levels, measure.space.cells.corners
+    space, levels, corners = measure.space, measure.cell_levels, measure.space.unknowns.links
     if held is not None:
         levels, corners = _grounded(levels, corners, np.isin(space.dofs, held).sum(axis=1) > 0)
     order = np.argsort(levels, kind="stable")
@@ -27,13 +27,13 @@ def pins_and_indicators(measure: Measure, held: Integers | None = None) -> tuple
     flooded_at = np.argsort(order)
     indicators = []
     for bottom in bottoms:
-        vector = np.zeros(space.size)
+        vector = np.zeros(space.unknowns.size)
         basin = _descends(parents, order, bottom) & (flooded_at < flooded_at[merged_at[bottom]])
-        vector[space.dofs[np.flatnonzero(basin)]] = 1
-        indicators.append(Field.from_vector(space, vector))
+        vector[space.unknowns.ones(np.flatnonzero(basin))] = 1
+        indicators.append(space.field(vector))
     cells = np.concatenate([order[:1], bottoms]) if held is None else bottoms
     lowest_points = measure.levels[cells].argmin(axis=1)
-    pins = space.dofs[cells, space.element.value_table[lowest_points].argmax(axis=1)]
+    pins = space.unknowns.nearest(cells, lowest_points)
     return pins if held is None else np.concatenate([held, pins]), indicators
 
 
@@ -53,6 +53,13 @@ def _grounded(levels: Floats, corners: Integers, is_drain: Flags) -> tuple[Float
     ground = corners.max() + 1
     corners = np.column_stack([corners, np.where(is_drain, ground, corners[:, 0])])
     return np.append(levels, levels.min() - 1), np.vstack([corners, np.full(corners.shape[1], ground)])
+
+
+def basin_bottoms(levels: Floats, corners: Integers) -> Integers:
+    """The lowest of the cells with these levels, and the lowest of each other basin."""
+    order = np.argsort(levels, kind="stable")
+    merged_at = _flood(order, np.ascontiguousarray(corners))[1]
+    return np.append(order[0], np.flatnonzero(levels[merged_at] - levels > _DEPTH))
 
 
 @kernel()

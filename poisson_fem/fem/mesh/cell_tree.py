@@ -22,14 +22,47 @@ def _balanced_gap(keys: Floats) -> int:
 
 
 @kernel()
-def bisect(centres: Floats, directions: Floats, corners: Integers) -> Integers:
-    """Halve the cells again and again, along whichever of a cell's `directions` cuts fewest vertices."""
+def _lightest_cut(
+    keys: Floats, cells: Integers, corners: Integers, weights: Floats, loads: Floats, last: Integers
+) -> tuple[int, float]:
+    """Of the sorted cells: the split with the least load on its vertices for what it parts, and that cost."""
+    size = len(cells)
+    changes = np.zeros(size + 1)
+    for i in range(size):
+        for vertex in corners[cells[i]]:
+            last[vertex] = i
+    for i in range(size):
+        for vertex in corners[cells[i]]:
+            if last[vertex] > i:
+                changes[i + 1] += loads[vertex]
+                changes[last[vertex] + 1] -= loads[vertex]
+                last[vertex] = -1
+    best, best_split, cut, below, total = 1e300, size // 2, 0.0, 0.0, weights[cells].sum()
+    for split in range(1, size):
+        cut += changes[split]
+        below += weights[cells[split - 1]]
+        cost = cut / (below * (total - below))
+        if cost < best and keys[split] - keys[split - 1] > 1e-9 * (keys[-1] - keys[0]):
+            best, best_split = cost, split
+    return best_split, best
+
+
+@kernel()
+def bisect(centres: Floats, directions: Floats, corners: Integers, weights: Floats) -> Integers:
+    """Halve the cells again and again, along whichever of a cell's `directions` cuts fewest vertices.
+
+    Unless `weights` is empty, it says how many unknowns a cell has on a face, and the parts may be unequal.
+    """
     count, dimension = centres.shape
     children = np.empty((count - 1, 2), np.int64)
     order, best_order = np.arange(count), np.arange(count)
     seen, stamp = np.zeros(corners.max() + 1, np.int64), 0
     pending = [(0, count, -1, 0)]
     free = count - 1
+    loads = np.zeros(len(seen))
+    for cell in range(len(weights)):
+        for vertex in corners[cell]:
+            loads[vertex] = max(loads[vertex], weights[cell])
     while pending:
         low, high, parent, side = pending.pop()
         size = high - low
@@ -50,17 +83,20 @@ def bisect(centres: Floats, directions: Floats, corners: Integers) -> Integers:
             ranks = np.argsort(keys)
             for i in range(size):
                 sorted_keys[i] = keys[ranks[i]]
-            split = _balanced_gap(sorted_keys)
-            stamp += 1
-            shared = 0
-            for i in range(size):
-                for vertex in corners[order[low + ranks[i]]]:
-                    if i < split:
-                        seen[vertex] = stamp
-                    elif seen[vertex] == stamp:
-                        seen[vertex] = 0
-                        shared += 1
-            cost = shared / (split * (size - split))
+            if len(weights):
+                split, cost = _lightest_cut(sorted_keys, order[low + ranks], corners, weights, loads, seen)
+            else:
+                split = _balanced_gap(sorted_keys)
+                stamp += 1
+                shared = 0
+                for i in range(size):
+                    for vertex in corners[order[low + ranks[i]]]:
+                        if i < split:
+                            seen[vertex] = stamp
+                        elif seen[vertex] == stamp:
+                            seen[vertex] = 0
+                            shared += 1
+                cost = shared / (split * (size - split))
             if cost < best:
                 best, best_split = cost, split
                 for i in range(size):

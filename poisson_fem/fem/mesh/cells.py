@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from skfem.assembly import Dofs
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.elements.box import BoxElement
@@ -66,6 +67,18 @@ class Cells:
     def element(self, degree: int) -> LagrangeElement:
         return _element(self.dimension, self.are_simplices, degree)
 
+    def dofs(self, degree: int) -> Integers:
+        """scikit-fem's number for each cell's nodes, in lattice order."""
+        element = self.element(degree)
+        dofs = np.empty((len(self), len(element.nodes)), np.int64)
+        dofs[:, element.by_entity] = Dofs(self.mesh, element).element_dofs.T
+        return dofs
+
+    @property
+    def conforming(self) -> "Cells":
+        """The same domain in cells that meet face to face."""
+        return self
+
     def mapped(self, reference: Floats, which: Any = slice(None)) -> Floats:
         """The same reference points (m, d) in each chosen cell: (cells, m, d)."""
         maps = np.concatenate([self.jacobians[which].transpose(0, 2, 1), self.origins[which, None]], axis=1)
@@ -90,9 +103,12 @@ class Cells:
 
     @cached_property
     def tree(self) -> Integers:
+        return self.dissection(self.corners, np.empty(0))
+
+    def dissection(self, links: Integers, weights: Floats) -> Integers:
         axes = np.broadcast_to(np.eye(self.dimension), self.inverses.shape)
         directions = np.array(axes if self.are_simplices else self.inverses, order="C")
-        return cell_tree.bisect(self.vertices[self.corners].mean(axis=1), directions, self.corners)
+        return cell_tree.bisect(self.vertices[self.corners].mean(axis=1), directions, links, weights)
 
     @cached_property
     def _boxes(self) -> Floats:
@@ -109,3 +125,23 @@ class Cells:
         return cell_tree.find_cells(
             points, self.tree, self._boxes, self.origins, self.inverses, self.are_simplices
         )
+
+
+def corners_by_bits(cells: Cells) -> Integers:
+    """Each box's vertex numbers, indexed by the corner's reference coordinates: (cells, 2, …, 2)."""
+    order = np.lexsort(box_corners(cells.dimension).T[::-1])
+    return cells.corners[:, order].reshape(len(cells), *(2,) * cells.dimension)
+
+
+def halved_boxes(cells: Cells, split: Flags) -> Cells:
+    """Conforming only if whole sheets are split."""
+    # A new vertex is the centre of an edge, face or box, named by that one's first and last corner.
+    bits, corners = box_corners(cells.dimension), corners_by_bits(cells)
+    parents, halves = np.nonzero((split[:, None] | (bits == 0)).all(axis=2))
+    doubled = np.where(split[parents, None], bits[halves, None] + bits, 2 * bits)
+    first, last = (
+        corners[parents[:, None], *np.moveaxis(end, 2, 0)] for end in (doubled // 2, (doubled + 1) // 2)
+    )
+    keys, numbers = np.unique(first * len(cells.vertices) + last, return_inverse=True)
+    first, last = np.divmod(keys, len(cells.vertices))
+    return Cells((cells.vertices[first] + cells.vertices[last]) / 2, numbers.reshape(len(parents), -1))

@@ -1,4 +1,4 @@
-"""Conforming refinement: boxes by sheets, simplices one by one, and the trimming of a mesh to a region."""
+"""Refinement: boxes by sheets unless nested, simplices one by one, and the trimming of a mesh to a region."""
 
 import logging
 
@@ -7,7 +7,8 @@ import numpy as np
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.errors import LimitError
 from poisson_fem.fem.adaptivity.region import SAMPLE_DEGREE, Region
-from poisson_fem.fem.mesh.cells import Cells, box_corners, linked_groups
+from poisson_fem.fem.mesh.cells import Cells, corners_by_bits, halved_boxes, linked_groups
+from poisson_fem.fem.mesh.nested import NestedCells
 from poisson_fem.fem.mesh.splitting import split_into_simplices
 
 _MOST_CELLS = 400_000
@@ -18,15 +19,9 @@ _INSET = 5e-3  # of a cell, so that a loss may be infinite on a domain's boundar
 logging.getLogger("skfem.mesh.mesh").addFilter(lambda record: "C_CONTIGUOUS" not in str(record.msg))
 
 
-def _corners_by_bits(cells: Cells) -> Integers:
-    """Each box's vertex numbers, indexed by the corner's reference coordinates: (cells, 2, …, 2)."""
-    order = np.lexsort(box_corners(cells.dimension).T[::-1])
-    return cells.corners[:, order].reshape(len(cells), *(2,) * cells.dimension)
-
-
 def sheets(cells: Cells) -> Integers:
     """Halving a box along an axis forces the same on a whole layer of boxes: its sheet, (cells, d)."""
-    corners = _corners_by_bits(cells)
+    corners = corners_by_bits(cells)
     ends = np.stack(
         [np.moveaxis(corners, 1 + axis, 0).reshape(2, len(cells), -1) for axis in range(cells.dimension)],
         axis=2,
@@ -35,22 +30,10 @@ def sheets(cells: Cells) -> Integers:
     return linked_groups(edges.reshape(ends.shape[1:]), len(keys))
 
 
-def halved_boxes(cells: Cells, split: Flags) -> Cells:
-    """Conforming only if whole sheets are split."""
-    # A new vertex is the centre of an edge, face or box, named by that one's first and last corner.
-    bits, corners = box_corners(cells.dimension), _corners_by_bits(cells)
-    parents, halves = np.nonzero((split[:, None] | (bits == 0)).all(axis=2))
-    doubled = np.where(split[parents, None], bits[halves, None] + bits, 2 * bits)
-    first, last = (
-        corners[parents[:, None], *np.moveaxis(end, 2, 0)] for end in (doubled // 2, (doubled + 1) // 2)
-    )
-    keys, numbers = np.unique(first * len(cells.vertices) + last, return_inverse=True)
-    first, last = np.divmod(keys, len(cells.vertices))
-    return Cells((cells.vertices[first] + cells.vertices[last]) / 2, numbers.reshape(len(parents), -1))
-
-
 def refined(cells: Cells, marked: Flags, widths: Floats) -> Cells:
     """`marked` is (cells, d) for boxes, and (cells, 1) for simplices. Lengths are measured in `widths`."""
+    if isinstance(cells, NestedCells):
+        return cells.halved(marked.any(axis=1))
     if not cells.are_simplices:
         layers = sheets(cells)
         return halved_boxes(cells, np.isin(layers, layers[marked]))
@@ -74,7 +57,7 @@ def as_simplices(cells: Cells) -> Cells:
 
 
 def fitted(cells: Cells, region: Region) -> Cells:
-    """The cells that meet the region, refined until none is too steep."""
+    """The cells that meet the region, refined until none is too steep. Nested ones are all kept."""
     for _ in range(_MOST_HALVINGS):
         element = cells.element(SAMPLE_DEGREE[cells.dimension])
         nodes = element.nodes + region.is_bounded * _INSET * (element.nodes.mean(axis=0) - element.nodes)
@@ -85,7 +68,7 @@ def fitted(cells: Cells, region: Region) -> Cells:
             samples = samples.reshape(len(cells), *(element.degree + 1,) * cells.dimension)
         steep = region.too_steep(samples, lowest)
         if not steep.any():
-            if region.is_bounded:
+            if region.is_bounded or isinstance(cells, NestedCells):
                 return cells
             cells = cells.kept(lowest < region.cut)
             return cells.kept(cells.pieces == cells.pieces[lowest[lowest < region.cut].argmin()])

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES
+from poisson_fem.fem.adaptivity import degrees
 from poisson_fem.fem.elements.measure import Levels, Measure
-from poisson_fem.fem.elements.space import Field, Space
+from poisson_fem.fem.elements.space import CHECK_DEGREES, Field, Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.arguments import whole
@@ -100,7 +100,7 @@ def restored_approximation(reader: Reader, problem: Problem, order: int) -> Appr
 
 
 def _solved(reader: Reader, name: str, cells: Cells, order: int, levels: Levels) -> Solved:
-    most = settings.MOST_DEGREE[cells.dimension] + CHECK_DEGREES
+    most = max(settings.MOST_DEGREE[cells.dimension], degrees.HIGHEST) + CHECK_DEGREES
     space = Space(cells, whole(reader.header["degrees"][name], "degree", 1, most))
     nodes, rule = space.element.nodes, space.element.rule
     require(np.allclose(reader.array(f"{name}_nodes", *nodes.shape), nodes, rtol=0, atol=1e-12))

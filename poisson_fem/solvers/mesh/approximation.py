@@ -52,7 +52,7 @@ class Approximation:
     ) -> Self:
         levels = region.levels
         approximation = cls(
-            problem, tol, levels.frame, levels.minimum, region.cut, boundary_level, main, check
+            problem, tol, levels.frame, levels.minimum, region.covered, boundary_level, main, check
         )
         # The solve's potential already holds the data sums.
         vars(approximation)["levels"] = levels

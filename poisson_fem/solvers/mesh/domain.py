@@ -28,6 +28,7 @@ from poisson_fem.solvers.mesh.settings import HIGHEST_CUT, HIGHEST_PASS, usual_c
 from poisson_fem.solvers.wells import mass_level, wells_with_mass
 
 _NO_ACCOUNT = 1e-5  # of tol: a share of ρ that stays negligible even times μ_k
+_WORTH_CHANNELS = 8.0  # levels by which the passes must have raised the cut
 
 
 def interpolation_accuracy(tol: float) -> float:
@@ -43,8 +44,13 @@ def region_around(
     *,
     is_gentle: bool = False,
     highest: float = HIGHEST_CUT,
+    discounts: Sequence[float] | None = None,
 ) -> Region:
-    """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first."""
+    """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first.
+
+    `discounts` are −log of each well's part in the answer. With them a region in 3-D holds no more than it
+    must: a light well's pass needs less room, and a high pass needs only a channel.
+    """
     landscape = landscape_of(problem)
     frame = landscape.frame
     landscape.require_sharp(log(1 / tol))
@@ -52,8 +58,13 @@ def region_around(
     levels = Levels(potential, landscape.minimum, frame, landscape.blur_level)
     points = frame.to_local(np.array([well.point for well in wells]))
     passes = [0.0, *(well.saddle_level for well in wells[1:])]
+    pass_level, bulk = max(passes), None
     if len(wells) > 1:
-        cut = max(cut, max(passes) + log(1 / tol) + 2 * order + 6)
+        if discounts is not None and problem.dimension == 3:
+            # The wells' errors add up.
+            total = np.logaddexp.reduce(np.subtract(passes, np.clip(discounts, 0, None)))
+            pass_level, bulk = min(pass_level, float(total)), cut
+        cut = max(cut, pass_level + log(1 / tol) + 2 * order + 6, max(passes) + 3)
     if cut > highest:
         raise LimitError(
             f"The well at {levels.describe(points[np.argmax(passes)])} matters, but lies behind a barrier "
@@ -61,15 +72,16 @@ def region_around(
             "loss to one well.",
             field="beta",
         )
-    gentle_level = max(passes) + max(4, log(300 * FLOOR / tol)) if len(wells) > 1 else 0.0
+    gentle_level = pass_level + max(4, log(300 * FLOOR / tol)) if len(wells) > 1 else 0.0
     if problem.dimension == 3:
         # Cells are dear, so they may be steep as long as their floors stay well above the pass.
-        gentle_level = min(gentle_level, max(passes) + log(300 * FLOOR / tol))
+        gentle_level = min(gentle_level, pass_level + log(300 * FLOOR / tol))
     if is_gentle or problem.dimension == 1:
         gentle_level = cut
     details = (Detail("The loss", problem.bends, order),)
     well_levels = np.array([well.level for well in wells])
-    return Region(levels, cut, points, well_levels, max(passes), gentle_level, details)
+    bulk = bulk if bulk and cut > bulk + _WORTH_CHANNELS else None
+    return Region(levels, cut, points, well_levels, pass_level, gentle_level, details, bulk=bulk)
 
 
 def details_of(observable: Observable) -> tuple[Detail, ...]:

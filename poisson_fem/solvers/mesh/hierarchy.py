@@ -38,16 +38,17 @@ def solve_hierarchy(
 
     fields = []
     with np.errstate(over="ignore", invalid="ignore"):
-        fluxes = [table[0].copy() for table in terms]
-        for k in range(len(terms)):
-            fields.append(laplacian.solve(checked(fluxes[k]).reshape(dimension, *masses.shape)))
-            tables = terms[: len(terms) - k - 1]
-            if tables:
-                derivatives = (
-                    fields[-1].derivatives(multi_indices(dimension, len(tables))).reshape(-1, masses.size)
-                )
-                for table, flux in zip(tables, fluxes[k + 1 :], strict=True):
+        roots = checked(gradient)
+        roots *= np.sqrt(masses.ravel())
+        curvatures = np.linalg.eigvalsh(roots @ roots.T) / beta
+        # The last table is needed only once, so J_N can gather in it.
+        fluxes = [table[0].copy() if k < len(terms) - 1 else table[0] for k, table in enumerate(terms)]
+        while fluxes:
+            fields.append(laplacian.solve(checked(fluxes.pop(0)).reshape(dimension, *masses.shape)))
+            if fluxes:
+                indices = multi_indices(dimension, len(fluxes))
+                derivatives = fields[-1].derivatives(indices).reshape(-1, masses.size)
+                for table, flux in zip(terms, fluxes, strict=False):
                     flux += np.einsum("aim,am->im", table, derivatives[: len(table)])
-        roots = checked(gradient) * np.sqrt(masses.ravel())
-    curvatures = np.linalg.eigvalsh(roots @ roots.T) / beta
+                del derivatives
     return Hierarchy([field.times(beta**-k) for k, field in enumerate(fields, 1)], curvatures)

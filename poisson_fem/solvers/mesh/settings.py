@@ -62,8 +62,11 @@ def goal_for(
     degree = checked_degree(degree, dimension)
     # The flux tables, the derivatives of the earlier μ_k, and the solver's own arrays.
     arrays = 2 * (dimension + 1) * comb(order + dimension, dimension + 1) + 6 * order + 12 * dimension
+    if dimension == 3:  # where they are measured
+        arrays = 6 * comb(order + 3, 4) + 28
     memory, worst = 1e9 * positive(memory_limit, "memory_limit"), LOOSEST_TOL * (is_aim and dimension == 3)
-    return Goal(tol, degree, memory, arrays, uniform, is_degree_free, worst=worst)
+    trunk = min(degree + 2, MOST_DEGREE[3]) if dimension == 3 and is_degree_free and not uniform else 0
+    return Goal(tol, degree, memory, arrays, uniform, is_degree_free, worst=worst, trunk_degree=trunk)
 
 
 def usual_cut(dimension: int, order: int, tol: float) -> float:

@@ -14,7 +14,7 @@ from poisson_fem.errors import Error
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
-from poisson_fem.fem.adaptivity.grid import first_grid, grid_along
+from poisson_fem.fem.adaptivity.grid import first_grid, grid_along, narrowed
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Space
@@ -27,7 +27,7 @@ from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
 from poisson_fem.solvers.mesh.solution import Solution
-from poisson_fem.solvers.wells import solvable, wells_with_mass
+from poisson_fem.solvers.wells import mass_level, solvable, wells_with_mass
 
 
 @one_blas_thread
@@ -58,6 +58,7 @@ def solve(
         # The user may leave a well out. What that costs is counted with the truncation error.
         region = default_region(problem, order, tol, cut, cells)
     if not adapt:
+        region = region if cells else narrowed(region)
         space = Space(cells or first_grid(region), goal.degree)
         adaptivity.require_memory(space, goal, [])
         return HierarchySolver(problem, order, tol, region).once(space)
@@ -78,7 +79,11 @@ def default_region(
         points = landscape_of(problem).frame.to_local(np.array([well.point for well in wells]))
         wells = [wells[0], *compress(wells[1:], within.locate(points)[0][1:] >= 0)]
     cut, highest = settings.checked_cut(cut, usual), settings.HIGHEST_PASS[problem.dimension]
-    return domain.region_around(problem, wells, cut, tol, order, highest=highest)
+    # An error in a well's offset is at most of the size of μ_k at its pass, which grows like U^k.
+    discounts = [
+        mass_level(well, wells[0], order) - order * np.log1p(well.saddle_level) - 1 for well in wells[1:]
+    ]
+    return domain.region_around(problem, wells, cut, tol, order, highest=highest, discounts=[0, *discounts])
 
 
 def widened(solution: Solution, cut: float) -> Approximation:

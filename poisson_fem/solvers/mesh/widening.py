@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from poisson_fem.arrays import product_grid
-from poisson_fem.errors import AccuracyError, Error
+from poisson_fem.errors import LOWER_ORDER, RAISE_MEMORY, AccuracyError, Error, setting
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.mesh.approximation import Approximation
 from poisson_fem.solvers.mesh.integrals import OUTGROWN
@@ -23,6 +23,7 @@ from poisson_fem.solvers.protocol import Integrals
 _RADII = np.exp(np.geomspace(0.1, 340, 200))  # in widths, and short of where their squares overflow
 _RUNG = 1.25  # between cuts, so that observables share solves; also more than U rises between two radii
 _MOST_SOLVES = 2
+_TOO_LARGE = "a solve on that is past the default memory limit"
 
 Key = TypeVar("Key", bound=Hashable)
 Found = TypeVar("Found")
@@ -59,14 +60,36 @@ def reaching(
         cut = approximation.cut * _RUNG ** max(ceil(log(needed / approximation.cut, _RUNG)), 2)
         for _ in range(_MOST_SOLVES):
             try:
-                wider = widened(min(cut, HIGHEST_CUT))
+                wider = _affordable(widened, min(cut, HIGHEST_CUT), observable)
                 return wider, integrals_on(wider)
             except Error as error:
+                if _TOO_LARGE in error.cause and OUTGROWN in refusal.cause:
+                    raise
                 # The solved functions grow too, and rays miss a curved valley.
                 if OUTGROWN not in error.cause or cut >= HIGHEST_CUT:
                     break
                 cut *= _RUNG**4
     raise refusal
+
+
+def _affordable(
+    widened: Callable[[float], Approximation], cut: float, observable: Observable
+) -> Approximation:
+    try:
+        return widened(cut)
+    except AccuracyError as error:
+        if RAISE_MEMORY not in error.remedies:
+            raise
+        raise AccuracyError(
+            f"The integral of {observable.label} needs the domain up to where βF is {cut:.0f} above its "
+            f"minimum, and {_TOO_LARGE}.",
+            "observable",
+            [
+                setting("solve with {} and a larger memory limit", cut=ceil(cut)),
+                LOWER_ORDER,
+                "use an observable that grows more slowly",
+            ],
+        ) from error
 
 
 def _highest_level(approximation: Approximation, observable: Observable) -> float:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.blas import one_blas_thread
-from poisson_fem.errors import InputError, blaming, setting
+from poisson_fem.errors import AccuracyError, InputError, blaming, setting
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, require_memory
 from poisson_fem.fem.adaptivity.estimate import SAFETY, Comparison, Verdict
-from poisson_fem.fem.adaptivity.grid import first_grid
+from poisson_fem.fem.adaptivity.grid import first_grid, narrowed
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
-from poisson_fem.fem.elements.space import Space
+from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.options import MEMORY_LIMIT
@@ -306,6 +306,7 @@ def solve_on_mesh(
     cells = None if mesh is None else domain.users_cells(mesh, problem, region, tol)
     if adapt:
         return _solved(problem, observable, region, domain.goal_on(cells, goal, problem), cells)
+    region = region if cells else narrowed(region)
     space = Space(cells or first_grid(region), goal.degree)
     require_memory(space, goal, [])
     return PoissonSolution(solved_on(space, problem, observable, region, tol), observable, None, np.zeros(2))
@@ -329,7 +330,8 @@ def region_for(problem: Problem, tol: float, cut: float | None) -> Region:
     wells = [
         mode for mode in others if 2 * mass_level(mode, lowest) - mode.saddle_level < np.log(1 / tol) + 10
     ]
-    return domain.region_around(problem, [lowest, *wells], cut, tol)
+    discounts = [2 * mass_level(mode, lowest) - mode.saddle_level - 5 for mode in wells]
+    return domain.region_around(problem, [lowest, *wells], cut, tol, discounts=[0, *discounts])
 
 
 def _solved(
@@ -344,16 +346,32 @@ def _solved(
         centre = sources[0].flat[coarse.masses.argmax()]
         sources = [problem.beta * (centre - phi) for phi in sources]
         main, check = ([each.solve(source=source)] for each, source in zip(laplacians, sources, strict=True))
-        return Comparison(coarse, laplacians[1], main, check, sources).verdict(
+        verdict = Comparison(coarse, laplacians[1], main, check, sources).verdict(
             (Solved(coarse, main), Solved(fine, check)),
             ["ρ", "u"],
             np.array([1e-300]),
             boundary_level,
             domain.input_noise(region.levels) + laplacians[0].rounding,
         )
+        if len(region.wells) > 1 and verdict.discretization.max() > tol:
+            _require_imbalance(laplacians[1], sources[1], check[0], observable, tol)
+        return verdict
 
     outcome = adaptivity.adapt(domain.observing(region, observable), judge, goal, cells)
     approximation = Approximation.of(
         problem, outcome.tol, outcome.region, outcome.boundary_level, *outcome.answer
     )
     return PoissonSolution(approximation, observable, float(outcome.errors[1]), outcome.rounding)
+
+
+def _require_imbalance(laplacian: Laplacian, source: Floats, u: Field, phi: Observable, tol: float) -> None:
+    """u differs between two wells by the difference of φ's means in them, times the time to cross."""
+    measure = laplacian.measure
+    worst = laplacian.solve(source=EPSILON * abs(source) * np.sign(u.values))
+    if measure.mean(abs(worst.values)) > min(100 * tol, 0.1) * measure.mean(abs(u.values)):
+        raise AccuracyError(
+            f"{phi.label} has the same mean in wells between which the diffusion hardly ever crosses, to "
+            "within rounding. So the last digits of the loss decide u and σ², and no mesh can help.",
+            "beta",
+            ["lower beta", "confine the loss to one well"],
+        )

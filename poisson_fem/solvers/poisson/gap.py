@@ -26,6 +26,7 @@ from poisson_fem.solvers.wells import wells_with_mass
 
 GAP_TOL = {1: 1e-7, 2: 5e-5, 3: 5e-3}
 _DEGREE = {1: 10, 2: 6, 3: 3}
+_TRUNK_DEGREE = 4
 _MEMORY = {1: 2e9, 2: 2e9, 3: 4e9}
 _UNDERFLOW = 800.0  # a barrier whose rate of crossing rounds to zero
 _REACH = {1: 600.0, 2: 600.0, 3: 150.0}  # the highest cut, before ρ underflows or the cells are too many
@@ -51,7 +52,7 @@ def relaxation_rate(problem: Problem) -> float:
 
     Unlike the spectral gap it always exists, and it is what sets a burn-in.
     """
-    region = domain.region_around(problem, wells_with_mass(problem, 14.0), 14.0, 1e-2, is_gentle=True)
+    region = _region(problem, wells_with_mass(problem, 14.0), 14.0, 1e-2)
 
     def judge(coarse: Measure, fine: Measure, _: float) -> Verdict[float]:
         return judge_gap(coarse, fine, np.inf, region.levels, tol=1e-2)
@@ -59,8 +60,14 @@ def relaxation_rate(problem: Problem) -> float:
     return adapt(region, judge, _goal(problem, 1e-2)).answer / problem.beta
 
 
+def _region(problem: Problem, wells: list[Mode], cut: float, tol: float) -> Region:
+    """Every well counts in full, however light."""
+    return domain.region_around(problem, wells, cut, tol, is_gentle=True, discounts=[0.0] * len(wells))
+
+
 def _goal(problem: Problem, tol: float) -> Goal:
-    return Goal(tol, _DEGREE[problem.dimension], _MEMORY[problem.dimension], arrays=100)
+    d = problem.dimension
+    return Goal(tol, _DEGREE[d], _MEMORY[d], arrays=100, trunk_degree=_TRUNK_DEGREE * (d == 3))
 
 
 @remembered(depends_on_sampler=False, depends_on_metric=True)
@@ -87,7 +94,7 @@ def _gap_on(problem: Problem, wells: list[Mode]) -> float:
     margin = log(1 / tol) + 10
     # A heavy tail is slower than any rate, so it needs no solve to be seen.
     _require_steepening(problem, landscape.shelves(margin, 1e-10 / landscape.frame.widths.max() ** 2))
-    region = domain.region_around(problem, wells, margin, tol, is_gentle=True)
+    region = _region(problem, wells, margin, tol)
     try:
         gap, tail = _solved(problem, region)
     except AccuracyError as error:

@@ -17,10 +17,10 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import LARGER, AccuracyError, setting
-from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES, SAFETY, Comparison, Verdict
+from poisson_fem.fem.adaptivity.estimate import SAFETY, Comparison, Verdict
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Levels, Measure
-from poisson_fem.fem.elements.space import Field, Space
+from poisson_fem.fem.elements.space import CHECK_DEGREES, Field, Space
 from poisson_fem.fem.linear.boundary import BoundaryLaplacian
 from poisson_fem.fem.mesh.parts import side_corners
 from poisson_fem.problem.observable import Observable

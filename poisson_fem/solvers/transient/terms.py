@@ -79,6 +79,7 @@ def transient_terms(
     goal = settings.goal_for(d, order, tol, None, memory_limit, is_aim=eta is not None)
     # The Krylov vectors, and the coefficients of the L_l.
     goal = replace(goal, arrays=goal.arrays + 30 * (order + 1) + 2 * comb(order + d + 2, d + 1))
+    goal = replace(goal, effort=5 * (order + 1))
     frame, scaled = region.levels.frame, times / problem.beta
     sums = Coefficients(problem, order, frame, domain.interpolation_accuracy(tol))
     judge = _Judge(problem, sums, region, observable, frame.to_local(start), scaled, tol, order, eta)

@@ -11,7 +11,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import LARGER, Error, InputError, Remedy, blaming, setting, with_own_remedies
 from poisson_fem.execution.checkpoint import Place
 from poisson_fem.execution.executors import checked_executor, running
-from poisson_fem.fem.adaptivity.estimate import CHECK_DEGREES
+from poisson_fem.fem.elements.space import CHECK_DEGREES
 from poisson_fem.options import MEMORY_LIMIT, MeshStudyOptions
 from poisson_fem.problem.arguments import checked, shown, whole
 from poisson_fem.problem.observable import Observable
