@@ -14,7 +14,7 @@ import poisson_fem as pf
 from tests.solvers.exact import box, first_term_answer, true_errors
 
 ROOT = Path(__file__).parents[1]
-SCRIPTS = sorted(ROOT.glob("examples/*.py"))
+SCRIPTS = sorted(ROOT.glob("examples/**/*.py"))
 SMALLER = {"breast_cancer": ["--covariates", "4", "--length", "2"]}
 
 
@@ -22,7 +22,7 @@ SMALLER = {"breast_cancer": ["--covariates", "4", "--length", "2"]}
 def test_the_example_is_right(script, tmp_path, monkeypatch):
     check = globals().get(f"check_{script.stem}")
     assert check, f"{script.name} needs a function check_{script.stem} here"
-    assert f"]({script.name})" in script.with_name("README.md").read_text(encoding="utf-8")
+    assert f"{script.name})" in (ROOT / "examples/README.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [script.name, *SMALLER.get(script.stem, [])])
     example = SimpleNamespace(**runpy.run_path(str(script), run_name="__main__"))

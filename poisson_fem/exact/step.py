@@ -189,6 +189,7 @@ class Step:
             return self.staged_moves(states, np.zeros((1, states.shape[1])))[:, 0]
         return -self.eta * self.gradient(self.position(states))
 
+    @np.errstate(over="ignore", invalid="ignore")  # far up a wall, where callers expect infinities
     def drift_and_rows(self, states: Floats) -> tuple[Floats, Floats]:
         """The mean move of a one-stage scheme, and what each row adds to it when it is in the batch."""
         if not self.problem.is_noisy:

@@ -1,21 +1,18 @@
 """The largest step that keeps the chain's bias within a tolerance, and the run that it needs."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, with_own_remedies
+from poisson_fem.errors import with_own_remedies
 from poisson_fem.options import SEED, AdviseOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
-from poisson_fem.solvers.choice import takes_series
-from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.smoothing import SmoothingShift
@@ -141,15 +138,9 @@ class Adviser:
             self.drawn = replace(referee.solution, gibbs=referee.gibbs)
             return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
 
-        if (
-            self.is_hurried
-            and takes_series(problem)
-            and problem.dimension > 1
-            and len(heavy_wells(problem)) == 1
-        ):
-            with suppress(AccuracyError):
-                return by_polynomials()
-        return routed(problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH)
+        return routed(
+            problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH, self.is_hurried
+        )
 
     def referee(self, problem: Problem) -> PolynomialReferee:
         referee = PolynomialReferee(problem, self.goals, self.seed, self.effort, self.drawn)

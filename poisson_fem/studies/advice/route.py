@@ -5,6 +5,7 @@ They alone take momenta and reshuffled epochs.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from poisson_fem.errors import (
@@ -16,6 +17,7 @@ from poisson_fem.errors import (
     StabilityError,
     UnconfinedError,
 )
+from poisson_fem.problem.bounds.shapes import log_scales
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import takes_series
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
@@ -29,10 +31,14 @@ def routed(
     on_mesh: Callable[[], Answer],
     by_polynomials: Callable[[], Answer],
     is_whole: Callable[[Answer], bool] = lambda answer: True,
+    is_hurried: bool = False,
 ) -> Answer:
     """An answer that is not whole stands unless theirs is."""
     if not takes_series(problem):
         return by_polynomials()
+    if _mesh_is_slow(problem, is_hurried):
+        with suppress(AccuracyError, LimitError):
+            return by_polynomials()
     partial: Answer | Error
     try:
         if is_whole(partial := on_mesh()):
@@ -55,3 +61,9 @@ def routed(
     if isinstance(partial, Error):
         raise partial
     return partial
+
+
+def _mesh_is_slow(problem: Problem, is_hurried: bool) -> bool:
+    """An unknown scale makes a funnel, which in 3-D takes a large mesh and then chains anyway."""
+    is_costly = problem.dimension > 1 if is_hurried else problem.dimension == 3 and bool(log_scales(problem))
+    return is_costly and len(heavy_wells(problem)) == 1

@@ -121,10 +121,10 @@ def test_what_cannot_be_had_is_refused():
 
 
 def test_the_muller_brown_committor_is_ngsolves():
-    """tests/reference/muller_brown.py made the values."""
-    reference = json.loads((ROOT / "tests/reference/muller_brown.json").read_text())
-    problem, points = pf.Problem.from_file(ROOT / "examples/muller_brown.toml"), reference["points"]
-    domain = {"mesh": ROOT / "examples/data/muller_brown.msh", "boundary": {"A": 0, "B": 1}}
+    """tests/reference/committor/muller_brown.py made the values."""
+    reference = json.loads((ROOT / "tests/reference/committor/muller_brown.json").read_text())
+    problem, points = pf.Problem.from_file(ROOT / "examples/committor/muller_brown.toml"), reference["points"]
+    domain = {"mesh": ROOT / "examples/committor/muller_brown.msh", "boundary": {"A": 0, "B": 1}}
     same, converged = reference["same_space"], reference["converged"]
     q = pf.solve_poisson(problem, 0, degree=same["degree"], adapt=False, **domain)
     assert q(points) == pytest.approx(same["values"], rel=0, abs=1e-7)

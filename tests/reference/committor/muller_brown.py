@@ -1,6 +1,6 @@
-"""Writes examples/data/muller_brown.msh, and NGSolve's committor on that mesh to muller_brown.json.
+"""Writes examples/committor/muller_brown.msh, and NGSolve's committor on that mesh to muller_brown.json.
 
-    pip install ngsolve && python -m tests.reference.muller_brown
+    pip install ngsolve && python -m tests.reference.committor.muller_brown
 
 The domain is a rectangle without two discs, around the minima A and B. The committor is 0 on A and 1 on B.
 """
@@ -80,7 +80,7 @@ if __name__ == "__main__":
         [("line", lines), ("triangle", triangles)],
         cell_data={"gmsh:physical": numbers, "gmsh:geometrical": numbers},
         field_data={name: [number, 1] for number, name in enumerate(NAMES, 1)} | {"domain": [4, 2]},
-    ).write(HERE.parents[1] / "examples/data/muller_brown.msh", "gmsh22", binary=False, float_fmt=".6f")
+    ).write(HERE.parents[2] / "examples/committor/muller_brown.msh", "gmsh22", binary=False, float_fmt=".6f")
     found = {"same_space": committor(*mesh, DEGREE, 0), "converged": committor(*mesh, 8, 2)}
     document = {"ngsolve": ngsolve.__version__, "beta": BETA, "points": POINTS, **found}
     (HERE / "muller_brown.json").write_text(json.dumps(document) + "\n")
