@@ -141,7 +141,8 @@ def test_a_solvers_refusal_arrives_word_for_word(server, loss, options):
         pf.solve(pf.Problem(**problem)).density(**options)
     error = raised.value
     assert (job["status"], job["cause"], len(job["remedies"])) == ("failed", error.cause, len(error.remedies))
-    assert job["error"] == str(error).replace("pf.sample", 'the task "sample"')
+    worded = str(error).replace("pf.sample", 'the task "sample"').replace("smoothing=", '"smoothing": ')
+    assert job["error"] == worded
     assert (job["field"], job["kind"]) == (error.field, type(error).__name__)
     assert refusal(server.client.get(f"/v1/jobs/{job['id']}/report")) == (409, "id")
 
