@@ -52,22 +52,22 @@ def _schedule(children: Integers, sizes: Integers) -> tuple[Integers, Integers]:
     sequence, sides = np.empty(nodes, np.int64), np.zeros(nodes, np.int64)
     pending = [nodes - 1]
     for position in range(nodes - 1, -1, -1):
-        node = sequence[position] = pending.pop()
+        sequence[position] = pending.pop()
+        node = sequence[position]
         if node >= count:
             for child in children[node - count]:
                 sides[child] = 1 - sides[node]
                 pending.append(child)
     updates, tops, most = np.empty(nodes + 1, np.int64), np.zeros(2, np.int64), 0
-    for node in sequence:
+    for position in range(nodes):
+        node = sequence[position]
         updates[node] = tops[sides[node]]
         tops[sides[node]] += sizes[node]
         most = max(most, tops[0] + tops[1])
         if node >= count:
             tops[1 - sides[node]] = updates[children[node - count, 0]]
     # The second stack grows down from the far end.
-    for node in range(nodes):
-        if sides[node]:
-            updates[node] = most - updates[node] - sizes[node]
+    updates[:nodes] = np.where(sides > 0, most - updates[:nodes] - sizes, updates[:nodes])
     updates[nodes] = most
     return sequence, updates
 

@@ -33,7 +33,7 @@ def sheets(cells: Cells) -> Integers:
 def refined(cells: Cells, marked: Flags, widths: Floats) -> Cells:
     """`marked` is (cells, d) for boxes, and (cells, 1) for simplices. Lengths are measured in `widths`."""
     if isinstance(cells, NestedCells):
-        return cells.halved(marked.any(axis=1))
+        return cells.halved(marked.sum(axis=1) > 0)
     if not cells.are_simplices:
         layers = sheets(cells)
         return halved_boxes(cells, np.isin(layers, layers[marked]))
