@@ -29,7 +29,7 @@ def assert_product_of_lines(solution, losses, directions, reaches):
         assert (errors <= solution.tol * solution.sizes).all()
 
 
-@pytest.mark.parametrize(("is_diagonal", "order"), [(False, 1), (True, 2)])
+@pytest.mark.parametrize(("is_diagonal", "order"), [(False, 2), (True, 1)])
 def test_a_barrier_of_100(is_diagonal, order):
     losses = "100*(T**2 - 1)**2 + 3*T/10", "T**2/2", "T**2"
     problem, directions = rotated(*losses)
