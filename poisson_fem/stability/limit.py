@@ -167,7 +167,7 @@ class _LimitSearch:
 
     def _escape_limit(self) -> StabilityLimit:
         highest = self.along_axes.eta
-        eta = escape.onset(self.escape_rate, ESCAPE_RATE, max(self.safe, self.passed), self.usual, highest)
+        eta = escape.onset(self.escape_rate, ESCAPE_RATE, self.safe, self.usual, highest)
         if eta >= highest:
             return self.along_axes if math.isfinite(highest) else _NO_LIMIT
         reason = (

@@ -188,3 +188,10 @@ def test_a_kink_is_linearized_by_its_width_and_has_no_lyapunov_estimate():
     assert linearized_modes(problem)[0].curvatures ** -0.5 == pytest.approx([np.sqrt(np.pi / 2)], rel=0.11)
     with pytest.raises(pf.LossError, match="kink"):
         lyapunov_estimate(problem, 0.1)
+
+
+def test_the_limit_does_not_depend_on_the_steps_that_were_checked_before():
+    problem = Problem(["x"], "(x - z)**2/2 + x**4/10", data={"z": [-1, 0, 2]}, beta=1, batch_size=2)
+    asked, limit = problem.without_findings(), stability_limit(problem).eta
+    require_stable(asked, 0.6 * limit)
+    assert stability_limit(asked).eta == limit
