@@ -121,7 +121,8 @@ def _maps(approximation: Approximation, names: list[str], shape: tuple[int, int]
             colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
             axes = next(panels)
             image = axes.imshow(
-                field.reshape(across.shape),
+                # What the white below covers would still show along the frame.
+                np.where((rho > edge / 5) | (field is rho), field, np.nan).reshape(across.shape),
                 extent=(plane.box + np.diff(plane.box) / (2 * len(up) - 2) * [-1, 1]).ravel(),
                 origin="lower",
                 aspect="auto",

@@ -85,7 +85,7 @@ def _draw(
         marginals = _panel(axes, name, curves, bins)
         axes.set(xlabel=name, ylabel="density" if with_bias or not index % shape[1] else "")
         if with_bias and 0 in marginals:
-            _bias(bias := next(panels), curves, marginals, bins, np.linspace(*axes.get_xlim(), 400))
+            _bias(bias := next(panels), curves, marginals, bins, axes.get_xlim())
             bias.set(xlabel=name, ylabel="density − ρ", xlim=axes.get_xlim())
     for axes in figure.axes:
         axes.locator_params(nbins=6)
@@ -129,9 +129,9 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], bins: _Bins | None) ->
 
 
 def _bias(
-    axes: Any, curves: Sequence[Curve], marginals: dict[int, Any], bins: _Bins | None, x: Floats
+    axes: Any, curves: Sequence[Curve], marginals: dict[int, Any], bins: _Bins | None, ends: tuple
 ) -> None:
-    rho = marginals[0]
+    rho, x = marginals[0], np.linspace(ends[0], ends[1], 400)
     for index, marginal in marginals.items():
         axes.plot(x, marginal(x) - rho(x), **_style(curves[index], index))
     if bins:

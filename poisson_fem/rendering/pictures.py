@@ -19,12 +19,13 @@ def picture(plot: Plot, layouts: tuple[str, ...] = LAYOUTS) -> dict[str, Any]:
     for layout in layouts:
         if layout == "narrow":
             stack(figure)
-        images[layout] = _url(figure)
+        images[layout] = _url(figure, "tight" if layout == "narrow" else None)
     return {"title": plot.title, "caption": plot.caption, **images}
 
 
-def _url(figure: Figure) -> str:
+def _url(figure: Figure, box: str | None) -> str:
+    """A tight `box` costs a second pass, and takes in any label that the layout had no room for."""
     buffer = io.BytesIO()
     with styled({"svg.hashsalt": ""}):  # or each drawing would have ids of its own
-        figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
+        figure.savefig(buffer, format="svg", dpi=150, bbox_inches=box, metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -3,22 +3,22 @@
 import textwrap
 from typing import Any
 
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 WIDTH, _PANEL, _LINE = 4.0, 2.5, 0.19  # inches
 _LETTERS = 26  # in a line of a row's name
 
 
-def stack(figure: Figure) -> None:
+def stack(figure: Any) -> None:
     (part,) = figure.subfigs
     panels = [axes for axes in part.axes if axes.get_subplotspec()]  # colour bars follow their panels
-    heights = [max(_PANEL, 0.7 + _wrap_rows(axes)) + _turned_names(axes) for axes in panels]
+    if any(len(axes.get_shared_x_axes().get_siblings(axes)) > 1 for axes in panels):
+        panels.sort(key=lambda axes: axes.get_subplotspec().colspan.start)
+    heights = list(map(_narrowed, panels))
     grid = part.add_gridspec(len(panels), 1, height_ratios=heights)
     for place, axes in enumerate(panels):
         axes.set_subplotspec(grid[place])
-        axes.yaxis.set_tick_params(labelleft=axes.yaxis.get_ticks_position() != "right")
-        axes.xaxis.set_tick_params(labelbottom=True)
+        _bring_colour_bars(axes)
     lines = 0
     for legend in list(part.legends):
         labels = [text.get_text() for text in legend.get_texts()]
@@ -32,6 +32,14 @@ def stack(figure: Figure) -> None:
     figure.set_size_inches(WIDTH, sum(heights) + _LINE * lines)
 
 
+def _bring_colour_bars(axes: Any) -> None:
+    """The layout would make room for them where they were."""
+    box = axes.get_position()
+    for bar in (each.colorbar for each in (*axes.images, *axes.collections) if each.colorbar):
+        bar.ax.set_position([box.x1, box.y0 + box.height / 4, 0.03, box.height / 2])
+        bar.ax.set_in_layout(True)
+
+
 def _wrap_rows(axes: Any) -> float:
     """The height that named rows need, once their names are wrapped."""
     if not isinstance(axes.yaxis.get_major_formatter(), FuncFormatter):
@@ -41,5 +49,12 @@ def _wrap_rows(axes: Any) -> float:
     return _LINE * len(names) * max((name.count("\n") + 1 for name in names), default=0)
 
 
-def _turned_names(axes: Any) -> float:
-    return 0.8 * any(label.get_rotation() for label in axes.get_xticklabels())
+def _narrowed(axes: Any) -> float:
+    """Fits a panel's labels to the column, and returns the height that it then needs."""
+    axes.yaxis.set_tick_params(labelleft=axes.yaxis.get_ticks_position() != "right")
+    axes.xaxis.label.set_text(textwrap.fill(axes.get_xlabel(), 4 * _LETTERS // 3))
+    if any(label.get_text() for label in axes.get_xticklabels(minor=True)):
+        axes.xaxis.set_tick_params(which="both", labelrotation=90)
+    turned = any(label.get_rotation() for label in axes.get_xticklabels())
+    legend = len(axes.get_legend().get_texts()) if axes.get_legend() else 0
+    return max(_PANEL + _LINE * legend, 0.7 + _wrap_rows(axes)) + 0.7 * turned

@@ -1,6 +1,9 @@
+import base64
 import io
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from threading import Event
+from xml.etree import ElementTree
 
 import matplotlib
 import pytest
@@ -8,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 
-from poisson_fem.rendering import figures, pages, terminal
+from poisson_fem.rendering import figures, pages, pictures, stacking, terminal
 from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import measured
 
@@ -58,6 +61,27 @@ def test_only_the_axes_numbers_are_mathtext():
     assert all(label.get_parse_math() for label in axes.get_yticklabels())
     assert not axes.title.get_parse_math()
     assert to_hex(axes.lines[0].get_color()) == "#d55e00"
+
+
+@pytest.mark.filterwarnings("error")
+def test_stacked_panels_and_their_colour_bars_do_not_overlap():
+    def maps(figure):
+        for axes in figure.subplots(1, 2):
+            figure.colorbar(axes.imshow([[0, 1], [2, -3020]], aspect="auto"), ax=axes)
+            axes.set_yticks([0], [MARKUP])
+        figure.legend(axes.plot([0, 1]), [MARKUP], loc="outside lower center")
+
+    stacking.stack(figure := figures.figure_of([Plot("", maps)]))
+    figure.savefig(io.BytesIO(), format="png", dpi=30)
+    assert figure.get_figwidth() == stacking.WIDTH
+    assert not any(a.bbox.overlaps(b.bbox) for a, b in combinations(figure.axes, 2))
+
+
+def test_a_picture_holds_no_markup_of_the_user_s():
+    drawn = pictures.picture(REPORT.plots[0])
+    for layout in pictures.LAYOUTS:
+        elements = ElementTree.fromstring(base64.b64decode(drawn[layout].partition(",")[2])).iter()
+        assert not any("script" in each.tag for each in elements)
 
 
 @given(st.floats(-1e12, 1e12), st.floats(1e-30, 1e12))

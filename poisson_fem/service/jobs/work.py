@@ -154,7 +154,7 @@ def vtu(path: Path, result: bytes, eta: float | None, order: int | None) -> byte
     if isinstance(reader := _evaluator(path), PoissonReader):
         return _written(reader.solution.export, "fields.vtu")
     eta = eta or json.loads(result).get("density", {}).get("eta")
-    return _written(lambda target: reader.solution.export(target, eta, order), "fields.vtu")
+    return _written(lambda target: reader.solution.export(target, eta, order=order), "fields.vtu")
 
 
 def for_clients(error: Exception) -> Error | None:

@@ -156,7 +156,7 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
 
         save(self, path)
 
-    def export(self, path: str | os.PathLike, eta: float | None = None, order: int | None = None) -> None:
+    def export(self, path: str | os.PathLike, eta: float | None = None, *, order: int | None = None) -> None:
         """Write ρ, each μ_k and, given `eta`, π^N to `path`: .vtu or .vtk for ParaView, or .msh for Gmsh.
 
         N is `order`, and by default the solution's.

@@ -134,7 +134,9 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
     def vector(self, k: int) -> NoReturn:
         raise needs_mesh(self.problem, "vectors in a basis", "use mu(k) for values at points")
 
-    def export(self, path: str | os.PathLike, eta: float | None = None, order: int | None = None) -> NoReturn:
+    def export(
+        self, path: str | os.PathLike, eta: float | None = None, *, order: int | None = None
+    ) -> NoReturn:
         raise no_fields(self.problem)
 
     @one_blas_thread

@@ -69,8 +69,7 @@ def test_vectors_and_bounds_are_read_by_the_server_and_momenta_have_no_series(pa
     page.select_option("#preconditioner", label="diagonal")
     expect(page.locator("[name=task][value=solve]")).to_be_disabled()
     page.check("[name=task][value=sample]")
-    job = started(page)
-    page.locator("#sample").get_by_role("button", name="Cancel").click()
+    server.cancel(job := started(page))
     assert [each["task"] for each in group(server, job)] == ["sample"]
     keys = {"parameters": declared, "scheme": "sghmc", "friction": 1.5, "refresh": 10}
     assert request_of(server, job)["problem"].items() > (keys | {"preconditioner": "diagonal"}).items()

@@ -53,6 +53,7 @@ export class ProblemFields extends Fields {
   #switch = byId("form").elements.form;
   #betas = {};
   #shownForm = null;
+  #hasOwnPrior = false; // a regression has one only in a job from elsewhere
   #lender = null; // the example's columns and batch size, while the form holds its table
 
   constructor() {
@@ -82,7 +83,8 @@ export class ProblemFields extends Fields {
     const isLent = isExample && problem.data;
     if (isLent) this.get("data").set(problem.data, "The example's table");
     const form = Object.keys(FORMS).find((key) => problem[key] != null) ?? "regression";
-    this.#begin(form, {}, isLent ? { columns: Object.keys(problem.data), batch: this.get("batch_size").state } : null);
+    const lender = isLent ? { columns: Object.keys(problem.data), batch: this.get("batch_size").state } : null;
+    this.#begin({ form, betas: {}, lender, hasOwnPrior: form === "regression" && problem.log_prior != null });
   }
 
   change(options) {
@@ -92,33 +94,32 @@ export class ProblemFields extends Fields {
   }
 
   get state() {
-    return { fields: super.state, form: this.#switch.value, betas: { ...this.#betas }, lender: this.#lender };
+    return { fields: super.state, form: this.#switch.value, betas: { ...this.#betas }, lender: this.#lender, hasOwnPrior: this.#hasOwnPrior };
   }
 
-  set state({ fields, form, betas, lender }) {
-    super.state = fields;
-    this.#begin(form, { ...betas }, lender);
+  set state(state) {
+    super.state = state.fields;
+    this.#begin(state);
   }
 
-  #begin(form, betas, lender) {
-    [this.#switch.value, this.#shownForm, this.#betas, this.#lender] = [form, null, betas, lender];
+  #begin({ form, betas, lender, hasOwnPrior }) {
+    [this.#switch.value, this.#shownForm, this.#betas] = [form, form, { ...betas }];
+    [this.#lender, this.#hasOwnPrior] = [lender, hasOwnPrior];
     this.#arrange();
   }
 
   /** Show the fields that apply. Each form has a β of its own: one left over from a loss would temper a posterior. */
   #arrange() {
-    const [form, beta, prior] = [this.#switch.value, this.get("beta"), this.get("log_prior")];
+    const [form, beta] = [this.#switch.value, this.get("beta")];
     if (this.#shownForm && form !== this.#shownForm) {
       [this.#betas[this.#shownForm], beta.state] = [beta.state, this.#betas[form] ?? ""];
     }
-    // A regression's own prior comes only with a job from elsewhere.
-    const hasOwnPrior = form === "regression" && Boolean(prior.state) && (!this.#shownForm || (this.#shownForm === form && !prior.element.hidden));
     this.#shownForm = form;
     beta.control.placeholder = form === "loss" ? "" : "n, the rows";
     const [hasMomentum, reshuffles] = [this.get("scheme").value() === "sghmc", this.get("reshuffle").state];
     const shown = { friction: hasMomentum, refresh: hasMomentum, drop_last: reshuffles, replace: !reshuffles };
     for (const name of Object.entries(FORMS).flat(2)) shown[name] = name === form || FORMS[form].includes(name);
-    shown.log_prior ||= hasOwnPrior;
+    shown.log_prior ||= form === "regression" && this.#hasOwnPrior;
     for (const [name, isShown] of Object.entries(shown)) this.get(name).element.hidden = !isShown;
   }
 

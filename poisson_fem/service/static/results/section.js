@@ -113,10 +113,11 @@ export class Section {
   }
 
   async #showResult(job) {
-    const [result, view] = await Promise.all([this.#get("/result"), this.#get("/view")]);
+    fill(this.#body, hint("Waiting for the report…"));
     // A solve's fields are downloaded by the slider, at its step.
     const names = job.downloads.filter((name) => name !== "vtu" || job.task !== "solve");
     fill(this.#downloads, names.map((name) => downloadOf(job, name, (error) => this.refuse(error))));
+    const [result, view] = await Promise.all([this.#get("/result"), this.#get("/view")]);
     const pictures = view.plots.length > 0 && html("div", { class: "pictures" }, hint("Drawing the plots…"));
     fill(this.#body, report(view, { means: this.means, headline: this.#task.headline, pictures }));
     this.#group.resulted(this, result);

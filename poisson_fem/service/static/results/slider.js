@@ -19,9 +19,9 @@ export class Slider {
   #low;
   #high;
 
-  /** The track spans the trusted steps' last decades, and ends just short of the stability limit. */
+  /** The track spans the trusted steps' last decades, and ends just short of the stability limit if that is near. */
   constructor(anchor, limit, moved) {
-    this.#high = Math.min(0.999 * (limit ?? Infinity), 1e4 * anchor, limit ? Infinity : 30 * anchor);
+    this.#high = limit && limit < 1e3 * anchor ? 0.999 * limit : 30 * anchor;
     this.#low = Math.min(anchor / 10, this.#high / 100);
     const zones = html("div", { class: "zones", "aria-hidden": "true" }, ["trusted", "not trusted", "unstable"].map((name) => html("span", {}, name)));
     this.element = html("div", { class: `track ${this.#high === 0.999 * limit ? "" : "unlimited"}` }, zones, this.#input, this.#ticks);

@@ -1,7 +1,7 @@
 // The chain's law at one step size. Every η is evaluated from the saved solution, with no further solve.
 
 import { call, jobPath } from "../api.js";
-import { fill, fromTemplate, html, unbroken } from "../dom.js";
+import { fill, fromTemplate, hint, html, unbroken } from "../dom.js";
 import { readNumber, roundedDown } from "../fields/numbers.js";
 import { linked, relink } from "../links.js";
 import { refusal } from "../remedies.js";
@@ -70,7 +70,10 @@ export class Step {
       this.#isChosen ||= Boolean(eta ?? result.density);
       this.#eta.value = eta ?? result.density?.eta ?? this.#chains?.eta ?? roundedDown(trusted ? 0.8 * trusted : natural, 2);
       this.#slider = new Slider(trusted ?? natural, limit, (value) => this.#choose(value));
+      this.#slider.show(Number(this.#eta.value), trusted);
       fill(this.#part("track"), this.#slider.element);
+      fill(this.#part("verdict"), hint("Evaluating…"));
+      for (const id of ["step-picture", "moments"]) fill(this.#part(id));
       this.#offerDownloads((this.#solve = job));
       this.#ask();
     } catch (error) {
