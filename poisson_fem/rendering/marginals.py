@@ -55,7 +55,7 @@ def marginals_plot(
     rows = len(names) if with_bias else -(-len(names) // columns)
     size = (9.0 if columns > 1 else 6.5, 0.4 + rows * (3.2 if columns < 3 and rows == 1 else 2.5))
     if with_bias and chains:
-        caption = "The dots are the chains' bins, with bars of ±2 standard errors."
+        caption = "The dots are the chains' bins, with bars of ±2 standard errors. Neighbours err together."
     return Plot(title, partial(_draw, names, laws, chains, with_bias, (rows, columns)), caption, size)
 
 

@@ -18,7 +18,7 @@ GAUSSIAN = {"parameters": ["x"], "loss": "x**2/2", "beta": 1}
 ADVISED = 2 * (1 - 1.05**-2)
 
 
-def begin(page, server, form, tasks=(), **fields):
+def begin(page, server, form, tasks=(), order=None, **fields):
     """An empty form, and then these fields."""
     page.goto(server.url)
     expect(page.locator("#understood")).to_contain_text("rows")
@@ -27,9 +27,10 @@ def begin(page, server, form, tasks=(), **fields):
     for box in page.locator("[name=task]").all():
         box.set_checked(box.get_attribute("value") in tasks)
     for name, text in fields.items():
-        if not page.locator(f"#{name}").is_visible():
-            page.locator(f"details:has(#{name}) > summary").click()
         page.fill(f"#{name}", text)
+    if order:
+        page.click("#solver summary")
+        page.fill("#option-order", order)
 
 
 def job_of(page):

@@ -52,7 +52,13 @@ def test_numbers_are_read_as_people_type_them_and_all_mistakes_show_at_once(page
     begin(page, server, "loss", ("advise", "solve"), parameters="x", loss="sinn(x) + z*x", beta="10,000")
     page.set_input_files("#data", csv_file(-1, 1))
     page.get_by_text("Order, observables and mesh").click()
-    typed = {"batch_size": "1.000", "order": "2.5", "tol": "1e400", "degree": "5%", "sd_tolerance": "five"}
+    typed = {
+        "batch_size": "1.000",
+        "option-order": "2.5",
+        "option-tol": "1e400",
+        "option-degree": "5%",
+        "option-sd_tolerance": "five",
+    }
     for name, text in typed.items():
         page.fill(f"#{name}", text)
     page.get_by_text("Order, observables and mesh").click()
@@ -61,10 +67,10 @@ def test_numbers_are_read_as_people_type_them_and_all_mistakes_show_at_once(page
         "loss": "sinn",
         "beta": "10,000 could be 10 or 10000",
         "batch_size": "1.000 could be 1 or 1000",
-        "order": "whole number",
-        "tol": "too large",
-        "degree": "without %",
-        "sd_tolerance": "not a number",
+        "option-order": "whole number",
+        "option-tol": "too large",
+        "option-degree": "without %",
+        "option-sd_tolerance": "not a number",
     }.items():
         expect(page.locator(f"#{name}-mistake")).to_contain_text(words)
         expect(page.locator(f"#{name}-mistake")).to_be_visible()
@@ -74,10 +80,10 @@ def test_numbers_are_read_as_people_type_them_and_all_mistakes_show_at_once(page
     typed = {
         "beta": "0,5",
         "batch_size": "10,000",
-        "order": "1",
-        "tol": "0,001",
-        "degree": "",
-        "sd_tolerance": "5 %",
+        "option-order": "1",
+        "option-tol": "0,001",
+        "option-degree": "",
+        "option-sd_tolerance": "5 %",
     }
     for name, text in (typed | {"loss": "x**2 + z*x"}).items():
         page.fill(f"#{name}", text)

@@ -34,7 +34,7 @@ def test_from_a_table_and_a_regression_to_the_step_the_samplers_and_their_code(
     begin(page, server, "regression", ("advise", "compare"), regression="visits ~ 1", batch_size="20")
     page.set_input_files("#data", file_of(name, table))
     page.select_option("#family", label="poisson")
-    page.fill("#sd_tolerance", "10%")
+    page.fill("#option-sd_tolerance", "10%")
     expect(page.locator("#understood")).to_have_text("1 parameter · 400 rows · β = 400 · noisy gradient")
     expect(page.locator("#data-chosen")).to_contain_text(name)
     started(page)

@@ -29,6 +29,10 @@ NUMBERS_ARE_WHOLE = """() => document.documentElement.scrollWidth <= innerWidth
     })"""
 
 
+def width_of(svg):
+    return float(re.search(r'width="([\d.]+)pt"', svg)[1])
+
+
 def test_each_remedy_is_a_button_that_does_it(page, server):
     def remedy(section, words):
         return page.locator(f"{section} .remedies").get_by_role("button", name=re.compile(words)).first
@@ -59,6 +63,8 @@ def test_every_option_of_every_task_has_a_control(page, server):
     expect(page.locator("#study")).to_be_visible()
     for option in page.locator("#other option[value]:not([value=''])").all():
         page.select_option("#other", option.get_attribute("value"))
+    ids = page.eval_on_selector_all("[id]", "(all) => all.map(({ id }) => id)")
+    assert len(ids) == len(set(ids))
     controls = set(page.eval_on_selector_all("input, select, textarea", "(all) => all.map(({ id }) => id)"))
     for task in server.client.get("/v1/tasks").json()["tasks"]:
         assert {f"{task['name']}-{name}" for name in task["options"]["properties"]} <= controls
@@ -123,8 +129,8 @@ def test_no_number_is_cut_in_either_theme_at_any_width(page, server):
     for width in 1280, 1000, 390:
         page.set_viewport_size({"width": width, "height": 800})
         page.wait_for_function(NUMBERS_ARE_WHOLE)
-    page.wait_for_function("() => document.querySelector('#solve img').naturalWidth <= 390")
-    assert drawing(page.locator("#solve img")) != wide
+    page.wait_for_function("(image) => image.currentSrc !== image.src", arg=page.query_selector("#solve img"))
+    assert width_of(drawing(page.locator("#solve img"))) < width_of(wide) / 2
 
     # No table scrolls, and the slider leaves the page where it is.
     page.focus("#slider")

@@ -9,7 +9,7 @@ export class Wishes {
 
   constructor() {
     const tolerance = tasks.get("advise").specs.find(({ name }) => name === "sd_tolerance");
-    this.fields = new Fields([tolerance, ...tasks.get("solve").specs]);
+    this.fields = new Fields([tolerance, ...tasks.get("solve").specs], "option-");
     const [first, ...rest] = this.fields.all.map(({ element }) => element);
     const box = ({ name, title, help }) => {
       this.#boxes.set(name, html("input", { type: "checkbox", name: "task", value: name }));
