@@ -6,6 +6,7 @@ from tests.service.page.browsing import (
     cells,
     expect,
     file_of,
+    group,
     holds,
     request_of,
     started,
@@ -88,8 +89,8 @@ def test_numbers_are_read_as_people_type_them_and_all_mistakes_show_at_once(page
     for name, text in (typed | {"loss": "x**2 + z*x"}).items():
         page.fill(f"#{name}", text)
     request = request_of(server, job := started(page))
-    server.client.delete(f"/v1/jobs/{job}")
-    page.expected.append("status of 404")
+    for each in group(server, job):
+        server.cancel(each["id"])
     assert (request["problem"]["beta"], request["problem"]["batch_size"]) == (0.5, 10_000)
     assert request["options"] == {"sd_tolerance": 0.05}
     expect(page.locator("#form .mistake")).to_have_count(0)
