@@ -29,8 +29,12 @@ def test_chains_stay_with_their_solve(page, server):
     expect(page.locator("#moments")).to_contain_text("π³")
     expect(page.locator("#sample table, #step.with-chains")).to_have_count(0)
 
-    # An address of the older form, and a companion's, both lead to the group.
-    page.goto(f"{server.url}/jobs/{group(server, first)[1]['id']}?terms=0")
+    # An address of the older form leads from a companion to its group, and may list jobs of that problem.
+    own, stranger = (server.submit(task, GAUSSIAN | {"beta": b}) for task, b in (("advise", 7), ("study", 2)))
+    server.cancel(stranger)
+    page.goto(f"{server.url}/jobs/{group(server, first)[1]['id']}?terms=0&advise={own}&study={stranger}")
+    expect(page.locator("#advise .headline")).to_be_visible()
+    expect(page.locator("#study .message")).to_be_empty()
     expect(page.locator("#sample .facts")).to_contain_text("64 chains of 2,000 steps")
     expect(page.locator("#terms")).to_have_value("0")
 

@@ -50,7 +50,7 @@ def test_each_remedy_is_a_button_that_does_it(page, server):
     # Another task starts here, and a key of the problem starts a new group.
     kinked = visit(page, server, server.submit("solve", GAUSSIAN | {"loss": "abs(x) + x**2"}, order=0))
     remedy("#solve", "Run chains with “Chains”").click()
-    expect(page.locator("#sample .refusal, #sample table")).to_be_visible()
+    expect(page.locator("#sample table")).to_be_visible()
     assert not re.search(r'pf\.|--\w|"\w+":', page.inner_text("#results"))
     smoothed = started(page, remedy("#solve", "“Smoothing of kinks” = ").click)
     assert request_of(server, smoothed)["problem"]["smoothing"] > 0 and smoothed != kinked
