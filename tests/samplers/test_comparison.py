@@ -44,5 +44,5 @@ def test_a_batch_that_cannot_be_drawn_is_blamed_on_the_option_that_gave_it():
 
 def test_the_functions_for_its_code_name_the_extra_that_they_need(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
-    with pytest.raises(pf.InputError, match=r"poisson-fem\[jax\]"):
+    with pytest.raises(pf.InputError, match="pip install jax"):
         THREE.to_jax()

@@ -31,7 +31,7 @@ def test_jobs_and_their_files_outlive_the_server_and_workers_do_not(tmp_path):
         assert "memory limit of 0.6 GB" in server.finished(large)["error"]
         assert server.finished(small)["result"]["coefficients"]["x**2"] == EXACT
         assert server.download(done, "vtu") == fields
-        assert b"data:image/png" in server.download(done, "report")
+        assert b"data:image/svg+xml" in server.download(done, "report")
         assert b"<table" in server.download(checked, "report")
         (tmp_path / "saved").write_bytes(server.download(done, "solution"))
     assert pf.load(tmp_path / "saved").coefficients("x**2") == EXACT
