@@ -48,6 +48,8 @@ TASKS = [
     Task("study", pf.step_size_study, {}, "tv_rates"),
     Task("mesh-study", pf.mesh_study, {}, "boundary_level"),
     Task("advise", pf.advise, {}, "eta"),
+    Task("compare", pf.compare_samplers, {}, "preconditioner"),
+    Task("poisson", partial(pf.solve_poisson, observable="a"), {"right_side": "a"}, "asymptotic_variance"),
     Task(
         "transient",
         partial(pf.transient, observable="a", start=[1.0, -0.5], eta=ETA, steps=[10, 100]),
@@ -94,7 +96,7 @@ def _timed(call: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[f
 def _task_row(task: Task, keys: dict[str, Any], folder: Path, server: Server) -> dict[str, Any]:
     library, result = _timed(lambda: task.call(pf.Problem(**keys)))
     flags = [
-        f"--{name}={each}"
+        f"--{name.replace('_', '-')}={each}"
         for name, value in task.options.items()
         for each in ([csv_file(value, folder / "draws.csv")] if isinstance(value, dict) else np.ravel(value))
     ]

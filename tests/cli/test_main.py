@@ -55,11 +55,16 @@ def test_version_and_a_missing_file():
 
 def test_ctrl_c_stops_a_long_run_without_a_traceback():
     command = ["sample", EXAMPLES / "double_well.toml", "--eta", "0.05", "--steps", "1e10"]
+    listening = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     with subprocess.Popen(
-        [sys.executable, "-m", "poisson_fem", *command],
+        [
+            sys.executable,
+            "-c",
+            f"{listening}; runpy.run_module('poisson_fem', run_name='__main__')",
+            *command,
+        ],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             process.stderr.readline()
