@@ -126,9 +126,10 @@ class Line:
     def _attempt(
         self, lattice: GradedLattice, phi: Function | None, most: float = MOST_POINTS
     ) -> LineAttempt | None:
-        return (
-            LineAttempt(self, balance(self.step, lattice, self.wells), phi) if lattice.count <= most else None
-        )
+        # Cutting off two drowned tails can leave fewer points than the filters that judge a lattice.
+        if not ORDER < lattice.count <= most:
+            return None
+        return LineAttempt(self, balance(self.step, lattice, self.wells), phi)
 
     def _first_lattice(self, target: float) -> GradedLattice:
         """A Gaussian at each well, ρ's own extent, and whatever is narrow between them."""
