@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.timing import pinned
+
 CHECKOUT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "poisson_fem"]
 
@@ -53,6 +55,8 @@ class Finished(NamedTuple):
     errors: str
     gigabytes: float
     """The peak resident memory. Linux starts the count at the caller's own."""
+    seconds: float
+    """CPU time, the user's and the system's."""
 
 
 def finished(*command: Any, **environment: str) -> Finished:
@@ -65,10 +69,29 @@ def finished(*command: Any, **environment: str) -> Finished:
         errors.seek(0)
         if process.returncode:
             raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
-        unit = 1 if sys.platform == "darwin" else 1024
-        return Finished(output.read(), errors.read(), usage.ru_maxrss * unit / 1e9)
+        gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+        return Finished(output.read(), errors.read(), gigabytes, usage.ru_utime + usage.ru_stime)
 
 
 def document(task: str, path: Path, *flags: Any) -> dict[str, Any]:
     """The result of `poisson-fem TASK PATH FLAGS --json`."""
     return json.loads(finished(*COMMAND, task, path, *flags, "--json").output)
+
+
+def on_one_core(task: str, path: Path, *flags: Any, rounds: int = 1) -> Finished:
+    """The quickest of so many whole processes `poisson-fem TASK PATH FLAGS --json`."""
+    with pinned(1):
+        runs = [finished(*COMMAND, task, path, *flags, "--json") for _ in range(rounds)]
+    return min(runs, key=lambda run: run.seconds)
+
+
+def unit() -> float:
+    """The CPU seconds of a whole `advise` process on the wells, in which other processes are measured.
+
+    Its step rests on the exact law. The posterior is nearly normal, so the linear chain's is within 2%.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        run = on_one_core("advise", written(wells()[1], Path(folder, "wells.toml")), rounds=4)
+    advice = json.loads(run.output)
+    np.testing.assert_allclose(advice["eta"], advice["lyapunov_eta"], rtol=0.02)
+    return run.seconds
