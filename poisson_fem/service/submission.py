@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.problem import Problem
+from poisson_fem.problem.settings import overridden
 from poisson_fem.service.http.refusals import WORDING
 from poisson_fem.service.http.strict_json import parsed
 from poisson_fem.service.jobs import planned_chains
@@ -20,6 +21,7 @@ from poisson_fem.studies.registry import task_named
 from poisson_fem.studies.task import Task
 
 _MOST_FILES = 16
+_SWITCHES = "scheme", "reshuffle"
 _WAYS = 'Give {"upload": ID} after a POST to /v1/uploads, or {"content": "the text of the file"}.'
 
 
@@ -74,7 +76,9 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
         used: dict[str, str] = {}
         resolved, task, options = partial(_resolved, uploads=uploads, used=used, stack=stack), None, None
         quoted: list[Error] = []
-        keys = given.problem | {"data": resolved(given.problem.get("data"), "data")}
+        # A remedy is applied by setting its keys in the problem that was refused.
+        switches = {key: given.problem[key] for key in _SWITCHES if given.problem.get(key) is not None}
+        keys = overridden(given.problem, switches) | {"data": resolved(given.problem.get("data"), "data")}
         if given.task is not None:
             if given.planned and given.task != planned_chains.task.name:
                 raise InputError("Only the task sample can be planned. Leave planned out.", "planned")
