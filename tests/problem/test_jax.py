@@ -70,6 +70,22 @@ def test_a_softmax_loses_its_held_maximum():
         problem.with_table({"X": DATA["X"], "g": DATA["g"] + 1})
 
 
+@pytest.mark.parametrize("numbers", [[], [1.0, -3.0]])
+def test_a_variance_that_is_clipped_at_zero_is_smooth(numbers):
+    def expected(v):
+        x = np.hstack([v.w * v.X + v.s, np.tile(numbers, (12, 1))])
+        return (x[:, 0] - x.mean(axis=1)) / np.sqrt(x.var(axis=1) + 1e-5)
+
+    problem = translated(lambda v: jax.nn.standardize(jnp.append(v.w * v.X + v.s, jnp.array(numbers)))[0])
+    problem.require_smooth()
+    assert_matches(problem, expected)
+
+
+def test_another_difference_of_squares_keeps_its_kink():
+    with pytest.raises(LossError, match="kink"):
+        translated(lambda v: jnp.maximum(jnp.mean(v.w**2) - jnp.sum(v.w) ** 2, 0)).require_smooth()
+
+
 def test_a_model_of_counts_takes_other_rows():
     problem = translated(lambda v: dist.Poisson(jnp.exp(v.s * v.t)).log_prob(v.k))
     found = problem.with_table({"k": [0, 7], "t": [1.0, 2.0]}).row_losses(POINTS[:1])[0]

@@ -24,7 +24,7 @@ from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign, sign_of
 from poisson_fem.problem.language import conditions
 from poisson_fem.problem.language.algebra import TWO, coefficient
 from poisson_fem.problem.language.jax_models.drafting import finishing, picks, switches
-from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD, idle_shifts
+from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD, as_variance, idle_shifts
 from poisson_fem.problem.language.jax_models.drafting.known_rows import KnownRows
 from poisson_fem.problem.language.jax_models.drafting.ranges import Ranges
 from poisson_fem.problem.language.jax_models.drafting.special_nodes import constant, is_infinite
@@ -131,6 +131,8 @@ class Draft:
             if one is other or self.range_of(one)[0] >= high:
                 self.relies_on_rows |= other.has_column and not other.has_parameter
                 return one
+            if other is ZERO and (variance := as_variance(one, self.apply)):
+                return variance
         factor, rest = coefficient(a)
         if coefficient(b) == (-factor, rest):
             return self._product(constant(abs(factor)), make("max", rest, self.negate(rest)))

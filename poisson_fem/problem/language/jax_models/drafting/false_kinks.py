@@ -1,23 +1,26 @@
-"""Smooth functions that libraries spell with max and abs, so that nothing overflows. Two proofs undo that.
+"""Smooth functions that libraries spell with max and abs, so that nothing overflows. Three proofs undo that.
 
 A shift m cancels, as in log Σ exp(a_i − m) + m. Each node is followed as v + c·m or as v·exp(c·m), where v is
 free of m. If the root has c = 0, then m may as well be 0.
 
 Kinks on one seam cancel, as in max(t, 0) + softplus(−|t|). Each is smooth but for a multiple of |t|. If those
 multiples add up to zero, the sum's form for t < 0 holds everywhere.
+
+A variance is clipped at zero only against rounding: mean(x²) − mean(x)² is mean((x − mean(x))²).
 """
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 from poisson_fem.problem.bounds.signs import absolute_of
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
-from poisson_fem.problem.language.sums import Seam, seam, with_sums_rewritten
-from sgld_kernels.expression.graph import ZERO, Node, is_kink, walk, walk_until
+from poisson_fem.problem.language.sums import Seam, seam, terms, with_sums_rewritten
+from sgld_kernels.expression.graph import ONE, ZERO, Node, is_kink, number, walk, walk_until
 from sgld_kernels.expression.predictors import is_linear, terms_of
 
+_ROUNDING = 1e-12
 HELD = "held"  # stop_gradient
 
 Rates = dict[Node, float]  # c, by the shift m
@@ -118,3 +121,30 @@ def _branch(term: Node, is_first: bool) -> Node:
         return term.args[not is_first]
     factor, size = algebra.coefficient(term.args[0])
     return algebra.call("softplus", algebra.multiply(algebra.number(factor), size.args[not is_first]))
+
+
+def as_variance(t: Node, apply: Callable[..., Node]) -> Node | None:
+    """Σ w_i (x_i − m)² in this arithmetic, if t is Σ w_i x_i² − m² for the mean m = Σ w_i x_i."""
+    squares = terms(t)
+    constant = squares.pop(ONE, 0.0)
+    if not all(node.op == "pow" and node.args[1] is algebra.TWO for node in squares):
+        return None
+    weights = {node.args[0]: weight for node, weight in squares.items() if weight > 0}
+    if [weight for weight in squares.values() if weight < 0] != [-1]:
+        return None
+    mean = min(squares, key=squares.__getitem__).args[0]
+    parts = (apply("mul", number(weight), x) for x, weight in weights.items())
+    own, rest = terms(mean), terms(mean, reduce(partial(apply, "add"), parts, ZERO))
+    # Entries that are numbers have been folded into one, which has the weight that is left.
+    left, floor = 1 - sum(weights.values()), 0.0
+    if left > _ROUNDING:
+        entry = rest.pop(ONE, 0.0) / left
+        weights[number(entry)], floor = left, left * entry**2
+    is_mean = all(abs(gap) <= _ROUNDING * abs(own.get(term, 0.0)) for term, gap in rest.items())
+    if not is_mean or left < -_ROUNDING or constant < floor * (1 - _ROUNDING):
+        return None
+    total = number(max(constant - floor, 0.0))
+    for x, weight in weights.items():
+        deviation = apply("add", x, apply("mul", algebra.MINUS_ONE, mean))
+        total = apply("add", total, apply("mul", number(weight), apply("pow", deviation, algebra.TWO)))
+    return total
