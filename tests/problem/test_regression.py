@@ -3,6 +3,7 @@
 import builtins
 import json
 import pickle
+import re
 
 import formulaic
 import numpy as np
@@ -33,7 +34,7 @@ def design_of(problem):
     [
         "1", ".", ". - k - 1", "a*b", "a*g", "g*h", "0 + g + h", "g + g:a", "g/h", "a:g",
         "g:h - 1", "(a + g + h)^2", "C(k)*h", "g*h*a", "I(a*b - 1) + np.log(b):h",
-        "{b**2} + scale(a) - 1",
+        "{b**2} + scale(a) - 1", "I(scale(a)**2) + np.exp(center(a)*scale(np.log(b)))",
     ],
 )  # fmt: skip
 def test_the_design_is_formulaics(terms):
@@ -73,6 +74,14 @@ def test_a_response_can_be_scaled():
     found = Problem(regression="scale(y) ~ a", data=TABLE)
     by_hand = Problem(regression="y ~ a", data=TABLE.assign(y=stats.zscore(TABLE.y, ddof=1)))
     np.testing.assert_allclose(found.row_losses([[0.1, 0.2, 0.3]]), by_hand.row_losses([[0.1, 0.2, 0.3]]))
+
+
+def test_a_scale_inside_a_formula_is_that_of_the_first_table():
+    problem = Problem(regression="y ~ 0 + I(scale(a)^2)", data=TABLE).with_table(TABLE[:5])
+    np.testing.assert_allclose(design_of(problem).iloc[:, 0], stats.zscore(TABLE.a, ddof=1)[:5] ** 2)
+    for term, cause in {"scale(2)": "uses no column", "scale(one)": "is the same in every row"}.items():
+        with pytest.raises(InputError, match=rf"The term '{re.escape(term)}' {cause}"):
+            Problem(regression=f"y ~ I(a*{term})", data=TABLE.assign(one=1))
 
 
 def test_what_a_dot_takes(tmp_path):

@@ -14,7 +14,8 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.table import DataTable
 from poisson_fem.problem.data.variables import Levels, Variables
-from poisson_fem.problem.language import algebra, formula, tracing, vectors
+from poisson_fem.problem.language import algebra, tracing, vectors
+from poisson_fem.problem.language.formula.parser import parse
 from poisson_fem.problem.language.writing import written
 from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
@@ -84,7 +85,7 @@ def _value_of(spec: Any, field: str, space: ParameterSpace, columns: Variables) 
     if isinstance(spec, numbers.Real) and not isinstance(spec, bool):
         spec = shown(spec)
     if isinstance(spec, str):
-        return formula.parse(spec, field, space, columns)
+        return parse(spec, field, space, columns)
     if callable(spec):
         return tracing.trace(spec, field, space, Variables() if field == "log_prior" else columns)
     raise InputError(f"{field} must be a formula in quotes or a Python function, not {shown(spec)}.", field)

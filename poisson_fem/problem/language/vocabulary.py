@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 from poisson_fem.errors import InputError
@@ -11,7 +11,7 @@ from poisson_fem.problem.bounds.signs import Sign, sign
 from poisson_fem.problem.language import algebra, stable
 from sgld_kernels.expression.distributions import DISTRIBUTIONS, Condition, Distribution
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
-from sgld_kernels.expression.graph import Node, interpret
+from sgld_kernels.expression.graph import Node, interpret, walk
 
 CALLABLE = ChainMap[str, Any](FUNCTIONS, DISTRIBUTIONS).keys()
 
@@ -98,3 +98,10 @@ def _required(condition: Condition, args: tuple[Node, ...]) -> Node:
     if not holds and margin.op == "number":
         raise InputError(f"{condition.call} needs {condition.text}. Correct its arguments.")
     return algebra.ZERO if holds else algebra.call("require", margin, algebra.number(condition.key))
+
+
+@cache
+def cost_of_call(name: str) -> int:
+    """The operations in one call of a function."""
+    rule = (DISTRIBUTIONS.get(name) or FUNCTIONS[name]).rule
+    return sum(bool(node.args) for node in walk(rule))

@@ -9,7 +9,7 @@ wherever that has full rank.
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -20,15 +20,16 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import listed, shown
 from poisson_fem.problem.data.variables import Variables
-from poisson_fem.problem.language import algebra, formula, stable, vectors
+from poisson_fem.problem.language import algebra, stable, vectors
 from poisson_fem.problem.language.declarations import quoted
+from poisson_fem.problem.language.formula.parser import Extension, parse
 from poisson_fem.problem.regression.terms import FEWER_TERMS, Factor, Term, columns_called
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.arrays import tabulate
 from sgld_kernels.expression.graph import Node
 
 NAME = r"[^\W\d][\w.]*|`[^`]+`"
-_CALL = re.compile(r"(I|offset|scale|cent(?:er|re)|C|(?:as\.)?factor)\((.*)\)", re.DOTALL)
+_CALL = re.compile(r"(offset|C|(?:as\.)?factor)\((.*)\)", re.DOTALL)
 _AS_GROUPS = ("C", "factor", "as.factor")
 _GROUPS = re.compile(rf"""\s*({NAME})\s*(?:,\s*(?:ref\s*=\s*)?("[^"]*"|'[^']*'|[-\d.]+)\s*)?""")
 _MANY_LABELS = 10  # from here on, a label for each row marks the rows' names
@@ -46,12 +47,11 @@ class Design:
 
     def __init__(self, text: str, data: Variables) -> None:
         self.text, self.data = text, data
-
-    def value(self, part: str) -> vectors.Value:
-        """Of a formula in the data."""
-        start = self.text.find(part)
-        text, start = (self.text, start) if start >= 0 else (part, 0)
-        return formula.parse(text, "regression", None, self.data, (start, start + len(part)))
+        self._functions: dict[str, Extension] = {
+            **dict.fromkeys(("center", "centre"), partial(self._standardized, is_scaled=False)),
+            "scale": partial(self._standardized, is_scaled=True),
+            "I": lambda value, _: value,
+        }
 
     def number(self, part: str) -> Node:
         if len(nodes := self._entries(part)) > 1:
@@ -61,14 +61,12 @@ class Design:
         return nodes[0]
 
     def _entries(self, part: str) -> list[Node]:
-        """Of a formula, which may stand inside I, offset, scale or center."""
-        call = _CALL.fullmatch(part.strip())
-        if not call or call[1] in _AS_GROUPS:
-            return vectors.entries(self.value(part))
-        nodes = vectors.entries(self.value(call[2]))
-        if call[1] in ("I", "offset") or not all(node.has_column for node in nodes):
-            return nodes
-        return [self._standardized(node, _label(part), is_scaled=call[1] == "scale") for node in nodes]
+        """Of a formula in the data, which may stand inside offset."""
+        part = call[2] if (call := _CALL.fullmatch(part.strip())) and call[1] == "offset" else part
+        start = self.text.find(part)
+        text, start = (self.text, start) if start >= 0 else (part, 0)
+        span = start, start + len(part)
+        return vectors.entries(parse(text, "regression", None, self.data, span, self._functions))
 
     def columns(self, terms: Sequence[Term]) -> tuple[list[Named], Node]:
         """The design, and the sum of the offsets."""
@@ -114,9 +112,8 @@ class Design:
                 )
             name = found[1].strip("`")
             return self._groups(f"{call[1]}({name})", name, found[2])
-        nodes = self._entries(factor.text)
-        if not all(node.has_column for node in nodes):
-            raise InputError(f"The term {shown(label)} uses no column. Leave it out.", "regression")
+        for node in (nodes := self._entries(factor.text)):
+            _require_column(node, label)
         return _Coding([(label + f"[{k}]" * (len(nodes) > 1), node) for k, node in enumerate(nodes)])
 
     def _groups(self, label: str, name: str, baseline: str | None) -> _Coding:
@@ -132,16 +129,27 @@ class Design:
             [(f"{label}[T.{level}]", node) for level, node in groups.items() if level != first],
         )
 
-    def _standardized(self, node: Node, label: str, is_scaled: bool) -> Node:
+    def _standardized(self, value: vectors.Value, call: str, is_scaled: bool) -> vectors.Value:
         """By this table's mean and standard deviation, which stay as they are for other tables."""
-        names, table = self.data.read([node])
-        (values,) = values_of([node], names, table)
-        if not np.isfinite(values).all():  # its row is named later
-            return node
-        centred = algebra.subtract(node, algebra.number(values.mean()))
-        if is_scaled and not np.ptp(values):
-            raise InputError(f"The term {shown(label)} is the same in every row. Leave it out.", "regression")
-        return stable.divide(centred, algebra.number(values.std(ddof=1))) if is_scaled else centred
+
+        def entry(node: Node) -> Node:
+            _require_column(node, _label(call))
+            (values,) = values_of([node], *self.data.read([node]))
+            if not np.isfinite(values).all():  # its row is named later
+                return node
+            if is_scaled and not np.ptp(values):
+                raise InputError(
+                    f"The term {shown(_label(call))} is the same in every row. Leave it out.", "regression"
+                )
+            centred = algebra.subtract(node, algebra.number(values.mean()))
+            return stable.divide(centred, algebra.number(values.std(ddof=1))) if is_scaled else centred
+
+        return vectors.each(entry, value)
+
+
+def _require_column(node: Node, label: str) -> None:
+    if not node.has_column:
+        raise InputError(f"The term {shown(label)} uses no column. Leave it out.", "regression")
 
 
 def values_of(nodes: Sequence[Node], names: Sequence[str], table: Floats, rows: int = 0) -> Floats:

@@ -19,8 +19,9 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import listed, positive, shown
 from poisson_fem.problem.data.table import FEWER_ROWS, DataTable
 from poisson_fem.problem.data.variables import Variables
-from poisson_fem.problem.language import algebra, formula
+from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.declarations import Declaration, quoted
+from poisson_fem.problem.language.formula.parser import filled
 from poisson_fem.problem.language.model import Model, term_of
 from poisson_fem.problem.language.vocabulary import build
 from poisson_fem.problem.language.writing import written
@@ -85,7 +86,7 @@ def regression_model(keys: Mapping[str, Any], table: DataTable | None) -> tuple[
         prior, sources["log_prior"] = _prior(
             space, priors + [each(response) for each in family.extras.values()]
         )
-    parts = {"log_likelihood": formula.filled(family.likelihood, known), "log_prior": prior}
+    parts = {"log_likelihood": filled(family.likelihood, known), "log_prior": prior}
     model = Model.of(space, parts, sources, data)
     return model, numbers if names == model.columns else numbers[:, list(map(names.index, model.columns))]
 

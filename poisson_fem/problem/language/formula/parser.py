@@ -12,72 +12,28 @@ index      = column | sum | [sum] ":" [sum] [":" [sum]]
 """
 
 import math
-import re
 from collections.abc import Callable, Mapping
-from functools import cache, partial
-from typing import NamedTuple
-
-import numpy as np
+from functools import partial
 
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem import limits
-from poisson_fem.problem.arguments import hint, listed, shown
+from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.variables import Variables
 from poisson_fem.problem.language import algebra, conditions, stable, vectors
+from poisson_fem.problem.language.formula.scope import Scope, bare
+from poisson_fem.problem.language.formula.tokens import Token, located, stacked_tokens, unexpected
 from poisson_fem.problem.language.vectors import Value, entries, shape_of
-from poisson_fem.problem.language.vocabulary import CALLABLE, build, unknown_function
+from poisson_fem.problem.language.vocabulary import CALLABLE, build, cost_of_call, unknown_function
 from poisson_fem.problem.parameters import ParameterSpace
-from poisson_fem.problem.text import DECEPTIVE, retype
-from sgld_kernels.expression import graph
 from sgld_kernels.expression.distributions import DISTRIBUTIONS
 from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
 
-_TOKEN = re.compile(
-    r"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-      | (?P<name>[^\W\d]\w*(?:\.\w+)*)
-      | (?P<quoted>`[^`]+`)
-      | (?P<text>"[^"]*" | '[^']*' | “[^“”]*”)
-      | (?P<symbol>\*\* | [<>=!]= | && | \|\| | %\*% | \S)""",
-    re.VERBOSE,
-)
-_SPELLINGS = {
-    "−": "-",
-    "–": "-",
-    "×": "*",
-    "·": "*",
-    "≤": "<=",
-    "≥": ">=",
-    "≠": "!=",
-    "&&": "&",
-    "||": "|",
-    "%*%": "@",
-}
-_MODULE = re.compile(r"^(np|numpy|math)\.")
-_CONSTANTS = {"n": graph.ROWS, "pi": algebra.number(math.pi), "π": algebra.number(math.pi)}
 _BINARY = {"+": algebra.add, "-": algebra.subtract, "*": algebra.multiply, "/": stable.divide}
 _OWN_FUNCTIONS = {"sum": 1, "mean": 1, "dot": 2, "dot_product": 2, "where": 3, "ifelse": 3}  # by arguments
-_REMEDIES = {
-    ("{", "}"): "Group with round brackets.",
-    ("=",): "A formula has no assignments. Write == to compare.",
-    (
-        "~",
-    ): "Write y ~ normal(mu, sigma) as normal(y, mu, sigma). A formula such as y ~ x goes in regression.",
-    ("?",): "Write where(condition, a, b) to choose.",
-    ("'", '"', "`"): "Close the quotation. A column's name goes between a pair of backticks.",
-    (",",): "Commas only separate arguments and entries; the decimal mark is a point.",
-    (")", "]"): "Check that the brackets match, and that no operand is missing.",
-}
 
-
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    position: int
-
-    @property
-    def name(self) -> str:
-        return self.text.strip("`") if self.kind in ("name", "quoted") else ""
+# A function of one argument, beside those of the language. It is also given the text of its call.
+Extension = Callable[[Value, str], Value]
 
 
 def parse(
@@ -86,48 +42,32 @@ def parse(
     space: ParameterSpace | None,
     columns: Variables,
     span: tuple[int, int] | None = None,
+    extensions: Mapping[str, Extension] = {},
 ) -> Value:
     """The graphs of a formula, or of a `span` of one, in the parameters and columns. `field` is its key."""
     remedy = "Move repeated terms into rows of the data."
     limits.enforce(len(text), limits.FORMULA_LENGTH, f"characters in {field}", remedy, field)
     start, end = span or (0, len(text))
     declared, named = (space.variables, space.named_nodes) if space else ({}, {})
-    parser = _Parser(text[:end], start, declared, named, columns)
+    parser = _Parser(text[:end], start, Scope(declared, named, columns), extensions)
     try:
         return parser.formula()
     except Error as error:
-        if error.field == "data":
+        if error.field:  # it is whole as it stands
             raise
-        raise type(error)(f"In {field}, {_located(text, parser.blamed, error)}", field) from None
+        raise type(error)(f"In {field}, {located(text, parser.blamed, error)}", field) from None
 
 
 def filled(text: str, values: Mapping[str, Node]) -> Node:
     """One of the program's own formulas, with graphs for its names."""
-    (node,) = entries(_Parser(text, 0, {}, values, Variables()).formula())
+    (node,) = entries(_Parser(text, 0, Scope({}, values, Variables())).formula())
     return node
 
 
-def _located(text: str, position: int, error: Error) -> str:
-    start = max(0, position - 40)
-    excerpt = "".join(c if c.isprintable() else " " for c in text[start : position + 30])
-    return f"at character {position + 1}: {error}\n    {excerpt}\n    {' ' * (position - start)}^"
-
-
 class _Parser:
-    def __init__(
-        self,
-        text: str,
-        start: int,
-        declared: Mapping[str, Value],
-        named: Mapping[str, Node],
-        columns: Variables,
-    ) -> None:
-        self.tokens = [_Token("end", "", len(text.rstrip()))] * 5  # the most that is looked ahead
-        for match in reversed(list(_TOKEN.finditer(text, start))):
-            self.tokens.append(
-                _Token(str(match.lastgroup), _SPELLINGS.get(match[0], match[0]), match.start())
-            )
-        self.declared, self.entries, self.columns = declared, named, columns
+    def __init__(self, text: str, start: int, scope: Scope, extensions: Mapping[str, Extension] = {}) -> None:
+        self.text, self.tokens = text, stacked_tokens(text, start)
+        self.scope, self.extensions = scope, extensions
         self.nesting = self.operations = self.blamed = 0
 
     def formula(self) -> Value:
@@ -135,14 +75,14 @@ class _Parser:
         self.close("")
         return value
 
-    def take(self, *symbols: str) -> _Token | None:
+    def take(self, *symbols: str) -> Token | None:
         return self.tokens.pop() if self.tokens[-1].text in symbols else None
 
     def spend(self, operations: int) -> None:
         self.operations += operations
         limits.enforce_operations(self.operations)
 
-    def apply(self, token: _Token, combine: Callable[..., Node], *args: Value, cost: int = 1) -> Value:
+    def apply(self, token: Token, combine: Callable[..., Node], *args: Value, cost: int = 1) -> Value:
         self.blamed = token.position
         if all(isinstance(arg, Node) for arg in args):
             return combine(*args)
@@ -163,7 +103,7 @@ class _Parser:
 
     def comparison(self) -> Value:
         negations = []
-        while token := self.take("!", "~", *["not"] * (not self.is_known("not"))):
+        while token := self.take("!", "~", *["not"] * (not self.scope.is_known("not"))):
             negations.append(token)
         value: Value | None = self.label_comparison()
         if value is None:
@@ -185,10 +125,10 @@ class _Parser:
             return None
         del self.tokens[-3:]
         self.blamed = column.position
-        if not self.is_column(column.name):
-            self.variable(column.name)
+        if not self.scope.is_column(column.name):
+            self.scope.variable(column.name)
             raise InputError("Only a column of the data can be compared with text.")
-        node = self.columns.matches(column.name, label.text[1:-1])
+        node = self.scope.columns.matches(column.name, label.text[1:-1])
         return node if symbol.text == "==" else conditions.negation(node)
 
     def sum(self) -> Value:
@@ -206,7 +146,7 @@ class _Parser:
                 value = self.apply(token, _BINARY[token.text], value, self.signed())
         return value
 
-    def dot(self, token: _Token, a: Value, b: Value) -> Value:
+    def dot(self, token: Token, a: Value, b: Value) -> Value:
         self.blamed = token.position
         self.spend(math.prod(shape_of(a) + shape_of(b)[1:]))
         return vectors.dot(a, b)
@@ -234,14 +174,17 @@ class _Parser:
         if token.kind == "name" and self.take("("):
             return self.call(token)
         if token.name:
-            return self.variable(self.whole_name(token.name))
+            name = self.whole_name(token.name)
+            value = self.scope.variable(name, is_indexed=self.tokens[-1].text == "[")
+            self.spend(0 if self.scope.is_known(name) else math.prod(shape_of(value)))  # a matrix is built
+            return value
         if token.text == "[":
             values = self.listed("]")
             self.blamed = token.position
             self.spend(len(values) * math.prod(shape_of(values[0])))
             return vectors.stacked(values)
         if token.text != "(":
-            raise _unexpected(token, "Put a number, a name or a bracket here.")
+            raise unexpected(token, "Put a number, a name or a bracket here.")
         value = self.either()
         self.close(")")
         return value
@@ -249,9 +192,9 @@ class _Parser:
     def whole_name(self, name: str) -> str:
         """With the index that follows, if a column or a parameter is called just that."""
         opener, index, closer = self.tokens[-1:-4:-1]
-        if (opener.text, closer.text) == ("[", "]") and name not in self.declared:
+        if (opener.text, closer.text) == ("[", "]") and name not in self.scope.declared:
             whole = f"{name}[{index.text}]"
-            if self.is_known(whole) and not self.is_known(name):
+            if self.scope.is_known(whole) and not self.scope.is_known(name):
                 del self.tokens[-3:]
                 return whole
         return name
@@ -269,16 +212,16 @@ class _Parser:
             return
         self.blamed = token.position
         if token.kind == "end":
-            raise _unexpected(token, "A closing bracket is missing.")
+            raise unexpected(token, "A closing bracket is missing.")
         if token.text in ("if", "for"):
-            raise _unexpected(token, "A formula has no conditions or loops. Write where(c, a, b), or sum(v).")
+            raise unexpected(token, "A formula has no conditions or loops. Write where(c, a, b), or sum(v).")
         if token.kind != "symbol" or token.text == "(":
-            raise _unexpected(token, "Write * for a product, and backticks around a name with spaces.")
+            raise unexpected(token, "Write * for a product, and backticks around a name with spaces.")
         if token.text == ":":
-            raise _unexpected(token, "Put backticks around a name such as `a:b`.")
-        raise _unexpected(token, "The operators are + - * / @ and ** (or ^), and the comparisons.")
+            raise unexpected(token, "Put backticks around a name such as `a:b`.")
+        raise unexpected(token, "The operators are + - * / @ and ** (or ^), and the comparisons.")
 
-    def indexed(self, opener: _Token, value: Value) -> Value:
+    def indexed(self, opener: Token, value: Value) -> Value:
         axis = 0
         while True:
             self.blamed = opener.position
@@ -289,10 +232,10 @@ class _Parser:
                 )
             self.spend(value.size if value.ndim > 1 else 0)
             token, length = self.tokens[-1], value.shape[axis]
-            if self.is_column(token.name) and self.tokens[-2].text in (",", "]"):
+            if self.scope.is_column(token.name) and self.tokens[-2].text in (",", "]"):
                 self.blamed = self.tokens.pop().position
                 self.spend(length)
-                value = vectors.picked(value, axis, self.columns.groups(token.name, length))
+                value = vectors.picked(value, axis, self.scope.columns.groups(token.name, length))
             else:
                 key = self.index(length)
                 value, axis = value[*[slice(None)] * axis, key], axis + isinstance(key, slice)
@@ -328,10 +271,15 @@ class _Parser:
             )
         return int(value.value)
 
-    def call(self, token: _Token) -> Value:
-        name = _MODULE.sub("", token.text)
+    def call(self, token: Token) -> Value:
+        name = bare(token.text)
+        if name in self.extensions:
+            argument, end = self.either(), self.tokens[-1].position + 1
+            self.close(")")
+            self.blamed = token.position
+            return self.extensions[name](argument, self.text[token.position : end])
         if name not in CALLABLE and name not in _OWN_FUNCTIONS:
-            if self.is_known(name):
+            if self.scope.is_known(name):
                 raise InputError(f"{shown(name)} is not a function. Write * for a product.")
             raise unknown_function(name)
         args = self.arguments(name) if name in DISTRIBUTIONS else self.listed(")")
@@ -341,7 +289,7 @@ class _Parser:
         if len(args) == 1 and name in FUNCTIONS and FUNCTIONS[name].folds and shape_of(args[0]):
             self.spend(len(nodes := entries(args[0])))
             return build(name, *nodes) if len(nodes) > 1 else nodes[0]
-        return self.apply(token, partial(build, name), *args, cost=max(_cost(name), len(args)))
+        return self.apply(token, partial(build, name), *args, cost=max(cost_of_call(name), len(args)))
 
     def arguments(self, name: str) -> list[Value]:
         """Of a distribution. A first | is Stan's, as in normal(y | mu, sigma), if the count says so."""
@@ -354,7 +302,7 @@ class _Parser:
             return [self.apply(mark, conditions.either, *args[:2]), *args[2:]]
         return args
 
-    def own_call(self, token: _Token, name: str, args: list[Value]) -> Value:
+    def own_call(self, token: Token, name: str, args: list[Value]) -> Value:
         if len(args) != (count := _OWN_FUNCTIONS[name]):
             raise InputError(f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}.")
         if len(args) > 1:
@@ -366,67 +314,3 @@ class _Parser:
             )
         self.spend(count := len(entries(args[0])))
         return stable.divide(vectors.total(args[0]), algebra.number(count if name == "mean" else 1))
-
-    def is_known(self, name: str) -> bool:
-        return name in self.declared or name in self.entries or name in self.columns.names
-
-    def is_column(self, name: str) -> bool:
-        return name in self.columns.names and name not in self.declared
-
-    def variable(self, name: str) -> Value:
-        if name in self.declared or name in self.entries:
-            if name in self.columns.names:
-                raise InputError(
-                    f"{shown(name)} is both a parameter and a column of the data. Rename one of them."
-                )
-            return self.entries.get(name) or self.declared[name]
-        if name in self.columns.names:
-            return self.columns.number(name)
-        if constant := _CONSTANTS.get(_MODULE.sub("", name)):
-            return constant
-        if (names := self.columns.matrix(name)) is not None:
-            if self.tokens[-1].text == "[" and self.columns.counts_from_one(name):
-                raise InputError(
-                    f"Indices count from 0, but the columns of {name} from 1. Call them by their own names, "
-                    f"or list them, as in [{', '.join(names.flat[:2])}]."
-                )
-            self.spend(names.size)
-            return np.frompyfunc(self.columns.number, 1, 1)(names)
-        if name in FUNCTIONS and name != "gamma":
-            raise InputError(f"{name} is a function. Write {name}(...).")
-        raise InputError(f"Unknown name {shown(name)}.{self.suggestion(name)}")
-
-    def suggestion(self, name: str) -> str:
-        columns = self.columns.names
-        known = [*self.declared, *columns]
-        spaced = [each for each in known if not each.isidentifier() and each.startswith(name)]
-        if spaced:
-            text = f" Write `{spaced[0]}`, with the backticks, for that one."
-        elif name in ("e", "E"):
-            text = " Write exp(t) for the exponential."
-        elif not name.isidentifier() and "." not in name:
-            text = hint(name, [each for each in known if not each.isidentifier()]) or " Write powers with **."
-        else:
-            text = hint(name, known)
-        if not self.declared:
-            return f"{text} The columns are {listed(columns)}."
-        others = f", and the columns are {listed(columns)}" if columns else ""
-        return f"{text} The parameters are {listed(self.declared)}{others}."
-
-
-@cache
-def _cost(name: str) -> int:
-    """The operations in one call of a function."""
-    rule = (DISTRIBUTIONS.get(name) or FUNCTIONS[name]).rule
-    return sum(bool(node.args) for node in graph.walk(rule))
-
-
-def _unexpected(token: _Token, remedy: str) -> InputError:
-    if token.kind == "end":
-        return InputError(f"The formula ends too early. {remedy}")
-    if DECEPTIVE.fullmatch(token.text):
-        remedy = f"{retype(token.text)}."
-    if token.kind == "text":
-        remedy = 'Text only stands in a comparison such as g == "a". Put a column\'s name between backticks.'
-    remedy = next((text for symbols, text in _REMEDIES.items() if token.text in symbols), remedy)
-    return InputError(f"Unexpected {shown(token.text)}. {remedy}")

@@ -1,0 +1,1 @@
+"""The formula language: its tokens, its names and its grammar."""
