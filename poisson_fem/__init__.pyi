@@ -19,7 +19,7 @@ from .laws.polynomial_density import PolynomialDensity as PolynomialDensity
 from .laws.quantiles import Marginal as Marginal
 from .laws.quantiles import Quantiles as Quantiles
 from .laws.referees import Estimate as Estimate
-from .problem.language.traced import log_density as log_density
+from .problem.language.tracing.dispatch import log_density as log_density
 from .problem.problem import Problem as Problem
 from .result import Result as Result
 from .solvers.files.storage import load as load

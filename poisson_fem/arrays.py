@@ -1,4 +1,4 @@
-"""Names for the array types that cross layers, the machine epsilon, and a grid of points."""
+"""Names for the array types that cross layers, the machine epsilon, and grids and blocks of points."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,3 +17,13 @@ EPSILON = float(np.finfo(float).eps)
 def product_grid(lines: list[Floats]) -> Floats:
     """Every combination of the lines' entries, the last axis running fastest."""
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """Successive blocks of `size` that cover `count` items. The last may be shorter."""
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def spread_places(count: int, most: int) -> Integers:
+    """Up to `most` places among `count`, evenly from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).astype(int))

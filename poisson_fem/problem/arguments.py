@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
@@ -113,12 +114,17 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f", ... ({len(names):,} in all)" if len(names) > most else "")
 
 
+def as_array(raw: Any) -> NDArray[Any]:
+    """What NumPy cannot make an array of becomes one that holds no numbers."""
+    try:
+        return np.asarray(raw)
+    except (ValueError, TypeError):
+        return np.asarray(None)
+
+
 def points(raw: Any, dimension: int, field: str) -> Floats:
     """Finite points as an (m, d) array. One point may be given flat, and so may many on a line."""
-    try:
-        array = np.asarray(raw)
-    except (ValueError, TypeError):
-        array = np.asarray(None)
+    array = as_array(raw)
     if array.dtype.kind not in "iuf":
         raise InputError(f"{field} must be numbers, {dimension} for each point, not {shown(raw)}.", field)
     if array.ndim < 2 and (dimension == 1 or array.size in (0, dimension)):

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, slices
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.problem.designs import Designs
 from sgld_kernels.expression import derivatives
@@ -160,7 +160,7 @@ class _Link:
             most, evaluate = _MOST_VALUES // max(128, len(self.nodes)), self._plain
         most = max(1, most // (rows.stop - rows.start))
         most += -most % link_width() if self.kernel else 0
-        for some in (slice(first, first + most) for first in range(0, len(weights), most)):
+        for some in slices(len(weights), most):
             yield some, *evaluate(weights[some], rows, keeps)
 
     def _plain(self, weights: Floats, rows: slice, keeps: bool) -> tuple:

@@ -18,18 +18,15 @@ from sgld_kernels.expression.graph import MINUS_ONE, ONE, ZERO, Node, number, pa
 
 
 def centred(loss: Evaluator, point: Floats) -> Evaluator:
-    def on_rows(root: Node) -> Evaluator:
-        return Evaluator(root, loss.dimension, loss.columns, loss.table)
-
     with np.errstate(all="ignore"):
         tangent = _tangent(loss, point)
-    if not np.isfinite(mean := on_rows(tangent).mean_gradient(point[None])[0]).all():
+    if not np.isfinite(mean := loss.of(tangent).mean_gradient(point[None])[0]).all():
         raise InputError(
             "The gradient of some row is not finite at the control point. Give another point.",
             "control_variates",
         )
     shared = reduce(add, (multiply(number(slope), parameter(i)) for i, slope in enumerate(mean)))
-    return on_rows(add(add(loss.root, multiply(MINUS_ONE, tangent)), shared))
+    return loss.of(add(add(loss.root, multiply(MINUS_ONE, tangent)), shared))
 
 
 def _tangent(loss: Evaluator, point: Floats) -> Node:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, slices
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.problem.cloud_sums import CloudSums
 from poisson_fem.problem.designs import Designs
@@ -23,6 +23,7 @@ from sgld_kernels.expression.graph import ZERO, Node, walk
 Values = dict[Node, Any]
 Sparse = dict[int, Any]  # a gradient, by the index of the parameter
 
+NO_DATA = np.empty((1, 0))
 _VALUES_IN_MEMORY = 2**23
 _FEW_PARAMETERS = 4
 
@@ -30,13 +31,19 @@ _FEW_PARAMETERS = 4
 class Evaluator:
     """f(x, z) for the rows z of `table`. Undefined values come out as NaN, without a warning."""
 
-    def __init__(self, root: Node, dimension: int, columns: Sequence[str], table: Floats) -> None:
+    def __init__(
+        self, root: Node, dimension: int, columns: Sequence[str] = (), table: Floats = NO_DATA
+    ) -> None:
         self.root, self.dimension, self.columns, self.table = root, dimension, columns, table
         self.nodes = walk(root)
         self._known, self._moving = set(self.nodes), [node for node in self.nodes if node.has_parameter]
         self._slopes: dict[tuple, tuple[Node, list[Node]]] = {}
         self.places = {name: place for place, name in enumerate(columns)}
         self.block = min(max(_VALUES_IN_MEMORY // (len(self.nodes) + dimension), 128), 2**14)
+
+    def of(self, root: Node, table: Floats | None = None) -> "Evaluator":
+        """Of another expression in the same parameters and columns, and perhaps on other rows."""
+        return Evaluator(root, self.dimension, self.columns, self.table if table is None else table)
 
     @cached_property
     def sums(self) -> CloudSums:
@@ -88,8 +95,7 @@ class Evaluator:
 
     def data_blocks(self) -> Iterator[tuple[slice, Values]]:
         """The value of every node that holds no parameter, for a few rows at a time."""
-        for first in range(0, len(self.table), self.block):
-            rows = slice(first, min(first + self.block, len(self.table)))
+        for rows in slices(len(self.table), self.block):
             columns = np.ascontiguousarray(self.table[rows].T)[:, None, :]
             values = {node: columns[self.places[node.value]] for node in self.nodes if node.op == "column"}
             compute((node for node in self.nodes if not node.has_parameter), values)
@@ -99,8 +105,7 @@ class Evaluator:
         """Every node's value, for a few points and rows at a time. Shapes broadcast to (points, rows)."""
         step = max(1, self.block // len(self.table))
         for rows, values in self.data_blocks():
-            for start in range(0, len(points), step):
-                some = slice(start, start + step)
+            for some in slices(len(points), step):
                 coordinates = np.ascontiguousarray(points[some].T)[:, :, None]
                 values.update({n: coordinates[n.value] for n in self._moving if n.op == "parameter"})
                 compute(self._moving, values)
@@ -186,10 +191,10 @@ class _LinkEvaluator(Evaluator):
         designs, n, weights = self.designs, len(self.table), self.designs.weights(points)
         hessians = np.empty((len(points), designs.dimension, designs.dimension))
         step = max(1, min(self.block // n, _VALUES_IN_MEMORY // (designs.slots**2 + 1)))
-        for some in (slice(start, start + step) for start in range(0, len(points), step)):
+        for some in slices(len(points), step):
             half = np.zeros((len(weights[some]), designs.slots, designs.slots))
-            for first in range(0, n, self.block):
-                self._add_rows(half, weights[some], slice(first, min(first + self.block, n)))
+            for rows in slices(n, self.block):
+                self._add_rows(half, weights[some], rows)
             hessians[some] = designs.gathered_twice(half) * (2 / n)
         return hessians
 

@@ -27,7 +27,7 @@ class Observable:
     def __init__(self, label: str, root: Node, parameters: Sequence[str]) -> None:
         self.label, self.root, self.parameters = label, root, tuple(parameters)
         self._identity = label, root, self.parameters
-        self._evaluator = Evaluator(root, len(parameters), (), np.empty((1, 0)))
+        self._evaluator = Evaluator(root, len(parameters))
 
     @cached_property
     def bends(self) -> Bends:

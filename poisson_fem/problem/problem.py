@@ -11,7 +11,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError
 from poisson_fem.problem import sampling
 from poisson_fem.problem.arguments import shown
-from poisson_fem.problem.binding import loss_on, observables_in
+from poisson_fem.problem.binding import bind, observables_in
 from poisson_fem.problem.bounds.bends import Bends
 from poisson_fem.problem.bounds.degrees import is_quadratic
 from poisson_fem.problem.bounds.kinks import refuse_kinks
@@ -19,18 +19,16 @@ from poisson_fem.problem.data import rows
 from poisson_fem.problem.data.files import read_table
 from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.data.variables import Levels
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import NO_DATA, Evaluator
 from poisson_fem.problem.findings import Findings
 from poisson_fem.problem.formats import stored
 from poisson_fem.problem.formats.problem_files import SETTINGS, read_keys, refuse_unknown
 from poisson_fem.problem.formats.summary import summary
-from poisson_fem.problem.language import algebra
 from poisson_fem.problem.language.model import Model, build_model, words_in
 from poisson_fem.problem.language.row_vectors import refuse_entry_for_each_row
-from poisson_fem.problem.language.smoothing import smoothed
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.parameters import ParameterSpace
-from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, on_chain_scale, overridden
+from poisson_fem.problem.settings import SAMPLER_DEFAULTS, overridden
 from poisson_fem.problem.tuning import Tuned
 from poisson_fem.samplers.sampler import Sampler
 from sgld_kernels.expression import graph
@@ -156,12 +154,12 @@ class Problem:
             from poisson_fem.problem.regression.model import regression_model
 
             keys |= given | {"parameters": parameters}
-            self._bind(*regression_model({key: each for key, each in keys.items() if each is not None}, data))
+            bind(self, *regression_model({key: each for key, each in keys.items() if each is not None}, data))
         else:
             model = build_model(parameters, given, data)
-            self._bind(model, rows.as_table(data, model.columns, model.labels) if data else np.empty((1, 0)))
+            bind(self, model, rows.as_table(data, model.columns, model.labels) if data else NO_DATA)
             refuse_entry_for_each_row(model, self.rows)
-        self._set(settings)
+        sampling.configure(self, settings)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike) -> Self:
@@ -216,65 +214,9 @@ class Problem:
         cls, model: Model, table: Floats, settings: Mapping[str, Any], tuned: Mapping[str, Any] = {}
     ) -> Self:
         problem = object.__new__(cls)
-        problem._bind(model, table)
-        problem._set(settings, tuned)
+        bind(problem, model, table)
+        sampling.configure(problem, settings, tuned)
         return problem
-
-    def _bind(self, model: Model, table: Floats) -> None:
-        root = loss_on(model, table)
-        evaluator = Evaluator(root, model.space.dimension, model.columns, table)
-        vars(self).update(
-            parameter_space=model.space,
-            parameters=model.space.names,
-            dimension=model.space.dimension,
-            column_names=model.columns,
-            table=table,
-            rows=len(table),
-            root=root,
-            _kinked_root=root,
-            findings=Findings(),
-            _model=model,
-            _evaluator=evaluator,
-            _signs=rows.checked_signs(evaluator),
-            _rows_differ=rows.gradients_differ(evaluator),
-        )
-
-    def _set(self, given: Mapping[str, Any], tuned: Mapping[str, Any] = {}) -> None:
-        """`tuned` has values for settings that would otherwise come from the lowest mode."""
-        space = self.parameter_space
-        if given["beta"] is None and "loss" in self._model.sources:
-            raise InputError("loss needs beta, the inverse temperature: the target is exp(−beta·F).", "beta")
-        keys = checked_settings(space, self.rows, given)
-        self._finish_loss(keys["beta"] or self.rows, keys["smoothing"])
-        self._run_as(keys | SAMPLER_DEFAULTS, Tuned(None, None, None))
-        # The search for modes is kept for all samplers.
-        plain = self.without_findings()
-        vars(plain).update(findings=Findings(self.findings.of_target))
-        known = on_chain_scale(space, keys)
-        known = checked_settings(space.unbounded, self.rows, {**known, **tuned}) if tuned else known
-        self._run_as(keys, Tuned.of(plain, known))
-
-    def _finish_loss(self, beta: float, smoothing: float | None) -> None:
-        """f is smoothed. It loses log|dx/du| over β, so that x has the density exp(−βF) for the stated F."""
-        vars(self).update(stated_root=smoothed(self._kinked_root, smoothing))
-        share = algebra.multiply(algebra.number(-1 / beta), self.parameter_space.log_jacobian)
-        if (root := algebra.add(self.stated_root, share)) is not self.root:
-            evaluator = Evaluator(root, self.dimension, self.column_names, self.table)
-            vars(self).update(root=root, _evaluator=evaluator)
-
-    def _run_as(self, keys: dict[str, Any], tuned: Tuned) -> None:
-        beta = keys["beta"] or float(self.rows)
-        sampler, sampled = sampling.assembled(keys, tuned, beta, self._evaluator, self._rows_differ)
-        vars(self).update(
-            keys | {"beta": beta, "friction": tuned.friction},
-            beta_follows_rows=keys["beta"] is None,
-            chain_starts=self.parameter_space.unconstrain(keys["start"]),
-            sampler=sampler,
-            sampled_root=sampled.root,
-            _sampled=sampled,
-            _settings=keys,
-            _tuned=tuned,
-        )
 
     def changed(self, **keys: Any) -> Self:
         """The same loss and data with other `keys`: beta, smoothing, start, or those of the sampler.
@@ -286,7 +228,7 @@ class Problem:
         other = self.without_findings()
         if keys.keys() <= SAMPLER_DEFAULTS.keys():
             vars(other).update(findings=Findings(self.findings.of_target))
-        other._set(overridden(self._settings, keys))
+        sampling.configure(other, overridden(self._settings, keys))
         return other
 
     def without_findings(self) -> Self:

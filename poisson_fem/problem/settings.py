@@ -9,7 +9,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, Remedy, setting
 from poisson_fem.problem import limits
-from poisson_fem.problem.arguments import hint, positive, shown, whole
+from poisson_fem.problem.arguments import as_array, hint, positive, shown, whole
 from poisson_fem.problem.arguments import points as points_of
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.samplers.dynamics import DYNAMICS, Dynamics
@@ -66,8 +66,6 @@ def checked_settings(space: ParameterSpace, rows: int, given: Mapping[str, Any])
         keys["smoothing"] = None
     for key in ("beta", "smoothing", "friction"):
         keys[key] = None if keys[key] is None else positive(keys[key], key)
-    if keys["smoothing"] and not 1e-100 < keys["smoothing"] < 1e100:
-        raise InputError("smoothing must be between 1e-100 and 1e100. Rescale the problem.", "smoothing")
     for key, least, most in (("batch_size", 1, limits.BATCH_SIZE), ("refresh", 2, limits.REFRESH)):
         keys[key] = None if keys[key] is None else whole(keys[key], key, least, most)
     keys["scheme"] = checked_scheme(keys["scheme"])
@@ -150,10 +148,7 @@ def _within_bounds(space: ParameterSpace, given: Any, field: str) -> Floats:
 def _preconditioner(d: int, given: Any) -> str | Floats | None:
     if given is None or (isinstance(given, str) and given in PRECONDITIONERS):
         return given
-    try:
-        matrix = np.asarray(given)
-    except (ValueError, TypeError):
-        matrix = np.asarray(None)
+    matrix = as_array(given)
     if matrix.dtype.kind not in "iuf" or matrix.shape not in ((d,), (d, d), *[()] * (d == 1)):
         raise InputError(
             f'preconditioner must be "diagonal", "dense", the {d} numbers of a diagonal or a {d} × {d} '

@@ -57,7 +57,7 @@ def smoothing_width(loss: Evaluator, points: Floats) -> float:
     """
     rows, reached, spreads = loss.table[:: -(-len(loss.table) // _ROWS)], [], []
     for node in filter(is_kink, loss.nodes):
-        argument = Evaluator(absolute_of(node) or gap(node), loss.dimension, loss.columns, rows)
+        argument = loss.of(absolute_of(node) or gap(node), rows)
         values = argument.row_losses(points)
         spread = np.nan_to_num(values.std(axis=0), posinf=0)
         spreads.append(spread.max())
@@ -86,7 +86,7 @@ def _tip(node: Node, loss: Evaluator) -> Floats | None:
     """Where a root's base vanishes, if that is a definite quadratic in two or three parameters alone."""
     if node.op != "pow" or node.args[0].has_column or not 2 <= loss.dimension <= _STARTS.shape[1]:
         return None
-    base, points = Evaluator(node.args[0], loss.dimension, (), np.empty((1, 0))), _STARTS[:, : loss.dimension]
+    base, points = Evaluator(node.args[0], loss.dimension), _STARTS[:, : loss.dimension]
     hessians = base.mean_hessian(points)
     if not np.allclose(hessians[0], hessians[1], rtol=1e-12, atol=0):
         return None
@@ -114,7 +114,7 @@ def _touches_zero(base: Node, loss: Evaluator) -> bool:
     """Whether Newton's method finds a minimum of height zero, as x² − 2x + 1 has, for the first row."""
     if loss.dimension > _STARTS.shape[1]:
         return False
-    height = Evaluator(base, loss.dimension, loss.columns, loss.table[:1])
+    height = loss.of(base, loss.table[:1])
     points = _STARTS[:, : loss.dimension]
     initial = height.mean_loss(points)
     for _ in range(12):

@@ -9,11 +9,11 @@ from math import inf
 
 import numpy as np
 
-from poisson_fem.arrays import EPSILON, Floats
+from poisson_fem.arrays import EPSILON, Floats, slices
 from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import listed
 from poisson_fem.problem.bounds.intervals import ranges
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import NO_DATA, Evaluator
 from poisson_fem.problem.language import algebra, documents
 from poisson_fem.problem.language.declarations import Declaration
 from poisson_fem.problem.parameters import ParameterSpace
@@ -21,7 +21,6 @@ from sgld_kernels.expression.arrays import by_row
 from sgld_kernels.expression.distributions import CONDITIONS, Condition
 from sgld_kernels.expression.graph import ZERO, Node, columns_in, parameters_in, walk
 
-_NO_DATA = np.empty((1, 0))
 _BLOCK = 2**14  # rows
 _PROBES = np.array([-0.7, 0.4, 1.3])
 
@@ -30,7 +29,7 @@ def without_conditions(
     root: Node,
     space: ParameterSpace,
     columns: Sequence[str] = (),
-    table: Floats = _NO_DATA,
+    table: Floats = NO_DATA,
     field: str = "observable",
 ) -> Node:
     terms = [node for node in walk(root) if node.op == "require"]
@@ -67,7 +66,7 @@ def _summands(margin: Node) -> list[Node]:
 
 
 def _check_rows(margin: Node, condition: Condition, columns: Sequence[str], table: Floats) -> None:
-    values = by_row(margin, columns, table if margin.has_column else _NO_DATA)
+    values = by_row(margin, columns, table if margin.has_column else NO_DATA)
     # What is not finite is left to the check that names the operation.
     values = np.where(np.isfinite(values), values, 1.0)
     fails = {"whole": values % 1 != 0, ">": values <= 0, "≥": values < 0}[condition.relation]
@@ -93,8 +92,8 @@ def _is_proved(margin: Node, columns: Sequence[str], table: Floats) -> bool:
     names, table = _own_columns(margin, columns, table)
     slack = 4 * EPSILON * max(abs(node.value) if node.op == "number" else 0 for node in walk(margin))
     return all(
-        (ranges(margin, dict(zip(names, table[first : first + _BLOCK].T, strict=True)))[0] >= -slack).all()
-        for first in range(0, len(table), _BLOCK)
+        (ranges(margin, dict(zip(names, table[rows].T, strict=True)))[0] >= -slack).all()
+        for rows in slices(len(table), _BLOCK)
     )
 
 
@@ -134,7 +133,7 @@ def _edges(
 ) -> Iterator[tuple[float, float]]:
     """The variable's interval in which all rows' margins are positive, if they are linear in it."""
     points = np.outer(_PROBES, np.ones(dimension))
-    at = Evaluator(variable, dimension, (), _NO_DATA).row_losses(points)
+    at = Evaluator(variable, dimension).row_losses(points)
     values = Evaluator(margin, dimension, *_own_columns(margin, columns, table)).row_losses(points)
     slopes = np.diff(values, axis=0) / np.diff(at, axis=0)
     if np.allclose(slopes[0], slopes[1], rtol=1e-9, atol=0) and slopes.all():

@@ -73,9 +73,12 @@ class CsvFile(DataTable):
 
     def _header_place(self) -> str:
         with self._open() as file:
-            reader = records(file, self._layout.separator)
-            deque(islice(reader, self._layout.header), maxlen=0)
-        return f"{self.name}, line {reader.line_num + 1}"
+            return f"{self.name}, line {self._skip(file, self._layout.header) + 1}"
+
+    def _skip(self, file: TextIO, count: int) -> int:
+        """Reads so many records, and says how many lines they took."""
+        deque(islice(reader := records(file, self._layout.separator), count), maxlen=0)
+        return reader.line_num
 
     def _where(self, row: int) -> str:
         return f"{self.name}, line {self._line(row)} (row {row + 1} of the data)"
@@ -154,8 +157,7 @@ class CsvFile(DataTable):
         width = len(self._layout.names)
         count, gap = 0, False
         with self._open() as file:
-            for _ in islice(records(file, self._layout.separator), self._layout.header + 1):
-                pass
+            self._skip(file, self._layout.header + 1)
             reader = records(file, self._layout.separator, strict=True, padded=width > 1)
             while True:
                 block: Rows = []

@@ -7,17 +7,10 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.data.csv_layout import NUMBER, Layout
+from poisson_fem.problem.data.table import as_number
 
-_WORDS = {"true": 1.0, "false": 0.0}
 _THOUSANDS = re.compile(r"\s*[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
 GROUPED = re.compile(r"\s*[-+−]?[0-9]{1,3}([.,'’ \xa0\u202f][0-9]{2,3})+([.,][0-9]*)?\s*")
-
-
-def _number(cell: str) -> float:
-    try:
-        return float(cell.replace("−", "-"))
-    except ValueError:
-        return _WORDS.get(cell.strip().lower(), np.nan)
 
 
 def _decimal_marks(cells: Sequence[str], marks: str) -> set[str]:
@@ -44,7 +37,7 @@ class Column:
         try:
             return np.fromiter(map(float, cells), float, len(cells))
         except ValueError:
-            return np.fromiter(map(_number, cells), float, len(cells))
+            return np.fromiter((as_number(cell.replace("−", "-")) for cell in cells), float, len(cells))
 
 
 def doubtful(columns: Sequence[Column], layout: Layout) -> tuple[int, int, str] | None:

@@ -73,7 +73,7 @@ class DataTable(ABC):
         for place, (name, cells) in enumerate(zip(self.names, sample, strict=False)):
             given = [cell for cell in cells if isinstance(cell, str) and not _is_gap(cell)]
             numerals = sum(bool(_NUMERAL.fullmatch(cell)) for cell in given)
-            others = sum(not isinstance(cell, str) and math.isfinite(_number(cell)) for cell in cells)
+            others = sum(not isinstance(cell, str) and math.isfinite(as_number(cell)) for cell in cells)
             if len(given) - numerals > numerals + others or self._order(place):
                 found.add(name)
         return found
@@ -243,14 +243,14 @@ def _finite(name: str, values: Any) -> Floats:
     if cells.dtype.kind in "biuf":
         numbers = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else cells.astype(float)
     else:
-        numbers = np.array([_number(cell) for cell in cells])
+        numbers = np.array([as_number(cell) for cell in cells])
     if not np.isfinite(numbers).all():
         row = int(np.argmin(np.isfinite(numbers)))
         raise bad_cell(f"row {row + 1} of the data", name, values[row] if np.ma.isMA(values) else cells[row])
     return numbers
 
 
-def _number(cell: Any) -> float:
+def as_number(cell: Any) -> float:
     if isinstance(cell, np.ndarray | np.complexfloating | np.datetime64 | np.timedelta64):
         return math.nan
     try:

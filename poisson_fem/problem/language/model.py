@@ -14,8 +14,9 @@ from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.table import DataTable
 from poisson_fem.problem.data.variables import Levels, Variables
-from poisson_fem.problem.language import algebra, tracing, vectors
+from poisson_fem.problem.language import algebra, vectors
 from poisson_fem.problem.language.formula.parser import parse
+from poisson_fem.problem.language.tracing.calls import trace
 from poisson_fem.problem.language.writing import written
 from poisson_fem.problem.parameters import ParameterSpace
 from sgld_kernels.expression import graph
@@ -87,7 +88,7 @@ def _value_of(spec: Any, field: str, space: ParameterSpace, columns: Variables) 
     if isinstance(spec, str):
         return parse(spec, field, space, columns)
     if callable(spec):
-        return tracing.trace(spec, field, space, Variables() if field == "log_prior" else columns)
+        return trace(spec, field, space, Variables() if field == "log_prior" else columns)
     raise InputError(f"{field} must be a formula in quotes or a Python function, not {shown(spec)}.", field)
 
 

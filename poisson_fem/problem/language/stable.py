@@ -30,8 +30,8 @@ def logaddexp(a: Node, b: Node) -> Node:
 
 
 def log(t: Node) -> Node:
-    if t.op == "add" and ONE in t.args:
-        weight, exponent = _split(t.args[t.args[0] is ONE], {})
+    if rest := _less_one(t):
+        weight, exponent = _split(rest, {})
         if exponent is not ZERO and sign(weight) is Sign.NONNEGATIVE:
             return _log1p_of_product(weight, exponent)
     weight, exponent = _split(t, {})
@@ -80,8 +80,8 @@ def xlogy(a: Node, b: Node) -> Node:
 
 def xlog1py(a: Node, b: Node) -> Node:
     factor, rest = algebra.coefficient(b)
-    if factor == -1 and rest.op == "add" and ONE in rest.args:  # 1 − (1 − q), as a complementary log-log has
-        return xlogy(a, negate(rest.args[rest.args[0] is ONE]))
+    if factor == -1 and (inner := _less_one(rest)):  # 1 − (1 − q), as a complementary log-log has
+        return xlogy(a, negate(inner))
     if _has_exponential(b):
         return xlogy(a, add(ONE, b))
     if a is ZERO and not b.has_parameter:
@@ -129,10 +129,13 @@ def _exp_of_difference(a: Node, b: Node) -> Node:
     return call("exp", subtract(a, b))
 
 
+def _less_one(t: Node) -> Node | None:
+    """s, if t is written as 1 + s."""
+    return t.args[t.args[0] is ONE] if t.op == "add" and ONE in t.args else None
+
+
 def _plain_log(t: Node) -> Node:
-    if t.op == "add" and ONE in t.args:
-        return call("log1p", t.args[t.args[0] is ONE])
-    return call("log", t)
+    return call("log1p", rest) if (rest := _less_one(t)) else call("log", t)
 
 
 def _has_exponential(node: Node) -> bool:

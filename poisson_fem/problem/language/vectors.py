@@ -5,7 +5,7 @@ Picking an entry for each row is such a sum too: theta[g] = Σ_k [g = k]·theta_
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -67,6 +67,10 @@ def total(value: Value) -> Node:
     return reduce(algebra.add, entries(value))
 
 
+def inner(a: Iterable[Node], b: Iterable[Node]) -> Node:
+    return reduce(algebra.add, map(algebra.multiply, a, b))
+
+
 def dot(a: Value, b: Value) -> Value:
     left, right = shape_of(a), shape_of(b)
     if not (0 < len(left) < 3 and 0 < len(right) < 3) or left[-1] != right[0]:
@@ -74,7 +78,7 @@ def dot(a: Value, b: Value) -> Value:
         raise InputError(f"This is a matrix product of {in_words(a)} and {in_words(b)}. {remedy}.")
     limits.enforce_operations(math.prod(left + right[1:]))
     rows, columns = np.reshape(a, (-1, right[0])), np.reshape(b, (right[0], -1)).T  # type: ignore[arg-type]
-    sums = [reduce(algebra.add, map(algebra.multiply, row, column)) for row in rows for column in columns]
+    sums = [inner(row, column) for row in rows for column in columns]
     return settled(np.array(sums, dtype=object).reshape(left[:-1] + right[1:]))
 
 
@@ -95,7 +99,7 @@ def _chosen(options: list[Node], indicators: Sequence[Node]) -> Node:
             break
         around.append((first, differing[0]))
         options = [each.args[differing[0]] for each in options]
-    node = reduce(algebra.add, map(algebra.multiply, indicators, options))
+    node = inner(indicators, options)
     for outer, place in reversed(around):
         node = algebra.apply(outer.op, *outer.args[:place], node, *outer.args[place + 1 :])
     return node

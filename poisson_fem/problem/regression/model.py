@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, slices
 from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import listed, positive, shown
 from poisson_fem.problem.data.table import FEWER_ROWS, DataTable
 from poisson_fem.problem.data.variables import Variables
-from poisson_fem.problem.language import algebra
+from poisson_fem.problem.language import algebra, vectors
 from poisson_fem.problem.language.declarations import Declaration, quoted
 from poisson_fem.problem.language.formula.parser import filled
 from poisson_fem.problem.language.model import Model, term_of
@@ -70,7 +70,7 @@ def regression_model(keys: Mapping[str, Any], table: DataTable | None) -> tuple[
             f"1. For proportions, take the binomial family and write {_TRIALS}.",
             "data",
         )
-    predictor = reduce(algebra.add, map(algebra.multiply, space.nodes, nodes), graph.ZERO)
+    predictor = vectors.inner(space.nodes, nodes)
     known = {"y": y, "N": trials, "eta": algebra.add(predictor, offset)}
     known |= zip(family.extras, space.nodes[len(nodes) :], strict=True)
     sources = {"regression": text, "family": f"{family.name}, with the {family.link} link{event}"}
@@ -169,9 +169,8 @@ def _space(columns: Sequence[Named], family: Family) -> ParameterSpace:
 def _default_deviations(nodes: list[Node], names: Sequence[str], table: Floats, size: float) -> list[float]:
     """From the triangle of X = QR, since XᵀX would lose the digits that the powers of a year need."""
     triangle: Any = np.empty((0, len(nodes)))
-    step = max(_BLOCK // len(nodes), len(nodes))
-    for first in range(0, len(table), step):
-        block = values_of(nodes, names, table[first : first + step], len(table)).T
+    for rows in slices(len(table), max(_BLOCK // len(nodes), len(nodes))):
+        block = values_of(nodes, names, table[rows], len(table)).T
         triangle = np.linalg.qr(np.vstack([triangle, np.nan_to_num(block, posinf=0, neginf=0)]), mode="r")
     lengths = np.hypot.reduce(triangle, axis=0, initial=0.0)
     lengths[lengths == 0] = np.sqrt(len(table))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, slices
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
@@ -83,8 +83,7 @@ class _Rows:
         return metric.slopes(self._problem.row_gradients(metric.to_user(points)))
 
     def _blocks(self, points: Floats) -> list[Floats]:
-        size = max(1, _BLOCK // self._problem.rows)
-        return [points[first : first + size] for first in range(0, len(points), size)]
+        return [points[some] for some in slices(len(points), max(1, _BLOCK // self._problem.rows))]
 
     def curvature(self, points: Floats) -> Floats:
         """max ‖∇²f‖."""

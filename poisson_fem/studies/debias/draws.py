@@ -12,7 +12,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, blaming
-from poisson_fem.problem.arguments import hint, listed, shown
+from poisson_fem.problem.arguments import as_array, hint, listed, shown
 from poisson_fem.problem.data.table import Columns, DataTable
 from poisson_fem.problem.problem import Problem
 
@@ -75,10 +75,7 @@ def on_chain_scale(problem: Problem, chains: Floats) -> Floats:
 def _numbers(raw: Any, subject: str) -> Floats:
     if set(getattr(raw, "dims", ())) >= {"chain", "draw"}:
         raw = raw.transpose("chain", "draw", ...)
-    try:
-        array = np.asarray(raw)
-    except (TypeError, ValueError):
-        array = np.asarray(None)
+    array = as_array(raw)
     if array.dtype.kind not in "iuf" or not array.ndim or not array.size or np.ma.is_masked(raw):
         raise InputError(f"{subject} must be a full array of numbers, not {shown(raw)}.", "draws")
     return array.astype(float, copy=False)

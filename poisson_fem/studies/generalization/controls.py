@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, slices
 from poisson_fem.problem.evaluation import Evaluator
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
@@ -101,14 +101,17 @@ def losses_at(
 ) -> Iterator[tuple[slice, Floats]]:
     """The problem's f on other rows, as (rows, points), in blocks that `held` rows would fit in too."""
     evaluator = Evaluator(problem.root, problem.dimension, problem.column_names, rows)
-    step = _BLOCK // max(len(rows), held) + 1
-    for first in range(0, len(points), step):
-        part = slice(first, first + step)
+    for part in slices(len(points), _BLOCK // max(len(rows), held) + 1):
         yield part, evaluator.row_losses(points[part]).T
 
 
 def all_losses(problem: Problem, rows: Floats, points: Floats) -> Floats:
     return np.hstack([losses for _, losses in losses_at(problem, rows, points)])
+
+
+def risks_at(problem: Problem, rows: Floats, shares: Floats, points: Floats) -> Floats:
+    """The mean of f over rows with these shares, at each point."""
+    return np.concatenate([shares @ losses for _, losses in losses_at(problem, rows, points)])
 
 
 def averaging(tests: Tests) -> csr_array:

@@ -22,6 +22,7 @@ from poisson_fem.studies.generalization.controls import (
     controls,
     jacobian_share,
     losses_at,
+    risks_at,
 )
 from poisson_fem.studies.generalization.population import Tests
 
@@ -150,6 +151,6 @@ def chain_gap(setting: SizeSetting, job: ChainJob) -> tuple[float, float, str]:
         )
     assert run.unconstrained_draws is not None
     points = run.unconstrained_draws.reshape(-1, member.dimension)
-    risks = np.concatenate([job.shares @ losses for _, losses in losses_at(member, job.test_rows, points)])
+    risks = risks_at(member, job.test_rows, job.shares, points)
     gaps = (risks - member.mean_loss(points)).reshape(_CHAINS, -1).mean(axis=1)
     return float(gaps.mean()), float(gaps.std(ddof=1) / np.sqrt(_CHAINS)), run.mixing_note

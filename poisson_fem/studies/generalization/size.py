@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, spread_places
 from poisson_fem.errors import Error
 from poisson_fem.execution.executors import Run
 from poisson_fem.problem.problem import subsample
@@ -157,7 +157,7 @@ def _with_neighbours(
     places = {table.tobytes(): place for place, table in enumerate(draws.tables)}
     others, pairs = embedded(probes), []
     for place, table in enumerate(draws.tables[:_PAIRS]):
-        candidates = np.unique(np.linspace(0, len(table) - 1, _MOST_REPLACED).astype(int))
+        candidates = spread_places(len(table), _MOST_REPLACED)
         own = embedded(table[candidates])
         distances = (own**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * own @ others.T
         row, probe = np.unravel_index(distances.argmax(), distances.shape)

@@ -10,14 +10,14 @@ from math import inf
 import numpy as np
 from scipy.linalg import qr
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, spread_places
 from poisson_fem.errors import Error
 from poisson_fem.laws.density import Density
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
-from poisson_fem.studies.generalization.controls import all_losses, jacobian_share, losses_at
+from poisson_fem.studies.generalization.controls import all_losses, jacobian_share, risks_at
 from poisson_fem.studies.generalization.estimates import weighted_mean
 from poisson_fem.studies.generalization.jobs import SizeSetting
 from poisson_fem.studies.generalization.population import Draws
@@ -80,7 +80,7 @@ def _observables(setting: SizeSetting, density: Density, rows: Floats, shares: F
     member, rule = density.problem, density.solution.quadrature()
     own = rule.frame.to_user(rule.points[rule.masses > 1e-12])
     points = np.vstack([_spread(own, _POINTS), _spread(setting.reference.points, _POINTS)])
-    risks = np.concatenate([shares @ losses for _, losses in losses_at(member, rows, points)])
+    risks = risks_at(member, rows, shares, points)
     targets = np.column_stack([risks - member.mean_loss(points), risks])
     rows = np.vstack([_spread(np.unique(each, axis=0), _ROWS) for each in (member.table, rows)])
     losses = all_losses(member, rows, points).T
@@ -100,11 +100,9 @@ def _observables(setting: SizeSetting, density: Density, rows: Floats, shares: F
 
 
 def _spread(items: Floats, most: int) -> Floats:
-    return items[np.unique(np.linspace(0, len(items) - 1, most).astype(int))]
+    return items[spread_places(len(items), most)]
 
 
 def _loss_of(problem: Problem, row: Floats) -> graph.Node:
-    root = algebra.substitute(problem.root, graph.ROWS, algebra.number(problem.rows))
-    for name, value in zip(problem.column_names, row, strict=True):
-        root = algebra.substitute(root, graph.column(name), algebra.number(value))
-    return root
+    cells = zip(map(graph.column, problem.column_names), map(algebra.number, row), strict=True)
+    return algebra.replaced(problem.root, dict(cells))

@@ -23,7 +23,7 @@ from poisson_fem.problem.language.jax_models.elementwise import (
 from poisson_fem.problem.language.jax_models.strays import Strays
 from sgld_kernels.expression.graph import ZERO, Node, walk
 
-_CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 _STEPS = {"floor", "ceil", "round", "rem", "argmax", "argmin", "convert_element_type"}
 _SMALL = 64  # entries of a constant, up to which our own arithmetic is quicker than JAX's compiler
 _GUARDS = 5  # a draft has up to so many operations for each one that remains

@@ -24,10 +24,16 @@ from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign, sign_of
 from poisson_fem.problem.language import conditions
 from poisson_fem.problem.language.algebra import TWO, coefficient
 from poisson_fem.problem.language.jax_models.drafting import finishing, picks, switches
-from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD, as_variance, idle_shifts
+from poisson_fem.problem.language.jax_models.drafting.false_kinks import as_variance, idle_shifts
 from poisson_fem.problem.language.jax_models.drafting.known_rows import KnownRows
 from poisson_fem.problem.language.jax_models.drafting.ranges import Ranges
-from poisson_fem.problem.language.jax_models.drafting.special_nodes import constant, is_infinite
+from poisson_fem.problem.language.jax_models.drafting.special_nodes import (
+    HELD,
+    can_be_infinite,
+    constant,
+    is_infinite,
+    parts,
+)
 from poisson_fem.problem.language.sums import terms
 from poisson_fem.problem.language.writing import written
 from poisson_fem.problem.parameters import ParameterSpace
@@ -76,7 +82,7 @@ class Draft:
         if found := self.around(partial(self.apply, op), args):
             return found
         # A term that the data mask with −∞ adds nothing to a sum of exponentials.
-        masked = [arg for arg in args if picks.can_be_infinite(arg)]
+        masked = [arg for arg in args if can_be_infinite(arg)]
         if len(masked) == 1 and op in ("add", "exp"):
             return picks.inside(
                 self, masked[0], lambda new: self.apply(op, *(new if a in masked else a for a in args))
@@ -150,8 +156,8 @@ class Draft:
             return self.rows.derived(name, COMPARISONS[relation](self.rows.values(a), self.rows.values(b)))
         gap = terms(a, b)
         if not any(term.has_parameter for term in gap):  # the parameters cancel
-            parts = (self.apply("mul", constant(factor), term) for term, factor in gap.items())
-            return self.compare(relation, reduce(partial(self.apply, "add"), parts, ZERO), ZERO)
+            rest = (self.apply("mul", constant(factor), term) for term, factor in gap.items())
+            return self.compare(relation, reduce(partial(self.apply, "add"), rest, ZERO), ZERO)
         if is_infinite(a) or is_infinite(b):
             return self.compare(relation, *(node if is_infinite(node) else ZERO for node in (a, b)))
         t = self.subtract(a, b) if relation in (">", "<=") else self.subtract(b, a)
@@ -217,7 +223,7 @@ class Draft:
 
     def _again(self, node: Node, args: list[Node]) -> Node:
         if node.op == "pick":
-            return picks.pick(self, args[: len(args) // 2], args[len(args) // 2 :])
+            return picks.pick(self, *parts(args))
         return self.apply(node.op, *args) if node.op in PRIMITIVES else make(node.op, *args, value=node.value)
 
     def finished(self, root: Node, allows_held: bool = False) -> Node:

@@ -15,13 +15,12 @@ from functools import partial, reduce
 
 from poisson_fem.problem.bounds.signs import absolute_of
 from poisson_fem.problem.language import algebra
-from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
+from poisson_fem.problem.language.jax_models.drafting.special_nodes import HELD, is_infinite
 from poisson_fem.problem.language.sums import Seam, seam, terms, with_sums_rewritten
 from sgld_kernels.expression.graph import ONE, ZERO, Node, is_kink, number, walk, walk_until
 from sgld_kernels.expression.predictors import is_linear, terms_of
 
 _ROUNDING = 1e-12
-HELD = "held"  # stop_gradient
 
 Rates = dict[Node, float]  # c, by the shift m
 

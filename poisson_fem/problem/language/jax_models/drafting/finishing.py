@@ -1,15 +1,20 @@
 """From a draft to the graph itself, which is built as a formula's is."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING
 
 from poisson_fem.errors import InputError, LossError
 from poisson_fem.problem.bounds.signs import absolute_of
-from poisson_fem.problem.language import algebra, stable
-from poisson_fem.problem.language.jax_models.drafting import picks, switches
-from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD, without_cancelling_kinks
-from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
+from poisson_fem.problem.language import algebra, stable, vectors
+from poisson_fem.problem.language.jax_models.drafting import switches
+from poisson_fem.problem.language.jax_models.drafting.false_kinks import without_cancelling_kinks
+from poisson_fem.problem.language.jax_models.drafting.special_nodes import (
+    HELD,
+    can_be_infinite,
+    is_infinite,
+    parts,
+)
 from poisson_fem.problem.language.vocabulary import build
 from sgld_kernels.expression.graph import Node, walk
 
@@ -20,8 +25,8 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
     "add": algebra.add,
     "mul": algebra.multiply,
     "div": stable.divide,
+    "is_zero": partial(algebra.call, "is_zero"),
 }
-_ARITHMETIC["is_zero"] = partial(algebra.call, "is_zero")
 
 
 def finished(draft: "Draft", root: Node, allows_held: bool) -> Node:
@@ -34,8 +39,7 @@ def finished(draft: "Draft", root: Node, allows_held: bool) -> Node:
         if not args or node.op == HELD:
             built[node] = args[0] if args else node
         elif node.op == "pick":
-            flags, branches = args[: len(args) // 2], args[len(args) // 2 :]
-            built[node] = reduce(algebra.add, map(algebra.multiply, flags, branches))
+            built[node] = vectors.inner(*parts(args))
         elif node.op == "add" and algebra.coefficient(node.args[1])[0] == -1:
             built[node] = algebra.subtract(args[0], built[node.args[1].args[1]])
         elif absolute_of(node):
@@ -56,8 +60,8 @@ def _refuse_obstacle(draft: "Draft", node: Node, allows_held: bool) -> None:
             f"It applies stop_gradient to a function of {draft.names_in(node)}{draft.lines.get(node, '')}, "
             "so SGLD would not follow the gradient of this density. Remove it."
         )
-    if picks.can_be_infinite(node):
-        flag = next(flag for flag, branch in zip(*picks.parts(node), strict=True) if is_infinite(branch))
+    if can_be_infinite(node):
+        flag = next(flag for flag, branch in zip(*parts(node.args), strict=True) if is_infinite(branch))
         raise InputError(
             f"It is infinite or undefined in row {draft.rows.values(flag).argmax() + 1} of the data, as a "
             "density is outside its support. Correct or remove that row."

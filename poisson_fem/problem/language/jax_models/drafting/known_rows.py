@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, slices
 from poisson_fem.problem.data.table import enforce_size
 from sgld_kernels.expression import graph
 from sgld_kernels.expression.arrays import compute
@@ -31,13 +31,12 @@ class KnownRows:
         nodes = walk(*roots)
         step = max(_VALUES_IN_MEMORY // (len(nodes) * len(points)), 64)
         count = self.count if any(root.has_column for root in roots) else 1
-        for first in range(0, count, step):
-            rows = slice(first, min(first + step, count))
+        for rows in slices(count, step):
             values = {n: self.columns[n.value][rows].astype(float) for n in nodes if n.op == "column"}
             values |= {n: points[:, n.value, None] for n in nodes if n.op == "parameter"}
             with np.errstate(all="ignore"):
                 compute(nodes, values)
-            yield [np.broadcast_to(values[root], (len(points), rows.stop - first)) for root in roots]
+            yield [np.broadcast_to(values[root], (len(points), rows.stop - rows.start)) for root in roots]
 
     def values(self, node: Node) -> Floats:
         """Of a node without parameters, in each row."""

@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poisson_fem.problem.language.jax_models.drafting.false_kinks import HELD
-from poisson_fem.problem.language.jax_models.drafting.special_nodes import is_infinite
+from poisson_fem.problem.language.jax_models.drafting.special_nodes import (
+    HELD,
+    can_be_infinite,
+    is_infinite,
+    parts,
+)
 from sgld_kernels.expression.arrays import features_of
 from sgld_kernels.expression.graph import ONE, ZERO, Node, make, walk_until
 
@@ -18,18 +22,9 @@ if TYPE_CHECKING:
     from poisson_fem.problem.language.jax_models.drafting.draft import Draft
 
 
-def parts(node: Node) -> tuple[Sequence[Node], Sequence[Node]]:
-    """Its flags and its branches."""
-    return node.args[: len(node.args) // 2], node.args[len(node.args) // 2 :]
-
-
-def can_be_infinite(node: Node) -> bool:
-    return node.op == "pick" and any(map(is_infinite, node.args))
-
-
 def inside(draft: "Draft", node: Node, operation: Callable[[Node], Node]) -> Node:
     """The operation on each branch."""
-    flags, branches = parts(node)
+    flags, branches = parts(node.args)
     return pick(draft, flags, [operation(branch) for branch in branches])
 
 
@@ -79,7 +74,9 @@ def _confined(draft: "Draft", branch: Node, flag: Node) -> Node:
 
 def _pruned(draft: "Draft", guard: Node, is_taken: NDArray[Any]) -> Node | None:
     """The one branch of an inner pick that these rows take, if there is only one."""
-    reached = [a for flag, a in zip(*parts(guard), strict=True) if draft.rows.values(flag)[is_taken].any()]
+    reached = [
+        a for flag, a in zip(*parts(guard.args), strict=True) if draft.rows.values(flag)[is_taken].any()
+    ]
     return reached[0] if len(reached) == 1 else None
 
 
@@ -101,9 +98,9 @@ def _exposed(draft: "Draft", t: Node) -> list[Node]:
     def is_end(node: Node) -> bool:
         return not node.has_parameter or draft.is_positive(node)
 
-    read = [t, *(arg for node in walk_until(is_end, t) for arg in node.args[_first_branch(node) :])]
+    read = [t, *(arg for node in walk_until(is_end, t) for arg in _values_of(node))]
     return [node for node in read if node.has_column and not node.has_parameter]
 
 
-def _first_branch(node: Node) -> int:
-    return len(node.args) // 2 if node.op == "pick" else 0
+def _values_of(node: Node) -> Sequence[Node]:
+    return parts(node.args)[1] if node.op == "pick" else node.args

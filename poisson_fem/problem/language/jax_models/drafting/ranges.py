@@ -7,6 +7,7 @@ import numpy as np
 from poisson_fem.problem.bounds import intervals
 from poisson_fem.problem.bounds.signs import absolute_of
 from poisson_fem.problem.language.jax_models.drafting.known_rows import KnownRows
+from poisson_fem.problem.language.jax_models.drafting.special_nodes import parts
 from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.expression.graph import Node, chain, walk_until
 
@@ -37,14 +38,14 @@ class Ranges:
             case "held", (inside,):
                 return self(inside)
             case "pick", args:
-                lows, highs = zip(*map(self, args[len(args) // 2 :]), strict=True)
+                lows, highs = zip(*map(self, parts(args)[1]), strict=True)
                 return min(lows), max(highs)
             case "max", (a, _) if absolute_of(node):
                 low, high = self(a)
                 return max(low, -high, 0.0), max(-low, high)
             case "div", (a, b):
-                parts = list(chain(b)) if b.op == "add" else []
-                if a in parts and all(self(part)[0] >= 0 for part in parts):  # a share of a sum
+                terms = list(chain(b)) if b.op == "add" else []
+                if a in terms and all(self(term)[0] >= 0 for term in terms):  # a share of a sum
                     return 0.0, 1.0
                 return _image("mul", self(a), _image("pow", self(b), (-1.0, -1.0)))
             case op, args if op in PRIMITIVES:

@@ -11,9 +11,9 @@ import numpy as np
 
 from poisson_fem.errors import Error, InputError, LimitError
 from poisson_fem.problem.data.variables import Variables
-from poisson_fem.problem.language import traced
 from poisson_fem.problem.language.jax_models.detection import POINTER, is_for_jax
-from poisson_fem.problem.language.traced import (
+from poisson_fem.problem.language.tracing.stand_ins import (
+    OTHER_ROW,
     Hidden,
     HiddenColumn,
     Parameters,
@@ -81,7 +81,7 @@ def _first_of_several_rows(function: Callable, x: Terms, columns: Variables) -> 
     with suppress(Exception, HiddenColumn):
         few, more = (plain(function(x, Rows(columns, others=count - 1))) for count in counts)
         root = node_of(few[0])
-        is_alone = root is node_of(more[0]) and graph.column(traced.OTHER_ROW) not in graph.walk(root)
+        is_alone = root is node_of(more[0]) and graph.column(OTHER_ROW) not in graph.walk(root)
         if is_alone and few.shape + more.shape == counts:
             return root
     raise InputError(

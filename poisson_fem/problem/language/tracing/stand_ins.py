@@ -1,11 +1,9 @@
 """Stand-ins for numbers and arrays, which record what NumPy does to them as a graph."""
 
 import inspect
-import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -13,100 +11,38 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from poisson_fem.errors import InputError
-from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import hint, listed, shown
 from poisson_fem.problem.data.table import no_column
 from poisson_fem.problem.data.variables import Variables
-from poisson_fem.problem.language import algebra, conditions, stable, vectors
-from poisson_fem.problem.language.vocabulary import build, unknown_function
+from poisson_fem.problem.language import algebra, conditions, vectors
+from poisson_fem.problem.language.tracing.rules import (
+    REDUCTIONS,
+    UFUNCS,
+    guard_reduction,
+    holds_data,
+    refuse_branch,
+    refuse_float,
+    refuse_reduction,
+)
 from sgld_kernels.expression import graph
-from sgld_kernels.expression.distributions import DISTRIBUTIONS
-from sgld_kernels.expression.functions import FUNCTIONS
 from sgld_kernels.expression.graph import Node
-
-_UFUNCS: dict[str, Callable[..., Node]] = {name: partial(build, name) for name in FUNCTIONS} | {
-    "add": algebra.add,
-    "subtract": algebra.subtract,
-    "multiply": algebra.multiply,
-    "divide": stable.divide,
-    "negative": algebra.negate,
-    "positive": lambda t: t,
-    "conjugate": lambda t: t,
-    "reciprocal": lambda t: stable.divide(algebra.ONE, t),
-    "float_power": stable.power,
-    "huber": partial(build, "huber"),
-    "real": lambda t: t,
-    "imag": lambda _: algebra.ZERO,
-    **dict.fromkeys(("bitwise_and", "logical_and"), conditions.both),
-    **dict.fromkeys(("bitwise_or", "logical_or"), conditions.either),
-    **dict.fromkeys(("invert", "logical_not"), conditions.negation),
-}
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-_UFUNCS |= {
-    name: partial(conditions.compare, symbol)
-    for name, symbol in zip(_COMPARISONS, conditions.COMPARISONS, strict=True)
-}
-_PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "einsum", "tensordot"}
-_REDUCTIONS = {"sum", "prod", "mean", "average", "var", "std", "min", "max", "amin", "amax", "median", "norm"}
-_REDUCTIONS |= {"nansum", "nanmean", "cumsum", "cumprod", "size", "shape", "any", "all"}
 
 OTHER_ROW = "\0"
 
 
-def _refuse_branch(*_: Any) -> NoReturn:
-    raise InputError(
-        "It branches on a value, and only one branch could be recorded. Use np.where(condition, a, b) or "
-        "np.maximum, and join conditions as in (0 < t) & (t < 1)."
-    )
-
-
-def _refuse_float(*_: Any) -> NoReturn:
-    raise InputError(
-        "It turns a value into a plain number, as math.exp, float() and arrays of floats do. "
-        "Use NumPy's functions (np.exp), and build arrays with np.stack."
-    )
-
-
-class _ReductionError(InputError, TypeError):
-    """A TypeError too, because `*z` asks for a length and goes on without one only after that kind."""
-
-
-def _refuse_reduction(*_: Any) -> NoReturn:
-    raise _ReductionError(
-        "It sums, averages, counts or indexes a column of the data, but z is one row, and the rows are "
-        "combined for you. Return the term for one row, with x[0] for a single parameter. "
-        "Compute any statistic of a column beforehand."
-    )
-
-
 class _Recording(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if ufunc in (np.equal, np.not_equal) and any(isinstance(value, str) for value in inputs):
-            return _match(ufunc, *sorted(inputs, key=lambda value: isinstance(value, str)))
-        out = options.pop("out", None)
-        result = _apply(ufunc, method, [plain(value) for value in inputs], options)
-        if out is None or isinstance(out[0], Term | Row):  # `total += term` rebinds, as it does for floats
-            return result
-        out[0][...] = result
-        return out[0]
+        from poisson_fem.problem.language.tracing.dispatch import on_ufunc  # which makes stand-ins
+
+        return on_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Callable, types: Any, args: tuple, options: dict) -> Any:
-        name = function.__name__
-        if name in _REDUCTIONS and args:
-            _guard_reduction(plain(args[0]), None if name in ("size", "shape") else options.get("axis"))
-        if name in _PRODUCTS:
-            _guard_product([plain(arg) for arg in args if not isinstance(arg, str)])
-        if name == "norm":
-            return _norm(*args, **options)
-        if name == "where" and len(args) == 3 and any(isinstance(each, Term) for each in plain(args[0]).flat):
-            return _wrapped(_lifted(conditions.where, 3)(*map(plain, args)))
-        if name == "take" and len(args) == 2 and isinstance(args[1], Column) and not options:
-            return plain(args[0]).view(Terms)[args[1]]
-        # NumPy's own code does the rest, on arrays of objects.
-        return _wrapped(function._implementation(*_as_arrays(args), **options))  # type: ignore[attr-defined]
+        from poisson_fem.problem.language.tracing.dispatch import on_function
 
-    __bool__ = _refuse_branch
-    __float__ = __int__ = __index__ = __complex__ = __round__ = _refuse_float
+        return on_function(function, args, options)
+
+    __bool__ = refuse_branch
+    __float__ = __int__ = __index__ = __complex__ = __round__ = refuse_float
 
 
 class Term(_Recording):
@@ -124,12 +60,12 @@ class Term(_Recording):
 
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.exp looks for each element's method exp.
-        if name in _UFUNCS and name not in {*_REDUCTIONS, "clip"}:
-            return lambda *others: Term(_UFUNCS[name](self.node, *map(node_of, others)))
+        if name in UFUNCS and name not in {*REDUCTIONS, "clip"}:
+            return lambda *others: Term(UFUNCS[name](self.node, *map(node_of, others)))
         if name.startswith("_") or name == "node":
             raise AttributeError(name)
-        if name in _REDUCTIONS or name == "dot":
-            _guard_reduction(plain(self), None)
+        if name in REDUCTIONS or name == "dot":
+            guard_reduction(plain(self), None)
         return getattr(plain(self).view(Terms), name)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -144,7 +80,7 @@ class Term(_Recording):
 
     def _as_sequence(self, *_: Any) -> NoReturn:
         if self.has_column:
-            _refuse_reduction()
+            refuse_reduction()
         raise InputError(
             "It indexes or loops over a single number. Only x, and arrays made from it, have entries."
         )
@@ -194,8 +130,8 @@ class Terms(_Recording, np.ndarray):  # type: ignore[misc]
     """An array of numbers."""
 
     def __iter__(self) -> Iterator[Any]:
-        if self.size == 1 and not isinstance(self.flat[0], Column) and _holds_data(self):
-            _refuse_reduction()
+        if self.size == 1 and not isinstance(self.flat[0], Column) and holds_data(self):
+            refuse_reduction()
         return (self[place] for place in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
@@ -244,7 +180,7 @@ class Parameters(Terms):
 
 
 def terms_of(value: vectors.Value) -> Any:
-    return _wrapped(np.frompyfunc(Term, 1, 1)(np.asarray(value)))
+    return wrapped(np.frompyfunc(Term, 1, 1)(np.asarray(value)))
 
 
 class Row(_Recording):
@@ -259,12 +195,12 @@ class Row(_Recording):
                 return Column(key, self._columns)
             if (names := self._columns.matrix(key)) is None:
                 raise no_column(key, list(self._names))
-            return _wrapped(np.frompyfunc(self.__getitem__, 1, 1)(names))
+            return wrapped(np.frompyfunc(self.__getitem__, 1, 1)(names))
         if isinstance(key, list | tuple) and all(isinstance(name, str) for name in key):
             return plain([self[name] for name in key]).view(Terms)
         if isinstance(key, tuple) and len(key) > 1 and key[0] is not Ellipsis:
-            _refuse_reduction()
-        return _wrapped(plain(self)[key])
+            refuse_reduction()
+        return wrapped(plain(self)[key])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in vars(self).get("_names", ()):
@@ -272,12 +208,12 @@ class Row(_Recording):
         if name in self._names or not hasattr(np.ndarray, name):
             return self[name]
         if name in ("size", "shape"):
-            _refuse_reduction()
+            refuse_reduction()
         return getattr(self[:], name)
 
     def __iter__(self) -> Iterator[Term]:
         if len(self._names) == 1:  # a loop over z would be meant to run over its rows
-            _refuse_reduction()
+            refuse_reduction()
         return iter(plain(self))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -285,7 +221,7 @@ class Row(_Recording):
             raise HiddenColumn
         return np.fromiter((Column(name, self._columns) for name in self._names), dtype=object)
 
-    __len__ = _refuse_reduction
+    __len__ = refuse_reduction
 
 
 class Rows(Row):
@@ -316,75 +252,11 @@ def plain(value: Any) -> np.ndarray:
     return np.asarray(value, dtype=object)
 
 
-def _as_arrays(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_as_arrays, value))
-    return plain(value).view(Terms) if isinstance(value, Term | Row) else value
-
-
-def _wrapped(value: Any) -> Any:
+def wrapped(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
         is_term = value.ndim == 0 and isinstance(value.item(), Term)
         return value.item() if is_term else value.view(Terms)
     return value
-
-
-def _apply(ufunc: np.ufunc, method: str, inputs: list[np.ndarray], options: dict[str, Any]) -> Any:
-    name = ufunc.__name__
-    options.pop("dtype", None)
-    if name in _PRODUCTS:
-        _guard_product(inputs)
-        return _wrapped(ufunc(*inputs, **options))
-    if name not in _UFUNCS:
-        raise InputError(
-            f"The function {name} is not supported. Write it with exp, log, tanh, erf and the like."
-        )
-    if method in ("reduce", "accumulate"):
-        _guard_reduction(inputs[0], options.get("axis", 0))
-        if inputs[0].size == 0 or options.get("axis", 0) is None:
-            if name in ("add", "multiply"):
-                return _wrapped(ufunc.reduce(inputs[0], **options))
-            inputs, options = [inputs[0].ravel()], options | {"axis": 0}
-    elif method == "__call__":
-        limits.enforce_operations(np.broadcast(*inputs).size)
-    return _wrapped(getattr(_lifted(_UFUNCS[name], ufunc.nin), method)(*inputs, **options))
-
-
-def log_density(name: str, *arguments: Any) -> Any:
-    """A distribution of the formula language, for a loss that is a Python function.
-
-    Parameters:
-        name: Such as "normal", "poisson_log" or "weibull_lccdf".
-        arguments: The variate, and then Stan's arguments. Arrays are taken entry by entry.
-
-    Returns:
-        The log density as a term of the loss, or as numbers if all the arguments are.
-
-    >>> round(pf.log_density("normal", 1, 0, 1), 4)
-    -1.4189
-    """
-    if not isinstance(name, str) or name not in DISTRIBUTIONS:
-        raise unknown_function(str(name))
-    if not arguments:
-        raise InputError(f"Give the arguments of {DISTRIBUTIONS[name].call} after its name.")
-    inputs = [plain(each) for each in arguments]
-    limits.enforce_operations(np.broadcast(*inputs).size)
-    terms = _lifted(partial(build, name), len(inputs))(*inputs)
-    if any(isinstance(entry, Term) for each in inputs for entry in each.flat):
-        return _wrapped(terms)
-    values = np.vectorize(lambda term: term.node.value, otypes=[float])(plain(terms))
-    return values if values.ndim else float(values)
-
-
-def _lifted(function: Callable[..., Node], arguments: int) -> np.ufunc:
-    return np.frompyfunc(lambda *args: Term(function(*map(node_of, args))), arguments, 1)
-
-
-def _match(ufunc: np.ufunc, column: Any, label: str) -> Term:
-    if not isinstance(column, Column):
-        raise InputError("Only a column of the data can be compared with text.")
-    node = column.columns.matches(column.name, label)
-    return Term(node if ufunc is np.equal else conditions.negation(node))
 
 
 def _as_type(value: Any, dtype: Any) -> Any:
@@ -393,33 +265,3 @@ def _as_type(value: Any, dtype: Any) -> Any:
     if np.dtype(dtype).kind not in "fO" and not is_whole:
         raise InputError("It rounds a value. Leave astype out: a column of groups is an index as it stands.")
     return value.copy() if isinstance(value, Terms) else value
-
-
-def _holds_data(array: np.ndarray) -> bool:
-    return any(isinstance(entry, Term) and entry.has_column for entry in array.flat)
-
-
-def _guard_reduction(array: np.ndarray, axis: Any) -> None:
-    """An axis of length one, or none, is where the rows would be if z held whole columns."""
-    lengths = (
-        array.shape if axis is None or array.ndim == 0 else np.take(array.shape, np.ravel(axis)).tolist()
-    )
-    if (not lengths or 1 in lengths) and _holds_data(array):
-        _refuse_reduction()
-
-
-def _guard_product(factors: list[np.ndarray]) -> None:
-    if all(factor.size == 1 and _holds_data(factor) for factor in factors):
-        _refuse_reduction()
-    inner = max(factors[0].shape[-1:], default=1) or 1
-    limits.enforce_operations(math.prod(factor.size for factor in factors[:2]) // inner)
-
-
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    terms = plain(x).view(Terms)
-    if ord not in (None, "fro") and terms.ndim > 1 and not isinstance(axis, int):
-        raise InputError("Of the matrix norms only Frobenius's is supported. Write it out with np.sum.")
-    if ord == math.inf:
-        return np.max(abs(terms), axis=axis, keepdims=keepdims)
-    order = 2 if ord in (None, "fro") else ord
-    return np.sum(abs(terms) ** order, axis=axis, keepdims=keepdims) ** (1 / order)

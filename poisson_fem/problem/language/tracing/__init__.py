@@ -1,0 +1,1 @@
+"""Python functions as graphs, by calling them on stand-ins for numbers."""
