@@ -66,8 +66,10 @@ def _schedule(children: Integers, sizes: Integers) -> tuple[Integers, Integers]:
         most = max(most, tops[0] + tops[1])
         if node >= count:
             tops[1 - sides[node]] = updates[children[node - count, 0]]
-    # The second stack grows down from the far end.
-    updates[:nodes] = np.where(sides > 0, most - updates[:nodes] - sizes, updates[:nodes])
+    # The second stack grows down from the far end. Numba takes two seconds to compile this as array code.
+    for node in range(nodes):
+        if sides[node]:
+            updates[node] = most - updates[node] - sizes[node]
     updates[nodes] = most
     return sequence, updates
 
