@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
-from math import comb
+from math import comb, sqrt
 
 import numpy as np
 
@@ -17,17 +17,22 @@ from poisson_fem.problem.problem import Problem
 _SENTINEL_ROWS = 4
 # The region that is asked for grows from call to call.
 _SLACK = 0.3
+_POINTS_OF_MESH = {1: 400, 2: 2000, 3: 20_000}  # about the fewest that a solve asks for
 
 
 class LossPotential:
     """Without a frame, the coordinates are the user's own and every sum is direct.
 
     With one, sums over many rows are interpolated, to `accuracy` in U or as near as rounding allows.
+    `meshed_level` says that a mesh of the main well, up to that level, is about to ask for U bit by bit.
     """
 
-    def __init__(self, problem: Problem, frame: Frame | None = None, accuracy: float = 1e-12) -> None:
+    def __init__(
+        self, problem: Problem, frame: Frame | None = None, accuracy: float = 1e-12, meshed_level: float = 0.0
+    ) -> None:
         self.coordinates = problem.parameter_space
         self._problem, self._frame, self._accuracy = problem, frame, accuracy
+        self._meshed_level = meshed_level
         self._by_degree: dict[int, Callable[[Floats], Floats]] = {}
 
     def __call__(self, points: Floats) -> Floats:
@@ -65,7 +70,12 @@ class LossPotential:
         scales = np.prod(frame.widths ** np.array(multi_indices(d, degree)), axis=1)
         groups = [comb(d + k - 1, k) for k in range(degree + 1)]
         sums = Sums(direct, program.work(problem.rows), scales, groups)
-        return Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
+        interpolated = Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
+        if self._meshed_level and degree == 0 and d in _POINTS_OF_MESH:
+            # A Gaussian reaches the level at √(2 level) widths, and a mesh looks a little further.
+            reach = (sqrt(2 * self._meshed_level) + 3) * frame.widths
+            interpolated.prepare(np.random.default_rng(0).uniform(-reach, reach, (_POINTS_OF_MESH[d], d)))
+        return interpolated
 
 
 def sentinel(problem: Problem, frame: Frame) -> Callable[[Floats], Floats]:

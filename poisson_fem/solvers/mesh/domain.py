@@ -54,7 +54,7 @@ def region_around(
     landscape = landscape_of(problem)
     frame = landscape.frame
     landscape.require_sharp(log(1 / tol))
-    potential = landscape.guarded(LossPotential(problem, frame, interpolation_accuracy(tol)))
+    potential = landscape.guarded(LossPotential(problem, frame, interpolation_accuracy(tol), cut))
     levels = Levels(potential, landscape.minimum, frame, landscape.blur_level)
     points = frame.to_local(np.array([well.point for well in wells]))
     passes = [0.0, *(well.saddle_level for well in wells[1:])]
