@@ -73,4 +73,4 @@ def run() -> list[dict]:
     peer *= (error / (SHARE * exact)) ** 2
     work = f"{name}: the bias in the variance of a at η = {ETA}"
     seconds = {"ours_seconds": ours, "peer_seconds": peer}
-    return [{"work": work, "against": "BlackJAX", **seconds, "ratio": peer / ours, "target": 200}]
+    return [{"work": work, "against": "BlackJAX", **seconds, "ratio": peer / ours, "target": 1000}]

@@ -62,6 +62,7 @@ class Finished(NamedTuple):
 def finished(*command: Any, **environment: str) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         words = [*map(str, command)]
+        environment["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
         process = subprocess.Popen(words, stdout=output, stderr=errors, env=os.environ | environment)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)

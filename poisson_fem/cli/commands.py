@@ -11,6 +11,7 @@ import typer
 
 from poisson_fem.cli.flags import WORDING, flag, flag_for, value_for
 from poisson_fem.cli.outputs import check_outputs, require_fields, write_outputs
+from poisson_fem.cli.process import import_numpy
 from poisson_fem.cli.progress import shown_progress
 from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.studies.gates.report import warnings
@@ -99,6 +100,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     if overrides.pop("full_gradient", False) and overrides.setdefault("batch_size", None) is not None:
         raise InputError("--full-gradient and --batch-size contradict each other. Give one.", "batch_size")
     overrides |= {key: None for key, off in _OFF.items() if overrides.get(key) == off}
+    import_numpy()
     keys = _keys_in(problem_file, "regression" in flags)
     outputs: dict[str, Path] = {name: flags[name] for name in ("report", "out", "save") if name in flags}
     inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]

@@ -1,57 +1,20 @@
 """The `poisson-fem` command. It exits with 1 for a failed comparison, 2 for a refusal and 130 on Ctrl-C."""
 
-import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
-
-from poisson_fem.cli.commands import command_for
-from poisson_fem.errors import Error
-from poisson_fem.studies.registry import NAMES, all_tasks, task_named
-
-
-def _version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"poisson-fem {version('poisson-fem')}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """The step-size bias of stochastic-gradient Langevin dynamics, by finite elements."""
-
-
-def application(first: str = "") -> typer.Typer:
-    """Every command or, to start sooner, only the task that the `first` argument names."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
-    app.callback()(_root)
-    for task in [task_named(first)] if first in NAMES else all_tasks():
-        app.command(task.name, help=task.help, short_help=task.help)(command_for(task))
-    if first not in NAMES:
-        from poisson_fem.cli.serve import serve
-
-        app.command("serve")(serve)
-    return app
+from poisson_fem.cli import process
 
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status of one command."""
+    from poisson_fem.errors import Error
+
     try:
+        from poisson_fem.cli.application import application
+
         application(*arguments[:1])(list(arguments), prog_name="poisson-fem")
     except SystemExit as stop:
         return int(stop.code or 0)
@@ -79,11 +42,9 @@ def _write_unicode(stream: object) -> None:
 
 
 def main() -> None:
+    process.prepare()  # before the imports, which it speeds up
     _write_unicode(sys.stdout)
     _write_unicode(sys.stderr)
-    # The libraries' imports make millions of objects that live to the end. Sweeping them again and again,
-    # and once more on the way out, would take longer than a small solve.
-    gc.set_threshold(200_000)
-    status = run(sys.argv[1:])
-    gc.freeze()
+    status = process.on_one_stack(lambda: run(sys.argv[1:]))
+    process.finish()
     sys.exit(status)

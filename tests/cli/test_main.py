@@ -26,6 +26,53 @@ def test_help_imports_no_numerics():
     assert not HEAVY & set(done.stderr.split())
 
 
+# What a solve of a plain CSV file has no use for. Numba's are its compiler, which kept kernels do without.
+UNNEEDED = {
+    *(
+        "chardet",
+        "formulaic",
+        "jax",
+        "jinja2",
+        "matplotlib",
+        "meshio",
+        "mpmath",
+        "openpyxl",
+        "pandas",
+        "psutil",
+    ),
+    *("pyarrow", "rich", "sympy", "unittest", "numpy.f2py.f2py2e"),
+    *(
+        f"scipy.{name}"
+        for name in ("fft", "integrate", "interpolate", "optimize", "spatial", "special", "stats")
+    ),
+    *("numba.np.arrayobj", "numba.np.linalg"),
+}
+
+
+def test_a_plain_solve_imports_nothing_heavy_that_it_does_not_need():
+    script = (
+        "import atexit, sys; from poisson_fem.cli.main import main\n"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
+    )
+    command = [sys.executable, "-c", script, "solve", EXAMPLES / "trial.toml", "--json"]
+    for _ in range(2):
+        words = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+        if "Compiling" not in words:
+            break
+    assert "skfem" in words and not UNNEEDED & set(words)
+
+
+def test_what_the_command_puts_off_importing_still_works():
+    script = (
+        "from poisson_fem.cli.process import import_numpy; import_numpy()\n"
+        "import numpy as np; from numpy.f2py import get_include; np.testing.assert_equal(1, 2)"
+    )
+    assert (
+        "Items are not equal"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
+
+
 def test_solving_and_sampling_import_no_sympy():
     script = (
         "import sys; import poisson_fem as pf; from poisson_fem.cli.main import run\n"
@@ -103,7 +150,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
 def test_redirected_output_keeps_its_symbols_under_a_windows_code_page(monkeypatch):
     streams = {name: io.TextIOWrapper(io.BytesIO(), "cp1252") for name in ("stdout", "stderr")}
     monkeypatch.delenv("PYTHONIOENCODING", raising=False)
-    monkeypatch.setattr(main, "gc", Mock())
+    monkeypatch.setattr(main, "process", Mock(on_one_stack=lambda work: work()))
     for name, stream in streams.items():
         monkeypatch.setattr(sys, name, stream)
     for arguments, name in (["--help"], "stdout"), (["μ₁.toml"], "stderr"):

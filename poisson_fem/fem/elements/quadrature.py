@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 
 import numpy as np
-from scipy.special import roots_jacobi
+from numpy.polynomial import Legendre, legendre
 
 from poisson_fem.arrays import Floats, product_grid
 
@@ -18,7 +18,12 @@ class Rule:
 @cache
 def gauss_line(count: int, power: int = 0) -> Rule:
     """Gauss–Jacobi on [0, 1] for the weight (1 − t)^power."""
-    points, weights = roots_jacobi(count, power, 0)
+    if power:
+        from scipy.special import roots_jacobi  # slow to import, and boxes do without
+
+        points, weights = roots_jacobi(count, power, 0)
+    else:
+        points, weights = legendre.leggauss(count)
     return Rule((points + 1) / 2, weights / 2 ** (power + 1))
 
 
@@ -27,7 +32,10 @@ def lobatto_points(degree: int) -> Floats:
     """The degree + 1 Gauss–Lobatto points of [0, 1]; the midpoint for degree 0."""
     if degree < 2:
         return np.array([0.0, 1.0] if degree else [0.5])
-    return np.concatenate([[0.0], (roots_jacobi(degree - 1, 1, 1)[0] + 1) / 2, [1.0]])
+    slope = Legendre.basis(degree).deriv()
+    roots = slope.roots()
+    roots -= slope(roots) / slope.deriv()(roots)  # Newton's step gains the last digit
+    return np.concatenate([[0.0], ((roots - roots[::-1]) / 2 + 1) / 2, [1.0]])
 
 
 def _product(lines: list[Rule]) -> Rule:
