@@ -1,6 +1,6 @@
 """Names for the array types that cross layers, the machine epsilon, and grids and blocks of points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,14 @@ EPSILON = float(np.finfo(float).eps)
 def product_grid(lines: list[Floats]) -> Floats:
     """Every combination of the lines' entries, the last axis running fastest."""
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+
+
+def plane_through(point: Floats, pair: Sequence[int], lines: Floats) -> tuple[Floats, Floats, Floats]:
+    """A grid of two `lines` in this `pair` of coordinates: each of the two as a matrix, and the points."""
+    across, up = np.meshgrid(*lines)
+    points = np.tile(point, (across.size, 1))
+    points[:, pair] = np.column_stack([across.ravel(), up.ravel()])
+    return across, up, points
 
 
 def slices(count: int, size: int) -> list[slice]:

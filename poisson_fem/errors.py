@@ -41,6 +41,7 @@ LOWER_ORDER = setting("lower the {}", order=SMALLER)
 RAISE_ORDER = setting("solve to a higher {}", order=LARGER)
 ADAPT = setting("solve with {}", adapt=True)
 SAMPLE = Remedy("run chains with {}", task="sample")
+RAMP = Remedy("write indicator(t) as sigmoid(t/w), with a small width w")
 ROUNDER = Remedy("reparametrize so that the law is rounder (for a funnel, use the non-centred form)")
 
 

@@ -130,9 +130,14 @@ def sent_once(executor: Any, content: bytes) -> Any:
     return executor._client.submit(bytes, content, key=f"shared-{hashlib.sha256(content).hexdigest()}")
 
 
+def _is_of_dask(thing: object) -> bool:
+    """By its module, since Dask may not be installed."""
+    return type(thing).__module__.startswith("distributed")
+
+
 def _packed(executor: Executor, function: Callable[[Any], Any]) -> Any:
     """A study's function holds the problem with its table."""
-    if not type(executor).__module__.startswith("distributed"):
+    if not _is_of_dask(executor):
         return function
     from distributed.protocol.pickle import dumps
 
@@ -150,10 +155,7 @@ def _outcome(future: Future) -> Any:
     try:
         return future.result()
     except Exception as error:
-        # Dask's exceptions are known by their module, since it may not be installed.
-        if isinstance(error, BrokenExecutor | CancelledError) or type(error).__module__.startswith(
-            "distributed"
-        ):
+        if isinstance(error, BrokenExecutor | CancelledError) or _is_of_dask(error):
             return Error(
                 f"A job was lost with its worker or its scheduler ({type(error).__name__}), perhaps for "
                 "lack of memory. Run the study again: it resumes from the jobs that finished.",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, plane_through
 from poisson_fem.rendering.description import Plot
 from poisson_fem.solvers.mesh.approximation import Approximation
 
@@ -33,8 +33,7 @@ def functions_plot(title: str, approximation: Approximation, names: Sequence[str
 
 
 def _weighted_quantile(values: Floats, masses: Floats, levels: Any) -> Floats:
-    order = np.argsort(values)
-    return np.interp(levels, np.cumsum(masses[order]) / masses.sum(), values[order])
+    return np.quantile(values, levels, weights=masses, method="inverted_cdf")
 
 
 def _panels(figure: Any, shape: tuple[int, int], count: int) -> list[Any]:
@@ -81,9 +80,8 @@ class _Plane:
         self.box = ends + 0.04 * np.diff(ends) * [-1, 1]
 
     def grid(self, pixels: int) -> tuple[Floats, Floats, Floats]:
-        across, up = np.meshgrid(*(np.linspace(low, high, pixels) for low, high in self.box))
-        points = np.tile(self.peak, (across.size, 1))
-        points[:, self.pair] = np.column_stack([across.ravel(), (up + self.slope * across).ravel()])
+        across, up, points = plane_through(self.peak, self.pair, np.linspace(*self.box.T, pixels).T)
+        points[:, self.pair[1]] += self.slope * across.ravel()
         return across, up, points
 
     def zoom(self, approximation: Approximation) -> None:

@@ -18,6 +18,7 @@ from poisson_fem.rendering.text import number, raised
 
 FAITHFUL = 0.01  # the error in total variation that begins to show in a picture
 _MOST_PANELS = 12
+_TAIL = 2e-4  # the mass beyond each end of an axis
 Document = Mapping[str, Any]
 Laws = Callable[[], Sequence[Distribution]]
 
@@ -96,13 +97,19 @@ def _draw(
     )
 
 
+def abscissae(laws: Sequence[Any], ends: Sequence[float] = ()) -> Floats:
+    """Where to draw these marginals: evenly, out to any `ends`, and more closely where they have mass."""
+    spots = np.concatenate([ends, *(law.quantile(np.linspace(_TAIL, 1 - _TAIL, 300)) for law in laws)])
+    return np.union1d(spots, np.linspace(spots.min(), spots.max(), 400))
+
+
 def _panel(axes: Any, name: str, curves: Sequence[Curve], bins: _Bins | None) -> dict[int, Any]:
     """Returns the marginals that it could draw, by their curves' places."""
     ends, heights, marginals = [], [], {}
     if bins:
         axes.stairs(bins.density, bins.edges, fill=True, color="0.85", label=bins.label)
         shares = np.cumsum(bins.density * np.diff(bins.edges))
-        first, last = np.searchsorted(shares, np.array([2e-4, 1 - 2e-4]) * shares[-1])
+        first, last = np.searchsorted(shares, np.array([_TAIL, 1 - _TAIL]) * shares[-1])
         ends += [bins.edges[first], bins.edges[last + 1]]
         heights.append(bins.density.max())
     for index, curve in enumerate(curves):
@@ -111,10 +118,9 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], bins: _Bins | None) ->
         except AccuracyError:
             axes.plot([], [], " ", label=f"{curve.label} (too rough to draw)")
     setting = [index for index in marginals if curves[index].trusted] or list(marginals)
-    quantiles = [marginals[index].quantile(np.linspace(2e-4, 1 - 2e-4, 300)) for index in setting]
-    if not len(spots := np.concatenate([ends, *quantiles])):
+    if not (ends or setting):
         return marginals
-    x = np.union1d(spots, np.linspace(spots.min(), spots.max(), 400))
+    x = abscissae([marginals[index] for index in setting], ends)
     lowest, tallest = 0.0, 0.0
     for index, marginal in marginals.items():
         curve, y = curves[index], marginal(x)

@@ -32,6 +32,28 @@ def measured(value: float, error: float | None) -> str:
     return f"{shown} ± {number(max(error, abs(float(shown) - value)), 2)}"
 
 
+def measured_in_document(value: float | None, error: float | None) -> str:
+    """JSON has made null of what was unknown or infinite."""
+    if value is None or math.isnan(value):
+        return _MISSING
+    return measured(value, math.inf if error is None else error)
+
+
+def on_scale(value: float, spread: float, digits: int) -> str:
+    """Down to so many digits of its `spread`, however far it is from zero."""
+    return number(round(float(value), digits - 1 - math.floor(math.log10(spread))), 15)
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}" if value < 1e7 else number(value, 2)
+
+
+def rounded_down(value: float, digits: int) -> float:
+    """So that it stays on its side of a limit."""
+    power = math.floor(math.log10(value)) - digits + 1
+    return float(f"{math.floor(value / 10.0**power)}e{power}")
+
+
 def mu(k: int) -> str:
     """μ₂."""
     return "μ" + str(k).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
@@ -80,12 +102,11 @@ def problem_facts(problem: "Problem") -> list[tuple[str, str]]:
     return [*facts, ("chain", f"β = {problem.beta:g}, {problem.sampler}"), *scale]
 
 
-def smoothing_facts(found: Mapping[str, Any] | None) -> list[tuple[str, str]]:
-    """From a document's entry, in which an infinite error may have become null."""
-    if not found:
+def smoothing_facts(document: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if not (found := document.get("smoothing")):
         return []
     distance, shift = (
-        measured(found[key], math.inf if found[f"{key}_error"] is None else found[f"{key}_error"])
+        measured_in_document(found[key], found[f"{key}_error"])
         for key in ("total_variation", "largest_shift")
     )
     return [

@@ -34,6 +34,11 @@ class Integrals(NamedTuple):
     errors: Floats | None
     spread: float
 
+    def required_errors(self) -> Floats:
+        if self.errors is None:
+            raise InputError("A solve that does not adapt has no error estimate.", "adapt", [ADAPT])
+        return self.errors
+
 
 class Quadrature(NamedTuple):
     """A rule for ρ. Its `points` (m, d) are in `frame`, where `potential` is βF = `minimum` + `levels`.
@@ -150,10 +155,7 @@ class Expansion(WithMarginals, Result, ABC):
         >>> pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).coefficient_errors("x**2") < 1e-6
         array([ True,  True,  True])
         """
-        errors = self.integrals(observable).errors
-        if errors is None:
-            raise InputError("A solve that does not adapt has no error estimate.", "adapt", [ADAPT])
-        return errors.copy()
+        return self.integrals(observable).required_errors().copy()
 
     def checked_term(self, k: Any, field: str) -> int:
         k = whole(k, field, 0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import LossError, Remedy, setting
+from poisson_fem.errors import RAMP, LossError, Remedy, setting
 from poisson_fem.problem.arguments import listed
 from poisson_fem.problem.bounds.intervals import gap
 from poisson_fem.problem.bounds.signs import Sign, absolute_of, sign
@@ -77,7 +77,7 @@ def refuse_jumps(root: Node, parameters: Sequence[str], field: str) -> None:
             [
                 "write pieces that meet with max, min or abs",
                 'declare a bound in parameters, as in "x > 0"',
-                "write indicator(t) as sigmoid(t/w), with a small width w",
+                RAMP,
             ],
         )
 

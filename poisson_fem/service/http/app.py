@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from poisson_fem.errors import Error, InputError
 from poisson_fem.service import page
-from poisson_fem.service.http import routes, views
+from poisson_fem.service.http import results, routes
 from poisson_fem.service.http.guards import Access, Guard, refused
 from poisson_fem.service.http.refusals import MalformedError, refusal_document
 from poisson_fem.service.service import Service
@@ -55,7 +55,7 @@ def application(service: Service, access: Access) -> ASGIApp:
         return {"status": "ok", "warm": service.fork_server.is_warm, "token_required": bool(access.token)}
 
     # The guard checks the token. This only tells readers of the description about it.
-    for router in routes.router, views.router:
+    for router in routes.router, results.router:
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))] * bool(access.token))
     app.include_router(page.router, include_in_schema=False)
     return Guard(app, access)

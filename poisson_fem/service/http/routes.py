@@ -1,33 +1,25 @@
-"""The calls under /v1. The event loop only moves bytes: threads use the store, and workers compute."""
+"""The calls on jobs and uploads. The event loop only moves bytes: threads use the store, workers compute."""
 
 import asyncio
-import os
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from poisson_fem.errors import Error, InputError
 from poisson_fem.service import shapes
 from poisson_fem.service.http import description
 from poisson_fem.service.http.bodies import json_body, receive_file
-from poisson_fem.service.http.refusals import StateError
 from poisson_fem.service.jobs import planned_chains
 from poisson_fem.service.jobs.database import storing
-from poisson_fem.service.names import JOBS, REPORT, RESULT, SOLUTION, UPLOADS
+from poisson_fem.service.names import UPLOADS
 from poisson_fem.service.service import Service
-from poisson_fem.studies.registry import NAMES, all_tasks, task_named
+from poisson_fem.studies.registry import NAMES, all_tasks
 
 router = APIRouter(prefix="/v1", responses=description.REFUSALS)
 
-JSON, _BINARY = "application/json", "application/octet-stream"
-_REPORT_POLICY = (
-    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'; sandbox"
-)
+JSON = "application/json"
 
 
 async def _service(request: Request) -> Service:
@@ -90,7 +82,7 @@ async def _submitted(
 )
 async def submit_companion(service: Served, id: str, body: Body, response: Response) -> dict[str, Any]:
     """Queue another task on this job's problem, as a companion of the first job of its group."""
-    lead = (await run_in_threadpool(service.store.job, id))["lead"] or id
+    lead = await run_in_threadpool(service.store.lead, id)
     whole = await service.check("companion", await run_in_threadpool(service.store.request, lead), body)
     return await _submitted(service, whole, response, lead)
 
@@ -144,98 +136,6 @@ def delete_job(service: Served, id: str) -> None:
 def get_request(service: Served, id: str) -> Response:
     """The body that was submitted."""
     return Response(service.store.request(id), media_type=JSON)
-
-
-def _attachment(name: str) -> dict[str, str]:
-    return {"content-disposition": f'attachment; filename="{name}"'}
-
-
-@router.get("/jobs/{id}/result")
-def get_result(service: Served, id: str) -> Response:
-    """The command line's JSON document."""
-    return Response(service.store.result(id), media_type=JSON, headers=_attachment(RESULT))
-
-
-def _has_solution(service: Service, job: str) -> bool:
-    return task_named(service.store.job(job)["task"]).gives_solution
-
-
-async def _solved(service: Served, id: str) -> tuple[Path, bytes]:
-    """The saved solution's place in the store, and the job's result."""
-    result = await run_in_threadpool(service.store.result, id)
-    if not await run_in_threadpool(_has_solution, service, id):
-        raise StateError("This job has no solution. Submit the task solve.", "id")
-    return await service.file(id, SOLUTION), result
-
-
-Solved = Annotated[tuple[Path, bytes], Depends(_solved)]
-
-
-def _stored(service: Service, job: str, name: str, media_type: str, headers: dict[str, str]) -> Response:
-    """The file is opened at once, so that deleting the job cannot cut the download short."""
-    try:
-        file = open(service.store.folder / JOBS / job / name, "rb")  # noqa: SIM115
-    except FileNotFoundError:
-        raise StateError("The job has just been deleted. Submit it again.", "id") from None
-
-    def pieces() -> Iterator[bytes]:
-        with file:
-            yield from iter(lambda: file.read(2**20), b"")
-
-    size = {"content-length": str(os.fstat(file.fileno()).st_size)}
-    return StreamingResponse(pieces(), media_type=media_type, headers=headers | size)
-
-
-async def shown(service: Service, job: str, name: str, media_type: str) -> Response:
-    """A form of the job's report. A job that has a solution makes it from that, when it is first wanted."""
-    store, headers = service.store, {"content-security-policy": _REPORT_POLICY}
-    await run_in_threadpool(store.result, job)
-    if (store.folder / JOBS / job / name).exists() or not await run_in_threadpool(
-        _has_solution, service, job
-    ):
-        await service.file(job, name)
-        return _stored(service, job, name, media_type, headers)
-    solved = await _solved(service, job)
-    content = await service.render("shown", *solved, await run_in_threadpool(store.request, job), name)
-    with suppress(Error):  # on a full disk it is made again next time
-        await run_in_threadpool(store.keep, job, name, content)
-    await run_in_threadpool(store.tidy, job)
-    return Response(content, media_type=media_type, headers=headers)
-
-
-@router.get("/jobs/{id}/report", response_class=Response, responses=description.giving("text/html"))
-async def get_report(service: Served, id: str) -> Response:
-    """A page with the tables and plots, which needs no other file."""
-    return await shown(service, id, REPORT, "text/html")
-
-
-@router.get("/jobs/{id}/vtu", response_class=Response, responses=description.giving(_BINARY))
-async def get_vtu(
-    service: Served,
-    solved: Solved,
-    eta: Annotated[float | None, Query(gt=0, allow_inf_nan=False)] = None,
-    order: Annotated[int | None, Query(ge=0)] = None,
-) -> Response:
-    """ρ and each μ_k for ParaView, and π^N at `eta`, which is the job's by default. N is `order`."""
-    content = await service.render("vtu", *solved, eta, order)
-    return Response(content, media_type=_BINARY, headers=_attachment("fields.vtu"))
-
-
-@router.get(
-    "/jobs/{id}/solution",
-    response_class=Response,
-    responses=description.giving(_BINARY),
-    dependencies=[Depends(_solved)],
-)
-def get_solution(service: Served, id: str) -> Response:
-    """The whole solution, for `poisson_fem.load`."""
-    return _stored(service, id, SOLUTION, _BINARY, _attachment(SOLUTION))
-
-
-@router.post("/jobs/{id}/evaluate", openapi_extra=description.taking(shapes.Query.model_json_schema()))
-async def evaluate(service: Served, solved: Solved, body: Body) -> Response:
-    """ρ, each μ_k and π^N at points, and moments with their errors at a step, without solving again."""
-    return Response(await service.evaluate("evaluate", *solved, body), media_type=JSON)
 
 
 @router.post("/uploads", status_code=201, openapi_extra=description.FILE)

@@ -16,6 +16,7 @@ from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
+from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import stability_limit
 from poisson_fem.studies.poisson.report import points_document
 from poisson_fem.studies.solve.density_report import document
@@ -34,12 +35,10 @@ class SolutionReader:
 
     def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
         solution, problem = self.solution, self.solution.problem
-        order = solution.order if query.order is None else solution.checked_term(query.order, "order")
-        formulas = observed(problem, query.observe) if query.observe else usual_observables
+        order, formulas = _asked(solution, query, usual_observables)
         points = None if query.points is None else arguments.points(query.points, problem.dimension, "points")
         density = None if query.eta is None else solution.density(query.eta, order)
-        answer = {"parameters": problem.parameters, "order": order, **self._view}
-        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": self.trusted_eta(order)}
+        answer = self._view | {"order": order, "trusted_eta": self.trusted_eta(order)}
         if points is not None:
             answer["rho"] = solution.rho(points)
             answer["mu"] = [np.ones(len(points)), *self._terms(points, order)]
@@ -99,11 +98,8 @@ class PolynomialReader:
         self.solution = solution
 
     def answer(self, query: Query, usual_observables: list[str]) -> dict[str, Any]:
-        solution, problem = self.solution, self.solution.problem
-        order = solution.order if query.order is None else solution.checked_term(query.order, "order")
-        formulas = observed(problem, query.observe) if query.observe else usual_observables
-        answer = {"parameters": problem.parameters, "order": order, **self._view}
-        answer |= {"stability_limit": stability_limit(problem).eta, "trusted_eta": None}
+        order, formulas = _asked(solution := self.solution, query, usual_observables)
+        answer = self._view | {"order": order, "trusted_eta": None}
         if query.points is not None:
             with np.errstate(all="ignore"):
                 answer["mu"] = [solution.mu(k)(query.points) for k in range(order + 1)]
@@ -119,9 +115,20 @@ class PolynomialReader:
         return _view(self.solution.problem, box, peak)
 
 
+def _asked(solution: Expansion, query: Query, usual_observables: list[str]) -> tuple[int, list[str]]:
+    """The order and the formulas."""
+    order = solution.order if query.order is None else solution.checked_term(query.order, "order")
+    return order, observed(solution.problem, query.observe) if query.observe else usual_observables
+
+
 def _view(problem: Problem, box: Floats, peak: Floats) -> dict[str, Any]:
     space = problem.parameter_space
-    return {"box": space.constrain_box(box + 0.05 * np.diff(box) * [-1, 1]), "peak": space.constrain(peak)}
+    return {
+        "parameters": problem.parameters,
+        "box": space.constrain_box(box + 0.05 * np.diff(box) * [-1, 1]),
+        "peak": space.constrain(peak),
+        "stability_limit": stability_limit(problem).eta,
+    }
 
 
 class PoissonReader:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import poisson_fem as pf
 from poisson_fem.errors import Error, InputError
 from poisson_fem.options import EFFORT, ORDER, SampleOptions
+from poisson_fem.rendering.text import rounded_down
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.sample.task import task as plain
 from poisson_fem.studies.task import Context, Outcome, Task
@@ -55,7 +56,6 @@ def _plan(problem: "pf.Problem", options: Options, advice: "Advice") -> dict[str
     import numpy as np
 
     from poisson_fem.chains.sample import ensemble_for
-    from poisson_fem.service.jobs.step import rounded_down
     from poisson_fem.studies.step_size.chains import WORK
 
     cost = ensemble_for(problem, advice.eta, np.zeros((_CHAINS[0], problem.dimension)), 0, []).step_cost

@@ -9,7 +9,7 @@ from poisson_fem.errors import InputError
 from poisson_fem.laws.density import Density
 from poisson_fem.rendering.description import Plot, Report, Table
 from poisson_fem.rendering.marginals import marginals_plot
-from poisson_fem.rendering.text import measured, number, series_name
+from poisson_fem.rendering.text import measured_in_document, number, rounded_down, series_name
 from poisson_fem.service.jobs.evaluation import SolutionReader
 from poisson_fem.service.jobs.views import view
 from poisson_fem.service.shapes import Query
@@ -61,17 +61,9 @@ def _verdict(density: Density, found: Document) -> str:
     return f"Not trusted as a density. {name} may be {error}{negative}. {reach} Means carry their own errors."
 
 
-def rounded_down(value: float, digits: int) -> float:
-    """So that it stays on its side of a limit."""
-    power = math.floor(math.log10(value)) - digits + 1
-    return float(f"{math.floor(value / 10.0**power)}e{power}")
-
-
 def _with_chains(table: Table, observables: list[str], chains: Document) -> Table:
     def cell(formula: str) -> str:
-        if (mean := chains["mean"].get(formula)) is None:
-            return number(None)
-        return measured(mean, math.inf if (error := chains["stderr"][formula]) is None else error)
+        return measured_in_document(chains["mean"].get(formula), chains["stderr"].get(formula))
 
     return Table(
         table.title,

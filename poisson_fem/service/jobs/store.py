@@ -77,9 +77,13 @@ class Store:
         query = f"SELECT * FROM jobs WHERE number < ? {_HAS_WORD * len(words)} ORDER BY number DESC LIMIT ?"
         return [dict(row) for row in self._database.read(query, last, *words, limit)]
 
+    def lead(self, job: str) -> str:
+        """The first job of its group, which may be itself."""
+        return self.job(job)["lead"] or job
+
     def group(self, job: str) -> list[dict[str, Any]]:
-        """Its lead, or itself, and then that job's companions in order."""
-        lead = self.job(job)["lead"] or job
+        """Its lead, and then that job's companions in order."""
+        lead = self.lead(job)
         query = "SELECT * FROM jobs WHERE id = ? OR lead = ? ORDER BY number"
         return [dict(row) for row in self._database.read(query, lead, lead)]
 

@@ -12,8 +12,6 @@ from poisson_fem.rendering.description import Note, Plot, Report
 from poisson_fem.rendering.pages import page
 from poisson_fem.rendering.text import problem_facts
 
-Picture = dict[str, Any]
-
 _UNDRAWN = "The plots could not be drawn. The server's log has the details."
 
 

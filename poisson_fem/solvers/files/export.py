@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import ADAPT, AccuracyError, InputError
 from poisson_fem.fem.elements.space import fields_in_cells
 from poisson_fem.fem.elements.subcells import subcells
+from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.problem.arguments import shown
 from poisson_fem.solvers.files.writing import checked_path, replacing
-from poisson_fem.solvers.mesh.approximation import Solved
+from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.solution import Solution
 
 FORMATS = {".vtu": "vtu", ".vtk": "vtk42", ".msh": "gmsh22"}
@@ -86,9 +87,7 @@ def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:
     cells = approximation.cells.kept(is_low)
     visible = len(cells) * max((main.measure.levels[is_low] < highest).mean(), 1 / 3)
     pieces = int(np.clip((SUBCELLS / visible) ** (1 / cells.dimension), 1, _MOST_PIECES[cells.dimension]))
-    mirrors = np.sign(solution.problem.parameter_space.slopes(np.zeros(cells.dimension)))
-    reference, sources, kind, corners = subcells(cells, pieces, mirrors[:, None] * frame.axes)
-    local = cells.mapped(reference).reshape(-1, cells.dimension)[sources]
+    local, reference, sources, kind, corners = cut_up(approximation, cells, pieces)
     levels = np.fmin(approximation.levels(local, strict=False), np.inf)
 
     def terms_of(solved: Solved) -> Floats:
@@ -102,12 +101,23 @@ def _sampled(solution: Solution) -> tuple[Floats, str, Any, Floats, Floats]:
         # The natural boundary condition bends both solves alike, in a layer along the boundary.
         doubtful = min(doubtful, approximation.boundary_level - 5)
         highest = min(highest, max(doubtful, _level_holding(solution, solution.tol / 2)))
-    corners = corners[(levels < highest)[corners].all(axis=1)]
-    if not len(corners):
-        raise AccuracyError("The mesh is too coarse to show ρ.", "adapt", [ADAPT])
-    is_used = np.bincount(corners.ravel(), minlength=len(local)) > 0
-    corners = (is_used.cumsum() - 1)[corners]
+    is_used, corners = shown_part(corners, levels < highest, "ρ")
     return frame.to_user(local[is_used]), kind, corners, levels[is_used], terms[:, is_used]
+
+
+def cut_up(approximation: Approximation, cells: Cells, pieces: int) -> tuple[Any, ...]:
+    """The local points of the `subcells`, and then those. They turn the right way on the user's scale."""
+    mirrors = np.sign(approximation.problem.parameter_space.slopes(np.zeros(cells.dimension)))
+    reference, sources, kind, corners = subcells(cells, pieces, mirrors[:, None] * approximation.frame.axes)
+    return cells.mapped(reference).reshape(-1, cells.dimension)[sources], reference, sources, kind, corners
+
+
+def shown_part(corners: Integers, is_known: Flags, name: str) -> tuple[Flags, Integers]:
+    """The points of the cells whose corners are all known, and those cells' corners among them."""
+    if not len(corners := corners[is_known[corners].all(axis=1)]):
+        raise AccuracyError(f"The mesh is too coarse to show {name}.", "adapt", [ADAPT])
+    is_used = np.bincount(corners.ravel(), minlength=len(is_known)) > 0
+    return is_used, (is_used.cumsum() - 1)[corners]
 
 
 def _level_holding(solution: Solution, share: float) -> float:

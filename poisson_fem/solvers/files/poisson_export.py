@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from poisson_fem.errors import ADAPT, AccuracyError
-from poisson_fem.fem.elements.subcells import subcells
-from poisson_fem.solvers.files.export import SUBCELLS, format_of, write_fields
+from poisson_fem.solvers.files.export import SUBCELLS, cut_up, format_of, shown_part, write_fields
 from poisson_fem.solvers.files.writing import replacing
 from poisson_fem.solvers.poisson.equation import PoissonSolution
 
@@ -21,18 +19,11 @@ def export(u: PoissonSolution, path: Any) -> None:
         pieces = int(
             np.clip((SUBCELLS / 3 / len(cells)) ** (1 / d), 1, min(_PIECES_PER_DEGREE[d] * u.degree, 64 // d))
         )
-        mirrors = np.sign(space.slopes(np.zeros(d)))
-        reference, sources, kind, corners = subcells(cells, pieces, mirrors[:, None] * frame.axes)
-        local = cells.mapped(reference).reshape(-1, d)[sources]
+        local, _, _, kind, corners = cut_up(approximation, cells, pieces)
         found = u.shown(frame.to_user(local), with_slopes=True)
-        corners = corners[~np.isnan(found.slopes[:, 0])[corners].any(axis=1)]
-        if not len(corners):
-            raise AccuracyError("The mesh is too coarse to show u.", "adapt", [ADAPT])
-        used, corners = np.unique(corners, return_inverse=True)
-        points, levels = (
-            frame.to_user(local[used]),
-            np.fmin(approximation.levels(local[used], strict=False), 1e300),
-        )
+        used, corners = shown_part(corners, ~np.isnan(found.slopes[:, 0]), "u")
+        points = frame.to_user(local[used])
+        levels = np.fmin(approximation.levels(local[used], strict=False), 1e300)
         fields = {
             "u": found.values[used],
             "gradient": np.pad(found.slopes[used] / space.slopes(points), [(0, 0), (0, 3 - d)]),

@@ -169,3 +169,34 @@ class Approximation:
         local, volumes, rho, values = self.sampled(self.main, pieces)
         points = self.frame.to_user(local.reshape(rho.size, -1))
         return points, volumes.ravel(), rho.ravel(), values.reshape(-1, rho.size)
+
+
+class OnMesh:
+    """What a solution says of the space that its `approximation` is in."""
+
+    approximation: Approximation
+
+    @property
+    def problem(self) -> Problem:
+        return self.approximation.problem
+
+    @property
+    def tol(self) -> float:
+        return self.approximation.tol
+
+    @property
+    def degree(self) -> int:
+        return self.approximation.main.measure.space.degree
+
+    @property
+    def unknowns(self) -> int:
+        return self.approximation.main.measure.space.size
+
+    @cached_property
+    def basis(self) -> Any:
+        """The space as a scikit-fem `Basis`, on the mesh in the chain's coordinates, such as log(tau)."""
+        return Space(self._users_cells(), self.degree).basis()
+
+    def _users_cells(self) -> Cells:
+        cells = self.approximation.cells
+        return Cells(self.approximation.frame.to_user(cells.vertices), cells.corners)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
-from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, InputError
+from poisson_fem.errors import RAISE_TOL, RAMP, SAMPLE, AccuracyError, InputError
 from poisson_fem.fem.adaptivity.details import Inspection
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
 from poisson_fem.fem.elements.cut_rule import CutRule
@@ -162,7 +162,7 @@ def as_source(observable: Observable, levels: Levels, measure: Measure) -> Float
             raise AccuracyError(
                 f"{observable.label} jumps along surfaces that are too many or too winding to follow.",
                 "observable",
-                ["write indicator(t) as sigmoid(t/w), with a small width w", SAMPLE],
+                [RAMP, SAMPLE],
             )
         moments = rule.moved(rule.volumes * (inside - typical) * (masses > 0), space.degree + EXTRA_POINTS)
         values[rule.cut] = typical + moments / space.volumes[rule.cut]

@@ -11,11 +11,8 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError
-from poisson_fem.fem.elements.space import Space
-from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.problem.observable import Observable
-from poisson_fem.problem.problem import Problem
-from poisson_fem.solvers.mesh.approximation import Approximation
+from poisson_fem.solvers.mesh.approximation import Approximation, OnMesh
 from poisson_fem.solvers.mesh.integrals import integrals
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.mesh.widening import reaching, remembering
@@ -26,7 +23,7 @@ _KINK_REFINEMENT = {1: 5, 2: 1, 3: 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Solution(TabulatedExpansion, report="solve.report", task="solve"):
+class Solution(OnMesh, TabulatedExpansion, report="solve.report", task="solve"):
     """μ_1..μ_N for one problem, from `solve` or `load`. Arrays indexed by k run over k = 0..order.
 
     Attributes:
@@ -45,24 +42,8 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
     history: tuple[tuple[int, float], ...]
 
     @property
-    def problem(self) -> Problem:
-        return self.approximation.problem
-
-    @property
     def order(self) -> int:
         return len(self.approximation.main.fields)
-
-    @property
-    def tol(self) -> float:
-        return self.approximation.tol
-
-    @property
-    def degree(self) -> int:
-        return self.approximation.main.measure.space.degree
-
-    @property
-    def unknowns(self) -> int:
-        return self.approximation.main.measure.space.size
 
     def quadrature(self, *, finer: bool = False) -> Quadrature:
         return self.approximation.quadrature(finer=finer)
@@ -97,14 +78,6 @@ class Solution(TabulatedExpansion, report="solve.report", task="solve"):
     def spectral_gap_error(self) -> float:
         """Its bar: the fixed tolerance to which it is found."""
         return spectral_gap_error(self.problem)
-
-    @cached_property
-    def basis(self) -> Any:
-        """The space as a scikit-fem `Basis`, on the mesh in the chain's coordinates, such as log(tau)."""
-        cells = self.approximation.cells
-        return Space(
-            Cells(self.approximation.frame.to_user(cells.vertices), cells.corners), self.degree
-        ).basis()
 
     def vector(self, k: int) -> Floats:
         """The coefficients of μ_k in `basis`."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
-from poisson_fem.errors import LARGER, Error, InputError, Remedy, setting
+from poisson_fem.errors import LARGER, RAMP, Error, InputError, Remedy, setting
 from poisson_fem.fem.elements.measure import Levels
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
@@ -121,10 +121,7 @@ def _checked_values(problem: Problem, mesh: Any, boundary: Any) -> dict[str, Obs
             raise InputError(
                 f"The value on {shown(name)} jumps, which the nodes along it may miss.",
                 "boundary",
-                [
-                    "name each piece as a part of its own",
-                    "write indicator(t) as sigmoid(t/w), with a small width w",
-                ],
+                ["name each piece as a part of its own", RAMP],
             )
     return values
 

@@ -29,7 +29,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.result import Result
 from poisson_fem.solvers.mesh import domain, settings
-from poisson_fem.solvers.mesh.approximation import Approximation, Solved
+from poisson_fem.solvers.mesh.approximation import Approximation, OnMesh, Solved
 from poisson_fem.solvers.mesh.integrals import as_source, integrals
 from poisson_fem.solvers.mesh.norms import NORMS, exact_jet, norms_of
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
@@ -42,7 +42,7 @@ _NEAR = 10.0  # above a cell's lowest level, where the two solves' largest diffe
 
 
 @dataclass(frozen=True, eq=False)
-class PoissonSolution(Result, report="poisson.report", task="poisson"):
+class PoissonSolution(OnMesh, Result, report="poisson.report", task="poisson"):
     """u with L u = φ − ρ(φ) and ∫ u dρ = 0. Call it at points (m, d) for its values.
 
     With `adapt=False` it has no bars: those that are numbers are None, and those at points are NaN.
@@ -59,22 +59,6 @@ class PoissonSolution(Result, report="poisson.report", task="poisson"):
     observable: Observable
     error_estimate: float | None
     rounding: Floats
-
-    @property
-    def problem(self) -> Problem:
-        return self.approximation.problem
-
-    @property
-    def tol(self) -> float:
-        return self.approximation.tol
-
-    @property
-    def degree(self) -> int:
-        return self.approximation.main.measure.space.degree
-
-    @property
-    def unknowns(self) -> int:
-        return self.approximation.main.measure.space.size
 
     @property
     def is_centred(self) -> bool:
@@ -158,15 +142,6 @@ class PoissonSolution(Result, report="poisson.report", task="poisson"):
     def shown(self, points: Floats, *, with_slopes: bool = False) -> Samples:
         # The same for a picture, which needs no digits of a value far below the largest.
         return self.samples(points, np.nan, with_slopes=with_slopes)
-
-    @cached_property
-    def basis(self) -> Any:
-        """The space as a scikit-fem `Basis`, on the mesh in the chain's coordinates, such as log(tau)."""
-        return Space(self._users_cells(), self.degree).basis()
-
-    def _users_cells(self) -> Cells:
-        cells = self.approximation.cells
-        return Cells(self.approximation.frame.to_user(cells.vertices), cells.corners)
 
     def vector(self) -> Floats:
         """The coefficients of u in `basis`.

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.rendering.description import Plot, Report, Table
-from poisson_fem.rendering.text import number, problem_facts
+from poisson_fem.rendering.text import count, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.studies.advice.bias_map import BiasMap
 from poisson_fem.studies.advice.parts.plots import excess_axis
-from poisson_fem.studies.advice.report import count, tolerance_text
+from poisson_fem.studies.advice.report import tolerance_text
 
 
 def describe(chart: BiasMap) -> Report:

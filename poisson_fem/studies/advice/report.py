@@ -5,7 +5,15 @@ from dataclasses import asdict
 from typing import Any
 
 from poisson_fem.rendering.description import Report
-from poisson_fem.rendering.text import clipped, in_words, measured, number, problem_facts, smoothing_facts
+from poisson_fem.rendering.text import (
+    clipped,
+    count,
+    in_words,
+    measured,
+    number,
+    problem_facts,
+    smoothing_facts,
+)
 from poisson_fem.result import attributes
 from poisson_fem.stability.limit import StabilityLimit
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
@@ -51,7 +59,7 @@ def describe(advice: Advice) -> Report:
             f"{count(advice.steps)} steps in all, for standard errors of a fifth of the tolerance",
         ),
         ("cost", f"{count(advice.gradient_evaluations)} gradients of single rows, with one chain"),
-        *smoothing_facts(smoothing_document(advice.solution).get("smoothing")),
+        *smoothing_facts(smoothing_document(advice.solution)),
     ]
     return Report(
         "Step-size advice",
@@ -72,7 +80,7 @@ def describe_step(result: StepBias) -> Report:
     facts = [
         ("step", f"η = {result.eta:.6g}"),
         ("stability limit", _limit(result.stability_limit)),
-        *smoothing_facts(asdict(result.smoothing) if result.smoothing else None),
+        *smoothing_facts(smoothing_document(result)),
     ]
     return Report(
         "The bias of a step",
@@ -82,10 +90,6 @@ def describe_step(result: StepBias) -> Report:
         step_plots(result),
         verdict(result),
     )
-
-
-def count(value: float) -> str:
-    return f"{value:,.0f}" if value < 1e7 else number(value, 2)
 
 
 def document(advice: Advice) -> dict[str, Any]:
@@ -108,7 +112,7 @@ def document_step(result: StepBias) -> dict[str, Any]:
         "summary": verdict(result),
         "notes": [note.text for note in step_notes(result)],
         **_at_step(result),
-        **({"smoothing": asdict(result.smoothing)} if result.smoothing else {}),
+        **smoothing_document(result),
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from poisson_fem.errors import noted, setting
 from poisson_fem.problem.tuning import preconditioning
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import clipped, in_words, number
+from poisson_fem.rendering.text import clipped, in_words, number, on_scale
 from poisson_fem.studies.check.check import Check, deviations_at, main_mode
 
 _MOST_ROWS = 12
@@ -63,7 +63,7 @@ def _parameters_table(check: Check) -> Table:
     rows = [
         [
             clipped(check.problem.parameters[k], 30),
-            number(round(float(check.centre[k]), 2 - int(np.floor(np.log10(check.deviations[k])))), 15),
+            on_scale(check.centre[k], check.deviations[k], 3),
             number(check.deviations[k], 3),
         ]
         for k in shown

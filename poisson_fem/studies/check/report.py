@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.analysis import landscape_of
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, plane_through
 from poisson_fem.expansion.potential import LossPotential
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.rendering.text import clipped, measured, number, on_scale, problem_facts
 from poisson_fem.samplers.metric import PLAIN
 from poisson_fem.studies.check import many_report
 from poisson_fem.studies.check.check import Check
@@ -50,16 +50,14 @@ def describe(check: Check) -> Report:
 def _modes_table(check: Check) -> Table:
     names = [clipped(name, 20) for name in check.problem.parameters]
     frame = landscape_of(check.problem).frame
-    # Four digits of a coordinate's own spread, however far it is from zero.
     space = check.problem.parameter_space
     spreads = np.linalg.norm(frame.axes * frame.widths, axis=1) * abs(space.slopes(frame.origin))
-    places = 3 - np.floor(np.log10(spreads)).astype(int)
     assert check.barriers is not None
     barriers = [None, *check.barriers]
     rows = [
         [
             str(k + 1),
-            *(number(round(float(x), int(digits)), 15) for x, digits in zip(mode, places, strict=True)),
+            *(on_scale(x, spread, 4) for x, spread in zip(mode, spreads, strict=True)),
             number(round(check.levels[k], 9)),
             number(check.masses[k], 2),
             number(barriers[k]),
@@ -119,9 +117,7 @@ def _landscape(check: Check, figure: Any) -> None:
         return
     pairs = [list(pair) for pair in combinations(range(problem.dimension), 2)]
     for axes, pair in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
-        across, up = np.meshgrid(*np.linspace(low, high, 121).T[pair])
-        points = np.tile(modes[0], (across.size, 1))
-        points[:, pair] = np.column_stack([across.ravel(), up.ravel()])
+        across, up, points = plane_through(modes[0], pair, np.linspace(low, high, 121).T[pair])
         heights = np.fmin(levels(points), 2 * top).reshape(across.shape).clip(0)
         image = axes.contourf(across, up, heights, np.linspace(0, top, 17), cmap="Blues_r", alpha=0.8)
         axes.set(xlabel=names[pair[0]], ylabel=names[pair[1]])

@@ -8,12 +8,12 @@ import numpy as np
 
 from poisson_fem.problem.problem import Problem
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.rendering.text import clipped, count, measured, number, problem_facts
 from poisson_fem.result import attributes
 from poisson_fem.studies.advice.conventions import CONVENTIONS
 from poisson_fem.studies.advice.parts.ranking import FEW, MOST_ROWS
 from poisson_fem.studies.advice.parts.sentences import advice_notes
-from poisson_fem.studies.advice.report import count, tolerance_text
+from poisson_fem.studies.advice.report import tolerance_text
 from poisson_fem.studies.compare.blackjax_code import has_code
 from poisson_fem.studies.compare.compare import Comparison, SamplerChoice
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from scipy.special import stdtr, stdtrit
 
-from poisson_fem.errors import ADAPT, RAISE_ORDER, AccuracyError, InputError
+from poisson_fem.errors import RAISE_ORDER, AccuracyError, InputError
 from poisson_fem.laws.referees import Estimate
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
@@ -35,10 +35,8 @@ class Prediction:
 
     def unbiased(self, phi: Observable) -> tuple[float, float]:
         """ρ's mean, and its error."""
-        values, errors, _ = self._solution.unbiased(phi)
-        if errors is None:
-            raise InputError("A solve that does not adapt has no error estimate.", "adapt", [ADAPT])
-        return float(values[0]), float(errors[0])
+        found = self._solution.unbiased(phi)
+        return float(found.values[0]), float(found.required_errors()[0])
 
     def bias(self, phi: Observable, stderr: float) -> tuple[float, float, str]:
         """The bias of φ, a bound on its error, and a note if it is a referee's and not the series'."""

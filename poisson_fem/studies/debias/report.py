@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.text import clipped, measured, number, problem_facts
+from poisson_fem.rendering.text import clipped, count, measured, number, problem_facts
 from poisson_fem.result import attributes
-from poisson_fem.studies.advice.report import count
 from poisson_fem.studies.debias.cost import DebiasingCost
 from poisson_fem.studies.debias.debias import BY_CHANCE, Debiased
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.arrays import plane_through
 from poisson_fem.errors import AccuracyError
 from poisson_fem.problem import arguments
 from poisson_fem.rendering.description import Note, Plot, Report, Table
@@ -124,9 +125,7 @@ def _draw(u: PoissonSolution, figure: Any) -> None:
         return
     pairs = list(combinations(range(d), 2))
     for axes, (i, j) in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
-        across, up = np.meshgrid(lines[i], lines[j])
-        points = np.tile(lowest, (across.size, 1))
-        points[:, i], points[:, j] = across.ravel(), up.ravel()
+        across, up, points = plane_through(lowest, (i, j), lines[[i, j]])
         values = u.shown(points).values
         levels = np.where(
             np.isnan(values), np.nan, approximation.levels(frame.to_local(points), strict=False)

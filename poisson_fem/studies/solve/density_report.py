@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import Marginal
 from poisson_fem.rendering.description import Note, Plot, Report, Table
-from poisson_fem.rendering.marginals import FAITHFUL, marginals_plot
+from poisson_fem.rendering.marginals import FAITHFUL, abscissae, marginals_plot
 from poisson_fem.rendering.text import clipped, first_moments, measured, number, problem_facts, raised
 from poisson_fem.result import attributes
 from poisson_fem.stability.limit import stability_limit
@@ -128,9 +126,7 @@ def document_marginal(marginal: Marginal) -> dict[str, Any]:
 
 def describe_marginal(marginal: Marginal) -> Report:
     def draw(figure: Any) -> None:
-        spots = marginal.law.quantile(np.linspace(2e-4, 1 - 2e-4, 300))
-        x = np.union1d(spots, np.linspace(spots[0], spots[-1], 400))
-        axes = figure.subplots()
+        x, axes = abscissae([marginal.law]), figure.subplots()
         axes.plot(x, marginal(x))
         axes.set(xlabel=marginal.name, ylabel="density", ylim=0, title=f"from the {marginal.source}, {error}")
 

@@ -17,7 +17,7 @@ from poisson_fem.rendering.description import Note, Plot, Report, Table
 from poisson_fem.rendering.text import (
     clipped,
     first_moments,
-    measured,
+    measured_in_document,
     number,
     problem_facts,
     smoothing_facts,
@@ -90,14 +90,14 @@ def report_of(problem: Problem, found: Document) -> Report:
     solve = f"polynomials on {found['draws']:,} draws of ρ, tol {found['tol']:g}, seed {found['seed']}"
     title = "Bias for each unit of η, to first order" if order else "Each parameter under ρ"
     formulas = _shown_formulas(problem, found, list(found["coefficients"]))
-    gap = ("spectral gap", _measured(found.get("spectral_gap"), found.get("spectral_gap_error")))
+    gap = ("spectral gap", measured_in_document(found.get("spectral_gap"), found.get("spectral_gap_error")))
     return Report(
         f"Step-size expansion to order {order}",
         [
             *problem_facts(problem),
             ("solve", solve),
             *[gap] * ("spectral_gap" in found),
-            *smoothing_facts(found.get("smoothing")),
+            *smoothing_facts(found),
         ],
         [
             shares.table(title, number, with_biases=order > 0),
@@ -114,7 +114,7 @@ def density_report_of(problem: Problem, found: Document) -> Report:
     eta, shares = found["eta"], _Shares(found["by_parameter"])
     title, limit = f"Bias at η = {eta:g}", found["stability_limit"]
     means = [
-        [clipped(formula), _measured(found["mean"][formula], found["mean_errors"][formula])]
+        [clipped(formula), measured_in_document(found["mean"][formula], found["mean_errors"][formula])]
         for formula in _shown_formulas(problem, found, list(found["mean"]))
     ]
     ends = {name: found["intervals"][name] for name in shares.names[:_SHOWN] if name in found["intervals"]}
@@ -144,13 +144,6 @@ def _shown_formulas(problem: Problem, found: Document, formulas: list[str]) -> l
     return [formula for name in worst for formula in (name, f"{quoted(name)}**2") if formula in formulas]
 
 
-def _measured(value: float | None, error: float | None) -> str:
-    """JSON has made null of what was unknown or infinite."""
-    if value is None or math.isnan(value):
-        return number(None)
-    return measured(value, math.inf if error is None else error)
-
-
 def _notes(texts: Sequence[str]) -> list[Note]:
     rest = [f"The JSON document has {len(texts) - _NOTES} more notes."] * (len(texts) > _NOTES)
     return [Note(text) for text in [*texts[:_NOTES], *rest]]
@@ -176,7 +169,10 @@ class _Shares:
         rows = [
             [
                 clipped(name),
-                *(_measured(self._entries[name][key], self._entries[name][f"{key}_error"]) for key in keys),
+                *(
+                    measured_in_document(self._entries[name][key], self._entries[name][f"{key}_error"])
+                    for key in keys
+                ),
                 *[written(max(values, key=abs), 2)] * with_biases,
             ]
             for name, values in zip(self.names[:_SHOWN], self._values, strict=False)

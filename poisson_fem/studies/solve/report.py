@@ -38,7 +38,7 @@ def describe(solution: Solution) -> Report:
         [
             *problem_facts(solution.problem),
             ("solve", space + ("" if errors is None else f", tol {solution.tol:g}")),
-            *smoothing_facts(smoothing_document(solution).get("smoothing")),
+            *smoothing_facts(smoothing_document(solution)),
         ],
         [terms_table(solution.norms, errors)],
         estimate_notes(solution),
@@ -94,8 +94,8 @@ def coefficients_document(solution: Expansion, observables: Sequence[str] | None
     }
 
 
-def smoothing_document(solution: Expansion) -> dict[str, Any]:
-    return {"smoothing": asdict(solution.smoothing)} if solution.smoothing else {}
+def smoothing_document(result: Any) -> dict[str, Any]:
+    return {"smoothing": asdict(result.smoothing)} if result.smoothing else {}
 
 
 def gap_document(solution: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
-from poisson_fem.errors import SAMPLE, AccuracyError, InputError, setting, with_own_remedies
+from poisson_fem.errors import RAMP, SAMPLE, AccuracyError, InputError, setting, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.options import MEMORY_LIMIT, TransientOptions
 from poisson_fem.problem import arguments
@@ -123,10 +123,7 @@ def transient(
         raise AccuracyError(
             f"{phi.label} jumps, and the terms past v_0 start from its derivatives, which no mesh resolves.",
             "order",
-            [
-                setting("use {}, whose error is still measured against the chain", order=0),
-                "write indicator(t) as sigmoid(t/w), with a small width w",
-            ],
+            [setting("use {}, whose error is still measured against the chain", order=0), RAMP],
         )
     origin = _checked_start(problem, phi, start)
     steps = np.array(checked(TransientOptions.steps, steps), np.int64)

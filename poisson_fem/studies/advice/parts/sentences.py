@@ -4,7 +4,7 @@ import math
 
 from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.rendering.description import Note
-from poisson_fem.rendering.text import clipped, in_words, number
+from poisson_fem.rendering.text import clipped, in_words, number, rounded_down
 from poisson_fem.studies.advice.advise import SEARCH, STABILITY, Advice
 from poisson_fem.studies.advice.parts.ranking import Parameter, worst_first
 from poisson_fem.studies.advice.step_bias import StepBias
@@ -99,8 +99,7 @@ def _moved_means(parameters: list[Parameter], eta: float, tolerance: float, ask:
     )
     if len(moved) > 1:
         cause += f" In all, {len(moved)} means move by over {100 * tolerance:g}%."
-    unit = 10.0 ** (math.floor(math.log10(most := tolerance * worst.sd)) - 1)
-    options = {"observe": [worst.name], "bias_tolerance": float(f"{most // unit * unit:.2g}")}
+    options = {"observe": [worst.name], "bias_tolerance": rounded_down(tolerance * worst.sd, 2)}
     remedy = setting(ask + " {}, {} and {}", None, sd_tolerance=tolerance, **options)
     return [Note(noted(cause, remedy), warning=True)]
 
