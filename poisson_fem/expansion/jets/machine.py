@@ -85,8 +85,13 @@ def _add_product(_: Any, total: Any, weight: Any, left: Any, right: Any) -> Any:
     return _lanes(_lanes, _lanes, _lanes, _lanes), emit
 
 
-_inner = njit(error_model="numpy", fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
-_inlined = njit(error_model="numpy", fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+_inner, _inlined = njit(_nrt=False, **_OPTIONS), njit(forceinline=True, **_OPTIONS)
 
 
 @intrinsic

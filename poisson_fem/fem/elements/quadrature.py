@@ -33,7 +33,7 @@ def lobatto_points(degree: int) -> Floats:
     if degree < 2:
         return np.array([0.0, 1.0] if degree else [0.5])
     slope = Legendre.basis(degree).deriv()
-    roots = slope.roots()
+    roots: Floats = np.real(slope.roots()).astype(float)
     roots -= slope(roots) / slope.deriv()(roots)  # Newton's step gains the last digit
     return np.concatenate([[0.0], ((roots - roots[::-1]) / 2 + 1) / 2, [1.0]])
 

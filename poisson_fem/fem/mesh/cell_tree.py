@@ -27,8 +27,9 @@ def _lightest_cut(
 ) -> tuple[int, float]:
     """Of the sorted cells: the split with the least load on its vertices for what it parts, and that cost."""
     size = len(cells)
-    changes = np.zeros(size + 1)
+    changes, total = np.zeros(size + 1), 0.0
     for i in range(size):
+        total += weights[cells[i]]
         for vertex in corners[cells[i]]:
             last[vertex] = i
     for i in range(size):
@@ -37,7 +38,7 @@ def _lightest_cut(
                 changes[i + 1] += loads[vertex]
                 changes[last[vertex] + 1] -= loads[vertex]
                 last[vertex] = -1
-    best, best_split, cut, below, total = 1e300, size // 2, 0.0, 0.0, weights[cells].sum()
+    best, best_split, cut, below = 1e300, size // 2, 0.0, 0.0
     for split in range(1, size):
         cut += changes[split]
         below += weights[cells[split - 1]]
@@ -55,8 +56,14 @@ def bisect(centres: Floats, directions: Floats, corners: Integers, weights: Floa
     """
     count, dimension = centres.shape
     children = np.empty((count - 1, 2), np.int64)
-    order, best_order = np.arange(count), np.arange(count)
-    seen, stamp = np.zeros(corners.max() + 1, np.int64), 0
+    # Loops, since each of NumPy's functions would add a fraction of a second to the first run's compilation.
+    order, best_order, trial = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+    vertices = 0
+    for cell in range(count):
+        order[cell] = best_order[cell] = cell
+        for vertex in corners[cell]:
+            vertices = max(vertices, vertex + 1)
+    seen, stamp = np.zeros(vertices, np.int64), 0
     pending = [(0, count, -1, 0)]
     free = count - 1
     loads = np.zeros(len(seen))
@@ -82,15 +89,15 @@ def bisect(centres: Floats, directions: Floats, corners: Integers, weights: Floa
                     keys[i] += centres[order[low + i], j] * directions[order[low], axis, j]
             ranks = np.argsort(keys)
             for i in range(size):
-                sorted_keys[i] = keys[ranks[i]]
+                sorted_keys[i], trial[i] = keys[ranks[i]], order[low + ranks[i]]
             if len(weights):
-                split, cost = _lightest_cut(sorted_keys, order[low + ranks], corners, weights, loads, seen)
+                split, cost = _lightest_cut(sorted_keys, trial[:size], corners, weights, loads, seen)
             else:
                 split = _balanced_gap(sorted_keys)
                 stamp += 1
                 shared = 0
                 for i in range(size):
-                    for vertex in corners[order[low + ranks[i]]]:
+                    for vertex in corners[trial[i]]:
                         if i < split:
                             seen[vertex] = stamp
                         elif seen[vertex] == stamp:
@@ -100,7 +107,7 @@ def bisect(centres: Floats, directions: Floats, corners: Integers, weights: Floa
             if cost < best:
                 best, best_split = cost, split
                 for i in range(size):
-                    best_order[i] = order[low + ranks[i]]
+                    best_order[i] = trial[i]
         for i in range(size):
             order[low + i] = best_order[i]
         pending.append((low, low + best_split, free, 0))
