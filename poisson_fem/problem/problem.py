@@ -144,8 +144,8 @@ class Problem:
             data = read_table(data)
         elif data is not None and not isinstance(data, DataTable):
             data = Columns(data)
-        if data is None and batch_size is not None:
-            raise InputError("batch_size needs data to draw from. Give data, or leave it out.", "batch_size")
+        if data is None:
+            _refuse_batches(batch_size)
         specs = {"loss": loss, "log_likelihood": log_likelihood, "log_prior": log_prior}
         given = {key: spec for key, spec in specs.items() if spec is not None}
         data = data and data.expecting(words_in([regression, *given.values()]))
@@ -225,6 +225,8 @@ class Problem:
         'heun'
         """
         refuse_unknown(keys, SETTINGS)
+        if self.table.shape == (1, 0) and self.batch_size is None:
+            _refuse_batches(keys.get("batch_size"))
         other = self.without_findings()
         if keys.keys() <= SAMPLER_DEFAULTS.keys():
             vars(other).update(findings=Findings(self.findings.of_target))
@@ -430,6 +432,11 @@ def subsample(problem: Problem, most_rows: float, seed: int | np.random.Generato
     chosen = np.random.default_rng(seed).choice(problem.rows, int(most_rows), replace=False)
     parts = problem._model, problem.table[chosen], problem._settings, problem._tuned._asdict()
     return problem._assembled(*parts)
+
+
+def _refuse_batches(batch_size: Any) -> None:
+    if batch_size is not None:
+        raise InputError("batch_size needs data to draw from. Give data, or leave it out.", "batch_size")
 
 
 def _require_jax(call: str) -> None:
