@@ -156,6 +156,7 @@ class AdviseOptions:
     bias_tolerance = Option(float, "Bias allowed in the mean of each observable, or else parameter.")
     observe = replace(OBSERVE, help="A formula whose bias matters.")
     step = Option(float, "A step of your own, for a table of its bias.")
+    sd_precision = Option(float, "Relative error allowed in that table's biases of sds.", most=1)
     units = UNITS
     temperature = TEMPERATURE
     map = Option(bool, "Also map the bias and cost over batch size and step.", False)

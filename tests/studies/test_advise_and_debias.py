@@ -25,9 +25,21 @@ def test_advise_with_a_step_and_a_map(gaussian, tmp_path):
     assert page.read_text().count("<img") == 3
 
 
-def test_units_need_a_step(gaussian):
-    result = run("advise", gaussian, "--units", "blackjax")
+@pytest.mark.parametrize("option", [("--units", "blackjax"), ("--sd-precision", "0.001")])
+def test_units_and_a_precision_need_a_step(gaussian, option):
+    result = run("advise", gaussian, *option)
     assert (result.code, "Give step too" in result.err) == (2, True)
+
+
+def test_a_precision_past_the_finest_is_refused(gaussian):
+    result = run("advise", gaussian, "--step", "0.1", "--sd-precision", "1e-5")
+    assert (result.code, "--sd-precision 0.0001 or more" in result.err) == (2, True)
+
+
+def test_batch_sizes_need_data(gaussian):
+    for flags in ("advise", "--batch-size"), ("advise", "--batch-sizes"), ("compare", "--batch-sizes"):
+        result = run(flags[0], gaussian, flags[1], "4")
+        assert (result.code, "needs data" in result.err) == (2, True)
 
 
 def test_debias_a_file(gaussian, tmp_path):

@@ -20,6 +20,7 @@ const LABELS = {
   eta: "Step η",
   etas: "Steps η",
   step: "Your step",
+  sd_precision: "Precision on each sd",
   burn_in: "Burn-in",
   observe: "Observables",
   degree: "Element degree",

@@ -23,6 +23,7 @@ from poisson_fem.studies.advice.targets import Reading
 STANDARD_ERRORS = 4.0  # in the error of a figure from chains
 MORE_EFFORT = RAISE_EFFORT, "allow a larger tolerance"
 NO_CHAINS = "chains"  # the field of a refusal from referees that leave them to the polynomials
+PATIENCE = 10  # times the usual work, for a precision that was asked for
 _WORK = 4e11  # for one run, in the chains' units: some ten seconds of one core
 # Errors as shares of the tolerance, or of a larger bias: the aim, and the worst that confirms anything.
 _AIM, _WORST = 0.04, 0.3
@@ -54,8 +55,8 @@ class Evidence(NamedTuple):
 class AdviceReferees:
     """With one well they refuse what only chains could confirm: the polynomials' chains are the better."""
 
-    def __init__(self, targets: SeriesTargets, seed: int, effort: float) -> None:
-        self.targets, self.problem = targets, targets.problem
+    def __init__(self, targets: SeriesTargets, seed: int, effort: float, precision: float = math.inf) -> None:
+        self.targets, self.problem, self.precision = targets, targets.problem, precision
         self._effort, self._seeds = effort, np.random.default_rng(checked(SEED, seed))
         # A law that is too spread out for any lattice takes long to fail, and a larger step spreads it more.
         self._too_spread: tuple[float, Exception] | None = None
@@ -148,6 +149,9 @@ class AdviceReferees:
                 ],
             )
         total = min(self._steps(eta, aim), self._affordable)
+        if math.isfinite(self.precision):  # with room for the noise of the standard errors themselves
+            share = 0.7 * self.precision / self.targets.goals.sd_tolerance / STANDARD_ERRORS
+            total = max(total, min(self.lengths.steps(self.problem, eta, share), PATIENCE * self._affordable))
         count = _LEAST_CHAINS * int(np.clip(total / (60 * time), _LEAST_CHAINS, _MOST_CHAINS) / _LEAST_CHAINS)
         steps = math.ceil(total / count)
         run = sample(

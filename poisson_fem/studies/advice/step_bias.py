@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from poisson_fem.chains.run import Run
-from poisson_fem.errors import AccuracyError, LimitError, with_own_remedies
+from poisson_fem.errors import AccuracyError, InputError, LimitError, setting, with_own_remedies
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.quantiles import Quantiles
 from poisson_fem.options import SD_TOLERANCE, SEED, AdviseOptions
@@ -35,6 +35,7 @@ IN_RANGE = 0.1  # an error that will do, as a share of the worst bias or of its 
 _LEVELS = list(ENDS.values())
 _ROUGH = 0.1  # a quantile's error, in standard deviations
 _GROUPS = 32
+_FINEST = 1e-4  # precision, which is the least `tol` that draws reach
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ def step_bias(
     *,
     temperature: float | None = None,
     observe: Any = None,
+    sd_precision: float | None = None,
     seed: int = SEED.default,
     effort: float = AdviseOptions.effort.default,
 ) -> StepBias:
@@ -109,6 +111,8 @@ def step_bias(
         problem, seed, effort: As for `advise`.
         step, units, temperature: The step, as for `eta_from`.
         observe: Further observables, whose means get a bias too.
+        sd_precision: The `error` allowed in each standard deviation's bias, as a share of that standard
+            deviation. Chains may run ten times as long for it. By default errors are up to about 0.01.
 
     Returns:
         `biases` by quantity, each with its `unbiased` value, `bias`, `error`, `relative` size and `source`,
@@ -119,22 +123,24 @@ def step_bias(
     0.250
     """
     eta, effort = eta_from(problem, step, units, temperature), checked(AdviseOptions.effort, effort)
-    goals = goals_of(problem, None, None, observe)
+    goals, allowed = goals_of(problem, None, None, observe), checked(AdviseOptions.sd_precision, sd_precision)
+    if (allowed := allowed or math.inf) < _FINEST:
+        raise InputError(
+            f"sd_precision is {allowed:g}, and the finest is {_FINEST:g}.",
+            "sd_precision",
+            [setting("use {} or more", sd_precision=_FINEST)],
+        )
 
     def on_mesh() -> _Found:
         targets = SeriesTargets.solved(problem, goals)
         require_stable(problem, eta)
-        return (
-            _by_referees(AdviceReferees(targets, seed, effort), eta),
-            "mesh",
-            0.0,
-            targets.solution.smoothing,
-        )
+        table = _by_referees(AdviceReferees(targets, seed, effort, allowed), eta)
+        return table, "mesh", 0.0, targets.solution.smoothing
 
     def by_polynomials() -> _Found:
         heavy_wells(problem)  # which refuses a loss that has no law at any step
         require_stable(problem, eta)
-        (referee := PolynomialReferee(problem, goals, seed, effort)).measure(eta)
+        (referee := PolynomialReferee(problem, goals, seed, effort, precision=allowed)).measure(eta)
         reading, ends = referee.reading(referee.law), referee.ends(_LEVELS)
         targets = referee.final_targets
         share = last_batch_share(targets, eta)
@@ -153,8 +159,11 @@ def _by_referees(referees: AdviceReferees, eta: float) -> dict[str, Bias]:
             problem, goals, tabulating_solver(problem).high_order
         )
     found = found or referees.equations(eta)
-    if found.source is None and not (found.doubt <= IN_RANGE and np.isfinite(found.reading.errors).all()):
+    errors = found.reading.errors
+    is_enough = np.isfinite(errors).all() and errors[targets.sds].max() <= referees.precision
+    if found.source is None and not (found.doubt <= IN_RANGE and is_enough):
         found = _chains(referees, eta)
+    targets.require(found.reading, referees.precision, 0.0 if found.witness == CHAINS else math.inf)
     unbiased = [Density(targets.solution, 0.0, 0).quantile(name, _LEVELS) for name in problem.parameters]
     return _table(targets, found.reading, list(zip(unbiased, _ends(referees, eta, found), strict=True)))
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.options import check_problem, observables
-from poisson_fem.errors import AccuracyError, InputError
+from poisson_fem.errors import RAISE_EFFORT, AccuracyError, InputError, setting
 from poisson_fem.laws.quantiles import SERIES
 from poisson_fem.options import SD_TOLERANCE, AdviseOptions
 from poisson_fem.problem.arguments import positive
@@ -193,6 +193,18 @@ class BiasTargets:
         shares, doubts = self.shares(reading.biases), self.shares(reading.errors)
         worst = shares.max()
         return float(worst), float(max((shares + doubts).max() - worst, worst - (shares - doubts).max()))
+
+    def require(self, reading: Reading, precision: float, finest: float) -> None:
+        """Refuse sds whose errors pass the `precision`. More effort could take them to `finest` of theirs."""
+        if (reached := float(reading.errors[self.sds].max())) > precision:
+            raise AccuracyError(
+                f"A standard deviation's bias is known to {reached:.2g} of it, and not to {precision:g}.",
+                "sd_precision",
+                [
+                    setting("use {}", sd_precision=min(float(f"{1.5 * reached:.2g}"), 1.0)),
+                    *[RAISE_EFFORT] * (finest * reached < precision),
+                ],
+            )
 
     @cached_property
     def ceiling(self) -> float:

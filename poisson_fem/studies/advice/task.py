@@ -19,6 +19,8 @@ def _check_step(problem: "pf.Problem", options: Options) -> None:
         pf.eta_from(problem, options.step, options.units, options.temperature)
     elif options.units != "eta" or options.temperature is not None:
         raise InputError("units and temperature describe a step of your own. Give step too.", "step")
+    elif options.sd_precision is not None:
+        raise InputError("sd_precision is for the bias of a step of your own. Give step too.", "step")
 
 
 @Task.of("advise", AdviseOptions, distributes=True, inputs=_check_step)
@@ -36,9 +38,8 @@ def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     reports: list[Report] = []  # made here, where a note's remedy is worded for the front
 
     if options.step is not None:
-        result = pf.step_bias(
-            problem, options.step, options.units, temperature=options.temperature, observe=observe, **work
-        )
+        asked = options.model_dump(include={"step", "units", "temperature", "sd_precision"})
+        result = pf.step_bias(problem, observe=observe, **asked, **work)
         result = replace(result, sd_tolerance=goals_of(problem, **goals).sd_tolerance)
         own, document["step"] = result.describe(), result.to_document()
     if options.map or options.batch_sizes or options.etas:

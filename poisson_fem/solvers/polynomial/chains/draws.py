@@ -19,7 +19,8 @@ Aims = Mapping[Observable, float]
 ONE_WELL = Remedy("leave one well, by ordering the components or by a prior that prefers one")
 # In relaxation times. A chain's mean shows one of at most half its length, and the start is near the law.
 _LENGTH, _BURN_IN = 6.0, 2.5
-_MOST_VALUES, _MOST_DRAWS = 2**24, 2**19
+MOST_VALUES, _MOST_DRAWS = 2**24, 2**19
+_WORK_A_DRAW = 2e6  # work past the usual allows more draws, as far as memory does
 _LEAP = 16  # the most by which a run grows at once
 
 
@@ -69,7 +70,7 @@ def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: flo
 
 def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
     """Until the errors of its means are within their aims, or the walker has spent so much `work`."""
-    most, is_cut = _most_draws(cloud), False
+    most, is_cut = _most_draws(cloud, work), False
     while (short := _shortfall(cloud, aims)) > 1:
         # An aim that is out of reach is not worth all the work.
         if cloud.size * walker.cost * short**2 > 1.5 * work:
@@ -102,8 +103,8 @@ def _shortfall(cloud: Cloud, aims: Aims) -> float:
     return max((cloud.mean(phi).error / aim for phi, aim in aims.items()), default=0.0)
 
 
-def _most_draws(cloud: Cloud) -> int:
-    return min(_MOST_VALUES // len(cloud.centre), _MOST_DRAWS)
+def _most_draws(cloud: Cloud, work: float = 0.0) -> int:
+    return int(min(MOST_VALUES // len(cloud.centre), max(_MOST_DRAWS, work / _WORK_A_DRAW)))
 
 
 def _between_chains(local: Floats, cloud: Cloud, wells: list[Well]) -> tuple[float, bool]:

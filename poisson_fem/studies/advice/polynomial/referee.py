@@ -17,11 +17,12 @@ from poisson_fem.options import SEED
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import solver_for
-from poisson_fem.solvers.polynomial.chains.draws import Aims
+from poisson_fem.solvers.polynomial.chains.draws import MOST_VALUES, Aims
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.studies.advice.length import PRECISION, Relaxation
+from poisson_fem.studies.advice.referees import PATIENCE
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, Reading
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, and the aim.
@@ -44,8 +45,10 @@ class PolynomialReferee:
         seed: int,
         effort: float,
         drawn: PolynomialSolution | None = None,
+        precision: float = math.inf,
     ) -> None:
-        """ρ may be `drawn` already, for a problem with another sampler."""
+        """ρ may be `drawn` already, for a problem with another sampler. `precision` is that of the sds."""
+        self._precision = precision
         self._seeds, self._effort = np.random.default_rng(checked(SEED, seed)), effort
         solver = cast(PolynomialSolver, solver_for(problem, "polynomial"))
         if drawn is None:
@@ -59,7 +62,11 @@ class PolynomialReferee:
     @one_blas_thread
     def measure(self, eta: float) -> None:
         """Find the `law` at this step."""
-        self.law = self.sharpened(Law.stretched(self.gibbs, eta), math.inf, part=0.5)
+        part = 0.5 * (PATIENCE if math.isfinite(self._precision) else 1)
+        self.law = law = self.sharpened(Law.stretched(self.gibbs, eta), math.inf, part=part)
+        if math.isfinite(self._precision):  # the errors hold for ρ's values too
+            gibbs = law.gibbs.sharpened(self._aims(law, math.inf), self._seed(), part * self._effort)
+            self.law = replace(law, gibbs=gibbs)
         reading = self.reading(self.law)
         if not np.isfinite(reading.errors).all():
             label = self.targets.labels[np.argmin(np.isfinite(reading.errors))]
@@ -68,6 +75,8 @@ class PolynomialReferee:
                 "eta",
                 ["use a smaller step", "use a larger batch"],
             )
+        held = max(law.anchor.points.size, self.law.gibbs.cloud.points.size)
+        self.targets.require(reading, self._precision, math.sqrt(held / MOST_VALUES))
 
     @one_blas_thread
     def look(self, eta: float, share: float, part: float) -> Law:
@@ -156,6 +165,11 @@ class PolynomialReferee:
         units = np.sqrt([law.gibbs.base.cloud.seen(phi).variance for phi in targets.observables])
         units[: targets.sds.stop] = 1
         aims = np.maximum(units * max(1.7 * self.solution.tol, sizes[targets.sds].max() / 10), sizes / 20)
+        if math.isfinite(self._precision):
+            # Of the variance's error, the square of y's mean may take a tenth, and y² most of the rest.
+            means, room = sizes[: targets.sds.start], 2 * self._precision
+            limits = np.append(np.sqrt(means**2 + room / 10) - means, [0.85 * room] * len(means))
+            aims[: len(limits)] = np.minimum(aims[: len(limits)], limits)
         if math.isfinite(share):
             tolerances = targets.mean_tolerances
             shares = np.where(np.isfinite(tolerances), sizes, 0) / tolerances
