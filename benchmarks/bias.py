@@ -1,53 +1,44 @@
-"""The bias in a posterior variance to 1%: a whole `poisson-fem solve` process against chains, on one core.
+"""Biases to a given precision: a whole process of ours against BlackJAX's chains, on one core.
 
-BlackJAX has a gradient written by hand and blocks of chains that stay in the cache. Its compilation, its
-burn-in and ρ's own mean and variance are free. Its time is scaled from the standard error that it reached to
-a standard error of 1% of the bias. Both answers are held to the chain's exact law.
+BlackJAX has gradients written by hand and chains side by side. Its compilation, tuning and burn-in are free.
+It runs briefly, and its time is scaled from the standard errors that it reached.
+
+In the first row, `solve` meets SGLD with a standard error of 1% of the bias, and ρ's own mean and variance
+are free. Both answers are held to the chain's exact law.
+
+In the others, `step_bias` is asked for an `sd_precision`: a bar on the bias of every standard deviation, as a
+share of that standard deviation. Our bar is five standard errors plus the bounds on other errors, so BlackJAX
+needs standard errors of a fifth of it. SGLD gives the chain's standard deviations, and NUTS with a dense mass
+matrix gives ρ's, from plain averages and with the best split of time. Both sides are held to long runs.
 """
 
+import json
+import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-import blackjax
-import jax
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 import poisson_fem as pf
-from benchmarks.inputs import document, wells, written
-from benchmarks.timing import best_of
-from poisson_fem.arrays import Floats
+from benchmarks import bias_peers as peers
+from benchmarks.inputs import ABSENT, MANY, check_biases, document, finished, reference, wells, written
+from benchmarks.timing import best_of, pinned
+from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS
 
 ETA, SHARE = 0.024, 0.01
-BLOCKS, CHAINS, STEPS = 2, 512, 8000
+# The command would go on to find the largest step, which the peer is not asked for.
+_STEP_BIAS = """
+import json, sys, poisson_fem as pf
+path, eta, precision = sys.argv[1:]
+result = pf.step_bias(pf.Problem.from_file(path), float(eta), sd_precision=float(precision))
+print(json.dumps(result.to_document()))
+"""
 
 
-def with_blackjax(keys: dict, starts: Floats, centre: float) -> Callable[[], Floats]:
-    """Each chain's time average of (a − centre)²."""
-    jax.config.update("jax_enable_x64", True)
-    signs, size = 1 - 2 * keys["data"]["switched"], keys["batch_size"]
-    table, n = jax.numpy.column_stack([signs, signs * keys["data"]["dist"] / 100]), len(signs)
-
-    def gradient(x, rows):
-        weights = 1 / (1 + jax.numpy.exp(-x[0] * rows[..., 0] - x[1] * rows[..., 1]))
-        return -x / 25 - n / size * (weights[..., None] * rows).sum(axis=0).T
-
-    sgld = blackjax.sgld(gradient)
-
-    def step(carry, pair):
-        x, total = carry
-        rows = table[(jax.random.uniform(pair[0], (size, CHAINS), "float32") * n).astype("int32")]
-        x = sgld.step(pair[1], x, rows, ETA / n)
-        return (x, total + (x[0] - centre) ** 2), None
-
-    def block(given):
-        key, x = given
-        return jax.lax.scan(step, (x, 0 * x[0]), jax.random.split(key, (STEPS, 2)))[0][1] / STEPS
-
-    blocks = starts.reshape(BLOCKS, CHAINS, 2).swapaxes(1, 2)
-    chains = jax.jit(lambda key: jax.lax.map(block, (jax.random.split(key, BLOCKS), blocks)))
-    return lambda: np.asarray(chains(jax.random.key(1))).ravel()
+def _row(work: str, against: str, ours: float, peer: float, target: int) -> dict:
+    seconds = {"ours_seconds": ours, "peer_seconds": peer}
+    return {"work": work, "against": against, **seconds, "ratio": peer / ours, "target": target}
 
 
 def with_ours(path: Path) -> tuple[float, float]:
@@ -57,20 +48,60 @@ def with_ours(path: Path) -> tuple[float, float]:
     return unbiased, biased - unbiased
 
 
-def run() -> list[dict]:
+def one_variance() -> dict:
     name, keys = wells()
     problem = pf.Problem(**keys)
     law = pf.exact_law(problem, ETA)
     centre = law.expect("a")
-    starts = pf.sample(problem, ETA, chains=BLOCKS * CHAINS, steps=100, thin=100).draws[:, 0]
+    starts = pf.sample(problem, ETA, chains=peers.BLOCKS * peers.CHAINS, steps=100, thin=100).draws[:, 0]
     with tempfile.TemporaryDirectory() as folder:
         path = written(keys, Path(folder, "wells.toml"))
-        timings = best_of({"ours": lambda: with_ours(path), "peer": with_blackjax(keys, starts, centre)})
+        timings = best_of(
+            {"ours": lambda: with_ours(path), "peer": peers.two_parameters(keys, ETA, starts, centre)}
+        )
     (ours, (unbiased, bias)), (peer, variances) = timings["ours"], timings["peer"]
     exact, error = law.expect("a**2") - centre**2 - unbiased, variances.std() / np.sqrt(len(variances))
     np.testing.assert_allclose(bias, exact, rtol=SHARE / 10)
     np.testing.assert_allclose(variances.mean() - unbiased, exact, atol=4.5 * error)
     peer *= (error / (SHARE * exact)) ** 2
-    work = f"{name}: the bias in the variance of a at η = {ETA}"
-    seconds = {"ours_seconds": ours, "peer_seconds": peer}
-    return [{"work": work, "against": "BlackJAX", **seconds, "ratio": peer / ours, "target": 1000}]
+    work = f"{name}: the bias in the variance of a at η = {ETA}, to {SHARE:.0%}"
+    return _row(work, "BlackJAX's SGLD", ours, peer, 1000)
+
+
+def peer_seconds(name: str, prior_variance: float, bar: float) -> float:
+    (eta, truths), problem = reference(name), pf.Problem.from_file(MANY / f"{name}.toml")
+    columns = np.loadtxt(MANY / f"{name}.csv", delimiter=",", skiprows=1)
+    table = (1 - 2 * columns[:, -1:]) * np.column_stack([np.ones(len(columns)), columns[:, :-1]])
+    model = peers.Regression(table, prior_variance, problem.batch_size)
+    with pinned(1):
+        unbiased, draws = peers.nuts(model)
+        biased = peers.sgld(model, eta, draws)
+    for index, parameter in enumerate(problem.parameters):
+        truth = truths[f"sd of {parameter}"]
+        for run, value in (unbiased, truth["unbiased"]), (biased, truth["unbiased"] + truth["bias"]):
+            allowed = 4.5 * np.hypot(run.errors[index], truth["stderr"])
+            np.testing.assert_allclose(run.values[index], value, 0, allowed, err_msg=parameter)
+    shares, widening = np.linspace(0, 1, 1001)[1:-1, None], (biased.values / unbiased.values) ** 2
+    slowness = widening * biased.slowness / shares + unbiased.slowness / (1 - shares)
+    return float(slowness.max(axis=1).min() / (bar / STANDARD_ERRORS) ** 2)
+
+
+def all_deviations(name: str, prior_variance: float, bar: float, target: int) -> dict:
+    eta, peer = reference(name)[0], peer_seconds(name, prior_variance, bar)
+    with pinned(1):
+        ours = finished(sys.executable, "-c", _STEP_BIAS, MANY / f"{name}.toml", eta, bar)
+    check_biases(name, result := json.loads(ours.output))
+    deviations = [row for label, row in result["biases"].items() if label.startswith("sd of")]
+    np.testing.assert_array_less([row["error"] / row["unbiased"] for row in deviations], bar)
+    work = f"{name}: the bias in every sd at η = {eta}, to {bar} of that sd"
+    return _row(work, "BlackJAX's SGLD and NUTS", ours.seconds, peer, target)
+
+
+def run() -> list[dict]:
+    if not MANY.exists():
+        return [one_variance(), ABSENT]
+    return [
+        one_variance(),
+        all_deviations("wells_7", 25, 0.001, 100),
+        all_deviations("cancer_31", 1, 0.005, 2),
+    ]

@@ -14,6 +14,8 @@ from benchmarks.timing import pinned
 
 CHECKOUT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "poisson_fem"]
+MANY = CHECKOUT.parent / "shared" / "reference" / "many"
+ABSENT = {"left_out": "the regressions of reference/many, which are not at hand"}
 
 
 def wells() -> tuple[str, dict[str, Any]]:
@@ -35,16 +37,36 @@ def wells() -> tuple[str, dict[str, Any]]:
     }
 
 
-def csv_file(columns: dict[str, Any], path: Path) -> Path:
-    np.savetxt(
-        path, np.column_stack([*columns.values()]), "%.17g", ",", header=",".join(columns), comments=""
-    )
+def reference(name: str) -> tuple[float, dict[str, dict[str, float]]]:
+    """A step, and by quantity the `unbiased` value, the `bias` and its `stderr` that long runs found."""
+    found = json.loads((MANY / f"{name}.json").read_text())
+    return found["eta"], found["biases"]
+
+
+def check_biases(name: str, result: dict[str, Any]) -> None:
+    """Hold a document's biases to the reference's, whose step must be near its own.
+
+    Between the two steps a bias is taken to go with η, give or take one power.
+    """
+    eta, truths = reference(name)
+    ratio = result["eta"] / eta
+    np.testing.assert_allclose(ratio, 1, atol=0.2)
+    for label, truth in truths.items():
+        found, bias = result["biases"][label], ratio * truth["bias"]
+        allowed = found["error"] + 4 * truth["stderr"]
+        np.testing.assert_allclose(found["unbiased"], truth["unbiased"], 0, allowed, err_msg=label)
+        np.testing.assert_allclose(found["bias"], bias, abs(ratio - 1), allowed, err_msg=label)
+
+
+def csv_file(columns: dict[str, Any], path: Path, digits: int = 17) -> Path:
+    table = np.column_stack([*columns.values()])
+    np.savetxt(path, table, f"%.{digits}g", ",", header=",".join(columns), comments="")
     return path
 
 
-def written(keys: dict[str, Any], path: Path) -> Path:
+def written(keys: dict[str, Any], path: Path, digits: int = 17) -> Path:
     """A problem file, with its columns in a CSV file beside it."""
-    table = csv_file(keys["data"], path.with_suffix(".csv"))
+    table = csv_file(keys["data"], path.with_suffix(".csv"), digits)
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in (keys | {"data": table.name}).items())
     path.write_text("".join(lines))
     return path
