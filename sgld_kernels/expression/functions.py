@@ -380,17 +380,22 @@ def _lgamma_rest(t: Any, lgamma: Any, logarithm: Any, choose: Any) -> Any:
     return choose(t < _SHIFT, lgamma - t * logarithm + t, far)
 
 
+def _is_near(t: Any, s: Any) -> Any:
+    """The series' first omitted term is 3e-13·s(s + 1)…(s + 14)/t¹⁵, so it is good later for a larger s."""
+    return t < 2 * s + _SHIFT
+
+
 def _numpy_zeta_rest(t: Any, s: float) -> Any:
     t = np.abs(np.asarray(t, float))
-    rest, near = np.array(_zeta_series(1 / t, s) * t**-s), t[t < _SHIFT]
+    rest, near = np.array(_zeta_series(1 / t, s) * t**-s), t[_is_near(t, s)]
     leading = -np.log(near) if s == 1 else near ** (1 - s) / (s - 1)
-    rest[t < _SHIFT] = (-_scipy("digamma")(near) if s == 1 else _scipy("zeta")(s, near)) - leading
+    rest[_is_near(t, s)] = (-_scipy("digamma")(near) if s == 1 else _scipy("zeta")(s, near)) - leading
     return rest
 
 
 def _zeta_rest(t: Vector, s: Vector) -> Vector:
     power = _to_the(1 / t, s - 1)
-    return (t < _SHIFT).choose(_zeta(t, s) - power / (s - 1), _zeta_series(1 / t, s) * power / t)
+    return _is_near(t, s).choose(_zeta(t, s) - power / (s - 1), _zeta_series(1 / t, s) * power / t)
 
 
 internal(

@@ -73,6 +73,14 @@ def test_lgamma_against_polygamma(point):
     np.testing.assert_allclose(derivatives(F.lgamma(x), point, 17)[1:, 0], expected, rtol=1e-14)
 
 
+@pytest.mark.parametrize("point", [0.5, 9.99, 10.01, 14.01, 20.01, 30.0, 44.01, 1e3])
+def test_the_rest_of_lgamma_keeps_its_digits_where_its_series_takes_over(point):
+    with mpmath.workdps(40):
+        t = mpmath.mpf(point)
+        expected = [float(mpmath.psi(k, t) + mpmath.factorial(k - 1) / (-t) ** k) for k in range(1, 17)]
+    np.testing.assert_allclose(derivatives(F.lgamma_rest(x), point, 17)[2:, 0], expected, rtol=2e-14)
+
+
 def test_whole_powers_are_exact_at_zero_and_below():
     assert derivatives(x**3, [0.0, -2.0], 5).T.tolist() == [[0, 0, 0, 6, 0, 0], [-8, 12, -12, 6, 0, 0]]
 
