@@ -16,6 +16,7 @@ from scipy.special import expit, ndtr
 import poisson_fem as pf
 from poisson_fem.solvers.transient.terms import transient_terms
 from poisson_fem.testing import assert_within
+from tests.gallery.judges import trial
 
 LINE = pf.Problem(["x"], "x**2/2", beta=1)
 PLANE = pf.Problem(["x", "y"], "x**2 - x*y + y**2/2", beta=1)  # x has variance 1, and is no axis of the grid
@@ -176,3 +177,12 @@ def test_a_bar_on_the_users_mesh_does_not_depend_on_earlier_solves():
     pf.solve(first, 3, mesh=mesh, adapt=False)
     bars = [pf.solve(problem, 0, mesh=mesh).error_estimate for problem in (first, second)]
     np.testing.assert_array_equal(*bars)
+
+
+@pytest.mark.parametrize(("seed", "index"), [(71, 608), (81, 121)])
+def test_bars_hold_where_two_degrees_round_alike_across_a_ridge(seed, index):
+    """Against the gallery's quadrature of the stationary flux, in long double."""
+    ledger = trial(seed, index, ["coefficients"])
+    assert "ridge" in ledger.name and ledger.faults == []
+    second = [bar for bar in ledger.bars if bar.what.endswith("k = 2")]
+    assert second and all(bar.bar < 1e-8 * bar.size for bar in second)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.fem.elements.element import EXTRA_POINTS
 from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Field
@@ -42,6 +42,23 @@ def axis_shares(difference: Field, measure: Measure) -> Floats:
     """What is unresolved along an axis oscillates along it, so its slope there is the larger."""
     slopes = (difference.reference_gradient() ** 2 * measure.stiffness).sum(axis=2).T + 1e-300
     return slopes / slopes.sum(axis=1, keepdims=True)
+
+
+def rounded_rises(field: Field, weights: Floats) -> float:
+    """On a line, what the points' rounding may add to the field's integral against `weights`, by cell.
+
+    A point t is off by ε|t|/2, and so the slope there by that times the curvature. Across a narrow feature
+    the slopes cancel and their errors do not, which shifts all that lies beyond. In more dimensions no mesh
+    comes near this error.
+    """
+    space = field.space
+    if space.cells.dimension > 1:
+        return 0.0
+    distances = abs(space.points).reshape(len(space.cells), -1)[:, 1:]
+    slips = EPSILON / 2 * (distances * abs(np.diff(field.gradient()[0]))).sum(axis=1)
+    order = np.argsort(space.cells.origins[:, 0])
+    left, right = np.cumsum(np.append(0, weights[order])), np.cumsum(np.append(0, weights[order[::-1]]))
+    return float(slips[order] @ np.minimum(abs(left[:-1]), abs(right[-2::-1])))
 
 
 def _roughness_shares(values: Floats, measure: Measure) -> Floats:
@@ -86,7 +103,9 @@ class Comparison:
         shifts = [0.0, *(relative @ (measure.masses * each).sum(axis=1) for each in absolute)]
         tails = [outer.sum(), *(np.vdot(outer, each) for each in absolute)]
         discretization = (SAFETY * np.array(gaps) + shifts) / sizes
-        rounding = np.full(len(sizes), noise)
+        # A step moves a centred field by at most twice the mass on its lighter side.
+        slips = (rounded_rises(check, 2 * measure.masses.sum(axis=1)) for check in self._checks)
+        rounding = noise + np.array([0.0, *slips]) / sizes
 
         def blame(which: Sequence[int]) -> Floats:
             quadrature = np.outer(self._mass_errors, np.ones(measure.space.cells.dimension))

@@ -13,6 +13,7 @@ import numpy as np
 from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import RAISE_TOL, RAMP, SAMPLE, AccuracyError, InputError
 from poisson_fem.fem.adaptivity.details import Inspection
+from poisson_fem.fem.adaptivity.estimate import rounded_rises
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
 from poisson_fem.fem.elements.cut_rule import CutRule
 from poisson_fem.fem.elements.element import EXTRA_POINTS
@@ -67,6 +68,8 @@ def integrals(
         tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
     # 8 ε allows for a few roundings in each value of φ: a margin.
     rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
+    weights = (check.measure.masses * phi.on(check)).sum(axis=1)
+    rounding[1:] += [rounded_rises(field, weights) for field in check.fields]
     if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
         raise AccuracyError(
             f"{observable.label} {OUTGROWN}: its integral does not exist, or lies further out than a mesh "
