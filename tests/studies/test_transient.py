@@ -210,3 +210,14 @@ def test_by_default_a_term_that_rounding_limits_need_only_be_right_in_the_sum():
     result = pf.transient(problem, phi, start, eta, steps, 1)
     assert (abs(result.mean - exact_means_from(problem, eta, start, steps, phi)[0]) <= result.error).all()
     assert result.solver_error.max() < 1e-5
+
+
+def test_a_default_tol_that_rounding_keeps_out_of_reach_rises():
+    data = {"p": [0.2, 1.49, 0.86, 0.85, -0.48], "q": [1.209, 1.799, 1.139, 1.609, 2.359]}
+    loss = "(x - p)**2/2 + 0.385*cos(4.247*x + q)"
+    problem = pf.Problem(["x"], loss, data=data, beta=3.336, batch_size=1)
+    phi, start, eta, steps = "exp(2.79*(x - 0.517)/0.48)", [2.1319], 0.01674, [1, 4, 13, 55]
+    result = pf.transient(problem, phi, start, eta, steps, 3)
+    assert result.tol > 1e-6
+    exact = exact_means_from(problem, eta, start, steps, phi)[0]
+    assert (abs(result.mean - exact) <= result.error).all() and (result.error < 1e-3 * exact).all()

@@ -1,5 +1,6 @@
 """E φ(X_k) from a start x at every k, as Σ_{m ≤ N} η^m v_m(kη, x), with its limit and its rate of decay."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,12 +21,13 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.growth import curvature_in_bulk
 from poisson_fem.solvers.protocol import TabulatedExpansion
-from poisson_fem.solvers.transient.terms import start_level, transient_terms
+from poisson_fem.solvers.transient.terms import TransientTerms, start_level, transient_terms
 from poisson_fem.solvers.wells import curvature_at_modes, solvable
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.transient.error import TransientReferees
 
 _RESOLVED = 100.0  # how far above its error a fall of v_0 must stand to give a rate
+_LOOSEST_TOL = 1e-2  # the default in three dimensions
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +107,7 @@ def transient(
         start: The point.
         eta, steps: The step η, and the numbers of steps k.
         tol: The relative error allowed in each term at the start. Its default is that of `solve`, and then
-            a term that cannot meet it need only do so in the sum.
+            a term that cannot meet it need only do so in the sum. Failing that it rises, up to 0.01.
 
     Returns:
         `mean` and `error` for each of `steps`, and the `limit` that the mean tends to.
@@ -135,13 +137,10 @@ def transient(
     values, errors = np.zeros((2, order + 1, len(distinct)))
     values[0, 0], truncation = phi(origin[None])[0], np.zeros(len(distinct))
     if len(distinct) > 1:
-        terms = partial(transient_terms, problem, phi, origin, eta * distinct[1:], order, tol)
-        try:
-            values[:, 1:], errors[:, 1:], _ = terms(memory_limit=memory_limit)
-        except AccuracyError:
-            if is_tol_given or not order:
-                raise
-            values[:, 1:], errors[:, 1:], _ = terms(eta=eta, memory_limit=memory_limit)
+        times = eta * distinct[1:]
+        terms = partial(transient_terms, problem, phi, origin, times, order, memory_limit=memory_limit)
+        found, tol = (terms(tol), tol) if is_tol_given else _within_reach(terms, tol, eta if order else None)
+        values[:, 1:], errors[:, 1:], _ = found
     stationary = Density(solution, eta, order)
     gap = gap_error = rate = np.nan
     with suppress(AccuracyError):
@@ -168,6 +167,22 @@ def transient(
         spectral_gap=gap,
         spectral_gap_error=gap_error,
     )
+
+
+def _within_reach(
+    terms: Callable[..., TransientTerms], tol: float, eta: float | None
+) -> tuple[TransientTerms, float]:
+    """And the `tol` that they meet. The default gives way: to the sum at `eta`, and then upwards."""
+    if eta:
+        with suppress(AccuracyError):
+            return terms(tol), tol
+    while True:
+        try:
+            return terms(tol, eta=eta), tol
+        except AccuracyError as refusal:
+            tol = round(100 * tol, 12)
+            if refusal.field != "tol" or tol > _LOOSEST_TOL:
+                raise
 
 
 def _checked_start(problem: Problem, phi: Observable, start: Any) -> Floats:
