@@ -134,6 +134,15 @@ def test_a_branch_that_a_row_does_not_take_gives_no_nan():
     assert_matches(translated(likelihood), expected)
 
 
+@pytest.mark.parametrize(("unit", "power"), [(1e-5, 2), (1e5, 12)])
+def test_a_branch_is_kept_however_near_or_far_it_differs(unit, power):
+    def likelihood(x, _):
+        return -jnp.where(x > 0, 1 + (x / unit) ** power * jnp.exp(-((x / unit) ** 2)), 1.0)
+
+    found = from_jax(None, likelihood, 0.0, data=[0.0]).mean_loss([-unit, unit])
+    np.testing.assert_allclose(found, [1, 1 + np.exp(-1)], rtol=1e-14)
+
+
 def test_hubers_loss_by_where_is_a_kink():
     def likelihood(v):
         r = v.y - v.e

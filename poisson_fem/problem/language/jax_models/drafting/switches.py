@@ -30,7 +30,8 @@ _MOST_PIVOTS = 10
 _AGREEMENT = 1e-8  # where(t > 20, t, log1p(exp(t))) agrees with itself to 1e-10
 _LEAST_JUMP = 1e-6  # a smaller one changes the density by as little
 _ROUNDING = 1e-12
-_OFFSETS = 2.0 ** np.arange(-10, 12)
+# From the seam, each with the gap that is put down to rounding. The second are for parameters in other units.
+_OFFSETS = (2.0 ** np.arange(-10, 12), 0.0), (2.0 ** np.r_[-60:-10:2, 12:34:2], _ROUNDING)
 
 Pivot = tuple[Node, Node, int]  # u, u₀, and 1 or −1 as t rises or falls with u
 
@@ -169,7 +170,7 @@ def _one_branch(draft: "Draft", above: Node, below: Node, u: Node, edge: Node) -
         return None
     options = [(above, below, -1), (below, above, 1)]
     for kept, dropped, side in sorted(options, key=lambda each: len(walk(each[0], known={u}))):
-        if _agree(draft, dropped, kept, u, edge, side * _OFFSETS):
+        if all(_agree(draft, dropped, kept, u, edge, side * offsets, floor) for offsets, floor in _OFFSETS):
             return kept
     return None
 
