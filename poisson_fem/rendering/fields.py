@@ -80,7 +80,8 @@ class _Plane:
         self.box = ends + 0.04 * np.diff(ends) * [-1, 1]
 
     def grid(self, pixels: int) -> tuple[Floats, Floats, Floats]:
-        across, up, points = plane_through(self.peak, self.pair, np.linspace(*self.box.T, pixels).T)
+        lines = np.linspace(self.box[:, 0], self.box[:, 1], pixels).T
+        across, up, points = plane_through(self.peak, self.pair, lines)
         points[:, self.pair[1]] += self.slope * across.ravel()
         return across, up, points
 
