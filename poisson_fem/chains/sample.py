@@ -86,7 +86,7 @@ def sample(
         None if ranges is None else options.given_ranges(problem, ranges),
         None if thin is None else whole(thin, "thin", 1),
     )
-    sampler = _Sampler(asked)
+    sampler = Stages(asked)
     with np.errstate(all="ignore"):
         if lack := sampler.run():
             # A chain that began to diverge in the last steps is still finite, and looks like an outlier.
@@ -111,7 +111,7 @@ def _prepared(asked: options.Request) -> Mixing:
     return Mixing(problem, eta, asked.steps, wells, starts, labels, estimated, len(asked.starts) > 0)
 
 
-def _result(asked: options.Request, sampler: "_Sampler", lack: Shortcoming | None) -> Run:
+def _result(asked: options.Request, sampler: "Stages", lack: Shortcoming | None) -> Run:
     kept, places = sampler.kept, asked.places
 
     def labelled(values: Floats) -> dict[str, float]:
@@ -145,7 +145,7 @@ def _result(asked: options.Request, sampler: "_Sampler", lack: Shortcoming | Non
     )
 
 
-class _Sampler:
+class Stages:
     """The burn-in and the kept steps, which become more burn-in if they show that it was too short."""
 
     burn_in: int

@@ -28,11 +28,13 @@ from poisson_fem.progress import report
 COARSEST, _FIRST, _SPACING = 0.8, 0.5, 0.35
 _STENCIL = 24  # coarse cells, which reach 7.7 deviations of the first part or more
 _KERNEL_ERROR = 3e-13  # those three together
+FINEST = 1e-10  # the goal which that leaves in reach
 # For all the lattices of one law, in landings, which take about a tenth of a microsecond each.
 PATIENT, QUICK = 3e8, 3e7
 _LATTICES = 3  # the first, its twin, and the one that checks them
 _MOST_ENTRIES = 6e7  # of the Krylov basis
 _MOST_PRODUCTS = 400
+_COLLOCATION = 1000  # what each of its points costs, on a lattice of 2,000
 
 
 class Iteration:
@@ -41,6 +43,13 @@ class Iteration:
     def __init__(self, step: Step, width: float, budget: float) -> None:
         self._step, self._share, self._left = step, 1.3 * budget / _LATTICES, budget
         self._products = 20 + 12 * width / step.deviation  # what a Gaussian takes, until one solve has shown
+        self._crowding = max(1, width / 2 / (COARSEST * step.deviation)) ** 2
+
+    @property
+    def is_cheapest(self) -> bool:
+        """Collocation needs only two points to the width, but each costs more."""
+        chances = self._step.chances
+        return chances is not None and self._crowding * self._products * (len(chances) + 1) < _COLLOCATION
 
     def stationary(self, lattice: Lattice, levels: Floats, effort: float) -> Stationary | None:
         """The chain's stationary masses, or None if they take more than `effort` times their share of work.

@@ -1,7 +1,7 @@
 """The stationary law of the chain itself, in one or two dimensions, with no expansion in η."""
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,22 +41,25 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         escape_rate: The chance per step of leaving the domain.
     """
 
-    def __init__(self, step: Step, stationary: Stationary | LineLaw, error: float) -> None:
+    def __init__(
+        self, step: Step, stationary: Stationary | LineLaw, error: float, is_last: bool = False
+    ) -> None:
         self.problem, self.eta = step.problem, step.eta
         self.truncation_error = error
         self.escape_rate = stationary.escape_rate
         self.negative_mass = 0.0
-        self._step, self._stationary = step, stationary
+        self._step, self._stationary, self._is_last = step, stationary, is_last
+        self._means = lru_cache(64)(self._mean_and_error)
 
     def __reduce__(self) -> tuple:
-        return type(self), (self._step, self._stationary, self.truncation_error)
+        return type(self), (self._step, self._stationary, self.truncation_error, self._is_last)
 
     @cached_property
     def _wider(self) -> "ExactLaw | None":
         """Any goal cuts the tails short. This is the law with more of them, if it can be had."""
         best, error = _DEFAULT_GOAL[self.problem.dimension], self.truncation_error
         goal = max(best if error > 100 * best else _FINEST_GOAL, error / 1000)
-        if goal < error / 30:
+        if goal < error / 30 and not self._is_last:
             with suppress(AccuracyError, LimitError):
                 return ExactLaw(self._step, *solve(self._step, goal, error / 30))
         return None
@@ -101,7 +104,9 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         return self.mean_and_error(observable)[1]
 
     def mean_and_error(self, spec: Any) -> tuple[float, float]:
-        observable = self.problem.observable(spec)
+        return self._means(self.problem.observable(spec))
+
+    def _mean_and_error(self, observable: Observable) -> tuple[float, float]:
         if (reached := self._reaching(observable)) is None:
             if self.problem.dimension == 2 and (found := far_mean(self._step, observable)):
                 return found
@@ -233,20 +238,25 @@ def exact_law(problem: Problem, eta: float, tol: float | None = None) -> ExactLa
     return _law(problem, eta, tol, PATIENT)
 
 
-def quick_law(problem: Problem, eta: float, tol: float | None) -> ExactLaw:
-    """For a caller that asks at many steps, and has other sources: long iterations are refused."""
-    return _law(problem, eta, tol, QUICK)
+def quick_law(problem: Problem, eta: float, tol: float | None, leeway: float = 1.0) -> ExactLaw:
+    """For a caller that asks at many steps, and has other sources: long iterations are refused.
+
+    A law within `leeway` times `tol` is kept, where `tol` itself would take the largest lattices.
+    """
+    return _law(problem, eta, tol, QUICK, leeway)
 
 
-def _law(problem: Problem, eta: float, tol: float | None, budget: float) -> ExactLaw:
+def _law(problem: Problem, eta: float, tol: float | None, budget: float, leeway: float = 1.0) -> ExactLaw:
     require_low_dimension(problem)
     eta = positive(eta, "eta")
     if tol is None:
         goal, worst = _DEFAULT_GOAL[problem.dimension], _DEFAULT_WORST
     else:
-        goal = worst = min(positive(tol, "tol"), 1e-3)
+        goal = min(positive(tol, "tol"), 1e-3)
+        worst = goal * leeway
     require_stable(problem, eta)
     step = Step(problem, eta, landscape_of(problem).frame)
     if problem.dimension == 1:
         return ExactLaw(step, *solve_line(step, goal, worst))
-    return ExactLaw(step, *solve(step, goal, worst, budget))
+    stationary, error = solve(step, goal, worst, budget)
+    return ExactLaw(step, stationary, error, is_last=leeway > 1 and error > goal)

@@ -146,7 +146,8 @@ def solve(step: Step, goal: float, worst: float, budget: float = iteration.QUICK
             0 if first else 1, (eliminate, 250_000, (0.7, 0.85)[problem.dimension - 1] * step.deviation)
         )
     if not step.has_stages and problem.dimension == 2 and expected.barrier < _HIGH_BARRIER[2]:
-        methods.append((iterate, 250_000, iteration.COARSEST * step.deviation))
+        first = goal >= iteration.FINEST and krylov.is_cheapest
+        methods.insert(0 if first else len(methods), (iterate, 250_000, iteration.COARSEST * step.deviation))
 
     best: tuple[Stationary, float] | None = None
     for method, most_points, coarsest in methods:
@@ -199,7 +200,7 @@ def _refine(
     while last is None:
         # Leave room for a better lattice to check the first.
         last = attempt(expected.first_plan(target, most_points, coarsest), effort=0.55)
-        if last is None and target >= worst / 3:
+        if last is None and target > 0.99 * worst / 3:
             return None
         target = min(worst / 3, 30 * target) if last is None else target
 

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.chains.sample import ensemble_for
+from poisson_fem.chains.stored import CHAINS as STORED_CHAINS
+from poisson_fem.chains.stored import StoredRun
 from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw, quick_law
 from poisson_fem.laws.moment_equations import MomentEquations, Remainder
@@ -28,13 +30,13 @@ MOMENTS, LAW, CHAINS, NONE = "moment equations", "exact law", "chains", "none"
 # A referee is good enough once its error is within so many times the distance that it measures.
 SLACK = 8.0
 STANDARD_ERRORS = 5.0  # chance exceeds them once in a million bars
-_CHAINS = 256
 _CHAIN_WORK = 3e10  # in the chains' units: about a second of one core
 _LEAST_RELAXATIONS = 20  # in each chain
 # The least errors, as shares of φ's spread, that it is worth asking a dear referee for.
 _LAW_RESOLUTION, _CHAIN_RESOLUTION = 1e-7, 1e-2
 # The ranges of the exact law's tolerance, in the order in which they are tried.
 _LAW_TOLS = {1: [(1e-10, 1e-7), (1e-4, 1e-4)], 2: [(1e-9, 1e-5)], 3: []}
+_LEEWAY = {1: 1.0, 2: 30.0}  # which still leaves a law 300 times closer than the series is forecast to be
 
 Found = TypeVar("Found")
 
@@ -55,7 +57,7 @@ class Referees:
 
     def __init__(self, solution: TabulatedExpansion) -> None:
         self._solution = solution
-        self._law, self._sampled = lru_cache(8)(self._solve_law), lru_cache(256)(self._run_chains)
+        self._law, self._run = lru_cache(8)(self._solve_law), lru_cache(4)(self._run_chains)
 
     @classmethod
     def of(cls, solution: TabulatedExpansion) -> "Referees":
@@ -118,7 +120,7 @@ class Referees:
         yield 0.0, self._by_moments
         if dimension == 2:
             yield _LAW_RESOLUTION, self._by_law
-        yield _CHAIN_RESOLUTION, lambda whole, phi: self._sampled(whole.eta, phi)
+        yield _CHAIN_RESOLUTION, self._by_chains
 
     def _by_moments(self, whole: Series, phi: Observable) -> Estimate:
         found = self._asked(lambda equations: equations.mean(phi, whole.eta))
@@ -131,6 +133,11 @@ class Referees:
         if law := self._law(whole.eta):
             with suppress(AccuracyError):
                 return Estimate(*law.mean_and_error(phi), LAW)
+        return NO_ESTIMATE
+
+    def _by_chains(self, whole: Series, phi: Observable) -> Estimate:
+        if (run := self._run(whole.eta)) and (found := run.mean(phi)):
+            return Estimate(found[0], STANDARD_ERRORS * found[1], CHAINS)
         return NO_ESTIMATE
 
     @cached_property
@@ -150,19 +157,17 @@ class Referees:
         needed = Series(solution, eta, solution.order).forecast_tail_distance / 1e4
         for tol in (float(np.clip(needed, *ends)) for ends in _LAW_TOLS[solution.problem.dimension]):
             with suppress(Error):
-                return quick_law(solution.problem, eta, tol)
+                return quick_law(solution.problem, eta, tol, _LEEWAY[solution.problem.dimension])
         return None
 
-    def _run_chains(self, eta: float, phi: Observable) -> Estimate:
+    def _run_chains(self, eta: float) -> StoredRun | None:
         problem = self._solution.problem
-        cost = ensemble_for(problem, eta, np.zeros((_CHAINS, problem.dimension)), 0, [phi]).step_cost
-        steps = int(_CHAIN_WORK / (cost * _CHAINS))
+        cost = ensemble_for(problem, eta, np.zeros((STORED_CHAINS, problem.dimension)), 0, []).step_cost
+        steps = int(_CHAIN_WORK / (cost * STORED_CHAINS))
         if steps * eta * self._solution.curvatures.min() > _LEAST_RELAXATIONS:
             with suppress(Error):
-                run = sample(problem, eta, chains=_CHAINS, steps=steps, burn_in=steps // 2, observe=[phi])
-                if run.mixed:
-                    return Estimate(run.mean[phi.label], STANDARD_ERRORS * run.stderr[phi.label], CHAINS)
-        return NO_ESTIMATE
+                return StoredRun(problem, eta, steps)
+        return None
 
 
 def _doubt(found: Remainder, forecast: float) -> float:

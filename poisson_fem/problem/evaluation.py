@@ -26,6 +26,7 @@ Sparse = dict[int, Any]  # a gradient, by the index of the parameter
 NO_DATA = np.empty((1, 0))
 _VALUES_IN_MEMORY = 2**23
 _FEW_PARAMETERS = 4
+_MANY_POINTS = 1000  # beside which sorting the rows costs little
 
 
 class Evaluator:
@@ -114,11 +115,23 @@ class Evaluator:
     def _mean(self, points: Floats, shape: tuple[int, ...], fill: Callable[[Values, Floats], Any]) -> Floats:
         mean = np.zeros((len(points), *shape))
         with np.errstate(all="ignore"):
-            for some, rows, values in self._blocks(points):
-                part = np.zeros_like(mean[some])
-                fill(values, part)
-                mean[some] += part * ((rows.stop - rows.start) / len(self.table))
+            for group, copies in self._groups if len(points) >= _MANY_POINTS else [(self, 1)]:
+                for some, rows, values in group._blocks(points):
+                    part = np.zeros_like(mean[some])
+                    fill(values, part)
+                    mean[some] += part * (copies * (rows.stop - rows.start) / len(self.table))
         return mean
+
+    @cached_property
+    def _groups(self) -> list[tuple["Evaluator", int]]:
+        """The different rows, by their number of copies. Counts and categories repeat a few rows often."""
+        rows, copies = np.unique(self.table, axis=0, return_counts=True)
+        if 4 * len(rows) > len(self.table):
+            return [(self, 1)]
+        return [
+            (Evaluator(self.root, self.dimension, self.columns, rows[copies == count]), int(count))
+            for count in np.unique(copies)
+        ]
 
     def _slope(self, node: Node, values: Values, *places: int) -> Any:
         """The node's derivative by the arguments at these places. A second one that is zero is None."""

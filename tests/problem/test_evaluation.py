@@ -123,3 +123,13 @@ def test_powers_by_a_column_are_smooth_at_zero():
 def test_outside_the_domain_both_value_and_slope_are_nan():
     problem = Problem(["x"], "x - log(x)", beta=1)
     assert np.isnan([problem.mean_loss([-1.0])[0], problem.mean_gradient([-1.0])[0, 0]]).all()
+
+
+def test_repeated_rows_count_as_often_as_they_stand():
+    """Against NumPy's sums over all the rows."""
+    rng = np.random.default_rng(3)
+    z, points = rng.permutation(np.repeat([0.5, -1.0, 2.0, 3.0], [40, 1, 1, 7])), rng.normal(size=(1500, 1))
+    problem = Problem(["x"], "exp(x*z)", data={"z": z}, beta=1)
+    for order, mean in enumerate((problem.mean_loss, problem.mean_gradient, problem.mean_hessian)):
+        expected = (z**order * np.exp(points * z)).mean(axis=1)
+        np.testing.assert_allclose(mean(points).ravel(), expected, rtol=1e-12, atol=1e-13)
