@@ -15,6 +15,7 @@ from poisson_fem.errors import Error, InputError, carrying_offers
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.job_keys import job_keys, source_version
 from poisson_fem.problem.arguments import positive, shown
+from sgld_kernels.threads import sharing_threads, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -181,7 +182,8 @@ def _attempt(job: Any, version: str, item: Any) -> Any:
         return mismatch
     function = pickle.loads(job) if isinstance(job, bytes) else job
     try:
-        with one_blas_thread:
+        # The executor fills the cores.
+        with one_blas_thread, sharing_threads(thread_count()):
             return function(item)
     except Error as refusal:
         return refusal

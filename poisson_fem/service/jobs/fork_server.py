@@ -65,14 +65,24 @@ def _serve(server: Connection) -> NoReturn:
         server.send(os.getpid())
         tempfile.tempdir, niceness = server.recv()
         os.nice(niceness)
-        sending = threading.Lock()
+        import numba
+
+        sending, cores = threading.Lock(), numba.config.NUMBA_NUM_THREADS
+
+        def share(busy: int) -> None:
+            numba.config.NUMBA_NUM_THREADS = max(cores // busy, 1)
 
         def send(*message: Any) -> None:
             with sending:
+                # During a call the server sends nothing but the number of busy workers.
+                while server.poll():
+                    share(server.recv())
                 server.send(message)
 
         while True:
-            call = server.recv()
+            if isinstance(call := server.recv(), int):
+                share(call)
+                continue
             with progress.listening(_reporter(send)):
                 send(*_answer(call, send))
     except (EOFError, OSError):

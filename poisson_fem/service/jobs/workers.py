@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -139,9 +139,13 @@ class _Worker:
         self._connection.send((self._scratch, self._niceness))
         return self._process
 
-    def call(self, call: tuple, limits: Limits, watch: Watch) -> Any:
-        """The value, or the refusal as a value. After an exception the worker must be ended."""
+    def call(self, call: tuple, limits: Limits, watch: Watch, busy: Sized) -> Any:
+        """The value, or the refusal as a value. After an exception the worker must be ended.
+
+        At the start and at each report it is told how many are `busy`, and takes its share of the cores.
+        """
         process = self._process or self._greet(watch)
+        self._connection.send(len(busy))
         self._connection.send(call)
         self._calls += 1
         deadline = time.monotonic() + limits.seconds
@@ -150,6 +154,7 @@ class _Worker:
             self._size = process.memory_info().rss
             if kind == "progress":
                 watch.report(content[0], content[1])
+                self._connection.send(len(busy))
             elif kind == "part":
                 watch.deliver(content[0], content[1])
             elif kind:
@@ -184,6 +189,7 @@ class Pool:
     def __init__(self, fork_server: ForkServer, niceness: int = 0) -> None:
         self._fork_server, self._niceness = fork_server, niceness
         self._idle: list[_Worker] = []
+        self._busy: set[_Worker] = set()
         self._lock = threading.Lock()
 
     def prepare(self) -> None:
@@ -202,12 +208,14 @@ class Pool:
         """`call` is the name of a function in `work`, and its arguments."""
         for _ in range(ATTEMPTS):
             worker, is_fit = self._take(), False
+            self._busy.add(worker)
             try:
-                answer = worker.call(call, limits, watch or Watch())
+                answer = worker.call(call, limits, watch or Watch(), self._busy)
                 is_fit = not worker.is_worn
             except (EOFError, ConnectionError, psutil.Error):  # it died
                 continue
             finally:
+                self._busy.remove(worker)
                 if is_fit:
                     self._idle.append(worker)
                 else:
