@@ -4,6 +4,9 @@ Each side starts from a loss and a mesh that it has seen before, and ends with t
 neither our search for modes (about 20 ms) nor NGSolve's compilation is timed, nor either's mesh topology.
 NGSolve has static condensation, its sparse Cholesky, coefficients compiled to C++, and its default
 quadrature, which has fewer points than ours.
+
+The last row is a whole `solve` of a loss with eight wells, from a new problem, on two threads against one.
+Both must give the same bits.
 """
 
 import math
@@ -21,6 +24,7 @@ from poisson_fem.samplers.dynamics import EULER
 
 BETA = 4
 WELLS = "(x**2 - 1)**2/4 + (y - x/2)**2/2 + x/10"
+EIGHT_WELLS = "(x**2 - 1)**2 + (y**2 - 1)**2 + (z**2 - 1)**2 + x*y/3 + y*z/4 + x/10"
 # Name, loss, half-widths of the box, cells along each axis, degree, rounds.
 CASES = [
     ("μ_1, μ_2: 2-D, degree 8, 4,225 unknowns", WELLS, (2.3, 3.6), (8, 8), 8, 30),
@@ -109,6 +113,21 @@ def with_ours(loss, sides, counts, degree):
     return lambda: pf.solve(problem, 2, mesh=mesh, degree=degree, adapt=False).coefficients("x**2")[1:]
 
 
+def on_two_threads():
+    def solve():
+        return pf.solve(pf.Problem(["x", "y", "z"], EIGHT_WELLS, beta=3), 2)
+
+    two, one = best_of({"two": solve, "one": solve}, 2, cores={"two": 2, "one": 1}).values()
+    np.testing.assert_array_equal(two.answer.vector(2), one.answer.vector(2))
+    np.testing.assert_array_equal(two.answer.error_estimate, one.answer.error_estimate)
+    return row("μ_1, μ_2: 3-D, eight wells, two threads", "one thread", two.seconds, one.seconds, 1.6)
+
+
+def row(work, against, ours, peer, target):
+    figures = {"ours_seconds": ours, "peer_seconds": peer, "ratio": peer / ours, "target": target}
+    return {"work": work, "against": against, **figures}
+
+
 def run():
     ng.SetNumThreads(1)
     ng.SetHeapSize(200_000_000)
@@ -121,15 +140,5 @@ def run():
         ]
         for timing in timings.values():
             np.testing.assert_allclose(timing.answer, expected, rtol=1e-4 if len(sides) == 2 else 0.05)
-        ours, peer = timings["ours"].seconds, timings["peer"].seconds
-        rows.append(
-            {
-                "work": name,
-                "against": "NGSolve",
-                "ours_seconds": ours,
-                "peer_seconds": peer,
-                "ratio": peer / ours,
-                "target": 2,
-            }
-        )
-    return rows
+        rows.append(row(name, "NGSolve", timings["ours"].seconds, timings["peer"].seconds, 3))
+    return [*rows, on_two_threads()]

@@ -64,6 +64,18 @@ class Memory:
         vector = Vector(self.builder, self.element(0)).matched(value)[1].spread(self.width)
         self.builder.store(vector.value, self._typed(index), align=self._bytes)
 
+    def read(self, index: Place, mask: Vector) -> Vector:
+        """The doubles in the lanes of `mask`, and zero in the others, whose memory is not touched."""
+        kind = shaped(REAL, self.width)
+        arguments = self._typed(index), INDEX(8), mask.value, kind(None)
+        return Vector(
+            self.builder, _call(self.builder, f"llvm.masked.load.v{self.width}f64.p0", kind, *arguments)
+        )
+
+    def write(self, index: Place, mask: Vector, vector: Vector) -> None:
+        arguments = vector.value, self._typed(index), INDEX(8), mask.value
+        _call(self.builder, f"llvm.masked.store.v{self.width}f64.p0", ir.VoidType(), *arguments)
+
 
 class Variable:
     """A value that changes in a loop or a branch."""

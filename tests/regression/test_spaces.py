@@ -79,7 +79,7 @@ def test_assembly_is_that_of_scikit_fem(kind, degree):
         assert_equal_to_rounding(coo_array((entries.ravel(), tuple(p.ravel() for p in places))), plain)
 
     x = space.points.T.reshape(-1, *weights.shape)
-    loads = space.tested(weights * np.sin(x)) + (weights * x[-1]) @ element.value_table
+    loads = space.tested(weights * np.sin(x), slice(None)) + (weights * x[-1]) @ element.value_table
     form = skfem.LinearForm(lambda v, w: weight(w.x) * (dot(np.sin(w.x), v.grad) + w.x[-1] * v))
     assert_equal_to_rounding(space.assembled(loads), form.assemble(space.basis()))
 

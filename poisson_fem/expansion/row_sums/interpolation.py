@@ -84,6 +84,8 @@ class Interpolated:
                 left = self._fill(values, points, left, patch, margin)
             for patch, margin in self._cover(points[left]):
                 left = self._fill(values, points, left, patch, margin)
+        if len(left) == len(points):
+            return self._sums.direct(points)
         values[:, left] = self._sums.direct(points[left])
         return values
 

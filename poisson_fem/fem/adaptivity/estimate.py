@@ -40,7 +40,10 @@ class Verdict(Generic[Answer]):
 
 def axis_shares(difference: Field, measure: Measure) -> Floats:
     """What is unresolved along an axis oscillates along it, so its slope there is the larger."""
-    slopes = (difference.reference_gradient() ** 2 * measure.stiffness).sum(axis=2).T + 1e-300
+    stiffness = measure.stiffness
+    slopes = 1e-300 + measure.space.filled(
+        lambda part: (difference.reference_gradient(part) ** 2 * stiffness[part]).sum(axis=2).T
+    )
     return slopes / slopes.sum(axis=1, keepdims=True)
 
 
@@ -97,7 +100,7 @@ class Comparison:
         outer = measure.outer_masses(boundary_level)
         absolute = [abs(check.values) for check in self._checks]
         sizes = np.maximum([1.0, *map(measure.mean, absolute)], [1.0, *least_sizes])
-        gaps = [self._mass_errors.sum(), *(measure.mean(abs(each.values)) for each in self._differences)]
+        gaps = [self._mass_errors.sum(), *map(measure.distance, self._differences)]
         # The quadrature's errors shift a field's mean, whether or not they cancel between the two solves.
         relative = self._mass_errors / measure.masses.sum(axis=1).clip(1e-300)
         shifts = [0.0, *(relative @ (measure.masses * each).sum(axis=1) for each in absolute)]
@@ -121,8 +124,12 @@ class Comparison:
         """∫ρ|e| = ∫ρ ∇z·∇e, where −Lz = sign e. So a barrier is blamed for offsetting a well."""
         difference, measure = self._differences[index], self._fine.measure
         dual = self._fine.solve(source=np.sign(difference.values))
-        local = (measure.stiffness * abs(dual.gradient() * difference.gradient())).sum(axis=(0, 2))
-        blame = local[:, None] * axis_shares(difference, measure)
+
+        def local(part: slice) -> Floats:
+            products = abs(dual.gradient_in(part) * difference.gradient_in(part)).sum(axis=0)
+            return (measure.stiffness[part] * products).sum(axis=1, keepdims=True)
+
+        blame = measure.space.filled(local) * axis_shares(difference, measure)
         if self._sources:
             # An error in a source's integral shifts the solution everywhere, and is due to its own cell.
             rough, exact = self._sources

@@ -1,6 +1,7 @@
 """Tensor-product elements on intervals, parallelograms and parallelepipeds, with sum-factorized assembly."""
 
-from functools import cached_property, reduce
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -10,12 +11,19 @@ from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.element import EXTRA_POINTS, LagrangeElement
 from poisson_fem.fem.elements.quadrature import Rule, cube_rule, gauss_line, lobatto_points
 
-# φ_i φ_j along one axis, either factor differentiated or not; and the layout of the matrix's entries.
-_Pairs = tuple[dict[tuple[bool, bool], Floats], Integers]
-
 
 def _row_products(first: Floats, second: Floats) -> Floats:
     return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
+
+
+def _turned(table: Floats, values: Floats) -> Floats:
+    """The table applied to the last index, which then comes first: one product for all cells."""
+    return table @ values.reshape(-1, table.shape[1]).T
+
+
+def _by_cell(turned: Floats, cells: int, size: int) -> Floats:
+    """After a turn for each axis, the cells' index is the last."""
+    return turned.reshape(size, cells).T
 
 
 class BoxElement(LagrangeElement):
@@ -44,83 +52,144 @@ class BoxElement(LagrangeElement):
         return cube_rule(self.dimension, count, pieces)
 
     @cached_property
-    def _line_maps(self) -> tuple[Floats, Floats]:
-        """From one axis's nodes: to values at its Gauss points, and to slopes at the nodes."""
-        values = self._line_table(gauss_line(self.degree + EXTRA_POINTS).points, False)
-        return values, self._line_table(lobatto_points(self.degree), True)
-
-    def _along(self, table: Floats, nodal: Floats, axis: int) -> Floats:
-        """The later axes must still have the size that `table` takes."""
-        size, later = table.shape[1], self.dimension - 1 - axis
-        mapped = table @ nodal.reshape(-1, size, size**later) if later else nodal.reshape(-1, size) @ table.T
-        return mapped.reshape(len(nodal), -1)
-
-    def _along_all(self, table: Floats, nodal: Floats) -> Floats:
-        for axis in range(self.dimension):
-            nodal = self._along(table, nodal, axis)
-        return nodal
-
-    def at_rule(self, nodal: Floats) -> Floats:
-        return self._along_all(self._line_maps[0], nodal)
-
-    # Whole tables are the quicker in fewer than three dimensions.
-    def gradient_at_rule(self, nodal: Floats) -> Floats:
-        if self.dimension < 3:
-            return super().gradient_at_rule(nodal)
-        return self.at_rule(self.slopes(nodal).reshape(-1, nodal.shape[1])).reshape(3, len(nodal), -1)
-
-    def tested(self, values: Floats) -> Floats:
-        return super().tested(values) if self.dimension < 3 else self._along_all(self._line_maps[0].T, values)
-
-    def tested_by_gradients(self, flux: Floats) -> Floats:
-        if self.dimension < 3:
-            return super().tested_by_gradients(flux)
-        parts = (self._along(self._line_maps[1].T, self.tested(part), axis) for axis, part in enumerate(flux))
-        return reduce(np.add, parts)
-
-    def slopes(self, nodal: Floats) -> Floats:
-        return np.stack([self._along(self._line_maps[1], nodal, axis) for axis in range(self.dimension)])
+    def _lines(self) -> dict[bool, Floats]:
+        """From one axis's nodes to the values, or to the slopes, at its Gauss points."""
+        points = gauss_line(self.degree + EXTRA_POINTS).points
+        return {derivative: self._line_table(points, derivative) for derivative in (False, True)}
 
     @cached_property
-    def _pairs(self) -> dict[bool, _Pairs]:
-        return self._all_pairs()
+    def _line_slopes(self) -> Floats:
+        return self._line_table(lobatto_points(self.degree), True)
 
-    def _all_pairs(self) -> dict[bool, _Pairs]:
-        """For skew boxes, and for those with right angles."""
-        points = gauss_line(self.degree + EXTRA_POINTS).points
-        tables = {flag: self._line_table(points, flag) for flag in (False, True)}
-        return {is_right: _pairs(tables, self.dimension, is_right) for is_right in (False, True)}
+    def _along_all(self, table: Floats, nodal: Floats) -> Floats:
+        turned = nodal
+        for _ in range(self.dimension):
+            turned = _turned(table, turned)
+        return _by_cell(turned, len(nodal), len(table) ** self.dimension).copy()
+
+    def at_rule(self, nodal: Floats) -> Floats:
+        return self._along_all(self._lines[False], nodal)
+
+    def raising(self, other: LagrangeElement) -> Callable[[Floats], Floats]:
+        return partial(self._along_all, self._line_table(lobatto_points(other.degree), False))
+
+    def gradient_at_rule(self, nodal: Floats) -> Floats:
+        slopes: list[Floats] = []
+        plain = nodal
+        for axis in reversed(range(self.dimension)):
+            slopes = [
+                _turned(self._lines[True], plain),
+                *(_turned(self._lines[False], each) for each in slopes),
+            ]
+            plain = _turned(self._lines[False], plain) if axis else plain
+        return np.array([_by_cell(each, len(nodal), len(self.rule.weights)) for each in slopes])
+
+    def tested(self, values: Floats) -> Floats:
+        return self._along_all(self._lines[False].T, values)
+
+    def tested_by_gradients(self, flux: Floats) -> Floats:
+        values, slopes = self._lines[False].T, self._lines[True].T
+        parts = list(flux)
+        total = _turned(slopes, parts.pop())
+        while parts:
+            parts = [_turned(values, each) for each in parts]
+            total = _turned(values, total) + _turned(slopes, parts.pop())
+        return _by_cell(total, flux.shape[1], len(self.nodes)).copy()
+
+    def slopes(self, nodal: Floats) -> Floats:
+        table, size = self._line_slopes, self.degree + 1
+        slopes = np.empty((self.dimension, *nodal.shape))
+        for later, slope in enumerate(slopes[:-1][::-1], 1):
+            shape = -1, size, size**later
+            np.matmul(table, nodal.reshape(shape), out=slope.reshape(shape))
+        np.matmul(nodal.reshape(-1, size), table.T, out=slopes[-1].reshape(-1, size))
+        return slopes
+
+    @property
+    def _functions(self) -> Integers:
+        """Each basis function's factor along each axis."""
+        return product_grid([np.arange(self.degree + 1)] * self.dimension)
+
+    @cached_property
+    def _right_pairs(self) -> "_Pairs":
+        return _Pairs(self._lines, self._functions, is_right=True)
+
+    @cached_property
+    def _skew_pairs(self) -> "_Pairs":
+        return _Pairs(self._lines, self._functions, is_right=False)
 
     def matrices(self, stiffness: Floats, mass: Floats | None, inverses: Floats) -> tuple[Floats, Integers]:
-        """Σ ∫ weight ∂_a φ_i ∂_b φ_j over the terms (weight, a, b), one axis at a time."""
+        """Σ ∫ weight ∂_a φ_i ∂_b φ_j over the terms (weight, a, b), one axis at a time.
+
+        Each step sums over the first index and makes a new last one. So it is one product for all cells, and
+        for all terms that have no derivatives left to tell them apart.
+        """
         metric = inverses @ inverses.transpose(0, 2, 1)
-        lengths = np.sqrt(metric.diagonal(axis1=1, axis2=2))
-        present = (abs(metric) > 1e-14 * lengths[:, :, None] * lengths[:, None, :]).any(axis=0)
-        terms = [(stiffness * metric[:, a, b, None], a, b) for a, b in zip(*present.nonzero(), strict=True)]
-        products, layout = self._pairs[len(terms) == self.dimension]
+        squares = metric.diagonal(axis1=1, axis2=2)
+        present = (metric**2 > 1e-28 * squares[:, :, None] * squares[:, None, :]).any(axis=0)
+        weights = np.ascontiguousarray(stiffness.T)
+        terms = {(a, b): weights * metric[:, a, b] for a, b in np.argwhere(present).tolist()}
+        pairs = self._right_pairs if len(terms) == self.dimension else self._skew_pairs
+        count = self.degree + EXTRA_POINTS
         if mass is not None:
-            terms.append((mass, -1, -1))
-        count, last = self.degree + EXTRA_POINTS, self.dimension - 1
-        partial_sums, last_products = [], []
-        for partial, a, b in terms:
-            for axis in range(last):
-                partial = products[axis == a, axis == b].T @ partial.reshape(
-                    -1, count, count ** (last - axis)
+            terms[-1, -1] = mass.T
+        for axis in range(self.dimension):
+            groups: dict[tuple[int, int], list[tuple[Floats, Floats]]] = {}
+            for (a, b), term in terms.items():
+                key = a if a > axis else -1, b if b > axis else -1
+                groups.setdefault(key, []).append(
+                    (term.reshape(count, -1), pairs.products[a == axis, b == axis])
                 )
-            partial_sums.append(partial.reshape(-1, count))
-            last_products.append(products[last == a, last == b])
-        entries = np.concatenate(partial_sums, axis=1) @ np.concatenate(last_products)
-        return entries.reshape(len(stiffness), -1), layout
+            factors = {key: list(map(_stacked, zip(*group, strict=True))) for key, group in groups.items()}
+            if axis < self.dimension - 1:
+                terms = {key: sums.T @ products for key, (sums, products) in factors.items()}
+        return pairs.entries(*factors[-1, -1], len(stiffness)), pairs.layout
 
 
-def _pairs(tables: dict[bool, Floats], dimension: int, is_right: bool) -> _Pairs:
-    """At right angles every term is symmetric in i and j along each axis, so half of the pairs will do."""
-    size = tables[False].shape[1]
-    first, second = np.triu_indices(size) if is_right else np.divmod(np.arange(size**2), size)
-    places = np.empty((size, size), np.uint32)
-    places[second, first] = places[first, second] = np.arange(len(first))
-    layout = places
-    for _ in range(dimension - 1):
-        layout = (len(first) * layout[:, None, :, None] + places[:, None]).reshape(len(layout) * size, -1)
-    products = {(a, b): tables[a][:, first] * tables[b][:, second] for a in tables for b in tables}
-    return {key: np.ascontiguousarray(table) for key, table in products.items()}, layout
+def _stacked(parts: Sequence[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+class _Pairs:
+    """The `products` φ_i φ_j along one axis, either factor differentiated or not, and a matrix's `layout`.
+
+    At right angles every term is symmetric in i and j along each axis, so half of the pairs will do. A trunk
+    has few high orders along the last axis beside high ones along the others. So the pairs of those others
+    fall into `_groups`, by how many of the last axis's they need.
+    """
+
+    def __init__(self, tables: dict[bool, Floats], functions: Integers, *, is_right: bool) -> None:
+        size = tables[False].shape[1]
+        first, second = np.triu_indices(size) if is_right else np.divmod(np.arange(size**2), size)
+        # The two ends of the line hold the linear functions.
+        order = np.argsort(np.maximum(first % (size - 1), second % (size - 1)), kind="stable")
+        first, second, places = first[order], second[order], np.empty((size, size), np.int32)
+        places[second, first] = places[first, second] = np.arange(count := len(first))
+        self.products = {
+            (a, b): np.ascontiguousarray(tables[a][:, first] * tables[b][:, second])
+            for a in tables
+            for b in tables
+        }
+        *earlier, last = (places[axis][:, axis] for axis in functions.T)
+        rows = reduce(lambda total, each: total * count + each, earlier, 0 * last)
+        self._groups: list[tuple[Integers, int]] = []
+        starts = count * np.arange(count ** len(earlier))
+        if len(functions) < size ** functions.shape[1]:
+            needs = np.zeros(len(starts), np.int32)
+            np.maximum.at(needs, rows.ravel(), (last.ravel() // 8 * 8 + 8).clip(max=count))
+            self._size = 0
+            for need in np.unique(needs[needs > 0]).tolist():
+                self._groups.append((members := np.flatnonzero(needs == need), need))
+                starts[members] = self._size + need * np.arange(len(members))
+                self._size += need * len(members)
+        self.layout = np.ascontiguousarray(starts[rows] + last, np.uint32)
+
+    def entries(self, sums: Floats, products: Floats, cells: int) -> Floats:
+        """The last step, from `sums` of shape (points, cells · pairs of the other axes)."""
+        if not self._groups:
+            return (sums.T @ products).reshape(cells, -1)
+        entries, start, sums = np.empty((cells, self._size)), 0, sums.reshape(len(sums), cells, -1)
+        for members, need in self._groups:
+            part = entries[:, start : (start := start + need * len(members))].reshape(cells, -1, need)
+            np.matmul(sums.take(members, axis=2).transpose(1, 2, 0), products[:, :need], out=part)
+        return entries

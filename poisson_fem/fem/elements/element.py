@@ -5,6 +5,7 @@ by ascending vertex numbers, boxes by the direction and order of their axes. `re
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -89,8 +90,13 @@ class LagrangeElement(ElementH1, ABC):
         """Nodal values (cells, nodes) → values at the quadrature points."""
         return nodal @ self.value_table.T
 
+    def raising(self, other: "LagrangeElement") -> Callable[[Floats], Floats]:
+        """The map from nodal values to those at another element's nodes."""
+        table = self.values(other.nodes).T
+        return lambda nodal: nodal @ table
+
     def gradient_at_rule(self, nodal: Floats) -> Floats:
-        """The same for the reference gradient: (d, cells, points)."""
+        """Nodal values → the reference gradient at the quadrature points: (d, cells, points)."""
         return nodal @ self.gradient_table.transpose(0, 2, 1)
 
     def tested(self, values: Floats) -> Floats:

@@ -51,8 +51,8 @@ class NestedTrunk(Trunk):
             matrix[:] = back @ (back @ own.take(layout)).T
         return matrices.reshape(len(cells), -1), np.arange(size**2, dtype=np.uint32).reshape(size, size)
 
-    def assembled(self, nodal_loads: Floats) -> Floats:
-        return self.element.loads(nodal_loads).ravel() @ self._ties
+    def assembled(self, local: Floats) -> Floats:
+        return local.ravel() @ self._ties
 
     def coefficients(self, vector: Floats) -> Floats:
         return (self._ties @ vector).reshape(len(self.cells), -1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,47 +60,80 @@ class Measure:
         lowest = self.levels.min(axis=1)
         base = lowest.min()
         self.cell_levels = np.minimum(lowest - base, HIGHEST_LEVEL)
-        # Capped, because arithmetic on subnormal numbers is slow.
-        rise = np.minimum(self.levels - np.where(np.isfinite(lowest), lowest, 0.0)[:, None], 60.0)
-        volumes = space.volumes
-        volumes *= np.exp(-self.cell_levels)[:, None]
-        self.masses = np.exp(-rise) * volumes
-        self.masses[rise == 60.0] = 0.0
-        total = self.masses.sum()
-        self.masses /= total
-        self._steep = np.flatnonzero(rise.max(axis=1) > STEEP_RISE)
-        self._floors = volumes[self._steep] * (FLOOR / total)
-        self.normalizer = float(total * np.exp(-base))
+        self.masses, self._is_steep = np.empty(self.levels.shape), np.empty(len(lowest), bool)
+        lowest[~np.isfinite(lowest)] = 0.0
+        self._scales = space.cells.determinants * np.exp(-self.cell_levels)
+
+        def weigh(part: slice) -> float:
+            # Capped, because arithmetic on subnormal numbers is slow.
+            fall = np.maximum(lowest[part, None] - self.levels[part], -60.0)
+            self._is_steep[part] = fall.min(axis=1) < -STEEP_RISE
+            masses = np.multiply(np.exp(fall), self._volumes(part), out=self.masses[part])
+            masses[fall == -60.0] = 0.0
+            return masses.sum()
+
+        total = np.sum(space.in_batches(weigh))
+        space.in_batches(lambda part: np.divide(self.masses[part], total, out=self.masses[part]))
+        self._floor, self.normalizer = FLOOR / total, float(total * np.exp(-base))
+
+    def _volumes(self, which: Any) -> Floats:
+        return self._scales[which, None] * self.space.element.rule.weights
 
     @cached_property
     def stiffness(self) -> Floats:
-        stiffness = self.masses.copy()
-        stiffness[self._steep] = np.maximum(stiffness[self._steep], self._floors)
-        return stiffness
+        floors = self._floor * self._is_steep[:, None]
+        return self.space.filled(
+            lambda part: np.maximum(self.masses[part], floors[part] * self._volumes(part))
+        )
 
     def weighted(self, flux: Floats) -> Floats:
         """The flux times the stiffness weight, so that a gradient comes back exactly, floor or no floor.
 
         Under the floor it is clipped, since up a wall it can outgrow any polynomial.
         """
-        weighted = self.stiffness * flux
-        if len(self._steep):
-            is_heavy = self.masses[self._steep] >= self._floors
-            for part, whole in zip(weighted, flux, strict=True):
-                steep = whole[self._steep]
-                bound = _WILDEST * (abs(steep) * is_heavy).max(axis=1, keepdims=True)
-                part[self._steep] = self.stiffness[self._steep] * steep.clip(-bound, bound, out=steep)
-        return weighted
+        stiffness = self.stiffness
+
+        def weigh(part: slice) -> Floats:
+            own, weights, steep = flux[:, part], stiffness[part], np.flatnonzero(self._is_steep[part])
+            weighted = weights * own
+            if len(steep):
+                own, weights = own[:, steep], weights[steep]
+                bound = _WILDEST * (abs(own) * (self.masses[part][steep] == weights)).max(
+                    axis=2, keepdims=True
+                )
+                weighted[:, steep] = weights * np.minimum(np.maximum(own, -bound, out=own), bound, out=own)
+            return weighted
+
+        return self.space.filled(weigh)
 
     def mean(self, values: Floats) -> float:
         return float(np.vdot(self.masses, values))
 
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        """Each cell's mass, and its integral of each basis function."""
+        moments = self.space.filled(lambda part: self.space.element.tested(self.masses[part]))
+        return moments.sum(axis=1), moments
+
+    def mean_of(self, field: Field) -> float:
+        return float(self._moments[0] @ field.offset + np.vdot(self._moments[1], field.variation))
+
+    def distance(self, field: Field, centre: float = 0.0) -> float:
+        """From that constant, in L¹(ρ)."""
+        sums = self.space.in_batches(
+            lambda part: np.vdot(self.masses[part], abs(field.values_in(part) - centre))
+        )
+        return float(sum(sums))
+
     def centred(self, field: Field) -> Field:
-        return Field(field.space, field.offset - self.mean(field.values), field.variation)
+        return Field(field.space, field.offset - self.mean_of(field), field.variation)
 
     def outer_masses(self, boundary_level: float) -> Floats:
         """Masses that integrate a function to 3 to 20 times its integral beyond the boundary.
 
         They are the masses near the boundary's level, fading inwards faster than ρ grows.
         """
-        return 4 * self.masses * np.exp(1.5 * np.clip(self.levels - boundary_level, -200.0, 0.0))
+        masses, levels = self.masses, self.levels
+        return self.space.filled(
+            lambda part: 4 * masses[part] * np.exp(1.5 * np.clip(levels[part] - boundary_level, -200.0, 0.0))
+        )

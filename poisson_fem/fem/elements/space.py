@@ -1,9 +1,9 @@
 """Continuous piecewise polynomials on a mesh, and the functions in that space."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import skfem
@@ -14,12 +14,16 @@ from poisson_fem.fem.elements.hanging import NestedTrunk
 from poisson_fem.fem.elements.trunk import Trunk
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.nested import NestedCells
+from sgld_kernels.threads import map_threaded
+
+Result = TypeVar("Result")
 
 # The solve that checks another has a degree this much higher. A symmetry can make one more add nothing.
 CHECK_DEGREES = 2
 # Entries of a table of basis values that are held at once.
 _TABLE_ENTRIES = 200_000
-_BATCH_POINTS = 16_000
+_BATCH_POINTS = 32_000
+_LEAST_BATCHES = 4  # that are worth threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,30 +74,45 @@ class Space:
     @cached_property
     def points(self) -> Floats:
         """The quadrature points, flattened to (cells·points, d)."""
-        return self.cells.mapped(self.element.rule.points).reshape(-1, self.cells.dimension)
+        reference, dimension = self.element.rule.points, self.cells.dimension
+        points = self.filled(lambda part: self.cells.mapped(reference, part).reshape(-1, reference.size))
+        return points.reshape(-1, dimension)
 
     @property
     def volumes(self) -> Floats:
         return np.outer(self.cells.determinants, self.element.rule.weights)
 
-    @property
-    def batches(self) -> list[slice]:
-        """Of cells whose values at the quadrature points stay in cache."""
-        size = max(_BATCH_POINTS // len(self.element.rule.weights), 1 if self.cells.dimension == 3 else 256)
+    @cached_property
+    def _batches(self) -> list[slice]:
+        size = _BATCH_POINTS // len(self.element.rule.weights) + 1
         return [slice(first, first + size) for first in range(0, len(self.cells), size)]
+
+    def in_batches(self, work: Callable[[slice], Result]) -> list[Result]:
+        """`work` of each run of cells whose values at the quadrature points stay in cache, on threads."""
+        batches = self._batches
+        return list(map(work, batches)) if len(batches) < _LEAST_BATCHES else map_threaded(work, batches)
+
+    def filled(self, work: Callable[[slice], Floats]) -> Floats:
+        """The same for work that gives arrays (..., cells, n), which are joined."""
+        first = work(self._batches[0])
+        if len(self._batches) == 1:
+            return first
+        whole = np.empty((*first.shape[:-2], len(self.cells), first.shape[-1]))
+        self.in_batches(lambda part: np.copyto(whole[..., part, :], work(part) if part.start else first))
+        return whole
 
     def basis(self) -> Any:
         """The same space and quadrature as a scikit-fem `Basis`."""
         rule = self.element.rule
         return skfem.Basis(self.cells.mesh, self.element, quadrature=(rule.points.T, rule.weights))
 
-    def tested(self, flux: Floats) -> Floats:
-        """Σ flux·∇φ_i over each cell's quadrature points: (cells, nodes)."""
-        loads = np.empty((len(self.cells), len(self.element.nodes)))
-        for part in self.batches:
-            reference = self.cells.inverses[part] @ flux[:, part].swapaxes(0, 1)
-            loads[part] = self.element.tested_by_gradients(reference.swapaxes(0, 1))
-        return loads
+    def tested(self, flux: Floats, part: slice) -> Floats:
+        """Σ flux·∇φ_i over the quadrature points of these cells: (cells, nodes)."""
+        return self.element.tested_by_gradients(_transformed(self.cells.inverses[part], flux))
+
+    def loads(self, nodal_loads: Floats) -> Floats:
+        """On the functions of its element, from those on the Lagrange nodes."""
+        return nodal_loads
 
     def assembled(self, local: Floats) -> Floats:
         return np.bincount(self.dofs.ravel(), local.ravel(), self.size)
@@ -121,7 +140,22 @@ class Space:
 
     def field(self, vector: Floats) -> "Field":
         """The function with these values of the `unknowns`."""
-        return Field(self, *self._trunk.by_cell(vector)) if self._trunk else Field.from_vector(self, vector)
+        if (trunk := self._trunk) is None:
+            return Field.from_vector(self, vector)
+        coefficients, offset = trunk.coefficients(vector), np.empty(len(self.cells))
+
+        def variation(part: slice) -> Floats:
+            offset[part], rest = trunk.element.parted(coefficients[part])
+            return rest
+
+        return Field(self, offset, self.filled(variation))
+
+
+def _transformed(matrices: Floats, vectors: Floats) -> Floats:
+    """Each cell's matrix times its vectors, of shape (d, cells, n)."""
+    products = np.empty(vectors.shape)
+    np.matmul(matrices, vectors.swapaxes(0, 1), out=products.swapaxes(0, 1))
+    return products
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,51 +187,55 @@ class Field:
         return vector
 
     def plus(self, other: "Field", factor: float = 1.0) -> "Field":
-        return Field(
-            self.space, self.offset + factor * other.offset, self.variation + factor * other.variation
-        )
+        variation = self.space.filled(lambda part: self.variation[part] + factor * other.variation[part])
+        return Field(self.space, self.offset + factor * other.offset, variation)
 
     def times(self, factor: float) -> "Field":
         return Field(self.space, factor * self.offset, factor * self.variation)
 
     def raised(self, space: Space) -> "Field":
         """The same function in a space of higher degree on the same cells."""
-        return Field(space, self.offset, self.variation @ self.space.element.values(space.element.nodes).T)
+        raised = self.space.element.raising(space.element)
+        return Field(space, self.offset, space.filled(lambda part: raised(self.variation[part])))
 
     @cached_property
     def values(self) -> Floats:
         """At the quadrature points."""
-        return self.offset[:, None] + self.space.element.at_rule(self.variation)
+        return self.space.filled(self.values_in)
 
-    def reference_gradient(self) -> Floats:
-        return self.space.element.gradient_at_rule(self.variation)
+    def values_in(self, part: slice) -> Floats:
+        values = self.space.element.at_rule(self.variation[part])
+        values += self.offset[part, None]
+        return values
+
+    def reference_gradient(self, part: slice) -> Floats:
+        return self.space.element.gradient_at_rule(self.variation[part])
 
     def gradient(self) -> Floats:
-        cells, element = self.space.cells, self.space.element
-        gradient = np.empty((cells.dimension, len(cells), len(element.rule.weights)))
-        for part in self.space.batches:
-            reference = element.gradient_at_rule(self.variation[part]).swapaxes(0, 1)
-            np.matmul(cells.inverses[part].swapaxes(1, 2), reference, out=gradient[:, part].swapaxes(0, 1))
-        return gradient
+        return self.space.filled(self.gradient_in)
+
+    def gradient_in(self, part: slice) -> Floats:
+        return _transformed(self.space.cells.inverses[part].swapaxes(1, 2), self.reference_gradient(part))
 
     def partials(self) -> list["Field"]:
         """Its derivative along each coordinate, which jumps between cells."""
-        slopes = self.space.element.slopes(self.variation)
-        nodal = np.einsum("caj,acn->jcn", self.space.cells.inverses, slopes)
+        nodal = _transformed(
+            self.space.cells.inverses.swapaxes(1, 2), self.space.element.slopes(self.variation)
+        )
         return [Field(self.space, 0 * self.offset, each) for each in nodal]
 
-    def derivatives(self, indices: Sequence[tuple[int, ...]]) -> Floats:
+    def derivatives(self, indices: Sequence[tuple[int, ...]], part: slice = slice(None)) -> Floats:
         """∂^α at the quadrature points, cell by cell, for graded multi-indices α that start with zero."""
-        element, inverses = self.space.element, self.space.cells.inverses
-        result = np.empty((len(indices), *self.values.shape))
-        result[0] = self.values
-        nodal, slopes = {indices[0]: self.variation}, {}
+        element, inverses = self.space.element, self.space.cells.inverses[part].swapaxes(1, 2)
+        result = np.empty((len(indices), len(inverses), len(element.rule.weights)))
+        result[0] = self.values_in(part)
+        nodal, partials = {indices[0]: self.variation[part]}, {}
         for position, index in enumerate(indices[1:], 1):
             axis = next(axis for axis, count in enumerate(index) if count)
             lower = tuple(count - (other == axis) for other, count in enumerate(index))
-            if lower not in slopes:
-                slopes[lower] = element.slopes(nodal[lower])
-            nodal[index] = np.einsum("ca,acn->cn", inverses[:, :, axis], slopes[lower])
+            if lower not in partials:
+                partials[lower] = _transformed(inverses, element.slopes(nodal[lower]))
+            nodal[index] = partials[lower][axis]
             result[position] = element.at_rule(nodal[index])
         return result
 

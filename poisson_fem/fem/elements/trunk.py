@@ -6,7 +6,7 @@ Babuška's trunk space. It holds every polynomial of total degree p, and so conv
 half of the unknowns on each face, a quarter of the factor and an eighth of its work.
 """
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -37,10 +37,9 @@ class TrunkElement(BoxElement):
     def _table(self, points: Floats, along: int | None) -> Floats:
         return super()._table(points, along)[:, self.places]
 
-    @cached_property
-    def _pairs(self) -> dict[bool, tuple[dict[tuple[bool, bool], Floats], Integers]]:
-        kept = np.ix_(self.places, self.places)
-        return {key: (products, layout[kept]) for key, (products, layout) in self._all_pairs().items()}
+    @property
+    def _functions(self) -> Integers:
+        return super()._functions[self.places]
 
     def within(self, degrees: Integers) -> Flags:
         """For each cell, the functions that its degrees ask for."""
@@ -59,10 +58,14 @@ class TrunkElement(BoxElement):
         restriction[:, [0, -1]] = restriction[:, [0, -1]].round(9)
         return restriction
 
-    def nodal(self, coefficients: Floats) -> Floats:
-        lattice = np.zeros((len(coefficients), len(self.nodes)))
+    def parted(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """A field's offsets and variations. The latter are exactly zero where it is constant."""
+        base, lattice = coefficients[:, self.vertices[0]], np.zeros((len(coefficients), len(self.nodes)))
         lattice[:, self.places] = coefficients
-        return self._along_all(self._at_nodes, lattice)
+        lattice[:, self.places[self.vertices]] -= base[:, None]
+        nodal = self._along_all(self._at_nodes, lattice)
+        middle = nodal[:, nodal.shape[1] // 2]
+        return base + middle, nodal - middle[:, None]
 
     def loads(self, nodal_loads: Floats) -> Floats:
         return self._along_all(self._at_nodes.T, nodal_loads)[:, self.places]
@@ -86,20 +89,14 @@ class Trunk:
     def _dissection(self, degrees: Integers) -> Integers:
         return self.cells.dissection(self.links, degrees.mean(axis=1) ** 2)
 
-    def assembled(self, nodal_loads: Floats) -> Floats:
-        return np.bincount(self.dofs.ravel(), self.element.loads(nodal_loads).ravel(), self.size)
+    def loads(self, nodal_loads: Floats) -> Floats:
+        return self.element.loads(nodal_loads)
+
+    def assembled(self, local: Floats) -> Floats:
+        return np.bincount(self.dofs.ravel(), local.ravel(), self.size)
 
     def coefficients(self, vector: Floats) -> Floats:
         return vector[self.dofs]
-
-    def by_cell(self, vector: Floats) -> tuple[Floats, Floats]:
-        """A field's offsets and variations. The latter are exactly zero where it is constant."""
-        coefficients, vertices = self.coefficients(vector), self.element.vertices
-        base = coefficients[:, vertices[0]].copy()
-        coefficients[:, vertices] -= base[:, None]
-        nodal = self.element.nodal(coefficients)
-        middle = nodal[:, nodal.shape[1] // 2]
-        return base + middle, nodal - middle[:, None]
 
     def ones(self, cells: Integers) -> Integers:
         """The unknowns that are 1 in a function that is 1 on these cells."""

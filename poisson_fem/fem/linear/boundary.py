@@ -47,7 +47,7 @@ class BoundaryLaplacian(Laplacian):
         solution, load = Field.from_vector(self.space, vector), self.measure.masses * source
         change = np.inf
         for count in range(1 + _MOST_CORRECTIONS):
-            correction = self._solve_once(-self._applied(solution)[0], load)
+            correction = self._solve_once(None, load, solution)
             solution = solution.plus(correction)
             sizes = abs(solution.nodal()).max(axis=1) + 1e-300
             previous, change = change, float((abs(correction.nodal()).max(axis=1) / sizes).max())

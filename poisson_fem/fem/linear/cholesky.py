@@ -1,125 +1,281 @@
-"""Multifrontal Cholesky, K = LLᵀ, with LAPACK on each front.
+"""The kernels of multifrontal Cholesky, K = LLᵀ.
 
 A node's panel holds its pivots' columns of L, one after another. Its update is the Schur complement
-that it hands to its parent. Both are stored by columns, and only their lower triangles are used.
+that it hands to its parent. Both are stored by columns, and only their lower triangles are touched.
+
+On fronts of a hundred unknowns LAPACK reaches a quarter of the processor's speed. So these kernels work on
+tiles that stay in the vector registers, `_WIDTH` columns at a time. They take matrices by their addresses.
 """
 
-import numpy as np
-from llvmlite import binding
-from numba import types
-from numba.extending import get_cython_function_address
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.compiled import kernel
 from poisson_fem.fem.linear.fronts import Fronts
+from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
+from sgld_kernels.simd.vector import REAL, WORD, Vector, shaped, shuffle
+
+_WIDTH = max(native_width(), 4)
+_COLUMNS = range(_WIDTH)
+# The processor does not foresee reads of columns this short, so they are asked for this many entries ahead.
+_SHORT, _AHEAD = 400, 2048
 
 
-def _routine(library: str, name: str, arguments: int) -> types.ExternalFunction:
-    # Linked by name: a kernel that holds a function's address cannot be cached.
-    binding.add_symbol(f"poisson_fem_{name}", get_cython_function_address(f"scipy.linalg.{library}", name))
-    return types.ExternalFunction(f"poisson_fem_{name}", types.void(*[types.uintp] * arguments))
+def _written(write: Callable[..., None]) -> Any:
+    """A function of one tuple of integers, for kernels to call, whose instructions `write` emits."""
+
+    @intrinsic
+    def function(_: Any, kinds: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            words = cgutils.unpack_tuple(builder, values[0])
+            write(Lanes(builder, _WIDTH), *(Vector(builder, word) for word in words))
+
+        return types.void(kinds), emit
+
+    return function
 
 
-_dpotrf = _routine("cython_lapack", "dpotrf", 5)
-_dtrsm = _routine("cython_blas", "dtrsm", 11)
-_dsyrk = _routine("cython_blas", "dsyrk", 10)
-_LETTERS = np.frombuffer(b"LRTN", np.uint8).copy()
-_SIGNS = np.array([1.0, -1.0])
+@intrinsic
+def _doubles(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], REAL.as_pointer())
+
+    return types.CPointer(types.float64)(types.int64), emit
 
 
-@kernel()
-def _eliminate(panel: Floats, update: Floats, pivots: int, rest: int, numbers: Integers) -> bool:
-    if pivots == 0:
-        return True
-    numbers[0], numbers[1], numbers[2] = pivots, rest, pivots + rest
-    letters, signs = np.int64(_LETTERS.ctypes.data), np.int64(_SIGNS.ctypes.data)
-    sizes = np.int64(numbers.ctypes.data)
-    lower, right, transposed, plain = letters, letters + 1, letters + 2, letters + 3
-    one, minus_one, n, m, stride, status = signs, signs + 8, sizes, sizes + 4, sizes + 8, sizes + 12
-    top = np.int64(panel.ctypes.data)
-    bottom = top + 8 * pivots
-    _dpotrf(lower, n, top, stride, status)
-    if numbers[3] == 0 and rest > 0:
-        _dtrsm(right, lower, transposed, plain, m, n, one, top, stride, bottom, stride)
-        _dsyrk(lower, plain, m, n, minus_one, bottom, stride, one, np.int64(update.ctypes.data), m)
-    return numbers[3] == 0
+def _at(address: Vector, width: int = _WIDTH) -> Memory:
+    return Memory(address.builder, address.builder.inttoptr(address.value, REAL.as_pointer()), REAL, width)
 
 
-@kernel()
+def _between(lanes: Lanes, first: int, last: Vector) -> Vector:
+    numbers = Vector(lanes.builder, ir.Constant(shaped(WORD, _WIDTH), list(_COLUMNS)))
+    return (numbers >= first) & (numbers < last)
+
+
+def _total(vector: Vector) -> Vector:
+    for shift in (4, 2, 1)[-_WIDTH.bit_length() + 1 :]:
+        places = [lane ^ shift for lane in _COLUMNS]
+        vector += Vector(vector.builder, shuffle(vector.builder, vector.value, vector.value, places))
+    return vector.lane(0)
+
+
+def _blocks(lanes: Lanes, columns: Vector, is_short_first: Vector) -> Iterator[tuple[Vector, Vector]]:
+    """Each block's first column and width. A short one is cheapest where it has few products to take."""
+    spare = is_short_first.choose((0 - columns) % _WIDTH, lanes.word(0))
+    for block in lanes.range(0, (columns + (_WIDTH - 1)) / _WIDTH):
+        first = (block * _WIDTH - spare).at_least(0)
+        yield first, ((block + 1) * _WIDTH - spare).at_most(columns) - first
+
+
+@_written
+def _sweep(lanes: Lanes, *arguments: Vector) -> None:
+    """target −= source sourceᵀ, in the rows from `first` to `last`. A target that is the source is factored.
+
+    Rows that start below its diagonal block need that block factored already.
+    """
+    target, stride, source, source_stride, depth, columns, first, last = arguments
+    is_panel = target.equals(source)
+    vectors, sources, scalars = _at(target), _at(source), _at(source, 1)
+    diagonal, inverses = lanes.array(_WIDTH), lanes.array(1).view(0)
+    for j, width in _blocks(lanes, columns, is_panel):
+        starts = [(j + (width - 1).at_most(c)) * stride for c in _COLUMNS]
+        steps = is_panel.choose(j, depth)
+
+        masks = [_between(lanes, c, (width > c).choose(last - j, lanes.word(0))) for c in _COLUMNS]
+        tile = [Variable(vectors.read(start + j, mask)) for start, mask in zip(starts, masks, strict=True)]
+        with lanes.when(first <= j):
+            for k in lanes.range(0, steps):
+                left = sources.read(k * source_stride + j, masks[0])
+                for c, column in enumerate(tile):
+                    column.value -= left * left.lane(c)
+            with lanes.when(is_panel):
+                for c, column in enumerate(tile):
+                    column.value = (column.value * (1 / column.value.lane(c).call("sqrt"))).rounded
+                    for later in _COLUMNS[c + 1 :]:
+                        tile[later].value -= column.value * column.value.lane(later)
+            for start, mask, column in zip(starts, masks, tile, strict=True):
+                vectors.write(start + j, mask, column.value)
+        with lanes.when(is_panel):
+            for c, column in enumerate(tile):
+                diagonal[c], inverses[c] = column.value, 1 / column.value.lane(c)
+
+        row = Variable((first <= j).choose(j + _WIDTH, first))
+        for height, least in (2, 2 * _WIDTH), (1, 1):
+            with lanes.repeating(lambda: row.value + least <= last):  # noqa: B023
+                rows = [row.value + part * _WIDTH for part in range(height)]
+                mask = _between(lanes, 0, last - row.value if height == 1 else lanes.word(_WIDTH))
+                tiles = [[Variable(vectors.read(start + i, mask)) for start in starts] for i in rows]
+                for k in lanes.range(0, steps):
+                    lefts = [sources.read(k * source_stride + i, mask) for i in rows]
+                    rights = scalars.after(k * source_stride + j)
+                    for c in _COLUMNS:
+                        for left, tile in zip(lefts, tiles, strict=True):
+                            tile[c].value -= left * rights[c]
+                with lanes.when(is_panel):
+                    for c in _COLUMNS:
+                        for tile in tiles:
+                            tile[c].value *= inverses[c]
+                            for later in _COLUMNS[c + 1 :]:
+                                tile[later].value -= tile[c].value * diagonal.view(c)[later]
+                # The columns that a short block lacks stand on its last one, which is written after them.
+                for c in reversed(_COLUMNS):
+                    for i, tile in zip(rows, tiles, strict=True):
+                        vectors.write(starts[c] + i, mask, tile[c].value)
+                row.value += height * _WIDTH
+
+
+@kernel(_nrt=False)
+def sweep(
+    target: int, stride: int, source: int, source_stride: int, depth: int, columns: int, first: int, last: int
+) -> None:
+    _sweep((target, stride, source, source_stride, depth, columns, first, last))
+
+
+@kernel(_nrt=False)
+def gather(fronts: Fronts, node: int, panel: int, updates: Integers, first: int, last: int) -> None:
+    """These columns of an inner node's front, as the sum of its children's updates."""
+    size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
+    inner, left, right = node - len(fronts.nodes), 0, 0
+    for j in range(first, last):
+        column = _doubles(_column(panel, updates[node], size, pivots, j))
+        for i in range(j, size):
+            column[i] = 0.0
+        left = _add_column(fronts, fronts.children[inner, 0], updates, left, column, j)
+        right = _add_column(fronts, fronts.children[inner, 1], updates, right, column, j)
+
+
+_inner = njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@_inner
+def _column(panel: int, update: int, size: int, pivots: int, j: int) -> int:
+    """The address that a front's column would have if it began at the front's first row."""
+    return panel + 8 * j * size if j < pivots else update + 8 * ((j - pivots) * (size - pivots) - pivots)
+
+
+@_inner
+def _add_column(fronts: Fronts, child: int, updates: Integers, j: int, column: Any, place: int) -> int:
+    """The child's column, from its j-th on, that belongs at `place`, if any does. Returns how far it got."""
+    places = fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]]
+    while j < len(places) and places[j] < place:
+        j += 1
+    if j < len(places) and places[j] == place:
+        source, below = _doubles(updates[child] + 8 * j * (len(places) + 1)), places[j:]
+        for i in range(len(below)):
+            column[below[i]] += source[i]
+    return j
+
+
+@kernel(_nrt=False)
 def eliminate(
     fronts: Fronts,
     sequence: Integers,
     matrices: Floats,
     layout: Integers,
     shifts: Floats,
-    factor: Floats,
-    work: Floats,
-) -> bool:
-    """A stretch of the fronts' sequence, with the matrices of its cells. `factor` must still be zero there.
+    factor: int,
+    updates: Integers,
+) -> None:
+    """A stretch of the fronts' sequence, with the matrices of its cells. It leaves large fronts unfactored.
 
-    A cell's diagonal grows by the factor 1 + shift.
+    A cell's diagonal grows by the factor 1 + shift. `updates` are addresses.
     """
-    count, taken = len(fronts.nodes), 0
-    numbers = np.zeros(4, np.int32)
-    nodes = np.empty(len(layout), np.uint32)
+    taken = 0
     for node in sequence:
         size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
-        rest = size - pivots
-        panel, update = factor[fronts.panels[node] :], work[fronts.updates[node] :]
-        if node < count:
-            for i in range(size):
-                nodes[i] = fronts.nodes[node, i]
+        panel, rest = factor + 8 * fronts.panels[node], size - pivots
+        if node < len(fronts.nodes):
+            source, nodes = matrices[taken], fronts.nodes[node]
             for j in range(size):
-                source, entries = matrices[taken], layout[nodes[j]]
-                column = panel[j * size + j :] if j < pivots else update[(j - pivots) * (rest + 1) :]
-                rows = nodes[j:size]
+                column = _doubles(_column(panel, updates[node], size, pivots, j) + 8 * j)
+                entries, rows = layout[nodes[j]], nodes[j:size]
                 for i in range(len(rows)):
                     column[i] = source[entries[rows[i]]]
                 column[0] *= 1 + shifts[node]
             taken += 1
-        else:
-            for j in range(rest):
-                update[j * (rest + 1) : (j + 1) * rest] = 0.0
-            for child in fronts.children[node - count]:
-                places = fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]]
-                for j in range(len(places)):
-                    source = work[fronts.updates[child] + j * (len(places) + 1) :]
-                    below, place = places[j:], places[j]
-                    column = (
-                        panel[place * (size + 1) :]
-                        if place < pivots
-                        else update[(place - pivots) * (rest + 1) :]
-                    )
-                    for i in range(len(below)):
-                        column[np.uint32(below[i] - place)] += source[i]
-        if not _eliminate(panel, update, pivots, rest, numbers):
-            return False
-    return True
+        elif not fronts.is_large[node]:
+            gather(fronts, node, panel, updates, size - size, size)
+        if pivots and not fronts.is_large[node]:
+            top = size - size  # not the literal 0, for which Numba would compile `sweep` again
+            sweep(panel, size, panel, size, top, pivots, top, size)
+            sweep(updates[node], rest, panel + 8 * pivots, size, pivots, rest, top, rest)
 
 
-@kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
-def substitute(fronts: Fronts, factor: Floats, vector: Floats) -> None:
-    """Replace `vector`, in the order of elimination, by (LLᵀ)⁻¹ vector."""
-    nodes = len(fronts.pivots)
-    local = np.empty(len(vector))
-    for step in range(2 * nodes):
-        node = step if step < nodes else 2 * nodes - 1 - step
+@_written
+def _substitute(
+    lanes: Lanes, panel: Vector, size: Vector, pivots: Vector, vector: Vector, back: Vector
+) -> None:
+    """One front's part of L⁻¹ vector, or going `back`, of L⁻ᵀ vector."""
+    columns, entries, values = _at(panel), _at(panel, 1), _at(vector)
+    blocks, zero = (pivots + (_WIDTH - 1)) / _WIDTH, lanes.constant(0.0)
+    for turn in lanes.range(0, blocks):
+        j = _WIDTH * (back > 0).choose(blocks - 1 - turn, turn)
+        with lanes.when(size < _SHORT):
+            for line in lanes.range(0, size * _WIDTH / 8):
+                entries.prefetch(j * size + (back > 0).choose(lanes.word(-_AHEAD), _AHEAD) + 8 * line)
+        is_real = [j + c < pivots for c in _COLUMNS]
+        numbers = [(j + c).at_most(pivots - 1) for c in _COLUMNS]
+        starts = [number * size for number in numbers]
+        inverses = [
+            real.choose(1 / entries[start + number], 0.0)
+            for real, start, number in zip(is_real, starts, numbers, strict=True)
+        ]
+        below = [columns.read(starts[c] + j, _between(lanes, c + 1, size - j) & is_real[c]) for c in _COLUMNS]
+        head, is_pivot = (
+            values[j],
+            [_between(lanes, c, is_real[c].choose(lanes.word(c + 1), 0)) for c in _COLUMNS],
+        )
+        later = 1, (size - j + (_WIDTH - 1)) / _WIDTH
+        with lanes.when(back.equals(0)):
+            part, solved = head, []
+            for c in _COLUMNS:
+                solved.append((part.lane(c) * inverses[c]).rounded)
+                part = is_pivot[c].choose(solved[c], part - below[c] * solved[c])
+            values[j] = part
+            for block in lanes.range(*later):
+                i = j + block * _WIDTH
+                part, mask = values[i], _between(lanes, 0, size - i)
+                for c in _COLUMNS:
+                    part -= columns.read(starts[c] + i, mask) * solved[c]
+                values[i] = part
+        with lanes.when(back > 0):
+            known = _between(lanes, 0, pivots - j).choose(
+                zero, _between(lanes, 0, size - j).choose(head, zero)
+            )
+            sums = [Variable(column * known) for column in below]
+            for block in lanes.range(*later):
+                i = j + block * _WIDTH
+                mask = _between(lanes, 0, size - i)
+                part = mask.choose(values[i], zero)
+                for c in _COLUMNS:
+                    sums[c].value += columns.read(starts[c] + i, mask) * part
+            rests, part = [head.lane(c) - _total(sums[c].value) for c in _COLUMNS], head
+            for c in reversed(_COLUMNS):
+                value = (rests[c] * inverses[c]).rounded
+                part = is_pivot[c].choose(value, part)
+                rests[:c] = [rests[other] - below[other].lane(c) * value for other in range(c)]
+            values[j] = part
+
+
+@kernel(_nrt=False)
+def substitute(
+    fronts: Fronts, sequence: Integers, factor: int, vector: Floats, scratch: int, back: int
+) -> None:
+    """These nodes' part of L⁻¹ vector, or going `back`, of L⁻ᵀ vector. `scratch` holds a front and 8 more."""
+    local = _doubles(scratch)
+    for step in range(len(sequence)):
+        node = sequence[len(sequence) - 1 - step if back else step]
         members = fronts.members[fronts.starts[node] : fronts.starts[node + 1]]
         size, pivots = len(members), fronts.pivots[node]
-        for i in range(size):
-            local[i] = vector[members[i]]
-        for turn in range(pivots):
-            j = turn if step < nodes else pivots - 1 - turn
-            diagonal = fronts.panels[node] + j * (size + 1)
-            column, below = factor[diagonal + 1 :], local[j + 1 : size]
-            if step < nodes:
-                value = local[j] = local[j] / factor[diagonal]
-                for i in range(len(below)):
-                    below[i] -= value * column[i]
-            else:
-                total = 0.0
-                for i in range(len(below)):
-                    total += below[i] * column[i]
-                local[j] = (local[j] - total) / factor[diagonal]
-        for i in range(size):
-            vector[members[i]] = local[i]
+        if pivots:
+            for i in range(size):
+                local[i] = vector[members[i]]
+            _substitute((factor + 8 * fronts.panels[node], size, pivots, scratch, back))
+            for i in range(pivots if back else size):
+                vector[members[i]] = local[i]

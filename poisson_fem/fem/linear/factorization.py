@@ -11,11 +11,10 @@ from poisson_fem.arrays import Floats, Integers
 from poisson_fem.fem.elements.hanging import NestedTrunk
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.elements.trunk import Trunk
-from poisson_fem.fem.linear import cholesky
+from poisson_fem.fem.linear.elimination import Elimination
 from poisson_fem.fem.linear.fronts import plan_fronts
 
 _THINNEST = 2e4  # the aspect ratio of cells up to which Cholesky is tried
-_CHUNK_ENTRIES = 250_000  # of the cells' matrices that are formed at once, so that they stay in cache
 _STEEP = 1e-9  # cells whose weights span more than this are shifted,
 _SHIFT = 2e-14  # by this share of their diagonal, which iterative refinement takes out again
 
@@ -28,7 +27,7 @@ class Factorization:
     ) -> None:
         self._space = space
         self._fronts = plan_fronts(space, pinned)
-        self._factor = np.zeros(self._fronts.panels[-1])
+        self._elimination = Elimination(self._fronts)
         self._free = self._fronts.pivots.sum()
         cells = space.cells
         aspects = np.linalg.norm(cells.jacobians, axis=(1, 2)) * np.linalg.norm(cells.inverses, axis=(1, 2))
@@ -44,7 +43,7 @@ class Factorization:
         ordered = np.empty_like(load)
         ordered[self._fronts.ranks] = load
         ordered[self._free :] = 0
-        cholesky.substitute(self._fronts, self._factor, ordered)
+        self._elimination.solve(ordered)
         return ordered[self._fronts.ranks]
 
     def _of_cells(
@@ -53,17 +52,13 @@ class Factorization:
         return stiffness[part], None if mass is None else mass[part], self._space.cells.inverses[part]
 
     def _by_cholesky(self, stiffness: Floats, mass: Floats | None, shifts: Floats) -> bool:
-        fronts, element, count = self._fronts, self._space.element, len(self._space.cells)
-        work = np.empty(fronts.updates[-1])
-        chunk = _CHUNK_ENTRIES // self._space.dofs.shape[1] ** 2 + 1
-        for stretch in np.split(fronts.sequence, np.flatnonzero(fronts.sequence < count)[chunk::chunk]):
-            cells = stretch[stretch < count]
-            matrices, layout = element.matrices(*self._of_cells(cells, stiffness, mass))
-            if isinstance(self._space, NestedTrunk):
-                matrices, layout = self._space.tied(cells, matrices, layout)
-            if not cholesky.eliminate(fronts, stretch, matrices, layout, shifts, self._factor, work):
-                return False
-        return True
+        space = self._space
+
+        def matrices(cells: Integers) -> tuple[Floats, Integers]:
+            own = space.element.matrices(*self._of_cells(cells, stiffness, mass))
+            return space.tied(cells, *own) if isinstance(space, NestedTrunk) else own
+
+        return self._elimination.by_cholesky(matrices, shifts)
 
     def _by_qr(self, stiffness: Floats, mass: Floats | None) -> None:
         fronts, element, cells = self._fronts, self._space.element, self._space.cells
@@ -87,5 +82,5 @@ class Factorization:
                 # Householder QR keeps the light rows accurate only if the heavy ones come first.
                 root = root[np.argsort(-abs(root).max(axis=1))]
                 root = np.triu(lapack.dgeqrt(min(32, *root.shape), root)[0][:size])
-            self._factor[fronts.panels[node] : fronts.panels[node + 1]] = root[:pivots].ravel()
+            self._elimination.factor[fronts.panels[node] : fronts.panels[node + 1]] = root[:pivots].ravel()
             remainders[node] = root[pivots:size, pivots:]

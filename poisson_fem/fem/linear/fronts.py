@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Integers
+from poisson_fem.arrays import Flags, Integers
 from poisson_fem.compiled import kernel
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.elements.trunk import Trunk
+
+# A front is large if its panel outgrows the cache, or if it is worth several threads.
+_LARGE_PANEL, _LARGE_SIZE = 100_000, 1000
 
 
 class Fronts(NamedTuple):
@@ -25,6 +28,7 @@ class Fronts(NamedTuple):
     places: Integers  # beside `members`: where a member that is not a pivot stands in the parent's front
     nodes: Integers  # for each cell, its element's node at each place of its front
     panels: Integers  # where each node's columns of the factor start
+    is_large: Flags
     sequence: Integers  # the nodes in postorder, so that few updates wait for their parents
     updates: Integers  # where each node's update stands in the workspace, and last that one's size
 
@@ -40,13 +44,18 @@ def plan_fronts(space: Space | Trunk, pinned: Integers) -> Fronts:
     cell_ranks = ranks[space.dofs]
     cell_nodes = np.argsort(cell_ranks, axis=1)
     starts, members, places = _merge(children, cell_ranks, cell_nodes, pivots)
-    panels = np.concatenate([[0], np.cumsum(np.diff(starts) * pivots)])
-    schedule = _schedule(children, (np.diff(starts) - pivots) ** 2)
-    return Fronts(children, ranks, pivots, starts, members, places, cell_nodes, panels, *schedule)
+    members = members.view(np.uint32)  # unsigned indices spare the kernels a test of each
+    sizes = starts[1:] - starts[:-1]
+    panels = np.concatenate([[0], np.cumsum(sizes * pivots)])
+    is_large = (sizes * pivots > _LARGE_PANEL) | (sizes > _LARGE_SIZE)
+    order = schedule(children, (sizes - pivots) ** 2)
+    return Fronts(
+        children, ranks, pivots, starts, members, places, cell_nodes.view(np.uint64), panels, is_large, *order
+    )
 
 
 @kernel()
-def _schedule(children: Integers, sizes: Integers) -> tuple[Integers, Integers]:
+def schedule(children: Integers, sizes: Integers) -> tuple[Integers, Integers]:
     """Generations take turns on two stacks, so that no update overwrites those that it is made from."""
     count, nodes = len(children) + 1, len(sizes)
     sequence, sides = np.empty(nodes, np.int64), np.zeros(nodes, np.int64)

@@ -41,15 +41,15 @@ class Laplacian:
         self._factorization = Factorization(unknowns, pins, measure.stiffness, mass)
         self._must_correct = bool(accuracy or self._indicators or self._factorization.is_delicate)
         # Each indicator, less its projection on the pinned space, is orthogonal to that space in energy.
-        loads = (unknowns.assembled(self._cell_loads(*self._applied(one))) for one in self._indicators)
+        loads = (-self._loads(None, None, one)[0] for one in self._indicators)
         self._projections = [self._factorization.solve(load) for load in loads]
         self._extensions = [
             one.plus(self.space.field(projection), -1)
             for one, projection in zip(self._indicators, self._projections, strict=True)
         ]
         if self._indicators:
-            roots = np.array([self._energy_root(extension) for extension in self._extensions])
-            self._well_scales = np.linalg.norm(roots, axis=1)
+            roots = self.space.filled(self._energy_roots).reshape(len(self._extensions), -1)
+            self._well_scales = np.sqrt(np.einsum("ij,ij->i", roots, roots))
             roots /= self._well_scales[:, None]
             self._well_inverse = np.linalg.inv(roots @ roots.T)
 
@@ -69,7 +69,7 @@ class Laplacian:
         size = self._size(solution) or 1.0
         change = np.inf
         for _ in range(_MOST_CORRECTIONS):
-            correction = self._solve_once(*map(_less, (flux, source), self._applied(solution)))
+            correction = self._solve_once(flux, source, solution)
             solution = solution.plus(correction)
             previous, change = change, self._size(correction) / size
             if previous == np.inf and change < _HARMLESS and not self.accuracy:
@@ -80,40 +80,67 @@ class Laplacian:
         return solution
 
     def _size(self, field: Field) -> float:
-        return self.measure.mean(abs(field.values - (0.0 if self.shift else self.measure.mean(field.values))))
+        return self.measure.distance(field, 0.0 if self.shift else self.measure.mean_of(field))
 
-    def _applied(self, field: Field) -> tuple[Floats, Floats | None]:
-        source = self.shift * self.measure.masses * field.values if self.shift else None
-        flux = field.gradient()
-        flux *= self.measure.stiffness
-        return flux, source
+    def _energy_roots(self, part: slice) -> Floats:
+        weights = np.sqrt(self.measure.stiffness[part])
+        roots = np.array([weights * each.gradient_in(part) for each in self._extensions])
+        if not self.shift:
+            return roots
+        weights = np.sqrt(self.shift * self.measure.masses[part])
+        return np.concatenate(
+            [roots, [[weights * each.values_in(part)] for each in self._extensions]], axis=1
+        )
 
-    def _energy_root(self, field: Field) -> Floats:
-        root = np.sqrt(self.measure.stiffness) * field.gradient()
-        if self.shift:
-            root = np.concatenate([root, [np.sqrt(self.shift * self.measure.masses) * field.values]])
-        return root.ravel()
+    def _loads(
+        self, flux: Floats | None, source: Floats | None, field: Field | None
+    ) -> tuple[Floats, Floats]:
+        """On the unknowns and on the wells' indicators: those of weighted data, less the form of `field`."""
+        space, measure, unknowns = self.space, self.measure, self.space.unknowns
 
-    def _cell_loads(self, flux: Floats | None, source: Floats | None) -> Floats:
-        loads = np.zeros(self.space.dofs.shape) if flux is None else self.space.tested(flux)
-        return loads if source is None else loads + self.space.element.tested(source)
+        def of_cells(part: slice) -> tuple[Floats, list[float]]:
+            own_flux = None if flux is None else flux[:, part]
+            own_source = None if source is None else source[part]
+            if field is not None:
+                own_flux = _less(own_flux, measure.stiffness[part], field.gradient_in(part))
+                if self.shift:
+                    own_source = _less(own_source, self.shift * measure.masses[part], field.values_in(part))
+            if own_source is None:
+                assert own_flux is not None
+                loads, wells = space.tested(own_flux, part), [0.0] * len(self._indicators)
+            else:
+                loads = space.element.tested(own_source) + (
+                    0 if own_flux is None else space.tested(own_flux, part)
+                )
+                wells = [one.offset[part] @ own_source.sum(axis=1) for one in self._indicators]
+            wells = [
+                np.vdot(one.variation[part], loads) + well
+                for one, well in zip(self._indicators, wells, strict=True)
+            ]
+            return unknowns.loads(loads), wells
 
-    def _solve_once(self, flux: Floats | None, source: Floats | None) -> Field:
-        cell_loads = self._cell_loads(flux, source)
-        load = self.space.unknowns.assembled(cell_loads)
+        loads, wells = zip(*space.in_batches(of_cells), strict=True)
+        return unknowns.assembled(np.concatenate(loads)), np.sum(wells, axis=0)
+
+    def _solve_once(self, flux: Floats | None, source: Floats | None, field: Field | None = None) -> Field:
+        """What `field` lacks of the solution."""
+        load, well_loads = self._loads(flux, source, field)
         solution = self.space.field(self._factorization.solve(load))
         if self._indicators:
-            totals = np.zeros(len(cell_loads)) if source is None else source.sum(axis=1)
-            well_loads = [
-                np.vdot(one.variation, cell_loads) + one.offset @ totals - projection @ load
-                for one, projection in zip(self._indicators, self._projections, strict=True)
-            ]
+            well_loads -= [projection @ load for projection in self._projections]
             heights = self._well_inverse @ (well_loads / self._well_scales) / self._well_scales
             for height, extension in zip(heights, self._extensions, strict=True):
-                solution = solution.plus(extension, height)
+                solution.offset[:] += height * extension.offset
+
+            def add(part: slice) -> None:
+                for height, extension in zip(heights, self._extensions, strict=True):
+                    solution.variation[part] += height * extension.variation[part]
+
+            self.space.in_batches(add)
         return solution
 
 
-def _less(first: Floats | None, second: Floats | None) -> Floats | None:
-    """It overwrites `second`."""
-    return first if second is None else np.subtract(0.0 if first is None else first, second, out=second)
+def _less(first: Floats | None, weights: Floats, second: Floats) -> Floats:
+    """first − weights·second. It overwrites `second`."""
+    second *= weights
+    return np.subtract(0.0 if first is None else first, second, out=second)

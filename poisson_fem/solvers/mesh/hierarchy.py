@@ -26,29 +26,37 @@ def solve_hierarchy(
     space, masses = laplacian.space, laplacian.measure.masses
     dimension = space.cells.dimension
     gradient, terms = coefficients.flux(space.points)
+    gradient, *terms = (each.reshape(*each.shape[:-1], *masses.shape) for each in (gradient, *terms))
 
-    def checked(values: Floats) -> Floats:
+    def checked(values: Floats, part: slice) -> Floats:
         if not np.isfinite(values.sum()):
             # Far up a wall the coefficients may overflow, where ρ is zero anyway.
             broken = ~np.isfinite(values).all(axis=0)
-            if masses.ravel()[broken].any():
-                raise levels.undefined_at(space.points[np.argmax(broken * masses.ravel())])
+            if masses[part][broken].any():
+                points = space.points.reshape(*masses.shape, -1)[part][broken]
+                raise levels.undefined_at(points[masses[part][broken].argmax()])
             values[:, broken] = 0
         return values
 
-    fields = []
+    def products(part: slice) -> Floats:
+        roots = (checked(gradient[:, part], part) * np.sqrt(masses[part])).reshape(dimension, -1)
+        return roots @ roots.T
+
+    def pass_on(part: slice) -> None:
+        """Add the last μ's share to the fluxes that are still to come, which completes the first of them."""
+        if fields:
+            derivatives = fields[-1].derivatives(multi_indices(dimension, len(fluxes)), part)
+            for table, flux in zip(terms, fluxes, strict=False):
+                flux[:, part] += np.einsum("aicm,acm->icm", table[:, :, part], derivatives[: len(table)])
+        checked(fluxes[0][:, part], part)
+
+    fields: list[Field] = []
     with np.errstate(over="ignore", invalid="ignore"):
-        roots = checked(gradient)
-        roots *= np.sqrt(masses.ravel())
-        curvatures = np.linalg.eigvalsh(roots @ roots.T) / beta
+        curvatures = np.linalg.eigvalsh(sum(space.in_batches(products))) / beta
         # The last table is needed only once, so J_N can gather in it.
-        fluxes = [table[0].copy() if k < len(terms) - 1 else table[0] for k, table in enumerate(terms)]
+        fluxes = [space.filled(lambda part, table=table: table[0, :, part].copy()) for table in terms[:-1]]
+        fluxes += [table[0] for table in terms[-1:]]
         while fluxes:
-            fields.append(laplacian.solve(checked(fluxes.pop(0)).reshape(dimension, *masses.shape)))
-            if fluxes:
-                indices = multi_indices(dimension, len(fluxes))
-                derivatives = fields[-1].derivatives(indices).reshape(-1, masses.size)
-                for table, flux in zip(terms, fluxes, strict=False):
-                    flux += np.einsum("aim,am->im", table, derivatives[: len(table)])
-                del derivatives
+            space.in_batches(pass_on)
+            fields.append(laplacian.solve(fluxes.pop(0)))
     return Hierarchy([field.times(beta**-k) for k, field in enumerate(fields, 1)], curvatures)

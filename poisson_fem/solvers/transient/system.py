@@ -117,8 +117,13 @@ class System:
 
     def _pass_on(self, field: Field, sources: Floats) -> None:
         """Add L_1, L_2, … of a term to the sources of those after it."""
+        indices, shape = multi_indices(len(self._start), len(sources) + 1), self._measure.masses.shape
+
+        def add(part: slice) -> None:
+            derivatives = field.derivatives(indices, part)
+            for table, source in zip(self._tables, sources.reshape(-1, *shape), strict=False):
+                own = table.reshape(-1, *shape)[1:, part]
+                source[part] += np.einsum("acm,acm->cm", own, derivatives[1 : len(table)])
+
         if len(sources):
-            indices = multi_indices(len(self._start), len(sources) + 1)
-            derivatives = field.derivatives(indices).reshape(len(indices), -1)
-            for table, source in zip(self._tables, sources, strict=False):
-                source += np.einsum("am,am->m", table[1:], derivatives[1 : len(table)])
+            field.space.in_batches(add)
