@@ -28,8 +28,8 @@ from sgld_kernels.threads import map_threaded
 _BLOCK, _MOST_VALUES = 2**16, 2**22  # points × rows in the second cache; the same times the nodes, in memory
 _ROWS, _POINTS, _STRIPES = 512, 1024, 8
 _THREAD_WORK = 1e8
-# From here on the link is compiled. That takes as long as NumPy does for fifty such calls.
-_COMPILED_POINTS, _COMPILED_WORK = 16, 1e7
+# From here on the link is compiled. That takes as long as NumPy does for so many such calls.
+_COMPILED_POINTS, _COMPILED_WORK, _COMPILED_CALLS = 16, 1e7, 50
 
 
 def cloud_sums(problem: Any, *, sampled: bool = False) -> "CloudSums":
@@ -57,25 +57,58 @@ class CloudSums:
         """F (m,) at `points` (m, d)."""
         return self._sums(points[None], "losses")[0][0]
 
-    def gradients(self, points: Floats) -> Floats:
-        """∇F (m, d)."""
-        return self._sums(points[None], "gradients")[1][0]
+    def gradients(self, points: Floats, calls: int = 1) -> Floats:
+        """∇F (m, d). A caller that will make many such `calls` says so, which may get the link compiled."""
+        return self._sums(points[None], "gradients", calls=calls)[1][0]
 
-    def losses_and_gradients(self, points: Floats) -> tuple[Floats, Floats]:
-        losses, gradients, _ = self._sums(points[None], "losses", "gradients")
+    def losses_and_gradients(self, points: Floats, calls: int = 1) -> tuple[Floats, Floats]:
+        losses, gradients, _ = self._sums(points[None], "losses", "gradients", calls=calls)
         return losses[0], gradients[0]
 
     def gradients_and_scatter(self, points: Floats) -> tuple[Floats, Floats]:
         """∇F at `points` (groups, m, d), and each group's mean of Cov(∇f) over the rows, with divisor n."""
         return self._sums(points, "gradients", "scatter")[1:]
 
+    @property
+    def predictors(self) -> int:
+        """How many of them a row's own part of the gradient has."""
+        return len(self._adjoints)
+
+    def row_designs(self, to_axes: Floats) -> Floats:
+        """The D_k (predictors, rows, d), times a matrix."""
+        designs = self.designs
+        by_slot = designs.gathered(np.eye(designs.slots)).T @ to_axes
+        found = [design.T @ by_slot[slots] for slots, design in designs.matrices.values()]
+        return np.array(found + [np.tile(by_slot[slot], (designs.rows, 1)) for slot in self._varying])
+
+    def row_adjoints(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Some `points` (m, d) at a time, their a_k (predictors, rows, points), and mean(Σ_k a_k D_k)."""
+        designs = self.designs
+        evaluate = _Link(designs, self._adjoints, len(designs.matrices), True)
+        for some, slopes, sums, values in evaluate(designs.weights(points), slice(0, designs.rows), True):
+            slopes[:, self._varying] = sums.T
+            yield some, values.mT, designs.gathered(slopes.T / designs.rows).T
+
+    def shared_gradients(self, points: Floats) -> Floats:
+        """The rest of ∇F, which all the rows share."""
+        weights = self.designs.weights(points)
+        return self._with_shared(np.zeros_like(weights), self.designs.inputs(weights))
+
+    def _with_shared(self, slopes: Floats, values: dict[Node, Any]) -> Floats:
+        """∇F, from the rows' mean slopes by the slots."""
+        compute(self._shared_nodes[0], values)
+        for slot, adjoint in self._shared.items():
+            slopes[:, slot, None] += values[adjoint]
+        return self.designs.gathered(slopes.T).T
+
     @one_blas_thread
-    def _sums(self, points: Floats, *wanted: str) -> tuple[Floats, Floats, Floats]:
+    def _sums(self, points: Floats, *wanted: str, calls: int = 1) -> tuple[Floats, Floats, Floats]:
         designs, (groups, m, d), n = self.designs, points.shape, self.designs.rows
         losses, gradients = np.zeros((groups, m)), np.zeros((groups, m, d))
         with_scatter = "scatter" in wanted and n > 1
         roots = self._adjoints * ("gradients" in wanted) + [designs.by_row] * ("losses" in wanted)
-        is_large = groups * m >= _COMPILED_POINTS and groups * m * n * self._link_cost >= _COMPILED_WORK
+        work = groups * m * n * self._link_cost * max(calls / _COMPILED_CALLS, 1)
+        is_large = groups * m >= _COMPILED_POINTS and work >= _COMPILED_WORK
         evaluate = _Link(
             designs, roots, *((len(designs.matrices), is_large) if "gradients" in wanted else (0, False))
         )
@@ -94,11 +127,8 @@ class CloudSums:
                 compute(self._shared_nodes[1], values)
                 losses[slab] = sums[-1] + np.ravel(values[designs.shared])
             if "gradients" in wanted:
-                compute(self._shared_nodes[0], values)
                 mean[:, self._varying] = sums[: len(self._varying)].T
-                for slot, adjoint in self._shared.items():
-                    mean[:, slot, None] += values[adjoint]
-                gradients[slab] = designs.gathered(mean.T).T
+                gradients[slab] = self._with_shared(mean, values)
             return designs.gathered_twice(square - shifted.T @ shifted) / m if with_scatter else 0.0
 
         scatter = np.zeros((groups, d, d) if "scatter" in wanted else groups)

@@ -1,6 +1,7 @@
 """What a saved polynomial solution holds: its settings and its draws of ρ. The rest follows from the seed."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.metric import PLAIN, Metric
 from poisson_fem.solvers.files.archive import Contents, Reader, require
 from poisson_fem.solvers.polynomial.chains.hamiltonian import MOST_KICKS, Tuning
-from poisson_fem.solvers.polynomial.cloud import Cloud
+from poisson_fem.solvers.polynomial.cloud import STEIN_POWERS, Cloud, Totals
 from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
@@ -40,6 +41,9 @@ def contents(solution: PolynomialSolution) -> Contents:
         "far_points": gibbs.far_points,
         "far_masses": gibbs.far_masses,
     }
+    if totals := cloud.totals:
+        header["draws"] = totals.draws
+        arrays |= {"firsts": totals.firsts, "seconds": totals.seconds, "steins": totals.steins}
     for name, frame in ("base", base.equations.frame), ("tuning", gibbs.tuning.frame):
         arrays |= {f"{name}_{part}": getattr(frame, part) for part in ("origin", "axes", "widths")}
     return header, arrays
@@ -67,6 +71,10 @@ def restored(reader: Reader, problem: Problem) -> PolynomialSolution:
         widenings,
         reader.array("scores", *points.shape),
     )
+    if "draws" in header:  # not all were kept
+        shapes = {"firsts": (), "seconds": (d,), "steins": (STEIN_POWERS,)}
+        moments = (reader.array(name, groups, d, *shape) for name, shape in shapes.items())
+        cloud = replace(cloud, totals=Totals(whole(header["draws"], "draws", cloud.size), *moments))
     leftover = math.inf if header["leftover"] is None else reader.number("leftover")
     base = Stretch(
         Stationarity(problem, _frame(reader, "base", d, problem.sampler.metric)),

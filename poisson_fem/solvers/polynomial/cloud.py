@@ -6,8 +6,10 @@ scatter that is left gives the error. It vanishes if ρ is Gaussian and φ is qu
 """
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import erfcx, ndtr, ndtri
@@ -21,8 +23,8 @@ STANDARD_ERRORS = 5.0  # with 64 groups, chance exceeds them in five bars of a m
 _SKEW = (2 * STANDARD_ERRORS**2 + 1) / 6
 _MOST_SKEW = 0.6  # past it, two or three points hold φ's whole variance
 _UNCROSSED = 12.0  # so many crossings are due, and none comes, in six bars of a million
-_STEIN_POWERS = 4
-_MOST_RANKED = 2**17  # points that give a quantile
+STEIN_POWERS = 4
+MOST_RANKED = 2**17  # points that give a quantile
 _FITTED = 2048  # points that give a and H
 
 
@@ -49,12 +51,23 @@ class Seen(NamedTuple):
         return self.means + self.controls.sum(axis=1)
 
 
+class Totals(NamedTuple):
+    """Each group's means of x − centre, of its products and of Stein's controls, with `draws` in all."""
+
+    draws: int
+    firsts: Floats
+    seconds: Floats
+    steins: Floats | None
+
+
 @dataclass(frozen=True, eq=False)
 class Cloud:
     """`points` (groups, m, d) and the groups' residuals about `centre`, all in the user's coordinates.
 
     Draws of ρ have `scores`: for each parameter, the slope of U along its regression line, per unit of it.
-    Under a Gaussian that is (x − mean)/variance.
+    Under a Gaussian that is (x − mean)/variance. `cubics` (groups, d, k) are further controls for each
+    parameter, and count as zero for draws that have none. If not all draws were kept as points, the residuals
+    and the `totals` are still those of all.
     """
 
     points: Floats
@@ -62,13 +75,15 @@ class Cloud:
     shifts: Floats
     widenings: Floats
     scores: Floats | None = None
-    _seen: dict = field(default_factory=dict, repr=False)
+    cubics: Floats | None = None
+    totals: Totals | None = None
+    _seen: dict = field(default_factory=dict, repr=False, init=False)
 
     @classmethod
     def of(
         cls, points: Floats, centre: Floats, basis: Floats, found: Residuals, scored: bool = False
     ) -> Self:
-        scores = found.forces @ basis.T / (basis**2).sum(axis=1) if scored else None
+        scores = found.forces @ (basis.T / (basis**2).sum(axis=1)) if scored else None
         widenings = basis @ found.widenings @ basis.T
         # Symmetric to the last bit, since a saved file holds one triangle.
         return cls(points, centre, found.shifts @ basis.T, (widenings + widenings.swapaxes(1, 2)) / 2, scores)
@@ -76,20 +91,71 @@ class Cloud:
     def __getstate__(self) -> dict:
         return vars(self) | {"_seen": {}}
 
-    def __add__(self, other: Self) -> Self:
-        """Each group, continued."""
-        share = other.points.shape[1] / (self.points.shape[1] + other.points.shape[1])
-        return type(self)(
-            np.hstack([self.points, other.points]),
-            self.centre,
-            self.shifts + share * (other.shifts - self.shifts),
-            self.widenings + share * (other.widenings - self.widenings),
-            None if self.scores is None or other.scores is None else np.hstack([self.scores, other.scores]),
+    @classmethod
+    def joined(cls, *parts: Self) -> Self:
+        """Each group, continued. A parameter's values lie side by side, since means read one at a time."""
+        first, count = parts[0], sum(part.count for part in parts)
+        groups, _, d = first.points.shape
+
+        def mean(found: Iterable[Floats | None]) -> Any:
+            terms = [part.count / count * x for part, x in zip(parts, found, strict=True) if x is not None]
+            return sum(terms) if terms else None
+
+        def stacked(found: list[Any]) -> Floats:
+            whole = np.empty((d, groups, sum(each.shape[1] for each in found))).transpose(1, 2, 0)
+            for group, out in enumerate(whole):
+                np.concatenate([each[group] for each in found], out=out)
+            return whole
+
+        totals = None
+        if any(part.totals for part in parts):
+            totals = Totals(count, *map(mean, zip(*(part.moments[1:] for part in parts), strict=True)))
+        return cls(
+            stacked([part.points for part in parts]),
+            first.centre,
+            mean(part.shifts for part in parts),
+            mean(part.widenings for part in parts),
+            None if first.scores is None else stacked([part.scores for part in parts]),
+            mean(part.cubics for part in parts),
+            totals,
         )
+
+    def thinned(self, every: int) -> Self:
+        """With one point in so many. The means of quadratics lose nothing."""
+        if every == 1:
+            return self
+        scores = None if self.scores is None else self.scores[:, ::every].copy("K")
+        return replace(self, points=self.points[:, ::every].copy("K"), scores=scores, totals=self.moments)
 
     @property
     def size(self) -> int:
         return math.prod(self.points.shape[:2])
+
+    @property
+    def count(self) -> int:
+        """Of the draws, kept or not."""
+        return self.totals.draws if self.totals else self.size
+
+    @property
+    def moments(self) -> Totals:
+        if self.totals:
+            return self.totals
+        indices = range(0 if self.scores is None else len(self.centre))
+        steins = np.stack([self._stein_controls(i) for i in indices], axis=1) if indices else None
+        return Totals(self.size, *self._kept_moments(), steins)
+
+    def _kept_moments(self) -> tuple[Floats, Floats]:
+        offsets = (np.ascontiguousarray(each - self.centre) for each in self.points)
+        firsts, seconds = zip(*((x.mean(axis=0), x.T @ x / len(x)) for x in offsets), strict=True)
+        return np.array(firsts), np.array(seconds)
+
+    @cached_property
+    def _lags(self) -> tuple[Floats, Floats]:
+        """What the points' first and second moments lack of those of all the draws."""
+        if not self.totals:
+            return np.zeros_like(self.shifts), np.zeros_like(self.widenings)
+        firsts, seconds = self._kept_moments()
+        return self.totals.firsts - firsts, self.totals.seconds - seconds
 
     def seen(self, phi: Observable) -> Seen:
         if phi.root not in self._seen:
@@ -99,6 +165,11 @@ class Cloud:
 
     def mean(self, phi: Observable) -> Bar:
         """The error is infinite if a few points hold φ's variance, or none sees any."""
+        if (key := (phi.root, "mean")) not in self._seen:
+            self._seen[key] = self._mean(phi)
+        return self._seen[key]
+
+    def _mean(self, phi: Observable) -> Bar:
         seen = self.seen(phi)
         if not phi.support:
             return Bar(float(seen.means[0]), 0.0)
@@ -107,15 +178,19 @@ class Cloud:
         controls = seen.controls
         if self.scores is not None and len(phi.support) == 1:
             controls = np.hstack([controls, self._stein_controls(*phi.support)])
+        if self.cubics is not None and len(phi.support) == 1 and np.isfinite(self.cubics).all():
+            controls = np.hstack([controls, self.cubics[:, phi.support[0]]])
         value, error = regressed(seen.means, controls, seen.skew)
         return Bar(value, error + 64 * EPSILON * abs(value))
 
     def quantile(self, index: int, level: float) -> tuple[Bar, float]:
         """Of one parameter, and the density there."""
-        every = -(-self.size // _MOST_RANKED)
+        every = -(-self.size // MOST_RANKED)
         values = np.ascontiguousarray(self.points[:, ::every, index])
         scores = None if self.scores is None else np.ascontiguousarray(self.scores[:, ::every, index])
-        moments = np.column_stack([self.shifts[:, index], self.widenings[:, index, index]])
+        firsts, seconds = self._lags
+        moments = np.column_stack([(self.shifts + firsts)[:, index], self.widenings[:, index, index]])
+        moments[:, 1] += seconds[:, index, index]
         # In a span of the normal scores that holds a few hundred points, the density is known to some 5%.
         z, tail = float(ndtri(level)), min(level, 1 - level) * values.size
         span = min(max(0.2, 4 / math.sqrt(tail)), 0.6)
@@ -136,15 +211,13 @@ class Cloud:
 
     def _stein_controls(self, index: int) -> Floats:
         """The groups' means of f' − f·score for the first powers f of one parameter, which vanish under ρ."""
+        if self.totals and self.totals.steins is not None:
+            return self.totals.steins[:, index]
         if index not in self._seen:
             assert self.scores is not None
-            unit = self.points[:, :64, index].std()
-            t, scores = (
-                (self.points[:, :, index] - self.centre[index]) / unit,
-                unit * self.scores[:, :, index],
-            )
+            t, scores = self.points[:, :, index] - self.centre[index], self.scores[:, :, index].copy()
             lower, controls = np.ones_like(t), [-scores.mean(axis=1)]
-            for power in range(1, _STEIN_POWERS):
+            for power in range(1, STEIN_POWERS):
                 controls.append((lower * (power - t * scores)).mean(axis=1))
                 lower *= t
             self._seen[index] = np.column_stack(controls)
@@ -155,14 +228,20 @@ class Cloud:
         values = np.broadcast_to(phi.on_columns(self.points), self.points.shape[:2])
         offsets = (values - values.mean()).ravel()
         squares = offsets * offsets
-        some = self.points[:, : -(-max(_FITTED, 4 * len(support)) // groups)].reshape(-1, len(self.centre))
+        if (key := ("first", count := -(-max(_FITTED, 4 * len(support)) // groups))) not in self._seen:
+            self._seen[key] = self.points[:, :count].reshape(-1, len(self.centre))
+        some = self._seen[key]
         slope, bend = _quadratic_fit(some[:, support] - self.centre[support], phi.slopes_on_columns(some))
-        widenings = self.widenings[np.ix_(range(groups), support, support)]
-        controls = np.column_stack([self.shifts[:, support] @ slope, (widenings * bend).sum(axis=(1, 2)) / 2])
+        square = np.ix_(range(groups), support, support)
+        controls, lags = (
+            np.column_stack([firsts[:, support] @ slope, (seconds[square] * bend).sum(axis=(1, 2)) / 2])
+            for firsts, seconds in [(self.shifts, self.widenings), self._lags]
+        )
         skew = abs(squares @ offsets) / squares.sum() ** 1.5
         grain = _UNCROSSED * float(np.ptp(values)) / values.size if phi.jumps else 0.0
         spread = abs(offsets).mean()
-        return Seen(values.mean(axis=1), controls, spread, squares.mean(), skew, slope, bend, grain)
+        means = values.mean(axis=1) + lags.sum(axis=1)
+        return Seen(means, controls, spread, squares.mean(), skew, slope, bend, grain)
 
 
 def regressed(means: Floats, controls: Floats, skew: float = 0.0) -> Bar:

@@ -52,6 +52,11 @@ class Stationarity:
         return self.speeds / (self.problem.beta * self.frame.widths**2)
 
     @cached_property
+    def pulls(self) -> Floats:
+        """D, as far as Euler's factors stay clear of zero."""
+        return np.minimum(self.rates, _LONGEST_STEP / (self.eta or 1e-300))
+
+    @cached_property
     def basis(self) -> Floats:
         return self.frame.axes * self.frame.widths
 
@@ -72,20 +77,23 @@ class Stationarity:
         return self.frame.to_local(points) / self.frame.widths
 
     def residuals(
-        self, local: Floats, centre: Floats | float = 0.0, seed: int = 0, gradients: Floats | None = None
+        self, local: Floats, centre: Floats | float = 0.0, seed: int = 0, known: tuple | None = None
     ) -> Residuals:
-        """Of points (groups, m, d), with moments about `centre`. ∇F may be known already, if η = 0."""
+        """Of points (groups, m, d), with moments about `centre`. G and K may be `known` already."""
         problem, eta, rates, (groups, _, d) = self.problem, self.eta, self.rates, local.shape
         dynamics, noise = problem.sampler.dynamics, np.zeros((groups, d, d))
-        if eta and problem.is_noisy:
-            gradients, noise = self.gradients_and_noise(local)
-        drifts = self._drift(local) if gradients is None else gradients @ self.to_drift
+        if known:
+            drifts, noise = known
+        elif eta and problem.is_noisy:
+            drifts, noise = self.drifts_and_noise(local)
+        else:
+            drifts = self._drift(local)
         forces, levers, diffusion = drifts / rates, local - centre, np.diag(2 * rates)
         if eta and not problem.sampler.has_expansion:
             moments = _products(levers, drifts)
             widenings = self.linear_covariance(noise) - (moments + moments.mT) / np.add.outer(rates, rates)
             return Residuals(-forces.mean(axis=1), widenings, forces, noise)
-        pulls, step = np.minimum(rates, _LONGEST_STEP / (eta or 1e-300)), eta
+        pulls, step = self.pulls, eta
         if dynamics.is_implicit:
             # X' + ηG(X') has the law of X + W, which turns the sign of η in Euler's equations.
             pulls, step = rates, -eta
@@ -104,11 +112,11 @@ class Stationarity:
         damping = np.add.outer(pulls, pulls) - step * np.outer(pulls, pulls)
         return Residuals(-drifts.mean(axis=1) / pulls, -excess / damping, forces, noise)
 
-    def gradients_and_noise(self, local: Floats) -> tuple[Floats, Floats]:
-        """∇F at points (groups, m, d), and each group's mean of K."""
+    def drifts_and_noise(self, local: Floats) -> tuple[Floats, Floats]:
+        """G at points (groups, m, d), and each group's mean of K."""
         gradients, scatter = cloud_sums(self.problem, sampled=True).gradients_and_scatter(self.to_user(local))
         factor = self.problem.sampler.estimator.variance_factor
-        return gradients, factor * self.to_drift.T @ scatter @ self.to_drift
+        return gradients @ self.to_drift, factor * self.to_drift.T @ scatter @ self.to_drift
 
     @cached_property
     def linear(self) -> LinearChain:

@@ -4,7 +4,7 @@ import math
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, groups_for, mixed
 from poisson_fem.solvers.polynomial.chains.hamiltonian import Hamiltonian, Tuning
 from poisson_fem.solvers.polynomial.cloud import Bar, Cloud
+from poisson_fem.solvers.polynomial.cubics import Draws, SteinControls
 from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
@@ -47,6 +48,7 @@ class Gibbs:
     far_points: Floats
     far_masses: Floats
     tuning: Tuning
+    controls: SteinControls | None = None
 
     @classmethod
     def drawn(cls, problem: Problem, tol: float, seed: int, effort: float) -> Self:
@@ -65,7 +67,7 @@ class Gibbs:
         walker.thin *= max(int(time), 1)
         if not is_quadratic(problem):
             aims = dict.fromkeys(_standard_moments(problem, cloud), 2 * tol)
-            cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 4)
+            cloud = continued(walker, cloud, aims, walker.spent + WORK * effort / 4, keeps_points=True)
         _require_balance(problem, cloud)
         base = _base(problem, cloud.points[:, :: cloud.points.shape[1] // size][:, :size])
         gibbs = cls(cloud, base, *_beyond(base.equations, wells, cloud), walker.tuning)
@@ -83,23 +85,48 @@ class Gibbs:
                 )
         return gibbs
 
+    def controlled(self, aims: Aims) -> Self:
+        """With controls of degree three, if these means need more than the draws give without them."""
+        if self.controls or not (self.takes_cubics and self._unmet(aims)):
+            return self
+        controls = SteinControls(self.draws)
+        return self._with(cloud=controls(self.cloud), controls=controls)
+
     def sharpened(self, aims: Aims, seed: int, effort: float) -> Self:
-        """With more draws, if these means need them."""
-        aims = {
-            phi: aim for phi, aim in aims.items() if self.mean(phi).error > aim and not self.is_exact(phi)
-        }
-        if not aims:
+        """With those controls, and then with more draws, if these means need them."""
+        if (other := self.controlled(aims)) is not self:
+            return other.sharpened(aims, seed, effort)
+        if not (aims := self._unmet(aims)):
             return self
         groups, _, d = self.cloud.points.shape
         each = self.tuning.chains // groups
         starts = self.cloud.points[:, :: -(self.cloud.points.shape[1] // each)][:, :each].reshape(-1, d)
         walker = Hamiltonian(self.problem, starts, self.tuning, groups, seed)
-        return self._with(continued(walker, self.cloud, aims, WORK * effort), walker.tuning)
+        walker.controlled = self.controls or walker.controlled
+        return self._with(cloud=continued(walker, self.cloud, aims, WORK * effort), tuning=walker.tuning)
 
-    def _with(self, cloud: Cloud, tuning: Tuning) -> Self:
+    def _unmet(self, aims: Aims) -> Aims:
+        return {
+            phi: aim for phi, aim in aims.items() if self.mean(phi).error > aim and not self.is_exact(phi)
+        }
+
+    @property
+    def takes_cubics(self) -> bool:
+        return self.draws.is_enough and not self.is_linear
+
+    @property
+    def work(self) -> float:
+        """That its draws have taken."""
+        return self.cloud.count * self.tuning.cost(self.problem)
+
+    def _with(self, **changes: Any) -> Self:
         other = copy(self)  # which keeps what is known of the base
-        vars(other).update(cloud=cloud, tuning=tuning)
+        vars(other).update(changes)
         return other
+
+    @property
+    def draws(self) -> Draws:
+        return Draws.of(self.cloud, self.tuning.frame, self.base.equations)
 
     @property
     def problem(self) -> Problem:
@@ -137,7 +164,7 @@ class Gibbs:
         d, problem = self.problem.dimension, self.problem
         if not problem.is_noisy:
             return np.zeros((d, d))
-        return self.base.equations.gradients_and_noise(self.base.local.reshape(1, -1, d))[1][0]
+        return self.base.equations.drifts_and_noise(self.base.local.reshape(1, -1, d))[1][0]
 
     @cached_property
     def stiffness(self) -> Floats:

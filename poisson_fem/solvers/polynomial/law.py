@@ -25,6 +25,7 @@ from poisson_fem.solvers.polynomial.chains.coupled import chains_for
 from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, filled, mixed
 from poisson_fem.solvers.polynomial.chains.sgld import Chains
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
+from poisson_fem.solvers.polynomial.cubics import ChainControls
 from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
 from poisson_fem.solvers.polynomial.stretch import Stretch
 from poisson_fem.stability.limit import stability_limit
@@ -36,7 +37,8 @@ NEXT_ORDER, _MOST_MISFIT, _MOST_BENDING = 2.0, 0.5, 0.5
 _ROUGH = 5.0  # times the aim
 _PLENTY = 2**15  # draws, which give the ends of a 95% interval to a tenth of the sd
 _LEAST_CONTRAST = 8.0  # C
-_PLAIN_HEAT, _FAR_BELOW = 0.1, 0.25  # the widening at a step that chains see well; a share of that step
+_VISIBLE, _FAR_BELOW = 0.05, 0.25  # a bias of a standard deviation that chains see well; a share of its step
+_TRIFLE = 0.01  # the share of the work below which chains need no shortcut
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,25 +113,44 @@ class Law:
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
             speeds, misfit = np.ones_like(speeds), None
-        walker = chains_for(replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base, seed)
+        equations, start = replace(gibbs.base.equations, eta=eta, speeds=speeds), before or gibbs.base
+        walker = chains_for(equations, start, seed)
         walker.require_within(2 * most, effort)
+        if gibbs.takes_cubics and ChainControls.serves(equations):
+            walker.controls = ChainControls(gibbs.draws, equations, start)
         wells, work = heavy_wells(gibbs.problem), max(work, 3 * walker.least_work)
         cloud, time = mixed(walker, wells, walker.least_draws, walker.burn_in(), max(work, most))
         cloud = filled(walker, cloud, _PLENTY, work / 20)
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
         law = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta)
+        walker.draw_oftener()
         return law._continued(walker, aiming, seed, work, part * effort)
+
+    def visible_step(self, most: float) -> float:
+        """A step, up to the `most`, at which chains see the bias of a standard deviation well."""
+        gibbs, step = self.gibbs, math.inf
+        if self.after:
+            old, new = (
+                np.linalg.norm(x.equations.basis @ x.matrix, axis=1) for x in (gibbs.base, self.after)
+            )
+            step = self.eta * _VISIBLE / max(float(abs(new / old - 1).max()), 1e-12)
+        return min(step, gibbs.step_for(10 * _VISIBLE), most)
 
     def _quicker(self, work: float) -> Self | None:
         """Chains at a tiny step take long to show very little. Those at this one can be carried down."""
         gibbs, rates = self.gibbs, self.gibbs.base.equations.rates
-        eta = min(gibbs.step_for(_PLAIN_HEAT), gibbs.problem.sampler.dynamics.longest_step(rates) / 8)
-        eta = min(eta, stability_limit(gibbs.problem).eta / 4)
-        if self.after is None or self.eta > _FAR_BELOW * eta:
+        longest = gibbs.problem.sampler.dynamics.longest_step(rates)
+        eta = self.visible_step(min(longest / 8, stability_limit(gibbs.problem).eta / 4))
+        if self.after is None or self.eta > _FAR_BELOW * eta or self._least_work < work * _TRIFLE:
             return None
-        is_cheap = chains_for(self.after.equations, self.after, 0).least_work < work / 100
-        return None if is_cheap else self.stretched(gibbs, eta)
+        return self.stretched(gibbs, eta)
+
+    @cached_property
+    def _least_work(self) -> float:
+        """Of chains at this step, with no faster clocks."""
+        assert self.after
+        return chains_for(self.after.equations, self.after, 0).least_work
 
     def _kept_share(self, ratio: float) -> float:
         """The most that is left of what the stretch missed, at a step that is smaller by this ratio."""
@@ -142,7 +163,8 @@ class Law:
         law = self
         for turn, slack in enumerate((3.0, 1.8, 1.0, 1.0), 1):
             rooms = {phi: slack * max(aim - law._floor(phi), aim / 2) for phi, aim in aiming(law).items()}
-            gibbs = law.gibbs.sharpened({phi: 0.7 * room for phi, room in rooms.items()}, seed + turn, spare)
+            law = replace(law, gibbs=law.gibbs.controlled({phi: room / 2 for phi, room in rooms.items()}))
+            gibbs = law.gibbs.sharpened(law._parts_of_gibbs(rooms, walker), seed + turn, spare)
             rests = {
                 phi: math.sqrt(max(room**2 - gibbs.mean(phi).error ** 2, room**2 / 3))
                 for phi, room in rooms.items()
@@ -151,6 +173,15 @@ class Law:
             spare *= 0.5 if gibbs is not law.gibbs and slack == 1 else 1
             law = replace(law, gibbs=gibbs, anchor=cloud)
         return law
+
+    def _parts_of_gibbs(self, rooms: Aims, walker: Chains) -> Aims:
+        """Two errors fill a room most cheaply if their squares are in the ratio of error × sqrt(work)."""
+        weight, parts = math.sqrt(self.anchor.count * walker.cost / self.gibbs.work), {}
+        for phi, room in rooms.items():
+            own, other = self.gibbs.cloud.mean(phi).error, weight * self.anchor.mean(phi).error
+            share = own / (own + other) if 0 < own + other < math.inf else 0.5
+            parts[phi] = room * math.sqrt(np.clip(share, 0.1, 0.6))
+        return parts
 
     def moved(self, eta: float, power: float = 2.0) -> Self:
         if not self.measured_at:
@@ -261,7 +292,7 @@ class Law:
         """The least contrast C that leaves the stretch a quarter of each aim, or the most that can be run."""
         gibbs, after = self.gibbs, self.after
         spans = np.minimum(gibbs.stiffness.max() / gibbs.stiffness, gibbs.heating.max() / gibbs.heating)
-        if after is None or spans.max() < 2 * _LEAST_CONTRAST:
+        if after is None or spans.max() < 2 * _LEAST_CONTRAST or self._least_work < work * _TRIFLE:
             return np.ones_like(spans), None
         # Each slow axis gains 1/C of the greatest heat, and 1/C of the share in a fast axis's relaxation.
         heat = after.equations.euler_step * gibbs.heating.max() * float(np.linalg.norm(gibbs.bending))
@@ -274,10 +305,7 @@ class Law:
             ),
             default=0.0,
         )
-        whole = chains_for(after.equations, after, 0)
-        if whole.least_work < work / 100:
-            return np.ones_like(spans), None
-        contrast = max(min(wanted, spans.max() * work / (8 * whole.least_work)), _LEAST_CONTRAST)
+        contrast = max(min(wanted, spans.max() * work / (8 * self._least_work)), _LEAST_CONTRAST)
         if spans.max() < 2 * contrast:
             return np.ones_like(spans), None
         # Axes that swing trade energy at any contrast, so none may be sped up to that.

@@ -265,7 +265,7 @@ class _Fitting:
     def _balance(self) -> tuple[Floats, Floats]:
         trial, (groups, _, d) = self.trial, self.spectrum.gibbs.cloud.points.shape
         local, gradients = (each.reshape(groups, -1, d) for each in (trial.local, trial.gradients))
-        return self.equations.residuals(local, gradients=gradients)[:2]
+        return self.equations.residuals(local, known=(gradients @ self.equations.to_drift, 0.0))[:2]
 
     @cached_property
     def _far(self) -> tuple[Trial, Floats]:

@@ -73,7 +73,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
 
     @property
     def draws(self) -> int:
-        return self.gibbs.cloud.size
+        return self.gibbs.cloud.count
 
     @property
     def curvatures(self) -> Floats:

@@ -10,9 +10,10 @@ from poisson_fem.arrays import Floats
 from poisson_fem.chains.wells import nearest_well
 from poisson_fem.errors import RAISE_EFFORT, ROUNDER, AccuracyError, Remedy
 from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.bounds.degrees import polynomial_degree
 from poisson_fem.problem.observable import Observable
 from poisson_fem.progress import report
-from poisson_fem.solvers.polynomial.cloud import Cloud
+from poisson_fem.solvers.polynomial.cloud import MOST_RANKED, Cloud
 
 Aims = Mapping[Observable, float]
 
@@ -21,6 +22,7 @@ ONE_WELL = Remedy("leave one well, by ordering the components or by a prior that
 _LENGTH, _BURN_IN = 6.0, 2.5
 MOST_VALUES, _MOST_DRAWS = 2**24, 2**19
 _WORK_A_DRAW = 2e6  # work past the usual allows more draws, as far as memory does
+_PIECE = 2**20  # values, so that the arrays in between are reused and not mapped anew
 _LEAP = 16  # the most by which a run grows at once
 
 
@@ -34,6 +36,9 @@ class Walker(Protocol):
     @property
     def cost(self) -> float:
         """Of one draw, in the chains' units of work."""
+
+    def expect(self, count: int) -> None:
+        """So many draws of each chain are about to be asked for, in pieces."""
 
     def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
         """The next draws (chains, count, d) on ρ's scaled axes, and their cloud."""
@@ -54,6 +59,7 @@ def groups_for(dimension: int) -> int:
 def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: float) -> Mixed:
     """A stretch of at least `count` draws in each chain, after a burn-in of at least `burnt` draws."""
     while True:
+        walker.expect(count)
         local, cloud = walker(count, lambda done: report(f"{walker.stage}: mixing", done))
         share, is_crossing = _between_chains(local, cloud, wells)
         # Short chains are like Brownian paths, whose means hold all but count/(3·time) of the variance.
@@ -68,35 +74,49 @@ def mixed(walker: Walker, wells: list[Well], count: int, burnt: float, work: flo
         burnt, count = (burnt + count) / factor, max(math.ceil(following / factor), 8)
 
 
-def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float) -> Cloud:
-    """Until the errors of its means are within their aims, or the walker has spent so much `work`."""
-    most, is_cut = _most_draws(cloud, work), False
+def continued(walker: Walker, cloud: Cloud, aims: Aims, work: float, keeps_points: bool = False) -> Cloud:
+    """Until the errors of its means are within their aims, or the walker has spent so much `work`.
+
+    Quadratics need few of the draws as points, unless the caller has a use for more and `keeps_points`.
+    """
+    is_cut = False
     while (short := _shortfall(cloud, aims)) > 1:
         # An aim that is out of reach is not worth all the work.
-        if cloud.size * walker.cost * short**2 > 1.5 * work:
+        if cloud.count * walker.cost * short**2 > 1.5 * work:
             work, is_cut = work / (1 if is_cut else 3), True
-        wanted = min(
-            cloud.size * min(1.1 * short**2, _LEAP), cloud.size + (work - walker.spent) / walker.cost
+        draws = min(cloud.count * (min(1.1 * short**2, _LEAP) - 1), (work - walker.spent) / walker.cost)
+        if draws < cloud.count / 10:
+            break
+        most, growth = _most_draws(cloud, work), 1 + draws / cloud.count
+        is_quadratic = all(
+            polynomial_degree(phi.root) <= 2 for phi in aims if cloud.mean(phi).error > aims[phi]
         )
-        if wanted > max(most, 2 * cloud.size):
-            # Too many to keep. The run starts afresh with fewer of its steps kept, which costs little.
-            walker.thin *= (factor := math.ceil(2 * wanted / most))
-            kept, draws = None, wanted / factor
-        else:
-            kept, draws = cloud, min(wanted, most) - cloud.size
-            if draws < cloud.size / 10:
-                break
-        more = walker(math.ceil(draws / walker.chains), lambda done: report(walker.stage, done))[1]
-        if kept is None and _shortfall(more, aims) > short:
-            break  # the draws were nearly independent already
-        cloud = more if kept is None else kept + more
+        if is_quadratic and not keeps_points:
+            most = max(min(most, MOST_RANKED), cloud.size)
+        every = math.ceil(growth * cloud.count / most)
+        kept = cloud.thinned(math.ceil(growth * cloud.size / most))
+        more = _extended(walker, kept, math.ceil(draws / walker.chains), every)
+        if every > 1 and not is_quadratic and (left := _shortfall(more, aims)) > short / growth**0.1:
+            return more if left < short else cloud  # the points were nearly independent already
+        cloud = more
     return cloud
 
 
 def filled(walker: Walker, cloud: Cloud, size: int, work: float) -> Cloud:
     """Up to this size, as far as the `work` goes."""
     count = int(min(size - cloud.size, work / walker.cost) / walker.chains)
-    return cloud + walker(count, lambda done: report(walker.stage, done))[1] if count > 1 else cloud
+    return _extended(walker, cloud, count) if count > 1 else cloud
+
+
+def _extended(walker: Walker, cloud: Cloud, count: int, every: int = 1) -> Cloud:
+    """By `count` draws of each chain, of which one in `every` is kept."""
+    pieces = np.array_split(range(count), min(-(-count * walker.chains * len(cloud.centre) // _PIECE), count))
+    found: list[Cloud] = []
+    walker.expect(count)
+    for piece in pieces:
+        more = walker(len(piece), lambda done: report(walker.stage, (len(found) + done) / len(pieces)))[1]
+        found.append(more.thinned(every))
+    return Cloud.joined(cloud, *found)
 
 
 def _shortfall(cloud: Cloud, aims: Aims) -> float:

@@ -36,12 +36,18 @@ class Tuning(NamedTuple):
     thin: int
     chains: int
 
+    def cost(self, problem: Problem) -> float:
+        """Of one draw."""
+        return self.thin * self.kicks * (cloud_sums(problem).cost + 2000 * (problem.dimension + 8))
+
 
 class Hamiltonian:
     stage = "Drawing from ρ"
 
     def __init__(self, problem: Problem, starts: Floats, tuning: Tuning, groups: int, seed: int) -> None:
         self.chains, self.moves, self.thin, self.spent = len(starts), 0, tuning.thin, 0.0
+        self.controlled: Callable[[Cloud], Cloud] = lambda cloud: cloud
+        self._expected = 1  # moves
         self.equations, self.kicks = Stationarity(problem, tuning.frame), tuning.kicks
         self._problem, self._groups, self._random = problem, groups, np.random.default_rng(seed)
         self._points, (self._losses, self._gradients) = (
@@ -51,13 +57,14 @@ class Hamiltonian:
 
     @property
     def cost(self) -> float:
-        return (
-            self.thin * self.kicks * (cloud_sums(self._problem).cost + 2000 * (self._problem.dimension + 8))
-        )
+        return self.tuning.cost(self._problem)
 
     @property
     def tuning(self) -> Tuning:
         return Tuning(self.equations.frame, self.kicks, self.thin, self.chains)
+
+    def expect(self, count: int) -> None:
+        self._expected += count * self.thin
 
     def warm_up(self) -> None:
         d = self._problem.dimension
@@ -79,9 +86,10 @@ class Hamiltonian:
     def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
         points, gradients, _ = self._walk(count, progress)
         local, shape = self.equations.to_local(points), (self._groups, -1, points.shape[2])
-        found = self.equations.residuals(local.reshape(shape), gradients=gradients.reshape(shape))
+        drifts = gradients.reshape(shape) @ self.equations.to_drift
+        found = self.equations.residuals(local.reshape(shape), known=(drifts, 0.0))
         origin, basis = self.equations.frame.origin, self.equations.basis
-        return local, Cloud.of(points.reshape(shape), origin, basis, found, scored=True)
+        return local, self.controlled(Cloud.of(points.reshape(shape), origin, basis, found, scored=True))
 
     def _bending(self, points: Floats, gradients: Floats) -> float:
         """The largest share of the force along an axis that is not linear in the position."""
@@ -135,9 +143,10 @@ class Hamiltonian:
             momenta = momenta - kick
             local, momenta = cosines * local + sines * momenta, cosines * momenta - sines * local
             points, sums = equations.to_user(local), cloud_sums(self._problem)
-            losses, gradients = (
-                (self._losses, sums.gradients(points)) if left else sums.losses_and_gradients(points)
-            )
+            if left:
+                gradients = sums.gradients(points, self._expected * self.kicks)
+            else:
+                losses, gradients = sums.losses_and_gradients(points, self._expected * self.kicks)
             kick = angles / 2 * (gradients @ to_force - local)
             momenta = momenta - kick
         errors = beta * (losses - self._losses) + ((momenta**2).sum(axis=1) - kinetic) / 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.tuning import preconditioning
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.cloud import Cloud
+from poisson_fem.solvers.polynomial.cubics import ChainControls
 from poisson_fem.solvers.polynomial.equations import Residuals, Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
 from sgld_kernels.chain.ensemble import Diverged
@@ -37,6 +39,7 @@ class Chains:
         self._measuring = measuring = self._gradient_cost() + 2000 * (d + 4)
         self.thin = math.ceil(np.clip(3 * measuring / self._step_cost, self.time / 8, self.time / 2))
         self.spent = 0.0
+        self.controls: ChainControls | None = None
         self.least_draws = math.ceil(max(_FIRST_RUN * self.time / self.thin, 3 * d / self.chains))
         self.least_work = (_BURN_IN * self.time / self.thin + self.least_draws) * self.cost * self.chains
 
@@ -79,18 +82,31 @@ class Chains:
             return []
         return [setting("use {}", "problem", friction=float(f"{(problem.beta * rates.max()) ** 0.5:.2g}"))]
 
+    def draw_oftener(self) -> None:
+        """For means alone: what their controls leave is forgotten several times sooner than a position."""
+        if self._equations.problem.sampler.has_expansion:
+            self.thin = min(
+                math.ceil(max(1.3 * self._measuring / self._step_cost, self.thin / 2.5)), self.thin
+            )
+
+    def expect(self, count: int) -> None:
+        """Its steps are compiled anyway."""
+
     def burn_in(self) -> int:
         count = math.ceil(_BURN_IN * self.time / self.thin)
         self._advance(count, lambda done: report(f"{self.stage}: burning in", done))
         return count
 
     def __call__(self, count: int, progress: Callable[[float], None]) -> tuple[Floats, Cloud]:
-        equations, draws = self._equations, self._advance(count, progress)
+        equations, draws = self._equations, np.ascontiguousarray(self._advance(count, progress))
         local, shape = equations.to_local(draws), (self._groups, -1, draws.shape[2])
         if not abs(local).max() < 1e6:
             raise self._divergence()
-        found = self._residuals(local.reshape(shape))
-        return local, Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
+        with np.errstate(all="ignore"):
+            grouped = local.reshape(shape)
+            found, cubics = self.controls(grouped) if self.controls else (self._residuals(grouped), None)
+        cloud = Cloud.of(draws.reshape(shape), equations.to_user(self._centre), equations.basis, found)
+        return local, replace(cloud, cubics=cubics)
 
     def _divergence(self) -> StabilityError:
         eta = self._equations.eta

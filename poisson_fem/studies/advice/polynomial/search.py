@@ -23,7 +23,6 @@ from poisson_fem.studies.advice.targets import Crossing
 _WORST = 1.0  # the largest relative error with which a step is advised
 _SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
 _CLOSE = 0.997  # the excess from which a step counts as the crossing
-_VISIBLE = 0.05  # a bias of a standard deviation that chains see well
 _CARRIED = 0.3  # a relative error of the step that runs at a far smaller bias would not improve on
 _NEAR_WALL = 1.3  # the ratio within which a step that fails is not approached further
 _MOST_FLOOR = 0.9  # the share of the tolerance that a bias may keep at every step
@@ -155,8 +154,7 @@ def _always_biased(referee: PolynomialReferee, excess: float) -> AccuracyError:
 
 def _carried_down(referee: PolynomialReferee, law: Law, top: float, aim: float) -> Law | None:
     """Under a tight tolerance, chains see what the stretch misses better at a larger step."""
-    worst = abs(referee.reading(law).biases[referee.targets.sds]).max()
-    visible = min(law.eta * _VISIBLE / max(worst, 1e-12), referee.gibbs.step_for(10 * _VISIBLE), top / 2)
+    visible = law.visible_step(top / 2)
     is_linear = referee.solution.problem.sampler.dynamics.is_consistent
     if not is_linear or law.eta > visible / 2 or referee.excess(law)[2] < 1 + aim:
         return None
