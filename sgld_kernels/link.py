@@ -11,7 +11,7 @@ from sgld_kernels.expression.graph import Node
 from sgld_kernels.simd.lanes import Lanes, compiled, native_width
 from sgld_kernels.simd.matrices import multiply
 from sgld_kernels.simd.vector import WORD
-from sgld_kernels.tape import Tape
+from sgld_kernels.tape import Tape, invariants
 
 _CHUNK = 32  # rows
 
@@ -64,7 +64,7 @@ def _write_block(lanes: Lanes, link: Link, given: Arguments, point: Any) -> None
     weights, slopes, sums = lanes.array(link.slots), lanes.zeros(link.slots), lanes.zeros(others)
     lanes.copy(given.weights.view(point, lanes.width, given.points), weights, link.slots)
     lanes.copy(weights.after(link.slots - plain), tape.cells.after(designs + len(link.features)), plain)
-    tape.run_before(link.roots, lambda node: node.has_column)
+    tape.run(invariants(link.roots, link.features))
     for chunk in lanes.range(0, (given.rows + (_CHUNK - 1)) / _CHUNK):
         count, row = (given.rows - chunk * _CHUNK).at_most(_CHUNK), given.first_row + chunk * _CHUNK
         for j in lanes.each(designs):

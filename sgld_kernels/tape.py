@@ -4,7 +4,7 @@ Every node has a cell in memory. A short stretch of the graph is written out. A 
 operations on cells, with like ones side by side, and the code holds one loop for each kind of operation.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
@@ -33,6 +33,13 @@ def is_long(nodes: Iterable[Node]) -> bool:
 
 def cost_on_tape(nodes: Sequence[Node]) -> int:
     return cost_of(nodes) + _TABLE_COST * len(nodes) * is_long(nodes)
+
+
+def invariants(roots: Sequence[Node], features: Sequence[Node]) -> list[Node]:
+    """What the roots read that is alike in all rows, and so is computed ahead of a loop over them."""
+    nodes = walk(*roots, known=set(features))
+    read = [*roots, *(arg for node in nodes if node.has_column for arg in node.args)]
+    return [node for node in dict.fromkeys(read) if not node.has_column]
 
 
 def operated(node: Node, given: list[Vector]) -> Vector:
@@ -80,12 +87,6 @@ class Tape:
         for root in dict.fromkeys(root for root in roots if root in values and root.args):
             self.cells[self._places[root]] = values[root]
         self._stored.update(roots)
-
-    def run_before(self, roots: Sequence[Node], varies: Callable[[Node], bool]) -> None:
-        """Run what the roots need of the nodes that do not vary, ahead of a loop in which the others do."""
-        nodes = walk(*roots, known=self._stored)
-        read = [*roots, *(arg for node in nodes if varies(node) for arg in node.args)]
-        self.run([node for node in read if not varies(node)])
 
     def each(self, roots: Sequence[Node]) -> Iterator[tuple[Place, Vector]]:
         """Run the roots, and loop over their indices and values."""

@@ -34,6 +34,7 @@ class Batches:
     size: Vector
     taken: Memory
     epochs: Epochs | None
+    group: int  # rows that are read together
     is_repeated: Vector | None = None  # whether this pass is over the batch of the last one
 
     def begin_step(self, turn: Vector) -> None:
@@ -49,29 +50,26 @@ class Batches:
 
     def start(self, k: Place, lane: Place) -> Vector:
         """Where in the table a lane's k-th row of this chunk begins."""
-        return (self._first + k if self.batching == "full" else self._drawn.view(k)[lane]) * self.columns
-
-    def _starts(self, places: list[Vector]) -> list[Vector]:
-        lanes = range(1 if self.batching == "full" else self.lanes.width)
-        return [self.start(place, lane) for place in places for lane in lanes]
+        return (self._first + k) * self.columns if self.batching == "full" else self._drawn.view(k)[lane]
 
     def fetch(self, k: Vector, across: int, count: Vector) -> list[Vector]:
         """A single chain may read its k-th group of `across` rows at once. The last fills a short group."""
         places = [k] if across == 1 else [(k * across + j).at_most(count - 1) for j in range(across)]
-        return self._fetch(self._starts(places), self.columns)
+        lanes = range(1 if self.batching == "full" else self.lanes.width)
+        return self._fetch([self.start(place, lane) for place in places for lane in lanes], self.columns)
 
-    def fetch_into(self, target: Memory, k: Vector, first: int, columns: int) -> None:
-        """Some columns of the k-th row, by a loop."""
-        starts, together = self._starts([k]), min(columns, _PIECE)
+    def fetch_into(self, target: Memory, starts: list[Vector], first: int, columns: int) -> None:
+        """Some columns of these rows, by a loop."""
+        together = min(columns, _PIECE)
         for piece in self.lanes.each(-(-columns // _PIECE)):
             place = self.lanes.word(piece * _PIECE).at_most(columns - together)
             for j, value in enumerate(self._fetch([start + first + place for start in starts], together)):
                 target[place + j] = value
 
-    def chunks(self, most: int, group: int = 1) -> Iterator[Vector]:
+    def chunks(self, most: int) -> Iterator[Vector]:
         """The loop over the batch, an even `most` rows at a time, which gives their count.
 
-        The first drawn row fills a short last `group`.
+        The first drawn row fills a short last group.
         """
         lanes = self.lanes
         self._drawn = lanes.array(most, WORD)
@@ -82,7 +80,7 @@ class Batches:
             count = (self.size - self._first).at_most(most)
             if self.batching != "full":
                 with lanes.when(is_new):
-                    self._draw_chunk(count, group)
+                    self._draw_chunk(count)
             yield count
         if self.batching == "without replacement":
             with lanes.when(is_new):
@@ -100,24 +98,26 @@ class Batches:
             lanes.copy(start, self.stream.state, WORDS)
         return ~self.is_repeated | is_long
 
-    def _draw_chunk(self, count: Vector, group: int) -> None:
-        lanes, drawn = self.lanes, self._drawn
+    def _draw_chunk(self, count: Vector) -> None:
+        lanes, drawn, group = self.lanes, self._drawn, self.group
         if self.epochs:
             self.epochs.order.read(drawn, self._place + self._first, count)
         elif self.batching == "without replacement":
             self._draw_distinct(drawn, self.rows - self.size + self._first, count)
         else:
             self._draw(drawn, count)
+        for k in lanes.range(0, count):
+            drawn[k] = (drawn[k] & (2**32 - 1)) * self.columns
         for k in lanes.range(count, (count + (group - 1)) & -group) if group > 1 else ():
             drawn[k] = drawn[0]
-        if self.columns in _PREFETCHED:
+        if self.columns in _PREFETCHED and group == 1:
             self._prefetch(drawn.view(0), count * lanes.width)
 
     def _prefetch(self, drawn: Memory, count: Vector) -> None:
         """Ask for all the rows of a long table at once, so that the waits for them overlap."""
         for k in self.lanes.range(0, (self.rows * self.columns > _CACHED_VALUES).choose(count, 0)):
             for column in range(0, self.columns + self.columns % LINE, LINE):
-                self.table.prefetch(drawn[k] * self.columns + min(column, self.columns - 1))
+                self.table.prefetch(drawn[k] + min(column, self.columns - 1))
 
     def draw_ahead(self, steps: Vector, most: int) -> None:
         """Batches of one row are drawn for a stretch of steps, so that no step waits for its row."""

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from sgld_kernels.chain import kernel
 from sgld_kernels.chain.batches import Batching
 from sgld_kernels.chain.kernel import NEVER, Arguments, Variant
+from sgld_kernels.chain.looped import group_for
 from sgld_kernels.chain.momentum import CarriedMomentum, RefreshedMomentum
-from sgld_kernels.chain.program import ChainProgram
+from sgld_kernels.chain.program import ChainProgram, favours_loops
 from sgld_kernels.chain.roots import DenseRoot, DiagonalRoot
 from sgld_kernels.expression.graph import Node
 from sgld_kernels.schemes import SCHEMES
@@ -103,7 +104,9 @@ class Ensemble:
     ) -> None:
         tableau, d = SCHEMES[scheme], starts.shape[1]
         momentum = _momentum(scheme, friction, refresh)
-        program = _program(loss, tuple(observables), d, tableau.is_implicit)
+        program = _program(
+            loss, tuple(observables), d, tableau.is_implicit, favours_loops(d, batch_size or 0)
+        )
         self._table = program.feature_table(columns, np.empty((1, 0)) if table is None else table)
         rows, replace = len(self._table), replace and not reshuffle
         if batch_size is None or not program.features or (batch_size >= rows and not replace):
@@ -136,7 +139,8 @@ class Ensemble:
         self.step_cost = gradients * gradient_cost + updates * update_cost + entries.size * (updates > 1)
         self.width = width or _width(self.chains, program, batching)
         order = permutation_for(rows) if reshuffle else None
-        variant = Variant(tableau, momentum, batching, order, root_kind)
+        group = group_for(batch_size) if program.looped and batching != "full" else 1
+        variant = Variant(tableau, momentum, batching, group, order, root_kind)
         self._kernel = kernel.kernel_for(program, variant, self.width)
         self._padded = -(-self.chains // self.width) * self.width
         self._state = np.zeros((d * (2 if momentum is CarriedMomentum else 1), self._padded))

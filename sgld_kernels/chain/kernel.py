@@ -39,6 +39,7 @@ class Variant:
     scheme: Scheme
     momentum: type[CarriedMomentum] | None  # in place of the scheme
     batching: Batching
+    group: int  # rows of a batch that are read together
     order: type[Permutation] | None  # of reshuffled epochs
     root: type[DenseRoot] | None
 
@@ -111,9 +112,8 @@ class _Block:
         if variant.order:
             order = variant.order(lanes, given.rows, given.radix)
             epochs = Epochs(lanes, order, rows, given.epoch_rows, given.batch_size, given.now)
-        batches = Batches(
-            lanes, batching, rows, given.table, columns, given.rows, given.batch_size, given.taken, epochs
-        )
+        table = given.table, columns, given.rows
+        batches = Batches(lanes, batching, rows, *table, given.batch_size, given.taken, epochs, variant.group)
         root = variant.root(lanes, given.root, d) if variant.root else None
         parts = lanes, self.program, variant.scheme, batches, given.eta, given.noise_scale, self.position
         if variant.momentum:

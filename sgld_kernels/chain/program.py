@@ -14,6 +14,12 @@ from sgld_kernels.tape import cost_of, is_function
 
 _FEW_PARAMETERS = 4  # with more, a step has work enough to fill its waits
 _MANY_PARAMETERS, _MANY_NODES = 28, 1000  # with fewer, code that is written out is faster than loops
+_MANY_COLUMNS, _MANY_ROWS = 17, 16  # the same for a regression on random batches
+
+
+def favours_loops(dimension: int, batch_size: int) -> bool:
+    """Whether a regression is faster as loops, although its parameters are not many."""
+    return _MANY_COLUMNS <= dimension < _MANY_PARAMETERS and batch_size >= _MANY_ROWS
 
 
 class ChainProgram:
@@ -22,12 +28,21 @@ class ChainProgram:
     With many parameters it is `looped`, and otherwise a graph for each of them.
     """
 
-    def __init__(self, loss: Node, observables: tuple[Node, ...], dimension: int, is_implicit: bool) -> None:
+    def __init__(
+        self,
+        loss: Node,
+        observables: tuple[Node, ...],
+        dimension: int,
+        is_implicit: bool,
+        tries_loops: bool = False,
+    ) -> None:
         self.dimension, self.observables = dimension, arithmetic.tidied(*observables)
         is_large = dimension >= _MANY_PARAMETERS or (
             dimension > _FEW_PARAMETERS and len(walk(loss)) >= _MANY_NODES
         )
-        self.looped = LoopedGradient(loss, dimension, is_implicit) if is_large else None
+        self.looped = LoopedGradient(loss, dimension, is_implicit) if is_large or tries_loops else None
+        if self.looped and not (is_large or self.looped.is_regression):
+            self.looped = None
         self.gradient = [] if self.looped else derivatives.gradient(arithmetic.tidied(loss)[0], dimension)
         self.hessian_product = derivatives.tangents(self.gradient) if is_implicit else []
         self.features = arrays.features_of(*self.gradient, *self.hessian_product)

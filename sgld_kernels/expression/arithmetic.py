@@ -27,7 +27,7 @@ def tidied(*roots: Node) -> list[Node]:
     return [built[root] for root in roots]
 
 
-def _split(node: Node) -> tuple[float, Node]:
+def split(node: Node) -> tuple[float, Node]:
     """(k, t) such that the node is k·t. A multiple of the data stays whole: it is computed only once."""
     if node.op == "number":
         return node.value, ONE
@@ -42,7 +42,7 @@ def _is_moderate(factor: float) -> bool:
 
 
 def scale(factor: float, node: Node) -> Node:
-    inner, rest = _split(node)
+    inner, rest = split(node)
     if factor == 0 or rest is ONE:
         return number(factor * inner)
     if not _is_moderate(inner):
@@ -51,7 +51,7 @@ def scale(factor: float, node: Node) -> Node:
 
 
 def multiply(a: Node, b: Node) -> Node:
-    (j, s), (k, t) = _split(a), _split(b)
+    (j, s), (k, t) = split(a), split(b)
     if ONE in (s, t):
         return scale(j, b) if s is ONE else scale(k, a)
     if not (_is_moderate(j) and _is_moderate(k)):
@@ -62,7 +62,7 @@ def multiply(a: Node, b: Node) -> Node:
 def add(a: Node, b: Node) -> Node:
     if ZERO in (a, b):
         return a if b is ZERO else b
-    (j, s), (k, t) = _split(a), _split(b)
+    (j, s), (k, t) = split(a), split(b)
     if s is t:
         return scale(j + k, s)
     if abs(j) == abs(k) != 1 and ONE not in (s, t):
@@ -72,5 +72,5 @@ def add(a: Node, b: Node) -> Node:
 
 def mean(node: Node) -> Node:
     """The mean over a batch's rows."""
-    factor, rest = _split(node)
+    factor, rest = split(node)
     return scale(factor, make("mean", rest)) if node.has_column else node

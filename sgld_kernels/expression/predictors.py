@@ -79,6 +79,23 @@ def linked(loss: Node, is_worth: Callable[[Predictor], bool] = bool) -> Linked:
     return Linked(found, links[parts[0]], links[parts[1]])
 
 
+def with_factor(leaves: dict[Predictor, Node], by_row: Node) -> tuple[dict[Predictor, Node], Node]:
+    """If the link reads its one design only as c(z)·t, as it does a label's sign, the design takes c."""
+    nodes = walk(by_row)
+    users = [node for node in nodes if any(arg.op == "predictor" for arg in node.args)]
+    if len(users) != 1 or users[0].op != "mul" or not is_linear(users[0]):
+        return leaves, by_row
+    factor, leaf = sorted(users[0].args, key=lambda arg: arg.has_parameter)
+    built = {users[0]: leaf}
+    for node in walk(by_row, known=built):
+        built[node] = apply(node.op, *[built[arg] for arg in node.args]) if node.args else node
+
+    def scaled(design: Predictor) -> Predictor:
+        return design._replace(coefficients=tuple(multiply(factor, each) for each in design.coefficients))
+
+    return {scaled(each) if own is leaf else each: own for each, own in leaves.items()}, built[by_row]
+
+
 def parted(loss: Node) -> list[Node]:
     """Its terms that differ from row to row, and those that do not."""
     terms = terms_of(loss, lambda node: node.has_column and not _scales_by_data(node))

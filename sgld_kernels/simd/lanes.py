@@ -101,6 +101,12 @@ class Lanes:
         self.builder, self.width = builder, width
         self.borrowed: list[Any] = []  # from the heap
 
+    def widened(self, width: int) -> "Lanes":
+        """The same function, for a part of it whose vectors have another width."""
+        other = Lanes(self.builder, width)
+        other.borrowed = self.borrowed
+        return other
+
     def constant(self, number: float, element: Any = REAL) -> Vector:
         return Vector(self.builder, element(number)).spread(self.width)
 

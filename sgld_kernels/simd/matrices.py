@@ -1,5 +1,8 @@
 """Matrices in vector code: products with one vector in each lane, and transposition in registers."""
 
+from collections.abc import Sequence
+from operator import add
+
 from sgld_kernels.simd.lanes import Lanes, Memory, Place, Variable
 from sgld_kernels.simd.vector import Vector, joined, shuffle
 
@@ -38,26 +41,37 @@ def concatenated(pieces: list[Vector]) -> Vector:
     return Vector(a.builder, shuffle(a.builder, a.value, b.value, list(range(2 * a.width))))
 
 
-def totals(pieces: list[Vector]) -> list[Vector]:
-    """The sum of each piece's lanes, taken in pairs."""
-    whole = concatenated(pieces)
-    while whole.width > len(pieces):
-        places = (list(range(first, whole.width, 2)) for first in (0, 1))
-        even, odd = (shuffle(whole.builder, whole.value, whole.value, each) for each in places)
-        whole = Vector(whole.builder, even) + Vector(whole.builder, odd)
-    return [whole.lane(k) for k in range(len(pieces))]
+def picked(vector: Vector, places: Sequence[int]) -> Vector:
+    if len(places) == 1 or vector.width == 1:
+        return vector.lane(places[0]).spread(len(places))
+    return Vector(vector.builder, shuffle(vector.builder, vector.value, vector.value, list(places)))
+
+
+def _corners(a: Vector, b: Vector, bit: int) -> tuple[Vector, Vector]:
+    """Two rows, after the swap of a's lanes that have this bit with b's lanes that do not."""
+    low = [a.width + i - bit if i & bit else i for i in range(a.width)]
+    first, second = (shuffle(a.builder, a.value, b.value, [k + shift for k in low]) for shift in (0, bit))
+    return Vector(a.builder, first), Vector(a.builder, second)
+
+
+def totals(pieces: list[Vector]) -> Vector:
+    """In lane k, the sum of the k-th piece's lanes, taken in pairs."""
+    count = len(pieces)
+    for bit in (1 << k for k in range(count.bit_length() - 1)):
+        pieces = [add(*_corners(a, b, bit)) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    (whole,) = pieces
+    while (half := whole.width // 2) >= count:
+        whole = picked(whole, range(half)) + picked(whole, range(half, 2 * half))
+    return whole
 
 
 def transposed(pieces: list[Vector]) -> list[Vector]:
     """Stack the pieces into square blocks, and transpose every block at once by swapping its corners."""
-    count, width, builder = pieces[0].width, len(pieces), pieces[0].builder
-    if width < count or count == 1:
+    count = pieces[0].width
+    if len(pieces) < count or count == 1:
         return [joined([piece.lane(j) for piece in pieces]) for j in range(count)]
-    rows = [concatenated(pieces[i::count]).value for i in range(count)]
+    rows = [concatenated(pieces[i::count]) for i in range(count)]
     for bit in (1 << k for k in range(count.bit_length() - 1)):
-        low = [width + i - bit if i & bit else i for i in range(width)]
-        high = [k + bit for k in low]
         for i in (i for i in range(count) if not i & bit):
-            a, b = rows[i], rows[i + bit]
-            rows[i], rows[i + bit] = shuffle(builder, a, b, low), shuffle(builder, a, b, high)
-    return [Vector(builder, row) for row in rows]
+            rows[i], rows[i + bit] = _corners(rows[i], rows[i + bit], bit)
+    return rows

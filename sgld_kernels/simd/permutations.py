@@ -7,13 +7,13 @@ import numpy as np
 from llvmlite import ir
 
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
+from sgld_kernels.simd.matrices import picked
 from sgld_kernels.simd.streams import Stream
 from sgld_kernels.simd.vector import INDEX, REAL, WORD, Vector
 
-_LISTED_ROWS = 2048
+_LISTED_ROWS, _SHORT_ROWS = 2048, 2**14
 _SHORT = ir.IntType(16)
 _ROUNDS = 8
-_MIXER = 0x7FEB352D
 _WINDOW = 128  # places whose rows are made together
 
 
@@ -27,7 +27,7 @@ class Permutation(Protocol):
 
 
 def permutation_for(rows: int) -> type[Permutation]:
-    return Listed if rows <= _LISTED_ROWS else Keyed
+    return Listed if rows <= _LISTED_ROWS else ShortKeyed if rows <= _SHORT_ROWS else Keyed
 
 
 def radix_for(rows: int) -> int:
@@ -67,18 +67,18 @@ class Keyed:
     changes the variance of any sum of rows by the order of 1/n of itself, even in a sorted table.
     """
 
+    element, mixer = INDEX, 0x7FEB352D
+
     def __init__(self, lanes: Lanes, rows: Vector, radix: Vector) -> None:
         self.lanes, self.rows, self.radix = lanes, rows, radix
         self.across = max(1, 16 * native_width() // lanes.width)  # places at once, to hide latency
-        self.keys = lanes.array(2 * _ROUNDS * self.across, INDEX)
-        self.window, self.start = lanes.array(_WINDOW, INDEX), Variable(rows)
+        self.keys = lanes.array(2 * _ROUNDS, self.element)
+        self.window, self.start = lanes.array(_WINDOW, self.element), Variable(rows)
 
     def renew(self, stream: Stream) -> None:
         self.start.value = self.rows
         for key in self.lanes.range(0, 2 * _ROUNDS):
-            value = (stream.word() >> 32).convert("trunc", INDEX)
-            for k in self.lanes.each(self.across):
-                self.keys[key * self.across + k] = value
+            self.keys[key] = (stream.word() >> 32).convert("trunc", self.element)
 
     def read(self, target: Memory, first: Vector, count: Vector) -> None:
         with self.lanes.when((first < self.start.value) | (first + count > self.start.value + _WINDOW)):
@@ -88,29 +88,51 @@ class Keyed:
             target[k] = self.window[first - self.start.value + k].convert("zext", WORD)
 
     def _fill_window(self, first: Vector) -> None:
-        lanes, width = self.lanes, self.across * self.lanes.width
-        offsets = lanes.table(np.arange(width) // lanes.width, WORD).view(0, width)[0].convert("trunc", INDEX)
-        rows, radix = self.rows.convert("trunc", INDEX), self.radix.convert("trunc", INDEX)
-        highs, inverse = (rows + radix - 1) / radix, 1 / radix.convert("sitofp", REAL)
-        keys = self.keys.view(0, width, width)
+        lanes, element, width = self.lanes, self.element, self.across * self.lanes.width
+        offsets = (
+            lanes.table(np.arange(width) // lanes.width, WORD).view(0, width)[0].convert("trunc", element)
+        )
+        rows, radix = self.rows.convert("trunc", element), self.radix.convert("trunc", element)
+        highs = (rows + radix - 1) / radix
+        bases = lanes.widened(width).array(2, element)
+        bases[0], bases[1] = highs, radix
         for k in lanes.range(0, _WINDOW // self.across):
-            row = Variable((offsets + (first + k * self.across).convert("trunc", INDEX)).at_most(rows - 1))
+            row = Variable((offsets + (first + k * self.across).convert("trunc", element)).at_most(rows - 1))
             is_open = Variable(row.value < rows)
             with lanes.repeating(lambda: is_open.value.any()):  # noqa: B023
-                high = ((row.value.convert("sitofp", REAL) + 0.5) * inverse).convert("fptosi", INDEX)
+                high = self._quotient(row.value, radix)
                 moving, other = Variable(high), Variable(row.value - high * radix)
                 for turn in lanes.range(0, _ROUNDS):
-                    linear = other.value * keys[2 * turn] + keys[2 * turn + 1]
-                    moved = _shifted(moving.value, (turn & 1).equals(0).choose(highs, radix), linear)
-                    moving.value, other.value = other.value, moved
+                    factor, shift = (
+                        picked(self.keys[2 * turn + j], [*range(lanes.width)] * self.across) for j in (0, 1)
+                    )
+                    base, linear = bases[turn & 1], other.value * factor + shift
+                    # A linear hash is uniform on pairs. Mixing breaks up the sums of four that it keeps.
+                    moved = moving.value + self._below(
+                        base, (linear ^ (linear >> element.width // 2)) * self.mixer
+                    )
+                    moving.value, other.value = other.value, moved.call("umin", moved - base)
                 row.value = is_open.value.choose(moving.value * radix + other.value, row.value)
                 is_open.value = row.value >= rows
             self.window.view(0, width, width)[k] = row.value
 
+    def _quotient(self, row: Vector, radix: Vector) -> Vector:
+        inverse = 1 / radix.convert("sitofp", REAL)
+        return ((row.convert("sitofp", REAL) + 0.5) * inverse).convert("fptosi", INDEX)
 
-def _shifted(digit: Vector, radix: Vector, linear: Vector) -> Vector:
-    """A linear hash is uniform on pairs. Mixing it breaks up the sums of four places that it would keep."""
-    bits = (radix.convert("sitofp", REAL).bits >> 52).convert("trunc", INDEX) - 1022  # that the radix has
-    mixed = (linear ^ (linear >> 16)) * _MIXER
-    moved = digit + (((mixed >> bits) * radix) >> (32 - bits))
-    return moved.call("umin", moved - radix)
+    def _below(self, radix: Vector, word: Vector) -> Vector:
+        bits = (radix.convert("sitofp", REAL).bits >> 52).convert("trunc", INDEX) - 1022  # that the radix has
+        return ((word >> bits) * radix) >> (32 - bits)
+
+
+class ShortKeyed(Keyed):
+    """The same in 16 bits, which is twice as fast. A hash still has 400 values for each of a digit."""
+
+    element, mixer = _SHORT, 0x2C95
+
+    def _quotient(self, row: Vector, radix: Vector) -> Vector:
+        low = self._below((2**16 - 1) / radix, row)  # too small by at most one
+        return (row - low * radix < radix).choose(low, low + 1)
+
+    def _below(self, radix: Vector, word: Vector) -> Vector:
+        return ((word.convert("zext", INDEX) * radix.convert("zext", INDEX)) >> 16).convert("trunc", _SHORT)

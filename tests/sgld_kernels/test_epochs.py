@@ -27,7 +27,7 @@ def orders(rows, chains, epochs):
     return np.rint(found).astype(int).reshape(chains, epochs, rows)
 
 
-@pytest.mark.parametrize("rows", [2, 3, 77, 2047, 2048, 2049, 10_007, 100_003])
+@pytest.mark.parametrize("rows", [2, 3, 77, 2047, 2048, 2049, 10_007, 16_384, 16_385, 100_003])
 def test_each_row_comes_once_in_an_epoch(rows):
     assert (np.sort(orders(rows, 3, 3)) == np.arange(rows)).all()
 
@@ -54,7 +54,7 @@ def test_all_orders_are_equally_likely_whatever_the_last_one_or_the_next_chain_w
         assert len(counts) == math.factorial(rows) ** 2 and stats.chisquare(counts).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("rows", [2051, 4096])
+@pytest.mark.parametrize("rows", [2051, 4096, 16_391])
 @pytest.mark.parametrize("period", [None, 2, 64])
 def test_keyed_orders_give_sums_the_moments_of_uniform_ones(rows, period):
     """Sorted and periodic tables show a weak order most. The moments are those of a simple random sample."""

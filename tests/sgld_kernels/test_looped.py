@@ -29,6 +29,7 @@ def test_shifts_and_factors_around_a_sum_make_no_second_predictor():
         (0, 6, {}),
         (1, 9, {"batch_size": 7}),
         (2, 14, {"batch_size": 70, "replace": False}),
+        (8, 6, {"batch_size": 3}),
         (3, 7, {"scheme": "heun"}),
         (4, 5, {"scheme": "implicit-euler"}),
     ],
@@ -42,6 +43,23 @@ def test_loops_take_the_steps_of_the_written_code(seed, dimension, keys, monkeyp
         monkeypatch.setattr(program, "_MANY_PARAMETERS", many)
         paths.append(ensemble_for(problem, 1e-4, starts, 0, []).advance([3], thin=1).draws)
     np.testing.assert_allclose(*paths, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize(("d", "size"), [(20, 19), (70, 5)])
+def test_a_label_joins_the_design_and_a_gaussian_prior_is_a_rate(d, size):
+    """With the same sign on a row's label and its features, all rows are alike, and give the closed form."""
+    rng = np.random.default_rng(0)
+    row, rates, starts = rng.normal(size=d), rng.uniform(size=d), rng.normal(size=(11, d)) / 5
+    x, names, signs = list(map(parameter, range(d))), [f"u{i}" for i in range(d)], rng.choice([-1, 1], 9000)
+    loss = F.softplus(column("y") * sum(a * column(name) for a, name in zip(x, names, strict=True)))
+    loss += sum(a**2 * (rate / 2) for a, rate in zip(x, rates, strict=True)) + x[0] * x[1]
+    plan = program.ChainProgram(loss, (), d, False, program.favours_loops(d, size)).looped
+    assert not plan.link_features and len(plan.plain) == 2
+    keys = {"columns": ["y", *names], "table": np.outer(signs, [1, *row]), "batch_size": size}
+    moved = Ensemble(loss, starts, eta=1, beta=COLD, seed=0, **keys).advance([1], thin=1).draws[:, 0]
+    expected = special.expit(starts @ row)[:, None] * row + rates * starts
+    expected[:, :2] += starts[:, [1, 0]]
+    np.testing.assert_allclose(starts - moved, expected, atol=1e-13)
 
 
 @pytest.mark.parametrize("seed", [5, 6, 7])
