@@ -30,6 +30,7 @@ _ROWS, _POINTS, _STRIPES = 512, 1024, 8
 _THREAD_WORK = 1e8
 # From here on the link is compiled. That takes as long as NumPy does for so many such calls.
 _COMPILED_POINTS, _COMPILED_WORK, _COMPILED_CALLS = 16, 1e7, 50
+_FIRST_ROWS, _ALIKE = 8, 10.0  # a slope that is this many times its range over those rows is shifted
 
 
 def cloud_sums(problem: Any, *, sampled: bool = False) -> "CloudSums":
@@ -147,8 +148,9 @@ class CloudSums:
         square = np.zeros((self.designs.slots,) * 2 if with_scatter else ())
         shift = np.zeros((len(plain), len(weights), 1))
         if with_scatter and plain:  # what a row shares with the others would cancel in the covariance
-            for some, _, _, values in evaluate(weights, slice(0, 1), True):
-                shift[:, some] = values[count:]
+            for some, _, _, values in evaluate(weights, slice(0, min(_FIRST_ROWS, self.designs.rows)), True):
+                is_alike = abs(values[count:, :, 0]) > _ALIKE * np.ptp(values[count:], axis=2)
+                shift[:, some, 0] = np.where(is_alike, values[count:, :, 0], 0)
         across = self.designs.matrix.shape[1] + 1 if evaluate.kernel else len(weights) * 4
         for rows in _cut(stripe.start, stripe.stop, max(_ROWS, _BLOCK // across)):
             pairs = np.zeros((count, count + len(plain), (rows.stop - rows.start) * with_scatter))
@@ -156,10 +158,13 @@ class CloudSums:
                 total[some] += slopes
                 sums[:, some] += others
                 if with_scatter and plain:
-                    values[count:] -= shift[:, some]
-                    shifted[some, plain] += values[count:].sum(axis=2).T
-                    flat = values[count:].swapaxes(1, 2).reshape(len(plain), -1)
-                    square[np.ix_(plain, plain)] += flat @ flat.T
+                    if shift[:, some].any():
+                        values[count:] -= shift[:, some]
+                        others = values[count:].sum(axis=2)
+                    shifted[some, plain] += others.T
+                    square[np.ix_(plain, plain)] += _gram(
+                        values[count:].swapaxes(1, 2).reshape(len(plain), -1)
+                    )
                 for k in range(count * with_scatter):
                     pairs[k, k:] += np.einsum("pr,lpr->lr", values[k], values[k:])
             # A product off the diagonal stands for its transpose too.
@@ -215,6 +220,11 @@ class _Link:
         assert self.kernel
         self.kernel((width, rows.start, count, padded, *data, slopes, sums, int(keeps), values))
         return slopes.T[:m], sums[:, :m], values.swapaxes(1, 2)[:, :m]
+
+
+def _gram(rows: Floats) -> Floats:
+    """For a few long rows, BLAS's matrix product spends its time in packing them."""
+    return np.vecdot(rows[:, None], rows) if len(rows) <= 4 else rows @ rows.T
 
 
 def _cut(start: int, stop: int, most: int) -> list[slice]:

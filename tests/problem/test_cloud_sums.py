@@ -43,6 +43,14 @@ def test_a_strong_prior_cancels_no_digit_of_the_scatter():
     assert scatter.item() == pytest.approx(y.var(), rel=1e-11)
 
 
+def test_a_slope_that_the_rows_share_cancels_no_digit_of_the_scatter():
+    """At one of the two points they share most of it."""
+    y = np.random.default_rng(0).normal(size=50)
+    problem = pf.Problem(["m"], "(y - m)**2/2", data={"y": y}, beta=1)
+    _, scatter = cloud_sums(problem).gradients_and_scatter(np.array([[[0.5], [1e6]]]))
+    assert scatter.item() == pytest.approx(y.var(), rel=1e-9)
+
+
 @pytest.mark.parametrize(("seed", "dimension"), [(1, 3), (2, 7), (3, 11), (5, 40)])
 def test_compiled_links(seed, dimension, monkeypatch):
     monkeypatch.setattr(module, "_COMPILED_WORK", 0)
