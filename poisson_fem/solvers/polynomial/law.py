@@ -130,7 +130,9 @@ class Law:
     def visible_step(self, most: float) -> float:
         """A step, up to the `most`, at which chains see the bias of a standard deviation well."""
         gibbs, step = self.gibbs, math.inf
-        if self.after:
+        if not gibbs.problem.sampler.dynamics.is_consistent:  # its bias does not fall with the step
+            step = gibbs.step_for(2 * _VISIBLE)
+        elif self.after:
             old, new = (
                 np.linalg.norm(x.equations.basis @ x.matrix, axis=1) for x in (gibbs.base, self.after)
             )
