@@ -46,3 +46,11 @@ def test_the_functions_for_its_code_name_the_extra_that_they_need(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(pf.InputError, match="pip install jax"):
         THREE.to_jax()
+
+
+def test_a_refused_row_asks_for_the_effort_that_the_comparison_needs():
+    """A row gets a quarter of it."""
+    problem = pf.Problem(["x"], "exp(x) - 5*x", beta=1, scheme="sghmc")
+    with pytest.raises(pf.AccuracyError, match="effort=1 "):
+        pf.advise(problem, effort=1e-9)
+    assert "effort=4 " in pf.compare_samplers(problem, effort=1e-9).own.refusal

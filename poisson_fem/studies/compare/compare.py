@@ -1,6 +1,7 @@
 """Samplers and batch sizes side by side: each one's safe step, the run that it needs, and what that costs."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import AccuracyError, Error, InputError, UnconfinedError, with_own_remedies
+from poisson_fem.errors import AccuracyError, Error, InputError, Remedy, UnconfinedError, with_own_remedies
 from poisson_fem.options import OVERHEAD, SD_TOLERANCE, SEED, CompareOptions
 from poisson_fem.problem.arguments import checked
 from poisson_fem.problem.problem import Problem
@@ -153,6 +154,7 @@ def compare_samplers(
         except (InputError, UnconfinedError):
             raise
         except Error as refusal:
+            refusal.remedies = [*_for_all_rows(refusal.remedies)]
             refusals.append(refusal)
             return SamplerChoice(other, _changes(problem, other), None, str(refusal))
 
@@ -166,6 +168,15 @@ def compare_samplers(
         raise refusals[-1].after("No sampler's step could be confirmed.")
     ranked = sorted(rows, key=lambda each: each.cost if each.advice else math.inf)
     return Comparison(problem, goals, units, overhead, ranked, rows[0], rows[best])
+
+
+def _for_all_rows(remedies: list[Remedy]) -> Iterator[Remedy]:
+    """A row gets only a part of the effort that the comparison is given."""
+    for remedy in remedies:
+        if not isinstance(needed := remedy.options.get("effort"), int | float):
+            yield remedy
+        elif (needed := math.ceil(needed / _ROW_EFFORT)) <= CompareOptions.effort.most:
+            yield remedy._replace(options={"effort": needed})
 
 
 def _linearized(adviser: Adviser, problem: Problem) -> Linearized:
