@@ -9,7 +9,8 @@ from poisson_fem.errors import SAMPLE, InputError, Remedy, setting
 from poisson_fem.problem.binding import finish_loss
 from poisson_fem.problem.control_variates import centred
 from poisson_fem.problem.data.rows import curvatures_differ
-from poisson_fem.problem.findings import Findings
+from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.findings import Findings, remembered
 from poisson_fem.problem.settings import SAMPLER_DEFAULTS, checked_settings, estimator_of, on_chain_scale
 from poisson_fem.problem.tuning import Tuned
 from poisson_fem.samplers.dynamics import DYNAMICS
@@ -33,16 +34,17 @@ def configure(problem: "Problem", given: Mapping[str, Any], tuned: Mapping[str, 
     vars(plain).update(findings=Findings(problem.findings.of_target))
     known = on_chain_scale(space, keys)
     known = checked_settings(space.unbounded, rows, {**known, **tuned}) if tuned else known
-    _run_as(problem, keys, Tuned.of(plain, known))
+    _run_as(problem, keys, Tuned.of(plain, known), known["control_variates"] is True)
 
 
-def _run_as(problem: "Problem", keys: dict[str, Any], tuned: Tuned) -> None:
+def _run_as(problem: "Problem", keys: dict[str, Any], tuned: Tuned, at_mode: bool = False) -> None:
     """The batches draw the rows of the `sampled` loss, which control variates change."""
     (point, matrix, friction), rows, rows_differ = tuned, problem.rows, problem._rows_differ
     sampled = loss = problem._evaluator
     beta = keys["beta"] or float(rows)
     if point is not None and estimator_of(keys, rows, rows_differ).is_noisy:
-        sampled, rows_differ = centred(loss, point), curvatures_differ(loss)
+        # Only the mode's is kept, since each holds a copy of the table.
+        sampled, rows_differ = (_centred_once if at_mode else _centred)(problem, tuple(point))
     sampler = Sampler(
         Momentum.of(friction, keys["refresh"], beta) if friction else DYNAMICS[keys["scheme"]],
         estimator_of(keys, rows, rows_differ),
@@ -59,6 +61,14 @@ def _run_as(problem: "Problem", keys: dict[str, Any], tuned: Tuned) -> None:
         _settings=keys,
         _tuned=tuned,
     )
+
+
+def _centred(problem: "Problem", point: tuple[float, ...]) -> tuple[Evaluator, bool]:
+    """The loss with control variates, and whether its rows' gradients differ."""
+    return centred(problem._evaluator, np.array(point)), curvatures_differ(problem._evaluator)
+
+
+_centred_once = remembered(depends_on_sampler=False)(_centred)
 
 
 def require_expansion(sampler: Sampler, subject: str) -> None:

@@ -31,6 +31,8 @@ def chains_for(equations: Stationarity, start: Stretch, seed: int) -> Chains:
 
 
 class ShadowedChains(Chains):
+    _MOST_CHAINS = 64  # the shadows leave so little scatter that the shortest run is often the whole
+
     def __init__(self, equations: Stationarity, start: Stretch, seed: int) -> None:
         super().__init__(equations, start, seed)
         self._start, self._seed, self._drawn = start, seed, 0
@@ -73,7 +75,7 @@ class ShadowedChains(Chains):
         terms += [graph.column(name) * graph.parameter(axis) for axis, name in enumerate(columns)]
         return Ensemble(
             reduce(graph.Node.__add__, terms),
-            (start.local[:, [0, -1]] - start.mean).reshape(self.chains, -1) / unit,
+            (start.local[:, self._ends] - start.mean).reshape(self.chains, -1) / unit,
             eta=self._equations.eta,
             beta=problem.beta,
             seed=self._seed,

@@ -26,12 +26,15 @@ _BURN_IN, _FIRST_RUN = 4, 10  # relaxation times
 class Chains:
     """A `Walker`. A draw comes every `thin` steps, and the slowest axis relaxes in `time` steps."""
 
+    _MOST_CHAINS = 128
+
     def __init__(self, equations: Stationarity, start: Stretch, seed: int) -> None:
         problem, (self._groups, _, d) = equations.problem, start.base.shape
-        self.stage, self.chains = f"Running chains at η = {equations.eta:.3g}", 2 * self._groups
+        self._ends = [0, -1][: self._MOST_CHAINS // self._groups]  # the points of each group that start one
+        self.stage, self.chains = f"Running chains at η = {equations.eta:.3g}", len(self._ends) * self._groups
         self._equations, self._centre, self._seeds = equations, start.mean, np.random.default_rng(seed)
         self._ensemble = ensemble_for(
-            problem, equations.eta, start.points[:, [0, -1]].reshape(-1, d), seed, [], self._root()
+            problem, equations.eta, start.points[:, self._ends].reshape(-1, d), seed, [], self._root()
         )
         # All the places of an epoch count, so a run spans a few of them.
         self.time = max(equations.relaxation_steps, problem.sampler.estimator.epoch / 4)

@@ -18,14 +18,16 @@ from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.studies.advice.geometry import linear_chain, worst_bias
 from poisson_fem.studies.advice.polynomial.referee import AIM, STEEPEST, PolynomialReferee, is_near
 from poisson_fem.studies.advice.referees import MORE_EFFORT
+from poisson_fem.studies.advice.search import first_crossing
 from poisson_fem.studies.advice.targets import Crossing
 
 _WORST = 1.0  # the largest relative error with which a step is advised
 _SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
-_CLOSE = 0.997  # the excess from which a step counts as the crossing
+_CLOSE, _WITHIN = 0.997, 0.999  # the excess from which a step counts as the crossing, and the one aimed at
 _CARRIED = 0.3  # a relative error of the step that runs at a far smaller bias would not improve on
 _NEAR_WALL = 1.3  # the ratio within which a step that fails is not approached further
 _MOST_FLOOR = 0.9  # the share of the tolerance that a bias may keep at every step
+_LEAP = 4.0  # the most by which one trial's step exceeds the last
 _MOST_RUNS, _MOST_TRIALS = 8, 25
 
 
@@ -68,10 +70,8 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
     """`aim` is the error wanted in the worst bias, as a share of its tolerance. Sets `referee.law`."""
     sampler, top = referee.solution.problem.sampler, referee.targets.ceiling
     top = min(top, 0.95 * sampler.dynamics.longest_step(referee.gibbs.base.equations.rates))
-    first = min(referee.gibbs.step_for(2 * min(referee.targets.goals.sd_tolerance, 0.05)), top)
-    if not sampler.dynamics.is_consistent:
-        first = _least_biased(referee, first, top)
-    law, slope = _root(referee, lambda eta: Law.stretched(referee.gibbs, eta), first, top)
+    first, slope = _linear_guess(referee, top)
+    law, slope = _root(referee, lambda eta: Law.stretched(referee.gibbs, eta), first, slope, top, aim)
     trials, best, wall = _Trials(), None, math.inf
     if carried := _carried_down(referee, law, top, aim):
         trials.add(carried.eta, *referee.excess(carried), _SURE * min(slope, sampler.dynamics.order))
@@ -94,7 +94,7 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
             continue
         reach = min(top, 3 * eta, math.sqrt(eta * wall))
         if measured.measured_at and measured.after:
-            law, slope = _root(referee, partial(_moved, measured), eta, reach, measured)
+            law, slope = _root(referee, partial(_moved, measured), eta, slope, reach, aim, measured)
         slope, is_close = _SURE * min(slope, sampler.dynamics.order), is_near(least, excess, most, aim)
         trials.add(eta, least, excess, most, slope)
         guess = law.eta
@@ -129,13 +129,29 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
     )
 
 
-def _least_biased(referee: PolynomialReferee, first: float, top: float) -> float:
-    """A step within tolerance. Heavy friction makes the bias dip before it rises."""
-    linear = linear_chain(referee.targets)[0]
-    eta = float(min(np.geomspace(first / 30, top, 40), key=partial(worst_bias, linear)))
-    if (excess := referee.excess(Law.stretched(referee.gibbs, eta))[1]) > _MOST_FLOOR:
-        raise _always_biased(referee, excess)
-    return eta
+def _linear_guess(referee: PolynomialReferee, top: float) -> tuple[float, float]:
+    """A first step, and the slope there. Placing it by the linear chain's sds saves stretches."""
+    goals, dynamics = referee.targets.goals, referee.gibbs.problem.sampler.dynamics
+    tolerance, bias = min(goals.sd_tolerance, 0.05), partial(worst_bias, linear_chain(referee.targets)[0])
+    usual, least = min(referee.gibbs.step_for(2 * tolerance), top), 0.0
+    has_means = any(map(math.isfinite, goals.bias_tolerances))  # of which the linear chain knows nothing
+    if not dynamics.is_consistent:  # heavy friction makes the bias dip before it rises
+        least = float(min(np.geomspace(usual / 30, top, 40), key=bias))
+        if has_means or bias(least) > tolerance / 2:
+            if (excess := referee.excess(Law.stretched(referee.gibbs, least))[1]) > _MOST_FLOOR:
+                raise _always_biased(referee, excess)
+            return least, dynamics.order
+    if has_means:
+        return usual, dynamics.order
+    top = min(_LEAP * max(usual, least), top)  # further off, it might pass a crossing that it does not have
+    eta = first_crossing(lambda at: bias(at) / _WITHIN / tolerance if at > least else 0, top, 2, 11) or top
+    with np.errstate(all="ignore"):
+        slope = np.log(np.divide(bias(0.95 * eta), bias(eta))) / math.log(0.95)
+    return eta, float(np.clip(np.nan_to_num(slope, nan=dynamics.order), _flattest(referee), 10))
+
+
+def _flattest(referee: PolynomialReferee) -> float:
+    return 0.3 if referee.gibbs.problem.sampler.dynamics.is_consistent else 1 - _MOST_FLOOR
 
 
 def _always_biased(referee: PolynomialReferee, excess: float) -> AccuracyError:
@@ -161,7 +177,8 @@ def _carried_down(referee: PolynomialReferee, law: Law, top: float, aim: float) 
     with suppress(AccuracyError, StabilityError, LossError):
         share = aim * referee.excess(Law.stretched(referee.gibbs, visible))[1]
         if (measured := referee.look(visible, max(share, aim), 1.0)).measured_at:
-            law = _root(referee, partial(_moved, measured), law.eta, visible)[0]
+            order = referee.gibbs.problem.sampler.dynamics.order
+            law = _root(referee, partial(_moved, measured), law.eta, order, visible, 0.0)[0]
             return law if math.isfinite(referee.excess(law)[2]) else None
     return None
 
@@ -174,16 +191,27 @@ def _moved(law: Law, eta: float) -> Law:
 
 
 def _root(
-    referee: PolynomialReferee, law_at: Callable[[float], Law], eta: float, top: float, law: Law | None = None
+    referee: PolynomialReferee,
+    law_at: Callable[[float], Law],
+    eta: float,
+    slope: float,
+    top: float,
+    aim: float,
+    law: Law | None = None,
 ) -> tuple[Law, float]:
-    """The law whose excess is just under 1, or that at `top`; and d log(excess)/d log(η) there."""
-    low, high, slope, last = 0.0, math.inf, float(referee.solution.problem.sampler.dynamics.order), None
+    """The law whose excess is just under 1, or that at `top`; and d log(excess)/d log(η) there.
+
+    A law that is in doubt by more than the `aim` only says where to run chains, and need not be as near.
+    """
+    low, high, last, flattest = 0.0, math.inf, None, _flattest(referee)
     best = law = law or law_at(eta)
-    flattest = 0.3 if referee.solution.problem.sampler.dynamics.is_consistent else 1 - _MOST_FLOOR
     for _ in range(_MOST_TRIALS):
-        excess = max(referee.excess(law)[1], 1e-12) if law.after or law.measured_at else math.inf
+        _, excess, most = referee.excess(law) if law.after or law.measured_at else (0.0, math.inf, math.inf)
+        excess = max(excess, 1e-12)
         if last and math.isfinite(excess) and abs(math.log(eta / last[0])) > 1e-3:
             slope = float(np.clip(math.log(excess / last[1]) / math.log(eta / last[0]), flattest, 10))
+        if abs(excess - 1) < aim / 4 and most > excess + aim:
+            return law, slope
         if excess < 1:
             low, best = eta, law
         else:
@@ -191,6 +219,6 @@ def _root(
         if _CLOSE < excess < 1 or low == top or high < 1.002 * low:
             break
         last = (eta, excess) if math.isfinite(excess) else last
-        eta = min(eta * float(np.clip((0.999 / excess) ** (1 / slope), 0.2, 4)), top)
+        eta = min(eta * float(np.clip((_WITHIN / excess) ** (1 / slope), 0.2, _LEAP)), top)
         law = law_at(eta := eta if low < eta < high else math.sqrt(low * high))
     return best, slope
