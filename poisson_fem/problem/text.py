@@ -1,6 +1,5 @@
 """Text as people save and paste it: its encoding, and the characters that pass for others or for nothing."""
 
-import codecs
 import re
 import unicodedata
 
@@ -10,8 +9,6 @@ ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949", "big5hkscs"),
 )
-_CONTROLS = bytes({*range(32), 127} - {*b"\t\n\r"})
-_DECLARATION = re.compile(rb"\A%PDF|coding\s*[:=]|charset\s*=", re.IGNORECASE)
 _NO_WIDTH = "\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
 _SPACES = "\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 _CURLY = {"‘": "'", "’": "'", "‚": "'", "“": '"', "”": '"', "„": '"'}
@@ -21,22 +18,10 @@ DECEPTIVE = re.compile(f"[{_NO_WIDTH}{_SPACES}{''.join(_CURLY)}]")
 
 def encoding_of(sample: bytes) -> str | None:
     """None if the bytes are no text."""
-    if _is_plain_utf8(sample):
-        return "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else "ascii" if sample.isascii() else "utf-8"
     import chardet
 
     found = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=2**20, compat_names=False)
     return found["encoding"]
-
-
-def _is_plain_utf8(sample: bytes) -> bool:
-    """Most files are, and chardet needs 50 ms to start. It judges those that may declare something else."""
-    try:
-        sample.decode()
-    except UnicodeDecodeError:
-        return False
-    has_controls = len(sample.translate(None, _CONTROLS)) < len(sample)
-    return bool(sample) and not has_controls and not _DECLARATION.search(sample[:4096])
 
 
 def visible(text: str) -> str:

@@ -29,7 +29,6 @@ def test_help_imports_no_numerics():
 # What a solve of a plain CSV file has no use for. Numba's are its compiler, which kept kernels do without.
 UNNEEDED = {
     *(
-        "chardet",
         "formulaic",
         "jax",
         "jinja2",
