@@ -2,7 +2,7 @@
 
 To load a kept kernel, Numba imports and registers its whole compiler, compiles its runtime, and parses the
 kernel's bitcode. A call needs only the machine code, so here the rest waits until something is compiled. That
-saves a sixth of a second. Numba has no public way to ask for it, so a later release loads in its own way.
+saves a sixth of a second. Numba has no public way to ask for it, so other releases load in their own way.
 """
 
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from numba.extending import is_jitted
 unkept: set[Any] = set()
 """The kernels that each process compiles anew, as with a read-only install and no home."""
 
-# Raise the limit once a release's caching.py, codegen.py and nrt.py agree with what is assumed below.
-_IS_CHECKED = (0, 61) <= numba.version_info.short <= (0, 68)
+# Add a release once tests/test_compiled.py passes with it, and its caching.py, codegen.py and nrt.py agree.
+_IS_CHECKED = numba.__version__ in {"0.68.1"}
 
 
 @cache

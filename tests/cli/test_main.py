@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from poisson_fem import progress
+from poisson_fem import compiled, progress
 from poisson_fem.cli import main
 from poisson_fem.cli.progress import shown_progress
 from poisson_fem.studies.registry import NAMES, all_tasks
@@ -44,7 +44,7 @@ UNNEEDED = {
         f"scipy.{name}"
         for name in ("fft", "integrate", "interpolate", "optimize", "spatial", "special", "stats")
     ),
-    *("numba.np.arrayobj", "numba.np.linalg"),
+    *("numba.np.arrayobj", "numba.np.linalg") * compiled._IS_CHECKED,
 }
 
 
