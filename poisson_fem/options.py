@@ -1,7 +1,8 @@
 """Each option's type, range, default and help, for the library, the command line and the service alike.
 
-`problem.arguments.checked` holds a call's argument to its option, and `studies.options.model_of` makes a
-task's schema from its table. This module imports neither NumPy nor pydantic, so that both can import it.
+`problem.arguments.checked` holds a call's argument to its option, and so a command's flag.
+`service.schemas.model_of` makes a request's schema from a table. This module imports neither NumPy nor
+pydantic, so that `--help` needs neither.
 """
 
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,15 @@ class Option:
 
     def __set_name__(self, table: type, name: str) -> None:
         self.name = name
+
+    @property
+    def unset(self) -> Any:
+        """Its value if it is not given, which may be REQUIRED."""
+        return list(self.default or ()) if self.longest and self.default is not REQUIRED else self.default
+
+
+def options_in(table: type) -> dict[str, Option]:
+    return {name: each for name, each in vars(table).items() if name[0] != "_"}
 
 
 ETA = Option(float, "The step size.", REQUIRED)

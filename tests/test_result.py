@@ -38,4 +38,4 @@ def test_a_result_pickles_and_gives_its_tasks_document(name):
     assert type(result) is kind and result.describe().title in repr(result)
     assert (document["task"], document["format"], document["parameters"]) == (name, 1, ["x"])
     assert json.loads(json.dumps(document, allow_nan=False)) == document
-    assert document == task.run(PROBLEM, task.options.checked(options)).document
+    assert document == task.run(PROBLEM, task.checked(options)).document

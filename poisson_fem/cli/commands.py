@@ -69,7 +69,7 @@ _CLUSTER = [
 
 
 def command_for(task: Task) -> Callable[..., None]:
-    fields = task.options.table
+    fields = task.options
     shared = _OVERRIDES + _RESULTS + _SOLUTION * task.gives_solution + _CLUSTER * task.distributes
 
     def command(**flags: Any) -> None:
@@ -95,12 +95,12 @@ def command_for(task: Task) -> Callable[..., None]:
 
 
 def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
-    problem_file, options = flags["problem"], task.options.checked(own)
+    import_numpy()
+    problem_file, options = flags["problem"], task.checked(own)
     overrides = {each.name: flags[each.name] for each in _OVERRIDES if each.name in flags}
     if overrides.pop("full_gradient", False) and overrides.setdefault("batch_size", None) is not None:
         raise InputError("--full-gradient and --batch-size contradict each other. Give one.", "batch_size")
     overrides |= {key: None for key, off in _OFF.items() if overrides.get(key) == off}
-    import_numpy()
     keys = _keys_in(problem_file, "regression" in flags)
     outputs: dict[str, Path] = {name: flags[name] for name in ("report", "out", "save") if name in flags}
     inputs = [problem_file, keys.get("data"), overrides.get("data"), *own.values()]

@@ -1,4 +1,4 @@
-"""A task's options as command-line flags. Values arrive as text, and the task's own model judges them."""
+"""A task's options as command-line flags. Values arrive as text, and the task judges them."""
 
 import inspect
 import shlex
@@ -73,7 +73,7 @@ def value_for(given: Any, option: Option) -> Any:
 
 
 def _number(text: str) -> Any:
-    """1e6 counts as a whole number. Other text is left for the model to take or refuse."""
+    """1e6 counts as a whole number. Other text is left for the task to refuse."""
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):

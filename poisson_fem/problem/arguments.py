@@ -5,6 +5,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import InputError, LimitError
 from poisson_fem.options import Option
+from poisson_fem.problem.limits import FORMULA_LENGTH
 from poisson_fem.problem.text import DECEPTIVE, garbles, named
 
 
@@ -72,7 +74,7 @@ def entries(values: Any, field: str, longest: int) -> list:
 
 
 def checked(option: Option, value: Any) -> Any:
-    """An option's number, flag, choice or list of numbers. A single count passes for a list of one."""
+    """An option's value, or its list of values. A single count passes for a list of one."""
     if value is None and option.default is None:
         return None
     if not option.longest:
@@ -85,6 +87,18 @@ def _single(option: Option, value: Any) -> Any:
     kind, field, most = option.kind, option.name, option.most
     if kind is int:
         return whole(value, field, option.least or 0, most)
+    if kind is Path:  # its reader judges it
+        return value
+    if kind is str:
+        if not (isinstance(value, str) and 0 < len(value) <= FORMULA_LENGTH):
+            raise InputError(
+                f"{field} must be text of 1 to {FORMULA_LENGTH:,} characters, not {shown(value)}.", field
+            )
+        return value
+    if kind is float and option.least is None:
+        if not math.isfinite(number := _real(value)):
+            raise InputError(f"{field} must be a finite number, not {shown(value)}.", field)
+        return number
     if kind is float:
         if (number := positive(value, field)) > (most or math.inf):
             raise LimitError(f"{field} is {number:g}, and the limit is {most:g}. Ask for less.", field)

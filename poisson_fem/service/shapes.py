@@ -6,18 +6,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from poisson_fem.options import OBSERVE, ORDER, Option
+from poisson_fem.service.schemas import Shape, model_of
 from poisson_fem.service.settings import POINTS
-from poisson_fem.studies.options import Options, model_of
 
 
-class Submission(Options):
+class Submission(Shape):
     task: str | None = None
     problem: dict[str, Any]
     options: dict[str, Any] | None = None
     planned: bool = False
 
 
-class Companion(Options):
+class Companion(Shape):
     """A job on the problem of another."""
 
     task: str
@@ -27,13 +27,13 @@ class Companion(Options):
     )
 
 
-class Uploaded(Options):
+class Uploaded(Shape):
     """A file that was sent to /v1/uploads."""
 
     upload: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
 
-class Inline(Options):
+class Inline(Shape):
     """A text file, given whole."""
 
     content: str

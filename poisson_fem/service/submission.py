@@ -15,6 +15,7 @@ from poisson_fem.service.http.refusals import WORDING
 from poisson_fem.service.http.strict_json import parsed
 from poisson_fem.service.jobs import planned_chains
 from poisson_fem.service.names import file_name
+from poisson_fem.service.schemas import requested
 from poisson_fem.service.shapes import Inline, Submission, Uploaded
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.registry import task_named
@@ -83,16 +84,16 @@ def opened(body: bytes, uploads: Path) -> Iterator[JobRequest]:
             if given.planned and given.task != planned_chains.task.name:
                 raise InputError("Only the task sample can be planned. Leave planned out.", "planned")
             task = planned_chains.task if given.planned else task_named(given.task)
-            values, table = given.options or {}, task.options.table
+            values, table = given.options or {}, task.options
             paths = {
                 name: resolved(values[name], name, is_several=bool(table[name].longest))
-                for name in task.options.files()
+                for name in task.files
                 if name in values
             }
             for name, value in paths.items():
                 files = value if isinstance(value, list) and table[name].longest else [value]
                 if not (all(isinstance(each, Path | None) for each in files) or table[name].inline):
                     raise InputError(f"{name} must be a file. {_WAYS}", name)
-            options = task.options.checked(values | paths)
-            quoted = stack.enter_context(offering(task.name, task.options.model_fields, WORDING))
+            options = requested(task, values | paths)
+            quoted = stack.enter_context(offering(task.name, task.options, WORDING))
         yield JobRequest(task, keys, options, used, quoted)

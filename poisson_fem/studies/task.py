@@ -1,19 +1,19 @@
 """A task: its options, and how it turns a problem into a document and a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Union
 
 import poisson_fem as pf
-from poisson_fem.errors import blaming
-from poisson_fem.options import GateOptions
+from poisson_fem.errors import InputError, blaming
+from poisson_fem.options import REQUIRED, GateOptions, Option, options_in
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
 from poisson_fem.result import Result, strict_json, task_document
 from poisson_fem.studies.gates import report as gates_report
 from poisson_fem.studies.gates.baseline import compared, read_baseline
-from poisson_fem.studies.options import Options, model_of
+from poisson_fem.studies.options import Options
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -64,7 +64,7 @@ class Task:
 
     name: str
     help: str
-    options: type[Options]
+    table: type
     work: Callable[["pf.Problem", Any, Context], Outcome]
     distributes: bool = False
     gives_solution: bool = False
@@ -74,9 +74,27 @@ class Task:
     @classmethod
     def of(cls, name: str, table: type, **traits: Any) -> Callable[[Callable[..., Outcome]], Self]:
         """Declares a function as the task's `work`. Its docstring is the `help`."""
-        return lambda work: cls(
-            name, work.__doc__ or "", model_of(table, baseline=GateOptions.baseline), work, **traits
-        )
+        return lambda work: cls(name, work.__doc__ or "", table, work, **traits)
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return options_in(self.table) | {"baseline": GateOptions.baseline}
+
+    @property
+    def files(self) -> list[str]:
+        """The options that read a file."""
+        return [name for name, option in self.options.items() if option.kind is Path]
+
+    def checked(self, given: Mapping[str, Any]) -> Options:
+        """Its options, checked as the library's arguments are. A request's JSON needs its schema instead."""
+        from poisson_fem.problem.arguments import checked
+
+        values = {name: option.unset for name, option in self.options.items()}
+        values |= {name: checked(self.options[name], value) for name, value in given.items() if value != []}
+        for name, value in values.items():
+            if value is REQUIRED:
+                raise InputError(f"The option {name} is required. Give it a value.", name)
+        return Options(**values)
 
     def require_size(self, problem: "pf.Problem") -> None:
         if self.needs_mesh:
@@ -87,7 +105,7 @@ class Task:
     def with_baseline_read(self, options: Options) -> Options:
         if options.baseline is None:
             return options
-        return options.model_copy(update={"baseline": read_baseline(options.baseline, self.name)})
+        return options.changed(baseline=read_baseline(options.baseline, self.name))
 
     def run(self, problem: "pf.Problem", options: Options, context: Context | None = None) -> Outcome:
         """The outcome, with its document in strict JSON's types, and what the gates found."""

@@ -39,7 +39,7 @@ UNNEEDED = {
         "pandas",
         "psutil",
     ),
-    *("pyarrow", "rich", "sympy", "unittest", "numpy.f2py.f2py2e"),
+    *("pyarrow", "pydantic", "rich", "sympy", "unittest", "numpy.f2py.f2py2e"),
     *(
         f"scipy.{name}"
         for name in ("fft", "integrate", "interpolate", "optimize", "spatial", "special", "stats")
@@ -89,7 +89,7 @@ def test_solving_and_sampling_import_no_sympy():
 def test_every_option_is_a_flag(task):
     words = run(task.name, "--help").out.split()
     assert task.name in NAMES
-    assert {f"--{name.replace('_', '-')}" for name in task.options.model_fields} <= set(words)
+    assert {f"--{name.replace('_', '-')}" for name in task.options} <= set(words)
     assert ("--scheduler" in words) == task.distributes
 
 

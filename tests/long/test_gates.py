@@ -159,7 +159,7 @@ def test_a_fault_of_twenty_bars_or_a_null_in_any_number_fails(folder, command):
 def test_a_rerun_passes_with_another_seed(folder, command):
     document = document_of(folder, command)
     (saved := folder / "saved.json").write_text(json.dumps(document))
-    reseeded = ["--seed", 1] * ("seed" in task_named(document["task"]).options.table)
+    reseeded = ["--seed", 1] * ("seed" in task_named(document["task"]).options)
     ran = run_in(folder, command, "--baseline", saved, *reseeded)
     assert (ran.code, ran.document["passed"]) == (0, True), ran.err
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from poisson_fem.problem.settings import PRECONDITIONERS, SCHEMES
+from poisson_fem.service.schemas import model_for
 from poisson_fem.service.shapes import Companion, Inline, Refusal, Uploaded
 from poisson_fem.studies.registry import all_tasks
 from poisson_fem.studies.task import Task
@@ -65,11 +66,11 @@ _EXAMPLE = {
 
 def options_schema(task: Task) -> Schema:
     """With the ways to give a file in place of each path."""
-    schema = task.options.model_json_schema()
-    for name in task.options.files():
+    schema = model_for(task).model_json_schema()
+    for name in task.files:
         option = schema["properties"][name]
         others = [each for each in option.get("anyOf", []) if each.get("format") != "path"]
-        if most := task.options.table[name].longest:
+        if most := task.options[name].longest:
             others = [{"type": "array", "items": {"anyOf": _FILES}, "maxItems": most}]
         schema["properties"][name] = {"description": option.get("description", ""), "anyOf": _FILES + others}
     return schema

@@ -41,7 +41,7 @@ class PlannedOptions:
 @Task.of("sample", PlannedOptions)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Run chains at a step and for a length at which their bias shows."""
-    given = options.model_dump(exclude={"order", "effort"}, exclude_none=True)
+    given = options.keywords(exclude={"order", "effort"}, exclude_none=True)
     if not (options.eta and options.steps):
         try:
             given = _plan(problem, options, pf.advise(problem, effort=options.effort)) | given
@@ -49,7 +49,7 @@ def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
             if not options.eta:
                 cause = f"No step could be chosen for the chains. {refusal.cause}"
                 raise InputError(cause, "eta", ["give a step of your own"]) from None
-    return plain.work(problem, plain.options.checked({"chains": _CHAINS[2]} | given), context)
+    return plain.work(problem, plain.checked({"chains": _CHAINS[2]} | given), context)
 
 
 def _plan(problem: "pf.Problem", options: Options, advice: "Advice") -> dict[str, float]:

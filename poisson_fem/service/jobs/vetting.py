@@ -10,14 +10,14 @@ from poisson_fem.studies.task import Task, observed
 
 def vet(task: Task, problem: Problem, options: Options) -> None:
     """Raise now, in the same words, what `task.run` would about the options that depend on `problem`."""
-    given = {name: value for name, value in options if value is not None}
+    given = {name: value for name, value in vars(options).items() if value is not None}
     task.require_size(problem)
     options = task.with_baseline_read(options)
     if formulas := given.get("observe"):
         observed(problem, [formulas] if isinstance(formulas, str) else formulas)
     if task.inputs:
         task.inputs(problem, options)
-    if "order" in type(options).model_fields:
+    if "order" in task.options:
         solver = solver_for(problem, given.get("method", "auto"))
         if solver.method == "mesh":  # only some tasks ask the polynomials for a series, and they check it
             solver.checked_order(given.get("order", 0))

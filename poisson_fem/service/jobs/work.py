@@ -35,7 +35,7 @@ from poisson_fem.studies.solve import task as solve
 from poisson_fem.studies.task import Context
 
 _QUICK_SECONDS = 1.0
-_offering_of_solve = partial(offering, "solve", solve.task.options.model_fields, WORDING)
+_offering_of_solve = partial(offering, "solve", solve.task.options, WORDING)
 
 
 def check(body: bytes, uploads: Path) -> tuple[str | None, dict[str, str], dict[str, Any]]:

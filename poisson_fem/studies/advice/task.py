@@ -30,15 +30,15 @@ def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
 
     _check_step(problem, options)
     observe = observed(problem, options.observe) if options.observe else None
-    goals = options.model_dump(include={"sd_tolerance", "bias_tolerance"})
+    goals = options.keywords(include={"sd_tolerance", "bias_tolerance"})
     goals["observe"] = observe
-    work: dict[str, Any] = options.model_dump(include={"seed", "effort"})
+    work: dict[str, Any] = options.keywords(include={"seed", "effort"})
     document: dict[str, Any] = {"notes": []}
     own: Report | None = None
     reports: list[Report] = []  # made here, where a note's remedy is worded for the front
 
     if options.step is not None:
-        asked = options.model_dump(include={"step", "units", "temperature", "sd_precision"})
+        asked = options.keywords(include={"step", "units", "temperature", "sd_precision"})
         result = pf.step_bias(problem, observe=observe, **asked, **work)
         result = replace(result, sd_tolerance=goals_of(problem, **goals).sd_tolerance)
         own, document["step"] = result.describe(), result.to_document()

@@ -16,5 +16,5 @@ def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
         "observe": observed(problem, options.observe) if options.observe else None,
         "batch_sizes": options.batch_sizes or None,
     }
-    comparison = pf.compare_samplers(problem, **options.model_dump() | lists)
+    comparison = pf.compare_samplers(problem, **options.keywords() | lists)
     return Outcome.of(replace(comparison, preamble=context.preamble))

@@ -17,4 +17,4 @@ def _population(problem: "pf.Problem", options: Options) -> object:
 @Task.of("generalize", GeneralizeOptions, distributes=True, needs_mesh=True, inputs=_population)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure the generalization gap and its 1/n rate, on data sets drawn from the table."""
-    return Outcome.of(pf.generalization_study(problem, **options.model_dump(), **context.where))
+    return Outcome.of(pf.generalization_study(problem, **options.keywords(), **context.where))

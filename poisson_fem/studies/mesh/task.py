@@ -35,7 +35,7 @@ def _by_term(entries: list[str]) -> dict[str, str]:
 @Task.of("mesh-study", MeshStudyOptions, distributes=True, needs_mesh=True, inputs=_check_inputs)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure the error of each μ_k, or of u, against cell size, degree and truncation."""
-    given = options.model_dump(exclude={"exact", "boundary"}, exclude_none=True) | context.where
+    given = options.keywords(exclude={"exact", "boundary"}, exclude_none=True) | context.where
     study = pf.mesh_study(
         problem, exact=_by_term(options.exact), boundary=boundary_of(options.boundary), **given
     )

@@ -59,7 +59,7 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     from poisson_fem.studies.poisson import report
 
     boundary, points = _inputs(problem, options)
-    given = options.model_dump(exclude={"right_side", "boundary", "points", "exact"}, exclude_none=True)
+    given = options.keywords(exclude={"right_side", "boundary", "points", "exact"}, exclude_none=True)
     try:
         u = pf.solve_poisson(problem, options.right_side, boundary=boundary, **given)
     except Error as refusal:

@@ -10,4 +10,4 @@ from poisson_fem.studies.task import Context, Outcome, Task, observed
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Run SGLD chains, for means with standard errors."""
     observe = observed(problem, options.observe) if options.observe else None
-    return Outcome.of(pf.sample(problem, observe=observe, **options.model_dump(exclude={"observe"})))
+    return Outcome.of(pf.sample(problem, observe=observe, **options.keywords(exclude={"observe"})))

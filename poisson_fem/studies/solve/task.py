@@ -47,9 +47,7 @@ def _variance(solution: Any, formula: str, options: Options) -> dict[str, float]
     if not isinstance(solution, pf.Solution):
         u = solution.poisson(formula)
     else:
-        u = pf.solve_poisson(
-            solution.problem, formula, **options.model_dump(include=_SPACE, exclude_none=True)
-        )
+        u = pf.solve_poisson(solution.problem, formula, **options.keywords(include=_SPACE, exclude_none=True))
     entry = attributes(u, "asymptotic_variance", "asymptotic_variance_error")
     if options.precision and options.eta:
         steps = u.chain_length(options.precision, options.eta)
@@ -84,7 +82,7 @@ def _inputs(problem: "pf.Problem", options: Options) -> tuple["SavedSolve | None
     is_inherited = options.method == "auto" and baseline and baseline.method == "polynomial"
     method = "polynomial" if is_inherited else options.method
     order = options.order if options.order is not None else baseline.order if baseline else ORDER.default
-    solver = solver_to_order(problem, order, method, options.model_dump(include=_MESH))
+    solver = solver_to_order(problem, order, method, options.keywords(include=_MESH))
     solver.checked_tol(options.tol)
     return baseline, observables, solver.checked_order(order), solver.method
 
@@ -122,9 +120,7 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     is_mesh = method == "mesh"
     if baseline:
         eta = options.eta or (baseline.density and baseline.density.eta)
-        options = options.model_copy(
-            update={"eta": eta, "poisson": options.poisson or bool(baseline.poisson)}
-        )
+        options = options.changed(eta=eta, poisson=options.poisson or bool(baseline.poisson))
     if options.eta is not None:
         from poisson_fem.solvers.wells import solvable
         from poisson_fem.stability.limit import require_stable
@@ -134,7 +130,7 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
         problem,
         order,
         method=method,
-        **options.model_dump(include=_SPACE | _MESH | _DRAWS, exclude_none=True),
+        **options.keywords(include=_SPACE | _MESH | _DRAWS, exclude_none=True),
     )
     asked = observables if options.observe or baseline else None
     document = (reports.report if is_mesh else reports.polynomial_report).document(solution, asked)

@@ -15,7 +15,7 @@ def _order(problem: "pf.Problem", options: Options) -> int:
 @Task.of("study", StudyOptions, distributes=True, inputs=_order)
 def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
     """Measure how fast π^N approaches the chain's law as the step falls."""
-    given = options.model_dump() | context.where
+    given = options.keywords() | context.where
     given["etas"] = options.etas or None
     given["observe"] = observed(problem, options.observe) if options.observe else None
     return Outcome.of(pf.step_size_study(problem, **given))

@@ -16,4 +16,4 @@ def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Predict a mean after k steps from a given start."""
     with blaming("observe"):
         formula = problem.observable(options.observe or problem.parameters[0]).label
-    return Outcome.of(pf.transient(problem, formula, **options.model_dump(exclude={"observe"})))
+    return Outcome.of(pf.transient(problem, formula, **options.keywords(exclude={"observe"})))
