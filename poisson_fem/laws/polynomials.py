@@ -12,6 +12,8 @@ from poisson_fem.solvers.protocol import Quadrature, TabulatedExpansion
 
 _DEGREE = {1: 16, 2: 12, 3: 8}
 _POINTS_PER_AXIS = {1: 256, 2: 48, 3: 26}
+_FINER = (1.0, 1.5, 2.0)  # times so many, in the order of trial
+_RESOLVED = 0.008  # a lattice's error in ρ's whitened moments: about 1% of their spreads
 _EVEN_WIDTH = 5.0  # in standard deviations: beyond it the lattice's spacing grows
 
 
@@ -27,7 +29,7 @@ class Polynomials:
         self.degree, self.series = _DEGREE[dimension], power_series(dimension, _DEGREE[dimension])
         self.rule = solution.quadrature()
         self.centre, self.whitening = _whitening(self.rule)
-        self.points, self.weights = self._lattice()
+        self.points, self.weights = self._resolving_lattice()
         self.hermite = self._hermite(self.points)
         basis, self.gram = np.linalg.qr((self.hermite * np.sqrt(self.weights)).T)
         self._weighted = basis.T * np.sqrt(self.weights)
@@ -65,13 +67,23 @@ class Polynomials:
     def _hermite(self, local: Floats) -> Floats:
         return self.series.hermite((local - self.centre) @ self.whitening.T)
 
-    def _lattice(self) -> tuple[Floats, Floats]:
+    def _resolving_lattice(self) -> tuple[Floats, Floats]:
+        """The first that has ρ's mean and covariance, which narrow wells deny a coarse one. Else that one."""
+        dimension = len(self.centre)
+        for factor in _FINER:
+            points, weights = self._lattice(round(factor * _POINTS_PER_AXIS[dimension]))
+            y = np.column_stack([np.ones(len(points)), (points - self.centre) @ self.whitening.T])
+            if abs(y.T * weights @ y - np.eye(dimension + 1)).max() <= _RESOLVED:
+                return points, weights
+        return self._lattice(_POINTS_PER_AXIS[dimension])
+
+    def _lattice(self, count: int) -> tuple[Floats, Floats]:
         """Under exponential tails, a polynomial of degree p reaches the level 4p."""
         rule, level = self.rule, 4.0 * self.degree + 10
         scales = _EVEN_WIDTH * np.linalg.norm(np.linalg.inv(self.whitening), axis=1)
         box = np.array(landscape_of(self.solution.problem).extent(level, rule.frame))
         ends = np.arcsinh((box - self.centre) / scales)
-        grid = product_grid(list(np.linspace(ends[0], ends[1], _POINTS_PER_AXIS[len(scales)]).T))
+        grid = product_grid(list(np.linspace(ends[0], ends[1], count).T))
         points = self.centre + scales * np.sinh(grid)
         levels = rule.potential(points) - rule.minimum
         weights = np.exp(-levels[levels < level]) * np.cosh(grid[levels < level]).prod(axis=1)

@@ -37,6 +37,16 @@ def miss(density, observable, truth):
     return abs(density.expect(observable) - truth)
 
 
+def test_the_moment_equations_follow_wells_that_their_first_lattice_misses():
+    """Against the exact law of the line."""
+    loss, eta = "#**2/2 + cos(8*#)", 1e-3
+    problem, t = separable(loss, 2)
+    density = pf.solve(problem, 1).density(eta)
+    mean, error, source = density.chain_mean(f"{t}**2", aim=1e-2)
+    assert source == "moment equations"
+    assert abs(mean - pf.exact_law(separable(loss, 1)[0], eta).expect("x**2")) <= error < 2e-3
+
+
 def test_rare_large_jumps():
     """The truths are from a dense Nyström solve."""
     problem = pf.Problem(
