@@ -53,6 +53,7 @@ def no_law(monkeypatch):
     monkeypatch.setattr(advice_referees, "quick_law", refuse)
     monkeypatch.setattr(quantiles, "quick_law", refuse)
     monkeypatch.setattr(quantiles, "exact_law", refuse)
+    return refuse
 
 
 @pytest.mark.parametrize("scheme", VARIANCE_RATIOS)
@@ -250,6 +251,18 @@ def test_the_table_without_an_exact_law(no_law, eta, source):
     result = step_bias(GAUSSIAN, eta)
     check_gaussian_table(result, np.sqrt(2 / (2 - eta)), 0.1)
     assert result.biases["97.5% of x"].source == source
+
+
+def test_where_no_chain_can_be_afforded_the_table_has_wide_bars(request, monkeypatch):
+    """Against the exact law, which the second call is denied."""
+    exact = step_bias(WELL, 0.1).biases
+    monkeypatch.setattr("poisson_fem.laws.referees.quick_law", request.getfixturevalue("no_law"))
+    with pytest.raises(pf.AccuracyError, match="takes chains"):
+        step_bias(WELL, 0.1, effort=1e-9, sd_precision=1e-4)
+    found = step_bias(WELL, 0.1, effort=1e-9).biases
+    for label, row in found.items():
+        assert abs(row.bias - exact[label].bias) <= row.error < (5 if "%" in label else 0.005)
+        assert row.source == "moment equations"
 
 
 def test_the_table_in_three_dimensions():

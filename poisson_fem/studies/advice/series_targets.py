@@ -11,11 +11,19 @@ from poisson_fem.laws.quantiles import SERIES
 from poisson_fem.laws.referees import MOMENTS, Referees
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
+from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.protocol import MEMORY_LIMIT, TabulatedExpansion
 from poisson_fem.solvers.series import Series
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, Reading
 
 _SERIES_MEMORY = 0.5  # GB: a larger solve takes over ten seconds
+
+
+def _memory(problem: Problem, order: int) -> float:
+    """Between wells in 3-D only the moment equations may be left as a referee, and they need one term."""
+    if order == 1 and problem.dimension == 3 and len(heavy_wells(problem)) > 1:
+        return MEMORY_LIMIT / 2
+    return _SERIES_MEMORY if order else MEMORY_LIMIT
 
 
 class SeriesTargets(BiasTargets):
@@ -27,9 +35,7 @@ class SeriesTargets(BiasTargets):
         solver = tabulating_solver(problem)
         while True:
             try:
-                targets = cls(
-                    solver.solve(order, memory_limit=_SERIES_MEMORY if order else MEMORY_LIMIT), goals
-                )
+                targets = cls(solver.solve(order, memory_limit=_memory(problem, order)), goals)
                 break
             except (AccuracyError, LimitError):
                 # The series only guides the referees, who need ρ's own means.

@@ -25,7 +25,7 @@ from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, 
 from poisson_fem.studies.advice.geometry import last_batch_share
 from poisson_fem.studies.advice.lyapunov import lyapunov_biases, lyapunov_bounded_ends
 from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
-from poisson_fem.studies.advice.referees import CHAINS, STANDARD_ERRORS, AdviceReferees, Evidence
+from poisson_fem.studies.advice.referees import CHAINS, NO_CHAINS, STANDARD_ERRORS, AdviceReferees, Evidence
 from poisson_fem.studies.advice.route import routed
 from poisson_fem.studies.advice.series_targets import SeriesTargets
 from poisson_fem.studies.advice.targets import BiasTargets, Reading, goals_of
@@ -162,10 +162,15 @@ def _by_referees(referees: AdviceReferees, eta: float) -> dict[str, Bias]:
     errors = found.reading.errors
     is_enough = np.isfinite(errors).all() and errors[targets.sds].max() <= referees.precision
     if found.source is None and not (found.doubt <= IN_RANGE and is_enough):
-        found = _chains(referees, eta)
+        try:
+            found = _chains(referees, eta)
+        except AccuracyError as refusal:
+            # Wide bars are better than none, unless the polynomials' chains can narrow them.
+            if refusal.field == NO_CHAINS or not is_enough:
+                raise
     targets.require(found.reading, referees.precision, 0.0 if found.witness == CHAINS else math.inf)
     unbiased = [Density(targets.solution, 0.0, 0).quantile(name, _LEVELS) for name in problem.parameters]
-    return _table(targets, found.reading, list(zip(unbiased, _ends(referees, eta, found), strict=True)))
+    return _table(targets, found.reading, list(zip(unbiased, _ends(referees, found, unbiased), strict=True)))
 
 
 def _table(
@@ -184,9 +189,9 @@ def _table(
     return table | biases
 
 
-def _ends(referees: AdviceReferees, eta: float, found: Evidence) -> list[Quantiles]:
+def _ends(referees: AdviceReferees, found: Evidence, unbiased: list[Quantiles]) -> list[Quantiles]:
     """Each parameter's interval. Chains are run for them if no other source has them, or only roughly."""
-    targets, source, ends = referees.targets, found.source, []
+    targets, eta, source, ends = referees.targets, found.eta, found.source, []
     if not isinstance(source, Run):
         law = source or targets.solution.density(eta)
         with suppress(AccuracyError):
@@ -198,11 +203,24 @@ def _ends(referees: AdviceReferees, eta: float, found: Evidence) -> list[Quantil
             return ends
         try:
             source = _chains(referees, eta).source
-        except AccuracyError:
-            if ends:
-                return ends
-            raise
+        except AccuracyError as refusal:
+            if not ends and (refusal.field == NO_CHAINS or not np.isfinite(found.error)):
+                raise
+            return ends or _ends_from_moments(targets, found.reading, unbiased)
     return [_sampled_ends(source, index) for index in range(targets.problem.dimension)]
+
+
+def _ends_from_moments(targets: BiasTargets, reading: Reading, unbiased: list[Quantiles]) -> list[Quantiles]:
+    """ρ's, moved and widened as the law is. By Cantelli's inequality any law has its quantile at the level p
+    between sqrt((1 − p)/p) standard deviations below its mean and sqrt(p/(1 − p)) above it.
+    """
+    biases, odds, found = biases_of(targets, reading), np.divide(_LEVELS, np.subtract(1, _LEVELS)), []
+    for name, ends in zip(targets.problem.parameters, unbiased, strict=True):
+        mean, sd = biases[f"mean of {name}"], biases[f"sd of {name}"]
+        offsets, widest = (ends - mean.unbiased) * (1 + sd.relative), sd.unbiased + sd.bias + sd.error
+        errors = np.maximum(offsets + widest * odds**-0.5, widest * odds**0.5 - offsets) + mean.error
+        found.append(Quantiles(mean.unbiased + mean.bias + offsets, mean.source, errors))
+    return found
 
 
 def _chains(referees: AdviceReferees, eta: float) -> Evidence:
