@@ -4,13 +4,14 @@ All is in a frame's local coordinates, and in the units U = βF and h = η/β.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Floats, Integers
 from poisson_fem.expansion.cumulants import cumulant_jets
 from poisson_fem.expansion.indices import multi_indices, of_degree
 from poisson_fem.expansion.jets.program import Program
@@ -19,13 +20,14 @@ from poisson_fem.expansion.jets.tape import ONE, Tape, Value
 from poisson_fem.expansion.operators.algebra import FieldDerivative, Formula
 from poisson_fem.expansion.operators.tables import flux_tables, generator_tables, reach
 from poisson_fem.expansion.potential import sentinel
-from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
+from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums, may_pay
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.cumulants import partitions
 from poisson_fem.samplers.dynamics import Dynamics
 
 Tables = Callable[[int, int, Dynamics, bool], list[list[Formula]]]
+Indices = list[Sequence[tuple[int, ...]]]
 
 # Later calls ask for nearly the same region.
 _SLACK = 0.05
@@ -41,46 +43,55 @@ class Coefficients:
 
     def __init__(self, problem: Problem, order: int, frame: Frame, accuracy: float = 1e-12) -> None:
         self._problem, self._order, self._frame, self._accuracy = problem, order, frame, accuracy
-        self._interpolated: dict[Tables, Interpolated] = {}
+        self._interpolated: dict[Tables, Callable[[Floats], Floats]] = {}
 
     def flux(self, points: Floats) -> Flux:
         d, order, widths = self._problem.dimension, self._order, self._frame.widths
-        # B_α ∂^α μ along an axis changes the next μ by that, times the axis's width.
-        scales = [
-            np.outer(
-                np.prod(widths ** -np.array(multi_indices(d, reach(term, order)), float), axis=1), widths
-            )
-            for term in range(1, order + 1)
-        ]
-        gradient, *terms = self._evaluate(flux_tables, scales, points)
-        return Flux(gradient, terms)
+        indices = [multi_indices(d, reach(term, order)) for term in range(1, order + 1)]
+
+        def scales(alphas: Integers) -> Floats:
+            # B_α ∂^α μ along an axis changes the next μ by that, times the axis's width.
+            return np.outer(np.prod(widths**-alphas, axis=1), widths)
+
+        gradient, *terms = self._evaluate(flux_tables, indices, d, scales, points)
+        return Flux(gradient, [term.reshape(len(term) // d, d, len(points)) for term in terms])
 
     def generator(self, points: Floats) -> list[Floats]:
         """[l − 1][α, point]: the coefficient of ∂^α in L_l, for α in multi_indices(d, l + 1)."""
         d, widths = self._problem.dimension, self._frame.widths
-        # Each counts beside what L itself does along the softest of its axes.
-        terms = [np.array(multi_indices(d, term + 1)) for term in range(1, self._order + 1)]
-        scales = [
-            np.max(widths**2 * (alphas > 0), axis=1) / np.prod(widths**alphas, axis=1) for alphas in terms
-        ]
-        return self._evaluate(generator_tables, scales, points)[1:]
+        indices = [multi_indices(d, term + 1) for term in range(1, self._order + 1)]
+
+        def scales(alphas: Integers) -> Floats:
+            # Each counts beside what L itself does along the softest of its axes.
+            return np.max(widths**2 * (alphas > 0), axis=1) / np.prod(widths**alphas, axis=1)
+
+        return self._evaluate(generator_tables, indices, 1, scales, points)[1:]
 
     @property
     def relative_error(self) -> float:
         """What interpolation has cost so far, over the size of the term that it cost most."""
-        return max((sums.relative_error for sums in self._interpolated.values()), default=0.0)
-
-    def _evaluate(self, tables: Tables, scales: list[Floats], points: Floats) -> list[Floats]:
-        """∇U and each table, in the shape of its scales and then the points."""
-        scales = [self._frame.widths, *scales]
-        if tables not in self._interpolated:
-            self._interpolated[tables] = self._sums(tables, scales)
-        parts = np.split(
-            self._interpolated[tables](points), np.cumsum([part.size for part in scales[:-1]], dtype=int)
+        return max(
+            (getattr(sums, "relative_error", 0.0) for sums in self._interpolated.values()), default=0.0
         )
-        return [part.reshape(*like.shape, len(points)) for part, like in zip(parts, scales, strict=True)]
 
-    def _sums(self, tables: Tables, scales: list[Floats]) -> Interpolated:
+    def _evaluate(
+        self,
+        tables: Tables,
+        indices: Indices,
+        entries: int,
+        scales: Callable[[Integers], Floats],
+        points: Floats,
+    ) -> list[Floats]:
+        """∇U and each table, which has so many `entries` for each of its `indices`: (entries, points)."""
+        groups = [self._problem.dimension, *(entries * len(alphas) for alphas in indices)]
+        if tables not in self._interpolated:
+            self._interpolated[tables] = self._sums(tables, groups, map(scales, map(np.array, indices)))
+        values = self._interpolated[tables](points)
+        return [values[first:last] for first, last in pairwise(accumulate(groups, initial=0))]
+
+    def _sums(
+        self, tables: Tables, groups: list[int], scales: Iterable[Floats]
+    ) -> Callable[[Floats], Floats]:
         problem, order, frame = self._problem, self._order, self._frame
         graph, constants = graph_of(problem, sampled=True), frame_constants(problem.beta, frame)
         if is_noisy := order > 0 and problem.is_noisy:
@@ -88,12 +99,10 @@ class Coefficients:
             sizes = np.array([sum(parts) for parts in partitions(order + 1)], float)
             constants = np.append(constants, weights * problem.beta**sizes)
         program = _program(graph, order, problem.sampler.dynamics, is_noisy, tables)
-        sums = Sums(
-            partial(program, constants, graph.table(problem)),
-            program.work(problem.rows),
-            np.concatenate(scales, axis=None),
-            [part.size for part in scales],
-        )
+        direct, work = partial(program, constants, graph.table(problem)), program.work(problem.rows)
+        if not may_pay(work, problem.dimension):
+            return direct
+        sums = Sums(direct, work, np.concatenate([frame.widths, *scales], axis=None), groups)
         return Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
 
 

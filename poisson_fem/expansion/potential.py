@@ -10,7 +10,7 @@ from poisson_fem.arrays import Floats
 from poisson_fem.expansion.indices import multi_indices
 from poisson_fem.expansion.jets.program import Program
 from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_of, mean_potential
-from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
+from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums, may_pay
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 
@@ -65,7 +65,7 @@ class LossPotential:
         graph = graph_of(problem)
         program = _program(graph, degree, frame is not None)
         direct = partial(program, frame_constants(problem.beta, frame), graph.table(problem))
-        if frame is None:
+        if frame is None or not may_pay(program.work(problem.rows), d):
             return direct
         scales = np.prod(frame.widths ** np.array(multi_indices(d, degree)), axis=1)
         groups = [comb(d + k - 1, k) for k in range(degree + 1)]

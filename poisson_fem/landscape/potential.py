@@ -77,7 +77,13 @@ class Frame:
         return self.metric.dual(self.axes)
 
     def to_user(self, local: Floats) -> Floats:
-        return self.origin + local @ self.axes.T
+        points = local @ self.axes.T
+        if len(self.origin) > 3:
+            return self.origin + points
+        # NumPy is slow to broadcast along so short an axis.
+        for axis, origin in enumerate(self.origin):
+            points[..., axis] += origin
+        return points
 
     def to_local(self, points: Floats) -> Floats:
         return (points - self.origin) @ self.dual

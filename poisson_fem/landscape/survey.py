@@ -1,6 +1,7 @@
 """The landscape of a potential in up to three dimensions: its wells, their merging and their reach."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class Mode:
     hessian: Floats
     saddle_level: float
     saddle_point: Floats | None
+
+    @cached_property
+    def curvatures(self) -> list[float]:
+        """The sizes of the Hessian's eigenvalues, none of them zero."""
+        return (np.abs(np.linalg.eigvalsh(self.hessian)) + 1e-300).tolist()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Which solver takes a problem. The laws and the studies reach every solver through here."""
 
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, cast
 
@@ -13,16 +14,16 @@ SOLVERS = {
     "polynomial": "poisson_fem.solvers.polynomial.solver:PolynomialSolver",
 }
 
+_resolved = cache(resolve_name)
+
 
 def solver_for(problem: Any, method: str = "auto") -> Solver:
     """The first that takes so many parameters. It is quick: the loss is not looked at until it solves."""
     require_problem(problem)
     for name in SOLVERS if method == "auto" else [method]:
-        if problem.dimension <= (solver := resolve_name(SOLVERS[name])).most_parameters:
+        if problem.dimension <= (solver := _resolved(SOLVERS[name])).most_parameters:
             return solver(problem)
-    others = [
-        name for name, path in SOLVERS.items() if problem.dimension <= resolve_name(path).most_parameters
-    ]
+    others = [name for name, path in SOLVERS.items() if problem.dimension <= _resolved(path).most_parameters]
     raise LimitError(
         f"The {solver.method} solver takes at most {solver.most_parameters} parameters, and this "
         f"problem has {problem.dimension}.",

@@ -1,5 +1,6 @@
 """What every solver takes from the landscape: that it passes the survey, and the wells that matter."""
 
+from math import log
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ def solvable(problem: Any) -> Problem:
 
 def mass_level(mode: Mode, lowest: Mode, order: int = 0) -> float:
     """−log of a well's share of ρ|μ_order|: a wide well holds more, and a narrow one has larger μ_k."""
-    own, other = (np.abs(np.linalg.eigvalsh(each.hessian)) + 1e-300 for each in (mode, lowest))
-    wider = np.log(other / own).sum() / 2
-    return float(mode.level - np.clip(wider, 0, 40) - np.clip(order * np.log(own.max() / other.max()), 0, 40))
+    own, other = ([*map(log, each.curvatures)] for each in (mode, lowest))
+    gains = (sum(other) - sum(own)) / 2, order * (max(own) - max(other))
+    return float(mode.level - sum(min(max(gain, 0), 40) for gain in gains))
 
 
 def wells_with_mass(problem: Problem, cut: float, order: int = 0) -> list[Mode]:

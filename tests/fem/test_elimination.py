@@ -18,7 +18,6 @@ from poisson_fem.fem.mesh.cells import Cells, box_corners, halved_boxes
 @pytest.fixture
 def on_threads(monkeypatch):
     for name, limit in {
-        "_LEAST_WORK": 0,
         "_LEAST_ENTRIES": 0,
         "_PANEL": 11,
         "_ROWS": 37,

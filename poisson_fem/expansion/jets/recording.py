@@ -106,7 +106,7 @@ def frame_constants(beta: float, frame: Frame | None) -> Floats:
     """β, and for each parameter its origin and its row of the axes."""
     if frame is None:
         return np.array([beta], float)
-    return np.append(beta, np.column_stack([frame.origin, frame.axes]))
+    return np.concatenate([[beta], np.concatenate([frame.origin[:, None], frame.axes], axis=1)], axis=None)
 
 
 def mean_potential(jets: Jets, loss: Jet) -> Jet:

@@ -29,6 +29,11 @@ _PLATEAU = 16
 _SENTINEL_MARGIN = 16
 
 
+def may_pay(work: float, dimension: int) -> bool:
+    """Whether sums that take so much work at each point are ever interpolated."""
+    return work >= _LEAST_WORK_OF_POINT and dimension <= 3
+
+
 class Sums(NamedTuple):
     """A function from points (m, d) to values (outputs, m), and how to measure it.
 
@@ -74,7 +79,7 @@ class Interpolated:
         self.relative_error = 0.0
 
     def __call__(self, points: Floats) -> Floats:
-        if self._sums.work < _LEAST_WORK_OF_POINT or len(self._widths) > 3:
+        if not may_pay(self._sums.work, len(self._widths)):
             return self._sums.direct(points)
         points = np.ascontiguousarray(points, float)
         values = np.empty((len(self._sums.scales), len(points)))

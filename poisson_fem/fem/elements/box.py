@@ -124,11 +124,11 @@ class BoxElement(LagrangeElement):
         Each step sums over the first index and makes a new last one. So it is one product for all cells, and
         for all terms that have no derivatives left to tell them apart.
         """
-        metric = inverses @ inverses.transpose(0, 2, 1)
+        metric, weights = inverses @ inverses.transpose(0, 2, 1), np.ascontiguousarray(stiffness.T)
         squares = metric.diagonal(axis1=1, axis2=2)
-        present = (metric**2 > 1e-28 * squares[:, :, None] * squares[:, None, :]).any(axis=0)
-        weights = np.ascontiguousarray(stiffness.T)
-        terms = {(a, b): weights * metric[:, a, b] for a, b in np.argwhere(present).tolist()}
+        present = (metric**2 > 1e-28 * squares[:, :, None] * squares[:, None, :]).any(axis=0).tolist()
+        axes = range(self.dimension)
+        terms = {(a, b): weights * metric[:, a, b] for a in axes for b in axes if present[a][b]}
         pairs = self._right_pairs if len(terms) == self.dimension else self._skew_pairs
         count = self.degree + EXTRA_POINTS
         if mass is not None:

@@ -34,11 +34,16 @@ class LagrangeElement(ElementH1, ABC):
         vertices = list(range(refdom.nnodes))
         edges = refdom.edges if self.dimension == 3 else []
         facets = refdom.facets if self.dimension > 1 else []
-        entities = [*([vertex] for vertex in vertices), *edges, *facets, vertices]
-        self.by_entity: Integers = np.concatenate([self._nodes_inside(entity) for entity in entities])
-        self.edge_dofs = len(self._nodes_inside(edges[0])) if edges else 0
-        self.facet_dofs = len(self._nodes_inside(facets[0])) if facets else 0
-        self.interior_dofs = len(self._nodes_inside(vertices))
+        kinds = [[vertex] for vertex in vertices], edges, facets, [vertices]
+        inside = [(kind, self._nodes_inside(each)) for kind, group in enumerate(kinds) for each in group]
+        self.by_entity: Integers = np.concatenate([own for _, own in inside])
+        # For each node: its entity, that one's kind, and its place among that one's nodes.
+        rows = [
+            (entity, kind, place) for entity, (kind, own) in enumerate(inside) for place in range(len(own))
+        ]
+        self.node_entities: Integers = np.array(rows)[np.argsort(self.by_entity)].T.copy()
+        self.entity_sizes = [len(self._nodes_inside(group[0])) if group else 0 for group in kinds]
+        _, self.edge_dofs, self.facet_dofs, self.interior_dofs = self.entity_sizes
         self.dofnames = ["u"] * (1 + self.edge_dofs + self.facet_dofs + self.interior_dofs)
         self.doflocs = nodes[self.by_entity]
         self.maxdeg = degree * (1 if refdom.nnodes == self.dimension + 1 else self.dimension)

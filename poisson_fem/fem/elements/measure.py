@@ -94,15 +94,13 @@ class Measure:
         stiffness = self.stiffness
 
         def weigh(part: slice) -> Floats:
-            own, weights, steep = flux[:, part], stiffness[part], np.flatnonzero(self._is_steep[part])
-            weighted = weights * own
-            if len(steep):
-                own, weights = own[:, steep], weights[steep]
-                bound = _WILDEST * (abs(own) * (self.masses[part][steep] == weights)).max(
-                    axis=2, keepdims=True
-                )
-                weighted[:, steep] = weights * np.minimum(np.maximum(own, -bound, out=own), bound, out=own)
-            return weighted
+            own, weights, is_steep = flux[:, part], stiffness[part], self._is_steep[part]
+            if is_steep.any():
+                sizes = abs(own)
+                sizes *= self.masses[part] == weights
+                bound = _WILDEST * sizes.max(axis=2, keepdims=True)
+                own = np.maximum(np.minimum(own, bound, out=sizes), -bound, out=sizes)
+            return weights * own
 
         return self.space.filled(weigh)
 

@@ -2,12 +2,14 @@
 
 A node's panel holds its pivots' columns of L, one after another. Its update is the Schur complement
 that it hands to its parent. Both are stored by columns, and only their lower triangles are touched.
+A front that is not large is `packed`: each column starts at the diagonal, right after the one before.
 
 On fronts of a hundred unknowns LAPACK reaches a quarter of the processor's speed. So these kernels work on
 tiles that stay in the vector registers, `_WIDTH` columns at a time. They take matrices by their addresses.
 """
 
 from collections.abc import Callable, Iterator
+from math import nan
 from typing import Any
 
 from llvmlite import ir
@@ -65,6 +67,20 @@ def _total(vector: Vector) -> Vector:
     return vector.lane(0)
 
 
+def _start(column: Any, size: Any, packed: Any) -> Any:
+    """Where a column's entry in the first row would be."""
+    return column * size - packed * (column * (column + 1) >> 1)
+
+
+def _starts(lanes: Lanes, count: Vector, size: Vector, packed: Vector) -> Iterator[Vector]:
+    """A loop over the same for so many columns, without the products."""
+    start, step = Variable(lanes.word(0)), Variable(size)
+    for _ in lanes.range(0, count):
+        yield start.value
+        step.value -= packed
+        start.value += step.value
+
+
 def _blocks(lanes: Lanes, columns: Vector, is_short_first: Vector) -> Iterator[tuple[Vector, Vector]]:
     """Each block's first column and width. A short one is cheapest where it has few products to take."""
     spare = is_short_first.choose((0 - columns) % _WIDTH, lanes.word(0))
@@ -79,26 +95,29 @@ def _sweep(lanes: Lanes, *arguments: Vector) -> None:
 
     Rows that start below its diagonal block need that block factored already.
     """
-    target, stride, source, source_stride, depth, columns, first, last = arguments
+    target, stride, source, source_stride, depth, columns, first, last, packed = arguments
     is_panel = target.equals(source)
     vectors, sources, scalars = _at(target), _at(source), _at(source, 1)
     diagonal, inverses = lanes.array(_WIDTH), lanes.array(1).view(0)
     for j, width in _blocks(lanes, columns, is_panel):
-        starts = [(j + (width - 1).at_most(c)) * stride for c in _COLUMNS]
+        starts = [_start(j + (width - 1).at_most(c), stride, packed) for c in _COLUMNS]
         steps = is_panel.choose(j, depth)
 
         masks = [_between(lanes, c, (width > c).choose(last - j, lanes.word(0))) for c in _COLUMNS]
         tile = [Variable(vectors.read(start + j, mask)) for start, mask in zip(starts, masks, strict=True)]
         with lanes.when(first <= j):
-            for k in lanes.range(0, steps):
-                left = sources.read(k * source_stride + j, masks[0])
+            for k in _starts(lanes, steps, source_stride, packed):
+                left = sources.read(k + j, masks[0])
                 for c, column in enumerate(tile):
                     column.value -= left * left.lane(c)
             with lanes.when(is_panel):
                 for c, column in enumerate(tile):
-                    column.value = (column.value * (1 / column.value.lane(c).call("sqrt"))).rounded
+                    # The next pivot need not wait for this one's root.
+                    pivot = column.value.lane(c)
+                    multiples = column.value / (pivot > 0).choose(pivot, nan)
                     for later in _COLUMNS[c + 1 :]:
-                        tile[later].value -= column.value * column.value.lane(later)
+                        tile[later].value -= multiples * column.value.lane(later)
+                    column.value = (multiples * pivot.call("sqrt")).rounded
             for start, mask, column in zip(starts, masks, tile, strict=True):
                 vectors.write(start + j, mask, column.value)
         with lanes.when(is_panel):
@@ -111,9 +130,9 @@ def _sweep(lanes: Lanes, *arguments: Vector) -> None:
                 rows = [row.value + part * _WIDTH for part in range(height)]
                 mask = _between(lanes, 0, last - row.value if height == 1 else lanes.word(_WIDTH))
                 tiles = [[Variable(vectors.read(start + i, mask)) for start in starts] for i in rows]
-                for k in lanes.range(0, steps):
-                    lefts = [sources.read(k * source_stride + i, mask) for i in rows]
-                    rights = scalars.after(k * source_stride + j)
+                for k in _starts(lanes, steps, source_stride, packed):
+                    lefts = [sources.read(k + i, mask) for i in rows]
+                    rights = scalars.after(k + j)
                     for c in _COLUMNS:
                         for left, tile in zip(lefts, tiles, strict=True):
                             tile[c].value -= left * rights[c]
@@ -131,32 +150,41 @@ def _sweep(lanes: Lanes, *arguments: Vector) -> None:
 
 
 @kernel(_nrt=False)
-def sweep(
-    target: int, stride: int, source: int, source_stride: int, depth: int, columns: int, first: int, last: int
-) -> None:
-    _sweep((target, stride, source, source_stride, depth, columns, first, last))
+def sweep(arguments: tuple[int, ...]) -> None:
+    _sweep(arguments)
 
 
 @kernel(_nrt=False)
 def gather(fronts: Fronts, node: int, panel: int, updates: Integers, first: int, last: int) -> None:
-    """These columns of an inner node's front, as the sum of its children's updates."""
+    """These columns of an inner node's front, from its children's updates. A packed one comes cleared."""
     size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
+    packed = fronts.packed[node]
     inner, left, right = node - len(fronts.nodes), 0, 0
     for j in range(first, last):
-        column = _doubles(_column(panel, updates[node], size, pivots, j))
-        for i in range(j, size):
-            column[i] = 0.0
+        start = _column(panel, updates[node], size, pivots, packed, j)
+        column = _doubles(start)
+        if not packed:
+            _clear(start + 8 * j, size - j)
         left = _add_column(fronts, fronts.children[inner, 0], updates, left, column, j)
         right = _add_column(fronts, fronts.children[inner, 1], updates, right, column, j)
 
 
 _inner = njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_offset = _inner(_start)
 
 
 @_inner
-def _column(panel: int, update: int, size: int, pivots: int, j: int) -> int:
+def _clear(address: int, count: int) -> None:
+    for i in range(count):
+        _doubles(address)[i] = 0.0
+
+
+@_inner
+def _column(panel: int, update: int, size: int, pivots: int, packed: int, j: int) -> int:
     """The address that a front's column would have if it began at the front's first row."""
-    return panel + 8 * j * size if j < pivots else update + 8 * ((j - pivots) * (size - pivots) - pivots)
+    if j < pivots:
+        return panel + 8 * _offset(j, size, packed)
+    return update + 8 * (_offset(j - pivots, size - pivots, packed) - pivots)
 
 
 @_inner
@@ -166,7 +194,8 @@ def _add_column(fronts: Fronts, child: int, updates: Integers, j: int, column: A
     while j < len(places) and places[j] < place:
         j += 1
     if j < len(places) and places[j] == place:
-        source, below = _doubles(updates[child] + 8 * j * (len(places) + 1)), places[j:]
+        source = _doubles(updates[child] + 8 * (_offset(j, len(places), fronts.packed[child]) + j))
+        below = places[j:]
         for i in range(len(below)):
             column[below[i]] += source[i]
     return j
@@ -181,47 +210,55 @@ def eliminate(
     shifts: Floats,
     factor: int,
     updates: Integers,
-) -> None:
-    """A stretch of the fronts' sequence, with the matrices of its cells. It leaves large fronts unfactored.
+) -> tuple[int, int]:
+    """Nodes in turn, up to a large one, which is left unfactored. Returns how many, and how many were cells.
 
-    A cell's diagonal grows by the factor 1 + shift. `updates` are addresses.
+    `matrices` are the cells', whose diagonals grow by the factor 1 + shift. `updates` are addresses.
     """
-    taken = 0
+    done = taken = 0
     for node in sequence:
+        done += 1
         size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
-        panel, rest = factor + 8 * fronts.panels[node], size - pivots
+        panel, rest, packed = factor + 8 * fronts.panels[node], size - pivots, fronts.packed[node]
+        top = size - size  # not the literal 0, for which Numba would compile the callees again
         if node < len(fronts.nodes):
             source, nodes = matrices[taken], fronts.nodes[node]
             for j in range(size):
-                column = _doubles(_column(panel, updates[node], size, pivots, j) + 8 * j)
+                column = _doubles(_column(panel, updates[node], size, pivots, packed, j) + 8 * j)
                 entries, rows = layout[nodes[j]], nodes[j:size]
                 for i in range(len(rows)):
                     column[i] = source[entries[rows[i]]]
                 column[0] *= 1 + shifts[node]
             taken += 1
-        elif not fronts.is_large[node]:
-            gather(fronts, node, panel, updates, size - size, size)
-        if pivots and not fronts.is_large[node]:
-            top = size - size  # not the literal 0, for which Numba would compile `sweep` again
-            sweep(panel, size, panel, size, top, pivots, top, size)
-            sweep(updates[node], rest, panel + 8 * pivots, size, pivots, rest, top, rest)
+        elif packed:
+            _clear(panel, fronts.panels[node + 1] - fronts.panels[node])
+            _clear(updates[node], rest * (rest + 1) // 2)
+            gather(fronts, node, panel, updates, top, size)
+        if not packed:
+            break
+        if pivots:
+            sweep((panel, size, panel, size, top, pivots, top, size, packed))
+            sweep((updates[node], rest, panel + 8 * pivots, size, pivots, rest, top, rest, packed))
+    return done, taken
 
 
 @_written
-def _substitute(
-    lanes: Lanes, panel: Vector, size: Vector, pivots: Vector, vector: Vector, back: Vector
-) -> None:
+def _substitute(lanes: Lanes, *arguments: Vector) -> None:
     """One front's part of L⁻¹ vector, or going `back`, of L⁻ᵀ vector."""
+    panel, size, pivots, packed, vector, back = arguments
     columns, entries, values = _at(panel), _at(panel, 1), _at(vector)
     blocks, zero = (pivots + (_WIDTH - 1)) / _WIDTH, lanes.constant(0.0)
     for turn in lanes.range(0, blocks):
         j = _WIDTH * (back > 0).choose(blocks - 1 - turn, turn)
         with lanes.when(size < _SHORT):
-            for line in lanes.range(0, size * _WIDTH / 8):
-                entries.prefetch(j * size + (back > 0).choose(lanes.word(-_AHEAD), _AHEAD) + 8 * line)
+            ahead = entries.after(
+                _start(j, size, packed) + j + (back > 0).choose(lanes.word(-_AHEAD), _AHEAD)
+            )
+            for line in lanes.range(0, (size - j) * (pivots - j).at_most(_WIDTH) / 8 + 1):
+                ahead.prefetch(8 * line)
         is_real = [j + c < pivots for c in _COLUMNS]
         numbers = [(j + c).at_most(pivots - 1) for c in _COLUMNS]
-        starts = [number * size for number in numbers]
+        starts = [_start(number, size, packed) for number in numbers]
         inverses = [
             real.choose(1 / entries[start + number], 0.0)
             for real, start, number in zip(is_real, starts, numbers, strict=True)
@@ -265,17 +302,20 @@ def _substitute(
 
 @kernel(_nrt=False)
 def substitute(
-    fronts: Fronts, sequence: Integers, factor: int, vector: Floats, scratch: int, back: int
+    fronts: Fronts, sequence: Integers, factor: int, vector: Floats, scratch: int, first: int, last: int
 ) -> None:
-    """These nodes' part of L⁻¹ vector, or going `back`, of L⁻ᵀ vector. `scratch` holds a front and 8 more."""
+    """These nodes' part of L⁻¹ vector (pass 0) and L⁻ᵀ vector (1). `scratch` holds a front and 8 more."""
     local = _doubles(scratch)
-    for step in range(len(sequence)):
-        node = sequence[len(sequence) - 1 - step if back else step]
-        members = fronts.members[fronts.starts[node] : fronts.starts[node + 1]]
-        size, pivots = len(members), fronts.pivots[node]
-        if pivots:
-            for i in range(size):
-                local[i] = vector[members[i]]
-            _substitute((factor + 8 * fronts.panels[node], size, pivots, scratch, back))
-            for i in range(pivots if back else size):
-                vector[members[i]] = local[i]
+    for back in range(first, last + 1):
+        for step in range(len(sequence)):
+            node = sequence[len(sequence) - 1 - step if back else step]
+            members = fronts.members[fronts.starts[node] : fronts.starts[node + 1]]
+            size, pivots = len(members), fronts.pivots[node]
+            if pivots:
+                for i in range(size):
+                    local[i] = vector[members[i]]
+                _substitute(
+                    (factor + 8 * fronts.panels[node], size, pivots, fronts.packed[node], scratch, back)
+                )
+                for i in range(pivots if back else size):
+                    vector[members[i]] = local[i]

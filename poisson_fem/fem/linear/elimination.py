@@ -24,8 +24,7 @@ Matrices = Callable[[Integers], tuple[Floats, Integers]]
 _CHUNK_ENTRIES = 250_000  # of the cells' matrices that are formed at once, so that they stay in cache
 _SUBTREES = 16
 _WORK_OF_ENTRY = 60  # what forming or moving an entry of a front takes, in floating-point operations
-_LEAST_WORK = 3e8  # that is worth a thread
-_LEAST_ENTRIES = 2e6  # of a factor whose substitutions are worth threads
+_LEAST_ENTRIES = 2e6  # of a factor that is worth threads
 _PANEL, _ROWS, _COLUMNS = 96, 384, 256  # of the blocks of a large front
 
 
@@ -34,19 +33,23 @@ class Elimination:
 
     def __init__(self, fronts: Fronts) -> None:
         self._fronts, self.factor = fronts, np.empty(fronts.panels[-1])
+        self._address = self.factor.ctypes.data
         self._sizes = fronts.starts[1:] - fronts.starts[:-1]
-        efforts = _efforts(fronts, self._sizes.astype(float))
-        self._pieces = _pieces(fronts, efforts)
-        subtrees = [piece for piece in self._pieces if piece[0] < len(fronts.nodes)]
-        self._subtrees = sorted(subtrees, key=lambda subtree: -efforts[subtree].sum())
-        self._top = np.array([piece[0] for piece in self._pieces if piece[0] >= len(fronts.nodes)], np.int64)
+        self._pieces = self._subtrees = [fronts.sequence]
+        self._top = fronts.sequence[:0]
+        if len(self.factor) > _LEAST_ENTRIES:
+            efforts, count = _efforts(fronts, self._sizes.astype(float)), len(fronts.nodes)
+            self._pieces = _pieces(fronts, efforts)
+            subtrees = [piece for piece in self._pieces if piece[0] < count]
+            self._subtrees = sorted(subtrees, key=lambda subtree: -efforts[subtree].sum())
+            self._top = np.array([piece[0] for piece in self._pieces if piece[0] >= count], np.int64)
 
     def by_cholesky(self, matrices: Matrices, shifts: Floats) -> bool:
         """Returns whether every pivot was positive."""
         fronts, work = self._fronts, np.empty(self._fronts.updates[-1])
         updates, rests = work.ctypes.data + 8 * fronts.updates, self._sizes - fronts.pivots
         run = partial(self._eliminate, matrices, shifts, updates)
-        if thread_count() == 1 or not len(self._top):
+        if not len(self._top) or thread_count() == 1:
             for piece in self._pieces:
                 run(piece)
         else:
@@ -76,27 +79,27 @@ class Elimination:
         return waiting
 
     def _eliminate(self, matrices: Matrices, shifts: Floats, updates: Integers, sequence: Integers) -> None:
-        fronts, factor = self._fronts, self.factor.ctypes.data
+        fronts, factor = self._fronts, self._address
         count, width = fronts.nodes.shape
         chunk = _CHUNK_ENTRIES // width**2 + 1
-        for stretch in _cut(sequence, np.flatnonzero(sequence < count)[chunk::chunk]):
+        for stretch in _cut(sequence, (sequence < count).nonzero()[0][chunk::chunk]):
             cells = stretch[stretch < count]
             entries, layout = (
                 matrices(cells) if len(cells) else (np.empty((0, 0)), np.empty((0, 0), np.uint32))
             )
-            for part in _cut(stretch, np.flatnonzero(fronts.is_large[stretch[:-1]]) + 1):
-                cholesky.eliminate(fronts, part, entries, layout, shifts, factor, updates)
-                entries = entries[np.count_nonzero(part < count) :]
-                if fronts.is_large[part[-1]]:
-                    _by_blocks(fronts, int(part[-1]), factor, updates)
+            while len(stretch):
+                done, taken = cholesky.eliminate(fronts, stretch, entries, layout, shifts, factor, updates)
+                if not fronts.packed[stretch[done - 1]]:
+                    _by_blocks(fronts, int(stretch[done - 1]), factor, updates)
+                stretch, entries = stretch[done:], entries[taken:]
 
     def solve(self, vector: Floats) -> None:
         """Replace `vector`, in the order of elimination, by (LLᵀ)⁻¹ vector."""
-        fronts, longest = self._fronts, self._sizes.max()
+        fronts, factor, longest = self._fronts, self._address, self._sizes.max()
 
-        def substitute(sequence: Integers, values: Floats, back: int) -> None:
+        def substitute(sequence: Integers, values: Floats, first: int, last: int) -> None:
             scratch = np.zeros(longest + 8)
-            cholesky.substitute(fronts, sequence, self.factor.ctypes.data, values, scratch.ctypes.data, back)
+            cholesky.substitute(fronts, sequence, factor, values, scratch.ctypes.data, first, last)
 
         def forward(subtree: Integers) -> tuple[Integers, Floats]:
             """Subtrees share the unknowns around them, so each gathers its part of those in a copy."""
@@ -104,16 +107,17 @@ class Elimination:
             around = fronts.members[fronts.starts[root] + fronts.pivots[root] : fronts.starts[root + 1]]
             values = np.empty(len(vector))
             values[own], values[around] = vector[own], 0.0
-            substitute(subtree, values, 0)
+            substitute(subtree, values, 0, 0)
             vector[own] = values[own]
             return around, values[around]
 
-        subtrees = self._subtrees if len(self._top) and len(self.factor) > _LEAST_ENTRIES else []
-        for around, values in map_threaded(forward, subtrees):
+        if not len(self._top):
+            substitute(fronts.sequence, vector, 0, 1)
+            return
+        for around, values in map_threaded(forward, self._subtrees):
             vector[around] += values
-        for back in 0, 1:
-            substitute(self._top if subtrees else fronts.sequence, vector, back)
-        map_threaded(lambda subtree: substitute(subtree, vector, 1), subtrees)
+        substitute(self._top, vector, 0, 1)
+        map_threaded(lambda subtree: substitute(subtree, vector, 1, 1), self._subtrees)
 
     @cached_property
     def _owned(self) -> dict[int, Integers]:
@@ -139,9 +143,7 @@ def _efforts(fronts: Fronts, sizes: Floats) -> Floats:
 def _pieces(fronts: Fronts, efforts: Floats) -> list[Integers]:
     """The sequence, cut into whole subtrees and the single nodes above them."""
     totals, count = np.cumsum(efforts[fronts.sequence]), len(fronts.nodes)
-    most = max(totals[-1] / _SUBTREES, _LEAST_WORK)
-    if totals[-1] <= most:
-        return [fronts.sequence]
+    most = totals[-1] / _SUBTREES
     positions = np.argsort(fronts.sequence)
     pending, ends = [(0, len(totals) - 1)], []
     while pending:
@@ -171,7 +173,7 @@ def _by_blocks(fronts: Fronts, node: int, factor: int, updates: Integers) -> Non
     def factor_rows(column: int, width: int, first: int, last: int) -> None:
         corner = panel + 8 * column * (size + 1)
         _subtract(corner, size, panel + 8 * column, size, column, width, first, last)
-        cholesky.sweep(corner, size, corner, size, 0, width, first, last)
+        cholesky.sweep((corner, size, corner, size, 0, width, first, last, 0))
 
     def update(first: int, last: int) -> None:
         gather(pivots + first, pivots + last)

@@ -29,14 +29,13 @@ class Factorization:
         self._fronts = plan_fronts(space, pinned)
         self._elimination = Elimination(self._fronts)
         self._free = self._fronts.pivots.sum()
-        cells = space.cells
-        aspects = np.linalg.norm(cells.jacobians, axis=(1, 2)) * np.linalg.norm(cells.inverses, axis=(1, 2))
+        aspect = space.cells.aspect
         steep = stiffness.min(axis=1) < _STEEP * stiffness.max(axis=1)
-        is_factored = aspects.max() < _THINNEST and self._by_cholesky(stiffness, mass, _SHIFT * steep)
+        is_factored = aspect < _THINNEST and self._by_cholesky(stiffness, mass, _SHIFT * steep)
         if not is_factored:
             self._by_qr(stiffness, mass)
         # Whether a solve needs iterative refinement to keep ten digits.
-        self.is_delicate = not is_factored or aspects.max() > 30
+        self.is_delicate = not is_factored or aspect > 30
 
     def solve(self, load: Floats) -> Floats:
         """K⁻¹ load, and zero at the pinned unknowns."""
@@ -82,5 +81,6 @@ class Factorization:
                 # Householder QR keeps the light rows accurate only if the heavy ones come first.
                 root = root[np.argsort(-abs(root).max(axis=1))]
                 root = np.triu(lapack.dgeqrt(min(32, *root.shape), root)[0][:size])
-            self._elimination.factor[fronts.panels[node] : fronts.panels[node + 1]] = root[:pivots].ravel()
+            is_kept = np.arange(size) >= fronts.packed[node] * np.arange(pivots)[:, None]
+            self._elimination.factor[fronts.panels[node] : fronts.panels[node + 1]] = root[:pivots][is_kept]
             remainders[node] = root[pivots:size, pivots:]

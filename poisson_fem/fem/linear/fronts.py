@@ -4,11 +4,11 @@ An unknown is eliminated at the lowest node of the tree that holds all of its ce
 that is static condensation, and above them nested dissection.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from poisson_fem.arrays import Flags, Integers
+from poisson_fem.arrays import Integers
 from poisson_fem.compiled import kernel
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.elements.trunk import Trunk
@@ -28,7 +28,7 @@ class Fronts(NamedTuple):
     places: Integers  # beside `members`: where a member that is not a pivot stands in the parent's front
     nodes: Integers  # for each cell, its element's node at each place of its front
     panels: Integers  # where each node's columns of the factor start
-    is_large: Flags
+    packed: Integers  # 1, or 0 for a large front
     sequence: Integers  # the nodes in postorder, so that few updates wait for their parents
     updates: Integers  # where each node's update stands in the workspace, and last that one's size
 
@@ -36,22 +36,9 @@ class Fronts(NamedTuple):
 def plan_fronts(space: Space | Trunk, pinned: Integers) -> Fronts:
     children = space.tree
     owners = _owners(children, space.dofs, space.size)
-    nodes = 2 * len(space.cells) - 1
-    owners[pinned] = owners[space.idle] = nodes
-    ranks = np.empty(space.size, np.int64)
-    ranks[np.argsort(owners, kind="stable")] = np.arange(space.size)
-    pivots = np.bincount(owners, minlength=nodes + 1)[:nodes]
-    cell_ranks = ranks[space.dofs]
-    cell_nodes = np.argsort(cell_ranks, axis=1)
-    starts, members, places = _merge(children, cell_ranks, cell_nodes, pivots)
-    members = members.view(np.uint32)  # unsigned indices spare the kernels a test of each
-    sizes = starts[1:] - starts[:-1]
-    panels = np.concatenate([[0], np.cumsum(sizes * pivots)])
-    is_large = (sizes * pivots > _LARGE_PANEL) | (sizes > _LARGE_SIZE)
-    order = schedule(children, (sizes - pivots) ** 2)
-    return Fronts(
-        children, ranks, pivots, starts, members, places, cell_nodes.view(np.uint64), panels, is_large, *order
-    )
+    owners[pinned] = owners[space.idle] = 2 * len(space.cells) - 1
+    *parts, sizes = _merge(children, space.dofs, owners, _LARGE_PANEL)
+    return Fronts(children, *parts, *schedule(children, sizes))
 
 
 @kernel()
@@ -104,20 +91,40 @@ def _owners(children: Integers, dofs: Integers, size: int) -> Integers:
 
 
 @kernel()
-def _merge(
-    children: Integers, cell_ranks: Integers, cell_nodes: Integers, pivots: Integers
-) -> tuple[Integers, Integers, Integers]:
-    count, free = len(cell_ranks), pivots.sum()
-    starts = np.zeros(2 * count, np.int64)
-    members = np.empty(3 * cell_ranks.size, np.int32)
-    places = np.empty_like(members)
-    end = 0
+def _merge(children: Integers, dofs: Integers, owners: Integers, large_panel: int) -> tuple[Any, ...]:
+    """The fields of `Fronts` from `ranks` to `packed`, and the updates' sizes. The sorts go by counting."""
+    (count, width), nodes = dofs.shape, 2 * len(dofs) - 1
+    pivots, firsts = np.zeros(nodes + 1, np.int64), np.zeros(nodes + 1, np.int64)
+    for owner in owners:
+        pivots[owner] += 1
+    for node in range(nodes):
+        firsts[node + 1] = firsts[node] + pivots[node]
+    ranks, free = np.empty(len(owners), np.int64), firsts[nodes]
+    for dof in range(len(owners)):
+        ranks[dof] = firsts[owners[dof]]
+        firsts[owners[dof]] += 1
+
+    # Each rank has a list of the places in cells where it stands, counted from 1.
+    heads, links = np.zeros(len(owners), np.int64), np.empty(dofs.size + 1, np.int64)
+    starts, end = np.zeros(nodes + 1, np.int64), 0
     for cell in range(count):
-        for node in cell_nodes[cell]:
-            if cell_ranks[cell, node] < free:
-                members[end] = cell_ranks[cell, node]
-                end += 1
-        starts[cell + 1] = end
+        for node in range(width):
+            rank, entry = ranks[dofs[cell, node]], cell * width + node + 1
+            links[entry], heads[rank] = heads[rank], entry
+            end += rank < free
+        starts[cell + 1], firsts[cell] = end, 0
+    # Unsigned indices spare the kernels a test of each.
+    members, places = np.empty(3 * dofs.size, np.uint32), np.empty(3 * dofs.size, np.uint32)
+    cell_nodes = np.empty((count, width), np.uint32)
+    for rank in range(free):
+        entry = heads[rank]
+        while entry:
+            cell = (entry - 1) // width
+            members[starts[cell] + firsts[cell]] = rank
+            cell_nodes[cell, firsts[cell]] = entry - 1 - cell * width
+            firsts[cell] += 1
+            entry = links[entry]
+
     for node in range(count, 2 * count - 1):
         left, right = children[node - count]
         i, i_end = starts[left] + pivots[left], starts[left + 1]
@@ -135,4 +142,15 @@ def _merge(
             members[end] = lowest
             end += 1
         starts[node + 1] = end
-    return starts, members, places
+
+    panels, packed, sizes = (
+        np.zeros(nodes + 1, np.int64),
+        np.empty(nodes, np.int64),
+        np.empty(nodes, np.int64),
+    )
+    for node in range(nodes):
+        size, own = starts[node + 1] - starts[node], pivots[node]
+        packed[node] = size * own <= large_panel and size <= _LARGE_SIZE
+        panels[node + 1] = panels[node] + size * own - packed[node] * own * (own - 1) // 2
+        sizes[node] = (size - own) * (size - own) - packed[node] * (size - own) * (size - own - 1) // 2
+    return ranks, pivots[:nodes], starts, members, places, cell_nodes, panels, packed, sizes

@@ -94,7 +94,7 @@ class Laplacian:
 
     def _loads(
         self, flux: Floats | None, source: Floats | None, field: Field | None
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[Floats, list[float]]:
         """On the unknowns and on the wells' indicators: those of weighted data, less the form of `field`."""
         space, measure, unknowns = self.space, self.measure, self.space.unknowns
 
@@ -120,15 +120,15 @@ class Laplacian:
             return unknowns.loads(loads), wells
 
         loads, wells = zip(*space.in_batches(of_cells), strict=True)
-        return unknowns.assembled(np.concatenate(loads)), np.sum(wells, axis=0)
+        return unknowns.assembled(np.concatenate(loads)), list(map(sum, zip(*wells, strict=True)))
 
     def _solve_once(self, flux: Floats | None, source: Floats | None, field: Field | None = None) -> Field:
         """What `field` lacks of the solution."""
         load, well_loads = self._loads(flux, source, field)
         solution = self.space.field(self._factorization.solve(load))
         if self._indicators:
-            well_loads -= [projection @ load for projection in self._projections]
-            heights = self._well_inverse @ (well_loads / self._well_scales) / self._well_scales
+            rests = np.subtract(well_loads, [projection @ load for projection in self._projections])
+            heights = self._well_inverse @ (rests / self._well_scales) / self._well_scales
             for height, extension in zip(heights, self._extensions, strict=True):
                 solution.offset[:] += height * extension.offset
 

@@ -24,12 +24,11 @@ def pins_and_indicators(measure: Measure, held: Integers | None = None) -> tuple
     order = np.argsort(levels, kind="stable")
     parents, merged_at = _flood(order, corners)
     bottoms = np.flatnonzero(levels[merged_at] - levels > _DEPTH)
-    flooded_at = np.argsort(order)
     indicators = []
     for bottom in bottoms:
         vector = np.zeros(space.unknowns.size)
-        basin = _descends(parents, order, bottom) & (flooded_at < flooded_at[merged_at[bottom]])
-        vector[space.unknowns.ones(np.flatnonzero(basin))] = 1
+        flooded = order[: np.argmax(order == merged_at[bottom])]
+        vector[space.unknowns.ones(flooded[_descends(parents, order, bottom)[flooded]])] = 1
         indicators.append(space.field(vector))
     cells = np.concatenate([order[:1], bottoms]) if held is None else bottoms
     lowest_points = measure.levels[cells].argmin(axis=1)

@@ -1,10 +1,10 @@
 """A scikit-fem mesh as affine images x = origin + J ξ of one reference cell."""
 
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from skfem.assembly import Dofs
 
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.fem.elements.box import BoxElement
@@ -64,15 +64,29 @@ class Cells:
         kind = _MESHES[self.dimension, self.corners.shape[1]]
         return kind(np.ascontiguousarray(self.vertices.T), np.ascontiguousarray(self.corners.T))
 
+    @cached_property
+    def aspect(self) -> float:
+        """The thinnest cell's ratio of length to width."""
+        return float(np.prod(np.linalg.norm([self.jacobians, self.inverses], axis=(2, 3)), axis=0).max())
+
     def element(self, degree: int) -> LagrangeElement:
         return _element(self.dimension, self.are_simplices, degree)
 
     def dofs(self, degree: int) -> Integers:
-        """scikit-fem's number for each cell's nodes, in lattice order."""
-        element = self.element(degree)
-        dofs = np.empty((len(self), len(element.nodes)), np.int64)
-        dofs[:, element.by_entity] = Dofs(self.mesh, element).element_dofs.T
-        return dofs
+        """scikit-fem's number for each cell's nodes, in lattice order: by kind of entity, then by entity."""
+        (entities, counts), element = self._entities, self.element(degree)
+        sizes = element.entity_sizes
+        firsts = np.array([0, *accumulate(count * size for count, size in zip(counts, sizes, strict=True))])
+        entity, kind, place = element.node_entities
+        return entities.take(entity, axis=1) * np.array(sizes)[kind] + (firsts[kind] + place)
+
+    @cached_property
+    def _entities(self) -> tuple[Integers, list[int]]:
+        """Each cell's vertices, edges, facets and itself, numbered by kind; and each kind's count."""
+        mesh, none = self.mesh, np.empty((0, len(self)), np.int64)
+        edges, facets = mesh.t2e if self.dimension == 3 else none, mesh.t2f if self.dimension > 1 else none
+        kinds = mesh.t, edges, facets, np.arange(len(self))[None]
+        return np.vstack(kinds).T.copy(), [int(kind.max(initial=-1)) + 1 for kind in kinds]
 
     @property
     def conforming(self) -> "Cells":
@@ -82,7 +96,9 @@ class Cells:
     def mapped(self, reference: Floats, which: Any = slice(None)) -> Floats:
         """The same reference points (m, d) in each chosen cell: (cells, m, d)."""
         maps = np.concatenate([self.jacobians[which].transpose(0, 2, 1), self.origins[which, None]], axis=1)
-        return np.column_stack([reference, np.ones(len(reference))]) @ maps
+        extended = np.ones((len(reference), self.dimension + 1))
+        extended[:, :-1] = reference
+        return extended @ maps
 
     def kept(self, keep: Flags) -> "Cells":
         # Renumbering keeps the vertices' order, on which the simplices' orientation rests.

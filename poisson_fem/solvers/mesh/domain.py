@@ -126,7 +126,7 @@ def users_cells(mesh: Any, problem: Problem, region: Region, tol: float) -> Cell
     if held.sum() > 1 and (share := region.pass_leak(level)) > tol:
         raise cut_off("the pass between the wells", share, tol, _on_mesh(problem, nearest))
     # With every well inside, all that is outside lies above the boundary's level.
-    if not held.all() or masses @ (heights > level - 1) > tol:
+    if not held.all() or masses[np.searchsorted(heights, level - 1, "right") :].sum() > tol:
         outside = masses * (cells.locate(points)[0] < 0)
         if outside.sum() > tol:
             where = nearest if outside.sum() < 100 * np.exp(-level) else points[outside.argmax()]
@@ -166,7 +166,7 @@ def _local_cells(mesh: Any, problem: Problem) -> Cells:
 
 @remembered(depends_on_sampler=False, depends_on_metric=True)
 def _cloud(problem: Problem, tol: float) -> tuple[Floats, Floats, Floats]:
-    """Points all over ρ, their levels and their shares of it, but for those of no account.
+    """Points all over ρ, lowest first, their levels and their shares of it, but for those of no account.
 
     They serve every solve at this `tol`, so they depend on nothing else of any.
     """
@@ -175,5 +175,6 @@ def _cloud(problem: Problem, tol: float) -> tuple[Floats, Floats, Floats]:
     region = region_around(problem, wells, cut, tol, highest=HIGHEST_PASS[d])
     whole = Space(first_grid(region), {1: 30, 2: 14, 3: 5}[d])
     measure = Measure(whole, region.levels(whole.points))
-    heavy = measure.masses.ravel() > _NO_ACCOUNT * tol / measure.masses.size
+    heavy = np.flatnonzero(measure.masses > _NO_ACCOUNT * tol / measure.masses.size)
+    heavy = heavy[np.argsort(measure.levels.ravel()[heavy])]
     return whole.points[heavy], measure.levels.ravel()[heavy], measure.masses.ravel()[heavy]

@@ -35,13 +35,13 @@ _MOST_UNRESOLVED = 0.01  # of a source's spread. Two degrees' rules differ by ab
 def integrals(
     approximation: Approximation,
     observable: Observable,
-    sizes: Floats,
+    sizes_of: Callable[[], Floats],
     noise: Floats,
     turned: Callable[[Floats], Approximation | None] = lambda axes: None,
     *,
     is_source: bool = False,
 ) -> Integrals:
-    """`sizes` are the functions' natural sizes, and `noise` their relative rounding errors.
+    """`sizes_of()` gives the functions' natural sizes, and `noise` are their relative rounding errors.
 
     `turned(axes)` solves for the same functions on a grid along those axes. If φ `is_source` of the
     functions, they lack its tail too, which by L's symmetry loses as much again.
@@ -54,6 +54,7 @@ def integrals(
     if check is None:
         return Integrals(phi.uncentred(parts), None, spread)
 
+    sizes = sizes_of()
     magnitudes = np.array(
         [np.ones_like(check.measure.masses), *(abs(field.values) for field in check.fields)]
     )

@@ -153,7 +153,7 @@ class Solution(OnMesh, TabulatedExpansion, report="solve.report", task="solve"):
             return reaching(
                 self.approximation,
                 phi,
-                lambda each: integrals(each, phi, self.sizes, self.rounding, partial(turned, each)),
+                lambda each: integrals(each, phi, lambda: self.sizes, self.rounding, partial(turned, each)),
                 wider,
             )[1]
 

@@ -258,7 +258,7 @@ class PoissonSolution(OnMesh, Result, report="poisson.report", task="poisson"):
         return reaching(
             self.approximation,
             phi,
-            lambda each: integrals(each, phi, sizes, self.rounding, is_source=True),
+            lambda each: integrals(each, phi, lambda: sizes, self.rounding, is_source=True),
             self._widened,
         )
 
