@@ -75,26 +75,6 @@ class CloudSums:
         """How many of them a row's own part of the gradient has."""
         return len(self._adjoints)
 
-    def row_designs(self, to_axes: Floats) -> Floats:
-        """The D_k (predictors, rows, d), times a matrix."""
-        designs = self.designs
-        by_slot = designs.gathered(np.eye(designs.slots)).T @ to_axes
-        found = [design.T @ by_slot[slots] for slots, design in designs.matrices.values()]
-        return np.array(found + [np.tile(by_slot[slot], (designs.rows, 1)) for slot in self._varying])
-
-    def row_adjoints(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Some `points` (m, d) at a time, their a_k (predictors, rows, points), and mean(Σ_k a_k D_k)."""
-        designs = self.designs
-        evaluate = _Link(designs, self._adjoints, len(designs.matrices), True)
-        for some, slopes, sums, values in evaluate(designs.weights(points), slice(0, designs.rows), True):
-            slopes[:, self._varying] = sums.T
-            yield some, values.mT, designs.gathered(slopes.T / designs.rows).T
-
-    def shared_gradients(self, points: Floats) -> Floats:
-        """The rest of ∇F, which all the rows share."""
-        weights = self.designs.weights(points)
-        return self._with_shared(np.zeros_like(weights), self.designs.inputs(weights))
-
     def _with_shared(self, slopes: Floats, values: dict[Node, Any]) -> Floats:
         """∇F, from the rows' mean slopes by the slots."""
         compute(self._shared_nodes[0], values)
@@ -174,6 +154,36 @@ class CloudSums:
             for k, (slots, design) in enumerate(matrices * with_scatter):
                 square[slots, plain] += design[:, rows] @ pairs[k, count:].T * 2
         return sums, total, shifted + total[: len(shifted)], square
+
+
+class RowGradients:
+    """Each row's gradient as Σ_k a_k E_k and a rest that all rows share, for moments past the second.
+
+    The `designs` E_k (predictors, rows, d) are the D_k times a matrix, as are all the gradients here.
+    """
+
+    def __init__(self, sums: CloudSums, to_axes: Floats) -> None:
+        self._sums, self._to_axes, designs = sums, to_axes, sums.designs
+        self._by_slot = by_slot = designs.gathered(np.eye(designs.slots)).T @ to_axes
+        found = [design.T @ by_slot[slots] for slots, design in designs.matrices.values()]
+        self.designs = np.array(found + [np.tile(by_slot[slot], (designs.rows, 1)) for slot in sums._varying])
+        self._link = _Link(designs, sums._adjoints, len(found), True)
+
+    def without_data(self, points: Floats) -> Floats:
+        """The gradient (m, d) of the loss's terms that hold no data."""
+        weights = self._sums.designs.weights(points)
+        return (
+            self._sums._with_shared(np.zeros_like(weights), self._sums.designs.inputs(weights))
+            @ self._to_axes
+        )
+
+    def __call__(self, points: Floats) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
+        """Some points, their a_k (predictors, rows, points), mean(Σ a_k E_k), and the rest from the data."""
+        designs, count = self._sums.designs, self._link.adjoints
+        n, plain = designs.rows, self._by_slot[self._sums._varying]
+        for some, slopes, sums, values in self._link(designs.weights(points), slice(0, n), True):
+            values[count:] -= sums[..., None] / n  # which would cancel in the central moments
+            yield some, values.mT, slopes @ self._by_slot / n, sums.T @ plain / n
 
 
 class _Link:

@@ -17,7 +17,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, slices
 from poisson_fem.landscape.potential import Frame
-from poisson_fem.problem.cloud_sums import cloud_sums
+from poisson_fem.problem.cloud_sums import RowGradients, cloud_sums
 from poisson_fem.solvers.polynomial.cloud import Cloud
 from poisson_fem.solvers.polynomial.equations import Residuals, Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
@@ -135,9 +135,11 @@ class ChainControls:
         problem = equations.problem
         if problem.sampler.dynamics.name != "euler" or not problem.sampler.has_expansion:
             return False
-        count = cloud_sums(problem, sampled=True).predictors * problem.is_noisy
+        if not problem.is_noisy:
+            return True
+        count = cloud_sums(problem, sampled=True).predictors
         values = count * (count + 1) // 2 * problem.rows * problem.dimension**2
-        return count <= _MOST_PREDICTORS and values <= _MOST_ROW_VALUES
+        return 0 < count <= _MOST_PREDICTORS and values <= _MOST_ROW_VALUES
 
     def __init__(self, draws: Draws, equations: Stationarity, start: Stretch) -> None:
         self._equations, self._centre, e = equations, start.mean, draws.directions
@@ -161,9 +163,8 @@ class ChainControls:
         rows, columns = np.triu_indices(len(e))
         self._packed = (cubics[:, rows, columns] * (2 - (rows == columns))[:, None]).reshape(len(e), -1)
         if equations.problem.is_noisy:
-            self._sums = cloud_sums(equations.problem, sampled=True)
-            self._designs = self._sums.row_designs(equations.to_drift)
-            self._pairs = list(combinations_with_replacement(range(len(self._designs)), 2))
+            self._rows = RowGradients(cloud_sums(equations.problem, sampled=True), equations.to_drift)
+            self._pairs = list(combinations_with_replacement(range(len(self._rows.designs)), 2))
             self._by_row = np.hstack([self._on_rows(*pair) for pair in self._pairs])
 
     def __call__(self, local: Floats) -> tuple[Residuals, Floats]:
@@ -179,74 +180,73 @@ class ChainControls:
 
     def changes(self, local: Floats) -> tuple[Residuals, Floats]:
         """The residuals, and each group's mean of Pv − v."""
-        found, *sums = zip(*map(self._of_group, local), strict=True)
-        ends, thirds, by_row = map(np.array, sums)
-        changes = 3 * ends @ self._diffused.T + thirds @ self._packed.T
-        if self._equations.problem.is_noisy:
-            changes += by_row @ self._by_row.T
-        return Residuals(*map(np.vstack, zip(*found, strict=True))), changes
-
-    def _of_group(self, local: Floats) -> tuple[Residuals, Floats, Floats, Floats]:
-        """The means of y + u, of the terms' products at the points, and of those in each row."""
-        equations, offsets, by_row = self._equations, local - self._centre, np.empty(0)
-        eta, problem, few = equations.eta, equations.problem, slice(None, None, _SPARSE)
-        thirds: Floats | float = 0.0
-        if problem.is_noisy:
+        equations, offsets, few = self._equations, local - self._centre, slice(None, None, _SPARSE)
+        eta, thirds = equations.eta, np.zeros((len(local), self._packed.shape[1]))
+        if equations.problem.is_noisy:
             # With a row's drift g = ḡ + δ, the batch adds the rows' mean of V(δ, δ, a·(y + u) + b·δ).
-            second, third = problem.sampler.estimator.cumulant_weights(3)
+            second, third = equations.problem.sampler.estimator.cumulant_weights(3)
             a, b = 3 * eta**2 * second, -(eta**3) * third
-            drifts, means, noise, by_row = self._over_rows(local, a, b)
-            found = equations.residuals(local[None], self._centre, known=(drifts[None], second * noise[None]))
-            thirds = _thirds(means[few], 2 * b * means[few] - a * (offsets[few] - eta * drifts[few]))
+            points = equations.to_user(local)
+            drifts = self._rows.without_data(points.reshape(-1, local.shape[2])).reshape(local.shape)
+            sums = [
+                self._over_rows(*each, a, b) for each in zip(points, offsets, drifts, thirds, strict=True)
+            ]
+            noise, by_row = map(np.array, zip(*sums, strict=True))
+            found = equations.residuals(local, self._centre, known=(drifts, second * noise))
+            changes = by_row @ self._by_row.T
         else:
-            found = equations.residuals(local[None], self._centre)
-        steps = found.forces[0] * (-eta * equations.rates)
-        thirds += 3 * _thirds(offsets + steps / 2, steps) + _thirds(steps[few], steps[few]) / 4
-        return found, (offsets + steps).mean(axis=0), np.ravel(thirds), by_row
+            found, changes = equations.residuals(local, self._centre), 0.0
+        for y, forces, total in zip(offsets, found.forces, thirds, strict=True):
+            steps = forces * (-eta * equations.rates)
+            total += np.ravel(3 * _thirds(y + steps / 2, steps) + _thirds(steps[few], steps[few]) / 4)
+        ends = offsets.mean(axis=1) - eta * equations.rates * found.forces.mean(axis=1)
+        return found, changes + 3 * ends @ self._diffused.T + thirds @ self._packed.T
 
-    def _over_rows(self, local: Floats, a: float, b: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """G and ḡ at each point, the mean covariance of g = Σ a_k E_k over the rows, and the factors of
-        V(E_k, E_j, ·) in the mean of V(g, g, a·(y + u) + b·(g − 3ḡ)).
+    def _over_rows(
+        self, points: Floats, offsets: Floats, drifts: Floats, thirds: Floats, a: float, b: float
+    ) -> tuple[Floats, Floats]:
+        """A group's mean covariance of g = Σ a_k E_k, and the factors of V(E_k, E_j, ·) in its mean of
+        V(g, g, a·(y + u) + b·(g − 3ḡ)). The rows' parts are added to the `drifts`, and ḡ's to the `thirds`.
         """
-        equations, designs, (m, d) = self._equations, self._designs, local.shape
-        points, means, weights = equations.to_user(local), np.empty((m, d)), np.ones((m, d + 1))
-        shared = self._sums.shared_gradients(points) @ equations.to_drift
-        weights[:, :d] = a * (local - self._centre - equations.eta * shared)
+        eta, designs, (m, d) = self._equations.eta, self._rows.designs, points.shape
+        means, weights = np.empty((m, d)), np.ones((m, d + 1))
         sums = np.zeros((len(self._pairs), designs.shape[1], d + 1))
         cubes = np.zeros((len(self._pairs), *designs.shape[:2]))
-        for some, adjoints, gradients in self._sums.row_adjoints(points):
-            means[some] = gradients @ equations.to_drift
-            weights[some, :d] -= (a * equations.eta + 3 * b) * means[some]
+        for some, adjoints, mean, rest in self._rows(points):
+            means[some] = mean
+            drifts[some] += mean + rest
+            weights[some, :d] = a * (offsets[some] - eta * drifts[some]) - 3 * b * mean
             for place, (k, j) in enumerate(self._pairs):
                 products = adjoints[k] * adjoints[j]
                 sums[place] += products @ weights[some]
                 cubes[place] += np.vecdot(products, adjoints)
+        few = means[::_SPARSE]
+        thirds -= _thirds(few, weights[::_SPARSE, :d] + b * few, float).ravel()
         count = m * designs.shape[1]
         noise = sum(
             (1 + (k != j)) * (designs[k].T * each[:, d]) @ designs[j]
             for (k, j), each in zip(self._pairs, sums, strict=True)
         )
-        noise = (noise + np.transpose(noise)) / (2 * count) - means.T @ means / m
         by_row = sums[..., :d] + b * np.einsum("qlr,lra->qra", cubes, designs)
-        return means + shared, means, noise, by_row.ravel() / count
+        return (noise + np.transpose(noise)) / (2 * count) - means.T @ means / m, by_row.ravel() / count
 
     def _on_rows(self, k: int, j: int) -> Floats:
         """V(E_k, E_j, ·) in each row, as (parameters, rows·d). A pair of two designs counts twice."""
-        left, right, d = self._designs[k], self._designs[j], len(self.cubics)
+        left, right, d = self._rows.designs[k], self._rows.designs[j], len(self.cubics)
         products = (1 + (k != j)) * (left[:, :, None] * right[:, None]).reshape(-1, d * d)
         return (products @ self.cubics.reshape(d, d * d, d)).reshape(d, -1)
 
 
-def _thirds(twice: Floats, once: Floats) -> Floats:
-    """The mean of y_a y_b f_c over points, for a ≤ b. Single precision rounds far below the least `tol`."""
+def _thirds(twice: Floats, once: Floats, kind: type = np.float32) -> Floats:
+    """The mean of y_a y_b f_c, for a ≤ b. Unless it cancels, single precision rounds far below any `tol`."""
     m, d = twice.shape
     total = np.zeros((d * (d + 1) // 2, once.shape[1]))
     for some in slices(m, max(_CACHED // len(total), 512)):
-        across = np.ascontiguousarray(twice[some].T, np.float32)
-        pairs = np.empty((len(total), across.shape[1]), np.float32)
+        across = np.ascontiguousarray(twice[some].T, kind)
+        pairs = np.empty((len(total), across.shape[1]), kind)
         for a, first in enumerate(accumulate(range(d, 1, -1), initial=0)):
             np.multiply(across[a], across[a:], out=pairs[first : first + d - a])
-        total += pairs @ once[some].astype(np.float32)
+        total += pairs @ once[some].astype(kind)
     return total / m
 
 

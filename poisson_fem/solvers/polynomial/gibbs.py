@@ -55,7 +55,7 @@ class Gibbs:
         """With each parameter's standard deviation to the relative error `tol`, if the work allows."""
         wells, d, cost = heavy_wells(problem), problem.dimension, cloud_sums(problem).cost
         groups = groups_for(d)
-        chains = groups * (16 if cost < _CHEAP / 10 else 4 if cost < _CHEAP else 2 if cost < _DEAR else 1)
+        chains = groups * 2 ** sum(cost < most for most in (_CHEAP / 10, _CHEAP / 3, _CHEAP, _DEAR))
         walker = Hamiltonian(
             problem, starting_points(wells, chains), Tuning(wells[0].frame, 1, 1, chains), groups, seed
         )

@@ -96,11 +96,17 @@ class Law:
         return self.meets({phi: _ROUGH * aim for phi, aim in aims.items()})
 
     def sharpened(
-        self, aiming: Callable[["Law"], Aims], seed: int, effort: float, part: float = 0.35
+        self,
+        aiming: Callable[["Law"], Aims],
+        seed: int,
+        effort: float,
+        part: float = 0.35,
+        shaped: bool = True,
     ) -> Self:
         """By chains that run as far as the aims need, which may follow the biases.
 
         They may take all the work that `effort` allows in order to mix, and a `part` of it to meet the aims.
+        If the law is to be `shaped`, they also make draws enough for its quantiles and its tails.
         """
         gibbs, eta, most = self.gibbs, self.eta, 2.5 * WORK * effort
         work = part * most
@@ -108,7 +114,7 @@ class Law:
             share = 2 * self._kept_share(eta / larger.eta)
             aims = {phi: aim / share for phi, aim in aiming(self).items()}
             with suppress(AccuracyError, StabilityError, LossError):
-                return larger.sharpened(lambda _: aims, seed, effort, part).moved(eta)
+                return larger.sharpened(lambda _: aims, seed, effort, part, shaped).moved(eta)
         speeds, misfit = self._speeds(aiming(self), work)
         before = self.after if misfit is None else stretch_at(gibbs, eta, speeds)
         if before is None:
@@ -120,7 +126,7 @@ class Law:
             walker.controls = ChainControls(gibbs.draws, equations, start)
         wells, work = heavy_wells(gibbs.problem), max(work, 3 * walker.least_work)
         cloud, time = mixed(walker, wells, walker.least_draws, walker.burn_in(), max(work, most))
-        cloud = filled(walker, cloud, _PLENTY, work / 20)
+        cloud = filled(walker, cloud, _PLENTY * shaped, work / 20)
         # The largest of many noisy times overstates the slowest by about a quarter.
         slowness = max(0.8 * (time - 0.5) * walker.thin / walker.time, 1.0)
         law = type(self)(gibbs, eta, cloud, before, self.after, misfit or 0.0, slowness, eta)

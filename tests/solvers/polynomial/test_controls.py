@@ -27,8 +27,8 @@ def test_a_cubics_change_is_its_mean_over_all_batches(with_replacement):
     rng = np.random.default_rng(0)
     problem = pf.Problem(
         ["a", "b", "c", "s"],
-        log_likelihood="-s - (y - a - b*u - c*v)**2*exp(-2*s)/2",
-        log_prior="-2*(a**2 + b**2 + c**2) - 8*s**2",
+        log_likelihood="-s - (y - a - b*u - c*v)**2*exp(-2*s)/2 - (1e5 + u)*s",
+        log_prior="-2*(a**2 + b**2 + c**2) - 8*s**2 + 7e5*s",
         data=dict(zip("yuv", rng.normal(size=(3, 7)), strict=True)),
         batch_size=2,
         replace=with_replacement,
@@ -51,7 +51,7 @@ def test_a_cubics_change_is_its_mean_over_all_batches(with_replacement):
         ends = ((y - equations.eta * drifts.mean(axis=1))[:, None] + kicks).reshape(-1, 4)
         assert change == pytest.approx(v(ends, ends, ends) - v(y, y, y), abs=1e-6 * abs(change).max())
     for own, plain in zip(found, equations.residuals(local, start.mean), strict=True):
-        assert own == pytest.approx(plain, abs=1e-12)
+        assert own == pytest.approx(plain, abs=1e-9)
 
 
 def test_the_controls_sharpen_a_skewed_law_with_no_more_draws(log_gammas):

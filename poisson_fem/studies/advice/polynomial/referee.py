@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from poisson_fem.arrays import Floats
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError
 from poisson_fem.laws.polynomial_marginals import DrawnSources
@@ -36,6 +37,11 @@ def is_near(least: float, excess: float, most: float, aim: float) -> bool:
     return abs(excess - 1) < max(0.8 * aim, (most - least) / 4)
 
 
+def _error_within(means: Floats, room: Floats | float) -> Floats:
+    """Of means whose squares may be off by the `room`."""
+    return np.sqrt(means**2 + room) - means
+
+
 class PolynomialReferee:
     @one_blas_thread
     def __init__(
@@ -58,12 +64,14 @@ class PolynomialReferee:
         self.targets, self.gibbs = BiasTargets(self.solution, goals), self.solution.gibbs
         self.law: Law
         """The last that was found."""
+        self._stretched: Law
 
     @one_blas_thread
     def measure(self, eta: float) -> None:
         """Find the `law` at this step."""
         part = 0.5 * (PATIENCE if math.isfinite(self._precision) else 1)
-        self.law = law = self.sharpened(Law.stretched(self.gibbs, eta), math.inf, part=part)
+        self._stretched = Law.stretched(self.gibbs, eta)
+        self.law = law = self.sharpened(self._stretched, math.inf, part=part)
         if math.isfinite(self._precision):  # the errors hold for ρ's values too
             gibbs = law.gibbs.sharpened(self._aims(law, math.inf), self._seed(), part * self._effort)
             self.law = replace(law, gibbs=gibbs)
@@ -112,9 +120,11 @@ class PolynomialReferee:
 
     @one_blas_thread
     def ends(self, levels: list[float]) -> list[tuple[Quantiles, Quantiles]]:
-        """Each parameter's quantiles under ρ and under the law."""
+        """Each parameter's quantiles under ρ and under the law that was measured."""
         law = self.law
-        if not (law.measured_at or law.is_gaussian or law.misfit < _ROUGH_SHAPE):
+        if self._stretched.misfit < _ROUGH_SHAPE:
+            law = replace(self._stretched, gibbs=law.gibbs, anchor=law.gibbs.cloud)
+        elif not (law.measured_at or law.is_gaussian):
             with suppress(AccuracyError):  # the moments stand without the ends
                 law = law.sharpened(partial(self._aims, share=math.inf), self._seed(), self._effort, 0.1)
         solution = replace(self.solution, gibbs=law.gibbs)
@@ -147,7 +157,7 @@ class PolynomialReferee:
             return self._aims(law, max(share, _LOOK, 0.8 * abs(found[1] - 1)))
 
         try:
-            law = law.sharpened(aiming, self._seed(), self._effort, part)
+            law = law.sharpened(aiming, self._seed(), self._effort, part, not law.misfit < _ROUGH_SHAPE)
         except AccuracyError:
             if not law.is_useful(aims):
                 raise
@@ -161,20 +171,22 @@ class PolynomialReferee:
         deviation, or a twentieth of its own size.
         """
         targets = self.targets
-        sizes = abs(np.array([law.bias(phi).value for phi in targets.observables]))
+        biases = np.array([law.bias(phi).value for phi in targets.observables])
+        biases[targets.sds] -= biases[means := slice(targets.sds.start)] ** 2  # which leaves the variances'
+        sizes = abs(biases)
         units = np.sqrt([law.gibbs.base.cloud.seen(phi).variance for phi in targets.observables])
         units[: targets.sds.stop] = 1
         aims = np.maximum(units * max(1.7 * self.solution.tol, sizes[targets.sds].max() / 10), sizes / 20)
         if math.isfinite(self._precision):
             # Of the variance's error, the square of y's mean may take a tenth, and y² most of the rest.
-            means, room = sizes[: targets.sds.start], 2 * self._precision
-            limits = np.append(np.sqrt(means**2 + room / 10) - means, [0.85 * room] * len(means))
-            aims[: len(limits)] = np.minimum(aims[: len(limits)], limits)
+            aims[means] = np.minimum(aims[means], _error_within(sizes[means], self._precision / 5))
+            aims[targets.sds] = np.minimum(aims[targets.sds], 1.7 * self._precision)
         if math.isfinite(share):
             tolerances = targets.mean_tolerances
             shares = np.where(np.isfinite(tolerances), sizes, 0) / tolerances
-            margins = 1 - shares / max(shares.max(), 0.7)
-            aims = np.minimum(aims * max(share / AIM, 1), tolerances * (share + 0.6 * margins))
+            rooms = tolerances * (share + 0.6 * (1 - shares / max(shares.max(), 0.7)))
+            rooms[means] = _error_within(sizes[means], rooms[targets.sds] / 3)
+            aims = np.minimum(aims * max(share / AIM, 1), rooms)
         return {phi: aim for phi, aim in zip(targets.observables, aims.tolist(), strict=True) if phi.support}
 
     def excess(self, law: Law) -> tuple[float, float, float]:
