@@ -35,7 +35,7 @@ def _check(output: str) -> None:
 
 def run() -> list[dict]:
     imported = set(re.findall(r"\| +(\w+)", finished(*COMMAND, "--help", PYTHONPROFILEIMPORTTIME="1").errors))
-    if "typer" not in imported or imported & {name.split(".")[0] for name in LIBRARIES}:
+    if "click" not in imported or imported & {name.split(".")[0] for name in LIBRARIES}:
         raise RuntimeError(f"--help imports {sorted(imported)}.")
     solve = [*SOLVE, "--observe", "(y - x/2)**2"]
     timings = best_of(

@@ -1,43 +1,29 @@
-"""The commands, as Typer's application."""
+"""The commands, as Click's group."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from poisson_fem.cli.commands import command_for
 from poisson_fem.studies.registry import NAMES, all_tasks, task_named
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"poisson-fem {version('poisson-fem')}")
-        raise typer.Exit
+class _Unsorted(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
 
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """The step-size bias of stochastic-gradient Langevin dynamics, by finite elements."""
-
-
-def application(first: str = "") -> typer.Typer:
+def application(first: str = "") -> click.Group:
     """Every command or, to start sooner, only the task that the `first` argument names."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
-    app.callback()(_root)
-    for task in [task_named(first)] if first in NAMES else all_tasks():
-        app.command(task.name, help=task.help, short_help=task.help)(command_for(task))
-    if first not in NAMES:
+    if first in NAMES:
+        commands = [command_for(task_named(first))]
+    else:
         from poisson_fem.cli.serve import serve
 
-        app.command("serve")(serve)
-    return app
+        commands = [*map(command_for, all_tasks()), serve]
+    group = _Unsorted(
+        commands=commands,
+        help="The step-size bias of stochastic-gradient Langevin dynamics, by finite elements.",
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    return click.version_option(
+        package_name="poisson-fem", message="%(prog)s %(version)s", help="Print the version."
+    )(group)

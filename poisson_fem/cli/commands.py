@@ -1,15 +1,14 @@
 """The command of a task: read the problem, check where the results will go, run, and print."""
 
-import inspect
 import json
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
+from click.core import ParameterSource
 
-from poisson_fem.cli.flags import WORDING, flag, flag_for, value_for
+from poisson_fem.cli.flags import PATH, WORDING, flag, flag_for, value_for
 from poisson_fem.cli.outputs import check_outputs, require_fields, write_outputs
 from poisson_fem.cli.process import import_numpy
 from poisson_fem.cli.progress import shown_progress
@@ -17,13 +16,7 @@ from poisson_fem.errors import Error, InputError, offering
 from poisson_fem.studies.gates.report import warnings
 from poisson_fem.studies.task import Context, Outcome, Task
 
-_PROBLEM = inspect.Parameter(
-    "problem",
-    inspect.Parameter.KEYWORD_ONLY,
-    annotation=Annotated[
-        Path, typer.Argument(help="The problem file, in TOML; or with --regression, a table.")
-    ],
-)
+_PROBLEM = "PROBLEM is the problem file, in TOML; or with --regression, a table."
 _OVERRIDES = [
     flag("regression", str, 'A model for a table, such as "y ~ a + b" or "y ~ .".', metavar="FORMULA"),
     flag(
@@ -68,33 +61,33 @@ _CLUSTER = [
 ]
 
 
-def command_for(task: Task) -> Callable[..., None]:
+def command_for(task: Task) -> click.Command:
     fields = task.options
     shared = _OVERRIDES + _RESULTS + _SOLUTION * task.gives_solution + _CLUSTER * task.distributes
 
-    def command(**flags: Any) -> None:
-        flags = {name: value for name, value in flags.items() if value not in (None, [])}
+    def command(**flags: Any) -> int:
+        source = click.get_current_context().get_parameter_source
+        flags = {name: value for name, value in flags.items() if source(name) is ParameterSource.COMMANDLINE}
         own = {name: value_for(flags.pop(name), field) for name, field in fields.items() if name in flags}
         try:
             with offering(task.name, fields, WORDING):
-                _execute(task, own, flags)
+                return 0 if _execute(task, own, flags).passed else 1
         except Error as refusal:
             name = refusal.field or ""
             if "_" in name and name in fields and refusal.cause.startswith(name):
                 refusal.cause = WORDING.name(name) + refusal.cause.removeprefix(name)
             raise Error(WORDING.message(refusal), refusal.field) from None
 
-    vars(command)["__signature__"] = inspect.Signature(
-        [
-            _PROBLEM,
-            *(flag_for(*item) for item in fields.items()),
-            *(each for each in shared if each.name not in fields),
-        ]
-    )
-    return command
+    parameters = [
+        click.Argument(["problem"], type=PATH),
+        *(flag_for(*item) for item in fields.items()),
+        *(each for each in shared if each.name not in fields),
+    ]
+    described = f"{task.help}\n\n{_PROBLEM}"
+    return click.Command(task.name, callback=command, params=parameters, help=described, short_help=task.help)
 
 
-def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
+def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> Outcome:
     import_numpy()
     problem_file, options = flags["problem"], task.checked(own)
     overrides = {each.name: flags[each.name] for each in _OVERRIDES if each.name in flags}
@@ -127,7 +120,7 @@ def _execute(task: Task, own: dict[str, Any], flags: dict[str, Any]) -> None:
     finally:
         # A full disk must not cost the result too.
         _print(outcome, flags.get("as_json", False))
-    raise typer.Exit(0 if outcome.passed else 1)
+    return outcome
 
 
 def _keys_in(path: Path, has_regression: bool) -> dict[str, Any]:
@@ -162,7 +155,7 @@ def _print(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         print(json.dumps(outcome.document, indent=2, allow_nan=False), flush=True)
         for note in [*(outcome.document.get("notes") or ()), *warnings(outcome.document)]:
-            typer.echo(f"Note: {note}", err=True)
+            click.echo(f"Note: {note}", err=True)
         return
     from rich.console import Console
 

@@ -1,12 +1,11 @@
 """A task's options as command-line flags. Values arrive as text, and the task judges them."""
 
-import inspect
 import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from poisson_fem.errors import Wording
 from poisson_fem.options import REQUIRED, Option
@@ -35,22 +34,20 @@ def _with_value(name: str, value: Any) -> str:
 
 
 WORDING = Wording(_spelled, _with_value, "poisson-fem {}".format)
+PATH = click.Path(path_type=Path)
 
 
-def flag(name: str, kind: Any, description: str, *spellings: str, **details: Any) -> inspect.Parameter:
-    """A parameter for Typer, which is None unless the flag is given."""
-    option = typer.Option(*spellings, help=description, show_default=False, **details)
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-    )
+def flag(name: str, kind: type, description: str, *spellings: str, **details: Any) -> click.Option:
+    details |= {"is_flag": True} if kind is bool else {"type": {Path: PATH, int: _number}.get(kind, kind)}
+    return click.Option([*(spellings or [_spelled(name)]), name], help=description, **details)
 
 
-def flag_for(name: str, option: Option) -> inspect.Parameter:
+def flag_for(name: str, option: Option) -> click.Option:
     kind, description, default, spelling = option.kind, option.help, option.default, _spelled(name)
     if kind is Path and option.longest:
-        return flag(name, list[Path], f"{description} Repeat it for more.", spelling, metavar="FILE")
+        return flag(name, Path, f"{description} Repeat it for more.", metavar="FILE", multiple=True)
     if kind is Path:
-        return flag(name, Path, description, spelling, metavar="FILE")
+        return flag(name, Path, description, metavar="FILE")
     if kind is bool:
         return flag(name, bool, description, spelling + f"/--no-{spelling[2:]}" * (default is not False))
     if option.longest:
@@ -61,19 +58,19 @@ def flag_for(name: str, option: Option) -> inspect.Parameter:
         description += f"  [default: {','.join(map(str, default)) if option.longest else default}]"
     metavar = {float: "NUMBER", int: "INTEGER", str: "TEXT"}.get(kind) or "|".join(kind)
     spellings = [*_ALSO.get(name, ()), spelling]
-    return flag(name, list[str] if option.longest else str, description, *spellings, metavar=metavar)
+    return flag(name, str, description, *spellings, metavar=metavar, multiple=bool(option.longest))
 
 
 def value_for(given: Any, option: Option) -> Any:
     if option.kind not in (int, float):
-        return given
+        return list(given) if option.longest else given
     if option.longest:
         return [_number(piece.strip()) for text in given for piece in text.split(",")]
     return _number(given)
 
 
 def _number(text: str) -> Any:
-    """1e6 counts as a whole number. Other text is left for the task to refuse."""
+    """1e6 counts as a whole number. Other text is left to be refused by name."""
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):

@@ -10,21 +10,25 @@ from poisson_fem.cli import process
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status of one command."""
+    import click
+
     from poisson_fem.errors import Error
 
     try:
         from poisson_fem.cli.application import application
 
-        application(*arguments[:1])(list(arguments), prog_name="poisson-fem")
+        return application(*arguments[:1])(arguments, prog_name="poisson-fem", standalone_mode=False) or 0
+    except click.ClickException as misuse:
+        misuse.show()
+        return misuse.exit_code
     except SystemExit as stop:
         return int(stop.code or 0)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, click.Abort):
         return 130
     except MemoryError:
         return _refuse("The machine ran out of memory. Ask for a lower order, a larger tol or fewer chains.")
     except Error as refusal:
         return _refuse(str(refusal))
-    return 0
 
 
 def _refuse(message: str) -> int:

@@ -22,7 +22,7 @@ def test_help_imports_no_numerics():
         "print(*sys.modules, file=sys.stderr)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert "typer" in done.stderr.split()
+    assert "click" in done.stderr.split()
     assert not HEAVY & set(done.stderr.split())
 
 
