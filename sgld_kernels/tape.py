@@ -2,11 +2,15 @@
 
 Every node has a cell in memory. A short stretch of the graph is written out. A long one becomes a table of
 operations on cells, with like ones side by side, and the code holds one loop for each kind of operation.
+The table goes piece by piece, and the nodes that only their own piece reads share their cells with the next.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any
+
+import numpy as np
 
 from sgld_kernels.expression.functions import PRIMITIVES, across_lanes
 from sgld_kernels.expression.graph import MINUS_ONE, Node, walk
@@ -16,6 +20,7 @@ from sgld_kernels.simd.vector import WORD, Vector
 # Work is counted in additions. An operation from the table costs some more, in loads and a store.
 _FUNCTION_COST, _TABLE_COST = 24, 3
 _WRITTEN_OUT = 300
+_PIECE = 192  # nodes, whose cells stay in the first cache
 
 
 def is_function(node: Node) -> bool:
@@ -65,14 +70,15 @@ class Tape:
         self.lanes, self._stored = lanes, set(inputs)
         nodes = walk(*roots, known=self._stored)
         self._places = {node: place for place, node in enumerate([*inputs, *nodes])}
-        self.cells = lanes.array(len(inputs) + len(nodes))
+        self._uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+        self._spare = len(inputs) + len(nodes)
+        self.cells = lanes.array(self._spare + _PIECE * is_long(nodes))
 
     def run(self, roots: Sequence[Node]) -> None:
         """Fill the roots' cells. Later stretches take them as they are."""
         nodes = walk(*roots, known=self._stored)
         if is_long(nodes):
-            self._from_table(nodes)
-            self._stored.update(nodes)
+            self._from_table(nodes, set(roots))
             return
         values: dict[Node, Vector] = {}
 
@@ -101,22 +107,32 @@ class Tape:
         for i in self.lanes.each(len(numbers)):
             self.cells[places[i]] = values[i]
 
-    def _from_table(self, nodes: list[Node]) -> None:
-        lanes, cells = self.lanes, self.cells
-        self._fill_numbers([node for node in nodes if not node.args])
-        levels: dict[Node, int] = {}
-        for node in nodes:
-            if node.args:
-                levels[node] = 1 + max(levels.get(arg, 0) for arg in node.args)
-        ordered = sorted(levels, key=lambda node: (levels[node], _kind(node)))
+    def _from_table(self, nodes: list[Node], roots: set[Node]) -> None:
+        lanes, cells, places = self.lanes, self.cells, dict(self._places)
+        ordered: list[Node] = []
+        for first in range(0, len(nodes), _PIECE):
+            piece, levels = nodes[first : first + _PIECE], dict[Node, int]()
+            uses = Counter(arg for node in piece for arg in node.args)
+            for spare, node in enumerate(piece, self._spare):
+                levels[node] = 1 + max((levels.get(arg, 0) for arg in node.args), default=0)
+                if uses[node] == self._uses[node] and node not in roots:
+                    places[node] = spare
+                else:
+                    self._stored.add(node)
+            ordered += [piece[k] for *_, k in sorted((levels[n], _kind(n), k) for k, n in enumerate(piece))]
+
+        def words(node: Node) -> list[int]:
+            given = [places[arg] for arg in node.args] or [int(np.float64(node.value).view(np.int64))]
+            return [places[node], given[0], given[-1]]
+
         models = {_kind(node): node for node in ordered}
         runs: Any = [(list(models).index(kind), len(list(like))) for kind, like in groupby(ordered, _kind)]
         kinds = lanes.table([kind for kind, _ in runs], WORD)
         edges = lanes.table([0, *accumulate(count for _, count in runs)], WORD)
-        code = lanes.table([self._places[n] for node in ordered for n in (node, *(node.args * 2)[:2])], WORD)
+        code = lanes.table(list(map(words, ordered)), WORD)
         for run in lanes.range(0, len(runs)):
             for kind, model in enumerate(models.values()):
                 with lanes.when(kinds[run].equals(kind)):
                     for i in lanes.range(edges[run], edges[run + 1]):
                         given = [cells[code[3 * i + 1 + place]] for place in range(len(model.args))]
-                        cells[code[3 * i]] = operated(model, given)
+                        cells[code[3 * i]] = operated(model, given) if given else code[3 * i + 1].real

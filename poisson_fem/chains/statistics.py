@@ -14,6 +14,7 @@ MANY_CHAINS = 16  # a standard error from n means is itself uncertain by 1/sqrt(
 _BATCHES = 32  # likewise 13%
 _FALSE_ALARM = 1e-4  # for a whole run's tests of drift
 _SIGNIFICANT = 5.0  # standard errors of a correlation, which chance exceeds once in two million
+_CACHED_VALUES = 2**16
 
 
 def segment_lengths(steps: int, chains: int) -> Floats:
@@ -116,6 +117,11 @@ class Statistics:
 
 def correlation_times(snapshots: Floats, spacing: float) -> Floats:
     """−lag/log|r| at the lag where it is largest, among those with a significant correlation r, or zero."""
+    parts = np.array_split(snapshots, min(snapshots.size // _CACHED_VALUES + 1, snapshots.shape[1]), axis=1)
+    return np.concatenate([_correlation_times(part, spacing) for part in parts])
+
+
+def _correlation_times(snapshots: Floats, spacing: float) -> Floats:
     values = snapshots - snapshots.mean(
         axis=2 if snapshots.shape[2] >= MANY_CHAINS else (0, 2), keepdims=True
     )
