@@ -12,7 +12,18 @@ from multiprocessing import get_context
 
 from benchmarks.markdown import machine, section
 
-NAMES = ("chains", "samplers", "solves", "bias", "advice", "startup", "scaling", "features", "service")
+NAMES = (
+    "chains",
+    "samplers",
+    "growth",
+    "solves",
+    "bias",
+    "advice",
+    "startup",
+    "scaling",
+    "features",
+    "service",
+)
 
 
 def main() -> int:

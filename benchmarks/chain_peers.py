@@ -92,6 +92,39 @@ def with_numpy(work: Workload, starts: Floats, steps: int) -> Runner:
     return run
 
 
+def row_loops(d: int, size: int) -> tuple[Callable, Callable]:
+    """Numba's margins = batch·w, and total += weights·batch. Four rows at a time are twice as fast as one."""
+    jit, grouped = numba.njit(fastmath=True, error_model="numpy", inline="always"), size // 4 * 4 * (d > 4)
+
+    @jit
+    def predict(table: Floats, rows: Any, w: Floats, margins: Floats) -> None:
+        for k in range(0, grouped, 4):
+            p, q, r, s = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
+            a = b = c = e = 0.0
+            for i in range(d):
+                a, b = a + w[i] * table[p, i], b + w[i] * table[q, i]
+                c, e = c + w[i] * table[r, i], e + w[i] * table[s, i]
+            margins[k], margins[k + 1], margins[k + 2], margins[k + 3] = a, b, c, e
+        for k in range(grouped, size):
+            a = 0.0
+            for i in range(d):
+                a += w[i] * table[rows[k], i]
+            margins[k] = a
+
+    @jit
+    def pull_back(table: Floats, rows: Any, weights: Floats, total: Floats) -> None:
+        for k in range(0, grouped, 4):
+            p, q, r, s = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
+            a, b, c, e = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+            for i in range(d):
+                total[i] += a * table[p, i] + b * table[q, i] + c * table[r, i] + e * table[s, i]
+        for k in range(grouped, size):
+            for i in range(d):
+                total[i] += weights[k] * table[rows[k], i]
+
+    return predict, pull_back
+
+
 def with_numba(work: Workload, starts: Floats, steps: int) -> Runner:
     """Sizes are compile-time constants. Many chains go side by side, which hides each one's latency."""
     eta, scale = work.eta, math.sqrt(2 * work.eta / work.problem.beta)
@@ -112,28 +145,22 @@ def with_numba(work: Workload, starts: Floats, steps: int) -> Runner:
                 x[c, 0] += scale * random.standard_normal() - eta * (x[c, 0] * (x[c, 0] ** 2 - 1) + 0.1)
                 total[c] += x[c, 0]
 
+    predict, pull_back = row_loops(d, size)
+
     @jit
     def regression(random: Any, table: Floats, x: Floats, total: Floats) -> None:
-        slope, rows, weights = np.empty(d), np.empty(size, np.uint64), np.empty(size)
+        rows, weights = np.empty(size, np.uint64), np.empty(size)
         for c in range(len(x)):
             w = x[c].copy()
             for _ in range(steps):
                 for k in range(size):
                     rows[k] = random.random() * n
+                predict(table, rows, w, weights)
                 for k in range(size):
-                    margin = 0.0
-                    for i in range(d):
-                        margin += w[i] * table[rows[k], i]
-                    weights[k] = margin
-                for k in range(size):
-                    weights[k] = 1 / (1 + math.exp(weights[k]))
+                    weights[k] = eta / size / (1 + math.exp(weights[k]))
                 for i in range(d):
-                    slope[i] = 0.0
-                for k in range(size):
-                    for i in range(d):
-                        slope[i] += weights[k] * table[rows[k], i]
-                for i in range(d):
-                    w[i] += eta * (slope[i] / size - w[i] / n) + scale * random.standard_normal()
+                    w[i] += scale * random.standard_normal() - eta / n * w[i]
+                pull_back(table, rows, weights, w)
                 total[c] += w[0]
 
     @jit

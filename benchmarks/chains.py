@@ -16,7 +16,7 @@ from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import sample
 
 
-def _check(name: str, ours: Run, theirs: Floats, error: float) -> None:
+def check_mean(name: str, ours: Run, theirs: Floats, error: float) -> None:
     label = ours.problem.parameters[0]
     if not ours.mixed:
         raise RuntimeError(ours.mixing_note)
@@ -24,7 +24,7 @@ def _check(name: str, ours: Run, theirs: Floats, error: float) -> None:
         raise RuntimeError(f"{name} finds {theirs.mean()} ± {error}, and we find {ours.mean[label]}.")
 
 
-def _row(work: str, against: str, ours: float, peer: float, target: float) -> dict:
+def ratio_row(work: str, against: str, ours: float, peer: float, target: float) -> dict:
     seconds = {"ours_seconds": ours, "peer_seconds": peer}
     return {"work": work, "against": against, **seconds, "ratio": peer / ours, "target": target}
 
@@ -42,16 +42,16 @@ def _many(work: Workload, chains: int, peer_steps: int, target: float) -> list[d
     scale, rows = (one.answer.burn_in + one.answer.steps) / peer_steps, []
     for name in peers:
         seconds, means = timings[name]
-        _check(name, one.answer, means, means.std() / math.sqrt(chains))
-        rows.append(_row(work.name, name, one.seconds, seconds * scale, target))
-    return [*rows, _row(f"{work.name}, two threads", "one thread", two.seconds, one.seconds, 1.8)]
+        check_mean(name, one.answer, means, means.std() / math.sqrt(chains))
+        rows.append(ratio_row(work.name, name, one.seconds, seconds * scale, target))
+    return [*rows, ratio_row(f"{work.name}, two threads", "one thread", two.seconds, one.seconds, 1.8)]
 
 
 def _longer(work: Workload) -> dict:
     """The default call on W1 is so short that its serial set-up and diagnostics show."""
     ours = partial(sample, work.problem, work.eta, steps=100_000)
     one, two = best_of({"one": ours, "two": ours}, cores={"one": 1, "two": 2}).values()
-    return _row(f"{work.name}, 100,000 steps, two threads", "one thread", two.seconds, one.seconds, 1.8)
+    return ratio_row(f"{work.name}, 100,000 steps, two threads", "one thread", two.seconds, one.seconds, 1.8)
 
 
 def _single(work: Workload, steps: int) -> dict:
@@ -60,9 +60,9 @@ def _single(work: Workload, steps: int) -> dict:
     assert draws is not None
     timings = best_of({"ours": ours, "peer": with_numba(work, np.array(draws[0]), steps)})
     (seconds, found), peer = timings["ours"], timings["peer"]
-    _check("plain Numba", found, peer.answer, found.stderr[work.problem.parameters[0]])
+    check_mean("plain Numba", found, peer.answer, found.stderr[work.problem.parameters[0]])
     scale = (found.burn_in + steps) / steps
-    return _row(f"{work.name}, one chain", "plain Numba", seconds, peer.seconds * scale, 1.0)
+    return ratio_row(f"{work.name}, one chain", "plain Numba", seconds, peer.seconds * scale, 1.0)
 
 
 def run() -> list[dict]:

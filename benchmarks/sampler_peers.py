@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.chain_peers import Runner, Workload
+from benchmarks.chain_peers import Runner, Workload, row_loops
 from poisson_fem.arrays import Floats
 
 
@@ -44,21 +44,16 @@ def with_numba(work: Workload, starts: Floats, steps: int, centre: float) -> Run
     offsets, root = np.zeros(1) if offsets is None else offsets, np.eye(d) if root is None else root
     transposed = root.T.copy()
     jit = partial(numba.njit, fastmath=True, error_model="numpy")
+    predict, pull_back = row_loops(d, size)
 
     @jit(inline="always")
     def gradient(table: Floats, rows: Any, w: Floats, weights: Floats, slope: Floats) -> None:
-        for k in range(size):
-            margin = 0.0
-            for i in range(d):
-                margin += w[i] * table[rows[k], i]
-            weights[k] = margin
+        predict(table, rows, w, weights)
         for k in range(size):
             weights[k] = 1 / (1 + math.exp(weights[k])) - (offsets[rows[k]] if is_centred else 0.0)
         for i in range(d):
             slope[i] = 0.0
-        for k in range(size):
-            for i in range(d):
-                slope[i] += weights[k] * table[rows[k], i]
+        pull_back(table, rows, weights, slope)
         for i in range(d):
             slope[i] = w[i] / n - slope[i] / size - shift[i]
 
