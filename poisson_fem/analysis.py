@@ -43,6 +43,7 @@ HARMLESS_LEVEL = 20.0
 VISITED_LEVEL = 14.0
 
 _ROAMING_VALUES = 2e6  # the same for descents without Hessians, where a row costs as much as 50 parameters
+_RAY_WORK, _RAY_ROWS = 1e8, 128  # past these rows × parameters², so many rows go first along far rays
 
 
 @dataclass(frozen=True)
@@ -152,18 +153,29 @@ def _roaming(problem: Problem) -> Roaming:
     d, whole, sample = problem.dimension, table(problem), problem
     if problem.rows > 2 * (rows := max(SAMPLE_ROWS // 2, 20 * d)):
         sample = subsample(problem.changed(**SAMPLER_DEFAULTS, beta=problem.beta * rows / problem.rows), rows)
-    kinked = has_kinks(problem)
+    kinked, convex = has_kinks(problem), is_convex(problem)
     scales = [] if kinked else log_scales(problem)
     return Roaming(
         whole,
         whole if sample is problem else table(sample),
         pairs=int(np.clip(_ROAMING_VALUES / (sample.rows * (d + 50) + d * d), 4, 16)),
-        is_convex=is_convex(problem),
+        is_convex=convex,
         has_kinks=kinked,
         scales=scales if len(scales) < d else [],
         alike=alike_parameters(problem),
         centres=partial(_centres, problem, with_data=False),
+        least_rises=partial(_least_rises, problem) if convex and problem.rows * d * d > _RAY_WORK else None,
     )
+
+
+def _least_rises(problem: Problem, point: Floats, moves: Floats) -> Floats:
+    """A convex row lies above its tangent. So U rises by at least its slope and the bend of a few rows."""
+    table = problem.table[:: -(-problem.rows // _RAY_ROWS)]
+    few = Evaluator(problem.root, problem.dimension, problem.column_names, table)
+    bends = (
+        few.mean_loss(point + moves) - few.mean_loss(point[None]) - moves @ few.mean_gradient(point[None])[0]
+    )
+    return problem.beta * (bends * len(table) / problem.rows + moves @ problem.mean_gradient(point[None])[0])
 
 
 def require_harmless_tips(problem: Problem, landscape: Landscape, level: float) -> None:

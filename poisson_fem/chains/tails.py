@@ -25,7 +25,9 @@ from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.statistics import Statistics
 from poisson_fem.chains.wells import nearest_well
+from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.cloud_sums import cloud_sums
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -33,7 +35,7 @@ from poisson_fem.problem.problem import Problem
 # The shells' inner radii, in widths of the main well. The first shell is all that is nearer.
 _PER_OCTAVE, _SHELLS = 3, 64
 _THICKNESS = 2 ** (np.arange(-1, _SHELLS - 1) / _PER_OCTAVE) * (2 ** (1 / _PER_OCTAVE) - 1)
-_MOST_AXES = 4
+_MOST_AXES, _MANY_AXES = 4, 32
 _WITNESSES = 512  # chains
 # The doubt is a lower bound on the true standard error, so this many measured ones are no chance.
 _MOST_DOUBT = 2.0
@@ -120,7 +122,6 @@ def _shells(problem: Problem, wells: list[Well], rounds: int) -> _Shells:
     slopes = np.vstack([radial, np.outer(np.tile(frame.widths[axes] ** -2, 2), np.ones(len(points)))])
     index = places.ravel(), np.tile(np.arange(len(points)), len(places))
     shape = len(places) * _SHELLS, len(points)
-    (noise,) = problem.gradient_noise(frame.origin[None], frame.axes)
     return _Shells(
         points,
         weights,
@@ -128,7 +129,16 @@ def _shells(problem: Problem, wells: list[Well], rounds: int) -> _Shells:
         axes,
         csr_array((np.ones(places.size), index), shape),
         csr_array((slopes.ravel() / problem.beta, index), shape),
-        noise,
+        _noise(problem, frame),
+    )
+
+
+def _noise(problem: Problem, frame: Frame) -> Floats:
+    if problem.dimension < _MANY_AXES or not problem.is_noisy:
+        return problem.gradient_noise(frame.origin[None], frame.axes)[0]
+    (scatter,) = cloud_sums(problem, sampled=True).gradients_and_scatter(frame.origin[None, None])[1]
+    return problem.sampler.estimator.variance_factor * (frame.axes * (scatter @ frame.axes)).sum(axis=0).clip(
+        0
     )
 
 

@@ -13,6 +13,7 @@ from poisson_fem.arrays import Floats, Integers
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import drain
 from poisson_fem.landscape.wells import Well
+from poisson_fem.problem.bounds.shapes import is_convex
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.metric import PLAIN
 
@@ -22,12 +23,12 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
     """Whether positions (times, d, chains) are too far from a well for its mass, and do not drain into it.
 
-    Such chains are held in a well too high to be listed.
+    Such chains are held in a well too high to be listed, which a convex loss does not have.
     """
     frame, potential = well.frame.in_metric(PLAIN), PlainPotential(problem)
     local = frame.axes.T @ (path[..., :256] - frame.origin[:, None])
     spread = local.std(axis=(0, 2))
-    if not (well.mass * local.mean(axis=(0, 2)) ** 2 > 4 * spread**2).any():
+    if not (well.mass * local.mean(axis=(0, 2)) ** 2 > 4 * spread**2).any() or is_convex(problem):
         return False
     ends = drain(potential, Samples.of(potential, path[-1, :, :4].T), float(spread.max())).ends
     return bool((np.abs(frame.to_local(ends.points)) > 3 * frame.widths).any())

@@ -11,7 +11,7 @@ from poisson_fem.landscape.bulk import DRAWS, normals
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.search.scatter import highest_level, require_rise
+from poisson_fem.landscape.search.scatter import RiseBound, highest_level, require_rise
 from poisson_fem.landscape.widths import frame_at, principal_axes
 from poisson_fem.samplers.metric import Metric
 
@@ -52,10 +52,10 @@ class Well:
         return replace(self, frame=frame, curvatures=self.curvatures @ (self.frame.dual.T @ frame.axes) ** 2)
 
 
-def wells_around(potential: Guarded, minima: Samples) -> list[Well]:
+def wells_around(potential: Guarded, minima: Samples, bound: RiseBound | None = None) -> list[Well]:
     """Heaviest first, from `minima` lowest first."""
     frames = {0: frame_at(potential, minima[:1])}
-    require_rise(potential, frames[0], minima.values[0])
+    require_rise(potential, frames[0], minima.values[0], bound)
     for k in np.flatnonzero(minima.values < minima.values[0] + highest_level(minima.dimension))[1:MOST_WELLS]:
         with suppress(LossError):  # a higher point of rest that has no width is no well
             frames[k] = frame_at(potential, minima[[k]])

@@ -6,7 +6,7 @@ That is the standard deviation of a Gaussian, and it still means something where
 
 import numpy as np
 
-from poisson_fem.arrays import Floats
+from poisson_fem.arrays import Flags, Floats
 from poisson_fem.landscape import refusals
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
@@ -18,6 +18,8 @@ RISE = 0.5
 CANCELLATION = 1e14
 # A curvature this much larger than the width suggests belongs to a kink.
 SHARPEST = 1e10
+_MANY_AXES, _POOLED = 64, 8
+_TOLERANCE = 0.05  # of RISE
 
 
 def frame_at(potential: Guarded, mode: Samples) -> Frame:
@@ -28,11 +30,10 @@ def frame_at(potential: Guarded, mode: Samples) -> Frame:
     longest = np.minimum(np.sqrt(CANCELLATION / cancelling), FARTHEST)
     widths = np.minimum(np.where(curvatures > 0, np.abs(curvatures) ** -0.5, 1.0), longest)
     below, above = np.zeros_like(widths), np.full_like(widths, np.inf)
+    rises, found = np.full_like(widths, RISE), _is_parabolic(potential, mode, axes * widths)
     for attempt in range(100):
-        shifts = (axes * widths).T
-        rises = potential(np.concatenate([origin + shifts, origin - shifts])) - mode.values[0]
-        rises = np.where(np.isfinite(rises), rises, np.inf).reshape(2, -1).max(axis=0)
-        found = (np.abs(rises / RISE - 1) < 0.05) | (above < 1.01 * below)
+        rises[~found] = _rises(potential, mode, (axes * widths).T[~found]).max(axis=0)
+        found = (np.abs(rises / RISE - 1) < _TOLERANCE) | (above < 1.01 * below)
         endless = ~found & (rises < RISE) & (widths >= longest)
         if (found | endless).all():
             break
@@ -55,6 +56,25 @@ def frame_at(potential: Guarded, mode: Samples) -> Frame:
             raise refusals.flat(potential.coordinates, axes[:, axis])
         raise refusals.levels_off(potential.coordinates, axes[:, axis], rises[axis])
     return Frame(origin, axes, widths)
+
+
+def _rises(potential: Guarded, mode: Samples, shifts: Floats) -> Floats:
+    """On either side: (2, shifts)."""
+    if not len(shifts):
+        return np.empty((2, 0))
+    rises = potential(mode.points[0] + np.concatenate([shifts, -shifts])) - mode.values[0]
+    return np.where(np.isfinite(rises), rises, np.inf).reshape(2, -1)
+
+
+def _is_parabolic(potential: Guarded, mode: Samples, basis: Floats) -> Flags:
+    """Of many axes, several are tried at once, since a parabola's rises add up. False means untried."""
+    if (d := len(basis)) < _MANY_AXES:
+        return np.zeros(d, bool)
+    pools = np.arange(d) // _POOLED
+    members = pools == np.arange(pools[-1] + 1)[:, None]
+    signs = np.random.default_rng(0).choice([-1, 1], d)
+    excess = _rises(potential, mode, members * signs @ basis.T) / RISE - members.sum(axis=1)
+    return (np.abs(excess).max(axis=0) < _TOLERANCE)[pools]
 
 
 def principal_axes(hessian: Floats) -> tuple[Floats, Floats]:

@@ -150,7 +150,10 @@ class CloudSums:
             # A product off the diagonal stands for its transpose too.
             for k, j in combinations_with_replacement(range(count * with_scatter), 2):
                 (slots, left), (columns, right) = matrices[k], matrices[j]
-                square[slots, columns] += (left[:, rows] * pairs[k, j]) @ right[:, rows].T * (1 + (k != j))
+                if k == j:  # BLAS takes a symmetric product in half the time
+                    square[slots, slots] += (scaled := left[:, rows] * np.sqrt(pairs[k, k])) @ scaled.T
+                else:
+                    square[slots, columns] += (left[:, rows] * pairs[k, j]) @ right[:, rows].T * 2
             for k, (slots, design) in enumerate(matrices * with_scatter):
                 square[slots, plain] += design[:, rows] @ pairs[k, count:].T * 2
         return sums, total, shifted + total[: len(shifted)], square

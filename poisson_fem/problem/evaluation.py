@@ -227,6 +227,9 @@ class _LinkEvaluator(Evaluator):
             (slots, design), weight = self._matrices[i], np.broadcast_to(weight, (len(half), count))
             if j in plain:
                 half[:, slots, plain[j]] += weight @ design[:, rows].T
+            elif i == j and (weight >= 0).all():  # BLAS takes a symmetric product in half the time
+                scaled = np.sqrt(weight)[:, :, None] * design[:, rows].T
+                half[:, slots, slots] += scaled.swapaxes(1, 2) @ scaled
             else:
                 others, second = self._matrices[j]
                 half[:, slots, others] += design[:, rows] @ (weight[:, :, None] * second[:, rows].T)

@@ -29,6 +29,7 @@ _RADIUS, _NEARER = 2.0**130, 2.0**100
 _VALUES = 2**21  # of rows' gradients, at one time
 _PROBED_VALUES = 2**17
 _STEPS = 24
+_MANY_AXES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +70,18 @@ class FarField:
     def _slopes(self, directions: Floats) -> Floats:
         return self._at(self.problem.mean_gradient, directions)
 
-    def _sketch(self, directions: Floats, radius: float = _RADIUS) -> Floats:
+    @cached_property
+    def _probed(self) -> tuple[Floats, bool]:
+        """The sketch of G_z(u) in all the `_directions`, and whether the rows differ."""
+        slopes = self._at(self._probe.row_gradients, self._directions)
+        return self._sketch(slopes), bool(np.ptp(slopes, axis=1).max() > 1e-12 * np.abs(slopes).max())
+
+    def _sketch(self, slopes: Floats) -> Floats:
         """The mean of G_z(u), and with batches a random sum that shows each row."""
         rows = len(self._probe.table)
         weights = np.full((1 + self.problem.is_noisy, rows), 1 / rows)
         weights[1:] *= np.random.default_rng(0).standard_normal(rows) * math.sqrt(rows)
-        return self._at(lambda points: weights @ self._probe.row_gradients(points), directions, radius)
+        return weights @ slopes
 
     @cached_property
     def has_edge(self) -> bool:
@@ -84,7 +91,10 @@ class FarField:
     @cached_property
     def growth(self) -> str:
         """How the gradient grows: "slowly", "linearly", "linearly by sectors", or "wildly"."""
-        far, near = (self._sketch(self._directions, radius) for radius in (_RADIUS, _NEARER))
+        far, near = (
+            self._probed[0],
+            self._sketch(self._at(self._probe.row_gradients, self._directions, _NEARER)),
+        )
         if not np.isfinite(far + near).all() or self.has_edge:
             return "wildly"
         size = np.abs(far).max()
@@ -93,21 +103,28 @@ class FarField:
         if np.abs(far - near).max() > 1e-3 * size:
             return "wildly"
         first, second = np.split(far, 2)
-        sums = self._sketch(self._directions[: len(first)].sum(axis=0, keepdims=True))
+        sums = self._sketch(
+            self._at(self._probe.row_gradients, self._directions[None, : len(first)].sum(axis=1))
+        )
         is_linear = max(np.abs(first + second).max(), np.abs(sums - first.sum(axis=0)).max()) < 1e-9 * size
         return "linearly" if is_linear else "linearly by sectors"
 
     @cached_property
     def spectrum(self) -> tuple[Floats, Floats]:
         """The eigenvalues of the mean of A_z, and its axes in x."""
-        return self._metric.principal(self._slopes(np.eye(self.problem.dimension)))
+        problem, directions = self.problem, self._directions[:2]
+        if problem.dimension > _MANY_AXES:
+            # Where only a prior grows, one row gives the matrix. Random directions show if it is that of all.
+            row = Evaluator(problem.sampled_root, problem.dimension, problem.column_names, problem.table[:1])
+            matrix = self._at(lambda points: row.row_gradients(points)[:, 0], np.eye(problem.dimension))
+            slopes = self._slopes(directions)
+            if np.allclose(directions @ matrix, slopes, rtol=1e-11, atol=1e-14 * np.abs(slopes).max()):
+                return self._metric.principal(matrix)
+        return self._metric.principal(self._slopes(np.eye(problem.dimension)))
 
     @cached_property
     def has_random_slopes(self) -> bool:
-        if not self.problem.is_noisy:
-            return False
-        slopes = self._at(self._probe.row_gradients, self._directions)
-        return self.growth != "linearly" or np.ptp(slopes, axis=1).max() > 1e-12 * np.abs(slopes).max()
+        return self.problem.is_noisy and (self.growth != "linearly" or self._probed[1])
 
     @property
     def has_formula(self) -> bool:

@@ -24,7 +24,8 @@ _COLUMNS = 8  # in a vector, on every processor, so that sums round alike
 _FULL_ROWS, _DRAWN_ROWS = 32, 64  # in a chunk
 _TILE_VALUES = 2**11  # of the table. This tile and the next should stay in the first cache.
 _CACHED_VALUES = 2**17  # a table so short is in the second cache
-# Rows of so many columns are prefetched during Σ a ∇t, and shorter ones during the link. Longer ones are not.
+# Rows of so many columns are prefetched during Σ a ∇t, and shorter ones during the link. Longer ones would
+# crowd the cache, so they are only begun.
 _STREAMED = range(49, 257)
 
 _LEAST_TERMS = 4
@@ -187,7 +188,7 @@ class _Emitter:
         for tile in self._tiles(features.after(len(plan.link_features))):
             for weight, value in zip(weights, values, strict=False):
                 self._predict(tile, weight, value)
-            if 0 < batches.columns < _STREAMED.start and not self.is_full:
+            if designs and batches.columns not in _STREAMED and not self.is_full:
                 self._prefetch(tile)
             for k in lanes.range(0, tile.count) if self.is_full else [0]:
                 chains = range(1 if self.is_full else self.chains)
@@ -263,7 +264,7 @@ class _Emitter:
             0, (batches.rows * batches.columns > _CACHED_VALUES).choose(lanes.word(self.chains), 0)
         ):
             for row in self._rows(tile.next_row, tile.next_lane + chain, 0):
-                for block in range(batches.columns // _COLUMNS):
+                for block in range(batches.columns // _COLUMNS if batches.columns < _STREAMED.start else 2):
                     row.prefetch(block)
 
     def _predict(self, tile: _Tile, weights: Memory, values: Memory) -> None:

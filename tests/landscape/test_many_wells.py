@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
+from scipy.optimize import brentq, linprog
+from scipy.special import expit
 
 import poisson_fem as pf
+from poisson_fem import analysis
 from poisson_fem.analysis import wells_of
 from poisson_fem.errors import UnconfinedError
 from poisson_fem.problem.bounds.shapes import alike_parameters, is_convex, log_scales
@@ -148,6 +150,47 @@ def test_an_improper_posterior_is_refused_until_it_gets_a_prior(model):
     with pytest.raises(UnconfinedError, match="prior"):
         found(model(False))
     assert sum(well.mass for well in found(model(True))) == pytest.approx(1)
+
+
+def _wide(prior, separated=False):
+    """130 columns in units from 0.01 to 100. If `separated`, the first marks a few rows of one class."""
+    rng = np.random.default_rng(0)
+    design, y = rng.normal(size=(900, 130)) * np.geomspace(0.01, 100, 130), rng.integers(2, size=900)
+    design[:, 0] = y * (np.arange(900) % 50 == 1) if separated else design[:, 0]
+    likelihood = "y*(X @ w) - softplus(X @ w)"
+    return (
+        pf.Problem(["w[130]"], log_likelihood=likelihood, log_prior=prior, data={"X": design, "y": y}),
+        design,
+        y,
+    )
+
+
+def test_a_wide_regression_has_the_mode_and_the_covariance_of_newtons_method():
+    problem, design, y = _wide("-sum(w**2)/2")
+    mode = np.zeros(130)
+    for _ in range(8):
+        chances = expit(design @ mode)
+        covariance = np.linalg.inv(design.T * (chances * (1 - chances)) @ design + np.eye(130))
+        mode -= covariance @ (design.T @ (chances - y) + mode)
+    (well,) = found(problem)
+    assert abs((well.frame.origin - mode) / deviations(well)).max() < 1e-3
+    np.testing.assert_allclose(deviations(well), np.sqrt(np.diag(covariance)), rtol=0.03)
+
+
+def test_a_few_rows_bound_a_convex_rise_and_hide_no_separation(monkeypatch):
+    monkeypatch.setattr(analysis, "_RAY_WORK", 0)
+    problem = _wide(None, separated=True)[0]
+    point, moves = np.full(130, 1e-3), 1e4 * np.vstack([np.eye(130), -np.eye(130)])
+    rises = problem.beta * (problem.mean_loss(point + moves) - problem.mean_loss(point[None]))
+    assert (analysis._least_rises(problem, point, moves) <= rises).all()
+    with pytest.raises(UnconfinedError):
+        found(problem)
+
+
+def test_one_skewed_axis_among_many_gets_its_own_width():
+    (well,) = found(pf.Problem(["s", "w[70]"], "exp(s) - s + 2*sum(w**2)", beta=1))
+    steeper = brentq(lambda s: math.exp(s) - s - 1.5, 0, 2)
+    np.testing.assert_allclose(deviations(well), [steeper, *[0.5] * 70], rtol=0.025)
 
 
 def test_a_loss_that_falls_beyond_its_well_is_refused():

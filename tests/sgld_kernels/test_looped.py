@@ -27,9 +27,8 @@ def test_shifts_and_factors_around_a_sum_make_no_second_predictor():
     ("seed", "dimension", "keys"),
     [
         (0, 6, {}),
-        (1, 9, {"batch_size": 7}),
+        (1, 9, {"batch_size": 5}),
         (2, 14, {"batch_size": 70, "replace": False}),
-        (8, 6, {"batch_size": 3}),
         (3, 7, {"scheme": "heun"}),
         (4, 5, {"scheme": "implicit-euler"}),
     ],

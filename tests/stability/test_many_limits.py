@@ -50,6 +50,15 @@ def test_runs_of_a_poisson_regression_diverge_near_the_limit_of_its_well():
         pf.sample(problem, limit.eta, chains=16, steps=2000, observe="w1")
 
 
+@pytest.mark.parametrize("weight", [0, 400])
+def test_far_out_the_limit_is_the_priors_unless_one_row_grows_too(weight):
+    """The logistic terms are bounded, so the far curvature is (3 + weight)/n."""
+    rng = np.random.default_rng(0)
+    data = {"X": rng.normal(size=(50, 20)), "c": weight * (np.arange(50) == 7)}
+    keys = {"log_likelihood": "-softplus(X @ w) - c*w[4]**2/2", "log_prior": "-1.5*sum(w**2)", "data": data}
+    assert stability_limit(pf.Problem(["w[20]"], **keys)).eta == pytest.approx(2 * 50 / (3 + weight))
+
+
 def test_a_flat_bottom_is_judged_by_its_walls():
     """On a line, chains under x⁴/4 begin to escape at η = 0.133."""
     problem = pf.Problem(list("abcd"), "(a**4 + b**4 + c**4 + d**4)/4", beta=1)

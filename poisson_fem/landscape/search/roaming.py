@@ -22,10 +22,18 @@ from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.samples import Samples, whiten
 from poisson_fem.landscape.search.descent import Descent, has_escaped, settle, slide
-from poisson_fem.landscape.search.scatter import distinct, first_seeds, highest_level, scattered, sound
+from poisson_fem.landscape.search.scatter import (
+    RiseBound,
+    distinct,
+    first_seeds,
+    highest_level,
+    scattered,
+    sound,
+)
 from poisson_fem.landscape.search.secant import Slopes, roll_down
 from poisson_fem.landscape.tails import is_unresolved
 from poisson_fem.landscape.wells import MOST_WELLS, Well, bulk_well, gaussian_well, wells_around
+from poisson_fem.landscape.widths import principal_axes
 from poisson_fem.progress import report
 
 _TOLERANCE = 1e-7
@@ -33,6 +41,7 @@ _STEPS = 300
 _FEW_STEPS = 40  # with scales or kinks, where a descent that takes longer is in a neck or stalls
 _MOST_GUIDES = 4  # a search is repeated around a well much deeper than the one that scaled it
 _MOST_SCALES = 8
+_COSTLY_HESSIANS = 128  # parameters, from which one costs more than several gradients
 _RADII = (3, 10, 30, 10, 100, 30)  # of the starts' spread along each axis, in widths
 _MOST_ROUNDS = 6
 _MOST_FINISHED = 24
@@ -62,13 +71,21 @@ class Roaming:
     scales: Sequence[int]
     alike: Sequence[Sequence[int]]
     centres: Callable[[Floats], Floats]
+    least_rises: RiseBound | None
     _bulks: dict[float | None, Bulk | None] = field(default_factory=dict)  # by the level of the first well
 
     def wells(self, starts: Floats, spare: Floats) -> list[Well]:
         """Heaviest first."""
-        seeds = first_seeds(self.sample.potential, starts[: 2 * self.pairs], 1, spare)
+        seeds = first_seeds(
+            self.sample.potential,
+            starts[: 2 * self.pairs],
+            1,
+            spare,
+            one_will_do=self.is_convex and not self.scales,
+        )
         start = seeds.points[0] if self.scales else seeds.lowest(1).points[0]
-        ends = self._finished(seeds.lowest(1) if self.is_convex else seeds)
+        seeds = seeds.lowest(1) if self.is_convex else seeds
+        ends = self._finished(rolled := self._rolled(seeds), is_near=rolled is not seeds)
         if self.is_convex and (self.has_kinks or ends.settled.all()):
             return self._wells(ends, start)
         try:
@@ -90,6 +107,18 @@ class Roaming:
             if wells[0].minimum.values[0] > floor - 3:
                 break
         return wells
+
+    def _rolled(self, seed: Samples) -> Samples:
+        """Most of the way down a convex U, with no other Hessian than the seed's."""
+        if seed.dimension < _COSTLY_HESSIANS or self.has_kinks or not self.is_convex:
+            return seed
+        curvatures, axes = principal_axes(seed.hessians[0])
+        if not curvatures.min() > 1e-12 * curvatures.max():
+            return seed
+        frame, origin = Frame(seed.points[0], axes, curvatures**-0.5), np.zeros((1, seed.dimension))
+        end = roll_down(self.sample.slopes, frame, origin, np.full(1, np.inf)).points
+        ends = seed + Samples.of(self.sample.potential, frame.to_user(end * frame.widths))
+        return ends[sound(self.sample.potential, ends)].lowest(1)
 
     def _joined(self, ends: Descent, points: Floats) -> Descent:
         more = self._finished(Samples.of(self.sample.potential, points), is_near=True)
@@ -210,7 +239,7 @@ class Roaming:
     def _wells_at(self, minima: Samples) -> list[Well]:
         potential = self.whole.potential
         try:
-            wells = wells_around(potential, minima)
+            wells = wells_around(potential, minima, self.least_rises)
         except UnconfinedError:
             # Newton's steps have no scale on a straight flank, and can stall far short of its kink.
             if not self.has_kinks or (lower := slide(potential, minima[:1])) is None:

@@ -1,5 +1,7 @@
 """Starts at many scales for the descents of a search, and which of their ends are distinct wells."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
@@ -9,14 +11,24 @@ from poisson_fem.landscape.potential import Frame, Potential
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.descent import Descent, descend
 
+RiseBound = Callable[[Floats, Floats], Floats]  # from a point and moves, the least by which U rises
+
 _SCALES = (1, 10, 3, 100, 0.1)
 
 
-def first_seeds(potential: Guarded, starts: Floats, pairs: int, spare: Floats) -> Samples:
+def first_seeds(
+    potential: Guarded, starts: Floats, pairs: int, spare: Floats, *, one_will_do: bool
+) -> Samples:
     """`starts`, zero and opposite `pairs` of points. `spare` ones serve if U is undefined at those."""
     d = potential.coordinates.dimension
     cloud = scattered(d, pairs, np.random.default_rng(0))
-    for points in ([starts, np.zeros(d), cloud], [spare[:pairs], np.abs(cloud[:pairs]), np.full(d, 0.5)]):
+    usual = np.vstack([starts, np.zeros(d), cloud])
+    lowest = [usual[np.nan_to_num(potential(usual), nan=np.inf).argmin()]] if one_will_do else []
+    for points in (
+        *([each] for each in lowest),
+        [usual],
+        [spare[:pairs], np.abs(cloud[:pairs]), np.full(d, 0.5)],
+    ):
         seeds = Samples.of(potential, np.vstack(points))
         if len(seeds := seeds[sound(potential, seeds)]):
             return seeds
@@ -53,12 +65,14 @@ def distinct(potential: Potential, ends: Samples, slack: float = 0.0) -> Samples
     return ends[kept]
 
 
-def require_rise(potential: Potential, frame: Frame, floor: float) -> None:
+def require_rise(potential: Potential, frame: Frame, floor: float, bound: RiseBound | None) -> None:
     """Far out along each axis and coordinate, and along the line from zero, where separable classes lead."""
     outward = frame.origin * (frame.widths.max() / np.linalg.norm(frame.origin))  # NaN at zero
     basis = frame.axes * frame.widths
     rays = np.vstack([basis.T, outward, np.diag(np.linalg.norm(basis, axis=1))])
     rays = np.vstack([rays, -rays])
+    if bound and not len(rays := rays[~(bound(frame.origin, 1e8 * rays) > 1e3) & ~np.isnan(rays[:, 0])]):
+        return
     rises = potential(frame.origin + 1e8 * rays) - floor
     if (low := np.flatnonzero(rises < 10)).size:
         if rises[low[0]] < -1:
