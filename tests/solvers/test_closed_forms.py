@@ -183,3 +183,11 @@ def test_the_variances_bar_holds_where_it_barely_exists(rate, variance):
     """σ² = 2 ∫ J²/ρ by quadrature, with the flux J = ∫ (φ − ρ(φ)) dρ in incomplete beta functions."""
     found = pf.solve_poisson(pf.Problem(["x"], "3*logcosh(x)", beta=1), f"exp({rate}*x)")
     assert abs(found.asymptotic_variance - variance) <= found.asymptotic_variance_error < 1e-4 * variance
+
+
+def test_a_bar_allows_for_the_rounding_of_products_in_the_tails():
+    """The chain's variance is 1/(1 − η/2), so the mean of exp(4x) is exp(8)·exp(4η + 2η² + η³ + …)."""
+    solution = pf.solve(pf.Problem(["x"], "x**2/2", beta=1), 3)
+    exact, bars = np.exp(8) * np.array([1, 4, 10, 59 / 3]), solution.coefficient_errors("exp(4*x)")
+    assert (abs(solution.coefficients("exp(4*x)") - exact) <= bars).all()
+    assert (bars > 0.99 * solution.rounding * exact).all() and (bars < 1e-6 * exact).all()

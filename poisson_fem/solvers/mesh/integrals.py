@@ -67,10 +67,12 @@ def integrals(
     wells, shares = missed_wells(whole.problem, whole.cells, len(main.fields))
     if len(wells):
         tails += sizes * (shares @ np.nan_to_num(abs(observable(wells) - phi.centre)))
+    weighted = check.measure.masses * phi.on(check)
+    # Where φ and a function both grow in the tails, their product is far above that of their sizes.
+    products = np.maximum(sizes * spread, np.tensordot(magnitudes, abs(weighted)))
     # 8 ε allows for a few roundings in each value of φ: a margin.
-    rounding = sizes * (noise * spread + 8 * EPSILON * (abs(phi.centre) + spread))
-    weights = (check.measure.masses * phi.on(check)).sum(axis=1)
-    rounding[1:] += [rounded_rises(field, weights) for field in check.fields]
+    rounding = noise * products + 8 * EPSILON * (sizes * abs(phi.centre) + products)
+    rounding[1:] += [rounded_rises(field, weighted.sum(axis=1)) for field in check.fields]
     if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
         raise AccuracyError(
             f"{observable.label} {OUTGROWN}: its integral does not exist, or lies further out than a mesh "
