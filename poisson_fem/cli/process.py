@@ -19,7 +19,6 @@ def prepare() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
         mallopt(_M_TRIM_THRESHOLD, 2 * _MAPPED_BYTES)
-    _unexecuted("yaml")  # Numba imports it, if it is installed, for a file of settings that few have
 
 
 def on_one_stack(work: Callable[[], int]) -> int:
@@ -64,6 +63,8 @@ def _unexecuted(name: str) -> ModuleType | None:
 
 
 def finish() -> None:
-    """Spare the interpreter freeing each object. It still joins threads, runs atexit and flushes output."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(gc.get_objects()))
+    """Spare the interpreter its last sweeps. It still joins threads, runs atexit and flushes its output.
+
+    A file left open in a cycle is not flushed. A command closes its own, and runs none of the user's Python.
+    """
     gc.freeze()
