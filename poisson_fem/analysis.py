@@ -5,6 +5,7 @@ where there is one, and otherwise the ends of scattered descents. Both are kept 
 The searches know ρ alone. The landscape is then put in the chain's metric, and wells are left in the user's.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +14,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import Error, LimitError, Remedy, UnconfinedError
 from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.landscape.necks import bulk_by_scales, require_no_deep_neck
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import Samples
@@ -84,8 +86,16 @@ def _plain_landscape(problem: Problem) -> Landscape:
     report("Searching for modes")
     try:
         landscape = _survey(problem)
-    except Error:
+    except Error as refusal:
         problem.require_smooth()
+        if (
+            isinstance(refusal, UnconfinedError)
+            and 0 < len(scales := log_scales(problem)) < problem.dimension
+        ):
+            # A neck can be level for ever, and still hold a finite mass.
+            with suppress(UnconfinedError), np.errstate(all="ignore"):
+                potential = _guarded(PlainPotential(problem), problem)
+                bulk_by_scales(potential, np.zeros(problem.dimension), scales, np.ones(len(scales)))
         raise
     require_harmless_tips(problem, landscape, HARMLESS_LEVEL)
     return landscape
@@ -136,6 +146,20 @@ def refuse_hinges(problem: Problem) -> None:
     points = frame.to_user(np.random.default_rng(0).standard_normal((64, problem.dimension)) * frame.widths)
     loss = Evaluator(problem.root, problem.dimension, problem.column_names, problem.table)
     problem.require_smooth(lambda tip: True, smoothing_width(loss, points))
+
+
+def refuse_deep_funnel(problem: Problem, effort: float) -> None:
+    """For work whose chains must mix at no more than the usual `effort`."""
+    if effort <= 1 and 1 < problem.dimension <= MOST_PARAMETERS:  # past that, the search for wells does it
+        _require_no_deep_neck(problem)
+
+
+@remembered(depends_on_sampler=False)
+def _require_no_deep_neck(problem: Problem) -> None:
+    if (scales := log_scales(problem)) and survey_of(problem) and len(landscape_of(problem).modes) == 1:
+        frame = wells_of(problem, problem.chain_starts)[0].frame
+        with np.errstate(all="ignore"):
+            require_no_deep_neck(_guarded(PlainPotential(problem), problem), frame, scales)
 
 
 def wells_lowest_first(problem: Problem) -> list[Well]:

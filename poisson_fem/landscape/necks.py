@@ -25,6 +25,8 @@ from poisson_fem.landscape.widths import principal_axes
 # All but about 1e-4 of the mass lies below this level of M.
 _LEVEL = 8.0
 _FUNNEL = 1e3
+# At the usual effort, draws of ρ still mix in Neal's funnel where this is 1,300, and no longer at 15,000.
+_DEEP_FUNNEL = 3e4
 _MOST_POINTS = 50
 _MOST_ROUNDS = 5
 
@@ -107,6 +109,19 @@ class _Profile:
             if (np.diag(self._found[place][1].hessians[0])[self._free] > _FUNNEL * usual).any():
                 raise refusals.funnel(space, self._k, place, _FUNNEL)
 
+    def require_shallow(self) -> None:
+        """Judge where M crosses _LEVEL, between the grid's places."""
+        if len(sound := np.flatnonzero(self.levels < np.inf)) < 2:
+            return
+        places, roots = self.places[sound], np.sqrt(self.levels[sound])
+        logs = np.log([np.diag(self._found[place][1].hessians[0])[self._free] for place in places])
+        growths = (logs - np.average(logs, 0, np.exp(-(roots**2)) * np.gradient(places))).max(axis=1)
+        for j in np.flatnonzero(np.diff(roots**2 < _LEVEL)):
+            share = (_LEVEL**0.5 - roots[j]) / (roots[j + 1] - roots[j])
+            place, growth = (each[j] + share * (each[j + 1] - each[j]) for each in (places, growths))
+            if growth > np.log(_DEEP_FUNNEL):
+                raise refusals.funnel(self._potential.coordinates, self._k, place, _DEEP_FUNNEL)
+
 
 def bulk_by_scales(potential: Guarded, start: Floats, scales: Sequence[int], steps: Floats) -> Bulk | None:
     """One scale after another, with first `steps`. None if θ has no minimum with the scales of `start`."""
@@ -134,6 +149,13 @@ def bulk_by_scales(potential: Guarded, start: Floats, scales: Sequence[int], ste
     precision[np.ix_(scales, scales)] = np.diag(deviations**-2.0) + explained
     curvatures, axes = principal_axes(precision)
     return Bulk(Frame(centre.copy(), axes, np.abs(curvatures) ** -0.5), deviations)
+
+
+def require_no_deep_neck(potential: Guarded, frame: Frame, scales: Sequence[int]) -> None:
+    """Of a well that was found without profiles. Each scale is followed with the other coordinates free."""
+    for k in scales:
+        step = min(float(np.linalg.norm(frame.axes[k] * frame.widths)), 1.0)
+        _Profile(potential, frame.origin, [k], k, step).require_shallow()
 
 
 def log_volumes(hessians: Floats) -> Floats:

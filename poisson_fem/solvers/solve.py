@@ -35,8 +35,8 @@ def solve(
         order: N, up to 8, 5 and 3 on a mesh in one, two and three dimensions, and 2 with polynomials.
         method: "mesh", "polynomial", or "auto": a mesh for up to three parameters.
         tol: On a mesh, the relative L¹(ρ) error allowed in each μ_k: by default 1e-6, 1e-4 and 1e-2, by
-            dimension, and in 3-D up to 0.1 if memory runs out. With polynomials, the relative error aimed at
-            in each standard deviation: by default 0.01.
+            dimension, and past 1-D up to 0.1 if memory runs out. With polynomials, the relative error aimed
+            at in each standard deviation: by default 0.01.
         mesh: A file, or a scikit-fem or meshio mesh, to start from. By default the solver makes its own.
             Its axes are the chain's, such as log(tau) for a bounded tau.
         degree: The elements' degree. By default it follows from `tol`.

@@ -35,6 +35,7 @@ from poisson_fem.fem.mesh.refinement import as_simplices, fitted, refined, sheet
 
 # A judge solves on the coarse and the fine measure, given the lowest level on the boundary.
 Judge = Callable[[Measure, Measure, float], Verdict[Answer]]
+Screen = Callable[[Cells, Region, "Goal"], None]
 
 MOST_RELIEF = 3.0
 LOOSEST_TOL = 0.1  # beyond which two degrees' difference is no estimate
@@ -49,6 +50,7 @@ _WORTH_NESTING = 0.7  # of the cells of a conforming first mesh
 _LEAST_SPARED = {1: 1e-4, 2: 0.05, 3: 0.25}
 # A round that multiplies the unknowns by _BROAD gives a rate, which is trusted for _MOST_ROOM times as many.
 _BROAD, _MOST_ROOM = 1.5, 12.0
+_LITTLE_MEMORY = 4e8  # the rounds up to one of this size take two or three seconds
 
 
 @dataclass(frozen=True)
@@ -88,16 +90,18 @@ def adapt(
     goal: Goal,
     mesh: Cells | None = None,
     foresee: Judge[None] | None = None,
+    screen: Screen | None = None,
 ) -> Adapted[Answer]:
     """Start from the user's `mesh`, which is never enlarged, or from an automatic grid.
 
     `foresee` guesses the tails without solving, which spares a large mesh that is still too short.
+    `screen` sees the automatic grid before any work on it, and may refuse.
     """
     history: list[tuple[int, float]] = []
     tails: list[float] = []
     since, outcome = 0, None
     region = narrowed(region) if mesh is None else region
-    space, hidden = _first_space(region, mesh, goal)
+    space, hidden = _first_space(region, mesh, goal, screen)
     while True:
         cells = space.cells
         level, nearest = boundary_level(cells, region.levels)
@@ -225,9 +229,13 @@ def require_memory(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         )
 
 
-def _first_space(region: Region, mesh: Cells | None, goal: Goal) -> tuple[Space, HiddenErrors]:
+def _first_space(
+    region: Region, mesh: Cells | None, goal: Goal, screen: Screen | None = None
+) -> tuple[Space, HiddenErrors]:
     """And what may lie between its samples, which refinement only lessens."""
     grid = first_grid(region) if mesh is None else fitted(mesh, region)
+    if screen and mesh is None:
+        screen(grid, region, goal)
     cells, hidden = resolving(grid, region, goal.degree, goal.tol, is_free=mesh is None)
     cells = _joined(cells, region)
     if mesh is None and goal.trunk_degree:
@@ -299,7 +307,9 @@ def _require_reach(space: Space, goal: Goal, history: list[tuple[int, float]]) -
         return
     room = goal.memory / _memory_needed(space.checking, goal)
     rate = max(np.log(earlier / error) / np.log(unknowns / before), space.degree / cells.dimension)
-    if room < _MOST_ROOM and error * room**-rate > max(goal.tol, goal.worst):
+    # While little is spent, a `tol` that may give way is not worth the whole memory.
+    bearable = goal.worst if cells.dimension == 3 or goal.memory > _LITTLE_MEMORY * room else 0.0
+    if room < _MOST_ROOM and error * room**-rate > max(goal.tol, bearable):
         # Rounds overshoot, so the remedy counts on a part of the room only.
         within = 10 ** np.ceil(np.log10(error * max(room / 3, 1) ** (-0.75 * rate)))
         raise AccuracyError(

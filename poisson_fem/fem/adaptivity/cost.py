@@ -19,10 +19,14 @@ class Cost(NamedTuple):
     work: float  # in floating-point operations
 
 
+def _cost_of_points(space: Space, arrays: int, effort: float) -> Cost:
+    points = len(space.cells) * len(space.element.rule.weights)
+    return Cost(8.0 * points * arrays, _WORK_OF_POINT * effort * points)
+
+
 def cost_of(space: Space, arrays: int, limit: float, effort: float = 1.0) -> Cost:
     """With so many `arrays` at each point. Far from the memory `limit`, it may leave the factor out."""
-    points = len(space.cells) * len(space.element.rule.weights)
-    memory, work = 8.0 * points * arrays, _WORK_OF_POINT * effort * points
+    memory, work = _cost_of_points(space, arrays, effort)
     matrices = 8.0 * len(space.cells) * len(space.element.nodes) ** 2
     if memory > limit or (space.degrees is None and 30 * (memory + matrices) < limit):
         return Cost(memory, work)
@@ -37,3 +41,9 @@ def memory_allowing(work: float) -> float:
     """The limit under which so much work is done. A large factor's grows as the power 3/2 of its size."""
     share = work / _USUAL_WORK
     return _USUAL_MEMORY * min(share, share ** (2 / 3))
+
+
+def most_cells(space: Space, arrays: int, limit: float, *, is_trunk: bool) -> float:
+    """Like those of `space`, since each costs more in a larger mesh. A trunk's factor is left out."""
+    memory = _cost_of_points(space, arrays, 1.0).memory
+    return len(space.cells) * limit / (memory if is_trunk else cost_of(space, arrays, memory).memory)

@@ -51,7 +51,7 @@ def goal_for(
     uniform: bool = False,
     is_aim: bool = False,
 ) -> Goal:
-    """A `tol` that the user did not ask for `is_aim`: in 3-D it gives way to the memory limit."""
+    """A `tol` that the user did not ask for `is_aim`: past 1-D it gives way to the memory limit."""
     is_degree_free = degree is None
     if is_degree_free:
         digits = max(log10(DEFAULT_TOL[dimension] / tol), 0.0)
@@ -64,7 +64,7 @@ def goal_for(
     arrays = 2 * (dimension + 1) * comb(order + dimension, dimension + 1) + 6 * order + 12 * dimension
     if dimension == 3:  # where they are measured
         arrays = 6 * comb(order + 3, 4) + 28
-    memory, worst = 1e9 * positive(memory_limit, "memory_limit"), LOOSEST_TOL * (is_aim and dimension == 3)
+    memory, worst = 1e9 * positive(memory_limit, "memory_limit"), LOOSEST_TOL * (is_aim and dimension > 1)
     trunk = min(degree + 2, MOST_DEGREE[3]) if dimension == 3 and is_degree_free and not uniform else 0
     return Goal(tol, degree, memory, arrays, uniform, is_degree_free, worst=worst, trunk_degree=trunk)
 

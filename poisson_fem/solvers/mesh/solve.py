@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -26,6 +27,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh import domain, settings
 from poisson_fem.solvers.mesh.approximation import Approximation, Solved
 from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
+from poisson_fem.solvers.mesh.reach import require_reach
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.wells import mass_level, solvable, wells_with_mass
 
@@ -107,6 +109,13 @@ def turned(solved: Approximation, axes: Floats) -> Approximation | None:
     return None
 
 
+class _Unfactored(Laplacian):
+    """At order 0 there is nothing to solve for."""
+
+    def __init__(self, measure: Measure) -> None:
+        self.measure, self.space, self.rounding = measure, measure.space, 0.0
+
+
 class HierarchySolver:
     """Holds the flux coefficients of a problem, whose data sums serve many meshes."""
 
@@ -127,7 +136,8 @@ class HierarchySolver:
         return Solution(approximation, curvatures, None, np.zeros(self._order + 1), ())
 
     def adaptively(self, goal: adaptivity.Goal, mesh: Cells | None) -> Solution:
-        outcome = adaptivity.adapt(self._region, self._judge, goal, mesh, self._foresee)
+        screen = partial(require_reach, self._problem, self._order)
+        outcome = adaptivity.adapt(self._region, self._judge, goal, mesh, self._foresee, screen)
         main, check, curvatures = outcome.answer
         approximation = Approximation.of(
             self._problem, outcome.tol, outcome.region, outcome.boundary_level, main, check
@@ -160,6 +170,6 @@ class HierarchySolver:
         return replace(verdict, truncation=verdict.truncation + missed)
 
     def _solved(self, measure: Measure, accuracy: float | None) -> tuple[Laplacian, Hierarchy, float]:
-        laplacian = Laplacian(measure, accuracy=accuracy)
+        laplacian = Laplacian(measure, accuracy=accuracy) if self._order else _Unfactored(measure)
         hierarchy = solve_hierarchy(laplacian, self._coefficients, self._region.levels, self._problem.beta)
         return laplacian, hierarchy, laplacian.rounding

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from poisson_fem.analysis import refuse_hinges
+from poisson_fem.analysis import refuse_deep_funnel, refuse_hinges
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError, Remedy, setting
 from poisson_fem.options import EFFORT, SEED, TOL
@@ -46,6 +46,7 @@ class PolynomialSolver(Solver):
                     None,
                     [ONE_WELL, Remedy("let chains give the bias, with {}", task="advise"), SAMPLE],
                 )
+        refuse_deep_funnel(problem, effort)
         # ρ's draws and the chain's share the error equally.
         gibbs = Gibbs.drawn(problem, 0.62 * tol, seed, effort)
         if order:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import refuse_deep_funnel
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import with_own_remedies
 from poisson_fem.options import SEED, AdviseOptions
@@ -138,6 +139,7 @@ class Adviser:
             self.drawn = replace(referee.solution, gibbs=referee.gibbs)
             return _advice(referee.final_targets, crossing, *referee.lengths(referee.law))
 
+        refuse_deep_funnel(problem, self.effort)
         return routed(
             problem, on_mesh, by_polynomials, lambda advice: advice.limited_by != SEARCH, self.is_hurried
         )

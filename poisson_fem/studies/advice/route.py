@@ -21,6 +21,7 @@ from poisson_fem.problem.bounds.shapes import log_scales
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import takes_series
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
+from poisson_fem.solvers.sharp_bends import sharp_bends
 from poisson_fem.studies.advice.referees import NO_CHAINS
 
 Answer = TypeVar("Answer")
@@ -64,6 +65,10 @@ def routed(
 
 
 def _mesh_is_slow(problem: Problem, is_hurried: bool) -> bool:
-    """An unknown scale makes a funnel, which in 3-D takes a large mesh and then chains anyway."""
+    """An unknown scale makes a funnel, which in 3-D takes a large mesh and then chains anyway.
+
+    Sharp bends in many directions take a large mesh even for ρ alone.
+    """
     is_costly = problem.dimension > 1 if is_hurried else problem.dimension == 3 and bool(log_scales(problem))
+    is_costly = is_costly or bool((bends := sharp_bends(problem)) and bends.are_oblique)
     return is_costly and len(heavy_wells(problem)) == 1

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.laws.quantiles import SERIES
 from poisson_fem.laws.referees import MOMENTS, Referees
@@ -16,6 +17,7 @@ from poisson_fem.solvers.protocol import MEMORY_LIMIT, TabulatedExpansion
 from poisson_fem.solvers.series import Series
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, Reading
 
+_FAR, _WIDE = 1e6, 30.0  # in widths, and in βF
 _SERIES_MEMORY = 0.5  # GB: a larger solve takes over ten seconds
 
 
@@ -33,6 +35,12 @@ class SeriesTargets(BiasTargets):
     def solved(cls, problem: Problem, goals: Goals, order: int = 2) -> Self:
         """To this order if it can be had, and with ρ's own error slight beside the tolerances."""
         solver = tabulating_solver(problem)
+        if order and _may_lack_variance(problem):
+            try:  # ρ alone shows that, with no factorization
+                cls(solver.solve(0, tol=1e-2, cut=_WIDE), goals)
+            except (AccuracyError, LimitError) as refusal:
+                if refusal.field == "observable":
+                    raise
         while True:
             try:
                 targets = cls(solver.solve(order, memory_limit=_memory(problem, order)), goals)
@@ -65,3 +73,12 @@ class SeriesTargets(BiasTargets):
             [(density.expect(phi), density.forecast_error(phi)) for phi in self.observables]
         ).T
         return self.reading(eta, means, errors, SERIES)
+
+
+def _may_lack_variance(problem: Problem) -> bool:
+    """Whether ρ falls more slowly than r^−(d + 3) along one of its axes."""
+    frame, d = landscape_of(problem).frame, problem.dimension
+    rays = np.vstack([np.zeros(d), np.eye(d), -np.eye(d)])
+    with np.errstate(all="ignore"):
+        levels = problem.beta * problem.mean_loss(frame.to_user(_FAR * rays * frame.widths))
+    return bool((levels[1:] - levels[0] < (d + 3) * math.log(_FAR)).any())

@@ -70,6 +70,7 @@ class Hamiltonian:
         d = self._problem.dimension
         for attempt in range(_MOST_ROUNDS):
             count = math.ceil(max(2, 3 * d / self.chains) * 1.3**attempt)
+            self.expect(count)
             points, gradients, errors = self._walk(count, lambda _: report("Fitting a Gaussian to ρ"))
             accepted, lost = np.exp(-errors.clip(0)).mean(), (errors > _LOST).mean()
             fewest = 1 + int(np.searchsorted(_BENDS, self._bending(points, gradients)))
