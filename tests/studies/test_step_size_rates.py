@@ -42,3 +42,7 @@ def test_steps_before_the_asymptotic_range_are_left_out():
 @given(st.floats(-150, 150))
 def test_the_next_term_never_raises_a_false_alarm(next_term):
     assert rate_of(ETAS**3 * (1 + next_term * ETAS)).verdict in ("as expected", "unresolved")
+
+
+def test_a_slope_that_rises_as_the_step_falls_is_not_put_down_to_the_next_term():
+    assert rate_of(ETAS**4 / (1 + 0.5 * ETAS / ETAS[-2])).verdict == "faster"

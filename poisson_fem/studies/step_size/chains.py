@@ -16,7 +16,7 @@ from poisson_fem.chains.options import ChainRanges
 from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import ensemble_for, sample
 from poisson_fem.distribution import Distribution
-from poisson_fem.errors import AccuracyError, LimitError, StabilityError
+from poisson_fem.errors import AccuracyError, LimitError, StabilityError, noted, setting
 from poisson_fem.exact.law import exact_law
 from poisson_fem.laws.density import Density
 from poisson_fem.laws.marginals import MarginalLaw
@@ -38,6 +38,7 @@ _LEAST_MEANS = 2e5  # times τ, for means to 0.3% of a standard deviation
 _BURN_IN = 8.0  # times τ
 _CHAINS = (256, 128, 64, 32)
 _BINS = 48
+_BEARABLE_EFFORT = 500  # under an hour
 
 
 class Length(NamedTuple):
@@ -99,11 +100,13 @@ def plan(
     observed: dict[str, Observable],
     effort: float,
     alone: bool,
+    is_chosen: bool,
     etas: list[float],
 ) -> tuple[list[Length], Bins] | str:
     """The runs that the work allows, or why there are none.
 
     Chains that are `alone` run at all of `etas`. Others run at the first at which their bias will show.
+    If the step `is_chosen` by the study, none are run that could not tell the chain's law from ρ.
     """
     problem = solves.problem
     affordable = _affordable(problem, observed, etas[0]) * (4 if alone else 1)
@@ -114,14 +117,23 @@ def plan(
         shortest = 2 * _BURN_IN * _CHAINS[-1] * times
         # A smaller step has less bias to show, and longer to wait for it.
         totals = effort * affordable * times**2.5 / (times**2.5).sum()
-        if not alone:
+        needed = np.zeros(len(etas))
+        if is_chosen or not alone:
             needed = _steps_to_reject(problem, series, observed, np.array(etas))
+        least = float(needed.min() * (AGREES / _TARGET_Z) ** 2 / affordable)
+        if not alone:
             enough = np.maximum(needed / 4, shortest) <= effort * affordable
             first = int(enough.argmax()) if enough.any() else -1
             etas, times, shortest = [etas[first]], times[[first]], shortest[[first]]
             totals = effort * np.minimum(np.maximum(2 * _LEAST_DRAWS * times, needed[first]), affordable)
         if shortest.sum() > 2 * effort * affordable:
             return _too_slow(etas[0], times[0], shortest.sum() / affordable)
+        if is_chosen and effort < least < math.inf:
+            return noted(
+                f"No chains were run: the series holds only up to η = {max(etas):g}, where its bias is too "
+                "small for them to see.",
+                *[setting("use {}", effort=math.ceil(2 * least))] * (2 * least <= _BEARABLE_EFFORT),
+            )
         lengths = [_length(*each) for each in zip(etas, times, np.maximum(totals, shortest), strict=True)]
         return lengths, _bins(solves, series, max(etas))
     except (AccuracyError, LimitError) as refusal:

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,20 @@ class Measurement:
     """Whether the polynomials needed their own chains."""
 
 
+class _Recalling:
+    """A law on a line that keeps its values, which are dear, since all the π^N have the same points."""
+
+    def __init__(self, law: ExactLaw) -> None:
+        self.problem, self.quadrature, self._law = law.problem, cache(law.quadrature), law
+        self._values: dict[float, float] = {}
+
+    def unconstrained(self, points: Floats) -> Floats:
+        places = points[:, 0].tolist()
+        if new := [place for place in places if place not in self._values]:
+            self._values.update(zip(new, self._law.unconstrained(np.array(new)[:, None]), strict=True))
+        return np.array([self._values[place] for place in places])
+
+
 def measure_law(
     solves: Solves, series: PredictedTerms, observed: dict[str, Observable], whole: bool, eta: float
 ) -> Measurement | str:
@@ -39,7 +55,8 @@ def measure_law(
         distances = np.full(series.order + 1, np.nan)
         if whole:
             solution = solves(*series.request)
-            distances[:] = [total_variation(law, Density(solution, eta, n)) for n in range(series.order + 1)]
+            own: Any = _Recalling(law) if law.problem.dimension == 1 else law
+            distances[:] = [total_variation(own, Density(solution, eta, n)) for n in range(series.order + 1)]
     except (AccuracyError, LimitError) as refusal:
         return str(refusal)
     return Measurement(eta, distances, law.truncation_error, *law_means(law, observed))

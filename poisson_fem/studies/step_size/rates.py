@@ -47,16 +47,20 @@ def measured_rate(
     """From the errors at the step sizes `etas`, largest first. They may have either sign."""
     fit = fit_rate(etas, errors, floors, margin, LEAST_POINTS)
     at_floor, doubt = np.isfinite(errors) & ~fit.used, np.nan
+    is_rising = False
     while fit.is_resolved:
         bend, bend_noise = _derivative(fit, 2)
         turns = np.ptp(np.sign(errors[fit.used])) > 0
         if fit.used.sum() == LEAST_POINTS or (abs(bend) <= _STRAIGHT + bend_noise and not turns):
-            doubt = np.inf if turns else 2 * abs(bend) + 3 * _derivative(fit, 1)[1]
+            noise = np.inf if turns else 3 * _derivative(fit, 1)[1]
+            doubt = 2 * abs(bend) + noise
+            # Only an upward bend explains a slope between p and p + 1.
+            is_rising = TOLERANCE + 2 * max(bend + bend_noise, 0) + noise < fit.slope - expected < 1
             break
         finer = np.where(np.arange(len(etas)) > fit.used.argmax(), errors, np.nan)
         fit = fit_rate(etas, finer, floors, margin, LEAST_POINTS)
     verdict = fit.verdict(expected, TOLERANCE)
-    if verdict != "as expected" and abs(fit.slope - expected) <= TOLERANCE + doubt:
+    if verdict != "as expected" and abs(fit.slope - expected) <= TOLERANCE + doubt and not is_rising:
         verdict = "unresolved"
     elif fit.slope < order - TOLERANCE - doubt:
         verdict = "below the guarantee"

@@ -23,6 +23,8 @@ from poisson_fem.stability.limit import stability_limit
 
 _REFEREE_FLOOR = {1: 3e-13, 2: 1e-10, 3: 3e-4}  # the referee's own error, by dimension
 _HEADROOM = 50.0
+_OUT_OF_LINE = 3.0
+_LEAD = 0.025  # the third of the study's steps, as a share of the radius
 _MEMORY = 1.0  # GB, for the solves that the study can do without
 
 Request = tuple[int, float | None, float]  # the order, tol and memory limit of a solve
@@ -108,11 +110,13 @@ def expand(
             scout = solver.solve(ahead, memory_limit=_MEMORY)
             means = {label: _means(scout, phi) for label, phi in observed.items()}
     # From the growth of the terms, whose natural sizes stand in for those that vanish.
-    radius = float(1 / max([scout.curvatures.max() / 2, *(scout.sizes[1:] / scout.sizes[:-1])]))
+    sizes, hidden = _evened(scout.sizes, _REFEREE_FLOOR[dimension])
+    radius = float(1 / max([scout.curvatures.max() / 2, *(sizes[1:] / sizes[:-1])]))
     limit = float(stability_limit(solves.problem))
     etas = steps * min(radius, 1.6 * limit) if unit else steps
 
     leading = _norms(scout).leading(order)
+    leading += leading in hidden
     known = min(leading, scout.order)
     foreseen = (scout.norms if known == leading else scout.sizes)[known] / 2 * etas**known
     allowed = np.maximum(
@@ -122,7 +126,12 @@ def expand(
     def excess(solution: TabulatedExpansion) -> float:
         return float((np.polyval(_norms(solution).errors[order:0:-1], etas) * etas / allowed).max())
 
-    notes = []
+    notes = [
+        f"μ_{k} outweighs μ_{k + 1} only below η = {scout.sizes[k] / scout.sizes[k + 1]:.1g}, where errors "
+        f"are too small to measure. So π^{k - 1} may show the rate {k + 1}, as it does at a smoothed kink."
+        for k in hidden
+        if k <= order + 1 and _norms(scout).is_seen(k)
+    ]
     for _ in range(4 if tol is None else 0):
         if (short := excess(solution)) <= 1:
             break
@@ -152,6 +161,20 @@ def expand(
         stability_limit=limit,
         notes=tuple(notes),
     )
+
+
+def _evened(sizes: Floats, floor: float) -> tuple[Floats, list[int]]:
+    """With the terms that never lead an error above the `floor` raised to their neighbours' mean; and those.
+
+    Across a sharp bend the μ_k follow x/(eˣ − 1), which has no odd terms past the first. What is left of
+    μ_3 is small, and its ratio to μ_4 would put every step far below where the series needs it.
+    """
+    evened, hidden = sizes.copy(), []
+    for k in range(2, len(sizes) - 1):
+        mean = math.sqrt(sizes[k - 1] * sizes[k + 1])
+        if mean > _OUT_OF_LINE * sizes[k] and sizes[k] * (_LEAD * sizes[k] / sizes[k + 1]) ** k < 10 * floor:
+            evened[k], hidden = mean, [*hidden, k]
+    return evened, hidden
 
 
 def default_observables(solution: TabulatedExpansion) -> dict[str, Observable]:

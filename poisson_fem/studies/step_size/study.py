@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.chains import options as chain_options
 from poisson_fem.errors import (
@@ -19,6 +20,7 @@ from poisson_fem.errors import (
     AccuracyError,
     InputError,
     LimitError,
+    Remedy,
     blaming,
     noted,
     with_own_remedies,
@@ -34,6 +36,7 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.choice import solver_for
 from poisson_fem.solvers.polynomial.drawn import Drawn
 from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.solvers.sharp_bends import SharpBends, sharp_bends, widening
 from poisson_fem.solvers.wells import solvable
 from poisson_fem.stability.limit import require_stable
 from poisson_fem.studies.step_size import polynomial
@@ -46,6 +49,7 @@ from poisson_fem.studies.step_size.series import PredictedTerms, Solves, TermSiz
 _LAW_SHARES = {1: 0.1 / 2.0 ** np.arange(6), 2: 0.1 / 2.0 ** np.arange(5)}
 _SPARE_SHARES = ((0.14, 0.07), (0.28, 0.2))
 _MEAN_SHARES = (0.06, 0.03, 0.015)
+_SHARP_RADIUS = 100.0
 # Chains run at one of the first beside the exact law, and at all of the second without it.
 _CHOICE_SHARES = (0.3, 0.4, 0.5)
 _CHAIN_SHARES = np.array([0.4, 0.28, 0.2, 0.14])
@@ -194,6 +198,16 @@ def step_size_study(
         drawn = Drawn(problem, polynomial.ORDER, tol, seed, effort)
         if solver.method != "mesh":
             return _by_polynomials(run, drawn, order, observed, given, chains)
+        landscape_of(problem)  # which refuses a kink that is not smoothed
+        bends = None if given else sharp_bends(problem)
+        if bends and polynomial.can_stand_in(drawn, order):
+            # The exact law's lattice cannot follow them, and chains see no bias at steps so small.
+            with suppress(AccuracyError, LimitError):
+                note = f"The polynomials serve, and give ρ's rate alone. {_too_sharp(problem, bends)}"
+                found = _by_polynomials(run, drawn, order, observed, None, chains, note)
+                if set(found.verdicts) != {"unresolved"}:
+                    return found
+            raise _too_sharp(problem, bends)
         solves = Solves(problem)
         steps = _LAW_SHARES.get(dimension, _CHAIN_SHARES) if given is None else np.array(given)
         job = partial(expand, solves, order, tol, observed, unit=given is None)
@@ -214,8 +228,20 @@ def step_size_study(
                 wanted = given[:1] if has_law else given
             else:
                 wanted = [*map(series.step, _CHOICE_SHARES if has_law else _CHAIN_SHARES)]
-            study.consult_chains(wanted, effort, seed, alone=not has_law)
+            study.consult_chains(wanted, effort, seed, alone=not has_law, is_chosen=not given)
+        if bends and not (has_law or study.has_chains):
+            raise _too_sharp(problem, bends)
         return study.result()
+
+
+def _too_sharp(problem: Problem, bends: SharpBends) -> AccuracyError:
+    return AccuracyError(
+        f"The loss has bends that are about {float(f'{bends.span:.1g}'):,.0f} times narrower than ρ. The "
+        "series holds only at steps below their width squared, and with more than one parameter nothing "
+        "measures the chain's law there.",
+        None,
+        [widening(problem, bends.span / 2), Remedy("find the step with {}", task="advise")],
+    )
 
 
 def _by_polynomials(
@@ -305,6 +331,10 @@ class _Study:
         self._chains: list[Chains] = []
         self.notes = list(series.notes)
 
+    @property
+    def has_chains(self) -> bool:
+        return bool(self._chains)
+
     def consult_law(self, given: list[float] | None) -> bool:
         """Whether the exact law can be the referee."""
         etas = given or [*map(self._series.step, _LAW_SHARES[self._solves.problem.dimension])]
@@ -337,6 +367,9 @@ class _Study:
         ):
             largest = max(each.eta for each in self._found)
             reach = min(2 / series.curvature, 1.6 * series.stability_limit)
+            # A radius far below both that and 1/‖μ_1‖ is a sharp bend's, which holds for means too.
+            if _SHARP_RADIUS * series.radius * max([1 / reach, *2 * series.norms.values[1:2]]) < 1:
+                return
             etas = [float(f"{share * reach:.2g}") for share in _MEAN_SHARES]
             self._measure([eta for eta in etas if eta > 1.2 * largest], whole=False)
 
@@ -347,10 +380,12 @@ class _Study:
         self._found += [found for found in findings.values() if not isinstance(found, str)]
         return {eta: found for eta, found in findings.items() if isinstance(found, str)}
 
-    def consult_chains(self, etas: list[float], effort: float, seed: int, alone: bool) -> None:
+    def consult_chains(
+        self, etas: list[float], effort: float, seed: int, alone: bool, is_chosen: bool
+    ) -> None:
         shared = self._series, self._observed
         (planned,) = self._run(
-            partial(plan, self._solves, *shared, effort, alone), [etas], stage="Sizing the chains"
+            partial(plan, self._solves, *shared, effort, alone, is_chosen), [etas], stage="Sizing the chains"
         )
         if isinstance(planned, str):
             self.notes.append(planned)
