@@ -19,6 +19,7 @@ NAMES = (
     "solves",
     "bias",
     "advice",
+    "refusals",
     "startup",
     "scaling",
     "features",

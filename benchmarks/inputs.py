@@ -66,9 +66,9 @@ def csv_file(columns: dict[str, Any], path: Path, digits: int = 17) -> Path:
 
 def written(keys: dict[str, Any], path: Path, digits: int = 17) -> Path:
     """A problem file, with its columns in a CSV file beside it."""
-    table = csv_file(keys["data"], path.with_suffix(".csv"), digits)
-    lines = (f"{key} = {json.dumps(value)}\n" for key, value in (keys | {"data": table.name}).items())
-    path.write_text("".join(lines))
+    if "data" in keys:
+        keys = keys | {"data": csv_file(keys["data"], path.with_suffix(".csv"), digits).name}
+    path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
     return path
 
 
@@ -81,7 +81,7 @@ class Finished(NamedTuple):
     """CPU time, the user's and the system's."""
 
 
-def finished(*command: Any, **environment: str) -> Finished:
+def finished(*command: Any, may_fail: bool = False, **environment: str) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         words = [*map(str, command)]
         environment["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
@@ -90,7 +90,7 @@ def finished(*command: Any, **environment: str) -> Finished:
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         errors.seek(0)
-        if process.returncode:
+        if process.returncode and not may_fail:
             raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}")
         gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
         return Finished(output.read(), errors.read(), gigabytes, usage.ru_utime + usage.ru_stime)
