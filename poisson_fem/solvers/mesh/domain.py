@@ -45,16 +45,18 @@ def region_around(
     is_gentle: bool = False,
     highest: float = HIGHEST_CUT,
     discounts: Sequence[float] | None = None,
+    accuracy: float | None = None,
 ) -> Region:
     """The region below `cut`, raised to hold the passes between `wells`, of which the lowest is first.
 
     `discounts` are −log of each well's part in the answer. With them a region in 3-D holds no more than it
     must: a light well's pass needs less room, and a high pass needs only a channel.
+    `accuracy` is that of interpolated sums of U, if not the usual one.
     """
     landscape = landscape_of(problem)
     frame = landscape.frame
     landscape.require_sharp(log(1 / tol))
-    potential = landscape.guarded(LossPotential(problem, frame, interpolation_accuracy(tol), cut))
+    potential = landscape.guarded(LossPotential(problem, frame, accuracy or interpolation_accuracy(tol), cut))
     levels = Levels(potential, landscape.minimum, frame, landscape.blur_level)
     points = frame.to_local(np.array([well.point for well in wells]))
     passes = [0.0, *(well.saddle_level for well in wells[1:])]

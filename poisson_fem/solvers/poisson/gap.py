@@ -61,8 +61,10 @@ def relaxation_rate(problem: Problem) -> float:
 
 
 def _region(problem: Problem, wells: list[Mode], cut: float, tol: float) -> Region:
-    """Every well counts in full, however light."""
-    return domain.region_around(problem, wells, cut, tol, is_gentle=True, discounts=[0.0] * len(wells))
+    """Every well counts in full, however light. An error δ in U moves the gap by a factor e^2δ at most."""
+    return domain.region_around(
+        problem, wells, cut, tol, is_gentle=True, discounts=[0.0] * len(wells), accuracy=tol / 1000
+    )
 
 
 def _goal(problem: Problem, tol: float) -> Goal:
