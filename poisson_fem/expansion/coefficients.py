@@ -19,7 +19,8 @@ from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_o
 from poisson_fem.expansion.jets.tape import ONE, Tape, Value
 from poisson_fem.expansion.operators.algebra import FieldDerivative, Formula
 from poisson_fem.expansion.operators.tables import flux_tables, generator_tables, reach
-from poisson_fem.expansion.potential import sentinel
+from poisson_fem.expansion.potential import potential_program, sentinel
+from poisson_fem.expansion.row_sums.condensed import Condensed
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums, may_pay
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
@@ -31,6 +32,8 @@ Indices = list[Sequence[tuple[int, ...]]]
 
 # Later calls ask for nearly the same region.
 _SLACK = 0.05
+# A condensed table is checked by sums of U, so it pays only for sums that cost so many of those.
+_LEAST_POTENTIALS = 3
 
 
 class Flux(NamedTuple):
@@ -98,19 +101,32 @@ class Coefficients:
             weights = problem.sampler.estimator.cumulant_weights(order + 1)
             sizes = np.array([sum(parts) for parts in partitions(order + 1)], float)
             constants = np.append(constants, weights * problem.beta**sizes)
-        program = _program(graph, order, problem.sampler.dynamics, is_noisy, tables)
-        direct, work = partial(program, constants, graph.table(problem)), program.work(problem.rows)
+        program = partial(_program, graph, order, problem.sampler.dynamics, is_noisy, tables)
+        table = graph.table(problem)
+        direct, work = partial(program(), constants, table), program().work(problem.rows)
         if not may_pay(work, problem.dimension):
             return direct
         sums = Sums(direct, work, np.concatenate([frame.widths, *scales], axis=None), groups)
+        check = potential_program(graph)
+        # On a line a patch has too few nodes to pay for the weights.
+        if problem.dimension > 1 and len(table) and work > _LEAST_POTENTIALS * check.work(problem.rows):
+            potential = partial(check, frame_constants(problem.beta, frame), table)
+            weighted = partial(_weighted_sums, program, constants)
+            sums = sums._replace(shortcut=Condensed(table, weighted, potential, self._accuracy))
         return Interpolated(sums, sentinel(problem, frame), frame.widths, self._accuracy, _SLACK)
 
 
+def _weighted_sums(program: Callable[..., Program], constants: Floats, table: Floats, at: Floats) -> Floats:
+    return program(is_weighted=True)(constants, table, at)
+
+
 @lru_cache(maxsize=32)
-def _program(graph: Graph, order: int, dynamics: Dynamics, is_noisy: bool, tables: Tables) -> Program:
-    """∇U, and then the tables' entries."""
+def _program(
+    graph: Graph, order: int, dynamics: Dynamics, is_noisy: bool, tables: Tables, is_weighted: bool = False
+) -> Program:
+    """∇U, and then the tables' entries. On weighted rows, U comes last."""
     weights = len(partitions(order + 1)) if is_noisy else 0
-    jets, loss = graph.record(2 * order + 1, is_framed=True, extra=weights)
+    jets, loss = graph.record(2 * order + 1, is_framed=True, extra=weights, is_weighted=is_weighted)
     tape, d = jets.tape, jets.dimension
     potential = mean_potential(jets, loss)
     fields = {(0,) * d: potential}
@@ -124,7 +140,7 @@ def _program(graph: Graph, order: int, dynamics: Dynamics, is_noisy: bool, table
     outputs = [jets.derivative(potential, unit) for unit in of_degree(d, 1)]
     for table in tables(d, order, dynamics, is_noisy):
         outputs += [_evaluate(tape, formula, value) for formula in table]
-    return Program(tape, outputs)
+    return Program(tape, outputs + [jets.derivative(potential, (0,) * d)] * is_weighted)
 
 
 def _evaluate(tape: Tape, formula: Formula, value: Callable[[FieldDerivative], Value]) -> Value:

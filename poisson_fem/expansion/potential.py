@@ -82,7 +82,12 @@ def sentinel(problem: Problem, frame: Frame) -> Callable[[Floats], Floats]:
     """U as a few of the rows would have it."""
     graph = graph_of(problem)
     table = graph.table(problem)[:, :: 1 + problem.rows // _SENTINEL_ROWS].copy()
-    return partial(_program(graph, 0, True), frame_constants(problem.beta, frame), table)
+    return partial(potential_program(graph), frame_constants(problem.beta, frame), table)
+
+
+def potential_program(graph: Graph) -> Program:
+    """U alone, in a frame."""
+    return _program(graph, 0, True)
 
 
 @lru_cache(maxsize=64)

@@ -6,6 +6,7 @@ import pytest
 
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.expansion.potential import LossPotential
+from poisson_fem.expansion.row_sums.condensed import Condensed
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
@@ -56,6 +57,46 @@ def test_flux_and_generator_are_within_their_bound(dimension, order, accuracy):
             )
     assert direct.relative_error == 0
     assert coefficients.relative_error <= 10 * accuracy
+
+
+@pytest.mark.parametrize(
+    ("loss", "is_condensed"),
+    [
+        ("softplus(a + b*u) - y*(a + b*u)", True),
+        ("(y + u/2 - a - b*v)**2/2", True),  # two features with many values
+        ("softplus(a + b*u) - y*(a + b*u) + sin(300*u + a)/1e9", False),
+    ],
+)
+def test_a_condensed_table_keeps_the_bound(monkeypatch, loss, is_condensed):
+    random, served = np.random.default_rng(0), []
+    u, v = random.gamma(2, 0.3, (2, 3000))
+    data = {"u": u, "v": v, "y": 1.0 * (random.random(3000) < 0.5)}
+    problem = Problem(["a", "b"], log_likelihood=f"-({loss})", data=data, batch_size=8)
+    frame, call = Frame(np.zeros(2), np.eye(2), np.full(2, 0.04)), Condensed.__call__
+    monkeypatch.setattr(Condensed, "__call__", lambda *given: served.append(call(*given)) or served[-1])
+    points = scattered(4000, 2, 6 * frame.widths)
+    coefficients, direct = (Coefficients(problem, 2, frame, 1e-9) for _ in range(2))
+    bulk = direct.flux(scattered(50, 2, frame.widths)).terms
+    found, exact = coefficients.flux(points).terms, direct.flux(points[:100]).terms
+    assert {values is not None for values in served} == {is_condensed}
+    for term, truth, size in zip(found, exact, bulk, strict=True):
+        assert 0 < np.abs(term[..., :100] - truth).max() <= coefficients.relative_error * np.abs(size).max()
+    assert direct.relative_error == 0 and coefficients.relative_error <= 1e-8
+
+
+@pytest.mark.parametrize("height", [0, 1e-3])
+def test_a_spike_that_one_row_meets_at_one_point_is_not_condensed_away(height):
+    table, points = np.linspace(0, 1, 2001)[None], np.array([[-1.0], [0.3], [2.0]])
+
+    def loss(x, at):
+        return np.exp(x * at) + height * np.exp(-1e10 * (x - at) ** 2)
+
+    def weighted(grid, at):
+        return np.tile((loss(grid[0], at) * grid[1]).mean(axis=1), (2, 1))
+
+    exact = loss(table, points).mean(axis=1)[None]
+    found = Condensed(table, weighted, lambda _: exact, 1e-10)(points, np.array([1e-11]))
+    assert found is None if height else found == pytest.approx(exact, abs=1e-11)
 
 
 def test_potential_over_a_growing_region():

@@ -45,10 +45,12 @@ class Graph:
             known[self] = table
         return known[self]
 
-    def record(self, degree: int, is_framed: bool, extra: int = 0) -> tuple[Jets, Jet]:
+    def record(
+        self, degree: int, is_framed: bool, extra: int = 0, is_weighted: bool = False
+    ) -> tuple[Jets, Jet]:
         """A new tape with the jet of f. Its constants are `frame_constants`, and then `extra` more."""
         d = self.dimension
-        tape = Tape(1 + (d + d * d) * is_framed + extra, d, len(self.features))
+        tape = Tape(1 + (d + d * d) * is_framed + extra, d, len(self.features), is_weighted)
         jets, lines = Jets(tape, d, degree), Jets(tape, d, 1)
         known = {feature: {0: column} for feature, column in zip(self.features, tape.columns, strict=True)}
         known |= {number: {0: (number.value, 0)} for number in self._numbers}

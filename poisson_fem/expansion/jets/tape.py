@@ -34,14 +34,16 @@ def scaled(number: float, value: Value) -> Value:
 
 
 class Tape:
-    def __init__(self, constants: int, dimension: int, columns: int) -> None:
-        self.varies = [0] * (1 + constants) + [POINT] * dimension + [ROW] * columns
+    def __init__(self, constants: int, dimension: int, columns: int, is_weighted: bool = False) -> None:
+        """If it `is_weighted`, one more column holds each row's weight in the means."""
+        self.varies = [0] * (1 + constants) + [POINT] * dimension + [ROW] * (columns + is_weighted)
         self.inputs = len(self.varies)
         self.nodes = [TapeEntry("sum", (), 0, False)] * self.inputs
         inputs = [(1.0, node) for node in range(1, self.inputs)]
         self.constants = inputs[:constants]
         self.coordinates = inputs[constants : constants + dimension]
-        self.columns = inputs[constants + dimension :]
+        self.columns = inputs[constants + dimension :][:columns]
+        self._row_weight = inputs[-1] if is_weighted else ONE
         self._known: dict[TapeEntry, int] = {}
 
     def dot(self, products: Iterable[tuple[float, Value, Value]]) -> Value:
@@ -86,7 +88,7 @@ class Tape:
         return self.add(varying, scaled(-1.0, self._mean(varying)))
 
     def _mean(self, varying: Value) -> Value:
-        weight, node = varying
+        weight, node = varying if self._row_weight == ONE else self.times(varying, self._row_weight)
         if not weight:
             return ZERO
         terms = self.nodes[node].terms if self._is_sum(node) else ((1.0, node, 0),)

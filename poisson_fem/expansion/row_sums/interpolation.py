@@ -39,12 +39,14 @@ class Sums(NamedTuple):
 
     Outputs come in groups, whose members are of one natural size once multiplied by `scales`.
     The first group, U or its gradient, then has the size 1.
+    A `shortcut` gives the same values for less, each output within a given error, or else None.
     """
 
     direct: Callable[[Floats], Floats]
     work: float
     scales: Floats
     groups: list[int]
+    shortcut: Callable[[Floats, Floats], Floats | None] | None = None
 
 
 class _Box(NamedTuple):
@@ -160,7 +162,7 @@ class Interpolated:
             if terms > most_terms or indices.max() > HIGHEST_DEGREE:
                 return True
             self._credit -= len(indices) + int(_WORK_OF_ROUND / self._sums.work)
-            new = self._both(patch.nodes(indices))
+            new = self._both(patch.nodes(indices), negligible / 4)
             values = np.hstack([values, new])
             # Rounding at the largest value spreads over the whole patch.
             norms = self._norms(values)
@@ -201,8 +203,12 @@ class Interpolated:
         size[0] = size[-1] = 1.0
         return _Scales(values[:, 2:3], size, self._norms(np.diff(values[:, 2:], 4)).max(axis=1) / 8)
 
-    def _both(self, points: Floats) -> Floats:
-        return np.vstack([self._sums.direct(points), self._sentinel(points)])
+    def _both(self, points: Floats, allowed: Floats | None = None) -> Floats:
+        """The sums and the sentinel. The sums are direct, unless each group is `allowed` some error."""
+        sums, values = self._sums, None
+        if sums.shortcut and allowed is not None:
+            values = sums.shortcut(points, np.repeat(allowed[:-1], sums.groups) / sums.scales)
+        return np.vstack([sums.direct(points) if values is None else values, self._sentinel(points)])
 
     def _norms(self, values: Floats) -> Floats:
         """Shape (groups + 1, m), the last being the sentinel's."""
