@@ -7,22 +7,27 @@ the potential of a few rows, which is cheap enough to be compared at every point
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats, Integers
 from poisson_fem.expansion.row_sums.patch import HIGHEST_DEGREE, Patch
+from sgld_kernels.threads import map_threaded
+
+Result = TypeVar("Result")
 
 _CHECKS = 16
 _SAMPLE = 1024
 _MOST_TERMS = 20_000
 _MOST_PATCHES = 64
-_POINTS_AT_ONCE = 2**17
+_POINTS_AT_ONCE = 2**16
 # In a program's units of work: the least that is worth saving on one point, and in one fit.
 _LEAST_WORK_OF_POINT = 1e4
 _LEAST_WORK_OF_FIT = 1e8
 _WORK_OF_ROUND = 1e7  # in Python, each time that a patch grows
+_WORK_OF_SORTING = 100  # one point into a box's halves
+_WORK_OF_HALVING = 2e5  # at one point, from which halved boxes get the whole allowance
 # How far rounding at a patch's largest value may exceed that at its smallest.
 _DYNAMIC_RANGE = 32
 _PLATEAU = 16
@@ -32,6 +37,16 @@ _SENTINEL_MARGIN = 16
 def may_pay(work: float, dimension: int) -> bool:
     """Whether sums that take so much work at each point are ever interpolated."""
     return work >= _LEAST_WORK_OF_POINT and dimension <= 3
+
+
+def _in_parts(work: Callable[[slice], Result], count: int) -> list[Result]:
+    return map_threaded(work, [slice(at, at + _POINTS_AT_ONCE) for at in range(0, count, _POINTS_AT_ONCE)])
+
+
+def _put(values: Floats, places: Integers, found: Floats) -> None:
+    # Row by row is several times as quick as one indexed assignment.
+    for output, row in zip(values, found, strict=True):
+        output[places] = row
 
 
 class Sums(NamedTuple):
@@ -86,14 +101,13 @@ class Interpolated:
         points = np.ascontiguousarray(points, float)
         values = np.empty((len(self._sums.scales), len(points)))
         with np.errstate(all="ignore"):
-            left = np.arange(len(points))
-            for patch, margin in self._patches:
-                left = self._fill(values, points, left, patch, margin)
-            for patch, margin in self._cover(points[left]):
-                left = self._fill(values, points, left, patch, margin)
+            left = self._fill(values, points, np.arange(len(points)), self._patches)
+            if patches := self._cover(points if len(left) == len(points) else points.take(left, axis=0)):
+                left = self._fill(values, points, left, patches)
         if len(left) == len(points):
             return self._sums.direct(points)
-        values[:, left] = self._sums.direct(points[left])
+        direct = self._sums.direct(points.take(left, axis=0))
+        _in_parts(lambda part: _put(values, left[part], direct[:, part]), len(left))
         return values
 
     def prepare(self, points: Floats) -> None:
@@ -102,28 +116,39 @@ class Interpolated:
             with np.errstate(all="ignore"):
                 self._cover(points)
 
-    def _fill(self, values: Floats, points: Floats, left: Integers, patch: Patch, margin: float) -> Integers:
-        """Write what the patch can vouch for, and return the points that are still left."""
-        is_done = patch.holds(points.take(left, axis=0))
-        inside = np.flatnonzero(is_done)
-        for start in range(0, len(inside), _POINTS_AT_ONCE):
-            part = inside[start : start + _POINTS_AT_ONCE]
+    def _fill(
+        self, values: Floats, points: Floats, left: Integers, patches: list[tuple[Patch, float]]
+    ) -> Integers:
+        """Write what the patches can vouch for, and return the points that are still left."""
+
+        def fill(part: slice) -> Integers:
             places = left[part]
-            at = points.take(places, axis=0)
-            guesses = patch(at)
-            for output, guess in zip(values, guesses[:-1], strict=True):
-                output[places] = guess
-            is_done[part] = np.abs(guesses[-1] - self._sentinel(at)[0]) <= margin
-        return left[~is_done]
+            own, is_left = points.take(places, axis=0), np.ones(len(places), bool)
+            columns = np.asfortranarray(own)
+            low, high = np.fmin.reduce(columns), np.fmax.reduce(columns)
+            for patch, margin in patches:
+                if all(low <= patch.high) and all(patch.low <= high):
+                    inside = np.flatnonzero(patch.holds(columns) & is_left)
+                    if len(inside):
+                        guesses = patch(at := own.take(inside, axis=0))
+                        _put(values, places[inside], guesses[:-1])
+                        is_left[inside] = ~(np.abs(guesses[-1] - self._sentinel(at)[0]) <= margin)
+            return places[is_left]
+
+        return np.concatenate(_in_parts(fill, len(left))) if patches and len(left) else left
 
     def _cover(self, points: Floats) -> list[tuple[Patch, float]]:
         """New patches. Trying may waste half the cost of direct sums. A box that is too rough is halved."""
-        points = points[np.isfinite(points @ self._widths)]
+        if not np.isfinite(points.sum()):
+            points = points[np.isfinite(points @ self._widths)]
         known = len(self._patches)
         self._credit = len(points) // 2
         pending = [(points, self._slack)]
         tried = []
-        while pending and len(self._patches) < _MOST_PATCHES:
+        # Where rows are few a patch can afford few terms, so its halves seldom pay for the attempts.
+        share = min(self._sums.work / _WORK_OF_HALVING, 1.0) / 2
+        most_credit = int(share * len(points))
+        while pending and self._credit > _CHECKS and len(self._patches) < _MOST_PATCHES:
             points, slack = pending.pop(0)
             if len(points) < 8 * _CHECKS or len(points) * self._sums.work < _LEAST_WORK_OF_FIT:
                 continue
@@ -133,19 +158,25 @@ class Interpolated:
             tried.append(_Box(low, high, len(points)))
             beyond = slack * (high - low) / 2 + 1e-3 * self._widths
             patch = Patch(low - beyond, high + beyond, len(self._sums.scales) + 1)
-            is_too_rough = self._fit(patch, points)
-            if is_too_rough:
+            is_too_rough = self._fit(patch, points, share)
+            if len(tried) == 1:
+                self._credit = min(self._credit, most_credit)
+            self._credit -= int(len(points) * _WORK_OF_SORTING / self._sums.work)
+            if is_too_rough and self._credit > _CHECKS:
                 degrees = patch.indices.max(axis=0, initial=0)
                 axis = np.argmax((high - low) / self._widths * (1 + degrees) ** 2)
                 is_lower = points[:, axis] < (low[axis] + high[axis]) / 2
                 if is_lower.any():
-                    pending += [(points[is_lower], slack / 2), (points[~is_lower], slack / 2)]
+                    pending += [(points.compress(side, axis=0), slack / 2) for side in (is_lower, ~is_lower)]
         if len(self._patches) == known:
             self._failed += tried[:1]
         return self._patches[known:]
 
-    def _fit(self, patch: Patch, points: Floats) -> bool:
-        """Grow the patch, check it, and keep it if it passes. Returns whether the box is too rough."""
+    def _fit(self, patch: Patch, points: Floats, share: float) -> bool:
+        """Grow the patch, check it, and keep it if it passes. Returns whether the box is too rough.
+
+        A patch that is kept earns that `share` of its points' direct sums for further attempts.
+        """
         scales = self._scales
         budget = min(self._credit, len(points) // 2) - _CHECKS
         # Past this many terms, an interpolant would cost a third of what it replaces.
@@ -183,7 +214,7 @@ class Interpolated:
         error = self._norms(guesses[:, :_CHECKS] - self._both(sample[:_CHECKS])).max(axis=1)
         if not np.all(error <= 2 * negligible):
             return True
-        self._credit += len(points) // 2
+        self._credit += int(share * len(points))
         size = self._size(guesses)
         bound = np.where(size > 0, 4 * negligible / size, 0)
         self.relative_error = max(self.relative_error, float(bound[:-1].max()))
