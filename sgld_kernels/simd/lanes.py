@@ -72,6 +72,14 @@ class Memory:
             self.builder, _call(self.builder, f"llvm.masked.load.v{self.width}f64.p0", kind, *arguments)
         )
 
+    def expanded(self, index: Place, mask: Vector) -> tuple[Vector, Vector]:
+        """The next doubles, one for each lane of `mask`, with zero in the others; and how many they are."""
+        builder, kind, bits = self.builder, shaped(REAL, self.width), ir.IntType(self.width)
+        name = f"llvm.masked.expandload.v{self.width}f64"
+        values = _call(builder, name, kind, self.address(index), mask.value, kind(None))
+        count = builder.ctpop(builder.zext(builder.bitcast(mask.value, bits), WORD))
+        return Vector(builder, values), Vector(builder, count)
+
     def write(self, index: Place, mask: Vector, vector: Vector) -> None:
         arguments = vector.value, self._typed(index), INDEX(8), mask.value
         _call(self.builder, f"llvm.masked.store.v{self.width}f64.p0", ir.VoidType(), *arguments)
@@ -113,6 +121,14 @@ class Lanes:
     def word(self, number: Place) -> Vector:
         """One word for all the lanes."""
         return number if isinstance(number, Vector) else Vector(self.builder, WORD(number))
+
+    @property
+    def numbers(self) -> Vector:
+        """Each lane's own."""
+        return Vector(self.builder, ir.Constant(shaped(WORD, self.width), list(range(self.width))))
+
+    def at(self, address: Vector, width: int = 1) -> Memory:
+        return Memory(self.builder, self.builder.inttoptr(address.value, REAL.as_pointer()), REAL, width)
 
     def array(self, count: int, element: Any = REAL) -> Memory:
         """Room for `count` vectors, which are in registers if every index is a Python number."""
@@ -170,6 +186,23 @@ class Lanes:
         yield
         self.builder.branch(test)
         self.builder.position_at_end(after)
+
+
+def written(width: int) -> Callable[[Callable[..., None]], Any]:
+    """Turns a function that writes instructions into one that kernels call, with a tuple of integers."""
+
+    def decorate(write: Callable[..., None]) -> Any:
+        @intrinsic
+        def function(_: Any, kinds: Any) -> Any:
+            def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+                words = cgutils.unpack_tuple(builder, values[0])
+                write(Lanes(builder, width), *(Vector(builder, word) for word in words))
+
+            return numba.types.void(kinds), emit
+
+        return function
+
+    return decorate
 
 
 def compiled(write: Callable[[Lanes, list], None], width: int) -> Callable[[tuple], None]:

@@ -9,21 +9,12 @@ from skfem.refdom import RefHex, RefLine, RefQuad
 
 from poisson_fem.arrays import Floats, Integers, product_grid
 from poisson_fem.fem.elements.element import EXTRA_POINTS, LagrangeElement
+from poisson_fem.fem.elements.products import along, inner
 from poisson_fem.fem.elements.quadrature import Rule, cube_rule, gauss_line, lobatto_points
 
 
 def _row_products(first: Floats, second: Floats) -> Floats:
     return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
-
-
-def _turned(table: Floats, values: Floats) -> Floats:
-    """The table applied to the last index, which then comes first: one product for all cells."""
-    return table @ values.reshape(-1, table.shape[1]).T
-
-
-def _by_cell(turned: Floats, cells: int, size: int) -> Floats:
-    """After a turn for each axis, the cells' index is the last."""
-    return turned.reshape(size, cells).T
 
 
 class BoxElement(LagrangeElement):
@@ -62,10 +53,11 @@ class BoxElement(LagrangeElement):
         return self._line_table(lobatto_points(self.degree), True)
 
     def _along_all(self, table: Floats, nodal: Floats) -> Floats:
-        turned = nodal
-        for _ in range(self.dimension):
-            turned = _turned(table, turned)
-        return _by_cell(turned, len(nodal), len(table) ** self.dimension).copy()
+        """The last axis is the slowest to take, so it goes where the values are fewest."""
+        axes, values = range(self.dimension), nodal
+        for later in axes if len(table) >= table.shape[1] else reversed(axes):
+            values = along(table, values, max(table.shape) ** later)
+        return values.reshape(len(nodal), len(table) ** self.dimension)
 
     def at_rule(self, nodal: Floats) -> Floats:
         return self._along_all(self._lines[False], nodal)
@@ -74,36 +66,34 @@ class BoxElement(LagrangeElement):
         return partial(self._along_all, self._line_table(lobatto_points(other.degree), False))
 
     def gradient_at_rule(self, nodal: Floats) -> Floats:
-        slopes: list[Floats] = []
-        plain = nodal
-        for axis in reversed(range(self.dimension)):
+        lines, plain, slopes = self._lines, nodal, []
+        for later in range(self.dimension):
+            after = len(lines[True]) ** later
             slopes = [
-                _turned(self._lines[True], plain),
-                *(_turned(self._lines[False], each) for each in slopes),
+                along(lines[True], plain, after),
+                *(along(lines[False], each, after) for each in slopes),
             ]
-            plain = _turned(self._lines[False], plain) if axis else plain
-        return np.array([_by_cell(each, len(nodal), len(self.rule.weights)) for each in slopes])
+            plain = along(lines[False], plain, after) if later < self.dimension - 1 else plain
+        return np.concatenate(slopes).reshape(self.dimension, len(nodal), -1)
 
     def tested(self, values: Floats) -> Floats:
         return self._along_all(self._lines[False].T, values)
 
     def tested_by_gradients(self, flux: Floats) -> Floats:
         values, slopes = self._lines[False].T, self._lines[True].T
-        parts = list(flux)
-        total = _turned(slopes, parts.pop())
-        while parts:
-            parts = [_turned(values, each) for each in parts]
-            total = _turned(values, total) + _turned(slopes, parts.pop())
-        return _by_cell(total, flux.shape[1], len(self.nodes)).copy()
+        parts, total = list(flux), None
+        for later in reversed(range(self.dimension)):
+            after = values.shape[1] ** later
+            own = along(slopes, parts.pop(0), after)
+            total = own if total is None else own + along(values, total, after)
+            parts = [along(values, each, after) for each in parts]
+        return np.reshape(total, (flux.shape[1], -1))
 
     def slopes(self, nodal: Floats) -> Floats:
-        table, size = self._line_slopes, self.degree + 1
-        slopes = np.empty((self.dimension, *nodal.shape))
-        for later, slope in enumerate(slopes[:-1][::-1], 1):
-            shape = -1, size, size**later
-            np.matmul(table, nodal.reshape(shape), out=slope.reshape(shape))
-        np.matmul(nodal.reshape(-1, size), table.T, out=slopes[-1].reshape(-1, size))
-        return slopes
+        parts = [
+            along(self._line_slopes, nodal, (self.degree + 1) ** later) for later in range(self.dimension)
+        ]
+        return np.concatenate(parts[::-1]).reshape(self.dimension, *nodal.shape)
 
     @property
     def _functions(self) -> Integers:
@@ -142,7 +132,7 @@ class BoxElement(LagrangeElement):
                 )
             factors = {key: list(map(_stacked, zip(*group, strict=True))) for key, group in groups.items()}
             if axis < self.dimension - 1:
-                terms = {key: sums.T @ products for key, (sums, products) in factors.items()}
+                terms = {key: inner(*pair) for key, pair in factors.items()}
         return pairs.entries(*factors[-1, -1], len(stiffness)), pairs.layout
 
 
@@ -187,7 +177,7 @@ class _Pairs:
     def entries(self, sums: Floats, products: Floats, cells: int) -> Floats:
         """The last step, from `sums` of shape (points, cells · pairs of the other axes)."""
         if not self._groups:
-            return (sums.T @ products).reshape(cells, -1)
+            return inner(sums, products).reshape(cells, -1)
         entries, start, sums = np.empty((cells, self._size)), 0, sums.reshape(len(sums), cells, -1)
         for members, need in self._groups:
             part = entries[:, start : (start := start + need * len(members))].reshape(cells, -1, need)

@@ -94,13 +94,14 @@ class Measure:
         stiffness = self.stiffness
 
         def weigh(part: slice) -> Floats:
-            own, weights, is_steep = flux[:, part], stiffness[part], self._is_steep[part]
-            if is_steep.any():
+            weighted, (steep,) = stiffness[part] * flux[:, part], self._is_steep[part].nonzero()
+            if len(steep):
+                own, weights = flux[:, part].take(steep, axis=1), stiffness[part][steep]
                 sizes = abs(own)
-                sizes *= self.masses[part] == weights
-                bound = _WILDEST * sizes.max(axis=2, keepdims=True)
-                own = np.maximum(np.minimum(own, bound, out=sizes), -bound, out=sizes)
-            return weights * own
+                bound = _WILDEST * (sizes * (self.masses[part][steep] == weights)).max(axis=2, keepdims=True)
+                if (sizes > bound).any():
+                    weighted[:, steep] = weights * np.copysign(np.minimum(sizes, bound), own)
+            return weighted
 
         return self.space.filled(weigh)
 

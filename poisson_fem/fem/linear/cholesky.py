@@ -8,39 +8,24 @@ On fronts of a hundred unknowns LAPACK reaches a quarter of the processor's spee
 tiles that stay in the vector registers, `_WIDTH` columns at a time. They take matrices by their addresses.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import nan
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
+from numba import types
 from numba.extending import intrinsic
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.compiled import kernel
 from poisson_fem.fem.linear.fronts import Fronts
-from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
-from sgld_kernels.simd.vector import REAL, WORD, Vector, shaped, shuffle
+from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width, written
+from sgld_kernels.simd.vector import REAL, WORD, Vector, shuffle
 
 _WIDTH = max(native_width(), 4)
 _COLUMNS = range(_WIDTH)
 # The processor does not foresee reads of columns this short, so they are asked for this many entries ahead.
 _SHORT, _AHEAD = 400, 2048
-
-
-def _written(write: Callable[..., None]) -> Any:
-    """A function of one tuple of integers, for kernels to call, whose instructions `write` emits."""
-
-    @intrinsic
-    def function(_: Any, kinds: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            words = cgutils.unpack_tuple(builder, values[0])
-            write(Lanes(builder, _WIDTH), *(Vector(builder, word) for word in words))
-
-        return types.void(kinds), emit
-
-    return function
 
 
 @intrinsic
@@ -51,13 +36,17 @@ def _doubles(_: Any, address: Any) -> Any:
     return types.CPointer(types.float64)(types.int64), emit
 
 
-def _at(address: Vector, width: int = _WIDTH) -> Memory:
-    return Memory(address.builder, address.builder.inttoptr(address.value, REAL.as_pointer()), REAL, width)
+@intrinsic
+def _address(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.ptrtoint(builder.gep(data, [values[1]]), WORD)
+
+    return types.int64(array, types.int64), emit
 
 
 def _between(lanes: Lanes, first: int, last: Vector) -> Vector:
-    numbers = Vector(lanes.builder, ir.Constant(shaped(WORD, _WIDTH), list(_COLUMNS)))
-    return (numbers >= first) & (numbers < last)
+    return (lanes.numbers >= first) & (lanes.numbers < last)
 
 
 def _total(vector: Vector) -> Vector:
@@ -67,7 +56,7 @@ def _total(vector: Vector) -> Vector:
     return vector.lane(0)
 
 
-def _start(column: Any, size: Any, packed: Any) -> Any:
+def _start(column: Vector, size: Vector, packed: Vector) -> Vector:
     """Where a column's entry in the first row would be."""
     return column * size - packed * (column * (column + 1) >> 1)
 
@@ -89,7 +78,7 @@ def _blocks(lanes: Lanes, columns: Vector, is_short_first: Vector) -> Iterator[t
         yield first, ((block + 1) * _WIDTH - spare).at_most(columns) - first
 
 
-@_written
+@written(_WIDTH)
 def _sweep(lanes: Lanes, *arguments: Vector) -> None:
     """target −= source sourceᵀ, in the rows from `first` to `last`. A target that is the source is factored.
 
@@ -97,7 +86,7 @@ def _sweep(lanes: Lanes, *arguments: Vector) -> None:
     """
     target, stride, source, source_stride, depth, columns, first, last, packed = arguments
     is_panel = target.equals(source)
-    vectors, sources, scalars = _at(target), _at(source), _at(source, 1)
+    vectors, sources, scalars = lanes.at(target, _WIDTH), lanes.at(source, _WIDTH), lanes.at(source)
     diagonal, inverses = lanes.array(_WIDTH), lanes.array(1).view(0)
     for j, width in _blocks(lanes, columns, is_panel):
         starts = [_start(j + (width - 1).at_most(c), stride, packed) for c in _COLUMNS]
@@ -154,51 +143,45 @@ def sweep(arguments: tuple[int, ...]) -> None:
     _sweep(arguments)
 
 
+@written(_WIDTH)
+def _gather(lanes: Lanes, *arguments: Vector) -> None:
+    """A child's rows are in the order of its parent's, so a vector takes its next few entries."""
+    sides, size, pivots, packed, panel, update, first, last, *children = arguments
+    byte = ir.IntType(8)
+    flags = Memory(lanes.builder, lanes.builder.inttoptr(sides.value, byte.as_pointer()), byte)
+    taken = [Variable(lanes.word(0)) for _ in range(2)]
+    for j in lanes.range(0, last):
+        own = flags[j].convert("zext", WORD)
+        with lanes.when(j >= first):
+            in_panel = panel + 8 * _start(j, size, packed)
+            in_update = update + 8 * (_start(j - pivots, size - pivots, packed) - pivots)
+            column = lanes.at((j < pivots).choose(in_panel, in_update), _WIDTH)
+            sources = [lanes.at(address, _WIDTH) for address in children[::3]]
+            places = [
+                Variable(_start(each.value, rows, is_packed) + each.value)
+                for each, rows, is_packed in zip(taken, children[1::3], children[2::3], strict=True)
+            ]
+            for block in lanes.range(0, (size - j + (_WIDTH - 1)) / _WIDTH):
+                i, parts = j + block * _WIDTH, []
+                mask, shared = _between(lanes, 0, size - i), flags.view(i, _WIDTH)[0].convert("zext", WORD)
+                for side, source, place in zip((1, 2), sources, places, strict=True):
+                    part, count = source.expanded(place.value, mask & (shared & (own & side) > 0))
+                    place.value += count
+                    parts.append(part)
+                column.write(i, mask, parts[0] + parts[1])
+        taken[0].value += own & 1
+        taken[1].value += own >> 1
+
+
 @kernel(_nrt=False)
 def gather(fronts: Fronts, node: int, panel: int, updates: Integers, first: int, last: int) -> None:
-    """These columns of an inner node's front, from its children's updates. A packed one comes cleared."""
-    size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
-    packed = fronts.packed[node]
-    inner, left, right = node - len(fronts.nodes), 0, 0
-    for j in range(first, last):
-        start = _column(panel, updates[node], size, pivots, packed, j)
-        column = _doubles(start)
-        if not packed:
-            _clear(start + 8 * j, size - j)
-        left = _add_column(fronts, fronts.children[inner, 0], updates, left, column, j)
-        right = _add_column(fronts, fronts.children[inner, 1], updates, right, column, j)
-
-
-_inner = njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_offset = _inner(_start)
-
-
-@_inner
-def _clear(address: int, count: int) -> None:
-    for i in range(count):
-        _doubles(address)[i] = 0.0
-
-
-@_inner
-def _column(panel: int, update: int, size: int, pivots: int, packed: int, j: int) -> int:
-    """The address that a front's column would have if it began at the front's first row."""
-    if j < pivots:
-        return panel + 8 * _offset(j, size, packed)
-    return update + 8 * (_offset(j - pivots, size - pivots, packed) - pivots)
-
-
-@_inner
-def _add_column(fronts: Fronts, child: int, updates: Integers, j: int, column: Any, place: int) -> int:
-    """The child's column, from its j-th on, that belongs at `place`, if any does. Returns how far it got."""
-    places = fronts.places[fronts.starts[child] + fronts.pivots[child] : fronts.starts[child + 1]]
-    while j < len(places) and places[j] < place:
-        j += 1
-    if j < len(places) and places[j] == place:
-        source = _doubles(updates[child] + 8 * (_offset(j, len(places), fronts.packed[child]) + j))
-        below = places[j:]
-        for i in range(len(below)):
-            column[below[i]] += source[i]
-    return j
+    """These columns of an inner node's front, as the sum of its children's updates."""
+    starts, pivots, packed, inner = fronts.starts, fronts.pivots, fronts.packed, node - len(fronts.nodes)
+    left, right = fronts.children[inner, 0], fronts.children[inner, 1]
+    sides, size = _address(fronts.sides, starts[node]), starts[node + 1] - starts[node]
+    one = updates[left], starts[left + 1] - starts[left] - pivots[left], packed[left]
+    other = updates[right], starts[right + 1] - starts[right] - pivots[right], packed[right]
+    _gather((sides, size, pivots[node], packed[node], panel, updates[node], first, last, *one, *other))
 
 
 @kernel(_nrt=False)
@@ -208,7 +191,7 @@ def eliminate(
     matrices: Floats,
     layout: Integers,
     shifts: Floats,
-    factor: int,
+    factor: Floats,
     updates: Integers,
 ) -> tuple[int, int]:
     """Nodes in turn, up to a large one, which is left unfactored. Returns how many, and how many were cells.
@@ -219,20 +202,20 @@ def eliminate(
     for node in sequence:
         done += 1
         size, pivots = fronts.starts[node + 1] - fronts.starts[node], fronts.pivots[node]
-        panel, rest, packed = factor + 8 * fronts.panels[node], size - pivots, fronts.packed[node]
+        panel, rest, packed = _address(factor, fronts.panels[node]), size - pivots, fronts.packed[node]
         top = size - size  # not the literal 0, for which Numba would compile the callees again
         if node < len(fronts.nodes):
             source, nodes = matrices[taken], fronts.nodes[node]
+            start = panel
             for j in range(size):
-                column = _doubles(_column(panel, updates[node], size, pivots, packed, j) + 8 * j)
-                entries, rows = layout[nodes[j]], nodes[j:size]
+                start = updates[node] if j == pivots else start
+                column, entries, rows = _doubles(start), layout[nodes[j]], nodes[j:size]
                 for i in range(len(rows)):
                     column[i] = source[entries[rows[i]]]
                 column[0] *= 1 + shifts[node]
+                start += 8 * (size - j if packed else size + 1 if j < pivots else rest + 1)
             taken += 1
         elif packed:
-            _clear(panel, fronts.panels[node + 1] - fronts.panels[node])
-            _clear(updates[node], rest * (rest + 1) // 2)
             gather(fronts, node, panel, updates, top, size)
         if not packed:
             break
@@ -242,11 +225,11 @@ def eliminate(
     return done, taken
 
 
-@_written
+@written(_WIDTH)
 def _substitute(lanes: Lanes, *arguments: Vector) -> None:
     """One front's part of L⁻¹ vector, or going `back`, of L⁻ᵀ vector."""
     panel, size, pivots, packed, vector, back = arguments
-    columns, entries, values = _at(panel), _at(panel, 1), _at(vector)
+    columns, entries, values = lanes.at(panel, _WIDTH), lanes.at(panel), lanes.at(vector, _WIDTH)
     blocks, zero = (pivots + (_WIDTH - 1)) / _WIDTH, lanes.constant(0.0)
     for turn in lanes.range(0, blocks):
         j = _WIDTH * (back > 0).choose(blocks - 1 - turn, turn)
@@ -302,10 +285,9 @@ def _substitute(lanes: Lanes, *arguments: Vector) -> None:
 
 @kernel(_nrt=False)
 def substitute(
-    fronts: Fronts, sequence: Integers, factor: int, vector: Floats, scratch: int, first: int, last: int
+    fronts: Fronts, sequence: Integers, factor: Floats, vector: Floats, local: Floats, first: int, last: int
 ) -> None:
-    """These nodes' part of L⁻¹ vector (pass 0) and L⁻ᵀ vector (1). `scratch` holds a front and 8 more."""
-    local = _doubles(scratch)
+    """These nodes' part of L⁻¹ vector (pass 0) and L⁻ᵀ vector (1). `local` holds a front and 8 more."""
     for back in range(first, last + 1):
         for step in range(len(sequence)):
             node = sequence[len(sequence) - 1 - step if back else step]
@@ -315,7 +297,14 @@ def substitute(
                 for i in range(size):
                     local[i] = vector[members[i]]
                 _substitute(
-                    (factor + 8 * fronts.panels[node], size, pivots, fronts.packed[node], scratch, back)
+                    (
+                        _address(factor, fronts.panels[node]),
+                        size,
+                        pivots,
+                        fronts.packed[node],
+                        _address(local, 0),
+                        back,
+                    )
                 )
                 for i in range(pivots if back else size):
                     vector[members[i]] = local[i]

@@ -33,8 +33,8 @@ class Elimination:
 
     def __init__(self, fronts: Fronts) -> None:
         self._fronts, self.factor = fronts, np.empty(fronts.panels[-1])
-        self._address = self.factor.ctypes.data
         self._sizes = fronts.starts[1:] - fronts.starts[:-1]
+        self._longest = int(self._sizes.max())
         self._pieces = self._subtrees = [fronts.sequence]
         self._top = fronts.sequence[:0]
         if len(self.factor) > _LEAST_ENTRIES:
@@ -79,7 +79,7 @@ class Elimination:
         return waiting
 
     def _eliminate(self, matrices: Matrices, shifts: Floats, updates: Integers, sequence: Integers) -> None:
-        fronts, factor = self._fronts, self._address
+        fronts, factor = self._fronts, self.factor
         count, width = fronts.nodes.shape
         chunk = _CHUNK_ENTRIES // width**2 + 1
         for stretch in _cut(sequence, (sequence < count).nonzero()[0][chunk::chunk]):
@@ -90,16 +90,15 @@ class Elimination:
             while len(stretch):
                 done, taken = cholesky.eliminate(fronts, stretch, entries, layout, shifts, factor, updates)
                 if not fronts.packed[stretch[done - 1]]:
-                    _by_blocks(fronts, int(stretch[done - 1]), factor, updates)
+                    _by_blocks(fronts, int(stretch[done - 1]), factor.ctypes.data, updates)
                 stretch, entries = stretch[done:], entries[taken:]
 
     def solve(self, vector: Floats) -> None:
         """Replace `vector`, in the order of elimination, by (LLᵀ)⁻¹ vector."""
-        fronts, factor, longest = self._fronts, self._address, self._sizes.max()
+        fronts, longest = self._fronts, self._longest
 
         def substitute(sequence: Integers, values: Floats, first: int, last: int) -> None:
-            scratch = np.zeros(longest + 8)
-            cholesky.substitute(fronts, sequence, factor, values, scratch.ctypes.data, first, last)
+            cholesky.substitute(fronts, sequence, self.factor, values, np.zeros(longest + 8), first, last)
 
         def forward(subtree: Integers) -> tuple[Integers, Floats]:
             """Subtrees share the unknowns around them, so each gathers its part of those in a copy."""

@@ -70,12 +70,11 @@ class Factorization:
                     root = root @ self._space.of_cell(node)
                 root = root[:, fronts.nodes[node, :size]]
             else:
-                blocks = []
-                for child in fronts.children[node - len(cells)]:
+                blocks, sides = [], fronts.sides[fronts.starts[node] : fronts.starts[node + 1]]
+                for side, child in enumerate(fronts.children[node - len(cells)], 1):
                     remainder = remainders.pop(child)
-                    first, last = fronts.starts[child] + fronts.pivots[child], fronts.starts[child + 1]
                     blocks.append(np.zeros((len(remainder), size)))
-                    blocks[-1][:, fronts.places[first:last]] = remainder
+                    blocks[-1][:, sides & side > 0] = remainder
                 root = np.vstack(blocks)
             if size:
                 # Householder QR keeps the light rows accurate only if the heavy ones come first.

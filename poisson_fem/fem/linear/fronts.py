@@ -15,6 +15,7 @@ from poisson_fem.fem.elements.trunk import Trunk
 
 # A front is large if its panel outgrows the cache, or if it is worth several threads.
 _LARGE_PANEL, _LARGE_SIZE = 100_000, 1000
+_OVERREAD = 8  # `sides` are read a vector at a time
 
 
 class Fronts(NamedTuple):
@@ -25,7 +26,7 @@ class Fronts(NamedTuple):
     pivots: Integers
     starts: Integers
     members: Integers
-    places: Integers  # beside `members`: where a member that is not a pivot stands in the parent's front
+    sides: Integers  # beside `members`: 1 if the first child hands it up, 2 if the second does, 3 if both
     nodes: Integers  # for each cell, its element's node at each place of its front
     panels: Integers  # where each node's columns of the factor start
     packed: Integers  # 1, or 0 for a large front
@@ -114,7 +115,7 @@ def _merge(children: Integers, dofs: Integers, owners: Integers, large_panel: in
             end += rank < free
         starts[cell + 1], firsts[cell] = end, 0
     # Unsigned indices spare the kernels a test of each.
-    members, places = np.empty(3 * dofs.size, np.uint32), np.empty(3 * dofs.size, np.uint32)
+    members, sides = np.empty(3 * dofs.size, np.uint32), np.empty(3 * dofs.size, np.uint8)
     cell_nodes = np.empty((count, width), np.uint32)
     for rank in range(free):
         entry = heads[rank]
@@ -129,17 +130,13 @@ def _merge(children: Integers, dofs: Integers, owners: Integers, large_panel: in
         left, right = children[node - count]
         i, i_end = starts[left] + pivots[left], starts[left + 1]
         j, j_end = starts[right] + pivots[right], starts[right + 1]
-        if end + (i_end - i) + (j_end - j) > len(members):
-            members, places = np.concatenate((members, members)), np.concatenate((places, places))
+        while end + (i_end - i) + (j_end - j) + _OVERREAD > len(members):
+            members, sides = np.concatenate((members, members)), np.concatenate((sides, sides))
         while i < i_end or j < j_end:
             lowest = min(members[i] if i < i_end else free, members[j] if j < j_end else free)
-            if i < i_end and members[i] == lowest:
-                places[i] = end - starts[node]
-                i += 1
-            if j < j_end and members[j] == lowest:
-                places[j] = end - starts[node]
-                j += 1
-            members[end] = lowest
+            in_left, in_right = i < i_end and members[i] == lowest, j < j_end and members[j] == lowest
+            members[end], sides[end] = lowest, in_left + 2 * in_right
+            i, j = i + in_left, j + in_right
             end += 1
         starts[node + 1] = end
 
@@ -153,4 +150,4 @@ def _merge(children: Integers, dofs: Integers, owners: Integers, large_panel: in
         packed[node] = size * own <= large_panel and size <= _LARGE_SIZE
         panels[node + 1] = panels[node] + size * own - packed[node] * own * (own - 1) // 2
         sizes[node] = (size - own) * (size - own) - packed[node] * (size - own) * (size - own - 1) // 2
-    return ranks, pivots[:nodes], starts, members, places, cell_nodes, panels, packed, sizes
+    return ranks, pivots[:nodes], starts, members, sides, cell_nodes, panels, packed, sizes

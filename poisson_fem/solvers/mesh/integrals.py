@@ -280,12 +280,12 @@ class _Integrand:
 
     def roughness(self, main: Solved, check: Solved) -> Floats:
         """φ's mean distance from a polynomial, in cells where a higher degree hardly helps: kinks."""
-        measure, distances = check.measure, []
-        for element in (main.measure.space.element, measure.space.element):
+        measure, fine, distances = check.measure, check.measure.space.element, []
+        for element in (main.measure.space.element, fine):
             nodes = measure.space.cells.mapped(element.nodes)
             nodal = self._observable(self._approximation.frame.to_user(nodes.reshape(-1, element.dimension)))
             nodal = np.nan_to_num(nodal - self.centre, posinf=0, neginf=0).reshape(nodes.shape[:2])
-            misfit = self.on(check) - nodal @ element.values(measure.space.element.rule.points).T
+            misfit = self.on(check) - fine.at_rule(element.raising(fine)(nodal))
             distances.append(
                 (measure.masses * abs(misfit)).sum(axis=1) / measure.masses.sum(axis=1).clip(1e-300)
             )
