@@ -102,11 +102,11 @@ class LoopedGradient:
 
 
 class _Tile(NamedTuple):
-    """`count` rows of a chunk, in some lanes from `lane` on. They stay in the cache from t to Σ a ∇t."""
+    """So many `rows` of a chunk, in some lanes from `lane` on. They stay in the cache from t to Σ a ∇t."""
 
     row: Vector
     lane: Vector
-    count: Vector
+    rows: Vector
     next_row: Vector
     next_lane: Vector
 
@@ -190,7 +190,7 @@ class _Emitter:
                 self._predict(tile, weight, value)
             if designs and batches.columns not in _STREAMED and not self.is_full:
                 self._prefetch(tile)
-            for k in lanes.range(0, tile.count) if self.is_full else [0]:
+            for k in lanes.range(0, tile.rows) if self.is_full else [0]:
                 chains = range(1 if self.is_full else self.chains)
                 starts = [
                     batches.start(tile.row + k + r, tile.lane + c) for c in chains for r in range(group)
@@ -200,7 +200,7 @@ class _Emitter:
                     for j in lanes.each(designs * self.reads_designs):
                         link.cells[place * designs + j] = value[most * j + k]
                 link.run([*self.by_row, *self.terms])
-                is_drawn = places < tile.count  # and does not only fill a short group
+                is_drawn = places < tile.rows  # and does not only fill a short group
                 for j, adjoint in link.each(self.by_row):
                     adjoints[most * j + k] = is_drawn.choose(adjoint, 0.0)
                 for j, term in link.each(self.terms):
@@ -272,7 +272,7 @@ class _Emitter:
         for own, slot, feature, length in self._designs(values):
             if self.is_full:
                 matrix = batches.table.view(batches.start(tile.row, 0) + feature)
-                multiply(lanes, matrix, (tile.count, length), (batches.columns, 1), weights.after(slot), own)
+                multiply(lanes, matrix, (tile.rows, length), (batches.columns, 1), weights.after(slot), own)
                 continue
             for chain in lanes.range(0, self.chains):
                 rows = self._rows(tile.row, tile.lane + chain, feature)
@@ -288,7 +288,7 @@ class _Emitter:
         for own, slot, feature, length in self._designs(adjoints):
             if self.is_full:
                 matrix, sums = batches.table.view(batches.start(tile.row, 0) + feature), slopes.after(slot)
-                multiply(lanes, matrix, (length, tile.count), (1, batches.columns), own, sums, sums)
+                multiply(lanes, matrix, (length, tile.rows), (1, batches.columns), own, sums, sums)
                 continue
             for chain in lanes.range(0, self.chains):
                 rows = self._rows(tile.row, tile.lane + chain, feature)
