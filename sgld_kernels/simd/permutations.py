@@ -71,7 +71,8 @@ class Keyed:
 
     def __init__(self, lanes: Lanes, rows: Vector, radix: Vector) -> None:
         self.lanes, self.rows, self.radix = lanes, rows, radix
-        self.across = max(1, 16 * native_width() // lanes.width)  # places at once, to hide latency
+        # Eight registers of places go through the rounds together, to hide their latency.
+        self.across = min(_WINDOW, max(1, 512 * native_width() // (self.element.width * lanes.width)))
         self.keys = lanes.array(2 * _ROUNDS, self.element)
         self.window, self.start = lanes.array(_WINDOW, self.element), Variable(rows)
 
