@@ -32,8 +32,8 @@ _LEAST_TERMS = 4
 
 
 def group_for(batch_size: int) -> int:
-    """The rows of a random batch that share a load of the weights."""
-    return 1 if batch_size == 1 else 2 if batch_size < 7 else 8
+    """The rows of a random batch that share a load of the weights. Few may be left to fill."""
+    return max(group for group in (1, 2, 4, 8) if -batch_size % group <= batch_size / 4)
 
 
 def _rates(adjoints: dict[Node, Node]) -> dict[Node, float]:
@@ -132,11 +132,8 @@ class _Emitter:
         self.is_full, self.group = batches.batching == "full", batches.group
         inputs = [each for leaf in leaves for each in plan.variables[leaf][:designs]]
         inputs += [*plan.link_features, *self.shared]
-        # A short link waits for its own results, unless several registers go through it together.
-        nodes, row = walk(*of_row, known=set(inputs)), lanes.width * batches.columns
-        registers = max(
-            k for k in (1, 2, 4) if k == 1 or (k * row <= _TILE_VALUES and not is_long(nodes * k))
-        )
+        # A link waits for its own results, unless several registers go through it together.
+        registers = max(k for k in (1, 2, 4) if k == 1 or k * lanes.width * batches.columns <= _TILE_VALUES)
         self.chains = min(lanes.width, max(1, registers * lanes.width // self.group))
         self.wide = lanes.widened(self.chains * self.group)
         self.link = Tape(self.wide, inputs, of_row)
