@@ -96,10 +96,12 @@ def _leja() -> tuple[Floats, Floats, Floats]:
     """Each t_k, where N_k is largest; the factors in N_{k+1} = N_k (t − t_k) factor_k; and N_k(t_j)."""
     candidates = np.append(0.1, np.cos(np.linspace(0, np.pi, 4096)))
     chosen, factors = [0], []  # the first is off the centre, where symmetric functions vanish
-    newton = [np.ones_like(candidates)]
+    newton = np.ones_like(candidates)
     for _ in range(HIGHEST_DEGREE + 1):
-        product = newton[-1] * (candidates - candidates[chosen[-1]])
-        chosen.append(int(np.argmax(np.abs(product))))
-        factors.append(1 / product[chosen[-1]])
-        newton.append(product * factors[-1])
-    return candidates[chosen], np.array(factors), np.array(newton)[:, chosen]
+        newton *= candidates - candidates[chosen[-1]]
+        chosen.append(int(np.argmax(np.abs(newton))))
+        factors.append(1 / newton[chosen[-1]])
+        newton *= factors[-1]
+    nodes = candidates[chosen]
+    steps = (nodes - nodes[:-1, None]) * np.array(factors)[:, None]
+    return nodes, np.array(factors), np.cumprod([np.ones_like(nodes), *steps], axis=0)
