@@ -28,7 +28,7 @@ from poisson_fem.samplers.cumulants import partitions
 from poisson_fem.samplers.dynamics import Dynamics
 
 Tables = Callable[[int, int, Dynamics, bool], list[list[Formula]]]
-Indices = list[Sequence[tuple[int, ...]]]
+Indices = Sequence[Sequence[tuple[int, ...]]]
 
 # Later calls ask for nearly the same region.
 _SLACK = 0.05

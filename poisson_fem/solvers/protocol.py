@@ -280,7 +280,12 @@ class TabulatingSolver(Solver):
 
     @abstractmethod
     def solve(
-        self, order: int, *, tol: float | None = None, memory_limit: float = MEMORY_LIMIT
+        self,
+        order: int,
+        *,
+        tol: float | None = None,
+        cut: float | None = None,
+        memory_limit: float = MEMORY_LIMIT,
     ) -> TabulatedExpansion: ...
 
     @abstractmethod

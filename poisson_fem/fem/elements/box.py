@@ -66,7 +66,8 @@ class BoxElement(LagrangeElement):
         return partial(self._along_all, self._line_table(lobatto_points(other.degree), False))
 
     def gradient_at_rule(self, nodal: Floats) -> Floats:
-        lines, plain, slopes = self._lines, nodal, []
+        lines, plain = self._lines, nodal
+        slopes: list[Floats] = []
         for later in range(self.dimension):
             after = len(lines[True]) ** later
             slopes = [
@@ -87,7 +88,8 @@ class BoxElement(LagrangeElement):
             own = along(slopes, parts.pop(0), after)
             total = own if total is None else own + along(values, total, after)
             parts = [along(values, each, after) for each in parts]
-        return np.reshape(total, (flux.shape[1], -1))
+        assert total is not None
+        return total.reshape(flux.shape[1], -1)
 
     def slopes(self, nodal: Floats) -> Floats:
         parts = [
@@ -133,7 +135,8 @@ class BoxElement(LagrangeElement):
             factors = {key: list(map(_stacked, zip(*group, strict=True))) for key, group in groups.items()}
             if axis < self.dimension - 1:
                 terms = {key: inner(*pair) for key, pair in factors.items()}
-        return pairs.entries(*factors[-1, -1], len(stiffness)), pairs.layout
+        summed, products = factors[-1, -1]
+        return pairs.entries(summed, products, len(stiffness)), pairs.layout
 
 
 def _stacked(parts: Sequence[Floats]) -> Floats:

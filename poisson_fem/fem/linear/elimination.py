@@ -67,7 +67,8 @@ class Elimination:
         """Each thread has a workspace of its own. Returns the updates of the subtrees' roots."""
         waiting = {subtree[-1]: np.empty(sizes[subtree[-1]]) for subtree in self._subtrees}
         sizes[list(waiting)] = sizes[self._top] = 0
-        places, workspaces = schedule(self._fronts.children, sizes)[1], {}
+        places = schedule(self._fronts.children, sizes)[1]
+        workspaces: dict[int, Floats] = {}
 
         def apart(subtree: Integers) -> None:
             work = workspaces.setdefault(threading.get_ident(), np.empty(places[-1]))

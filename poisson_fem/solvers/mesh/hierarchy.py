@@ -3,6 +3,7 @@
 The tables B are those for h = η/β, so each μ_k is divided by β^k at the end.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,9 +55,13 @@ def solve_hierarchy(
     with np.errstate(over="ignore", invalid="ignore"):
         curvatures = np.linalg.eigvalsh(sum(space.in_batches(products))) / beta
         # The last table is needed only once, so J_N can gather in it.
-        fluxes = [space.filled(lambda part, table=table: table[0, :, part].copy()) for table in terms[:-1]]
+        fluxes = [space.filled(partial(_part_of, table[0])) for table in terms[:-1]]
         fluxes += [table[0] for table in terms[-1:]]
         while fluxes:
             space.in_batches(pass_on)
             fields.append(laplacian.solve(fluxes.pop(0)))
     return Hierarchy([field.times(beta**-k) for k, field in enumerate(fields, 1)], curvatures)
+
+
+def _part_of(flux: Floats, cells: slice) -> Floats:
+    return flux[:, cells].copy()

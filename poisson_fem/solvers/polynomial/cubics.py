@@ -113,10 +113,10 @@ class SteinControls:
             thirds -= divergence + divergence.swapaxes(1, 2)
             bends = np.tensordot(e, fit.tensor, 1)
             controls = [
-                np.tensordot(seconds, bends, [(1, 2), (1, 2)]),
-                forces.mean(axis=1) @ fit.slopes.T + np.tensordot(seconds, fit.squares, [(1, 2), (1, 2)]),
-                (np.tensordot(thirds, bends, [(1, 2), (1, 2)]) * e.T).sum(axis=1),  # f = e·(yᵀAy)
-                (np.tensordot(thirds, bends, [(2, 3), (1, 2)]) * e.T).sum(axis=1),  # f = (e·y)·Ay
+                np.tensordot(seconds, bends, ((1, 2), (1, 2))),
+                forces.mean(axis=1) @ fit.slopes.T + np.tensordot(seconds, fit.squares, ((1, 2), (1, 2))),
+                (np.tensordot(thirds, bends, ((1, 2), (1, 2))) * e.T).sum(axis=1),  # f = e·(yᵀAy)
+                (np.tensordot(thirds, bends, ((2, 3), (1, 2))) * e.T).sum(axis=1),  # f = (e·y)·Ay
             ]
             found.append(np.stack(controls, axis=2))
         return replace(cloud, cubics=np.vstack(found) * (cloud.size / cloud.count))
@@ -172,7 +172,7 @@ class ChainControls:
         equations, fit = self._equations, self._fit
         found, changes = self.changes(local)
         bent, squares = (
-            np.tensordot(found.widenings, each, [(1, 2), (1, 2)]) for each in (self._bends, fit.squares)
+            np.tensordot(found.widenings, each, ((1, 2), (1, 2))) for each in (self._bends, fit.squares)
         )
         # Less its trace, v is a Hermite polynomial, which leaves the terms of degree one alone.
         traces = 3 * equations.eta * (found.shifts * equations.pulls) @ self._traces.T
@@ -221,7 +221,7 @@ class ChainControls:
                 sums[place] += products @ weights[some]
                 cubes[place] += np.vecdot(products, adjoints)
         few = means[::_SPARSE]
-        thirds -= _thirds(few, weights[::_SPARSE, :d] + b * few, float).ravel()
+        thirds -= _thirds(few, weights[::_SPARSE, :d] + b * few, np.float64).ravel()
         count = m * designs.shape[1]
         noise = sum(
             (1 + (k != j)) * (designs[k].T * each[:, d]) @ designs[j]
@@ -237,7 +237,7 @@ class ChainControls:
         return (products @ self.cubics.reshape(d, d * d, d)).reshape(d, -1)
 
 
-def _thirds(twice: Floats, once: Floats, kind: type = np.float32) -> Floats:
+def _thirds(twice: Floats, once: Floats, kind: type[np.floating] = np.float32) -> Floats:
     """The mean of y_a y_b f_c, for a ≤ b. Unless it cancels, single precision rounds far below any `tol`."""
     m, d = twice.shape
     total = np.zeros((d * (d + 1) // 2, once.shape[1]))

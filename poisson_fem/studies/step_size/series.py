@@ -169,11 +169,13 @@ def _evened(sizes: Floats, floor: float) -> tuple[Floats, list[int]]:
     Across a sharp bend the μ_k follow x/(eˣ − 1), which has no odd terms past the first. What is left of
     μ_3 is small, and its ratio to μ_4 would put every step far below where the series needs it.
     """
-    evened, hidden = sizes.copy(), []
+    evened = sizes.copy()
+    hidden: list[int] = []
     for k in range(2, len(sizes) - 1):
         mean = math.sqrt(sizes[k - 1] * sizes[k + 1])
         if mean > _OUT_OF_LINE * sizes[k] and sizes[k] * (_LEAD * sizes[k] / sizes[k + 1]) ** k < 10 * floor:
-            evened[k], hidden = mean, [*hidden, k]
+            evened[k] = mean
+            hidden.append(k)
     return evened, hidden
 
 
