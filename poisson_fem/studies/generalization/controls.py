@@ -56,7 +56,8 @@ def reference_of(order: int, population: Problem, most_rows: float = np.inf) -> 
     sample = subsample(population, most_rows)
     rule = tabulating_solver(sample).solve(order).quadrature()
     terms = rule.masses * rule.terms
-    heaviest = np.argsort(-terms[0], kind="stable")
+    # Mirrored points differ by rounding alone, which must not decide the data sets that a seed draws.
+    heaviest = np.argsort(-terms[0].astype(np.float32), kind="stable")
     enough = 1 + np.searchsorted(np.cumsum(terms[0, heaviest]), 1 - _LEFT_OUT)
     kept = heaviest[: min(enough, _MOST_POINTS)]
     weights, minima = terms[:, kept], np.array([mode.point for mode in landscape_of(population).modes])

@@ -144,7 +144,7 @@ def _linear_guess(referee: PolynomialReferee, top: float) -> tuple[float, float]
     if has_means:
         return usual, dynamics.order
     top = min(_LEAP * max(usual, least), top)  # further off, it might pass a crossing that it does not have
-    eta = first_crossing(lambda at: bias(at) / _WITHIN / tolerance if at > least else 0, top, 2, 11) or top
+    eta = first_crossing(lambda at: bias(at) / _WITHIN / tolerance if at > least else 0, top, 2, 14) or top
     with np.errstate(all="ignore"):
         slope = np.log(np.divide(bias(0.95 * eta), bias(eta))) / math.log(0.95)
     return eta, float(np.clip(np.nan_to_num(slope, nan=dynamics.order), _flattest(referee), 10))
