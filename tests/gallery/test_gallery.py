@@ -111,6 +111,13 @@ def test_a_bar_that_seems_exceeded_is_judged_on_finer_lattices(monkeypatch):
     assert not square.holds
 
 
+def test_the_second_answer_follows_the_noise_far_into_its_tail():
+    """The value is from power iteration on a uniform grid, with the whole Gaussian kernel."""
+    bars = trial(73, 48, ["exact_law"]).bars
+    (exponential,) = (bar for bar in bars if bar.what.startswith("exponential"))
+    assert exponential.truth == pytest.approx(3.30511359788775e22, rel=1e-12) and exponential.holds
+
+
 def test_a_rougher_answer_clears_no_bar():
     exceeded = Bar("", "", 1.0, 0.1, 2.0, 0.5, 1.0)
     ledger = Ledger(0, bars=[exceeded])

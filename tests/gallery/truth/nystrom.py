@@ -22,7 +22,8 @@ from tests.gallery.truth.panels import Grading, scan
 # With this many nodes to a standard deviation, the trapezoidal rule is right to exp(−2π²·1.3²) = 3e-15.
 RESOLVED = 1.3
 RADIUS = 8
-REACH = 14.0  # standard deviations
+# In standard deviations. A steep exponential's mean comes from jumps far into the noise's tail.
+REACH, THOROUGH_REACH = 14.0, 37.0
 MOST_NODES = 3000
 THROW = 1e5  # in widths of ρ: how far a thorough lattice follows the chains that a wall throws
 _ROOTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(RADIUS + 1)
@@ -70,7 +71,7 @@ def stationary(case, h, is_thorough=False):
     A thorough pair is up to four times as large, and reaches as far as chains are thrown.
     """
     low, high = _extent(case)
-    index = tail_index(case, h)
+    index, reach = tail_index(case, h), THOROUGH_REACH if is_thorough else REACH
     counted = np.array([np.isinf(index) or each.growth < index for each in case.observables], bool)
 
     def sizes(law):
@@ -85,7 +86,7 @@ def stationary(case, h, is_thorough=False):
 
     # Past the point where steps overshoot, a wider grid holds only chains that are escaping.
     for _ in range(2 if far_curvatures(case) is None else 8):
-        coarse = _solved(case, h, low, high, 1.0)
+        coarse = _solved(case, h, low, high, 1.0, reach)
         left, right = open_ends(coarse)
         if not (left or right) or len(coarse.nodes) > MOST_NODES / 1.25:
             break
@@ -95,7 +96,7 @@ def stationary(case, h, is_thorough=False):
     while True:
         margin = (0.08 if not is_thorough or open_ends(coarse).any() else 0.01) * (high - low)
         low, high, fineness = low - margin, high + margin, fineness * 1.35
-        fine = _solved(case, h, low, high, fineness, thrown)
+        fine = _solved(case, h, low, high, fineness, reach, thrown)
         change = sum(
             sign * _observed(case, each)[counted] @ each.masses for sign, each in ((1, fine), (-1, coarse))
         )
@@ -127,7 +128,7 @@ def _extent(case):
     return low, high
 
 
-def _solved(case, h, low, high, fineness, thrown=(False, False)):
+def _solved(case, h, low, high, fineness, reach, thrown=(False, False)):
     # The grid must resolve either the noise or ρ, or else the polynomial rows lose their stability.
     u, graded = scan(case, low, high, 300), Grading(0.0, 9.0, case.features)
     slope, curvature = np.array(slopes(case, u.astype(np.longdouble)), float)
@@ -145,7 +146,7 @@ def _solved(case, h, low, high, fineness, thrown=(False, False)):
     nodes = grading.inverse(np.arange(grading(low), grading(high)), low, high)
     levels = potential(case, nodes[:, None].astype(np.longdouble))
     if h:
-        matrix, leaks = _transition(case, h, grading, nodes, nodes)
+        matrix, leaks = _transition(case, h, grading, nodes, nodes, reach)
         masses = _eliminated(matrix, leaks.sum(axis=1), levels.argmin())
     else:
         masses = np.exp(levels.min() - levels).astype(float) / grading.density(nodes)
@@ -154,13 +155,13 @@ def _solved(case, h, low, high, fineness, thrown=(False, False)):
     return Lattice(grading, nodes, masses, abs(masses @ leaks))
 
 
-def _transition(case, h, grading, nodes, sources):
+def _transition(case, h, grading, nodes, sources, reach=REACH):
     moves = -h * batch_gradients(case, sources[:, None].astype(np.longdouble)).astype(float)
-    return _rows(nodes, 1 / grading.density(nodes), sources, moves, batches(case)[1], np.sqrt(2 * h))
+    return _rows(nodes, 1 / grading.density(nodes), sources, moves, batches(case)[1], np.sqrt(2 * h), reach)
 
 
 @njit(cache=True, error_model="numpy")
-def _rows(nodes, widths, sources, moves, chances, noise):
+def _rows(nodes, widths, sources, moves, chances, noise, reach):
     """The chance of going from each source to each node, and of leaving the grid by each end."""
     size = len(nodes)
     matrix, leaks = np.zeros((len(sources), size)), np.zeros((len(sources), 2))
@@ -185,9 +186,9 @@ def _rows(nodes, widths, sources, moves, chances, noise):
             if radius == 0:
                 leaks[i, min(centre, 1)] += chance
             elif noise >= RESOLVED * widths[centre]:
-                first = np.searchsorted(nodes, landing - REACH * noise)
+                first = np.searchsorted(nodes, landing - reach * noise)
                 height = chance / (noise * np.sqrt(2 * np.pi))
-                for j in range(first, np.searchsorted(nodes, landing + REACH * noise)):
+                for j in range(first, np.searchsorted(nodes, landing + reach * noise)):
                     matrix[i, j] += height * np.exp(-0.5 * ((nodes[j] - landing) / noise) ** 2) * widths[j]
                 leaks[i, 0] += chance * erfc((landing - nodes[0]) / (noise * np.sqrt(2))) / 2
                 leaks[i, 1] += chance * erfc((nodes[-1] - landing) / (noise * np.sqrt(2))) / 2
