@@ -18,14 +18,14 @@ from poisson_fem.landscape.necks import bulk_by_scales, require_no_deep_neck
 from poisson_fem.landscape.noise import Guarded
 from poisson_fem.landscape.potential import Potential
 from poisson_fem.landscape.samples import Samples
-from poisson_fem.landscape.search.roaming import Roaming, Table
+from poisson_fem.landscape.search.roaming import Roaming, Subsampled
 from poisson_fem.landscape.survey import THOROUGH, Landscape, survey
 from poisson_fem.landscape.wells import Well, wells_around
 from poisson_fem.problem.bounds.kinks import smoothing_width
 from poisson_fem.problem.bounds.rounding import RoundingBound
 from poisson_fem.problem.bounds.shapes import alike_parameters, has_kinks, is_convex, log_scales
 from poisson_fem.problem.cloud_sums import cloud_sums
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import Evaluator, loss_on
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.parameters import ParameterSpace
 from poisson_fem.problem.problem import Problem, subsample
@@ -144,7 +144,7 @@ def refuse_hinges(problem: Problem) -> None:
         problem.require_smooth(lambda tip: True)
         raise
     points = frame.to_user(np.random.default_rng(0).standard_normal((64, problem.dimension)) * frame.widths)
-    loss = Evaluator(problem.root, problem.dimension, problem.column_names, problem.table)
+    loss = loss_on(problem, problem.table)
     problem.require_smooth(lambda tip: True, smoothing_width(loss, points))
 
 
@@ -167,12 +167,12 @@ def wells_lowest_first(problem: Problem) -> list[Well]:
 
 
 def _roaming(problem: Problem) -> Roaming:
-    def table(part: Problem) -> Table:
+    def table(part: Problem) -> Subsampled:
         def slopes(points: Floats) -> tuple[Floats, Floats]:
             losses, gradients = cloud_sums(part).losses_and_gradients(points)
             return part.beta * losses, part.beta * gradients
 
-        return Table(_guarded(PlainPotential(part), part), slopes, part.rows / problem.rows)
+        return Subsampled(_guarded(PlainPotential(part), part), slopes, part.rows / problem.rows)
 
     d, whole, sample = problem.dimension, table(problem), problem
     if problem.rows > 2 * (rows := max(SAMPLE_ROWS // 2, 20 * d)):
@@ -195,7 +195,7 @@ def _roaming(problem: Problem) -> Roaming:
 def _least_rises(problem: Problem, point: Floats, moves: Floats) -> Floats:
     """A convex row lies above its tangent. So U rises by at least its slope and the bend of a few rows."""
     table = problem.table[:: -(-problem.rows // _RAY_ROWS)]
-    few = Evaluator(problem.root, problem.dimension, problem.column_names, table)
+    few = loss_on(problem, table)
     bends = (
         few.mean_loss(point + moves) - few.mean_loss(point[None]) - moves @ few.mean_gradient(point[None])[0]
     )

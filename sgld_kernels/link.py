@@ -33,7 +33,7 @@ class Link(NamedTuple):
     columns: int
 
 
-class Arguments(NamedTuple):
+class LinkArguments(NamedTuple):
     points: Any  # a multiple of the width
     first_row: Any
     rows: Any
@@ -50,14 +50,14 @@ class Arguments(NamedTuple):
 @lru_cache(maxsize=32)
 def link_kernel(link: Link) -> Callable[[tuple], None]:
     def write(lanes: Lanes, values: list) -> None:
-        given = Arguments(*values)
+        given = LinkArguments(*values)
         for block in lanes.range(0, given.points / lanes.width):
             _write_block(lanes, link, given, block * lanes.width)
 
     return compiled(write, link_width())
 
 
-def _write_block(lanes: Lanes, link: Link, given: Arguments, point: Any) -> None:
+def _write_block(lanes: Lanes, link: Link, given: LinkArguments, point: Any) -> None:
     designs, plain, others = len(link.predictors), len(link.plain), len(link.roots) - len(link.predictors)
     tape = Tape(lanes, [*link.predictors, *link.features, *link.plain], link.roots)
     spans, values = lanes.table(link.spans, WORD), lanes.array(designs * _CHUNK)

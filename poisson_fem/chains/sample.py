@@ -1,6 +1,7 @@
 """Runs of SGLD itself: X' = X − η∇F_ζ(X) + sqrt(2η/β) ξ, or the problem's other scheme."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -265,6 +266,12 @@ def ensemble_for(
         root=problem.sampler.root if root is None else root,
         **problem.sampler.kernel_options,
     )
+
+
+def step_work(problem: Problem, chains: int, observed: Iterable[Observable] = ()) -> float:
+    """Of one step of one chain. `chains` is the size of the run that is planned, whose kernel it compiles."""
+    others = [each for each in observed if each.root.op != "parameter"]
+    return ensemble_for(problem, 1.0, np.zeros((chains, problem.dimension)), 0, others).step_cost
 
 
 def _histograms(problem: Problem, tally: Tally, counts: Floats) -> tuple[list[Histogram], Histogram | None]:

@@ -10,7 +10,7 @@ from poisson_fem.chains.statistics import Statistics, segment_lengths
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 
-CHAINS = 256
+STORED_CHAINS = 256
 _DRAWS = 4096  # of each chain: a million in all, which give a mean to a thousandth of its spread
 
 
@@ -19,10 +19,10 @@ class StoredRun:
 
     def __init__(self, problem: Problem, eta: float, steps: int) -> None:
         thin = -(-steps // _DRAWS)
-        unit = thin * len(segment_lengths(steps, CHAINS))  # so that the segments hold equally many draws
+        unit = thin * len(segment_lengths(steps, STORED_CHAINS))  # equally many draws in each segment
         steps, anywhere = steps - steps % unit, np.empty((0, problem.dimension))
         self._stages = Stages(
-            Request(problem, eta, CHAINS, steps, steps // 2, 0, {}, anywhere, 1, None, thin)
+            Request(problem, eta, STORED_CHAINS, steps, steps // 2, 0, {}, anywhere, 1, None, thin)
         )
         with np.errstate(all="ignore"):
             self._stages.run()
@@ -32,8 +32,8 @@ class StoredRun:
         """With its standard error. None unless it passes the tests of mixing, as in `sample`."""
         stages, record = self._stages, self._stages.kept.record
         d, first = record.draws.shape[2], stages.mixing.starts
-        values = observable(record.draws.reshape(-1, d)).reshape(CHAINS, len(record.lengths), -1)
-        edges = observable(record.snapshots.swapaxes(1, 2).reshape(-1, d)).reshape(-1, CHAINS)
+        values = observable(record.draws.reshape(-1, d)).reshape(STORED_CHAINS, len(record.lengths), -1)
+        edges = observable(record.snapshots.swapaxes(1, 2).reshape(-1, d)).reshape(-1, STORED_CHAINS)
         added = {"means": values.mean(axis=2).T, "variances": values.var(axis=2).T, "snapshots": edges}
         kept = Statistics(
             replace(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from poisson_fem import progress
 from poisson_fem.errors import InputError
+from poisson_fem.solvers.files.writing import writable
 from poisson_fem.studies.task import Outcome
 
 if TYPE_CHECKING:
@@ -31,16 +32,8 @@ def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
                 f"--{name} {given} would overwrite {taken[identity]}. Choose another name.", name
             )
         taken[identity] = f"the file of --{name}"
-        try:
-            if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-                raise OSError("it is a folder, a device or a read-only file")
-            tempfile.TemporaryFile(dir=path.parent).close()
-        except OSError as error:
-            raise InputError(
-                f"Cannot write --{name} {given}: {error.strerror or error}. "
-                "Name a file in a folder that exists and is writable.",
-                name,
-            ) from None
+        with writable(given, name, f"--{name} {given}") as target:
+            tempfile.TemporaryFile(dir=target.parent).close()
     if "report" in outputs:
         try:
             tempfile.gettempdir()

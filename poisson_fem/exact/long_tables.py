@@ -14,7 +14,7 @@ from poisson_fem.arrays import Flags, Floats
 from poisson_fem.exact.lattice import Lattice
 from poisson_fem.exact.step import Step
 from poisson_fem.expansion.row_sums.patch import HIGHEST_DEGREE, Patch
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import loss_on
 from poisson_fem.progress import report
 from poisson_fem.samplers.characteristic import compose
 from sgld_kernels.threads import map_threaded
@@ -86,7 +86,7 @@ class _Sums:
     def __init__(self, step: Step, lattice: Lattice) -> None:
         problem, self._step, self._lattice = step.problem, step, lattice
         few = problem.table[:: problem.rows // _SENTINEL_ROWS]
-        self._few = Evaluator(problem.sampled_root, problem.dimension, problem.column_names, few)
+        self._few = loss_on(problem, few, sampled=True)
         self._reach = np.zeros(2)
         modes = math.prod(map(len, lattice.wavenumbers)) if problem.is_noisy else 0
         self.sizes = np.full(_BATCH.start + 2 * modes, 1e-300)

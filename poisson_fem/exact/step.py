@@ -22,7 +22,7 @@ from poisson_fem.exact.lattice import Lattice
 from poisson_fem.expansion.potential import sentinel
 from poisson_fem.expansion.row_sums.interpolation import Interpolated, Sums
 from poisson_fem.landscape.potential import Frame
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import Evaluator, loss_on
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers import characteristic
 from poisson_fem.samplers.dynamics import Dynamics
@@ -162,10 +162,7 @@ class Step:
             return None
         rows, copies = np.unique(problem.table, axis=0, return_counts=True)
         found = self.estimator.batches(copies, most)
-        return found and (
-            Evaluator(problem.sampled_root, problem.dimension, problem.column_names, rows),
-            *found,
-        )
+        return found and (loss_on(problem, rows, sampled=True), *found)
 
     @property
     def chances(self) -> Floats | None:

@@ -16,7 +16,7 @@ from poisson_fem.expansion.cumulants import cumulant_jets
 from poisson_fem.expansion.indices import multi_indices, of_degree
 from poisson_fem.expansion.jets.program import Program
 from poisson_fem.expansion.jets.recording import Graph, frame_constants, graph_of, mean_potential
-from poisson_fem.expansion.jets.tape import ONE, Tape, Value
+from poisson_fem.expansion.jets.tape import ONE, JetTape, Value
 from poisson_fem.expansion.operators.algebra import FieldDerivative, Formula
 from poisson_fem.expansion.operators.tables import flux_tables, generator_tables, reach
 from poisson_fem.expansion.potential import potential_program, sentinel
@@ -143,12 +143,12 @@ def _program(
     return Program(tape, outputs + [jets.derivative(potential, (0,) * d)] * is_weighted)
 
 
-def _evaluate(tape: Tape, formula: Formula, value: Callable[[FieldDerivative], Value]) -> Value:
+def _evaluate(tape: JetTape, formula: Formula, value: Callable[[FieldDerivative], Value]) -> Value:
     products = [(float(weight), [*map(value, fields)]) for weight, fields in formula]
     return _horner(tape, [product for product in products if all(number for number, _ in product[1])])
 
 
-def _horner(tape: Tape, products: list[tuple[float, list[Value]]]) -> Value:
+def _horner(tape: JetTape, products: list[tuple[float, list[Value]]]) -> Value:
     """The sum of products, with the factors that they begin with taken out."""
     short, rests = [], defaultdict(list)
     for weight, factors in products:

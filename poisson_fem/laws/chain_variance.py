@@ -22,7 +22,7 @@ import numpy as np
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
 from poisson_fem.errors import AccuracyError, LimitError
-from poisson_fem.laws.linear_chain import variances_of_linear_chain
+from poisson_fem.laws.moment_recursion import variances_of_linear_chain
 from poisson_fem.laws.time_averages import variances_from_chains, variances_from_kernel
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable

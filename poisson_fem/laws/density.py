@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf, isfinite
 from typing import Any
 
 from poisson_fem.distribution import WithMarginals
@@ -12,8 +11,6 @@ from poisson_fem.solvers.series import Series
 from poisson_fem.stability.limit import require_stable
 
 IN_RANGE = 1e-3  # in total variation
-# On a measured distance, so that its bar still holds when it is rounded to the two digits that are shown.
-MARGIN = 1.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +42,7 @@ class Density(WithMarginals, Series, Result, report="solve.density_report"):
         >>> round(pf.solve(pf.Problem(["x"], "x**2/2", beta=1)).density(eta=0.2).expect_error("x**2"), 4)
         0.0012
         """
-        mean, error, _ = self.chain_mean(observable)
-        return MARGIN * abs(self.expect(observable) - mean) + error if isfinite(error) else inf
+        return self.chain_mean(observable).bound_on(self.expect(observable))
 
     @cached_property
     def truncation_error(self) -> float:

@@ -8,7 +8,6 @@ import numpy as np
 
 from poisson_fem.blas import one_blas_thread
 from poisson_fem.distribution import WithMarginals
-from poisson_fem.laws.density import MARGIN
 from poisson_fem.laws.polynomial_marginals import DrawnSources
 from poisson_fem.laws.referees import Estimate
 from poisson_fem.problem.problem import Problem
@@ -59,8 +58,7 @@ class PolynomialDensity(WithMarginals, Result, report="solve.polynomial_report:d
         >>> round(solution.density(eta=0.4, order=1).expect_error("x**2"), 2)
         0.05
         """
-        mean, error, _ = self.chain_mean(observable)
-        return MARGIN * abs(self.expect(observable) - mean) + error
+        return self.chain_mean(observable).bound_on(self.expect(observable))
 
     def __call__(self, points: Any) -> NoReturn:
         raise needs_mesh(

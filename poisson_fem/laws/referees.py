@@ -7,14 +7,13 @@ exact law is quick, and comes first.
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from math import inf, nan
+from math import inf, isfinite, nan
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from poisson_fem.chains.sample import ensemble_for
-from poisson_fem.chains.stored import CHAINS as STORED_CHAINS
-from poisson_fem.chains.stored import StoredRun
+from poisson_fem.chains.sample import step_work
+from poisson_fem.chains.stored import STORED_CHAINS, StoredRun
 from poisson_fem.errors import AccuracyError, Error
 from poisson_fem.exact.law import ExactLaw, quick_law
 from poisson_fem.laws.moment_equations import MomentEquations, Remainder
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
 MOMENTS, LAW, CHAINS, NONE = "moment equations", "exact law", "chains", "none"
 # A referee is good enough once its error is within so many times the distance that it measures.
 SLACK = 8.0
+# On a measured distance, so that its bar still holds when it is rounded to the two digits that are shown.
+MARGIN = 1.05
 STANDARD_ERRORS = 5.0  # chance exceeds them once in a million bars
 _CHAIN_WORK = 3e10  # in the chains' units: about a second of one core
 _LEAST_RELAXATIONS = 20  # in each chain
@@ -47,6 +48,10 @@ class Estimate(NamedTuple):
     mean: float
     error: float
     source: str
+
+    def bound_on(self, value: float) -> float:
+        """On the distance of `value` from the true mean."""
+        return MARGIN * abs(value - self.mean) + self.error if isfinite(self.error) else inf
 
 
 NO_ESTIMATE = Estimate(nan, inf, NONE)
@@ -162,8 +167,7 @@ class Referees:
 
     def _run_chains(self, eta: float) -> StoredRun | None:
         problem = self._solution.problem
-        cost = ensemble_for(problem, eta, np.zeros((STORED_CHAINS, problem.dimension)), 0, []).step_cost
-        steps = int(_CHAIN_WORK / (cost * STORED_CHAINS))
+        steps = int(_CHAIN_WORK / (step_work(problem, STORED_CHAINS) * STORED_CHAINS))
         if steps * eta * self._solution.curvatures.min() > _LEAST_RELAXATIONS:
             with suppress(Error):
                 return StoredRun(problem, eta, steps)

@@ -11,7 +11,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, product_grid
 from poisson_fem.laws.polynomials import Polynomials
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import loss_on
 
 MOST_ROWS = 1000  # a weighted sample of so many stands for a longer table
 _MOST_ITERATIONS = 30
@@ -94,10 +94,7 @@ def _row_moves(basis: Polynomials, time: float, all_rows: bool) -> Floats:
             np.sqrt(((moves - moves.mean(axis=1)[:, None]) ** 2).sum(axis=(0, 2)))
         )
         table = table[chosen]
-    evaluator, shares = (
-        Evaluator(problem.sampled_root, problem.dimension, problem.column_names, table),
-        shares / shares.sum(),
-    )
+    evaluator, shares = loss_on(problem, table, sampled=True), shares / shares.sum()
     parts = []
     for some in np.array_split(frame.to_user(basis.points), 1 + len(basis.points) * len(table) // 2**17):
         moves = to_moves @ evaluator.row_gradients(some).transpose(0, 2, 1)

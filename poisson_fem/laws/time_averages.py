@@ -6,7 +6,7 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats
-from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.chains.sample import sample, step_work
 from poisson_fem.errors import AccuracyError, LimitError
 from poisson_fem.exact import dense
 from poisson_fem.exact.collocation import MOST_POINTS, Stationary, transition
@@ -72,7 +72,7 @@ def variances_from_chains(
     problem: Problem, eta: float, observables: list[Observable], if_unmixed: Floats, *, if_cheap: bool = False
 ) -> Floats:
     """From the scatter of the means of independent chains. If they have not mixed, at least `if_unmixed`."""
-    cost = ensemble_for(problem, eta, np.zeros((_CHAINS, problem.dimension)), 0, observables).step_cost
+    cost = step_work(problem, _CHAINS, observables)
     rare = _JUMPS * steps_between_jumps(problem, landscape_of(problem).modes[0].point) / _FEWEST_CHAINS
     steps = max(_RELAXATIONS / max(eta * tabulating_solver(problem).relaxation_rate(), 1e-200), rare, 1000)
     chains = min(_CHAINS, int(_WORK / (cost * steps)))

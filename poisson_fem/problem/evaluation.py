@@ -128,10 +128,7 @@ class Evaluator:
         rows, copies = np.unique(self.table, axis=0, return_counts=True)
         if 4 * len(rows) > len(self.table):
             return [(self, 1)]
-        return [
-            (Evaluator(self.root, self.dimension, self.columns, rows[copies == count]), int(count))
-            for count in np.unique(copies)
-        ]
+        return [(self.of(self.root, rows[copies == count]), int(count)) for count in np.unique(copies)]
 
     def _slope(self, node: Node, values: Values, *places: int) -> Any:
         """The node's derivative by the arguments at these places. A second one that is zero is None."""
@@ -188,6 +185,12 @@ class Evaluator:
                 for arg in node.args:
                     if last_use[arg] is node:
                         gradients.pop(arg, None)
+
+
+def loss_on(problem: Any, rows: Floats, *, sampled: bool = False) -> Evaluator:
+    """A problem's loss on other rows. The `sampled` one is that of the batches, with any control variates."""
+    root = problem.sampled_root if sampled else problem.root
+    return Evaluator(root, problem.dimension, problem.column_names, rows)
 
 
 class _LinkEvaluator(Evaluator):

@@ -24,7 +24,7 @@ Laws = Callable[[], Sequence[Distribution]]
 
 
 @dataclass(frozen=True)
-class Curve:
+class DrawnLaw:
     """One that is not `trusted` is dotted, and has no say in the ranges of the axes."""
 
     label: str
@@ -32,15 +32,15 @@ class Curve:
     trusted: bool = True
 
 
-def curve_of(distribution: Distribution) -> Curve:
+def curve_of(distribution: Distribution) -> DrawnLaw:
     """ρ, π^N or the exact law under its usual name, and π^N with its error."""
     if not isinstance(distribution, Density):
-        return Curve("exact law", distribution)
+        return DrawnLaw("exact law", distribution)
     if distribution.order == 0:
-        return Curve("ρ", distribution)
+        return DrawnLaw("ρ", distribution)
     label = f"{raised('π', distribution.order)}, truncation error {number(distribution.truncation_error, 2)}"
     trusted = distribution.truncation_error <= FAITHFUL
-    return Curve(label if trusted else f"{label}: not to be trusted", distribution, trusted)
+    return DrawnLaw(label if trusted else f"{label}: not to be trusted", distribution, trusted)
 
 
 def marginals_plot(
@@ -103,7 +103,7 @@ def abscissae(laws: Sequence[Any], ends: Sequence[float] = ()) -> Floats:
     return np.union1d(spots, np.linspace(spots.min(), spots.max(), 400))
 
 
-def _panel(axes: Any, name: str, curves: Sequence[Curve], bins: _Bins | None) -> dict[int, Any]:
+def _panel(axes: Any, name: str, curves: Sequence[DrawnLaw], bins: _Bins | None) -> dict[int, Any]:
     """Returns the marginals that it could draw, by their curves' places."""
     ends, heights, marginals = [], [], {}
     if bins:
@@ -135,7 +135,7 @@ def _panel(axes: Any, name: str, curves: Sequence[Curve], bins: _Bins | None) ->
 
 
 def _bias(
-    axes: Any, curves: Sequence[Curve], marginals: dict[int, Any], bins: _Bins | None, ends: tuple
+    axes: Any, curves: Sequence[DrawnLaw], marginals: dict[int, Any], bins: _Bins | None, ends: tuple
 ) -> None:
     rho, x = marginals[0], np.linspace(ends[0], ends[1], 400)
     for index, marginal in marginals.items():
@@ -148,7 +148,7 @@ def _bias(
         axes.errorbar(centres, excess, 2 * bins.errors, fmt="o", color="0.1", ms=2.5, lw=0.8)
 
 
-def _style(curve: Curve, index: int) -> dict[str, Any]:
+def _style(curve: DrawnLaw, index: int) -> dict[str, Any]:
     if curve.label == "ρ":
         return {"color": "0.3", "linestyle": "--", "linewidth": 1.1}
     if not curve.trusted:

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from poisson_fem.arrays import Floats, VectorField
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import Evaluator, loss_on
 from poisson_fem.problem.problem import Problem
 from poisson_fem.samplers.metric import Metric
 from poisson_fem.stability.mean_square import mean_square_limit
@@ -59,7 +59,7 @@ class FarField:
         if (stride := problem.rows * problem.dimension // _PROBED_VALUES) > 1 and table.size:
             extremes = [(column.argmin(), column.argmax()) for column in table.T]
             table = table[np.union1d(np.arange(0, len(table), stride), extremes)]
-        return Evaluator(problem.sampled_root, problem.dimension, problem.column_names, table)
+        return loss_on(problem, table, sampled=True)
 
     def _row_slopes(self, directions: Floats) -> Iterator[Floats]:
         """G_z(u), of shape (directions, rows, d), a few directions at a time."""
@@ -115,7 +115,7 @@ class FarField:
         problem, directions = self.problem, self._directions[:2]
         if problem.dimension > _MANY_AXES:
             # Where only a prior grows, one row gives the matrix. Random directions show if it is that of all.
-            row = Evaluator(problem.sampled_root, problem.dimension, problem.column_names, problem.table[:1])
+            row = loss_on(problem, problem.table[:1], sampled=True)
             matrix = self._at(lambda points: row.row_gradients(points)[:, 0], np.eye(problem.dimension))
             slopes = self._slopes(directions)
             if np.allclose(directions @ matrix, slopes, rtol=1e-11, atol=1e-14 * np.abs(slopes).max()):

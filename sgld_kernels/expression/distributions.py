@@ -32,14 +32,14 @@ class Condition(NamedTuple):
         return float(zlib.crc32(f"{self.call} {self.text}".encode()))
 
 
-class Distribution(NamedTuple):
+class LogDensity(NamedTuple):
     call: str
     arguments: int
     conditions: tuple[Condition, ...]
     rule: Node
 
 
-DISTRIBUTIONS: dict[str, Distribution] = {}
+DISTRIBUTIONS: dict[str, LogDensity] = {}
 CONDITIONS: dict[float, Condition] = {}
 
 
@@ -58,7 +58,7 @@ def _enter(call: str, conditions: str, rule: Node, *aliases: str) -> None:
     name, *names = re.findall(r"\w+", call)
     checks = tuple(_condition(call, names, text) for text in conditions.split(", ") if text)
     CONDITIONS.update({each.key: each for each in checks})
-    DISTRIBUTIONS.update(dict.fromkeys([name, *aliases], Distribution(call, len(names), checks, rule)))
+    DISTRIBUTIONS.update(dict.fromkeys([name, *aliases], LogDensity(call, len(names), checks, rule)))
 
 
 def density(

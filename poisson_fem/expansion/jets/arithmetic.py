@@ -12,7 +12,7 @@ from math import comb, factorial
 
 from poisson_fem.expansion.indices import Index, index_factorial
 from poisson_fem.expansion.jets.series import JetFunction
-from poisson_fem.expansion.jets.tape import ONE, ZERO, Tape, Value, scaled
+from poisson_fem.expansion.jets.tape import ONE, ZERO, JetTape, Value, scaled
 from sgld_kernels.expression.functions import PRIMITIVES
 
 # The keys are multi-indices as digits, led by |α|: they add as integers do, and sort by degree.
@@ -25,7 +25,7 @@ _LARGEST_WHOLE_POWER = 1024
 class Jets:
     """The arithmetic of jets that stop at `degree`."""
 
-    def __init__(self, tape: Tape, dimension: int, degree: int) -> None:
+    def __init__(self, tape: JetTape, dimension: int, degree: int) -> None:
         self.tape, self.dimension, self.degree = tape, dimension, degree
         self.units = [_BASE**dimension + _BASE**axis for axis in range(dimension)]
         self.limit = (degree + 1) * _BASE**dimension
@@ -138,7 +138,7 @@ class Jets:
         return self.dot(products)
 
 
-def _whole_power(tape: Tape, x: Value, exponent: int) -> Value:
+def _whole_power(tape: JetTape, x: Value, exponent: int) -> Value:
     if exponent == 0:
         return ONE
     # A node of its own: the powers of x's numerical factor alone might overflow.
@@ -148,7 +148,7 @@ def _whole_power(tape: Tape, x: Value, exponent: int) -> Value:
     return tape.times(square, x) if exponent % 2 else square
 
 
-def _binomials(tape: Tape, exponent: Value) -> Iterator[Value]:
+def _binomials(tape: JetTape, exponent: Value) -> Iterator[Value]:
     """The series of (1 + t)^exponent."""
     coefficient = ONE
     for k in count():

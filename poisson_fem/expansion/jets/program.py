@@ -8,7 +8,7 @@ from poisson_fem import progress
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.jets import machine
 from poisson_fem.expansion.jets.machine import LANES
-from poisson_fem.expansion.jets.tape import POINT, ROW, Tape, Value
+from poisson_fem.expansion.jets.tape import POINT, ROW, JetTape, Value
 from sgld_kernels.expression.functions import PRIMITIVES
 from sgld_kernels.threads import map_threaded, thread_count
 
@@ -27,7 +27,7 @@ _OPS = list(machine.OPS)
 class Program:
     """Computes the outputs at any points, for any constants and table."""
 
-    def __init__(self, tape: Tape, outputs: Sequence[Value]) -> None:
+    def __init__(self, tape: JetTape, outputs: Sequence[Value]) -> None:
         self._tape = tape
         self._reads: dict[int, set[int]] = {}
         results = [node for _, node in outputs]

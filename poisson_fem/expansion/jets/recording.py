@@ -7,7 +7,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats
 from poisson_fem.expansion.jets.arithmetic import Jet, Jets
-from poisson_fem.expansion.jets.tape import ONE, ZERO, Tape
+from poisson_fem.expansion.jets.tape import ONE, ZERO, JetTape
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from sgld_kernels.expression import arrays
@@ -50,7 +50,7 @@ class Graph:
     ) -> tuple[Jets, Jet]:
         """A new tape with the jet of f. Its constants are `frame_constants`, and then `extra` more."""
         d = self.dimension
-        tape = Tape(1 + (d + d * d) * is_framed + extra, d, len(self.features), is_weighted)
+        tape = JetTape(1 + (d + d * d) * is_framed + extra, d, len(self.features), is_weighted)
         jets, lines = Jets(tape, d, degree), Jets(tape, d, 1)
         known = {feature: {0: column} for feature, column in zip(self.features, tape.columns, strict=True)}
         known |= {number: {0: (number.value, 0)} for number in self._numbers}

@@ -33,7 +33,7 @@ def scaled(number: float, value: Value) -> Value:
     return (number * value[0], value[1])
 
 
-class Tape:
+class JetTape:
     def __init__(self, constants: int, dimension: int, columns: int, is_weighted: bool = False) -> None:
         """If it `is_weighted`, one more column holds each row's weight in the means."""
         self.varies = [0] * (1 + constants) + [POINT] * dimension + [ROW] * (columns + is_weighted)

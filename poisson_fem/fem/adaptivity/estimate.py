@@ -72,7 +72,7 @@ def _roughness_shares(values: Floats, measure: Measure) -> Floats:
     return np.transpose(parts / (np.sum(parts, axis=0) + 1e-300))
 
 
-class Comparison:
+class CoarseAndFine:
     """The same functions from a coarse and a fine solve. Quantity 0 is ρ's quadrature; the fields follow."""
 
     def __init__(

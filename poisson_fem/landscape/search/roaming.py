@@ -51,7 +51,7 @@ _SAMPLE_SLACK = 200.0
 _NEGLIGIBLE = 28.0
 
 
-class Table(NamedTuple):
+class Subsampled(NamedTuple):
     """U on a `share` of the rows."""
 
     potential: Guarded
@@ -63,8 +63,8 @@ class Table(NamedTuple):
 class Roaming:
     """`pairs` of descents make a round. The rest is what the formula shows, such as its terms' `centres`."""
 
-    whole: Table
-    sample: Table
+    whole: Subsampled
+    sample: Subsampled
     pairs: int
     is_convex: bool
     has_kinks: bool
@@ -125,7 +125,7 @@ class Roaming:
         settled, blocked = (np.concatenate(both) for both in zip(ends[1:], more[1:], strict=True))
         return Descent(ends.ends + more.ends, settled, blocked)
 
-    def _descend(self, table: Table, seeds: Samples, is_near: bool = False) -> Descent:
+    def _descend(self, table: Subsampled, seeds: Samples, is_near: bool = False) -> Descent:
         potential, steps = table.potential, _FEW_STEPS if self.scales or self.has_kinks else _STEPS
         was_wary, descent = potential.is_wary, settle(potential, seeds, _TOLERANCE, steps, is_near=is_near)
         if potential.is_noise(descent.ends).any() and not was_wary and not self.scales:

@@ -16,7 +16,7 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem import limits
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.csv_layout import NUMBER, Layout, find_layout, is_blank, records
-from poisson_fem.problem.data.csv_numbers import GROUPED, Column, doubtful
+from poisson_fem.problem.data.csv_numbers import GROUPED, ColumnReader, doubtful
 from poisson_fem.problem.data.csv_summaries import summary_fault
 from poisson_fem.problem.data.source import Source
 from poisson_fem.problem.data.table import DataTable, bad_cell, enforce_size
@@ -103,7 +103,7 @@ class CsvFile(DataTable):
     def _numbers(self, places: Sequence[int]) -> Floats:
         places = [self._places[place] for place in places]
         names = [self._layout.names[place] for place in places]
-        columns = [Column() for _ in places]
+        columns = [ColumnReader() for _ in places]
         self._refuse_many_lines(len(places))
         values, count = bytearray(), 0
         head: list[tuple[int, Rows]] = []

@@ -18,7 +18,7 @@ def _decimal_marks(cells: Sequence[str], marks: str) -> set[str]:
     return {mark for mark in marks if any(mark in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)}
 
 
-class Column:
+class ColumnReader:
     """Reads one column a block at a time, and remembers which marks it met."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Column:
             return np.fromiter((as_number(cell.replace("−", "-")) for cell in cells), float, len(cells))
 
 
-def doubtful(columns: Sequence[Column], layout: Layout) -> tuple[int, int, str] | None:
+def doubtful(columns: Sequence[ColumnReader], layout: Layout) -> tuple[int, int, str] | None:
     """The column, the row and the fault of a cell whose point or comma may not be a decimal mark."""
     sampled = [cell for cells in layout.sample for cell in cells if NUMBER.fullmatch(cell)]
     decimal = _decimal_marks(sampled, ".,").union(*(column.decimal for column in columns))

@@ -18,7 +18,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.data.csv_layout import NUMBER
-from poisson_fem.problem.data.csv_numbers import Column
+from poisson_fem.problem.data.csv_numbers import ColumnReader
 from poisson_fem.problem.data.table import is_missing
 
 MOST_COLUMNS = 12
@@ -66,7 +66,7 @@ def summary_fault(
     if len(kept) == len(numbers) and numbers.shape[1] < MOST_COLUMNS:
         # The columns that the loss leaves out are evidence too.
         columns = ([cells[place] for cells in kept.values()] for place in unused[: 2 * MOST_COLUMNS])
-        others = (Column().read(cells, 0) for cells in columns)
+        others = (ColumnReader().read(cells, 0) for cells in columns)
         numbers = np.column_stack([numbers, *(each for each in others if np.isfinite(each).mean() > 0.5)])
     if found := find_summary(numbers, kept, gaps - {len(numbers)}):
         rows = f"{found.rows:,} row{'s' * (found.rows > 1)}"

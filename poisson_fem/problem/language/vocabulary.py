@@ -9,7 +9,7 @@ from poisson_fem.errors import InputError
 from poisson_fem.problem.arguments import hint, shown
 from poisson_fem.problem.bounds.signs import Sign, sign
 from poisson_fem.problem.language import algebra, stable
-from sgld_kernels.expression.distributions import DISTRIBUTIONS, Condition, Distribution
+from sgld_kernels.expression.distributions import DISTRIBUTIONS, Condition, LogDensity
 from sgld_kernels.expression.functions import FUNCTIONS, PRIMITIVES
 from sgld_kernels.expression.graph import Node, interpret, walk
 
@@ -81,7 +81,7 @@ def _apply(op: str, *args: Node) -> Node:
     return algebra.apply(op, *args) if op in PRIMITIVES else build(op, *args)
 
 
-def _log_density(entry: Distribution, args: tuple[Node, ...]) -> Node:
+def _log_density(entry: LogDensity, args: tuple[Node, ...]) -> Node:
     if entry is DISTRIBUTIONS["bernoulli"] and args[1].op == "sigmoid":  # half the work
         return build("bernoulli_logit", args[0], *args[1].args)
     conditions = [_required(each, args) for each in entry.conditions]

@@ -53,13 +53,9 @@ def task(problem: "pf.Problem", options: Options, context: Context) -> Outcome:
 
 
 def _plan(problem: "pf.Problem", options: Options, advice: "Advice") -> dict[str, float]:
-    import numpy as np
+    from poisson_fem.studies.step_size.chains import affordable_steps
 
-    from poisson_fem.chains.sample import ensemble_for
-    from poisson_fem.studies.step_size.chains import WORK
-
-    cost = ensemble_for(problem, advice.eta, np.zeros((_CHAINS[0], problem.dimension)), 0, []).step_cost
-    needed, affordable = _LONGER * advice.steps, options.effort * WORK / cost
+    needed, affordable = _LONGER * advice.steps, options.effort * affordable_steps(problem)
     least = advice.eta * (_LEAST * advice.steps / affordable) ** (1 / 3)
     eta = options.eta or rounded_down(min(advice.eta, max(least, _trusted(problem, options.order))), 2)
     slower = advice.eta / eta

@@ -18,7 +18,7 @@ from poisson_fem.studies.solve.density_report import describe
 Document = Mapping[str, Any]
 
 
-class Step:
+class StepView:
     """`chains` is the result of a `sample`. It says nothing of any step but its own, so is left out there."""
 
     def __init__(self, reader: object, eta: float, order: int | None, chains: Document | None) -> None:

@@ -23,7 +23,7 @@ from poisson_fem.service.http.refusals import WORDING, StorageError, refusal_doc
 from poisson_fem.service.http.strict_json import encoded, parsed
 from poisson_fem.service.jobs import views
 from poisson_fem.service.jobs.evaluation import PoissonReader, Reader, reader_of
-from poisson_fem.service.jobs.step import Step
+from poisson_fem.service.jobs.step import StepView
 from poisson_fem.service.jobs.vetting import vet
 from poisson_fem.service.names import PICTURES, REPORT, RESULT, SOLUTION, VIEW
 from poisson_fem.service.shapes import Companion, Query
@@ -144,7 +144,7 @@ def step(
     path: Path, result: bytes, eta: float, order: int | None, chains: bytes | None, layout: str | None
 ) -> bytes:
     with _offering_of_solve():
-        found = Step(_evaluator(path), eta, order, json.loads(chains) if chains else None)
+        found = StepView(_evaluator(path), eta, order, json.loads(chains) if chains else None)
         if layout:
             return encoded(views.pictures([found.plot], layout))
         return encoded(strict_json(found.answer(list(json.loads(result)["coefficients"]))))

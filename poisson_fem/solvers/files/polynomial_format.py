@@ -15,7 +15,7 @@ from poisson_fem.solvers.polynomial.chains.hamiltonian import MOST_KICKS, Tuning
 from poisson_fem.solvers.polynomial.cloud import STEIN_POWERS, Cloud, Totals
 from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.gibbs import Gibbs
-from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
+from poisson_fem.solvers.polynomial.solution import PolynomialSettings, PolynomialSolution
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
@@ -52,7 +52,7 @@ def contents(solution: PolynomialSolution) -> Contents:
 def restored(reader: Reader, problem: Problem) -> PolynomialSolution:
     header, d, solver = reader.header, problem.dimension, PolynomialSolver(problem)
     require(d <= solver.most_parameters)
-    settings = Settings(
+    settings = PolynomialSettings(
         solver.checked_order(header["order"]),
         solver.checked_tol(reader.number("tol")),
         checked(SEED, header["seed"]),

@@ -22,19 +22,25 @@ def checked_path(path: Any, field: str = "path") -> Path:
 @contextlib.contextmanager
 def replacing(path: Any, field: str = "path") -> Iterator[Path]:
     """An empty file to write, which takes the place of `path` if the block ends without an exception."""
+    with writable(path, field) as target, drafted(target.parent, mode=0o666) as draft:
+        if target.exists():
+            shutil.copymode(target, draft.name)
+        yield Path(draft.name)
+        publish(draft, target)
+
+
+@contextlib.contextmanager
+def writable(path: Any, field: str, label: str = "") -> Iterator[Path]:
+    """The file behind any links. The system's errors in the block become a refusal that shows the `label`."""
     target = Path(os.path.realpath(checked_path(path, field)))
     try:
-        with drafted(target.parent, mode=0o666) as draft:
-            if target.exists():
-                # A rename would replace a device or a protected file just as readily.
-                if not (target.is_file() and os.access(target, os.W_OK)):
-                    raise OSError("it is a folder, a device or a read-only file")
-                shutil.copymode(target, draft.name)
-            yield Path(draft.name)
-            publish(draft, target)
+        # A rename would replace a device or a protected file just as readily.
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise OSError("it is a folder, a device or a read-only file")
+        yield target
     except OSError as error:
         raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. "
+            f"Cannot write {label or path}: {error.strerror or error}. "
             "Name a file in a folder that exists, is writable and has room.",
             field,
         ) from error

@@ -14,7 +14,7 @@ from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.fem.adaptivity import adapt as adaptivity
-from poisson_fem.fem.adaptivity.estimate import Comparison, Verdict
+from poisson_fem.fem.adaptivity.estimate import CoarseAndFine, Verdict
 from poisson_fem.fem.adaptivity.grid import first_grid, grid_along, narrowed
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
@@ -159,7 +159,7 @@ class HierarchySolver:
     def _judge(self, coarse: Measure, fine: Measure, boundary_level: float) -> Verdict:
         main, rounding = self._solved(coarse, 1e-5 * self._tol)[1:]
         laplacian, check, _ = self._solved(fine, 1e-5 * self._tol)
-        verdict = Comparison(coarse, laplacian, main.fields, check.fields).verdict(
+        verdict = CoarseAndFine(coarse, laplacian, main.fields, check.fields).verdict(
             (Solved(coarse, main.fields), Solved(fine, check.fields), check.curvatures),
             self._names,
             (check.curvatures.mean() / 4) ** np.arange(1, self._order + 1),

@@ -22,7 +22,7 @@ from poisson_fem.solvers.poisson.boundary import Boundary, Parts, finite
 from poisson_fem.solvers.poisson.equation import PoissonSolution
 from poisson_fem.solvers.poisson.pointwise import Judge, error_factor, solved_once, values_of
 from poisson_fem.solvers.poisson.reach import HIGHEST_BARRIER, levels_in, region_on
-from poisson_fem.solvers.poisson.samples import Samples, sampled
+from poisson_fem.solvers.poisson.samples import ValuesAndSlopes, sampled
 from poisson_fem.solvers.protocol import Integrals
 
 _PATIENCE = 12  # the error at a corner stays as it is until the cells there are tiny
@@ -107,7 +107,7 @@ class BoundedPoissonSolution(PoissonSolution):
             errors = self._factor * abs(parts - by_cell(approximation.check))[:2].sum(axis=1) + rounding
         return approximation, Integrals(parts[:2].sum(axis=1), errors, float(parts[2].sum()))
 
-    def samples(self, points: Floats, outside: float | None, *, with_slopes: bool = False) -> Samples:
+    def samples(self, points: Floats, outside: float | None, *, with_slopes: bool = False) -> ValuesAndSlopes:
         local = self.approximation.frame.to_local(points)
         found = self._resolved(local, with_slopes, self.is_followed)
         if outside is not None or not (unknown := np.isnan(found.values)).any():
@@ -127,10 +127,10 @@ class BoundedPoissonSolution(PoissonSolution):
             raise self._unknown(local[unknown][left][0], "which a further solve does not resolve.")
         return found.filled(unknown, more)
 
-    def shown(self, points: Floats, *, with_slopes: bool = False) -> Samples:
+    def shown(self, points: Floats, *, with_slopes: bool = False) -> ValuesAndSlopes:
         return self._resolved(self.approximation.frame.to_local(points), with_slopes, self.is_resolved)
 
-    def _resolved(self, local: Floats, with_slopes: bool, is_trusted: Flags) -> Samples:
+    def _resolved(self, local: Floats, with_slopes: bool, is_trusted: Flags) -> ValuesAndSlopes:
         """NaN where this solve does not know u."""
         approximation = self.approximation
         cells, reference = approximation.cells.locate(local)
@@ -139,7 +139,7 @@ class BoundedPoissonSolution(PoissonSolution):
             # Far up a steep cell, the equation was not what decided the values.
             ceilings = approximation.main.measure.levels.min(axis=1)[cells[known]] + STEEP_RISE
             known[known] = approximation.levels(local[known], strict=False) < ceilings
-        found = Samples.unknown(local, with_slopes)
+        found = ValuesAndSlopes.unknown(local, with_slopes)
         part = sampled(approximation, local[known], with_slopes, np.inf, self._factor)
         errors, slope_errors = part.errors + self.unshown[cells[known]], part.slope_errors
         # Both solves may miss alike what is too small to be worth refining, so no bar is below the estimate.

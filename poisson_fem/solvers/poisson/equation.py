@@ -16,7 +16,7 @@ from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError, InputError, blaming, setting
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, require_memory
-from poisson_fem.fem.adaptivity.estimate import SAFETY, Comparison, Verdict
+from poisson_fem.fem.adaptivity.estimate import SAFETY, CoarseAndFine, Verdict
 from poisson_fem.fem.adaptivity.grid import first_grid, narrowed
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
@@ -34,7 +34,7 @@ from poisson_fem.solvers.mesh.integrals import as_source, integrals
 from poisson_fem.solvers.mesh.norms import NORMS, exact_jet, norms_of
 from poisson_fem.solvers.mesh.points import LAYER, PointValues
 from poisson_fem.solvers.mesh.widening import reaching
-from poisson_fem.solvers.poisson.samples import Samples, sampled
+from poisson_fem.solvers.poisson.samples import ValuesAndSlopes, sampled
 from poisson_fem.solvers.protocol import Integrals, Quadrature
 from poisson_fem.solvers.wells import mass_level, solvable
 
@@ -107,7 +107,7 @@ class PoissonSolution(OnMesh, Result, report="poisson.report", task="poisson"):
         some = self.samples(points[inside], outside, with_slopes=with_slopes)
         if with_slopes:
             some = some.on_own_scale(space.slopes(points[inside]))
-        found = Samples.unknown(points, with_slopes).filled(inside, some)
+        found = ValuesAndSlopes.unknown(points, with_slopes).filled(inside, some)
         result = getattr(found, part)
         is_unknown = np.isnan(found.slopes[:, 0] if with_slopes else found.values)
         if outside is not None:
@@ -121,12 +121,12 @@ class PoissonSolution(OnMesh, Result, report="poisson.report", task="poisson"):
             )
         return result
 
-    def samples(self, points: Floats, outside: float | None, *, with_slopes: bool = False) -> Samples:
+    def samples(self, points: Floats, outside: float | None, *, with_slopes: bool = False) -> ValuesAndSlopes:
         # At the chain's coordinates. With `outside`, it is NaN where u is not known.
         # Unlike a flux, a source beyond the boundary counts on a line too.
         layer = max(LAYER, MOST_RELIEF - np.log(self.tol))
         at = PointValues(self.approximation, 0, "u", self._size, layer, self._widened)
-        found = Samples.unknown(points, with_slopes)
+        found = ValuesAndSlopes.unknown(points, with_slopes)
         for approximation, served in at.sources(points, outside):
             local = approximation.frame.to_local(points[served])
             values, errors, slopes, slope_errors = sampled(approximation, local, with_slopes, _NEAR, SAFETY)
@@ -136,10 +136,10 @@ class PoissonSolution(OnMesh, Result, report="poisson.report", task="poisson"):
             errors += share * (abs(values) + self._size) + (self.error_estimate or 0.0) * self._size
             if with_slopes:
                 slope_errors += share[:, None] * (abs(slopes).max(axis=1, keepdims=True) + self._slope_size)
-            found.filled(served, Samples(values, errors, slopes, slope_errors))
+            found.filled(served, ValuesAndSlopes(values, errors, slopes, slope_errors))
         return found
 
-    def shown(self, points: Floats, *, with_slopes: bool = False) -> Samples:
+    def shown(self, points: Floats, *, with_slopes: bool = False) -> ValuesAndSlopes:
         # The same for a picture, which needs no digits of a value far below the largest.
         return self.samples(points, np.nan, with_slopes=with_slopes)
 
@@ -321,7 +321,7 @@ def _solved(
         centre = sources[0].flat[coarse.masses.argmax()]
         sources = [problem.beta * (centre - phi) for phi in sources]
         main, check = ([each.solve(source=source)] for each, source in zip(laplacians, sources, strict=True))
-        verdict = Comparison(coarse, laplacians[1], main, check, sources).verdict(
+        verdict = CoarseAndFine(coarse, laplacians[1], main, check, sources).verdict(
             (Solved(coarse, main), Solved(fine, check)),
             ["ρ", "u"],
             np.array([1e-300]),

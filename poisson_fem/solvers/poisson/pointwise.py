@@ -17,7 +17,7 @@ import numpy as np
 
 from poisson_fem.arrays import Flags, Floats
 from poisson_fem.errors import LARGER, AccuracyError, setting
-from poisson_fem.fem.adaptivity.estimate import SAFETY, Comparison, Verdict
+from poisson_fem.fem.adaptivity.estimate import SAFETY, CoarseAndFine, Verdict
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Levels, Measure
 from poisson_fem.fem.elements.space import CHECK_DEGREES, Field, Space
@@ -146,7 +146,7 @@ class Judge:
         field, finer = (each.field.times(1 / largest) for each in (main, check))
         sources = [each.source / largest for each in (main, check)]
         size = max(fine.mean(abs(check.field.values)), least)
-        in_mean = Comparison(coarse, check.laplacian, [field], [finer], sources).verdict(
+        in_mean = CoarseAndFine(coarse, check.laplacian, [field], [finer], sources).verdict(
             judged, ["ρ", "u"], np.array([least / largest]), np.inf, 0.0
         )
         mean_rounding = fine.mean(rounding[:, -fine.masses.shape[1] :]) / size

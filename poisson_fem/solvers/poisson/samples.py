@@ -9,7 +9,7 @@ from poisson_fem.fem.elements.space import Field, fields_at
 from poisson_fem.solvers.mesh.approximation import Approximation
 
 
-class Samples(NamedTuple):
+class ValuesAndSlopes(NamedTuple):
     """NaN where u is not known. `slopes` are (m, d) on the chain's scale, or (m, 0) if not asked for."""
 
     values: Floats
@@ -26,7 +26,7 @@ class Samples(NamedTuple):
         """With slopes in the parameters themselves, whose own in the chain's coordinates are `stretch`."""
         return self._replace(slopes=self.slopes / stretch, slope_errors=self.slope_errors / abs(stretch))
 
-    def filled(self, which: Flags, others: "Samples") -> Self:
+    def filled(self, which: Flags, others: "ValuesAndSlopes") -> Self:
         for own, other in zip(self, others, strict=True):
             own[which] = other
         return self
@@ -34,7 +34,7 @@ class Samples(NamedTuple):
 
 def sampled(
     approximation: Approximation, local: Floats, with_slopes: bool, rise: float, factor: float
-) -> Samples:
+) -> ValuesAndSlopes:
     """At local points in the mesh. Without a check the bars are NaN.
 
     The two solves cross here and there, so a bar is `factor` times their largest difference in the point's
@@ -56,4 +56,4 @@ def sampled(
         is_near = measure.levels <= measure.levels.min(axis=1, keepdims=True) + rise
         largest = np.array([np.where(is_near, abs(each.values), 0).max(axis=1) for each in differences])
         errors = factor * np.maximum(largest[:, places[0]], abs(fields_at(differences, *places)))
-    return Samples(values[0], errors[0], values[1:].T, errors[1:].T)
+    return ValuesAndSlopes(values[0], errors[0], values[1:].T, errors[1:].T)

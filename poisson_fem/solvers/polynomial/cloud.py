@@ -234,7 +234,7 @@ class Cloud:
         slope, bend = _quadratic_fit(some[:, support] - self.centre[support], phi.slopes_on_columns(some))
         square = np.ix_(range(groups), support, support)
         controls, lags = (
-            np.column_stack([firsts[:, support] @ slope, (seconds[square] * bend).sum(axis=(1, 2)) / 2])
+            quadratic_controls(firsts[:, support], seconds[square], slope, bend)
             for firsts, seconds in [(self.shifts, self.widenings), self._lags]
         )
         skew = abs(squares @ offsets) / squares.sum() ** 1.5
@@ -242,6 +242,11 @@ class Cloud:
         spread = abs(offsets).mean()
         means = values.mean(axis=1) + lags.sum(axis=1)
         return Seen(means, controls, spread, squares.mean(), skew, slope, bend, grain)
+
+
+def quadratic_controls(shifts: Floats, widenings: Floats, slope: Floats, bend: Floats) -> Floats:
+    """Each group's a·shift and H:widening/2."""
+    return np.column_stack([shifts @ slope, (widenings * bend).sum(axis=(1, 2)) / 2])
 
 
 def regressed(means: Floats, controls: Floats, skew: float = 0.0) -> Bar:

@@ -31,7 +31,7 @@ _CACHED = 2**18  # values
 _MOST_PREDICTORS, _MOST_ROW_VALUES = 3, 2**23
 
 
-class Draws(NamedTuple):
+class LocalDraws(NamedTuple):
     """Of ρ, on the axes of `equations`. `to_force` takes their scores to ∇U there."""
 
     cloud: Cloud
@@ -92,7 +92,7 @@ class SteinControls:
     two folds no pair serves each other, which leaves the groups uncorrelated.
     """
 
-    def __init__(self, draws: Draws) -> None:
+    def __init__(self, draws: LocalDraws) -> None:
         self._axes, directions = draws[1:], draws.directions
 
         def remainders(local: Floats, forces: Floats) -> Floats:
@@ -103,7 +103,7 @@ class SteinControls:
         self._fits = [draws.fitted(self._folds[k - 1], remainders) for k in range(_FOLDS)]
 
     def __call__(self, cloud: Cloud) -> Cloud:
-        draws, found = Draws(cloud, *self._axes), []
+        draws, found = LocalDraws(cloud, *self._axes), []
         e, unit = draws.directions, np.eye(len(cloud.centre))
         for fold, fit in zip(self._folds, self._fits, strict=True):
             local, forces = draws.some(fold)
@@ -141,7 +141,7 @@ class ChainControls:
         values = count * (count + 1) // 2 * problem.rows * problem.dimension**2
         return 0 < count <= _MOST_PREDICTORS and values <= _MOST_ROW_VALUES
 
-    def __init__(self, draws: Draws, equations: Stationarity, start: Stretch) -> None:
+    def __init__(self, draws: LocalDraws, equations: Stationarity, start: Stretch) -> None:
         self._equations, self._centre, e = equations, start.mean, draws.directions
         pulls, rates, eta = equations.pulls, equations.rates, equations.eta
         kept = 1 - eta * pulls

@@ -22,7 +22,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, groups_for, mixed
 from poisson_fem.solvers.polynomial.chains.hamiltonian import Hamiltonian, Tuning
 from poisson_fem.solvers.polynomial.cloud import Bar, Cloud
-from poisson_fem.solvers.polynomial.cubics import Draws, SteinControls
+from poisson_fem.solvers.polynomial.cubics import LocalDraws, SteinControls
 from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
 
@@ -125,8 +125,8 @@ class Gibbs:
         return other
 
     @property
-    def draws(self) -> Draws:
-        return Draws.of(self.cloud, self.tuning.frame, self.base.equations)
+    def draws(self) -> LocalDraws:
+        return LocalDraws.of(self.cloud, self.tuning.frame, self.base.equations)
 
     @property
     def problem(self) -> Problem:

@@ -23,7 +23,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.progress import report
 from poisson_fem.solvers.polynomial.chains.coupled import chains_for
 from poisson_fem.solvers.polynomial.chains.draws import Aims, continued, filled, mixed
-from poisson_fem.solvers.polynomial.chains.sgld import Chains
+from poisson_fem.solvers.polynomial.chains.sgld import SamplerChains
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS, Bar, Cloud
 from poisson_fem.solvers.polynomial.cubics import ChainControls
 from poisson_fem.solvers.polynomial.gibbs import EXACT, WORK, Gibbs, exact_mean, heavy_wells
@@ -165,7 +165,7 @@ class Law:
         return ratio if self.gibbs.problem.sampler.dynamics.is_consistent else 1.0
 
     def _continued(
-        self, walker: Chains, aiming: Callable[["Law"], Aims], seed: int, work: float, spare: float
+        self, walker: SamplerChains, aiming: Callable[["Law"], Aims], seed: int, work: float, spare: float
     ) -> Self:
         """In stages, each aimed by what the last has shown. ρ's draws get the `spare` effort."""
         law = self
@@ -182,7 +182,7 @@ class Law:
             law = replace(law, gibbs=gibbs, anchor=cloud)
         return law
 
-    def _parts_of_gibbs(self, rooms: Aims, walker: Chains) -> Aims:
+    def _parts_of_gibbs(self, rooms: Aims, walker: SamplerChains) -> Aims:
         """Two errors fill a room most cheaply if their squares are in the ratio of error × sqrt(work)."""
         weight, parts = math.sqrt(self.anchor.count * walker.cost / self.gibbs.work), {}
         for phi, room in rooms.items():

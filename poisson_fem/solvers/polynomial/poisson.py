@@ -24,7 +24,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.progress import report
 from poisson_fem.result import Result
-from poisson_fem.solvers.polynomial.cloud import Bar, regressed
+from poisson_fem.solvers.polynomial.cloud import Bar, quadratic_controls, regressed
 from poisson_fem.solvers.polynomial.equations import Stationarity
 from poisson_fem.solvers.polynomial.law import stretch_at
 from poisson_fem.solvers.polynomial.spectrum import Spectrum
@@ -56,7 +56,7 @@ class Polynomial(NamedTuple):
         return drift - at.equations.rates @ np.diag(self.bend) + self.weights @ at.decays(self.products)
 
 
-class Fit(NamedTuple):
+class FittedSolution(NamedTuple):
     """v and its mean, J with its error from the draws, ‖r‖²/gap, and the relative bound on ‖u + v‖."""
 
     v: Polynomial
@@ -86,7 +86,7 @@ class PolynomialPoissonSolution(Result, report="solve.poisson_report:polynomial"
     asymptotic_variance_error: float
     error_estimate: float
     lines: Floats
-    fit: Fit
+    fit: FittedSolution
 
     @classmethod
     def solved(cls, spectrum: Spectrum, phi: Observable, mean: Bar, tol: float) -> Self:
@@ -188,10 +188,10 @@ class _Fitting:
         line = np.linalg.svd(slopes @ self.equations.basis[phi.support], full_matrices=False)[2][:1]
         return trial.along(line.T)
 
-    def fits(self) -> Iterator[Fit]:
+    def fits(self) -> Iterator[FittedSolution]:
         trial, first = self.trial, self._quadratic()
         if not self.phi.support:
-            yield Fit(first, 0.0, Bar(0.0, 0.0), 0.0, 0.0)
+            yield FittedSolution(first, 0.0, Bar(0.0, 0.0), 0.0, 0.0)
             return
         lacking = self._residuals(first, trial)
         if not np.isfinite(lacking).all():
@@ -228,13 +228,14 @@ class _Fitting:
         with np.errstate(all="ignore"):
             return self.phi.on_columns(self.equations.to_user(at.local)) - v.decays(at)
 
-    def _judged(self, v: Polynomial, residuals: Floats, mean: float) -> Fit:
+    def _judged(self, v: Polynomial, residuals: Floats, mean: float) -> FittedSolution:
         trial, rates, (rate, doubt) = self.trial, self.equations.rates, self.spectrum.relaxation_rate
         values, slopes, groups = v.values(trial), v.slopes(trial), len(self._balance[0])
         centre = float(values.mean())
         values -= centre
         # The energy of v's quadratic part is itself a quadratic, which ρ's own equations control.
-        controls = self._controls(2 * v.bend * rates @ v.slope, 2 * v.bend * rates @ v.bend)
+        pull = 2 * v.bend * rates
+        controls = quadratic_controls(*self._balance, pull @ v.slope, pull @ v.bend)
         terms = slopes**2 @ rates + 2 * residuals * values
         value, error = regressed(terms.reshape(groups, -1).mean(axis=1), controls)
         square = _upper_mean(residuals**2, groups)
@@ -251,15 +252,12 @@ class _Fitting:
         frame = self.equations.frame
         reach = 1 + frame.metric.size(frame.origin) / frame.widths.max()
         rounding = 100 * EPSILON * reach * (100 + rates.max() / rates.min())
-        offset = regressed(values.reshape(groups, -1).mean(axis=1) + centre, self._controls(v.slope, v.bend))
+        controls = quadratic_controls(*self._balance, v.slope, v.bend)
+        offset = regressed(values.reshape(groups, -1).mean(axis=1) + centre, controls)
         size, distance = abs(values).mean(), math.sqrt(distance) + offset.error
         relative = float(distance / (size - distance) + rounding) if distance < size else math.inf
-        return Fit(v, offset.value, Bar(value, float(error + rounding * abs(value))), float(excess), relative)
-
-    def _controls(self, slope: Floats, bend: Floats) -> Floats:
-        """For the mean of a quadratic."""
-        shifts, widenings = self._balance
-        return np.column_stack([shifts @ slope, (widenings * bend).sum(axis=(1, 2)) / 2])
+        energy = Bar(value, float(error + rounding * abs(value)))
+        return FittedSolution(v, offset.value, energy, float(excess), relative)
 
     @cached_property
     def _balance(self) -> tuple[Floats, Floats]:

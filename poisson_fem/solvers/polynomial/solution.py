@@ -23,7 +23,7 @@ from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.meshless import needs_mesh, no_fields
 from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
 from poisson_fem.solvers.polynomial.spectrum import Spectrum
-from poisson_fem.solvers.polynomial.terms import Terms, some_draws
+from poisson_fem.solvers.polynomial.terms import StretchTerms, some_draws
 from poisson_fem.solvers.protocol import Expansion, Integrals
 from poisson_fem.stability.limit import stability_limit
 
@@ -34,7 +34,7 @@ _HEAT = 0.08  # at the step, and at twice the step, where the terms are held aga
 _SHARP = np.array([2, 25])  # times tol: relative errors of c_1 and c_2 that need no higher degree
 
 
-class Settings(NamedTuple):
+class PolynomialSettings(NamedTuple):
     order: int
     tol: float
     seed: int
@@ -57,7 +57,7 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
     """
 
     gibbs: Gibbs
-    settings: Settings
+    settings: PolynomialSettings
 
     @property
     def problem(self) -> Problem:
@@ -272,8 +272,8 @@ class PolynomialSolution(Expansion, report="solve.polynomial_report", task="solv
         return Spectrum(self.gibbs)
 
     @cached_property
-    def _terms(self) -> Terms:
-        return Terms.solved(self.gibbs)
+    def _terms(self) -> StretchTerms:
+        return StretchTerms.solved(self.gibbs)
 
     @cached_property
     def _stretched(self) -> Callable[[float], Law]:

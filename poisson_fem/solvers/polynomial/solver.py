@@ -13,7 +13,7 @@ from poisson_fem.solvers.polynomial.chains.draws import ONE_WELL
 from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.gibbs import Gibbs, heavy_wells
 from poisson_fem.solvers.polynomial.poisson import PolynomialPoissonSolution
-from poisson_fem.solvers.polynomial.solution import PolynomialSolution, Settings
+from poisson_fem.solvers.polynomial.solution import PolynomialSettings, PolynomialSolution
 from poisson_fem.solvers.polynomial.spectrum import Spectrum, gaussian_gap, require_one_well
 from poisson_fem.solvers.polynomial.terms import require_light_tails
 from poisson_fem.solvers.protocol import Solver
@@ -51,7 +51,7 @@ class PolynomialSolver(Solver):
         gibbs = Gibbs.drawn(problem, 0.62 * tol, seed, effort)
         if order:
             require_light_tails(gibbs)
-        return PolynomialSolution(gibbs, Settings(order, tol, seed, effort))
+        return PolynomialSolution(gibbs, PolynomialSettings(order, tol, seed, effort))
 
     def poisson(self, observable: Any, **options: Any) -> PolynomialPoissonSolution:
         phi = self.problem.observable(observable)

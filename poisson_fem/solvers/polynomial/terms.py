@@ -31,7 +31,7 @@ _TAILS = 0.5  # the share of a fourth moment that may lie at the four outermost 
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class StretchTerms:
     """`nodes` are the stretches at evenly spaced steps, from ρ itself on."""
 
     gibbs: Gibbs

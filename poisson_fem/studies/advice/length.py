@@ -19,6 +19,7 @@ from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.stability.linearized import Linearized, linearized_modes
 from poisson_fem.studies.advice.series_targets import SeriesTargets
+from poisson_fem.studies.advice.targets import BiasTargets
 
 PRECISION = 0.2  # the standard error that a run aims at, as a share of the tolerance
 _USUAL = 100.0  # how far φ strays in most runs, in its spreads
@@ -52,6 +53,21 @@ class Relaxation:
         return np.maximum(np.log(START / remainder), 1)
 
 
+def aimed_means(targets: BiasTargets) -> tuple[list[tuple[Observable, float, float]], float]:
+    """Each observable that has a tolerance and varies, with that and its spread; and their least ratio."""
+    aims = [
+        (phi, tolerance, spread)
+        for phi, tolerance in zip(targets.observables, targets.mean_tolerances, strict=True)
+        if math.isfinite(tolerance) and phi.support and (spread := targets.solution.unbiased(phi).spread) > 0
+    ]
+    return aims, min(targets.goals.sd_tolerance, 1.0, *(tolerance / spread for _, tolerance, spread in aims))
+
+
+def burn_in(time: float, finest: float) -> int:
+    """For a chain that forgets in `time` steps, and the smallest tolerance in standard deviations."""
+    return math.ceil(time * Relaxation.folds(PRECISION * finest))
+
+
 def _variance(targets: SeriesTargets, phi: Observable, spread: float) -> ChainVariance:
     """If heavy tails leave φ's mean no variance, that of the usual runs, in which φ stays within bounds."""
     with suppress(AccuracyError):
@@ -75,17 +91,12 @@ class Lengths:
 
     @classmethod
     def of(cls, targets: SeriesTargets) -> "Lengths":
-        relaxation, tolerances = Relaxation.of(targets.problem), targets.mean_tolerances
-        variances, kept, finest = [], [], min(targets.goals.sd_tolerance, 1.0)
-        for phi, tolerance in zip(targets.observables, tolerances, strict=True):
-            if math.isfinite(tolerance) and (spread := targets.solution.integrals(phi).spread) > 0:
-                variances.append(_variance(targets, phi, spread))
-                kept.append(tolerance)
-                finest = min(finest, tolerance / spread)
-        return cls(relaxation, variances, np.array(kept), finest)
+        relaxation, (aims, finest) = Relaxation.of(targets.problem), aimed_means(targets)
+        variances = [_variance(targets, phi, spread) for phi, _, spread in aims]
+        return cls(relaxation, variances, np.array([tolerance for _, tolerance, _ in aims]), finest)
 
     def burn_in(self, eta: float) -> int:
-        return math.ceil(self.relaxation.time(eta) * Relaxation.folds(PRECISION * self.finest))
+        return burn_in(self.relaxation.time(eta), self.finest)
 
     def steps(
         self, problem: Problem, eta: float, precision: float = PRECISION, *, measure: bool = False

@@ -13,6 +13,7 @@ from poisson_fem.errors import AccuracyError, LossError, StabilityError
 from poisson_fem.solvers.polynomial.drawn import Drawn
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.stability.limit import stability_limit
+from poisson_fem.studies.advice.polynomial.bracket import Bracket
 from poisson_fem.studies.advice.polynomial.referee import PolynomialReferee
 from poisson_fem.studies.advice.step_bias import IN_RANGE
 from poisson_fem.studies.advice.targets import Goals
@@ -20,7 +21,8 @@ from poisson_fem.studies.advice.targets import Goals
 _AIM = 0.2  # the error of the worst bias at the safe step, as a share of its tolerance
 _PART = 0.15  # of the work that advice may spend on a run
 _FURTHEST = 5.0  # times the safe step, for a cell that gets a run
-_MOST_RUNS, _MOST_TRIALS = 4, 12
+_WINDOW = 0.02  # below the tolerance, within which a step is taken as the safe one
+_MOST_RUNS = 4
 
 
 class PolynomialRow:
@@ -93,17 +95,13 @@ class PolynomialRow:
 
     def _safe_law(self, eta: float) -> Law | None:
         """That whose excess and error together are just under 1, or that at the largest step to try."""
-        low, high, safe = 0.0, math.inf, None
-        for _ in range(_MOST_TRIALS):
-            law, excess, error = self._referee.at(eta, self._measured)
-            if (most := excess + error) < 1:
-                low, safe = eta, law
-            else:
-                high = eta
-            if 0.98 < most < 1 or low == self._top or high < 1.02 * low:
-                break
-            eta = self._towards(eta, most, 0.99, 3)
-            eta = eta if low < eta < high else math.sqrt(low * high)
+        order, safe = self._problem.sampler.dynamics.order, None
+        bracket = Bracket(eta, order, self._top, _WINDOW, order / 2)
+        for step in bracket:
+            law, excess, error = self._referee.at(step, self._measured)
+            bracket.add(excess + error)
+            safe = law if excess + error < 1 else safe
+        low = bracket.low
         # A law that no stretch can carry holds at its own step.
         found = (
             self._referee.at(law.eta, self._measured) for law in self._measured if low < law.eta <= self._top

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.chains.run import Run
-from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.chains.sample import sample, step_work
 from poisson_fem.errors import RAISE_EFFORT, AccuracyError, LimitError, setting
 from poisson_fem.exact.law import ExactLaw, quick_law
 from poisson_fem.laws.referees import CHAINS, LAW, MOMENTS
@@ -179,6 +179,4 @@ class AdviceReferees:
 
     @cached_property
     def _affordable(self) -> float:
-        starts = np.zeros((_LEAST_CHAINS, self.problem.dimension))
-        others = [each for each in self.targets.observables if each.root.op != "parameter"]
-        return self._effort * _WORK / ensemble_for(self.problem, 1.0, starts, 0, others).step_cost
+        return self._effort * _WORK / step_work(self.problem, _LEAST_CHAINS, self.targets.observables)

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import Floats, slices
-from poisson_fem.problem.evaluation import Evaluator
+from poisson_fem.problem.evaluation import Evaluator, loss_on
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem, subsample
@@ -101,7 +101,7 @@ def losses_at(
     problem: Problem, rows: Floats, points: Floats, held: int = 0
 ) -> Iterator[tuple[slice, Floats]]:
     """The problem's f on other rows, as (rows, points), in blocks that `held` rows would fit in too."""
-    evaluator = Evaluator(problem.root, problem.dimension, problem.column_names, rows)
+    evaluator = loss_on(problem, rows)
     for part in slices(len(points), _BLOCK // max(len(rows), held) + 1):
         yield part, evaluator.row_losses(points[part]).T
 

@@ -5,6 +5,7 @@ z standard errors after n = z²σ²/(ηδ²). Forgetting a start takes several t
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.options import ChainRanges
 from poisson_fem.chains.run import Run
-from poisson_fem.chains.sample import ensemble_for, sample
+from poisson_fem.chains.sample import sample, step_work
 from poisson_fem.distribution import Distribution
 from poisson_fem.errors import AccuracyError, LimitError, StabilityError, noted, setting
 from poisson_fem.exact.law import exact_law
@@ -30,7 +31,7 @@ from poisson_fem.studies.step_size.series import PredictedTerms, Solves
 from poisson_fem.validation.binned import Binned
 
 # In the chains' units of work, of which one core does some 4e10 a second. Alone, they get four times as much.
-WORK = 2.5e11
+_WORK = 2.5e11
 AGREES = 4.0  # standard errors
 _TARGET_Z = 40.0
 _LEAST_DRAWS = 1.5e6  # effective ones, for a smooth histogram
@@ -109,7 +110,7 @@ def plan(
     If the step `is_chosen` by the study, none are run that could not tell the chain's law from ρ.
     """
     problem = solves.problem
-    affordable = _affordable(problem, observed, etas[0]) * (4 if alone else 1)
+    affordable = affordable_steps(problem, observed.values()) * (4 if alone else 1)
     try:
         times = np.maximum(
             1 / (np.array(etas) * max(tabulating_solver(problem).relaxation_rate(), 1e-100)), 2.0
@@ -145,7 +146,7 @@ def check_means(
 ) -> Chains | str:
     """A plain run where the polynomials `found` these means, or why there is none. It has no histogram."""
     problem, eta, effort, gibbs = drawn.problem, found.eta, drawn.effort, drawn.solution.gibbs
-    law, affordable = Law.stretched(gibbs, eta), _affordable(problem, observed, eta)
+    law, affordable = Law.stretched(gibbs, eta), affordable_steps(problem, observed.values())
     time = max(law.relaxation_steps, 2.0)
     if (shortest := 2 * _BURN_IN * _CHAINS[-1] * time) > 2 * effort * affordable:
         return _too_slow(eta, time, shortest / affordable)
@@ -172,10 +173,9 @@ def check_means(
     )
 
 
-def _affordable(problem: Problem, observed: dict[str, Observable], eta: float) -> float:
-    """The steps, over all chains."""
-    others = [each for each in observed.values() if each.root.op != "parameter"]
-    return WORK / ensemble_for(problem, eta, np.zeros((_CHAINS[0], problem.dimension)), 0, others).step_cost
+def affordable_steps(problem: Problem, observed: Iterable[Observable] = ()) -> float:
+    """Over all chains."""
+    return _WORK / step_work(problem, _CHAINS[0], observed)
 
 
 def _too_slow(eta: float, time: float, effort: float) -> str:

@@ -15,8 +15,8 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.sample import ensemble_for
 from poisson_fem.errors import AccuracyError, LimitError
-from poisson_fem.laws.density import MARGIN
-from poisson_fem.laws.linear_chain import linear_means
+from poisson_fem.laws.moment_recursion import linear_means
+from poisson_fem.laws.referees import MARGIN
 from poisson_fem.laws.time_averages import steps_between_jumps, trusted_variance
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem

@@ -15,7 +15,7 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.wells import GOLDEN
-from poisson_fem.solvers.polynomial.chains.sgld import Chains
+from poisson_fem.solvers.polynomial.chains.sgld import SamplerChains
 from poisson_fem.solvers.polynomial.equations import Residuals, Stationarity
 from poisson_fem.solvers.polynomial.stretch import Stretch
 from sgld_kernels.chain.ensemble import Ensemble
@@ -26,11 +26,12 @@ _MOST_PAIRS = 16
 _SNAPSHOT_VALUES = 2**21
 
 
-def chains_for(equations: Stationarity, start: Stretch, seed: int) -> Chains:
-    return (Chains if equations.problem.sampler.has_expansion else ShadowedChains)(equations, start, seed)
+def chains_for(equations: Stationarity, start: Stretch, seed: int) -> SamplerChains:
+    kind = SamplerChains if equations.problem.sampler.has_expansion else ShadowedChains
+    return kind(equations, start, seed)
 
 
-class ShadowedChains(Chains):
+class ShadowedChains(SamplerChains):
     _MOST_CHAINS = 64  # the shadows leave so little scatter that the shortest run is often the whole
 
     def __init__(self, equations: Stationarity, start: Stretch, seed: int) -> None:

@@ -23,7 +23,7 @@ from sgld_kernels.chain.ensemble import Diverged
 _BURN_IN, _FIRST_RUN = 4, 10  # relaxation times
 
 
-class Chains:
+class SamplerChains:
     """A `Walker`. A draw comes every `thin` steps, and the slowest axis relaxes in `time` steps."""
 
     _MOST_CHAINS = 128

@@ -22,7 +22,7 @@ from poisson_fem.solvers.polynomial.chains.draws import MOST_VALUES, Aims
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.polynomial.solver import PolynomialSolver
-from poisson_fem.studies.advice.length import PRECISION, Relaxation
+from poisson_fem.studies.advice.length import PRECISION, aimed_means, burn_in
 from poisson_fem.studies.advice.referees import PATIENCE
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, Reading
 
@@ -137,12 +137,9 @@ class PolynomialReferee:
     @one_blas_thread
     def lengths(self, law: Law) -> tuple[int, int]:
         """The burn-in, and the steps that give each quantity a standard error of a fifth of its tolerance."""
-        steps, finest = 1.0, min(self.targets.goals.sd_tolerance, 1.0)
-        for phi, tolerance in zip(self.targets.observables, self.targets.mean_tolerances, strict=True):
-            if math.isfinite(tolerance) and phi.support:
-                steps = max(steps, law.step_variance(phi) / (PRECISION * tolerance) ** 2)
-                finest = min(finest, tolerance / self.solution.unbiased(phi).spread)
-        return math.ceil(law.relaxation_steps * Relaxation.folds(PRECISION * finest)), math.ceil(steps)
+        aims, finest = aimed_means(self.targets)
+        steps = (law.step_variance(phi) / (PRECISION * tolerance) ** 2 for phi, tolerance, _ in aims)
+        return burn_in(law.relaxation_steps, finest), math.ceil(max([1.0, *steps]))
 
     def sharpened(self, law: Law, share: float, may_stop: bool = False, part: float = 1.0) -> Law:
         """Itself if it meets the aims; or if chains are out of reach, and its bars still mean something."""

@@ -16,6 +16,7 @@ from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError
 from poisson_fem.problem.limits import REFRESH
 from poisson_fem.solvers.polynomial.law import Law
 from poisson_fem.studies.advice.geometry import linear_chain, worst_bias
+from poisson_fem.studies.advice.polynomial.bracket import LEAP, Bracket
 from poisson_fem.studies.advice.polynomial.referee import AIM, STEEPEST, PolynomialReferee, is_near
 from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.search import first_crossing
@@ -23,12 +24,11 @@ from poisson_fem.studies.advice.targets import Crossing
 
 _WORST = 1.0  # the largest relative error with which a step is advised
 _SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
-_CLOSE, _WITHIN = 0.997, 0.999  # the excess from which a step counts as the crossing, and the one aimed at
+_WINDOW = 0.003  # below an excess of 1, within which a step counts as the crossing
 _CARRIED = 0.3  # a relative error of the step that runs at a far smaller bias would not improve on
 _NEAR_WALL = 1.3  # the ratio within which a step that fails is not approached further
 _MOST_FLOOR = 0.9  # the share of the tolerance that a bias may keep at every step
-_LEAP = 4.0  # the most by which one trial's step exceeds the last
-_MOST_RUNS, _MOST_TRIALS = 8, 25
+_MOST_RUNS = 8
 
 
 class _Trials:
@@ -112,7 +112,7 @@ def placed_crossing(referee: PolynomialReferee, aim: float = AIM) -> Crossing:
     if not sampler.dynamics.is_consistent and (least := referee.excess(best)[0]) > 1 and not trials.under:
         raise _always_biased(referee, least)
     is_reached = (
-        referee.excess(best)[2] > _CLOSE
+        referee.excess(best)[2] > 1 - _WINDOW
         or math.isfinite(trials.over)
         or (goal < top and trials.is_placed(goal, aim))
     )
@@ -143,8 +143,9 @@ def _linear_guess(referee: PolynomialReferee, top: float) -> tuple[float, float]
             return least, dynamics.order
     if has_means:
         return usual, dynamics.order
-    top = min(_LEAP * max(usual, least), top)  # further off, it might pass a crossing that it does not have
-    eta = first_crossing(lambda at: bias(at) / _WITHIN / tolerance if at > least else 0, top, 2, 14) or top
+    top = min(LEAP * max(usual, least), top)  # further off, it might pass a crossing that it does not have
+    goal = (1 - _WINDOW / 3) * tolerance
+    eta = first_crossing(lambda at: bias(at) / goal if at > least else 0, top, 2, 14) or top
     with np.errstate(all="ignore"):
         slope = np.log(np.divide(bias(0.95 * eta), bias(eta))) / math.log(0.95)
     return eta, float(np.clip(np.nan_to_num(slope, nan=dynamics.order), _flattest(referee), 10))
@@ -203,22 +204,13 @@ def _root(
 
     A law that is in doubt by more than the `aim` only says where to run chains, and need not be as near.
     """
-    low, high, last, flattest = 0.0, math.inf, None, _flattest(referee)
     best = law = law or law_at(eta)
-    for _ in range(_MOST_TRIALS):
+    bracket = Bracket(eta, slope, top, _WINDOW, _flattest(referee))
+    for step in bracket:
+        law = law if step == law.eta else law_at(step)
         _, excess, most = referee.excess(law) if law.after or law.measured_at else (0.0, math.inf, math.inf)
-        excess = max(excess, 1e-12)
-        if last and math.isfinite(excess) and abs(math.log(eta / last[0])) > 1e-3:
-            slope = float(np.clip(math.log(excess / last[1]) / math.log(eta / last[0]), flattest, 10))
+        bracket.add(excess)
         if abs(excess - 1) < aim / 4 and most > excess + aim:
-            return law, slope
-        if excess < 1:
-            low, best = eta, law
-        else:
-            high = eta
-        if _CLOSE < excess < 1 or low == top or high < 1.002 * low:
-            break
-        last = (eta, excess) if math.isfinite(excess) else last
-        eta = min(eta * float(np.clip((_WITHIN / excess) ** (1 / slope), 0.2, _LEAP)), top)
-        law = law_at(eta := eta if low < eta < high else math.sqrt(low * high))
-    return best, slope
+            return law, bracket.slope
+        best = law if excess < 1 else best
+    return best, bracket.slope

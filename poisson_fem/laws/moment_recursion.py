@@ -22,7 +22,7 @@ _MOST_DEGREE = {1: 16, 2: 12, 3: 8}
 _MOST_WORK = 1e9  # rows × points × monomials: about a second
 
 
-class LinearChain:
+class MomentRecursion:
     """y is local, in widths of the well. A polynomial is its coefficients, and a law is its moments."""
 
     def __init__(self, problem: Problem, eta: float, degree: float, seed: int = 0) -> None:
@@ -95,12 +95,12 @@ def linear_means(
     problem: Problem, eta: float, start: Floats, counts: list[int], phi: Observable
 ) -> Iterator[tuple[float, float]]:
     """E φ(X_k) and its error, at increasing counts."""
-    chains = [LinearChain(problem, eta, polynomial_degree(phi.root), seed) for seed in range(3)]
+    chains = [MomentRecursion(problem, eta, polynomial_degree(phi.root), seed) for seed in range(3)]
     means, sizes = np.stack([chain.means(phi, start, counts) for chain in chains], axis=1)
     return zip(means[0], 10 * np.ptp(means, axis=0) + 1e-12 * sizes[0], strict=True)
 
 
 def variances_of_linear_chain(problem: Problem, eta: float, observables: list[Observable]) -> Floats:
     """σ²(η), which is infinite where the chain's law gives φ no variance."""
-    chain = LinearChain(problem, eta, 2 * max(polynomial_degree(phi.root) for phi in observables))
+    chain = MomentRecursion(problem, eta, 2 * max(polynomial_degree(phi.root) for phi in observables))
     return eta * np.array([chain.variance_per_step(phi) for phi in observables])
