@@ -27,6 +27,12 @@ def test_sharp_hinges_are_refused_with_a_width_that_works():
     assert pf.solve(hinges(40, **refusal.value.remedies[0].options)).tol == 1e-4
 
 
+def test_oblique_bends_count_for_more_than_their_boxes():
+    """Its boxes would fit in memory, but 300,000 unknowns leave an error of 0.3."""
+    with pytest.raises(pf.AccuracyError, match="sharp bends"):
+        pf.solve(hinges(1000, 1e-3))
+
+
 @pytest.mark.parametrize(
     ("loss", "order"),
     [("sqrt((x + 0.3*y)**2 + 1e-4)", 2), ("-exp(-((x - 0.5)**2 + y**2)/0.001)", 2)],

@@ -24,7 +24,7 @@ from poisson_fem.fem.mesh.cells import Cells
 # In widths along an edge: what makes a bend near a well worth a forecast, and what any cell follows.
 _SHARP, _SLIGHT = 16.0, 1.5
 _NEAREST, _SAMPLE, _MOST_GENERATIONS = 12, 96, 40
-_ROOM = 10.0  # oblique bends have taken ten times the cells of their forecast
+OBLIQUE_COST = 10.0  # the cells that oblique bends take, over their forecast, at least
 _SMOOTH_PART = 100.0  # of μ_N, in units of the stiffest curvature: a margin, since it hides faint spikes
 
 
@@ -112,7 +112,7 @@ def _descent(
             shares = boxes.counts[:, None] * errors
             normals = np.linalg.solve(boxes.edges, slopes[..., None])[..., 0]
             worst = errors.max(axis=1).argmax()
-            found = Shortfall(boxes.centres[worst], _ROOM * float(spans[worst].max()))
+            found = Shortfall(boxes.centres[worst], OBLIQUE_COST * float(spans[worst].max()))
             return found, HiddenErrors(shares, shares, 0.0, normals, "").axes(widths)
         is_left = ~marked.any(axis=1)
         done, size = done + boxes.counts @ is_left, size + boxes.counts @ (spikes * is_left)

@@ -4,13 +4,13 @@ from poisson_fem.errors import RAISE_TOL, SAMPLE, AccuracyError, Remedy
 from poisson_fem.fem.adaptivity.adapt import Goal
 from poisson_fem.fem.adaptivity.cost import most_cells
 from poisson_fem.fem.adaptivity.degrees import HIGHEST
-from poisson_fem.fem.adaptivity.forecast import is_sharp, shortfall
+from poisson_fem.fem.adaptivity.forecast import OBLIQUE_COST, is_sharp, shortfall
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.domain import input_noise
-from poisson_fem.solvers.sharp_bends import widening
+from poisson_fem.solvers.sharp_bends import sharp_bends, widening
 
 
 def require_reach(problem: Problem, order: int, grid: Cells, region: Region, goal: Goal) -> None:
@@ -34,7 +34,9 @@ def _require_wide_bends(problem: Problem, grid: Cells, region: Region, goal: Goa
     space = Space(grid, goal.trunk_degree or goal.degree).checking
     most = most_cells(space, goal.arrays, goal.memory, is_trunk=is_trunk)
     tol = max(goal.tol, goal.worst * (grid.dimension == 3))
-    if short := shortfall(grid, region, HIGHEST if is_trunk else goal.degree, tol, most):
+    bends = sharp_bends(problem)
+    boxes = most / OBLIQUE_COST if bends and bends.are_oblique else most
+    if short := shortfall(grid, region, HIGHEST if is_trunk else goal.degree, tol, boxes):
         raise AccuracyError(
             f"tol = {goal.tol:g} cannot be met within the memory limit of {goal.memory / 1e9:g} GB: the loss "
             f"has sharp bends, as near {region.levels.describe(short.where)}, and the μ_k would need over "
