@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from poisson_fem import progress
 from poisson_fem.errors import InputError
-from poisson_fem.solvers.files.writing import writable
 from poisson_fem.studies.task import Outcome
 
 if TYPE_CHECKING:
@@ -24,6 +23,8 @@ def _identity(path: Path) -> object:
 
 
 def check_outputs(outputs: dict[str, Path], inputs: list[Path]) -> None:
+    from poisson_fem.solvers.files.writing import writable  # which loads NumPy
+
     taken = {_identity(Path(os.path.expanduser(path))): f"the input {path}" for path in inputs}
     for name, given in outputs.items():
         path = Path(os.path.realpath(os.path.expanduser(given)))
