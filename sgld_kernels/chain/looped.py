@@ -15,7 +15,7 @@ from sgld_kernels.expression.arithmetic import add, split
 from sgld_kernels.expression.arrays import features_of
 from sgld_kernels.expression.graph import ZERO, Node, make, walk
 from sgld_kernels.expression.predictors import Predictor, linked, with_factor
-from sgld_kernels.simd.lanes import Lanes, Memory, Place, Variable
+from sgld_kernels.simd.lanes import Lanes, Memory, Place, Variable, native_width
 from sgld_kernels.simd.matrices import multiply, picked, totals, transposed
 from sgld_kernels.simd.vector import REAL, WORD, Vector
 from sgld_kernels.tape import Tape, cost_on_tape, invariants, is_long
@@ -274,10 +274,11 @@ class _Emitter:
             for chain in lanes.range(0, self.chains):
                 rows = self._rows(tile.row, tile.lane + chain, feature)
                 sums = [Variable(lanes.constant(-0.0).lane(0).spread(_COLUMNS)) for _ in rows]
-                for block in lanes.range(0, (length + (_COLUMNS - 1)) / _COLUMNS):
-                    weight = self._own(weights, tile.lane + chain, slot)[block]
-                    for total, row in zip(sums, rows, strict=True):
-                        total.value += row[block] * weight
+                for first in range(0, self.group, together := native_width()):  # whose sums fit in registers
+                    for block in lanes.range(0, (length + (_COLUMNS - 1)) / _COLUMNS):
+                        weight = self._own(weights, tile.lane + chain, slot)[block]
+                        for k in range(first, min(first + together, self.group)):
+                            sums[k].value += rows[k][block] * weight
                 own.view(0, self.group, self.group)[chain] = totals([total.value for total in sums])
 
     def _pull_back(self, tile: _Tile, adjoints: Memory, slopes: Memory) -> None:

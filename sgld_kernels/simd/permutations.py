@@ -9,7 +9,7 @@ from llvmlite import ir
 from sgld_kernels.simd.lanes import Lanes, Memory, Variable, native_width
 from sgld_kernels.simd.matrices import picked
 from sgld_kernels.simd.streams import Stream
-from sgld_kernels.simd.vector import INDEX, REAL, WORD, Vector
+from sgld_kernels.simd.vector import INDEX, REAL, WORD, Vector, joined
 
 _LISTED_ROWS, _SHORT_ROWS = 2048, 2**14
 _SHORT = ir.IntType(16)
@@ -48,10 +48,11 @@ class Listed:
             for k, place in enumerate(stream.two_indices(2 * pair + 1, 2 * pair + 2)):
                 order[2 * pair + k] = place.convert("trunc", _SHORT)
         for row in lanes.range(0, self.rows):
-            for lane in range(lanes.width):
-                own = order.view(0).view(lane, 1, lanes.width)
-                place = own[row].convert("zext", WORD)
-                own[row] = own[place]
+            owns = [order.view(0).view(lane, 1, lanes.width) for lane in range(lanes.width)]
+            places = [own[row].convert("zext", WORD) for own in owns]
+            # One store for all the lanes, since stores of 16 bits are slow.
+            order[row] = joined([own[place] for own, place in zip(owns, places, strict=True)])
+            for own, place in zip(owns, places, strict=True):
                 own[place] = row.convert("trunc", _SHORT)
 
     def read(self, target: Memory, first: Vector, count: Vector) -> None:
