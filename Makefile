@@ -5,8 +5,9 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The manual's code, the examples, slices of the galleries, long runs, and what needs a browser, a cluster or restarts of the server.
 LONG := tests/long tests/test_docs.py tests/test_examples.py tests/gallery tests/many_gallery tests/execution/test_clusters.py \
-	$(addprefix tests/service/,page test_cluster.py test_many.py test_server.py) \
-	tests/cli/test_solve_many.py tests/solvers/polynomial/test_storage.py tests/studies/test_studies_in_many_dimensions.py
+	$(addprefix tests/service/,page test_cluster.py test_description.py test_many.py test_server.py test_tasks.py) \
+	$(addprefix tests/studies/,test_advice_many.py test_step_size.py test_studies_in_many_dimensions.py) \
+	$(addprefix tests/solvers/polynomial/,test_storage.py test_terms.py) tests/cli/test_solve_many.py
 SLICE := tests/fem/test_mesh_formats.py tests/problem/test_formula.py tests/problem/test_tracing.py tests/rendering \
 	tests/studies/test_gates.py tests/studies/test_options.py tests/cli/test_sample_command.py \
 	tests/chains/test_chains.py::test_arviz_gets_the_draws_and_finds_the_same_r_hat \
