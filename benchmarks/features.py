@@ -1,8 +1,9 @@
 """Seconds for every other feature, with default options, on a small input and on ten times the usual one.
 
-The loss is a regression with Student's errors, on 100 rows and on 30,000. Each call is timed once, on a fresh
-problem and all the cores, with the kernels compiled. The command line's time is a whole process, and HTTP's a
-round trip to a warm server, with the rows in the request. Both must give the library's answer.
+With two parameters the loss is a regression with Student's errors, on 100 rows and on 30,000. With more it is
+a Poisson regression, written as a formula. Each call is timed once, on a fresh problem and all the cores,
+with the kernels compiled. The command line's time is a whole process, and HTTP's a round trip to a warm
+server, with the rows in the request. Both must give the library's answer.
 """
 
 import os
@@ -40,6 +41,16 @@ class Task(NamedTuple):
     key: str
 
 
+def _solved_whole(problem: pf.Problem) -> Any:
+    """The polynomials work only when they are asked, and the task asks for each parameter."""
+    solution = pf.solve(problem)
+    for name in problem.parameters:
+        for formula in (name, f"{name}**2"):
+            solution.coefficients(formula)
+    assert solution.spectral_gap > 0
+    return solution
+
+
 SMALL, LARGE = Size(100, 10_000, 10), Size(30_000, 1_000_000, 100)
 TASKS = [
     Task("solve", pf.solve, {}, "spectral_gap"),
@@ -63,6 +74,22 @@ TASKS = [
         "mean",
     ),
 ]
+_BY_NAME = {task.name: task for task in TASKS}
+MANY_TASKS = [
+    *(_BY_NAME[name] for name in ("check", "sample", "advise", "compare")),
+    Task("solve", _solved_whole, {}, "spectral_gap"),
+    _BY_NAME["study"]._replace(key="etas"),
+]
+MANY_SIZES = (5, 200), (30, 10_000)  # parameters and rows
+
+
+def counts(parameters: int, rows: int) -> dict[str, Any]:
+    random = np.random.default_rng(rows)
+    columns = random.standard_normal((parameters - 1, rows)).round(3)
+    names = ["a", *(f"u{k}" for k in range(2, parameters))]
+    y = random.poisson(np.exp(columns.sum(axis=0) / (2 * parameters**0.5)))
+    data = dict(zip(names, columns.tolist(), strict=True)) | {"y": y.tolist()}
+    return {"regression": "y ~ .", "family": "poisson", "prior_sd": 2, "data": data, "batch_size": rows // 50}
 
 
 def regression(rows: int) -> dict[str, Any]:
@@ -78,9 +105,11 @@ def regression(rows: int) -> dict[str, Any]:
 
 
 def _debiasing(keys: dict[str, Any]) -> Task:
-    (draws,) = pf.sample(pf.Problem(**keys), ETA, chains=1, steps=100_000, thin=1).draws
-    options = {"draws": dict(zip("ab", draws.T.tolist(), strict=True)), "step": ETA, "observe": ["a"]}
-    return Task("debias", lambda problem: pf.debias(pf.solve(problem), draws, "a", ETA), options, "mean")
+    problem = pf.Problem(**keys)
+    (draws,) = pf.sample(problem, ETA, chains=1, steps=100_000, thin=1 + problem.dimension // 3).draws
+    options = {"draws": dict(zip(problem.parameters, draws.T.tolist(), strict=True))}
+    options |= {"step": ETA, "observe": ["a"]}
+    return Task("debias", lambda problem: pf.debias(problem, draws, "a", ETA), options, "mean")
 
 
 def _numbers(value: Any) -> Floats:
@@ -105,7 +134,8 @@ def _task_row(task: Task, keys: dict[str, Any], folder: Path, server: Server) ->
     for other in (printed, sent):
         np.testing.assert_allclose(_numbers(other[task.key]), _numbers(getattr(result, task.key)), rtol=1e-6)
     seconds = {"library": library, "command_line": command, "HTTP": http, "report": _timed(result.to_html)[0]}
-    return {"task": task.name, "rows": f"{len(keys['data']['u']):,}", **seconds}
+    problem = pf.Problem(**keys)
+    return {"task": task.name, "parameters": problem.dimension, "rows": problem.rows, **seconds}
 
 
 def _library_seconds(size: Size, folder: Path) -> dict[str, float]:
@@ -156,11 +186,12 @@ def run() -> list[dict]:
         small, large = (_library_seconds(size, folder) for size in (SMALL, LARGE))
         with serving(folder / "store") as server:
             eventually(lambda: server.client.get("/healthz").json()["warm"])
+            work = [(regression(size.rows), TASKS) for size in (SMALL, LARGE)]
+            work += [(counts(*size), MANY_TASKS) for size in MANY_SIZES]
             rows = [
                 _task_row(task, keys, folder, server)
-                for size in (SMALL, LARGE)
-                for keys in [regression(size.rows)]
-                for task in [*TASKS, _debiasing(keys)]
+                for keys, tasks in work
+                for task in [*tasks, _debiasing(keys)]
             ]
     rows.sort(key=lambda row: row["task"])
     return rows + [{"call": call, "small": small[call], "large": large[call]} for call in small]

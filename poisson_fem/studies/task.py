@@ -1,12 +1,12 @@
 """A task: its options, and how it turns a problem into a document and a report."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Union
 
 import poisson_fem as pf
-from poisson_fem.errors import InputError, blaming
+from poisson_fem.errors import InputError, LimitError, Remedy, blaming
 from poisson_fem.options import REQUIRED, GateOptions, Option, options_in
 from poisson_fem.rendering.description import Report
 from poisson_fem.rendering.text import first_moments
@@ -58,7 +58,7 @@ class Outcome:
 class Task:
     """`distributes` says that it uses the context, and `gives_solution` that its outcome has one.
 
-    One that `needs_mesh` takes no more parameters than a mesh does.
+    One that `needs_mesh` takes no more parameters than a mesh does. `instead` is its own remedy for more.
     `inputs` quickly reads the task's own files and checks its own options, and refuses as `work` would.
     """
 
@@ -69,6 +69,7 @@ class Task:
     distributes: bool = False
     gives_solution: bool = False
     needs_mesh: bool = False
+    instead: Remedy | None = field(default=None, hash=False)
     inputs: Callable[["pf.Problem", Any], object] | None = None
 
     @classmethod
@@ -100,7 +101,11 @@ class Task:
         if self.needs_mesh:
             from poisson_fem.solvers.choice import tabulating_solver
 
-            tabulating_solver(problem)
+            try:
+                tabulating_solver(problem)
+            except LimitError as refusal:
+                refusal.remedies = [self.instead] if self.instead else refusal.remedies
+                raise
 
     def with_baseline_read(self, options: Options) -> Options:
         if options.baseline is None:

@@ -80,6 +80,7 @@ def test_order_zero_has_no_biases(tmp_path):
         (["mesh-study"], "poisson-fem solve"),
         (["transient", "--eta", 0.1, "--start", 0], "poisson-fem solve"),
         (["generalize"], "poisson-fem solve"),
+        (["poisson", "--right-side", "x1"], "asymptotic variances with poisson-fem solve"),
     ],
 )
 def test_refusals_name_a_remedy_of_that_command(arguments, words, tmp_path, monkeypatch):

@@ -3,12 +3,13 @@
 from typing import Any
 
 import poisson_fem as pf
-from poisson_fem.errors import Error, InputError, blaming
+from poisson_fem.errors import Error, InputError, Remedy, blaming
 from poisson_fem.options import PoissonOptions
 from poisson_fem.studies.options import Options
 from poisson_fem.studies.task import Context, Outcome, Task
 
 _REFLECT = "reflect"
+_VARIANCES = Remedy('find asymptotic variances with {} and its option "poisson"', task="solve")
 
 
 def boundary_of(given: list[str] | dict[str, Any]) -> dict[str, Any] | None:
@@ -53,7 +54,7 @@ def _inputs(problem: "pf.Problem", options: Options) -> tuple[dict[str, Any] | N
     return boundary, points
 
 
-@Task.of("poisson", PoissonOptions, gives_solution=True, needs_mesh=True, inputs=_inputs)
+@Task.of("poisson", PoissonOptions, gives_solution=True, needs_mesh=True, instead=_VARIANCES, inputs=_inputs)
 def task(problem: "pf.Problem", options: Options, _: Context) -> Outcome:
     """Solve L u = φ: exit times, committors, manufactured solutions."""
     from poisson_fem.studies.poisson import report
