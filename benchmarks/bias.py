@@ -21,8 +21,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 import poisson_fem as pf
-from benchmarks import bias_peers as peers
 from benchmarks.inputs import ABSENT, MANY, check_biases, document, finished, reference, wells, written
+from benchmarks.peers import bias as peers
 from benchmarks.timing import best_of, pinned
 from poisson_fem.solvers.polynomial.cloud import STANDARD_ERRORS
 

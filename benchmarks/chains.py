@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.chain_peers import PEERS, Workload, double_well, logistic, mixture, with_numba
+from benchmarks.peers.chains import PEERS, Workload, double_well, logistic, mixture, with_numba
 from benchmarks.timing import best_of
 from poisson_fem.arrays import Floats
 from poisson_fem.chains.run import Run

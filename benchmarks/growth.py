@@ -13,8 +13,8 @@ from itertools import count
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.chain_peers import PEERS, logistic
 from benchmarks.chains import check_mean, ratio_row
+from benchmarks.peers.chains import PEERS, logistic
 from benchmarks.timing import best_of, pinned
 from poisson_fem.chains.run import Run
 from poisson_fem.chains.sample import sample

@@ -10,8 +10,8 @@ from functools import partial
 
 from scipy.optimize import brentq
 
-from benchmarks.chain_peers import Workload, logistic
-from benchmarks.sampler_peers import PEERS
+from benchmarks.peers.chains import Workload, logistic
+from benchmarks.peers.samplers import PEERS
 from benchmarks.timing import best_of
 from poisson_fem.chains.sample import sample
 

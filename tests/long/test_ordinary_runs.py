@@ -1,7 +1,7 @@
 """Runs that have mixed are not held back by the few points that stand for ρ on a long table."""
 
 import poisson_fem as pf
-from benchmarks.chain_peers import logistic
+from benchmarks.peers.chains import logistic
 
 
 def test_two_stray_points_are_no_region_behind_a_barrier():

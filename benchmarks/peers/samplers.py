@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.chain_peers import Runner, Workload, row_loops
+from benchmarks.peers.chains import Runner, Workload, row_loops
 from poisson_fem.arrays import Floats
 
 
