@@ -13,6 +13,8 @@ from typing import TypeVar
 import numba
 import numpy as np
 
+from sgld_kernels.blas import one_blas_thread
+
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
@@ -35,7 +37,7 @@ def sharing_threads(callers: int) -> Iterator[None]:
 
 
 def map_threaded(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
-    """`work` of each piece, in the pieces' order. A piece starts no threads of its own."""
+    """`work` of each piece, in the pieces' order. A piece starts no threads of its own, nor does BLAS."""
     threads = min(thread_count(), len(pieces))
     if threads <= 1:
         return [work(piece) for piece in pieces]
@@ -56,7 +58,7 @@ def map_threaded(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> li
                     failures[index] = failure
                     waiting.clear()
 
-    with ThreadPoolExecutor(threads - 1) as pool:
+    with one_blas_thread, ThreadPoolExecutor(threads - 1) as pool:
         try:
             others = [pool.submit(take_turns) for _ in range(threads - 1)]
             take_turns()

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from poisson_fem import progress
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error, InputError, carrying_offers
 from poisson_fem.execution.checkpoint import Place, keeping
 from poisson_fem.execution.job_keys import job_keys, source_version
 from poisson_fem.problem.arguments import positive, shown
+from sgld_kernels.blas import one_blas_thread
 from sgld_kernels.threads import sharing_threads, thread_count
 
 Item = TypeVar("Item")

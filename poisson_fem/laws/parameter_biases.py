@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.polynomial.cloud import Bar
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
+from sgld_kernels.blas import one_blas_thread
 
 _UNKNOWN = Bar(math.nan, math.inf)
 

@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.distribution import WithMarginals
 from poisson_fem.laws.polynomial_marginals import DrawnSources
 from poisson_fem.laws.referees import Estimate
@@ -15,6 +14,7 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.polynomial.meshless import needs_mesh
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.stability.limit import require_stable
+from sgld_kernels.blas import one_blas_thread
 
 
 @dataclass(frozen=True, eq=False)

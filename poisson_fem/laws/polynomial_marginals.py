@@ -17,7 +17,6 @@ from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
 from poisson_fem.arrays import EPSILON, Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError
 from poisson_fem.laws.marginals import checked_levels, checked_numbers, on_users_scale
 from poisson_fem.laws.quantiles import GIBBS, Marginal, Quantiles
@@ -26,6 +25,7 @@ from poisson_fem.solvers.polynomial.gibbs import exact_mean
 from poisson_fem.solvers.polynomial.law import POLYNOMIALS, Law
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.polynomial.stretch import Stretch
+from sgld_kernels.blas import one_blas_thread
 
 _LADDER = ndtr(np.linspace(-6, 6, 61))
 _BULK = np.array([0.025, 0.5, 0.975])

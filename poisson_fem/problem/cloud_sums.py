@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Floats, slices
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.problem.designs import Designs
+from sgld_kernels.blas import one_blas_thread
 from sgld_kernels.expression import derivatives
 from sgld_kernels.expression.arrays import compute
 from sgld_kernels.expression.graph import ZERO, Node, walk

@@ -16,8 +16,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from poisson_fem.arrays import Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.problem.problem import Problem
+from sgld_kernels.blas import one_blas_thread
 from sgld_kernels.expression import derivatives
 from sgld_kernels.expression.arrays import compute, features_of, tabulate
 from sgld_kernels.expression.graph import ZERO, walk

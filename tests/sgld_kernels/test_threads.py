@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from poisson_fem.execution.executors import run_all
 from sgld_kernels.threads import map_threaded, thread_count
@@ -47,3 +48,14 @@ def test_a_job_on_an_executor_has_one_thread():
     with ThreadPoolExecutor(2) as executor:
         assert run_all(threads_of, range(2), executor) == [1, 1]
     assert run_all(threads_of, range(2)) == [3, 3]
+
+
+def test_pieces_side_by_side_start_no_threads_of_blas():
+    """On a busy machine each of their small products would wait for the pool's spinning threads."""
+
+    def blas_threads(_):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        assert map_threaded(blas_threads, range(3)) == [{1}] * 3
+        assert 2 in blas_threads(None)

@@ -8,7 +8,6 @@ import numpy as np
 
 from poisson_fem import progress
 from poisson_fem.arrays import Flags, Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import (
     LARGER,
     LOWER_ORDER,
@@ -32,6 +31,7 @@ from poisson_fem.fem.elements.measure import Measure
 from poisson_fem.fem.elements.space import Space
 from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.fem.mesh.refinement import as_simplices, fitted, refined, sheets, uniformly_refined
+from sgld_kernels.blas import one_blas_thread
 
 # A judge solves on the coarse and the fine measure, given the lowest level on the boundary.
 Judge = Callable[[Measure, Measure, float], Verdict[Answer]]

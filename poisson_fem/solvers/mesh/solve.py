@@ -10,7 +10,6 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of, require_harmless_tips
 from poisson_fem.arrays import Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import Error
 from poisson_fem.expansion.coefficients import Coefficients
 from poisson_fem.fem.adaptivity import adapt as adaptivity
@@ -30,6 +29,7 @@ from poisson_fem.solvers.mesh.hierarchy import Hierarchy, solve_hierarchy
 from poisson_fem.solvers.mesh.reach import require_reach
 from poisson_fem.solvers.mesh.solution import Solution
 from poisson_fem.solvers.wells import mass_level, solvable, wells_with_mass
+from sgld_kernels.blas import one_blas_thread
 
 
 @one_blas_thread

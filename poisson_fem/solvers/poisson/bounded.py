@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import LARGER, AccuracyError, Error, InputError, Remedy, setting
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.elements.measure import HIGHEST_LEVEL, STEEP_RISE, Levels, Measure
@@ -24,6 +23,7 @@ from poisson_fem.solvers.poisson.pointwise import Judge, error_factor, solved_on
 from poisson_fem.solvers.poisson.reach import HIGHEST_BARRIER, levels_in, region_on
 from poisson_fem.solvers.poisson.samples import ValuesAndSlopes, sampled
 from poisson_fem.solvers.protocol import Integrals
+from sgld_kernels.blas import one_blas_thread
 
 _PATIENCE = 12  # the error at a corner stays as it is until the cells there are tiny
 _MANY_CELLS = {1: (2000, 20_000), 2: (300, 3000), 3: (200, 3000)}  # past each, a lower degree will do

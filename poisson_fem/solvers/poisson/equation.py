@@ -12,7 +12,6 @@ import numpy as np
 
 from poisson_fem.analysis import landscape_of
 from poisson_fem.arrays import EPSILON, Floats, Integers
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError, InputError, blaming, setting
 from poisson_fem.fem.adaptivity import adapt as adaptivity
 from poisson_fem.fem.adaptivity.adapt import MOST_RELIEF, Goal, require_memory
@@ -37,6 +36,7 @@ from poisson_fem.solvers.mesh.widening import reaching
 from poisson_fem.solvers.poisson.samples import ValuesAndSlopes, sampled
 from poisson_fem.solvers.protocol import Integrals, Quadrature
 from poisson_fem.solvers.wells import mass_level, solvable
+from sgld_kernels.blas import one_blas_thread
 
 _NEAR = 10.0  # above a cell's lowest level, where the two solves' largest difference is taken
 

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import ROUNDER, SAMPLE, AccuracyError
 from poisson_fem.problem.arguments import positive
 from poisson_fem.problem.observable import Observable
@@ -30,6 +29,7 @@ from poisson_fem.solvers.polynomial.law import stretch_at
 from poisson_fem.solvers.polynomial.spectrum import Spectrum
 from poisson_fem.solvers.polynomial.trial import Product, Trial, left_out
 from poisson_fem.stability.limit import require_stable
+from sgld_kernels.blas import one_blas_thread
 
 # On the softest axes, and in φ's own direction. That comes first alone, free of the soft axes' noise.
 _DEGREES = ((0, 4), (0, 9), (1, 4), (3, 6), (5, 10))

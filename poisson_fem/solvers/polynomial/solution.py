@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError
 from poisson_fem.problem.language import algebra
 from poisson_fem.problem.observable import Observable
@@ -26,6 +25,7 @@ from poisson_fem.solvers.polynomial.spectrum import Spectrum
 from poisson_fem.solvers.polynomial.terms import StretchTerms, some_draws
 from poisson_fem.solvers.protocol import Expansion, Integrals
 from poisson_fem.stability.limit import stability_limit
+from sgld_kernels.blas import one_blas_thread
 
 if TYPE_CHECKING:
     from poisson_fem.laws.polynomial_density import PolynomialDensity

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 from poisson_fem.analysis import refuse_deep_funnel, refuse_hinges
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import SAMPLE, AccuracyError, InputError, LimitError, Remedy, setting
 from poisson_fem.options import EFFORT, SEED, TOL
 from poisson_fem.problem.arguments import checked, whole
@@ -17,6 +16,7 @@ from poisson_fem.solvers.polynomial.solution import PolynomialSettings, Polynomi
 from poisson_fem.solvers.polynomial.spectrum import Spectrum, gaussian_gap, require_one_well
 from poisson_fem.solvers.polynomial.terms import require_light_tails
 from poisson_fem.solvers.protocol import Solver
+from sgld_kernels.blas import one_blas_thread
 
 _TOL, _LEAST_TOL = 0.01, 1e-4
 _RATE_TOL = 0.015  # of the draws that serve a rate alone

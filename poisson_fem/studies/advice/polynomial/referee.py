@@ -10,7 +10,6 @@ from typing import cast
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import AccuracyError
 from poisson_fem.laws.polynomial_marginals import DrawnSources
 from poisson_fem.laws.quantiles import Quantiles
@@ -25,6 +24,7 @@ from poisson_fem.solvers.polynomial.solver import PolynomialSolver
 from poisson_fem.studies.advice.length import PRECISION, aimed_means, burn_in
 from poisson_fem.studies.advice.referees import PATIENCE
 from poisson_fem.studies.advice.targets import BiasTargets, Goals, Reading
+from sgld_kernels.blas import one_blas_thread
 
 # Errors of the worst bias, as shares of the tolerance: for a first look, and the aim.
 _LOOK, AIM = 0.2, 0.066

@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from poisson_fem.blas import one_blas_thread
 from poisson_fem.errors import ROUNDER, AccuracyError, LossError, StabilityError, setting
 from poisson_fem.problem.limits import REFRESH
 from poisson_fem.solvers.polynomial.law import Law
@@ -21,6 +20,7 @@ from poisson_fem.studies.advice.polynomial.referee import AIM, STEEPEST, Polynom
 from poisson_fem.studies.advice.referees import MORE_EFFORT
 from poisson_fem.studies.advice.search import first_crossing
 from poisson_fem.studies.advice.targets import Crossing
+from sgld_kernels.blas import one_blas_thread
 
 _WORST = 1.0  # the largest relative error with which a step is advised
 _SURE = 0.9  # the share of a slope that is relied on, since it comes from a secant of the stretch
