@@ -15,6 +15,7 @@ from poisson_fem.exact.lattice import Interpolant, Lattice
 from poisson_fem.exact.long_tables import InterpolatedStep, interpolated_step
 from poisson_fem.exact.step import Step
 from poisson_fem.progress import report
+from sgld_kernels.blas import one_blas_thread
 from sgld_kernels.threads import map_threaded, thread_count
 
 MOST_POINTS = 7000
@@ -54,6 +55,7 @@ class Stationary:
         return lattice.points, np.full(len(values), lattice.volume), values
 
 
+@one_blas_thread
 def transition(step: Step, lattice: Lattice, allowance: float = 0.0) -> Transition:
     """Sums over a long table are interpolated, if that moves the law by less than `allowance`."""
     count, shape, step = len(lattice.points), lattice.shape, step.on(lattice)

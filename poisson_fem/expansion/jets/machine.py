@@ -21,6 +21,7 @@ from sgld_kernels.expression import functions
 from sgld_kernels.simd import elementary, lanes, vector
 
 LANES = 32
+_SUMS = 2 if lanes.native_width() == 8 else 1  # of so many lanes, that fit in the registers
 # Rows are added plainly in runs of this many, and the runs with compensation.
 _RUN = 32
 # The lines (op, target, other, first term, last term), and the terms' weights and (left, right).
@@ -274,15 +275,17 @@ def sum_newton(
             _store(memory, totals_at + q * LANES, zero)
         for line in range(len(lines)):
             a, b = _load(memory, lines[line, 0] * LANES), _load(memory, lines[line, 1] * LANES)
-            for q in range(0, outputs, 2):
+            for q in range(0, outputs, _SUMS):
                 even = odd = zero
                 for k in range(lines[line, 3]):
                     newton, term = _load(memory, k * LANES), np.uint64(lines[line, 2] + k)
                     even = _add_product(even, one, _spread(weights[term, np.uint64(q)]), newton)
-                    odd = _add_product(odd, one, _spread(weights[term, np.uint64(q + 1)]), newton)
+                    if _SUMS == 2:
+                        odd = _add_product(odd, one, _spread(weights[term, np.uint64(q + 1)]), newton)
                 at = totals_at + q * LANES
                 _store(memory, at, _add_product(_load(memory, at), a, b, even))
-                _store(memory, at + LANES, _add_product(_load(memory, at + LANES), a, b, odd))
+                if _SUMS == 2:
+                    _store(memory, at + LANES, _add_product(_load(memory, at + LANES), a, b, odd))
         for q in range(outputs):
             result, total = results[q, start:], memory[totals_at + q * LANES :]
             for lane in range(count):
