@@ -102,6 +102,12 @@ def test_an_observable_that_outgrows_the_first_domain_is_answered(seed, index, c
     assert trial(seed, index, [call]).faults == []
 
 
+def test_a_term_that_overflows_far_out_is_no_heavy_tail():
+    """A negative binomial's loss is −∞ at one probe, just before it is undefined."""
+    ledger = trial(74, 722, ["exact_law"])
+    assert ledger.faults == [] and len(ledger.bars) > 5
+
+
 def test_a_bar_that_seems_exceeded_is_judged_on_finer_lattices(monkeypatch):
     """At this spike the first two lattices share an error of 5e-6, far above that of the planted step."""
     exact_law = pf.exact_law

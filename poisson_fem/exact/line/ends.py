@@ -23,6 +23,7 @@ class LineEnds:
         points = step.frame.to_user(self._local.reshape(-1, 1))
         with np.errstate(over="ignore"):  # an infinite level is as good as any other past underflow
             potentials = problem.beta * problem.mean_loss(points).reshape(2, -1)
+        potentials[np.isneginf(potentials)] = np.nan  # one of two terms that cancel has overflowed first
         self._levels = potentials - landscape_of(problem).minimum
 
     @cached_property
