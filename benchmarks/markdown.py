@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from sgld_kernels.simd.lanes import native_width
+
 LIBRARIES = {"numpy", "scipy", "sympy", "numba", "scikit-fem", "jax", "blackjax", "ngsolve"}
 
 
@@ -18,6 +20,7 @@ def machine() -> str:
     versions = {each.name: each.version for each in metadata.distributions() if each.name in LIBRARIES}
     return (
         f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
+        f"{64 * native_width()}-bit vectors, "
         f"{psutil.virtual_memory().total / 1e9:.0f} GB, {platform.system()}. "
         f"Python {platform.python_version()}, {', '.join(map(' '.join, sorted(versions.items())))}."
     )
