@@ -186,3 +186,9 @@ def test_bars_hold_where_two_degrees_round_alike_across_a_ridge(seed, index):
     assert "ridge" in ledger.name and ledger.faults == []
     second = [bar for bar in ledger.bars if bar.what.endswith("k = 2")]
     assert second and all(bar.bar < 1e-8 * bar.size for bar in second)
+
+
+def test_bars_hold_where_the_errors_of_cells_on_a_barrier_cancel_by_chance():
+    """Against the same quadrature. Both degrees give the far well nearly the same wrong offset."""
+    ledger = trial(75, 45, ["coefficients"])
+    assert ledger.bars and ledger.faults == []

@@ -9,7 +9,7 @@ import numpy as np
 from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.fem.elements.element import EXTRA_POINTS
 from poisson_fem.fem.elements.measure import Measure
-from poisson_fem.fem.elements.space import Field
+from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.fem.linear.laplacian import Laplacian
 
 Answer = TypeVar("Answer")
@@ -59,6 +59,26 @@ def rounded_rises(field: Field, weights: Floats) -> float:
         return 0.0
     distances = abs(space.points).reshape(len(space.cells), -1)[:, 1:]
     slips = EPSILON / 2 * (distances * abs(np.diff(field.gradient()[0]))).sum(axis=1)
+    return _shift_by(slips, space, weights)
+
+
+def uncancelled_rises(difference: Field, weights: Floats) -> float:
+    """On a line, what the errors in each cell's rise may add to a field's integral against `weights`.
+
+    Each shifts all that lies beyond, so a few cells on a barrier decide a well's offset, and their sum can
+    be the same at two degrees by chance. In more dimensions many cells side by side share that error.
+    """
+    space = difference.space
+    if space.cells.dimension > 1:
+        return 0.0
+    rises = difference.gradient()[0] * space.volumes
+    # So can one cell's. A slope that swings p times leaves a swing at an end, where they are p² to a cell.
+    slips = abs(rises.sum(axis=1)) + abs(rises).sum(axis=1) / space.degree**2
+    return _shift_by(slips, space, weights)
+
+
+def _shift_by(slips: Floats, space: Space, weights: Floats) -> float:
+    """A step in each cell, times the weight on its lighter side."""
     order = np.argsort(space.cells.origins[:, 0])
     left, right = np.cumsum(np.append(0, weights[order])), np.cumsum(np.append(0, weights[order[::-1]]))
     return float(slips[order] @ np.minimum(abs(left[:-1]), abs(right[-2::-1])))
@@ -100,14 +120,18 @@ class CoarseAndFine:
         outer = measure.outer_masses(boundary_level)
         absolute = [abs(check.values) for check in self._checks]
         sizes = np.maximum([1.0, *map(measure.mean, absolute)], [1.0, *least_sizes])
-        gaps = [self._mass_errors.sum(), *map(measure.distance, self._differences)]
+        # A step moves a centred field by at most twice the mass on its lighter side.
+        moved = 2 * measure.masses.sum(axis=1)
+        distances = (
+            max(measure.distance(each), uncancelled_rises(each, moved)) for each in self._differences
+        )
+        gaps = [self._mass_errors.sum(), *distances]
         # The quadrature's errors shift a field's mean, whether or not they cancel between the two solves.
         relative = self._mass_errors / measure.masses.sum(axis=1).clip(1e-300)
         shifts = [0.0, *(relative @ (measure.masses * each).sum(axis=1) for each in absolute)]
         tails = [outer.sum(), *(np.vdot(outer, each) for each in absolute)]
         discretization = (SAFETY * np.array(gaps) + shifts) / sizes
-        # A step moves a centred field by at most twice the mass on its lighter side.
-        slips = (rounded_rises(check, 2 * measure.masses.sum(axis=1)) for check in self._checks)
+        slips = (rounded_rises(check, moved) for check in self._checks)
         rounding = noise + np.array([0.0, *slips]) / sizes
 
         def blame(which: Sequence[int]) -> Floats:

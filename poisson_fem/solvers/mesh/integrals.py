@@ -13,7 +13,7 @@ import numpy as np
 from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import RAISE_TOL, RAMP, SAMPLE, AccuracyError, InputError
 from poisson_fem.fem.adaptivity.details import Inspection
-from poisson_fem.fem.adaptivity.estimate import rounded_rises
+from poisson_fem.fem.adaptivity.estimate import SAFETY, rounded_rises, uncancelled_rises
 from poisson_fem.fem.adaptivity.resolving import SPARED, pieces, too_narrow
 from poisson_fem.fem.elements.cut_rule import CutRule
 from poisson_fem.fem.elements.element import EXTRA_POINTS
@@ -87,9 +87,11 @@ def integrals(
 
     doubts = _SAFETY * abs(parts - phi.by_cell(check))
     doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
-    for doubt, field, finer in zip(doubts[1:], main.fields, check.fields, strict=True):
-        difference = finer.values - field.raised(check.measure.space).values
-        doubt += _UNCANCELLED * (check.measure.masses * abs(phi.on(check) * difference)).sum(axis=1)
+    shifts = np.zeros(len(doubts))
+    for k, (field, finer) in enumerate(zip(main.fields, check.fields, strict=True), 1):
+        difference = finer.plus(field.raised(check.measure.space), -1)
+        doubts[k] += _UNCANCELLED * abs(weighted * difference.values).sum(axis=1)
+        shifts[k] = SAFETY * uncancelled_rises(difference, weighted.sum(axis=1))
     wanted = tol * spread / 2 + rounding[0]
     hidden = spread * magnitudes.max(axis=2) @ unseen if unseen.any() else 0.0
     hidden = hidden + phi.unresolved(check, magnitudes)
@@ -109,7 +111,8 @@ def integrals(
             "observable",
             ["smooth it", RAISE_TOL],
         )
-    return Integrals(phi.uncentred(parts), doubts.sum(axis=1) + tails + rounding + hidden, spread)
+    discretization = np.maximum(doubts.sum(axis=1), shifts)
+    return Integrals(phi.uncentred(parts), discretization + tails + rounding + hidden, spread)
 
 
 def _resolving(
