@@ -92,6 +92,7 @@ class Ledger:
     name: str = ""
     bars: list = field(default_factory=list)
     misses: list = field(default_factory=list)
+    unsettled: list = field(default_factory=list)  # bars that a first answer, since refuted, had failed
     seconds: Counter = field(default_factory=Counter)
 
     def ask(self, kind, what, call, may_refuse=lambda refusal: False):
@@ -116,9 +117,15 @@ class Ledger:
             self.bars.append(Bar(kind, what, *map(float, (value, bar, *truth, size))))
 
     def sharpen(self, bars):
-        """Take these bars' truths for the same numbers, but only those with less doubt."""
+        """Take finer lattices' truths where they have less doubt, or show that the first had not settled."""
         others = {bar[:3]: bar for bar in bars}
-        self.bars = [min(bar, others.get(bar[:3], bar), key=lambda each: each.doubt) for bar in self.bars]
+        for place, bar in enumerate(self.bars):
+            other = others.get(bar[:3], bar)
+            if other.doubt < bar.doubt:
+                self.bars[place] = other
+            elif not bar.holds and abs(other.truth - bar.truth) > bar.doubt:
+                self.bars[place] = other
+                self.unsettled.append(bar)
 
     @property
     def faults(self):

@@ -124,6 +124,13 @@ def test_the_second_answer_follows_the_noise_far_into_its_tail():
     assert exponential.truth == pytest.approx(3.30511359788775e22, rel=1e-12) and exponential.holds
 
 
+def test_an_answer_that_finer_lattices_refute_is_listed():
+    """A rare row's jumps alias the cosine. The value is from power iteration on a uniform grid over ±500."""
+    ledger = trial(75, 25, ["exact_law"])
+    (cosine,) = ledger.unsettled
+    assert cosine.value == pytest.approx(0.1627385, abs=2e-7) and ledger.faults == []
+
+
 def test_a_rougher_answer_clears_no_bar():
     exceeded = Bar("", "", 1.0, 0.1, 2.0, 0.5, 1.0)
     ledger = Ledger(0, bars=[exceeded])

@@ -96,7 +96,8 @@ def summary(ledgers):
             f"{kind:20}"
             + "  ".join(f"{cell:>{max(len(head), 7)}}" for cell, head in zip(cells, heads, strict=True))
         )
-    lines += ["", totals(ledgers), *_causes(ledgers), ""]
+    unsettled = [f"Unsettled, on loss {each.index}: {bar}" for each in ledgers for bar in each.unsettled]
+    lines += ["", totals(ledgers), *_causes(ledgers), *unsettled, ""]
     by_call, by_family = Counter(), Counter()
     for ledger in ledgers:
         by_call += ledger.seconds
