@@ -192,3 +192,9 @@ def test_bars_hold_where_the_errors_of_cells_on_a_barrier_cancel_by_chance():
     """Against the same quadrature. Both degrees give the far well nearly the same wrong offset."""
     ledger = trial(75, 45, ["coefficients"])
     assert ledger.bars and ledger.faults == []
+
+
+def test_bars_hold_where_two_degrees_integrate_a_steep_cell_alike():
+    """Against the gallery's Galerkin method on polynomials. Neither degree resolves ρ in the cell."""
+    ledger = trial(76, 96, ["coefficients"])
+    assert ledger.bars and ledger.faults == []

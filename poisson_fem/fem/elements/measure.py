@@ -60,14 +60,14 @@ class Measure:
         lowest = self.levels.min(axis=1)
         base = lowest.min()
         self.cell_levels = np.minimum(lowest - base, HIGHEST_LEVEL)
-        self.masses, self._is_steep = np.empty(self.levels.shape), np.empty(len(lowest), bool)
+        self.masses, self.is_steep = np.empty(self.levels.shape), np.empty(len(lowest), bool)
         lowest[~np.isfinite(lowest)] = 0.0
         self._scales = space.cells.determinants * np.exp(-self.cell_levels)
 
         def weigh(part: slice) -> float:
             # Capped, because arithmetic on subnormal numbers is slow.
             fall = np.maximum(lowest[part, None] - self.levels[part], -60.0)
-            self._is_steep[part] = fall.min(axis=1) < -STEEP_RISE
+            self.is_steep[part] = fall.min(axis=1) < -STEEP_RISE
             masses = np.multiply(np.exp(fall), self._volumes(part), out=self.masses[part])
             masses[fall == -60.0] = 0.0
             return masses.sum()
@@ -81,7 +81,7 @@ class Measure:
 
     @cached_property
     def stiffness(self) -> Floats:
-        floors = self._floor * self._is_steep[:, None]
+        floors = self._floor * self.is_steep[:, None]
         return self.space.filled(
             lambda part: np.maximum(self.masses[part], floors[part] * self._volumes(part))
         )
@@ -94,7 +94,7 @@ class Measure:
         stiffness = self.stiffness
 
         def weigh(part: slice) -> Floats:
-            weighted, (steep,) = stiffness[part] * flux[:, part], self._is_steep[part].nonzero()
+            weighted, (steep,) = stiffness[part] * flux[:, part], self.is_steep[part].nonzero()
             if len(steep):
                 own, weights = flux[:, part].take(steep, axis=1), stiffness[part][steep]
                 sizes = abs(own)

@@ -124,7 +124,9 @@ class Approximation:
             ]
             for field, values in zip(fields, nodal, strict=True):
                 field.variation[parts] = values.reshape(nodes.shape[:2])
-            return Solved(Measure(space, np.fmin(self.levels(space.points, strict=False), np.inf)), fields)
+            measure = Measure(space, np.fmin(self.levels(space.points, strict=False), np.inf))
+            measure.is_steep = solved.measure.is_steep[parents]  # as they were when the fields were solved
+            return Solved(measure, fields)
 
         other = replace(self, main=restricted(self.main), check=self.check and restricted(self.check))
         vars(other)["levels"] = self.levels

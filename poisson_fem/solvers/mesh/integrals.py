@@ -88,9 +88,11 @@ def integrals(
     doubts = _SAFETY * abs(parts - phi.by_cell(check))
     doubts += phi.roughness(main, check) * (magnitudes * check.measure.masses).sum(axis=2)
     shifts = np.zeros(len(doubts))
+    # No degree resolves ρ in a steep cell, so there the finer solve's integral is no better than the other's.
+    uncancelled = np.where(check.measure.is_steep, SAFETY, _UNCANCELLED)
     for k, (field, finer) in enumerate(zip(main.fields, check.fields, strict=True), 1):
         difference = finer.plus(field.raised(check.measure.space), -1)
-        doubts[k] += _UNCANCELLED * abs(weighted * difference.values).sum(axis=1)
+        doubts[k] += uncancelled * abs(weighted * difference.values).sum(axis=1)
         shifts[k] = SAFETY * uncancelled_rises(difference, weighted.sum(axis=1))
     wanted = tol * spread / 2 + rounding[0]
     hidden = spread * magnitudes.max(axis=2) @ unseen if unseen.any() else 0.0
