@@ -187,11 +187,17 @@ def _rows(nodes, widths, sources, moves, chances, noise, reach):
                 leaks[i, min(centre, 1)] += chance
             elif noise >= RESOLVED * widths[centre]:
                 first = np.searchsorted(nodes, landing - reach * noise)
-                height = chance / (noise * np.sqrt(2 * np.pi))
+                height, placed = chance / (noise * np.sqrt(2 * np.pi)), 0.0
                 for j in range(first, np.searchsorted(nodes, landing + reach * noise)):
-                    matrix[i, j] += height * np.exp(-0.5 * ((nodes[j] - landing) / noise) ** 2) * widths[j]
-                leaks[i, 0] += chance * erfc((landing - nodes[0]) / (noise * np.sqrt(2))) / 2
-                leaks[i, 1] += chance * erfc((nodes[-1] - landing) / (noise * np.sqrt(2))) / 2
+                    share = height * np.exp(-0.5 * ((nodes[j] - landing) / noise) ** 2) * widths[j]
+                    matrix[i, j] += share
+                    placed += share
+                left = erfc((landing - nodes[0]) / (noise * np.sqrt(2))) / 2
+                right = erfc((nodes[-1] - landing) / (noise * np.sqrt(2))) / 2
+                # Elimination takes each row to sum to 1, so the end's half cell must not count twice.
+                leaving = chance if left + right < 1e-12 else max(chance - placed, 0.0) / (left + right)
+                leaks[i, 0] += leaving * left
+                leaks[i, 1] += leaving * right
             else:
                 first, count, unit = centre - radius, 2 * radius + 1, 1 / widths[centre]
                 for q in range(len(_ROOTS)):

@@ -162,3 +162,19 @@ def test_the_quantiles_of_a_turned_sum_are_those_of_a_gaussian():
     sd = np.sqrt(rotation[0] ** 2 @ (place["scales"] ** 2 / (1 - 0.25 / place["scales"] ** 2)))
     assert_is(law.mean_and_sd(0)[1], sd)
     assert_is(law.quantiles(0, [0.025, 0.8]), stats.norm.ppf([0.025, 0.8], 5, sd))
+
+
+def test_a_mean_from_where_a_wall_throws_chains_to_the_grids_end():
+    """Against power iteration on an even grid, which is so wide that no throw that matters nears its end."""
+    drawn, eta = case(78, 273), 1.885e-7
+    h, u, (slopes, counts) = eta * drawn.rate, np.arange(-9, 70, 0.05), drawn.columns.values()
+    noise, rate = np.sqrt(2 * h), h * drawn.beta
+    moves = (
+        rate * (p / 2 * (np.exp(u * p / 2) - q) + 0.195 * u) for p, q in zip(slopes, counts, strict=True)
+    )
+    kernel = sum(stats.norm.pdf(u, (u - move)[:, None], noise) for move in moves)
+    masses = stats.norm.pdf(u, -1.1, 0.3)
+    for _ in range(300):
+        masses = masses @ kernel / masses.sum()
+    expected = masses @ drawn.observed(u[:, None])[-1] / masses.sum()
+    assert_is(Law(drawn, eta).means.at(-1), expected)
