@@ -48,8 +48,7 @@ class Lattice:
         return self._cdf(np.clip(index, 0, len(self.nodes) - 1))
 
     def refined(self, factor):
-        base, strength, features = self.grading
-        grading, indices = Grading(base * factor, strength * factor, features), np.arange(len(self.nodes))
+        grading, indices = self.grading.finer(factor), np.arange(len(self.nodes))
         between = np.arange(indices[-1] * factor + 1) / factor
         nodes, masses = (
             make_interp_spline(indices, each, k=11)(between) for each in (self.nodes, self.masses)
@@ -68,10 +67,11 @@ class Lattice:
 def stationary(case, h, is_thorough=False):
     """The law on two lattices, of which the second is finer and wider. With h = 0 it is ρ.
 
-    A thorough pair is up to four times as large, and reaches as far as chains are thrown.
+    A thorough pair is up to four times as large, reaches as far as chains are thrown, and resolves where
+    they land.
     """
     low, high = _extent(case)
-    index, reach = tail_index(case, h), THOROUGH_REACH if is_thorough else REACH
+    index = tail_index(case, h)
     counted = np.array([np.isinf(index) or each.growth < index for each in case.observables], bool)
 
     def sizes(law):
@@ -86,7 +86,7 @@ def stationary(case, h, is_thorough=False):
 
     # Past the point where steps overshoot, a wider grid holds only chains that are escaping.
     for _ in range(2 if far_curvatures(case) is None else 8):
-        coarse = _solved(case, h, low, high, 1.0, reach)
+        coarse = _solved(case, h, low, high, 1.0, is_thorough)
         left, right = open_ends(coarse)
         if not (left or right) or len(coarse.nodes) > MOST_NODES / 1.25:
             break
@@ -96,7 +96,7 @@ def stationary(case, h, is_thorough=False):
     while True:
         margin = (0.08 if not is_thorough or open_ends(coarse).any() else 0.01) * (high - low)
         low, high, fineness = low - margin, high + margin, fineness * 1.35
-        fine = _solved(case, h, low, high, fineness, reach, thrown)
+        fine = _solved(case, h, low, high, fineness, is_thorough, thrown)
         change = sum(
             sign * _observed(case, each)[counted] @ each.masses for sign, each in ((1, fine), (-1, coarse))
         )
@@ -128,7 +128,7 @@ def _extent(case):
     return low, high
 
 
-def _solved(case, h, low, high, fineness, reach, thrown=(False, False)):
+def _solved(case, h, low, high, fineness, is_thorough, thrown=(False, False)):
     # The grid must resolve either the noise or ρ, or else the polynomial rows lose their stability.
     u, graded = scan(case, low, high, 300), Grading(0.0, 9.0, case.features)
     slope, curvature = np.array(slopes(case, u.astype(np.longdouble)), float)
@@ -142,17 +142,28 @@ def _solved(case, h, low, high, fineness, reach, thrown=(False, False)):
         width, wall = last - first, last if thrown[0] else first
         features += ((wall, width / 2),) * int(np.ceil(base * width / 2 / graded.strength))
         base, (low, high) = 0.0, np.array([low, high]) + THROW * width * fineness * thrown * [-1, 1]
-    grading = Grading(base * fineness, graded.strength * fineness, features)
+    peaks = _peaks(case, h) if is_thorough and h else ()
+    grading = Grading(base, graded.strength, features, peaks).finer(fineness)
     nodes = grading.inverse(np.arange(grading(low), grading(high)), low, high)
     levels = potential(case, nodes[:, None].astype(np.longdouble))
     if h:
-        matrix, leaks = _transition(case, h, grading, nodes, nodes, reach)
+        matrix, leaks = _transition(case, h, grading, nodes, nodes, THOROUGH_REACH if is_thorough else REACH)
         masses = _eliminated(matrix, leaks.sum(axis=1), levels.argmin())
     else:
         masses = np.exp(levels.min() - levels).astype(float) / grading.density(nodes)
         leaks = np.zeros((len(nodes), 2))
     masses /= masses.sum()
     return Lattice(grading, nodes, masses, abs(masses @ leaks))
+
+
+def _peaks(case, h):
+    """The nodes of a narrow feature are thrown far apart, and must be so many that the noise fills the gaps."""
+    peaks = []
+    for at, width in case.features:
+        curvature = float(np.abs(slopes(case, at + width * np.linspace(-3, 3, 25, dtype=np.longdouble))[1]).max())
+        height = RESOLVED * np.sqrt(h / 2) * curvature * 1.5 * width
+        peaks.append((at, 1.5 * width, min(height, MOST_NODES / 5 / len(case.features))))
+    return tuple(peaks)
 
 
 def _transition(case, h, grading, nodes, sources, reach=REACH):

@@ -11,20 +11,29 @@ NODES = 24
 
 
 class Grading(NamedTuple):
-    """t(u) = base·u + strength·Σ asinh((u − centre)/width). Nodes lie at equal steps in t."""
+    """t(u) = base·u + strength·Σ asinh((u − centre)/width). Nodes lie at equal steps in t.
+
+    Each of `peaks` adds height·atan((u − centre)/width), whose nodes all stay near its centre.
+    """
 
     base: float
     strength: float
     features: tuple
+    peaks: tuple = ()
 
     def __call__(self, u):
-        return self.base * u + self.strength * sum(
-            np.arcsinh((u - at) / width) for at, width in self.features
-        )
+        graded = sum(np.arcsinh((u - at) / width) for at, width in self.features)
+        peaked = sum(height * np.arctan((u - at) / width) for at, width, height in self.peaks)
+        return self.base * u + self.strength * graded + peaked
+
+    def finer(self, factor):
+        peaks = tuple((at, width, height * factor) for at, width, height in self.peaks)
+        return Grading(self.base * factor, self.strength * factor, self.features, peaks)
 
     def density(self, u):
         graded = sum(1 / np.hypot(u - at, width) for at, width in self.features)
-        return np.full_like(u, self.base) + self.strength * graded
+        peaked = sum(height * width / ((u - at) ** 2 + width**2) for at, width, height in self.peaks)
+        return np.full_like(u, self.base) + self.strength * graded + peaked
 
     def inverse(self, t, low, high):
         tables = [at + width * np.sinh(np.linspace(-40, 40, 1600)) for at, width in self.features]
