@@ -17,6 +17,7 @@ import numpy as np
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.chains.tails import holds_chains, unseen_region
+from poisson_fem.chains.throws import Throws
 from poisson_fem.chains.wells import is_stranded, nearest_well
 from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.landscape.wells import Well
@@ -142,17 +143,18 @@ class Mixing:
     def of_all(self, note: str) -> Shortcoming:
         return Shortcoming(note, frozenset(self.estimated))
 
-    def shortcoming(self, kept: Statistics, memory: Timescale, burn_in: int) -> Shortcoming | None:
+    def shortcoming(
+        self, kept: Statistics, memory: Timescale, burn_in: int, throws: Throws | None
+    ) -> Shortcoming | None:
         """What no longer burn-in would mend. One observable's tail says nothing against another's mean."""
         if note := self._fault_of_run(kept, memory):
             return self.of_all(note)
         rough = self._too_few_draws(kept, memory)
-        if rough and len(rough.doubted) == len(self.estimated):
+        if len(rough.doubted if rough else ()) == len(self.estimated):
             return rough
-        unseen = self._unseen(kept, burn_in)
-        if rough and unseen:
-            return rough._replace(doubted=rough.doubted | unseen.doubted)
-        return rough or unseen
+        found = [each for each in (rough, self._unseen(kept, burn_in), self._unmet(kept, throws)) if each]
+        doubted = frozenset[int]().union(*(each.doubted for each in found))
+        return found[0]._replace(doubted=doubted) if found else None
 
     def _fault_of_run(self, kept: Statistics, memory: Timescale) -> str | None:
         d = self.problem.dimension
@@ -202,6 +204,21 @@ class Mixing:
             _SLOWER,
         )
         return Shortcoming(note, region.doubted)
+
+    def _unmet(self, kept: Statistics, throws: Throws | None) -> Shortcoming | None:
+        if throws is None or (unmet := throws.unmet(kept, self.estimated)) is None:
+            return None
+        steps = max(2 * self.steps, _ENOUGH_VISITS * unmet.wait / kept.chains)
+        note = noted(
+            f"about once in {unmet.wait:.1g} steps, a jump throws a chain {unmet.distance:.2g} standard "
+            "deviations or more from the mean. That is too rare for this run, and may move the mean of "
+            f"{unmet.label} by {unmet.doubt:.2g} or more.",
+            "use a smaller step",
+            *["use a larger batch"] * self.problem.is_noisy,
+            *([_at_least(steps=steps)] if kept.chains * steps < _LONGEST_RUN else []),
+            _SLOWER,
+        )
+        return Shortcoming(note, unmet.doubted)
 
     def _too_few_draws(self, kept: Statistics, memory: Timescale) -> Shortcoming | None:
         """A run that has missed a tail finds too small a mean and too small an error, both at once."""

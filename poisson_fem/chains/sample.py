@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from poisson_fem.chains import failures, options
 from poisson_fem.chains.mixing import AIM, ALLOWED, Mixing, Shortcoming, Timescale
 from poisson_fem.chains.run import Histogram, Run
 from poisson_fem.chains.statistics import Statistics, segment_lengths
+from poisson_fem.chains.throws import Throws, throws_of
 from poisson_fem.chains.wells import starting_points
 from poisson_fem.errors import LossError
 from poisson_fem.options import SEED, SampleOptions
@@ -190,11 +192,17 @@ class Stages:
             if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
                 self.memory = evidence._replace(offset=self.memory.offset)
             if (note := mixing.transient(kept, self.memory, done)) is None:
-                return mixing.shortcoming(kept, self.memory, done)
+                return mixing.shortcoming(kept, self.memory, done, self.throws)
             length = min(max(done, self._shortfall()), limit - ensemble.steps)
             if length <= 0 or mixing.burn_in(self.memory, ensemble.steps, ALLOWED) > limit:
                 return mixing.of_all(note)
             del self.kept, kept  # their draws
+
+    @cached_property
+    def throws(self) -> Throws | None:
+        """Those that the kept steps may not have met. They serve any observable."""
+        frame = self.mixing.wells[0].frame
+        return throws_of(self.asked.problem, self.ensemble, frame, self.kept, self.memory.time)
 
     def _burn(self, length: int, limit: int) -> Timescale | None:
         """Take `length` steps, and more up to `limit` while they seem too few. Gives what they show."""

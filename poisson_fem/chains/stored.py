@@ -48,6 +48,7 @@ class StoredRun:
         )
         memory = mixing.measured(kept, np.vstack([first.T, observable(first)]))
         memory = memory._replace(time=max(memory.time, stages.memory.time))
-        if mixing.transient(kept, memory, stages.burn_in) or mixing.shortcoming(kept, memory, stages.burn_in):
+        run = kept, memory, stages.burn_in
+        if mixing.transient(*run) or mixing.shortcoming(*run, stages.throws):
             return None
         return float(kept.mean[d]), float(kept.stderr[d])

@@ -38,7 +38,7 @@ _THICKNESS = 2 ** (np.arange(-1, _SHELLS - 1) / _PER_OCTAVE) * (2 ** (1 / _PER_O
 _MOST_AXES, _MANY_AXES = 4, 32
 _WITNESSES = 512  # chains
 # The doubt is a lower bound on the true standard error, so this many measured ones are no chance.
-_MOST_DOUBT = 2.0
+MOST_DOUBT = 2.0
 # Among a hundred points, two fall beyond an empty shell on one of twenty axes about once in ten, and that
 # looks like mass behind a barrier. With eight times as many, that shell stays empty once in a hundred.
 _CONFIRMING_ROUNDS = 8
@@ -188,10 +188,10 @@ def _worst(
     # Less the sum's own noise, so that no single point decides.
     squares = _beyond(shells.members @ pulls) ** 2 - 1.5 * _beyond(shells.members @ pulls**2)
     doubts = np.sqrt(np.maximum(squares, 0)) * np.minimum(shares, 1)[:, :, None]
-    if not doubts.max() > _MOST_DOUBT:
+    if not doubts.max() > MOST_DOUBT:
         return None
     coordinate, shell, k = np.unravel_index(doubts.argmax(), doubts.shape)
-    outermost = np.flatnonzero(doubts[coordinate, :, k] > _MOST_DOUBT)[-1]
+    outermost = np.flatnonzero(doubts[coordinate, :, k] > MOST_DOUBT)[-1]
     return Unseen(
         observed[places[k]].label,
         float(doubts.max() * kept.stderr[places[k]]),
@@ -199,5 +199,5 @@ def _worst(
         float(masses[coordinate, shell]),
         float(times[coordinate, outermost]),
         float(waits[coordinate, outermost]),
-        frozenset(compress(places, doubts.max(axis=(0, 1)) > _MOST_DOUBT)),
+        frozenset(compress(places, doubts.max(axis=(0, 1)) > MOST_DOUBT)),
     )

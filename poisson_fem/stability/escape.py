@@ -17,6 +17,7 @@ from poisson_fem.arrays import Floats, VectorField
 from poisson_fem.problem.findings import remembered
 from poisson_fem.problem.problem import Problem, subsample
 from poisson_fem.stability.linearized import linearized_modes
+from poisson_fem.stability.splitting import resampled
 
 _WALKERS = 512
 _STEPS = 40
@@ -117,7 +118,7 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
         points, weights = map(np.concatenate, zip(*thrown, strict=True))
         if not len(points):
             return 0.0
-        chosen, shares = _resample(np.log10(weights / weights.min()).astype(int), weights, 64, generator)
+        chosen, shares = resampled(np.log10(weights / weights.min()).astype(int), weights, 64, generator)
         points, path = points[chosen], list[Floats]()
         while len(path) < _STEPS // 2 and np.isfinite(points).any():
             points, radii = advance(points)
@@ -141,7 +142,7 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
             ):
                 return lost / len(thrown)
             shells = np.where(radii < 1.5, 20 * radii, 30 + 2 * np.log(radii / 1.5))[stays].astype(int)
-            chosen, weights = _resample(shells, weights[stays], count, generator)
+            chosen, weights = resampled(shells, weights[stays], count, generator)
             points = points[stays][chosen]
             scales = np.where(generator.random((count, 1)) < 0.5, 1.0, 2.5)
             noise = scales * generator.standard_normal((count, dimension))
@@ -150,19 +151,6 @@ def escape_rate(problem: Problem, has_edge: bool, eta: float) -> float:
             noise = frame.metric.to_user(noise * math.sqrt(2 * eta / problem.beta))
             points = points + problem.sampler.dynamics.move(eta, points, noise, batch_gradient)
         return diverging(thrown[_STEPS // 4 :]) / (_STEPS - _STEPS // 4)
-
-
-def _resample(
-    shells: Floats, weights: Floats, count: int, generator: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """`count` walkers, shared equally by the occupied shells, with their new weights."""
-    order = np.argsort(shells, kind="stable")
-    chances = (weights / np.bincount(shells, weights)[shells])[order]
-    chances /= chances.sum()
-    places = np.searchsorted(np.cumsum(chances), (np.arange(count) + generator.random()) / count)
-    places = np.minimum(places, len(order) - 1)
-    weights = weights[order[places]] / chances[places]
-    return order[places], weights / weights.sum()
 
 
 def _gradients(problem: Problem, generator: np.random.Generator) -> tuple[VectorField, VectorField]:

@@ -1,5 +1,6 @@
 """Independent chains that advance together, in slices of a fraction of a second, on all the threads."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -115,8 +116,7 @@ class Ensemble:
         else:
             batching = _batching(program, batch_size, replace, reshuffle, momentum is not None)
         self._is_distinct = batching == "without replacement"
-        self.chains, self.dimension, self.quantities = len(starts), d, d + len(observables)
-        self.steps = 0
+        self.dimension, self.quantities = d, d + len(observables)
         root_kind, entries = _root(root, d)
         epoch_rows, updates = rows - rows % batch_size * drop_last, int(refresh or 1)
         self._settings = {
@@ -137,15 +137,30 @@ class Ensemble:
         gradient_cost = program.step_cost + mean_size * row_cost + 2 * entries.size
         update_cost = (_NORMAL_COST + _MOMENTUM_COST * (momentum is not None)) * d
         self.step_cost = gradients * gradient_cost + updates * update_cost + entries.size * (updates > 1)
-        self.width = width or _width(self.chains, program, batching)
+        self.width = width or _width(len(starts), program, batching)
         order = permutation_for(rows) if reshuffle else None
         group = group_for(batch_size) if program.looped and batching != "full" else 1
         variant = Variant(tableau, momentum, batching, group, order, root_kind)
         self._kernel = kernel.kernel_for(program, variant, self.width)
+        self._state_size = d * (2 if momentum is CarriedMomentum else 1)
+        self._start(starts, seed)
+
+    def _start(self, starts: Array, seed: int) -> None:
+        d, self.chains, self.steps = self.dimension, len(starts), 0
         self._padded = -(-self.chains // self.width) * self.width
-        self._state = np.zeros((d * (2 if momentum is CarriedMomentum else 1), self._padded))
+        self._state = np.zeros((self._state_size, self._padded))
         self._state[:d, : self.chains], self._state[:d, self.chains :] = starts.T, starts[-1:].T
         self._streams = streams.seeded(seed, self._padded)
+
+    def restarted(self, starts: Array, seed: int = 0) -> "Ensemble":
+        """Any number of new chains, with this one's table and compiled kernel."""
+        other = copy.copy(self)
+        other._start(starts, seed)
+        return other
+
+    def keep(self, chosen: Array) -> None:
+        """Chain i goes on from where chain `chosen[i]` is, with its own random numbers."""
+        self._state[:, : self.chains] = self._state[:, chosen]
 
     def advance(
         self,
@@ -153,8 +168,9 @@ class Ensemble:
         thin: int | None = None,
         tally: Tally | None = None,
         progress: Callable[[float], None] = lambda fraction: None,
+        may_diverge: bool = False,
     ) -> Record:
-        """Take one segment of steps for each of the positive `lengths`."""
+        """Take one segment of steps for each of the positive `lengths`. A lost chain raises `Diverged`."""
         edges = self.steps + np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         first, last, blocks = self.steps, int(edges[-1]), self._padded // self.width
         given = self._arguments(edges, thin or NEVER, tally or Tally(np.empty((0, 2)), 0, 1, NEVER))
@@ -177,7 +193,7 @@ class Ensemble:
                     for k, (counts, taken) in enumerate(own)
                 ]
                 map_threaded(self._kernel, pieces)
-            if not np.isfinite(self._state[:, : self.chains]).all():
+            if not (may_diverge or np.isfinite(self._state[:, : self.chains]).all()):
                 raise self._divergence(given._replace(taken=own[0][1]), *before, now, until)
         self.steps = last
         snapshots, means, variances = given.sums[..., : self.chains].swapaxes(0, 1)

@@ -157,10 +157,12 @@ def _solved(case, h, low, high, fineness, is_thorough, thrown=(False, False)):
 
 
 def _peaks(case, h):
-    """The nodes of a narrow feature are thrown far apart, and must be so many that the noise fills the gaps."""
+    """A narrow feature throws its nodes far apart. They must be so many that the noise fills the gaps."""
     peaks = []
     for at, width in case.features:
-        curvature = float(np.abs(slopes(case, at + width * np.linspace(-3, 3, 25, dtype=np.longdouble))[1]).max())
+        curvature = float(
+            np.abs(slopes(case, at + width * np.linspace(-3, 3, 25, dtype=np.longdouble))[1]).max()
+        )
         height = RESOLVED * np.sqrt(h / 2) * curvature * 1.5 * width
         peaks.append((at, 1.5 * width, min(height, MOST_NODES / 5 / len(case.features))))
     return tuple(peaks)
