@@ -16,9 +16,9 @@ import numpy as np
 
 from poisson_fem.arrays import Floats, Integers
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
-from poisson_fem.chains.tails import holds_chains, unseen_region
+from poisson_fem.chains.tails import unseen_region
 from poisson_fem.chains.throws import Throws
-from poisson_fem.chains.wells import is_stranded, nearest_well
+from poisson_fem.chains.wells import highest_mass, hold_chains, is_stranded, nearest_well
 from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.landscape.wells import Well
 from poisson_fem.options import SampleOptions
@@ -30,6 +30,7 @@ from poisson_fem.problem.tuning import preconditioning
 AIM, ALLOWED = 0.1, 0.5  # at 0.5, a 95% interval still covers 92%
 _BATCH_TIMES = 10  # batches of b = 10τ steps understate a variance by τ/b, and so its root by 5%
 _ENOUGH_STAYS = 12  # they give a well's weight to about 1/sqrt(12), or 30%
+_LIGHT = 0.01  # a heavier well is missed at ρ's own mass, and has chains from the start
 # What a remedy asks for: the visits that give a variance to 14%, in a run that takes a few hours at most.
 _ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
 # What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
@@ -80,7 +81,7 @@ class Mixing:
     def foreseen(self) -> Timescale:
         """From the wells' widths, before any step."""
         slowest = Timescale(1.0, self.labels[0])
-        for well in (well for well in self.wells if well.mass > 0.01):
+        for well in (well for well in self.wells if well.mass > _LIGHT):
             frame = well.frame
             is_quadratic = np.abs(well.curvatures * frame.widths**2 - 1) < 0.1
             curvatures = np.where(is_quadratic, well.curvatures, frame.widths**-2) / self.problem.beta
@@ -147,25 +148,18 @@ class Mixing:
         self, kept: Statistics, memory: Timescale, burn_in: int, throws: Throws | None
     ) -> Shortcoming | None:
         """What no longer burn-in would mend. One observable's tail says nothing against another's mean."""
-        if note := self._fault_of_run(kept, memory):
+        masses = self._unvisited(kept)
+        if note := self._missed_well(kept, masses) or self._fault_of_run(kept, memory):
             return self.of_all(note)
         rough = self._too_few_draws(kept, memory)
         if len(rough.doubted if rough else ()) == len(self.estimated):
             return rough
-        found = [each for each in (rough, self._unseen(kept, burn_in), self._unmet(kept, throws)) if each]
+        found = list(filter(None, [rough, self._unseen(kept, burn_in, masses), self._unmet(kept, throws)]))
         doubted = frozenset[int]().union(*(each.doubted for each in found))
         return found[0]._replace(doubted=doubted) if found else None
 
     def _fault_of_run(self, kept: Statistics, memory: Timescale) -> str | None:
         d = self.problem.dimension
-        if well := self._missed_well(kept):
-            return noted(
-                f"too few visit the well at {self.problem.parameter_space.describe(well.frame.origin)}, "
-                f"which holds about {well.mass:.2g} of the mass.",
-                _MORE,
-                *[setting("use {}", "sample", start=None)] * self.has_given_starts,
-                "use a smaller beta",
-            )
         if kept.chains < MANY_CHAINS:
             least = _BATCH_TIMES * memory.time * max(kept.batches, 32 / kept.chains)
             if self.steps < least:
@@ -188,8 +182,9 @@ class Mixing:
             )
         return None
 
-    def _unseen(self, kept: Statistics, burn_in: int) -> Shortcoming | None:
-        region = unseen_region(self.problem, self.eta, self.wells, kept, burn_in, self.estimated)
+    def _unseen(self, kept: Statistics, burn_in: int, masses: dict[int, float]) -> Shortcoming | None:
+        gains = np.array([masses.get(k, well.mass) / well.mass for k, well in enumerate(self.wells)])
+        region = unseen_region(self.problem, self.eta, self.wells, gains, kept, burn_in, self.estimated)
         if region is None:
             return None
         steps = max(2 * self.steps, region.steps, _ENOUGH_VISITS * region.wait / kept.chains)
@@ -242,21 +237,46 @@ class Mixing:
         note += f"for its heavy tail: its variance is known only to {errors[place]:.0%}, and may be infinite."
         return Shortcoming(noted(note, steps, chains, _SLOWER), doubted)
 
-    def _missed_well(self, kept: Statistics) -> Well | None:
-        """One with so few visits that its share is a guess, and short enough of it to move a mean."""
-        d = self.problem.dimension
-        if is_stranded(self.problem, self.wells[0], kept.record.snapshots[:, :d]):
-            return self.wells[0]
+    def _unvisited(self, kept: Statistics) -> dict[int, float]:
+        """The wells with so few visits that their shares are guesses, by place, and what each may hold."""
         if len(self.wells) == 1:
-            return None
-        homes = self._homes(kept)
+            return {}
+        masses, holds = {}, hold_chains(self.problem, self.eta, self.wells)
         for k, well in enumerate(self.wells):
-            inside = homes == k
+            inside = self._homes(kept) == k
             stays = np.count_nonzero(inside[0]) + np.count_nonzero(inside[1:] > inside[:-1])
-            pull = (well.mass - inside.mean()) * np.abs(well.frame.origin - kept.mean[:d])
-            is_missed = stays < _ENOUGH_STAYS and (pull > kept.stderr[:d]).any()
-            if is_missed and holds_chains(self.problem, self.eta, well):
-                return well
+            if stays < _ENOUGH_STAYS and holds[k]:
+                is_light = k > 0 and well.mass < _LIGHT
+                masses[k] = (
+                    highest_mass(self.problem, self.eta, self.wells[0], well) if is_light else well.mass
+                )
+        return masses
+
+    def _missed_well(self, kept: Statistics, masses: dict[int, float]) -> str | None:
+        """Which of those is so short of its share that a mean would move."""
+        d = self.problem.dimension
+
+        def is_short(k: int, mass: float) -> bool:
+            away = np.abs(self.wells[k].frame.origin - kept.mean[:d])
+            return bool(((mass - np.mean(self._homes(kept) == k)) * away > kept.stderr[:d]).any())
+
+        def few(k: int) -> str:
+            place = self.problem.parameter_space.describe(self.wells[k].frame.origin)
+            return (
+                f"too few visit the well at {place}, which holds about {self.wells[k].mass:.2g} of the mass"
+            )
+
+        missed = [0] if is_stranded(self.problem, self.wells[0], kept.record.snapshots[:, :d]) else []
+        if missed := missed or [k for k in masses if is_short(k, self.wells[k].mass)]:
+            starts = [setting("use {}", "sample", start=None)] * self.has_given_starts
+            return noted(f"{few(missed[0])}.", _MORE, *starts, "use a smaller beta")
+        for k, mass in masses.items():
+            if is_short(k, mass):
+                return noted(
+                    f"{few(k)} in ρ, but perhaps {mass:.1g} at this step.",
+                    "use a smaller step",
+                    "a smaller beta",
+                )
         return None
 
 

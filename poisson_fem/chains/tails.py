@@ -24,7 +24,7 @@ from scipy.sparse import csr_array
 from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.chains.importance import weighted_points
 from poisson_fem.chains.statistics import Statistics
-from poisson_fem.chains.wells import nearest_well
+from poisson_fem.chains.wells import hold_chains, nearest_well
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.cloud_sums import cloud_sums
@@ -96,11 +96,6 @@ def _beyond(by_shell: Floats) -> Floats:
     return by_shell.reshape(-1, _SHELLS, *by_shell.shape[1:])[:, ::-1].cumsum(axis=1)[:, ::-1]
 
 
-def holds_chains(problem: Problem, eta: float, well: Well) -> bool:
-    """A step throws chains out of a well that it overshoots, whatever mass ρ has there."""
-    return eta < problem.sampler.dynamics.longest_step(well.frame.widths**-2 / problem.beta)
-
-
 def _stretch(problem: Problem, eta: float, well: Well, noise: Floats) -> Floats:
     """How much wider than ρ the linearized chain's law is, along each axis."""
     curvatures = problem.sampler.tamed(eta, well.frame.widths**-2 / problem.beta, 0.75)
@@ -146,12 +141,16 @@ def unseen_region(
     problem: Problem,
     eta: float,
     wells: list[Well],
+    gains: Floats,
     kept: Statistics,
     burn_in: int,
     observed: dict[int, Observable],
 ) -> Unseen | None:
-    """The worst, if one puts a mean in doubt. `observed` are by their places among the quantities."""
-    run = problem, eta, wells, kept, burn_in, observed
+    """The worst, if one puts a mean in doubt.
+
+    The step may multiply the wells' masses by `gains`. `observed` are by their places among the quantities.
+    """
+    run = problem, eta, wells, gains, kept, burn_in, observed
     if not observed or _worst(_first_shells(problem, wells), *run) is None:
         return None
     return _worst(_shells(problem, wells, _CONFIRMING_ROUNDS), *run)
@@ -162,6 +161,7 @@ def _worst(
     problem: Problem,
     eta: float,
     wells: list[Well],
+    gains: Floats,
     kept: Statistics,
     burn_in: int,
     observed: dict[int, Observable],
@@ -171,7 +171,7 @@ def _worst(
     if len(wells) == 1:
         units = units * _stretch(problem, eta, wells[0], shells.noise)
     else:
-        weights = weights * np.array([holds_chains(problem, eta, well) for well in wells])[shells.homes]
+        weights = weights * (gains * hold_chains(problem, eta, wells))[shells.homes]
 
     positions = kept.record.snapshots[1:, : problem.dimension, :_WITNESSES].swapaxes(1, 2)
     positions = frame.to_local(positions.reshape(-1, problem.dimension)) / units

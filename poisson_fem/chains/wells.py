@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from poisson_fem.analysis import PlainPotential
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Flags, Floats, Integers
 from poisson_fem.landscape.samples import Samples
 from poisson_fem.landscape.search.scatter import drain
 from poisson_fem.landscape.wells import Well
@@ -32,6 +32,31 @@ def is_stranded(problem: Problem, well: Well, path: Floats) -> bool:
         return False
     ends = drain(potential, Samples.of(potential, path[-1, :, :4].T), float(spread.max())).ends
     return bool((np.abs(frame.to_local(ends.points)) > 3 * frame.widths).any())
+
+
+def hold_chains(problem: Problem, eta: float, wells: list[Well]) -> Flags:
+    """A step throws chains out of a well that it overshoots, unless it overshoots the others too."""
+    longest = problem.sampler.dynamics.longest_step
+    holds = np.array([eta < longest(well.frame.widths**-2 / problem.beta) for well in wells])
+    return holds if holds.any() else ~holds
+
+
+def highest_mass(problem: Problem, eta: float, main: Well, well: Well) -> float:
+    """What a light well may hold in the chain's law, which no run shows unless it crosses to there.
+
+    On the way, batch noise of ν times the Gaussian's variance divides the slope of U by 1 + ν. That is the
+    first order in η. The second is within the barrier times (ηλ/2 + ν)², and at ηλ = 1 can level the wells.
+    """
+    way, h = well.frame.origin - main.frame.origin, problem.sampler.dynamics.euler_step(eta)
+    points = main.frame.origin + np.outer(np.linspace(0, 1, 33), way)
+    rises = np.nan_to_num(np.diff(problem.beta * problem.mean_loss(points)), posinf=0, neginf=0)
+    length = np.linalg.norm(main.frame.to_local(points[-1:]))
+    noise = problem.gradient_noise(points[2::4], way[:, None] / length)[:, 0]
+    heats = np.nan_to_num(h * problem.beta * noise / 2).repeat(4)
+    stiffness = max(((way @ each.frame.dual / each.frame.widths) ** 2).sum() for each in (main, well))
+    second = min(h * stiffness / (2 * problem.beta * length**2) + heats.max(), 1) ** 2
+    gain = rises @ (heats / (1 + heats)) + second * rises.clip(0).sum()
+    return max(well.mass, math.exp(min(math.log(well.mass) + gain, -math.log(2))))
 
 
 def starting_points(wells: list[Well], chains: int) -> Floats:

@@ -5,7 +5,10 @@ import re
 import numpy as np
 import pytest
 
+import poisson_fem as pf
+from poisson_fem.analysis import wells_of
 from poisson_fem.chains.sample import sample
+from poisson_fem.chains.wells import highest_mass
 from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
 from tests.reference.problems import reference_problem
@@ -152,3 +155,31 @@ def test_kidiq_is_too_slow():
     problem = reference_problem("kidiq_linear")
     run = sample(problem, 0.005, chains=256, steps=2000, observe="a")
     assert not run.mixed and run.relaxation_steps > 1e6
+
+
+def test_a_light_well_that_the_step_makes_heavy_is_not_left_out():
+    """ρ gives it 5e-9, and the exact law 0.4%. No chain crosses to it."""
+    problem = Problem(["x"], "(x**2 - 1.27)**2/4 + 0.06*x - 0.01*x**2", beta=140)
+    run = sample(problem, 0.383, chains=64, steps=500, observe="cos(x + 1)")
+    assert exact_law(problem, 0.383).expect("cos(x + 1)") < run.mean["cos(x + 1)"] - 0.005
+    assert "at this step" in run.mixing_note and run.stderr["cos(x + 1)"] == np.inf
+    remedied = sample(problem, 0.1, chains=64, steps=500, observe="x")
+    assert remedied.mixed
+    assert abs(remedied.mean["x"] - exact_law(problem, 0.1).expect("x")) < 4 * remedied.stderr["x"]
+
+
+def test_a_well_counts_if_the_step_overshoots_all_of_them_along_another_axis():
+    """Along y the slope is sharp but bounded, and the chain of x is the one above."""
+    loss = "(x**2 - 1.27)**2/4 + 0.06*x - 0.01*x**2 + 0.01*logcosh(y/0.03)"
+    run = sample(Problem(["x", "y"], loss, beta=140), 0.383, chains=64, steps=500, observe="cos(x + 1)")
+    assert "at this step" in run.mixing_note
+
+
+@pytest.mark.parametrize("eta", [0.002, 0.02])
+def test_the_most_that_a_light_well_holds_under_batch_noise_is_the_exact_laws(eta):
+    data = {"p": [0.5, -0.42], "q": [-0.3, 0.3]}
+    problem = Problem(["x"], "(x**2 - 1)**2/4 + p*x + q*x**2/2", data=data, beta=100, batch_size=1)
+    main, light = wells_of(problem, problem.chain_starts)
+    share = "ndtr(x/0.1)"
+    gain = np.log(exact_law(problem, eta).expect(share) / pf.solve(problem, 0).coefficients(share)[0])
+    assert 0 < gain < np.log(highest_mass(problem, eta, main, light) / light.mass) < 1.5 * gain

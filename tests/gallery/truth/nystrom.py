@@ -157,14 +157,14 @@ def _solved(case, h, low, high, fineness, is_thorough, thrown=(False, False)):
 
 
 def _peaks(case, h):
-    """A narrow feature throws its nodes far apart. They must be so many that the noise fills the gaps."""
-    peaks = []
-    for at, width in case.features:
-        curvature = float(
-            np.abs(slopes(case, at + width * np.linspace(-3, 3, 25, dtype=np.longdouble))[1]).max()
-        )
-        height = RESOLVED * np.sqrt(h / 2) * curvature * 1.5 * width
-        peaks.append((at, 1.5 * width, min(height, MOST_NODES / 5 / len(case.features))))
+    """Narrow features and rows of high leverage throw neighbours far apart. The noise must fill the gaps."""
+    low, high = _extent(case)
+    places, peaks = [*case.features, ((low + high) / 2, (high - low) / 3)], []
+    for at, width in places:
+        u = at + width * np.linspace(-1.5, 1.5, 25, dtype=np.longdouble)[:, None]
+        change = batch_gradients(case, u + 1e-3 * width) - batch_gradients(case, u)
+        height = 1.5 * RESOLVED * np.sqrt(h / 2) * float(np.abs(change).max()) / 1e-3
+        peaks.append((at, 1.5 * width, min(height, MOST_NODES / 3 / len(places))))
     return tuple(peaks)
 
 

@@ -36,7 +36,10 @@ class Grading(NamedTuple):
         return np.full_like(u, self.base) + self.strength * graded + peaked
 
     def inverse(self, t, low, high):
-        tables = [at + width * np.sinh(np.linspace(-40, 40, 1600)) for at, width in self.features]
+        tables = [
+            at + width * np.sinh(np.linspace(-40, 40, 1600))
+            for at, width, *_ in (*self.features, *self.peaks)
+        ]
         table = np.unique(np.clip(np.concatenate([[low, high], *tables]), low, high))
         u = np.interp(t, self(table), table)
         for _ in range(4):
