@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from poisson_fem.arrays import Floats
-from poisson_fem.errors import Error, InputError, LossError, StabilityError
+from poisson_fem.errors import Error, InputError, LossError, StabilityError, noted
 from poisson_fem.landscape.refusals import undefined
 from poisson_fem.landscape.wells import Well
 from poisson_fem.problem.arguments import shown
 from poisson_fem.problem.problem import Problem
-from poisson_fem.stability.far_field import FarField
+from poisson_fem.stability.power_tails import POWER_TAILS, PowerTails
 from sgld_kernels.chain.ensemble import Diverged
 
 
@@ -32,15 +32,12 @@ def refuse_runaway(problem: Problem, eta: float, wells: list[Well], starts: Floa
         )
 
 
-def not_finite(problem: Problem, eta: float, label: str) -> InputError:
+def not_finite(eta: float, label: str, tails: PowerTails | None) -> InputError:
     cause = f"The observable {shown(label)} is undefined or overflows at points that the chains visit"
     remedy = "Observe one that is finite for all values of the parameters, or use a smaller step."
-    if eta > (light := FarField(problem).light_tails_limit):
-        remedy = (
-            f"From η = {light:.3g} on, some batches throw a chain further out than it was. The law then has "
-            "power tails, so the mean of anything that grows exponentially is infinite. Use a step below "
-            "that, or observe a function that grows more slowly and is defined everywhere."
-        )
+    if tails:
+        slower = "observe a function that grows more slowly and is defined everywhere"
+        remedy = noted(f"At this step, {POWER_TAILS}", *tails.remedies, slower)
     return InputError(f"{cause} with η = {eta:g}. {remedy}", "observe")
 
 

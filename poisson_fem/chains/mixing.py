@@ -7,30 +7,29 @@ that are already stationary does no harm. τ is the longest time that the curvat
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from poisson_fem.arrays import Floats, Integers
+from poisson_fem.arrays import Floats
 from poisson_fem.chains.statistics import MANY_CHAINS, Statistics, correlation_times
 from poisson_fem.chains.tails import unseen_region
 from poisson_fem.chains.throws import Throws
-from poisson_fem.chains.wells import highest_mass, hold_chains, is_stranded, nearest_well
+from poisson_fem.chains.visits import Unvisited, unvisited_wells
+from poisson_fem.chains.wells import is_stranded, nearest_well
 from poisson_fem.errors import LARGER, Remedy, noted, setting
 from poisson_fem.landscape.wells import Well
 from poisson_fem.options import SampleOptions
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.problem.tuning import preconditioning
+from poisson_fem.stability.power_tails import POWER_TAILS, PowerTails, may_outgrow, power_tails
 
 # The start's bias in standard errors: what a default burn-in aims at, and what counts as mixed.
 AIM, ALLOWED = 0.1, 0.5  # at 0.5, a 95% interval still covers 92%
 _BATCH_TIMES = 10  # batches of b = 10τ steps understate a variance by τ/b, and so its root by 5%
-_ENOUGH_STAYS = 12  # they give a well's weight to about 1/sqrt(12), or 30%
-_LIGHT = 0.01  # a heavier well is missed at ρ's own mass, and has chains from the start
 # What a remedy asks for: the visits that give a variance to 14%, in a run that takes a few hours at most.
 _ENOUGH_VISITS, _LONGEST_RUN = 300, 1e13
 # What a standard error needs: effective draws, and a variance that is itself known to this share. Under a
@@ -60,6 +59,13 @@ class Shortcoming(NamedTuple):
     doubted: frozenset[int]
 
 
+def _joined(*shortcomings: Shortcoming | None) -> Shortcoming | None:
+    """The first one's note, for all that any of them doubts."""
+    found = list(filter(None, shortcomings))
+    doubted = frozenset[int]().union(*(each.doubted for each in found))
+    return found[0]._replace(doubted=doubted) if found else None
+
+
 @dataclass(frozen=True)
 class Mixing:
     """The tests for one run of `steps` kept steps. `labels` name the quantities.
@@ -75,13 +81,12 @@ class Mixing:
     labels: list[str]
     estimated: dict[int, Observable]
     has_given_starts: bool
-    _known_homes: WeakKeyDictionary[Statistics, Integers] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
     def foreseen(self) -> Timescale:
         """From the wells' widths, before any step."""
         slowest = Timescale(1.0, self.labels[0])
-        for well in (well for well in self.wells if well.mass > _LIGHT):
+        for well in (well for well in self.wells if well.mass > 0.01):
             frame = well.frame
             is_quadratic = np.abs(well.curvatures * frame.widths**2 - 1) < 0.1
             curvatures = np.where(is_quadratic, well.curvatures, frame.widths**-2) / self.problem.beta
@@ -97,19 +102,14 @@ class Mixing:
         times = np.fmax(correlation_times(snapshots, spacing), seen.integrated_times)
         memories = [self.foreseen, Timescale(float(np.nanmax(times)), self.labels[np.nanargmax(times)])]
         if len(self.wells) > 1:
-            inside = self._homes(seen)[:, None] == np.arange(1, len(self.wells))[:, None]
+            inside = (
+                nearest_well(self.wells, snapshots[:, :d])[:, None] == np.arange(1, len(self.wells))[:, None]
+            )
             crossing = correlation_times(inside.astype(float), spacing).max()
             memories.append(Timescale(float(crossing), "the choice of well"))
         away = (first[:, : seen.chains] - seen.mean[:, None]) / np.sqrt(seen.variance)[:, None]
         offsets = np.abs(np.concatenate([away.mean(axis=1), np.sqrt((away[:d] ** 2).mean(axis=1)) - 1]))
         return max(memories)._replace(offset=float(offsets[np.isfinite(offsets)].max(initial=0.1)))
-
-    def _homes(self, seen: Statistics) -> Integers:
-        if seen not in self._known_homes:
-            self._known_homes[seen] = nearest_well(
-                self.wells, seen.record.snapshots[:, : self.problem.dimension]
-            )
-        return self._known_homes[seen]
 
     def burn_in(self, memory: Timescale, elapsed: int, bias: float) -> float:
         """The burn-in that brings the start's effect down to `bias` standard errors."""
@@ -148,15 +148,26 @@ class Mixing:
         self, kept: Statistics, memory: Timescale, burn_in: int, throws: Throws | None
     ) -> Shortcoming | None:
         """What no longer burn-in would mend. One observable's tail says nothing against another's mean."""
-        masses = self._unvisited(kept)
-        if note := self._missed_well(kept, masses) or self._fault_of_run(kept, memory):
+        unvisited = unvisited_wells(self.problem, self.eta, self.wells, kept)
+        if note := self._missed_well(kept, unvisited) or self._fault_of_run(kept, memory):
             return self.of_all(note)
-        rough = self._too_few_draws(kept, memory)
-        if len(rough.doubted if rough else ()) == len(self.estimated):
-            return rough
-        found = list(filter(None, [rough, self._unseen(kept, burn_in, masses), self._unmet(kept, throws)]))
-        doubted = frozenset[int]().union(*(each.doubted for each in found))
-        return found[0]._replace(doubted=doubted) if found else None
+        found = _joined(self._without_mean(), self._too_few_draws(kept, memory))
+        if len(found.doubted if found else ()) == len(self.estimated):
+            return found
+        return _joined(found, self._unseen(kept, burn_in, unvisited), self._unmet(kept, throws))
+
+    @cached_property
+    def power_tails(self) -> PowerTails | None:
+        return power_tails(self.problem, self.eta, self.wells[0].frame)
+
+    def _without_mean(self) -> Shortcoming | None:
+        steep = {place: phi for place, phi in self.estimated.items() if may_outgrow(phi)}
+        if not steep or (tails := self.power_tails) is None:
+            return None
+        if not (doubted := [place for place, phi in steep.items() if tails.are_outgrown_by(phi)]):
+            return None
+        note = f"{steep[doubted[0]].label} has no mean at this step, since {POWER_TAILS}"
+        return Shortcoming(noted(note, *tails.remedies, _SLOWER), frozenset(doubted))
 
     def _fault_of_run(self, kept: Statistics, memory: Timescale) -> str | None:
         d = self.problem.dimension
@@ -182,8 +193,9 @@ class Mixing:
             )
         return None
 
-    def _unseen(self, kept: Statistics, burn_in: int, masses: dict[int, float]) -> Shortcoming | None:
-        gains = np.array([masses.get(k, well.mass) / well.mass for k, well in enumerate(self.wells)])
+    def _unseen(self, kept: Statistics, burn_in: int, unvisited: list[Unvisited]) -> Shortcoming | None:
+        masses = {each.well: each.highest_mass for each in unvisited}
+        gains = np.array([masses.get(well, well.mass) / well.mass for well in self.wells])
         region = unseen_region(self.problem, self.eta, self.wells, gains, kept, burn_in, self.estimated)
         if region is None:
             return None
@@ -205,7 +217,7 @@ class Mixing:
             return None
         steps = max(2 * self.steps, _ENOUGH_VISITS * unmet.wait / kept.chains)
         note = noted(
-            f"about once in {unmet.wait:.1g} steps, a jump throws a chain {unmet.distance:.2g} standard "
+            f"about once in {unmet.wait:.1g} steps, a chain is carried {unmet.distance:.2g} standard "
             "deviations or more from the mean. That is too rare for this run, and may move the mean of "
             f"{unmet.label} by {unmet.doubt:.2g} or more.",
             "use a smaller step",
@@ -237,46 +249,26 @@ class Mixing:
         note += f"for its heavy tail: its variance is known only to {errors[place]:.0%}, and may be infinite."
         return Shortcoming(noted(note, steps, chains, _SLOWER), doubted)
 
-    def _unvisited(self, kept: Statistics) -> dict[int, float]:
-        """The wells with so few visits that their shares are guesses, by place, and what each may hold."""
-        if len(self.wells) == 1:
-            return {}
-        masses, holds = {}, hold_chains(self.problem, self.eta, self.wells)
-        for k, well in enumerate(self.wells):
-            inside = self._homes(kept) == k
-            stays = np.count_nonzero(inside[0]) + np.count_nonzero(inside[1:] > inside[:-1])
-            if stays < _ENOUGH_STAYS and holds[k]:
-                is_light = k > 0 and well.mass < _LIGHT
-                masses[k] = (
-                    highest_mass(self.problem, self.eta, self.wells[0], well) if is_light else well.mass
-                )
-        return masses
+    def _missed_well(self, kept: Statistics, unvisited: list[Unvisited]) -> str | None:
+        """Whether one of those is so short of its share that a mean would move."""
+        d, main = self.problem.dimension, self.wells[0]
 
-    def _missed_well(self, kept: Statistics, masses: dict[int, float]) -> str | None:
-        """Which of those is so short of its share that a mean would move."""
-        d = self.problem.dimension
+        def is_short(each: Unvisited, mass: float) -> bool:
+            away = np.abs(each.well.frame.origin - kept.mean[:d])
+            return bool(((mass - each.share) * away > kept.stderr[:d]).any())
 
-        def is_short(k: int, mass: float) -> bool:
-            away = np.abs(self.wells[k].frame.origin - kept.mean[:d])
-            return bool(((mass - np.mean(self._homes(kept) == k)) * away > kept.stderr[:d]).any())
+        def few(well: Well) -> str:
+            place = self.problem.parameter_space.describe(well.frame.origin)
+            return f"too few visit the well at {place}, which holds about {well.mass:.2g} of the mass"
 
-        def few(k: int) -> str:
-            place = self.problem.parameter_space.describe(self.wells[k].frame.origin)
-            return (
-                f"too few visit the well at {place}, which holds about {self.wells[k].mass:.2g} of the mass"
-            )
-
-        missed = [0] if is_stranded(self.problem, self.wells[0], kept.record.snapshots[:, :d]) else []
-        if missed := missed or [k for k in masses if is_short(k, self.wells[k].mass)]:
+        missed = [main] if is_stranded(self.problem, main, kept.record.snapshots[:, :d]) else []
+        if missed := missed or [each.well for each in unvisited if is_short(each, each.well.mass)]:
             starts = [setting("use {}", "sample", start=None)] * self.has_given_starts
             return noted(f"{few(missed[0])}.", _MORE, *starts, "use a smaller beta")
-        for k, mass in masses.items():
-            if is_short(k, mass):
-                return noted(
-                    f"{few(k)} in ρ, but perhaps {mass:.1g} at this step.",
-                    "use a smaller step",
-                    "a smaller beta",
-                )
+        for each in unvisited:
+            if is_short(each, each.highest_mass):
+                note = f"{few(each.well)} in ρ, but perhaps {each.highest_mass:.1g} at this step."
+                return noted(note, "use a smaller step", "a smaller beta")
         return None
 
 

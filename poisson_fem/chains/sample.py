@@ -186,7 +186,7 @@ class Stages:
             self.kept = kept = Statistics(self._advance("Sampling", lengths, self.asked.thin, self.tally))
             for label, spread in zip(mixing.labels, kept.variance, strict=True):
                 if not math.isfinite(spread):
-                    raise failures.not_finite(mixing.problem, mixing.eta, label)
+                    raise failures.not_finite(mixing.eta, label, mixing.power_tails)
             self.memory = self._measured(kept)
             # Past their own length, the kept steps only extrapolate.
             if evidence and (evidence.time > self.memory.time or self.memory.time > steps):
@@ -202,7 +202,9 @@ class Stages:
     def throws(self) -> Throws | None:
         """Those that the kept steps may not have met. They serve any observable."""
         frame = self.mixing.wells[0].frame
-        return throws_of(self.asked.problem, self.ensemble, frame, self.kept, self.memory.time)
+        return throws_of(
+            self.asked.problem, self.asked.eta, self.ensemble, frame, self.kept, self.memory.time
+        )
 
     def _burn(self, length: int, limit: int) -> Timescale | None:
         """Take `length` steps, and more up to `limit` while they seem too few. Gives what they show."""

@@ -4,6 +4,8 @@ A row of high leverage, or a steep wall, may act only where chains seldom go, an
 where ρ has no mass at all. Neither the run nor ρ shows that, so the chain's own kernel is asked, three times:
 whether it throws walkers that start far out; how often, from weighted walkers that are split on their way
 there; and what the way back adds to each mean. Lengths are in the run's own standard deviations.
+
+To stray onto a shelf counts as a throw.
 """
 
 import math
@@ -14,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poisson_fem.arrays import Flags, Floats, Integers
+from poisson_fem.chains.shelves import Shelves
 from poisson_fem.chains.statistics import Statistics
 from poisson_fem.chains.tails import MOST_DOUBT
 from poisson_fem.landscape.potential import Frame
@@ -27,10 +30,12 @@ _THROW = 6.0  # the gain in distance: a Gaussian step seldom makes it, even at t
 _WIDEST = 6.0  # times the run's own positions, which puts one probe in six beyond 4 in any direction
 _MEETINGS = 48  # of each row, by the probes and in each shell: so some eight by those far enough out
 _SHELL, _SHELLS, _DIRECTIONS = 0.5, 20, 4
-_PROBES, _WALKERS, _FOLLOWED = 256, 1024, 128
+_POSITIONS, _PROBES, _WALKERS, _FOLLOWED = 4096, 256, 1024, 128
 _LEAST_ROUNDS, _MOST_ROUNDS = 64, 1024
 _STRIDES = 8  # in a relaxation time, over each of which a Gaussian chain moves by about a shell
 _RETURN_STEPS = 16  # in which an overshoot that grows has overflowed
+_LONGEST_WAY = 32  # runs
+_LOST = 1e4  # times as far as it landed: it diverges, and is no part of the law
 _SEEN = 30  # throws in a run, from which its own scatter knows them
 _MOST_VALUES, _LEAST_WORK, _MOST_WORK = 2**20, 1e9, 5e10  # for each stage: 20 ms and a second
 
@@ -78,11 +83,11 @@ class Throws:
 
 @one_blas_thread
 def throws_of(
-    problem: Problem, ensemble: Ensemble, frame: Frame, kept: Statistics, relaxation: float
+    problem: Problem, eta: float, ensemble: Ensemble, frame: Frame, kept: Statistics, relaxation: float
 ) -> Throws | None:
     """None if the kernel makes none from which chains come back. `ensemble` is left as it is."""
     snapshots = kept.record.snapshots[1:, : problem.dimension, :_PROBES]
-    positions = snapshots.swapaxes(1, 2).reshape(-1, problem.dimension)[-_PROBES:]
+    positions = snapshots.swapaxes(1, 2).reshape(-1, problem.dimension)[-_POSITIONS:]
     local = frame.to_local(positions)
     middle, spreads = local.mean(axis=0), local.std(axis=0)
     if not spreads.all():
@@ -90,17 +95,27 @@ def throws_of(
     estimator = problem.sampler.estimator
     search = _Search(
         ensemble,
-        positions,
+        positions[-_PROBES:],
         lambda points: (frame.to_local(points) - middle) / spreads,
         math.ceil(relaxation / _STRIDES),
         _MEETINGS * estimator.rows / estimator.size * estimator.is_noisy,
         np.random.default_rng(0),
     )
+
+    def placed(whitened: Floats) -> Floats:
+        return frame.to_user(middle + spreads * whitened)
+
+    def walked(whitened: Floats, steps: int) -> Floats:
+        return search.whitened(search.path(ensemble.restarted(placed(whitened)), steps)[-1])
+
+    spare = max(kept.chains * kept.steps / 8, _LEAST_WORK / ensemble.step_cost)
+    times = problem.beta * frame.widths**2 / problem.sampler.dynamics.euler_step(eta)
+    strays, rates = Shelves(walked, (local - middle) / spreads, times).arrivals(spare)
+    landings = placed(strays)
     # A row acts where its gradient points, which is against its throw in the frame's coordinates.
-    normals = -search.probed(kept.chains * kept.steps) * spreads**2
-    if not len(normals):
-        return None
-    landings, rates = search.counted(_distinct(normals))
+    if len(normals := -search.probed(spare) * spreads**2):
+        thrown, own = search.counted(_distinct(normals))
+        landings, rates = np.vstack([landings, thrown]), np.append(rates, own)
     return search.followed(landings, rates, kept.steps) if len(rates) else None
 
 
@@ -133,14 +148,14 @@ class _Search:
     draws: float
     generator: np.random.Generator
 
-    def probed(self, run_steps: int) -> Floats:
+    def probed(self, spare_steps: float) -> Floats:
         """The throws (m, d) of walkers that start far out and do not diverge, the longest first."""
-        draws = min(self.draws, max(run_steps / 8, _LEAST_WORK / self.ensemble.step_cost))
+        draws = min(self.draws, spare_steps)
         stride = int(np.clip(draws / _PROBES, 1, self.stride))
         count = max(_PROBES, int(min(draws / stride, _MOST_VALUES / self.ensemble.quantities)))
         middle, sample = self.positions.mean(axis=0), self._some(count)
         starts = middle + (sample - middle) * np.sqrt(np.linspace(1, _WIDEST**2, count))[:, None]
-        landings = self._path(self.ensemble.restarted(starts), stride)[-1]
+        landings = self.path(self.ensemble.restarted(starts), stride)[-1]
         before, after = self.whitened(starts), self.whitened(landings)
         # Among many parameters, a probe's distance hides a throw. It shows beside the usual pull inwards.
         pulls = np.median(np.nan_to_num(after / before)[:: count // _PROBES], axis=0)
@@ -150,7 +165,7 @@ class _Search:
         (thrown,) = np.nonzero(stands_out | _is_thrown(before, after))
         if len(thrown := thrown[:_PROBES]):
             walkers = self.ensemble.restarted(landings[thrown])
-            thrown = thrown[self._is_returning(*self._path(walkers, _RETURN_STEPS))]
+            thrown = thrown[self._is_returning(*self.path(walkers, _RETURN_STEPS))]
         return moves[thrown[np.argsort(-lengths[thrown])]]
 
     def counted(self, normals: Floats) -> tuple[Floats, Floats]:
@@ -161,7 +176,7 @@ class _Search:
         walkers, weights = self.ensemble.restarted(self._some(_WALKERS)), np.full(_WALKERS, 1 / _WALKERS)
         landings, rates = [], []
         for _ in range(rounds):
-            starts, ends = self._path(walkers, stride)
+            starts, ends = self.path(walkers, stride)
             is_thrown = _is_thrown(self.whitened(starts), self.whitened(ends))
             landings.append(ends[is_thrown])
             rates.append(weights[is_thrown] / (rounds * stride))
@@ -174,10 +189,11 @@ class _Search:
         return np.concatenate(landings), np.concatenate(rates)
 
     def followed(self, landings: Floats, rates: Floats, run_steps: int) -> Throws | None:
-        """A sample of each length of throw, on its way back for as long as a chain of the run could be."""
+        """A sample of each length of throw, on its way back, which may take longer than the run."""
         octaves = np.log2(_norms(self.whitened(landings))).astype(int)
         chosen, shares = resampled(octaves, rates, _FOLLOWED, self.generator)
-        steps = max(_RETURN_STEPS, min(run_steps, _MOST_WORK / (_FOLLOWED * self.ensemble.step_cost)))
+        affordable = _MOST_WORK / (_FOLLOWED * self.ensemble.step_cost)
+        steps = max(_RETURN_STEPS, min(_LONGEST_WAY * run_steps, affordable))
         walkers, home = (
             self.ensemble.restarted(landings[chosen]),
             _norms(self.whitened(self.positions)).mean(),
@@ -185,12 +201,12 @@ class _Search:
         paths, durations, is_away = [], [], np.ones(_FOLLOWED, bool)
         while is_away.any() and walkers.steps < steps:
             durations.append(1 + walkers.steps // 8)
-            starts, ends = self._path(walkers, durations[-1])
+            starts, ends = self.path(walkers, durations[-1])
             paths.append(np.where(is_away[:, None], starts, np.nan))
             is_away &= _norms(self.whitened(ends)) > home + 1
         distances = _norms(self.whitened(paths[0]))
         order = np.argsort(-distances)
-        order = order[self._is_returning(paths[0], ends)[order]]
+        order = order[(_norms(self.whitened(ends)) < _LOST * distances)[order]]
         if not len(order):
             return None
         rates = rates.sum() * shares[order]
@@ -199,7 +215,7 @@ class _Search:
     def _some(self, count: int) -> Floats:
         return np.resize(self.positions, (count, self.positions.shape[1]))
 
-    def _path(self, walkers: Ensemble, steps: int) -> Floats:
+    def path(self, walkers: Ensemble, steps: int) -> Floats:
         """Where they are before and after: (2, walkers, d)."""
         return walkers.advance([steps], may_diverge=True).snapshots[:, : walkers.dimension].swapaxes(1, 2)
 

@@ -41,24 +41,6 @@ def hold_chains(problem: Problem, eta: float, wells: list[Well]) -> Flags:
     return holds if holds.any() else ~holds
 
 
-def highest_mass(problem: Problem, eta: float, main: Well, well: Well) -> float:
-    """What a light well may hold in the chain's law, which no run shows unless it crosses to there.
-
-    On the way, batch noise of ν times the Gaussian's variance divides the slope of U by 1 + ν. That is the
-    first order in η. The second is within the barrier times (ηλ/2 + ν)², and at ηλ = 1 can level the wells.
-    """
-    way, h = well.frame.origin - main.frame.origin, problem.sampler.dynamics.euler_step(eta)
-    points = main.frame.origin + np.outer(np.linspace(0, 1, 33), way)
-    rises = np.nan_to_num(np.diff(problem.beta * problem.mean_loss(points)), posinf=0, neginf=0)
-    length = np.linalg.norm(main.frame.to_local(points[-1:]))
-    noise = problem.gradient_noise(points[2::4], way[:, None] / length)[:, 0]
-    heats = np.nan_to_num(h * problem.beta * noise / 2).repeat(4)
-    stiffness = max(((way @ each.frame.dual / each.frame.widths) ** 2).sum() for each in (main, well))
-    second = min(h * stiffness / (2 * problem.beta * length**2) + heats.max(), 1) ** 2
-    gain = rises @ (heats / (1 + heats)) + second * rises.clip(0).sum()
-    return max(well.mass, math.exp(min(math.log(well.mass) + gain, -math.log(2))))
-
-
 def starting_points(wells: list[Well], chains: int) -> Floats:
     """A chain's start depends on its index alone, and not on how many chains there are."""
     index = np.arange(chains)
@@ -74,12 +56,13 @@ def starting_points(wells: list[Well], chains: int) -> Floats:
 
 def nearest_well(wells: list[Well], points: Floats) -> Integers:
     """For points (..., d, m), the well whose Gaussian, without its mass, is highest at each."""
-    least, nearest = np.inf, np.zeros(points[..., 0, :].shape, np.int8)
+    small = np.min_scalar_type(len(wells)).type
+    least, nearest = np.inf, np.zeros(points[..., 0, :].shape, small)
     for k, well in enumerate(wells):
         frame = well.frame
         turn, offsets = (frame.dual / frame.widths).T, points - frame.origin[:, None]
         scaled = turn @ offsets if len(turn) > 1 else turn[0, 0] * offsets  # NumPy is slow at 1 × 1
         score = np.einsum("...dm,...dm->...m", scaled, scaled) + 2 * np.log(frame.widths).sum()
-        np.maximum(nearest, (score < least) * np.int8(k), out=nearest)
+        np.maximum(nearest, (score < least) * small(k), out=nearest)
         least = np.minimum(least, score)
     return nearest

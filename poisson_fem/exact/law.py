@@ -24,6 +24,7 @@ from poisson_fem.problem.problem import Problem, require_problem
 from poisson_fem.progress import progress_shown
 from poisson_fem.result import Result
 from poisson_fem.stability.limit import require_stable
+from poisson_fem.stability.power_tails import has_no_mean
 
 _DEFAULT_GOAL = {1: 2e-12, 2: 1e-9}
 _DEFAULT_WORST = 1e-6
@@ -107,8 +108,13 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
         return self._means(self.problem.observable(spec))
 
     def _mean_and_error(self, observable: Observable) -> tuple[float, float]:
-        if (reached := self._reaching(observable)) is None:
-            if self.problem.dimension == 2 and (found := far_mean(self._step, observable)):
+        is_infinite = has_no_mean(self.problem, self.eta, observable)
+        if is_infinite or (reached := self._reaching(observable)) is None:
+            if (
+                self.problem.dimension == 2
+                and not is_infinite
+                and (found := far_mean(self._step, observable))
+            ):
                 return found
             # A bounded φ that lives where the law has next to no mass still has a mean within TV × its range.
             with np.errstate(all="ignore"):

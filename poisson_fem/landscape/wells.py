@@ -27,6 +27,8 @@ class Well:
     `minimum` is its lowest point. That is the frame's origin, unless the well's mass lies far from it; and
     if U falls without end into a neck that holds no mass, the origin stands in for it. `has_hessian` says
     that it is a true minimum, which its Hessian describes as it would not a kink or a flat floor.
+
+    The heaviest well lists those that are too `faint` to matter to ρ. A long step can make them heavy.
     """
 
     frame: Frame
@@ -36,6 +38,7 @@ class Well:
     minimum: Samples
     has_hessian: bool
     is_at_minimum: bool = True
+    faint: tuple["Well", ...] = ()
 
     @property
     def is_curved(self) -> Flags:
@@ -62,11 +65,12 @@ def wells_around(potential: Guarded, minima: Samples, bound: RiseBound | None = 
     minima, found = minima[list(frames)], list(frames.values())
     weights = np.array([np.log(frame.widths).sum() for frame in found]) - minima.values
     masses = np.exp(weights - weights.max())
-    return [
-        _well(found[k], masses[k] / masses.sum(), _pool(potential, found[k], minima.values[k]), minima[[k]])
-        for k in np.argsort(-masses, kind="stable")
-        if masses[k] > _LEAST_MASS
-    ]
+    wells, faint = list[Well](), list[Well]()
+    for k in np.argsort(-masses, kind="stable"):
+        is_faint = masses[k] <= _LEAST_MASS
+        pool = minima.points[[k]] if is_faint else _pool(potential, found[k], minima.values[k])
+        (faint if is_faint else wells).append(_well(found[k], masses[k] / masses.sum(), pool, minima[[k]]))
+    return [replace(wells[0], faint=tuple(faint)), *wells[1:]]
 
 
 def gaussian_well(potential: Potential, minimum: Samples) -> Well | None:

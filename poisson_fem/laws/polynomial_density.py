@@ -1,5 +1,6 @@
 """The chain's stationary law at one step, as the polynomials know it: moments and marginal intervals."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from poisson_fem.result import Result
 from poisson_fem.solvers.polynomial.meshless import needs_mesh
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.stability.limit import require_stable
+from poisson_fem.stability.power_tails import has_no_mean
 from sgld_kernels.blas import one_blas_thread
 
 
@@ -37,7 +39,8 @@ class PolynomialDensity(WithMarginals, Result, report="solve.polynomial_report:d
         """The chain's own stationary mean, with its error and source."""
         phi = self.problem.observable(observable)
         law = self.solution.law(self.eta, phi)
-        return Estimate(*law.mean(phi), law.source)
+        mean, error = law.mean(phi)
+        return Estimate(mean, math.inf if has_no_mean(self.problem, self.eta, phi) else error, law.source)
 
     def expect(self, observable: Any) -> float:
         """The mean of `observable`, a formula in the parameters or a NumPy-style function of x.

@@ -20,6 +20,7 @@ from poisson_fem.laws.moment_equations import MomentEquations, Remainder
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.protocol import TabulatedExpansion
 from poisson_fem.solvers.series import Series
+from poisson_fem.stability.power_tails import has_no_mean
 from poisson_fem.validation.distances import total_variation
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ class Referees:
         """The best estimate. The search stops at the error `aim`, or at a few times the series' own."""
         spread = self._solution.integrals(phi).spread
         whole = Series(self._solution, series.eta, self._solution.order)
+        if has_no_mean(self._solution.problem, series.eta, phi):
+            return NO_ESTIMATE
         if closed := self._closed(whole, phi):
             return closed
         best = NO_ESTIMATE

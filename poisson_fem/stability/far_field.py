@@ -53,7 +53,7 @@ class FarField:
         return np.vstack([normals, -normals])
 
     @cached_property
-    def _probe(self) -> Evaluator:
+    def probe(self) -> Evaluator:
         """Enough rows to show how the gradient grows: some at even intervals, and each column's extremes."""
         problem, table = self.problem, self.problem.table
         if (stride := problem.rows * problem.dimension // _PROBED_VALUES) > 1 and table.size:
@@ -73,12 +73,12 @@ class FarField:
     @cached_property
     def _probed(self) -> tuple[Floats, bool]:
         """The sketch of G_z(u) in all the `_directions`, and whether the rows differ."""
-        slopes = self._at(self._probe.row_gradients, self._directions)
+        slopes = self._at(self.probe.row_gradients, self._directions)
         return self._sketch(slopes), bool(np.ptp(slopes, axis=1).max() > 1e-12 * np.abs(slopes).max())
 
     def _sketch(self, slopes: Floats) -> Floats:
         """The mean of G_z(u), and with batches a random sum that shows each row."""
-        rows = len(self._probe.table)
+        rows = len(self.probe.table)
         weights = np.full((1 + self.problem.is_noisy, rows), 1 / rows)
         weights[1:] *= np.random.default_rng(0).standard_normal(rows) * math.sqrt(rows)
         return weights @ slopes
@@ -86,14 +86,14 @@ class FarField:
     @cached_property
     def has_edge(self) -> bool:
         """Whether the loss is undefined somewhere."""
-        return bool(np.isnan(self._probe.mean_loss(_RADIUS * self._metric.to_user(self._directions))).any())
+        return bool(np.isnan(self.probe.mean_loss(_RADIUS * self._metric.to_user(self._directions))).any())
 
     @cached_property
     def growth(self) -> str:
         """How the gradient grows: "slowly", "linearly", "linearly by sectors", or "wildly"."""
         far, near = (
             self._probed[0],
-            self._sketch(self._at(self._probe.row_gradients, self._directions, _NEARER)),
+            self._sketch(self._at(self.probe.row_gradients, self._directions, _NEARER)),
         )
         if not np.isfinite(far + near).all() or self.has_edge:
             return "wildly"
@@ -104,7 +104,7 @@ class FarField:
             return "wildly"
         first, second = np.split(far, 2)
         sums = self._sketch(
-            self._at(self._probe.row_gradients, self._directions[None, : len(first)].sum(axis=1))
+            self._at(self.probe.row_gradients, self._directions[None, : len(first)].sum(axis=1))
         )
         is_linear = max(np.abs(first + second).max(), np.abs(sums - first.sum(axis=0)).max()) < 1e-9 * size
         return "linearly" if is_linear else "linearly by sectors"
@@ -144,20 +144,6 @@ class FarField:
         return (
             self.problem.sampler.dynamics.stability_interval / float(curvature) if curvature > 0 else math.inf
         )
-
-    @property
-    def light_tails_limit(self) -> float:
-        """A step from which some batch stretches a far point, so that the law has power tails (Kesten).
-
-        In one dimension it is the least. It is infinite where that is not known.
-        """
-        sampler = self.problem.sampler
-        if not (sampler.has_expansion and self.has_formula and self.has_random_slopes):
-            return math.inf
-        directions = self._directions[:4]
-        pulls = np.einsum("urd,ud->ur", np.concatenate(list(self._row_slopes(directions))), directions)
-        steepest = -sampler.estimator.least_sum(-pulls).min() / sampler.estimator.size
-        return sampler.dynamics.stability_interval / float(steepest) if steepest > 0 else math.inf
 
     @cached_property
     def safe(self) -> float:

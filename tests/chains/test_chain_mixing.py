@@ -8,7 +8,7 @@ import pytest
 import poisson_fem as pf
 from poisson_fem.analysis import wells_of
 from poisson_fem.chains.sample import sample
-from poisson_fem.chains.wells import highest_mass
+from poisson_fem.chains.visits import highest_mass
 from poisson_fem.exact.law import exact_law
 from poisson_fem.problem.problem import Problem
 from tests.reference.problems import reference_problem
@@ -166,6 +166,14 @@ def test_a_light_well_that_the_step_makes_heavy_is_not_left_out():
     remedied = sample(problem, 0.1, chains=64, steps=500, observe="x")
     assert remedied.mixed
     assert abs(remedied.mean["x"] - exact_law(problem, 0.1).expect("x")) < 4 * remedied.stderr["x"]
+
+
+def test_shallow_light_wells_cannot_hold_what_no_chain_has_met():
+    """The step levels these ripples, but chains would leave the outer ones as soon as they came."""
+    problem = Problem(["x"], "x**2/2 + 0.53*cos(6.858*x + 1)", beta=1)
+    run = sample(problem, 0.04, chains=256, steps=4000, observe="x**2")
+    assert run.mixed
+    assert abs(run.mean["x**2"] - exact_law(problem, 0.04).expect("x**2")) < 4 * run.stderr["x**2"]
 
 
 def test_a_well_counts_if_the_step_overshoots_all_of_them_along_another_axis():

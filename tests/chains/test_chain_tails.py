@@ -93,5 +93,5 @@ def test_one_observables_tail_leaves_the_others_their_errors(loss, doubted):
 def test_an_exponential_that_overflows_under_power_tails_is_said_to_have_no_mean():
     """The rare row has the curvature 100, and so stretches x from η = 2/100 on."""
     problem = Problem(["x"], "a*x**2/2", data={"a": [1.0] * 4999 + [100.0]}, beta=1, batch_size=1)
-    with pytest.raises(pf.InputError, match=r"From η = 0\.02 on.* is infinite"):
+    with pytest.raises(pf.InputError, match=r"is infinite\. Use a step below 0\.019"):
         sample(problem, 0.5, chains=256, steps=4000, observe="exp(10*x)")

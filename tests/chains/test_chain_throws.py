@@ -29,7 +29,7 @@ def stationary_moment(eta, power):
 
 
 def claimed_doubt(run):
-    assert not run.mixed and "a jump throws a chain" in run.mixing_note
+    assert not run.mixed and "a chain is carried" in run.mixing_note
     return float(re.search(r"by (\S+) or more", run.mixing_note)[1])
 
 
@@ -55,6 +55,22 @@ def test_throws_are_found_along_a_direction_that_is_no_axis(sampler):
     run = pf.sample(regression(x, others, names, **sampler), ETA, observe=f"({x} + 3)**4", **RUN)
     doubt, missing = claimed_doubt(run), stationary_moment(ETA, 4) - run.mean[f"({x} + 3)**4"]
     assert missing / 4 < doubt < 2 * missing
+
+
+SHELF = "-logaddexp(-(x/46)**2/2 - 33.5, -x**2/2)"
+
+
+@pytest.mark.parametrize(("names", "others"), [("x", "0"), ("xyw", "y**2/8 + logcosh(w)/2")])
+def test_a_shelf_that_only_a_long_step_reaches_is_not_left_out(names, others):
+    """ρ gives it 1e-13. The exact law's second moment is 2.5% above the narrow component's 1/(1 − η/2)."""
+    missing = pf.exact_law(pf.Problem(["x"], SHELF, beta=1), 1.3).expect("x**2") - 1 / (1 - 1.3 / 2)
+    problem = pf.Problem(list(names), f"{SHELF} + {others}", beta=1)
+    runs = [pf.sample(problem, 1.3, observe="x**2", seed=seed, **RUN) for seed in range(4)]
+    assert all(run.stderr["x**2"] == np.inf for run in runs)
+    unmet = [claimed_doubt(run) for run in runs if "heavy tail" not in run.mixing_note]
+    assert missing / 4 < np.median(unmet) < 2 * missing
+    remedied = pf.sample(problem, 0.8, observe="x**2", **RUN)
+    assert abs(remedied.mean["x**2"] - 1 / (1 - 0.8 / 2)) < 4 * remedied.stderr["x**2"] < 0.02
 
 
 def test_chains_that_would_diverge_are_no_part_of_the_law():

@@ -10,6 +10,7 @@ from poisson_fem.laws.referees import Estimate
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
+from poisson_fem.stability.power_tails import has_no_mean
 from poisson_fem.studies.debias.draws import Average
 
 _IMPLAUSIBLE = 6.0  # standard errors
@@ -111,7 +112,7 @@ class PolynomialPrediction(Prediction):
     def bias(self, phi: Observable, stderr: float) -> tuple[float, float, str]:
         eta, spread = self._series.eta, self._solution.unbiased(phi).spread
         bias, error = self._solution.law(eta, phi).bias(phi)
-        self._require_finite(phi, error)
+        self._require_finite(phi, math.inf if has_no_mean(self._solution.problem, eta, phi) else error)
         if error > max(_RANGE * max(abs(bias), spread), 2 * stderr):
             raise AccuracyError(
                 f"At η = {eta:g} the bias of {phi.label} is known only as {bias:.3g} ± {error:.2g}.",
