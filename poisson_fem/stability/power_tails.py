@@ -5,12 +5,14 @@ there has no mean, though no run and no polynomial shows it. A path that gathers
 `escape.py` judges.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from poisson_fem.analysis import wells_of
 from poisson_fem.arrays import Floats
+from poisson_fem.errors import AccuracyError
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.bounds.degrees import polynomial_degree
 from poisson_fem.problem.findings import remembered
@@ -22,6 +24,7 @@ from poisson_fem.stability.far_field import FarField
 _START = 1e6
 _STEPS, _MOST_AXES = 6, 8
 _LEAST_GROWTH = 1.001  # in two steps: more than a bounded slope gives
+CLEARANCE = 0.95  # of the first step that overshoots, so that two digits of it are still below
 POWER_TAILS = (
     "some batches throw a chain further out than it was. The law then has power tails, so the mean of "
     "anything that grows exponentially is infinite."
@@ -54,6 +57,22 @@ def has_no_mean(problem: Problem, eta: float, phi: Observable) -> bool:
     return tails is not None and tails.are_outgrown_by(phi)
 
 
+def require_means(problem: Problem, eta: float, observables: Iterable[Observable]) -> None:
+    for phi in observables:
+        if has_no_mean(problem, eta, phi) and (tails := _from_main_well(problem, eta)):
+            cause = f"{phi.label} has no mean at η = {eta:.3g}, since {POWER_TAILS}"
+            raise AccuracyError(cause, "observe", [*tails.remedies, "observe what grows more slowly"])
+
+
+def last_step_with_mean(problem: Problem, most: float, phi: Observable) -> float:
+    """Up to the `most`. Otherwise it is the share `CLEARANCE` of the first step without a mean."""
+    while has_no_mean(problem, most, phi) and (tails := _from_main_well(problem, most)):
+        if not tails.limit:
+            require_means(problem, most, [phi])
+        most = min(tails.limit, CLEARANCE * most)
+    return most
+
+
 @remembered(depends_on_sampler=True)
 def _from_main_well(problem: Problem, eta: float) -> PowerTails | None:
     frame = wells_of(problem, problem.chain_starts)[0].frame
@@ -79,7 +98,7 @@ def power_tails(problem: Problem, eta: float, frame: Frame) -> PowerTails | None
     near, far = path[-2][is_thrown], path[-1][is_thrown]
     # No step is short enough for a batch that pushes outwards.
     shares = 2 * (near * (near - far)).sum(axis=1) / ((near - far) ** 2).sum(axis=1)
-    return PowerTails(frame.to_user(np.vstack([near, far])), 0.95 * eta * max(float(shares.min()), 0.0))
+    return PowerTails(frame.to_user(np.vstack([near, far])), CLEARANCE * eta * max(float(shares.min()), 0.0))
 
 
 def _furthest_move(points: Floats, moves: Floats, count: int) -> Floats:

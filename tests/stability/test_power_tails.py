@@ -84,3 +84,14 @@ def test_chains_give_it_no_standard_error_until_the_step_is_the_one_offered():
     offered = float(re.search(r"step below ([\d.]+\d)", run.mixing_note)[1])
     assert 0.9 * LIMIT < offered < LIMIT
     assert pf.sample(leverage(), offered, observe=observed, chains=256, steps=4000).mixed
+
+
+@pytest.mark.parametrize("names", ["xy", "xyvw"])
+def test_advice_about_it_stops_short_of_the_step_that_is_refused(names):
+    problem = leverage(" + ".join(f"{each}**2/2" for each in [V, *names[2:]]), names)
+    advice = pf.advise(problem, bias_tolerance={"exp(x/10)": 0.1})
+    assert advice.limited_by == "exp(x/10)"
+    assert 0.9 * LIMIT < advice.eta < LIMIT < advice.eta + advice.eta_error < 1.01 * LIMIT
+    with pytest.raises(pf.AccuracyError, match=r"has no mean.* step below 0\.023"):
+        pf.step_bias(problem, 1.1 * LIMIT, observe="exp(x/10)")
+    assert pf.step_bias(problem, 0.023, observe="exp(x/10)").biases["exp(x/10)"].error < 1e-3

@@ -18,6 +18,7 @@ from poisson_fem.solvers.polynomial.solution import PolynomialSolution
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.solvers.smoothing import SmoothingShift
 from poisson_fem.stability.limit import StabilityLimit, stability_limit
+from poisson_fem.stability.power_tails import CLEARANCE
 from poisson_fem.studies.advice.conventions import LibraryStep, library_steps
 from poisson_fem.studies.advice.geometry import Geometry, last_batch_share
 from poisson_fem.studies.advice.lyapunov import lyapunov_step
@@ -155,6 +156,9 @@ def _advice(targets: BiasTargets, crossing: Crossing, burn_in: int, steps: int) 
     eta, limit = reading.eta, stability_limit(problem)
     if is_reached:
         limited_by = targets.labels[targets.shares(reading.biases).argmax()]
+    elif targets.last_steps and eta >= targets.ceiling / 2:
+        limited_by = min(targets.last_steps, key=targets.last_steps.__getitem__)
+        error = 1.001 * targets.ceiling / CLEARANCE - eta
     elif limit.kind == "well":  # which is an estimate, and bounds nothing
         limited_by, error = SEARCH, math.inf
     else:

@@ -21,6 +21,7 @@ from poisson_fem.solvers.choice import tabulating_solver
 from poisson_fem.solvers.polynomial.gibbs import heavy_wells
 from poisson_fem.solvers.smoothing import SmoothingShift
 from poisson_fem.stability.limit import StabilityLimit, require_stable, stability_limit
+from poisson_fem.stability.power_tails import require_means
 from poisson_fem.studies.advice.conventions import OURS, LibraryStep, eta_from, library_steps
 from poisson_fem.studies.advice.geometry import last_batch_share
 from poisson_fem.studies.advice.lyapunov import lyapunov_biases, lyapunov_bounded_ends
@@ -134,12 +135,14 @@ def step_bias(
     def on_mesh() -> _Found:
         targets = SeriesTargets.solved(problem, goals)
         require_stable(problem, eta)
+        require_means(problem, eta, goals.observables.values())
         table = _by_referees(AdviceReferees(targets, seed, effort, allowed), eta)
         return table, "mesh", 0.0, targets.solution.smoothing
 
     def by_polynomials() -> _Found:
         heavy_wells(problem)  # which refuses a loss that has no law at any step
         require_stable(problem, eta)
+        require_means(problem, eta, goals.observables.values())
         (referee := PolynomialReferee(problem, goals, seed, effort, precision=allowed)).measure(eta)
         reading, ends = referee.reading(referee.law), referee.ends(_LEVELS)
         targets = referee.final_targets

@@ -23,6 +23,7 @@ from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.protocol import Expansion
 from poisson_fem.stability.limit import stability_limit
+from poisson_fem.stability.power_tails import last_step_with_mean
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,19 @@ class BiasTargets:
 
     @cached_property
     def ceiling(self) -> float:
-        """The largest step worth trying: short of the stability limit, or far past every relaxation time."""
+        """The largest step worth trying."""
+        return min([self._longest_step, *self.last_steps.values()])
+
+    @cached_property
+    def last_steps(self) -> dict[str, float]:
+        """Of the observables whose means end before the longest step."""
+        longest, named = self._longest_step, self.goals.observables
+        steps = {label: last_step_with_mean(self.problem, longest, phi) for label, phi in named.items()}
+        return {label: step for label, step in steps.items() if step < longest}
+
+    @cached_property
+    def _longest_step(self) -> float:
+        """Short of the stability limit, or far past every relaxation time."""
         limit = stability_limit(self.problem)
         share = 0.9 if limit.kind == "escape" else 0.95  # escapes set in gradually
         far = self.problem.sampler.dynamics.step_like(100 / float(self.solution.curvatures.min()))
