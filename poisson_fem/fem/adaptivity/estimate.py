@@ -8,7 +8,7 @@ import numpy as np
 
 from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.fem.elements.element import EXTRA_POINTS
-from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.fem.elements.measure import STEEP_RISE, Measure
 from poisson_fem.fem.elements.space import Field, Space
 from poisson_fem.fem.linear.laplacian import Laplacian
 
@@ -62,7 +62,7 @@ def rounded_rises(field: Field, weights: Floats) -> float:
     return _shift_by(slips, space, weights)
 
 
-def uncancelled_rises(difference: Field, weights: Floats) -> float:
+def uncancelled_rises(difference: Field, coarse: Measure, weights: Floats) -> float:
     """On a line, what the errors in each cell's rise may add to a field's integral against `weights`.
 
     Each shifts all that lies beyond, so a few cells on a barrier decide a well's offset, and their sum can
@@ -73,8 +73,20 @@ def uncancelled_rises(difference: Field, weights: Floats) -> float:
         return 0.0
     rises = difference.gradient()[0] * space.volumes
     # So can one cell's. A slope that swings p times leaves a swing at an end, where they are p² to a cell.
-    slips = abs(rises.sum(axis=1)) + abs(rises).sum(axis=1) / space.degree**2
-    return _shift_by(slips, space, weights)
+    left_over = np.minimum(_misfit_of_reciprocal(coarse), 1 / space.degree**2)
+    return _shift_by(abs(rises.sum(axis=1)) + left_over * abs(rises).sum(axis=1), space, weights)
+
+
+def _misfit_of_reciprocal(measure: Measure) -> Floats:
+    """The most of |1 − ρq| in each cell, where the polynomial q fits 1/ρ with the degree of a slope.
+
+    A slope's error is orthogonal to ρq, so no more than this share of its size adds up to a rise.
+    """
+    space = measure.space
+    powers = np.polynomial.legendre.legvander(2 * space.element.rule.points[:, 0] - 1, space.degree - 1)
+    levels = np.nan_to_num(measure.levels)
+    reciprocal = np.exp(np.minimum(levels - levels.min(axis=1, keepdims=True), STEEP_RISE))
+    return abs(1 - reciprocal @ np.linalg.pinv(powers).T @ powers.T / reciprocal).max(axis=1)
 
 
 def _shift_by(slips: Floats, space: Space, weights: Floats) -> float:
@@ -123,7 +135,8 @@ class CoarseAndFine:
         # A step moves a centred field by at most twice the mass on its lighter side.
         moved = 2 * measure.masses.sum(axis=1)
         distances = (
-            max(measure.distance(each), uncancelled_rises(each, moved)) for each in self._differences
+            max(measure.distance(each), uncancelled_rises(each, self._coarse, moved))
+            for each in self._differences
         )
         gaps = [self._mass_errors.sum(), *distances]
         # The quadrature's errors shift a field's mean, whether or not they cancel between the two solves.

@@ -93,7 +93,7 @@ def integrals(
     for k, (field, finer) in enumerate(zip(main.fields, check.fields, strict=True), 1):
         difference = finer.plus(field.raised(check.measure.space), -1)
         doubts[k] += uncancelled * abs(weighted * difference.values).sum(axis=1)
-        shifts[k] = SAFETY * uncancelled_rises(difference, weighted.sum(axis=1))
+        shifts[k] = SAFETY * uncancelled_rises(difference, main.measure, weighted.sum(axis=1))
     wanted = tol * spread / 2 + rounding[0]
     hidden = spread * magnitudes.max(axis=2) @ unseen if unseen.any() else 0.0
     hidden = hidden + phi.unresolved(check, magnitudes)
