@@ -124,11 +124,18 @@ def test_the_second_answer_follows_the_noise_far_into_its_tail():
     assert exponential.truth == pytest.approx(3.30511359788775e22, rel=1e-12) and exponential.holds
 
 
-def test_an_answer_that_finer_lattices_refute_is_listed():
+def test_the_second_answer_resolves_where_rare_jumps_land():
     """A rare row's jumps alias the cosine. The value is from power iteration on a uniform grid over ±500."""
     ledger = trial(75, 25, ["exact_law"])
-    (cosine,) = ledger.unsettled
-    assert cosine.value == pytest.approx(0.1627385, abs=2e-7) and ledger.faults == []
+    (cosine,) = (bar for bar in ledger.bars if bar.what.startswith("cosine"))
+    assert [cosine.value, cosine.truth] == pytest.approx([0.1627385] * 2, abs=2e-7) and ledger.faults == []
+
+
+def test_an_answer_that_finer_lattices_refute_is_listed():
+    exceeded = Bar("", "", 1.0, 0.1, 2.0, 0.5, 1.0)
+    ledger, second = Ledger(0, bars=[exceeded]), exceeded._replace(truth=1.0, doubt=0.6)
+    ledger.sharpen([second])
+    assert ledger.bars == [second] and ledger.unsettled == [exceeded]
 
 
 def test_a_rougher_answer_clears_no_bar():
