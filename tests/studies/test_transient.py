@@ -1,6 +1,7 @@
 """The transient against the Ornstein–Uhlenbeck closed form, the exact k-step law, and chains."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import poisson_fem as pf
 from poisson_fem.chains.sample import ensemble_for
 from poisson_fem.solvers.transient.terms import transient_terms
+from poisson_fem.studies.transient.transient import _within_reach
 from poisson_fem.testing import assert_rate
 from poisson_fem.validation.k_step_law import exact_means_from
 from tests.cli.running import EXAMPLES, run
@@ -201,23 +203,53 @@ def test_the_bars_hold_on_ripples_whose_third_term_vanishes():
         pf.transient(problem, "x**2", start=[0.3], eta=0.03, steps=[1], order=2)
 
 
-def test_by_default_a_term_that_rounding_limits_need_only_be_right_in_the_sum():
-    loss = "-logaddexp(0.407 - ((x - p - 2.392)/0.578)**2/2, -(x - p + 2.392)**2/2)"
-    problem = pf.Problem(["x"], loss, data={"p": [0.12, 0.25, 0.56, -0.12, -0.21, 0.13, -0.31]}, beta=1.56)
-    phi, start, eta, steps = "cos(0.6*x + 0.4862)", [-4.6565], 0.06662, [1, 2, 7, 30]
-    with pytest.raises(pf.AccuracyError, match="cannot be met"):
-        pf.transient(problem, phi, start, eta, steps, 1, tol=1e-6)
-    result = pf.transient(problem, phi, start, eta, steps, 1)
+MIXTURE = pf.Problem(
+    ["x"],
+    "-logaddexp(0.407 - ((x - p - 2.392)/0.578)**2/2, -(x - p + 2.392)**2/2)",
+    data={"p": [0.12, 0.25, 0.56, -0.12, -0.21, 0.13, -0.31]},
+    beta=1.56,
+)
+RIPPLED = pf.Problem(
+    ["x"],
+    "(x - p)**2/2 + 0.385*cos(4.247*x + q)",
+    data={"p": [0.2, 1.49, 0.86, 0.85, -0.48], "q": [1.209, 1.799, 1.139, 1.609, 2.359]},
+    beta=3.336,
+    batch_size=1,
+)
+
+
+@pytest.mark.parametrize(
+    ("problem", "phi", "start", "eta", "steps", "order"),
+    [
+        (MIXTURE, "cos(0.6*x + 0.4862)", [-4.6565], 0.06662, [1, 2, 7, 30], 1),
+        (RIPPLED, "exp(2.79*(x - 0.517)/0.48)", [2.1319], 0.01674, [1, 4, 13, 55], 3),
+    ],
+    ids=["another well", "the far tail"],
+)
+def test_cells_that_the_diffusion_reaches_late_are_refined(problem, phi, start, eta, steps, order):
+    """Against the dense kernel."""
+    result = pf.transient(problem, phi, start, eta, steps, order, tol=1e-6)
     assert (abs(result.mean - exact_means_from(problem, eta, start, steps, phi)[0]) <= result.error).all()
     assert result.solver_error.max() < 1e-5
 
 
-def test_a_default_tol_that_rounding_keeps_out_of_reach_rises():
-    data = {"p": [0.2, 1.49, 0.86, 0.85, -0.48], "q": [1.209, 1.799, 1.139, 1.609, 2.359]}
-    loss = "(x - p)**2/2 + 0.385*cos(4.247*x + q)"
-    problem = pf.Problem(["x"], loss, data=data, beta=3.336, batch_size=1)
-    phi, start, eta, steps = "exp(2.79*(x - 0.517)/0.48)", [2.1319], 0.01674, [1, 4, 13, 55]
-    result = pf.transient(problem, phi, start, eta, steps, 3)
-    assert result.tol > 1e-6
-    exact = exact_means_from(problem, eta, start, steps, phi)[0]
-    assert (abs(result.mean - exact) <= result.error).all() and (result.error < 1e-3 * exact).all()
+def test_by_default_a_term_that_rounding_limits_need_only_be_right_in_the_sum():
+    """Against the dense kernel of the same loss about zero."""
+    far, near = (pf.Problem(["x"], f"(x - {at})**2/2 + (x - {at})**4/4", beta=1) for at in (1e8, 0))
+    request = far, "(x - 1e8)**2", [1e8 + 1], 0.01, [1, 4, 55], 4
+    with pytest.raises(pf.AccuracyError, match="cannot be met for v_4"):
+        pf.transient(*request, tol=1e-6)
+    result, exact = pf.transient(*request), exact_means_from(near, 0.01, [1.0], [1, 4, 55], "x**2")[0]
+    assert (abs(result.mean - exact) <= result.error).all()
+    assert result.tol == 1e-6 and result.solver_error.max() < 1e-6
+
+
+def test_a_default_tol_that_is_out_of_reach_rises_to_a_hundredth_at_most():
+    def terms(floor, tol, eta=None):
+        if tol < floor:
+            raise pf.AccuracyError("Out of reach.", "tol")
+        return "terms"
+
+    assert _within_reach(partial(terms, 3e-5), 1e-6, 0.1) == ("terms", 1e-4)
+    with pytest.raises(pf.AccuracyError, match="Out of reach"):
+        _within_reach(partial(terms, 0.02), 1e-6, 0.1)

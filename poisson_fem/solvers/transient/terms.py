@@ -4,7 +4,7 @@ An error in L¹(ρ) says nothing of a start in the tail. So the domain reaches b
 are compared at the start itself, and cells are blamed by how much the diffusion from there visits them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import comb, log
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from poisson_fem.fem.adaptivity.adapt import adapt
 from poisson_fem.fem.adaptivity.estimate import SAFETY, Verdict, axis_shares
 from poisson_fem.fem.adaptivity.region import Region
 from poisson_fem.fem.elements.measure import Measure
+from poisson_fem.fem.elements.space import Field
+from poisson_fem.fem.linear.laplacian import Laplacian
 from poisson_fem.options import MEMORY_LIMIT
 from poisson_fem.problem.observable import Observable
 from poisson_fem.problem.problem import Problem
@@ -133,7 +135,13 @@ class _Judge:
 
         parts, blames = [], np.zeros((self.order + 1, len(fine.masses), len(self.start)))
         for first, second in _windows(main, check, self.times, lambda each: self.tol / 40 * sizes(each)):
-            apart, tails, blame = _along_the_way(check, first, second, boundary_level)
+            differences = [
+                finer.plus(rougher.raised(fine.space), -1)
+                for rougher, finer in zip(first.smoothed, second.smoothed, strict=True)
+            ]
+            visits, apart, blame = _along_the_way(check, second.laplacian, differences)
+            outer = fine.outer_masses(boundary_level) * visits
+            tails = np.array([np.vdot(outer, abs(each.values)) for each in second.smoothed])
             first.values[:, 0] += main.centre - check.centre
             blames += blame
             # Two degrees can agree at one point by luck. The other two measures let nothing cancel.
@@ -149,11 +157,15 @@ class _Judge:
         scales = (beta * unit) ** -np.arange(len(size))
         terms = TransientTerms((scales * values).T, (scales * sum(errors)).T, check.spread)
         discretization, truncation, rounding = (each.max(axis=0) / size for each in errors)
-        shares = blames * (discretization / (blames.sum(axis=(1, 2)) + 1e-300))[:, None, None]
+
+        def blamed(which: Sequence[int]) -> Floats:
+            # By the last time the diffusion has reached cells that it hardly sees within a window's 1/σ.
+            whole = blames + _along_the_way(check, Laplacian(fine, shift=1 / self.times[-1]), differences)[2]
+            shares = whole * (discretization / (whole.sum(axis=(1, 2)) + 1e-300))[:, None, None]
+            return shares[list(which)].sum(axis=0)
+
         names = [f"v_{m}" for m in range(len(size))]
-        return Verdict(
-            terms, names, discretization, truncation, rounding, lambda m: shares[list(m)].sum(axis=0)
-        )
+        return Verdict(terms, names, discretization, truncation, rounding, blamed)
 
 
 def _windows(
@@ -181,26 +193,17 @@ def _windows(
 
 
 def _along_the_way(
-    system: System, first: Window, second: Window, boundary_level: float
+    system: System, laplacian: Laplacian, differences: list[Field]
 ) -> tuple[Floats, Floats, Floats]:
-    """For each term, as the diffusion meets them: the degrees' difference, the boundary, and the blame."""
-    laplacian = second.laplacian
+    """Where the diffusion goes within 1/σ and, for each term, the difference that it meets and the blame."""
     measure, visits = laplacian.measure, system.visits(laplacian)
     shares = measure.masses * abs(visits.values)
-    outer = measure.outer_masses(boundary_level) * abs(visits.values)
     pull = measure.stiffness * abs(visits.gradient())
-    differences = [
-        fine.plus(coarse.raised(fine.space), -1)
-        for coarse, fine in zip(first.smoothed, second.smoothed, strict=True)
-    ]
     # A cell errs through L, and through the L_l, which see no jump between cells.
     blames = [
         ((pull * abs(each.gradient())).sum(axis=0) + shares * abs(source)).sum(axis=1)[:, None]
         * axis_shares(each, measure)
         for each, source in zip(differences, system.couplings(differences), strict=True)
     ]
-    return (
-        np.array([np.vdot(shares, abs(each.values)) for each in differences]),
-        np.array([np.vdot(outer, abs(each.values)) for each in second.smoothed]),
-        np.array(blames) / laplacian.shift,
-    )
+    apart = np.array([np.vdot(shares, abs(each.values)) for each in differences])
+    return abs(visits.values), apart, np.array(blames) / laplacian.shift
