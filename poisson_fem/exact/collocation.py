@@ -43,6 +43,13 @@ class Stationary:
     """What rounding and interpolated sums may have cost, in total variation."""
     leakage: float = 0.0
     """How far the mass that leaks out has shifted the rest, in total variation."""
+    unsettled: Floats | float = 0.0
+    """What an iteration left unbalanced at each point, times the steps for which it may linger."""
+
+    @property
+    def doubts(self) -> Floats:
+        """What is known to be wrong in each mass. The negative ones are read as zero."""
+        return self.unsettled + np.maximum(-self.masses, 0)
 
     @cached_property
     def density(self) -> Interpolant:

@@ -71,11 +71,12 @@ class Iteration:
         self._products = (left - self._left) / cost * (1 if solved else 1.2)
         if solved is None:
             return None
-        masses, residual, amplification = solved
+        masses, residuals, amplification = solved
         masses /= masses.sum()
         escape_rate = abs(1 - float(moved(masses).sum()))
-        rounding = amplification * (residual + _KERNEL_ERROR)
-        return Stationary(lattice, masses, escape_rate, rounding, amplification * escape_rate)
+        rounding = amplification * (float(residuals.sum()) + _KERNEL_ERROR)
+        leakage = amplification * escape_rate
+        return Stationary(lattice, masses, escape_rate, rounding, leakage, amplification * residuals)
 
 
 def _tilted(lattice: Lattice, levels: Floats) -> Floats:
@@ -141,8 +142,8 @@ def _spread(landings: Floats, chances: Floats, masses: Floats, grid: Floats) -> 
 
 def _gmres(
     product: Callable[[Floats], Floats], right: Floats, most: int
-) -> tuple[Floats, float, float] | None:
-    """The solution, its residual's 1-norm, and the inverse's norm. SciPy's hides what gives the last."""
+) -> tuple[Floats, Floats, float] | None:
+    """The solution, its residuals' sizes, and the inverse's norm. SciPy's hides what gives the last."""
     basis, hessenberg = np.empty((most + 1, len(right))), np.zeros((most + 1, most))
     basis[0] = right / norm(right)
     for size in range(1, most + 1):
@@ -160,5 +161,5 @@ def _gmres(
         coefficients = lstsq(small, unit, lapack_driver="gelsy")[0]
         if norm(small @ coefficients - unit) < _KERNEL_ERROR:
             solution = norm(right) * coefficients @ basis[:size]
-            return solution, float(np.abs(product(solution) - right).sum()), float(1 / svdvals(small)[-1])
+            return solution, abs(product(solution) - right), float(1 / svdvals(small)[-1])
     return None

@@ -197,7 +197,8 @@ class ExactLaw(WithMarginals, Result, report="solve.density_report:law"):
             # The rim's part stands for all that lies beyond it. The 4 is a margin.
             tails = 4 * float(masses[rim] @ deviations[rim])
             if tails <= 1e-4 * masses @ deviations + 8 * EPSILON * masses @ np.abs(values):
-                return self, tails
+                # Between the bulk and the rim, the errors can outweigh the masses.
+                return self, tails + float(deviations @ stationary.doubts)
             if self._wider is not None:
                 return self._wider._reaching(observable)
         return None

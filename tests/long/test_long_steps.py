@@ -53,3 +53,13 @@ def test_an_exponential_in_the_plane_at_a_short_step():
     """The law is Gaussian, with the variance 1/(1 − η/2) along x."""
     law = pf.exact_law(problem_of("x**2/2 + y**2", parameters="xy"), 0.002)
     assert_mean(law, "exp(4*x)", np.exp(8 / 0.999), 1.0)
+
+
+def test_the_bar_of_a_far_mean_counts_what_the_iteration_left_in_the_outer_wells():
+    """The loss is a sum, so x is a chain of its own. Against the law on a line, found by elimination."""
+    ripples = "(x + 0.2)**2/2 + 0.9*cos(7*x + 5.8)"
+    plane = pf.exact_law(pf.Problem(["x", "y"], f"{ripples} + 8*y**2", beta=3), 0.004)
+    line = pf.exact_law(pf.Problem(["x"], ripples, beta=3), 0.004)
+    for phi in (f"exp(-{rate}*x)" for rate in range(2, 7)):
+        assert abs(plane.expect(phi) - line.expect(phi)) <= plane.expect_error(phi)
+    assert plane.expect_error("exp(-2*x)") < 1e-4
