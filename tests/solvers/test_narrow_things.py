@@ -198,3 +198,16 @@ def test_bars_hold_where_two_degrees_integrate_a_steep_cell_alike():
     """Against the gallery's Galerkin method on polynomials. Neither degree resolves ρ in the cell."""
     ledger = trial(76, 96, ["coefficients"])
     assert ledger.bars and ledger.faults == []
+
+
+@pytest.mark.parametrize(("dimension", "depth"), [(1, 70), (2, 35), (2, 70)])
+def test_an_observable_that_weighs_a_shelf_past_the_domain_is_integrated_over_it(dimension, depth):
+    """Against the moments of a mixture of two Gaussians."""
+    loss = f"-logaddexp(-x**2/2, -(x/24)**2/2 - {depth})" + " + y**2/2" * (dimension - 1)
+    solution, share = pf.solve(pf.Problem(["x", "y"][:dimension], loss, beta=1), order=1), 24 * np.exp(-depth)
+    moments = {f"exp({a}*x)": (np.exp(a**2 / 2), np.exp((24 * a) ** 2 / 2)) for a in (0.18, 0.5)}
+    for phi, (narrow, wide) in (moments | {"x**8": (105, 105 * 24.0**8)}).items():
+        exact = (narrow + share * wide) / (1 + share)
+        assert (
+            abs(solution.coefficients(phi)[0] - exact) <= solution.coefficient_errors(phi)[0] < 1e-8 * exact
+        )

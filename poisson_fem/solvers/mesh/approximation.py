@@ -17,6 +17,7 @@ from poisson_fem.fem.mesh.cells import Cells
 from poisson_fem.landscape.potential import Frame
 from poisson_fem.problem.problem import Problem
 from poisson_fem.solvers.mesh.domain import interpolation_accuracy
+from poisson_fem.solvers.mesh.rays import Rays
 from poisson_fem.solvers.protocol import Quadrature
 
 _GROUPS = 32
@@ -65,6 +66,17 @@ class Approximation:
     def levels(self) -> Levels:
         potential = LossPotential(self.problem, self.frame, interpolation_accuracy(self.tol))
         return Levels(potential, self.minimum, self.frame)
+
+    @cached_property
+    def left_out(self) -> Rays:
+        """What lies well past the boundary, of which the fall towards it tells nothing."""
+        rays = Rays.of(self.levels, nearest=5.0)
+        is_past = rays.levels > self.boundary_level + 4
+        reach = abs(self.cells.vertices).max(axis=0)
+        near = is_past & (abs(rays.points) <= reach).all(axis=1)
+        if near.any():
+            is_past[near] = self.cells.locate(rays.points[near])[0] < 0
+        return Rays(*(each[is_past] for each in rays))
 
     @property
     def cells(self) -> Cells:

@@ -74,12 +74,7 @@ def integrals(
     rounding = noise * products + 8 * EPSILON * (sizes * abs(phi.centre) + products)
     rounding[1:] += [rounded_rises(field, weighted.sum(axis=1)) for field in check.fields]
     if (tails > min(100 * tol, 0.3) * sizes * spread + rounding).any():
-        raise AccuracyError(
-            f"{observable.label} {OUTGROWN}: its integral does not exist, or lies further out than a mesh "
-            "can follow.",
-            "observable",
-            ["use an observable that grows more slowly", "strengthen the prior"],
-        )
+        raise outgrown(observable)
     if spread <= 8 * EPSILON * abs(phi.centre):
         # All that φ does, it does beyond the domain.
         reach = observable.reach(whole.frame.to_user(whole.cells.vertices))
@@ -115,6 +110,15 @@ def integrals(
         )
     discretization = np.maximum(doubts.sum(axis=1), shifts)
     return Integrals(phi.uncentred(parts), discretization + tails + rounding + hidden, spread)
+
+
+def outgrown(observable: Observable) -> AccuracyError:
+    return AccuracyError(
+        f"{observable.label} {OUTGROWN}: its integral does not exist, or lies further out than a mesh "
+        "can follow.",
+        "observable",
+        ["use an observable that grows more slowly", "strengthen the prior"],
+    )
 
 
 def _resolving(

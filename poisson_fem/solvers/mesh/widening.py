@@ -12,15 +12,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from poisson_fem.arrays import product_grid
+from poisson_fem.arrays import EPSILON, Floats
 from poisson_fem.errors import LOWER_ORDER, RAISE_MEMORY, AccuracyError, Error, setting
 from poisson_fem.problem.observable import Observable
 from poisson_fem.solvers.mesh.approximation import Approximation
-from poisson_fem.solvers.mesh.integrals import OUTGROWN
+from poisson_fem.solvers.mesh.integrals import OUTGROWN, outgrown
+from poisson_fem.solvers.mesh.rays import Rays
 from poisson_fem.solvers.mesh.settings import HIGHEST_CUT
 from poisson_fem.solvers.protocol import Integrals
 
-_RADII = np.exp(np.geomspace(0.1, 340, 200))  # in widths, and short of where their squares overflow
 _RUNG = 1.25  # between cuts, so that observables share solves; also more than U rises between two radii
 _MOST_SOLVES = 2
 _TOO_LARGE = "a solve on that is past the default memory limit"
@@ -51,24 +51,32 @@ def reaching(
     widened: Callable[[float], Approximation],
 ) -> tuple[Approximation, Integrals]:
     """The integrals, and the solve that they are from. `widened(cut)` resolves all up to that level."""
+    left_out = 0.0
+
+    def whole_on(solved: Approximation) -> tuple[Approximation, Integrals]:
+        nonlocal left_out
+        found = integrals_on(solved)
+        if left_out := _level_left_out(solved, observable, found):
+            raise outgrown(observable)
+        return solved, found
+
     try:
-        return approximation, integrals_on(approximation)
+        return whole_on(approximation)
     except AccuracyError as error:
         refusal = error
-    needed = _RUNG * _highest_level(approximation, observable)
+    needed = _RUNG * max(left_out, _highest_level(approximation, observable))
     if needed < HIGHEST_CUT and (OUTGROWN in refusal.cause or needed > approximation.cut):
         cut = approximation.cut * _RUNG ** max(ceil(log(needed / approximation.cut, _RUNG)), 2)
         for _ in range(_MOST_SOLVES):
             try:
-                wider = _affordable(widened, min(cut, HIGHEST_CUT), observable)
-                return wider, integrals_on(wider)
+                return whole_on(_affordable(widened, min(cut, HIGHEST_CUT), observable))
             except Error as error:
                 if _TOO_LARGE in error.cause and OUTGROWN in refusal.cause:
                     raise
                 # The solved functions grow too, and rays miss a curved valley.
                 if OUTGROWN not in error.cause or cut >= HIGHEST_CUT:
                     break
-                cut *= _RUNG**4
+                cut = max(cut * _RUNG**4, _RUNG * left_out)
     raise refusal
 
 
@@ -92,21 +100,28 @@ def _affordable(
         ) from error
 
 
+def _log_shares(rays: Rays, approximation: Approximation, observable: Observable) -> Floats:
+    """Of ∫|φ| exp(−U)."""
+    with np.errstate(all="ignore"):
+        sizes = np.fmax(np.log(abs(observable(approximation.frame.to_user(rays.points)))), -np.inf)
+    return sizes + rays.log_volumes - rays.levels
+
+
+def _level_left_out(approximation: Approximation, observable: Observable, found: Integrals) -> float:
+    """Up to which the integrand counts, if more of it lies past the mesh than the bar allows. Else zero."""
+    if found.errors is None or not len((rays := approximation.left_out).levels):
+        return 0.0
+    shares = _log_shares(rays, approximation, observable) - log(approximation.main.measure.normalizer)
+    total, allowed = np.logaddexp.reduce(shares), log(found.errors[0] + 1e-300)
+    if total <= allowed:
+        return 0.0
+    return float(rays.levels[shares >= max(allowed, total + log(EPSILON)) - log(len(shares))].max())
+
+
 def _highest_level(approximation: Approximation, observable: Observable) -> float:
     """At which the integrand still counts."""
-    frame, d, order = approximation.frame, approximation.cells.dimension, len(approximation.main.fields)
-    rays = product_grid([np.linspace(-1, 1, 5)] * d)
-    rays = rays[abs(rays).max(axis=1) == 1]
-    rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) * frame.widths
-    found = []
-    with np.errstate(all="ignore"):
-        for radius in _RADII:
-            levels = approximation.levels(radius * rays, strict=False).clip(min=0)
-            rays, levels = rays[levels < HIGHEST_CUT], levels[levels < HIGHEST_CUT]
-            if not len(rays):
-                break
-            sizes = np.fmax(np.log(abs(observable(frame.to_user(radius * rays)))), -np.inf)
-            found.append([levels, sizes + d * log(radius) + order * np.log1p(levels) - levels])
-    levels, shares = np.hstack([np.empty((2, 0)), *found])
+    rays, order = Rays.of(approximation.levels), len(approximation.main.fields)
+    shares = _log_shares(rays, approximation, observable) + order * np.log1p(rays.levels)
     highest = shares.max(initial=-np.inf)
-    return np.inf if highest == np.inf else levels[shares > highest + log(approximation.tol)].max(initial=1.0)
+    counts = shares > highest + log(approximation.tol)
+    return np.inf if highest == np.inf else rays.levels[counts].max(initial=1.0)
